@@ -1,0 +1,3 @@
+fn main() {
+    let _ = rocksdb::DB::open_default("/tmp/rx/db").unwrap();
+}

@@ -1,0 +1,194 @@
+//! The batch: how messages travel, and how they are stored.
+//!
+//! Messages follow each other with no padding. Numbers are little-endian.
+//!
+//! ```text
+//! message    = u32 body length (top bit: has attributes), [u32 attributes length, attribute*], body
+//! attribute  = u8 tag, u32 length, value
+//! tags       = 1 key, 2 deduplication id, 3 delay (u64 µs), 4 priority (u8), 5 header (u16 name length, name, value)
+//! ```
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::{
+    GroupId, Micros,
+    fault::Fault,
+    limits::{self, check_size},
+    ring,
+};
+
+const HAS_ATTRIBUTES: u32 = 1 << 31;
+const KEY: u8 = 1;
+const DEDUP_ID: u8 = 2;
+const DELAY: u8 = 3;
+const PRIORITY: u8 = 4;
+const HEADER: u8 = 5;
+
+/// A message with no body and no attributes. It keeps the place of a finished one in a shrunk batch.
+pub const EMPTY_MESSAGE: &[u8] = &[0; 4];
+
+/// One message, borrowed from a batch or about to be added to one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MessageRef<'a> {
+    pub body: &'a [u8],
+    pub key: Option<&'a str>,
+    pub dedup_id: Option<&'a str>,
+    pub delay: Option<Micros>,
+    pub priority: u8,
+    pub headers: Vec<(&'a str, &'a [u8])>,
+}
+
+impl<'a> MessageRef<'a> {
+    /// Checks every limit on a message.
+    pub fn check(&self) -> Result<(), Fault> {
+        check_size("the message body", self.body.len(), limits::BODY_BYTES_MAX, "bytes")?;
+        let names = self.headers.iter().map(|(name, _)| ("a header name", Some(*name)));
+        for (what, label) in [("the key", self.key), ("the deduplication id", self.dedup_id)].into_iter().chain(names) {
+            match label {
+                Some("") => return Err(Fault::invalid(format!("{what} is empty"))),
+                Some(label) => check_size(what, label.len(), limits::LABEL_BYTES_MAX, "bytes")?,
+                None => {}
+            }
+        }
+        check_size("the list of headers", self.headers.len(), limits::HEADERS_MAX, "headers")?;
+        let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        check_size("the list of headers", header_bytes, limits::HEADER_BYTES_MAX, "bytes")?;
+        limits::check_span("the delay", self.delay.unwrap_or(0), 0, limits::DELAY_MAX)
+    }
+
+    /// The shard that this message must go to, if its key or deduplication id ties it to one.
+    pub fn shard(&self, shards: u16) -> Option<GroupId> {
+        self.key.or(self.dedup_id).map(|label| ring::shard_of(ring::hash(label.as_bytes()), shards))
+    }
+
+    /// Appends the message, which must have passed [`Self::check`], to a batch's bytes.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&[0; 8]);
+        let mut attribute = |tag: u8, pieces: &[&[u8]]| {
+            out.push(tag);
+            out.extend_from_slice(&(pieces.iter().map(|piece| piece.len()).sum::<usize>() as u32).to_le_bytes());
+            pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+        };
+        if let Some(key) = self.key {
+            attribute(KEY, &[key.as_bytes()]);
+        }
+        if let Some(id) = self.dedup_id {
+            attribute(DEDUP_ID, &[id.as_bytes()]);
+        }
+        if let Some(delay) = self.delay {
+            attribute(DELAY, &[&delay.to_le_bytes()]);
+        }
+        if self.priority != 0 {
+            attribute(PRIORITY, &[&[self.priority]]);
+        }
+        for (name, value) in &self.headers {
+            attribute(HEADER, &[&(name.len() as u16).to_le_bytes(), name.as_bytes(), value]);
+        }
+        let attribute_bytes = (out.len() - start - 8) as u32;
+        let mut length = self.body.len() as u32;
+        if attribute_bytes == 0 {
+            out.truncate(start + 4);
+        } else {
+            length |= HAS_ATTRIBUTES;
+            out[start + 4..start + 8].copy_from_slice(&attribute_bytes.to_le_bytes());
+        }
+        out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        out.extend_from_slice(self.body);
+    }
+
+    /// Takes one message off the front of `rest`.
+    fn read(rest: &mut &'a [u8]) -> Option<Self> {
+        let (mut attributes, body) = split_message(rest)?;
+        let mut message = MessageRef { body, ..Self::default() };
+        while let Some(&tag) = attributes.split_off_first() {
+            let length = take_u32(&mut attributes)?;
+            let value = attributes.split_off(..length as usize)?;
+            match tag {
+                KEY => message.key = Some(str::from_utf8(value).ok()?),
+                DEDUP_ID => message.dedup_id = Some(str::from_utf8(value).ok()?),
+                DELAY => message.delay = Some(u64::from_le_bytes(value.try_into().ok()?)),
+                PRIORITY => message.priority = u8::from_le_bytes(value.try_into().ok()?),
+                HEADER => {
+                    let (length, header) = value.split_first_chunk()?;
+                    let (name, value) = header.split_at_checked(u16::from_le_bytes(*length).into())?;
+                    message.headers.push((str::from_utf8(name).ok()?, value));
+                }
+                _ => return None,
+            }
+        }
+        Some(message)
+    }
+}
+
+fn take_u32(rest: &mut &[u8]) -> Option<u32> {
+    Some(u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?))
+}
+
+/// Takes one message off the front of `rest`, as its attributes and its body.
+fn split_message<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let length = take_u32(rest)?;
+    let attribute_bytes = if length & HAS_ATTRIBUTES == 0 { 0 } else { take_u32(rest)? };
+    Some((rest.split_off(..attribute_bytes as usize)?, rest.split_off(..(length & !HAS_ATTRIBUTES) as usize)?))
+}
+
+/// Well-formed messages, with the place of each.
+#[derive(Debug, Clone, Default)]
+pub struct Batch {
+    bytes: Bytes,
+    ends: Vec<u32>,
+    has_attributes: bool,
+}
+
+impl Batch {
+    /// Checks the layout and every limit.
+    pub fn parse(bytes: Bytes) -> Result<Self, Fault> {
+        let malformed = || Fault::invalid("the batch of messages is malformed");
+        let (mut rest, mut ends, mut has_attributes) = (&bytes[..], Vec::new(), false);
+        while !rest.is_empty() {
+            check_size("the batch", ends.len() + 1, limits::BATCH_MESSAGES_MAX as usize, "messages")?;
+            let mut message = rest;
+            let (attributes, body) = split_message(&mut rest).ok_or_else(malformed)?;
+            if !attributes.is_empty() || body.len() > limits::BODY_BYTES_MAX {
+                has_attributes = true;
+                MessageRef::read(&mut message).ok_or_else(malformed)?.check()?;
+            }
+            ends.push((bytes.len() - rest.len()) as u32);
+        }
+        Ok(Self { bytes, ends, has_attributes })
+    }
+
+    pub fn count(&self) -> u32 {
+        self.ends.len() as u32
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Whether any message is more than a body.
+    pub fn has_attributes(&self) -> bool {
+        self.has_attributes
+    }
+
+    /// Where these messages are in [`Self::bytes`].
+    pub fn span(&self, messages: Range<u32>) -> Range<usize> {
+        let start_of = |index: u32| index.checked_sub(1).map_or(0, |before| self.ends[before as usize] as usize);
+        start_of(messages.start)..start_of(messages.end)
+    }
+
+    /// The encoded form of these messages, which is a batch too.
+    pub fn slice(&self, messages: Range<u32>) -> &[u8] {
+        &self.bytes[self.span(messages)]
+    }
+
+    pub fn message(&self, index: u32) -> MessageRef<'_> {
+        MessageRef::read(&mut self.slice(index..index + 1)).expect("checked by parse")
+    }
+
+    pub fn body(&self, index: u32) -> &[u8] {
+        split_message(&mut self.slice(index..index + 1)).expect("checked by parse").1
+    }
+}

@@ -1,0 +1,208 @@
+//! Records: the one encoding of everything that is sent or stored.
+//!
+//! A record is an eight-byte header (kind, version, six zeros) and an rkyv archive. rkyv has no schema evolution, so
+//! each kind has its own root type: a new kind disturbs no other, and a changed type takes a new version.
+
+use bytes::Bytes;
+use rkyv::{
+    Archive, Deserialize, Place, Serialize,
+    api::high::{HighSerializer, HighValidator},
+    bytecheck::CheckBytes,
+    rancor::{Failure, Fallible, Strategy},
+    ser::{Allocator, Writer, allocator::ArenaHandle},
+    util::AlignedVec,
+    vec::{ArchivedVec, VecResolver},
+    with::{ArchiveWith, DeserializeWith, SerializeWith},
+};
+
+/// Records start at multiples of this, and no archived type needs more.
+pub const ALIGNMENT: usize = 8;
+const HEADER_BYTES: usize = 8;
+const VERSION: u8 = 1;
+
+// Any crate in a program can switch rkyv's layout with a feature, which would change our formats unseen.
+const _: () = assert!(align_of::<rkyv::Archived<u64>>() == 8, "rkyv's `unaligned` feature breaks fabriq's formats");
+const _: () = assert!(size_of::<rkyv::Archived<usize>>() == 4, "fabriq needs rkyv's 32-bit pointers");
+const _: rkyv::rend::u32_le = <rkyv::Archived<u32>>::from_native(0);
+
+/// Why bytes are not the record that was expected.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("record kind {kind} version {version} is unknown here; the other side may be a newer fabriq")]
+    Unknown { kind: u8, version: u8 },
+    #[error("malformed {0}")]
+    Malformed(&'static str),
+}
+
+/// Bytes being encoded, aligned so that they can be decoded in place.
+#[derive(Default)]
+pub struct Buffer(AlignedVec);
+
+impl Buffer {
+    pub fn put(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    /// Pads with zeros up to where the next record may start.
+    pub fn align(&mut self) {
+        self.0.resize(self.0.len().next_multiple_of(ALIGNMENT), 0);
+    }
+
+    pub fn position(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Fills in a length that was not known when its place was written.
+    pub fn patch_length(&mut self, at: usize, length: usize) {
+        self.0[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
+    }
+
+    pub fn freeze(self) -> Bytes {
+        Bytes::from_owner(self.0)
+    }
+}
+
+/// A value, or one of a family of values, that is sent or stored.
+pub trait Record: Sized {
+    /// Appends the record. The buffer must be aligned.
+    fn write(&self, buffer: &mut Buffer);
+
+    /// Validates and decodes exactly one record. Its byte strings share `bytes` where that is aligned.
+    fn decode(bytes: &Bytes) -> Result<Self, DecodeError>;
+
+    fn encode(&self) -> Bytes {
+        let mut buffer = Buffer::default();
+        self.write(&mut buffer);
+        buffer.freeze()
+    }
+}
+
+/// Implements [`Record`] for types with fixed kinds, and with `enum`, also for a family of them.
+#[macro_export]
+macro_rules! records {
+    ($(#[$meta:meta])* $vis:vis enum $family:ident { $($kind:literal => $name:ident),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, PartialEq)]
+        $vis enum $family { $($name($name)),+ }
+
+        $crate::records! { $($kind => $name),+ }
+
+        $(impl From<$name> for $family {
+            fn from(record: $name) -> Self {
+                Self::$name(record)
+            }
+        }
+
+        impl TryFrom<$family> for $name {
+            type Error = $family;
+            fn try_from(record: $family) -> Result<Self, $family> {
+                match record {
+                    $family::$name(record) => Ok(record),
+                    other => Err(other),
+                }
+            }
+        })+
+
+        impl $crate::codec::Record for $family {
+            fn write(&self, buffer: &mut $crate::codec::Buffer) {
+                match self { $(Self::$name(record) => record.write(buffer)),+ }
+            }
+
+            fn decode(bytes: &::bytes::Bytes) -> Result<Self, $crate::codec::DecodeError> {
+                match bytes.first() {
+                    $(Some($kind) => $name::decode(bytes).map(Self::$name),)+
+                    _ => Err($crate::codec::unknown(bytes)),
+                }
+            }
+        }
+    };
+    ($($kind:literal => $name:ident),+ $(,)?) => {
+        $(impl $crate::codec::Record for $name {
+            fn write(&self, buffer: &mut $crate::codec::Buffer) {
+                $crate::codec::write($kind, self, buffer)
+            }
+
+            fn decode(bytes: &::bytes::Bytes) -> Result<Self, $crate::codec::DecodeError> {
+                $crate::codec::read($kind, bytes)
+            }
+        })+
+    };
+}
+
+/// Gives each type the derives that a record or a part of one needs.
+#[macro_export]
+macro_rules! archived {
+    ($($item:item)+) => {
+        $(#[derive(Debug, Clone, PartialEq, ::rkyv::Archive, ::rkyv::Serialize, ::rkyv::Deserialize)] $item)+
+    };
+}
+
+#[doc(hidden)]
+pub fn write<T>(kind: u8, record: &T, buffer: &mut Buffer)
+where
+    T: for<'a, 'b> Serialize<HighSerializer<&'b mut AlignedVec, ArenaHandle<'a>, Failure>>,
+{
+    debug_assert!(buffer.position().is_multiple_of(ALIGNMENT));
+    buffer.put(&[kind, VERSION, 0, 0, 0, 0, 0, 0]);
+    rkyv::api::high::to_bytes_in(record, &mut buffer.0).expect("records are far below rkyv's 2 GiB limit");
+}
+
+#[doc(hidden)]
+pub fn read<T>(kind: u8, bytes: &Bytes) -> Result<T, DecodeError>
+where
+    T: Archive,
+    T::Archived: for<'a> CheckBytes<HighValidator<'a, Failure>> + Deserialize<T, Strategy<Source, Failure>>,
+{
+    if !bytes.starts_with(&[kind, VERSION]) || bytes.len() < HEADER_BYTES {
+        return Err(unknown(bytes));
+    }
+    let body = bytes.slice(HEADER_BYTES..);
+    let body = if body.as_ptr().addr().is_multiple_of(ALIGNMENT) && !body.is_empty() {
+        body
+    } else {
+        let mut copy = AlignedVec::<16>::with_capacity(body.len());
+        copy.extend_from_slice(&body);
+        Bytes::from_owner(copy)
+    };
+    rkyv::access::<T::Archived, Failure>(&body)
+        .and_then(|archived| rkyv::api::deserialize_using(archived, &mut Source(body.clone())))
+        .map_err(|_| DecodeError::Malformed("record"))
+}
+
+#[doc(hidden)]
+pub fn unknown(bytes: &[u8]) -> DecodeError {
+    match *bytes {
+        [kind, version, ..] if bytes.len() >= HEADER_BYTES => DecodeError::Unknown { kind, version },
+        _ => DecodeError::Malformed("record header"),
+    }
+}
+
+/// The buffer that a record is being decoded from.
+#[doc(hidden)]
+pub struct Source(Bytes);
+
+/// Archives a [`Bytes`] field so that decoding shares the source and copies nothing.
+pub struct Shared;
+
+impl ArchiveWith<Bytes> for Shared {
+    type Archived = ArchivedVec<u8>;
+    type Resolver = VecResolver;
+
+    fn resolve_with(field: &Bytes, resolver: VecResolver, out: Place<Self::Archived>) {
+        ArchivedVec::resolve_from_slice(field, resolver, out);
+    }
+}
+
+impl<S: Fallible + Allocator + Writer + ?Sized> SerializeWith<Bytes, S> for Shared {
+    fn serialize_with(field: &Bytes, serializer: &mut S) -> Result<VecResolver, S::Error> {
+        // These bytes are often a record themselves, which decodes in place only if aligned.
+        rkyv::ser::WriterExt::align(serializer, ALIGNMENT)?;
+        ArchivedVec::serialize_from_slice(field, serializer)
+    }
+}
+
+impl DeserializeWith<ArchivedVec<u8>, Bytes, Strategy<Source, Failure>> for Shared {
+    fn deserialize_with(field: &ArchivedVec<u8>, source: &mut Strategy<Source, Failure>) -> Result<Bytes, Failure> {
+        Ok(source.0.slice_ref(field.as_slice()))
+    }
+}

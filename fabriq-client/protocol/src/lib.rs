@@ -1,0 +1,34 @@
+//! What clients and nodes of fabriq agree on: records, frames, batches, limits and fault codes.
+//!
+//! This crate is internal to fabriq. Its bytes are stable and its Rust items are not: programs use `fabriq-client`.
+
+pub mod batch;
+pub mod codec;
+pub mod fault;
+pub mod frame;
+pub mod limits;
+pub mod reply;
+pub mod request;
+pub mod ring;
+pub mod settings;
+
+/// The identity of a node, minted with its data directory. Never zero.
+pub type NodeId = u64;
+
+/// A Raft group: a shard's number, or [`CATALOG`].
+pub type GroupId = u16;
+
+/// The group that holds members, placement, queue settings and access keys.
+pub const CATALOG: GroupId = u16::MAX;
+
+/// Microseconds since the Unix epoch on the cluster's clock, or a span of them.
+pub type Micros = u64;
+
+/// One millisecond.
+pub const MILLISECOND: Micros = 1_000;
+
+/// One second.
+pub const SECOND: Micros = 1_000_000;
+
+/// The TLS application protocol of client links. The number is the major version of the wire format.
+pub const CLIENT_ALPN: &[u8] = b"fabriq/1";

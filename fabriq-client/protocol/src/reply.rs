@@ -1,0 +1,222 @@
+//! What a node answers.
+
+use bytes::Bytes;
+
+use crate::{
+    CATALOG, GroupId, Micros, NodeId,
+    codec::Shared,
+    fault::Fault,
+    request::Cursor,
+    settings::{Setting, Subscription},
+};
+
+crate::records! {
+    pub enum Reply {
+        80 => Fault,
+        81 => Done,
+        82 => Topology,
+        83 => Status,
+        84 => Leased,
+        85 => Opened,
+        86 => Pushed,
+        87 => Settled,
+        88 => Counts,
+        89 => Messages,
+        90 => Redriven,
+        91 => Changed,
+        92 => Listing,
+        93 => Subscribed,
+    }
+}
+
+crate::archived! {
+    pub struct Done;
+
+    /// The first reply to a consumer's `Pop`: the queue exists.
+    pub struct Subscribed;
+
+    /// One node's view of who leads what.
+    pub struct Topology {
+        pub cluster: u64,
+        /// The node that answers.
+        pub node: NodeId,
+        pub members: Vec<Member>,
+        /// One for each shard, then the catalog's.
+        pub leaders: Vec<Leader>,
+    }
+
+    pub struct Member {
+        pub id: NodeId,
+        pub address: String,
+        pub zone: String,
+        pub leaving: bool,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct Leader {
+        /// Zero while none is known.
+        pub node: NodeId,
+        pub term: u64,
+    }
+
+    pub struct Status {
+        pub topology: Topology,
+        /// In the order of [`Topology::members`].
+        pub health: Vec<Health>,
+        /// In the order of [`Topology::leaders`].
+        pub groups: Vec<Copies>,
+    }
+
+    #[derive(Default)]
+    pub struct Health {
+        pub alive: bool,
+        pub disk_full: bool,
+        pub disk_free_bytes: u64,
+        pub version: String,
+    }
+
+    #[derive(Default)]
+    pub struct Copies {
+        pub voters: Vec<NodeId>,
+        pub learners: Vec<NodeId>,
+        /// Where the catalog wants the voters, the leader first.
+        pub target: Vec<NodeId>,
+    }
+
+    /// Messages of one shard. Their positions count from zero.
+    #[derive(Default)]
+    pub struct Messages {
+        pub spans: Vec<Span>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// Neighbours in a stored batch, with what the shard knows of them.
+    pub struct Span {
+        /// With the shard and the offset, this makes a message's id.
+        pub entry: u64,
+        pub offset: u32,
+        pub count: u32,
+        /// Counts this delivery.
+        pub attempt: u32,
+        pub stored_at: Micros,
+        /// The consumer must send `Start` before it works on these.
+        pub on_trial: bool,
+        pub origin: Option<Box<Origin>>,
+    }
+
+    /// Where a dead letter came from, and why.
+    #[derive(Eq)]
+    pub struct Origin {
+        pub queue: String,
+        pub attempts: u32,
+        pub error: String,
+    }
+
+    pub struct Leased {
+        pub shard: GroupId,
+        pub lease: u64,
+        pub duration: Micros,
+        /// Requests between nodes that it took to find these messages.
+        pub hops: u8,
+        /// The hops found nothing, and every leader was asked; `hops` counts from there.
+        pub swept: bool,
+        pub messages: Messages,
+    }
+
+    pub struct Opened {
+        pub session: u64,
+    }
+
+    /// The first `accepted` messages are stored, or were duplicates. `refusal` says why the rest are not.
+    #[derive(Default)]
+    pub struct Pushed {
+        pub entry: u64,
+        pub accepted: u32,
+        pub duplicates: Vec<Duplicate>,
+        pub refusal: Option<Fault>,
+    }
+
+    /// The message at `position` repeats the one at `entry` and `offset`.
+    pub struct Duplicate {
+        pub position: u32,
+        pub entry: u64,
+        pub offset: u32,
+    }
+
+    /// Everything took effect, now or before, but for these.
+    pub struct Settled {
+        pub refusals: Vec<Refusal>,
+    }
+
+    pub struct Refusal {
+        pub lease: u64,
+        pub first: u32,
+        pub count: u32,
+        pub fault: Fault,
+    }
+
+    /// One shard's share of a queue.
+    #[derive(Copy, Default)]
+    pub struct Counts {
+        pub ready: u64,
+        pub behind_key: u64,
+        pub leased: u64,
+        pub delayed: u64,
+        pub bytes: u64,
+        /// How long the oldest ready message has been ready.
+        pub oldest_age: Micros,
+        pub pushed: u64,
+        pub acked: u64,
+        pub expired: u64,
+        pub dead_lettered: u64,
+    }
+
+    pub struct Redriven {
+        pub moved: u64,
+        /// `None` when the shard is done.
+        pub cursor: Option<Cursor>,
+    }
+
+    pub struct Changed {
+        pub catalog_version: u64,
+    }
+
+    pub struct Listing {
+        pub entries: Vec<Listed>,
+    }
+
+    pub struct Listed {
+        pub name: String,
+        pub is_topic: bool,
+        pub settings: Vec<Setting>,
+        pub subscriptions: Vec<Subscription>,
+    }
+}
+
+impl Topology {
+    pub fn shards(&self) -> u16 {
+        self.leaders.len().saturating_sub(1) as u16
+    }
+
+    pub fn leader(&self, group: GroupId) -> Leader {
+        let leader = if group == CATALOG { self.leaders.last() } else { self.leaders.get(usize::from(group)) };
+        leader.copied().unwrap_or_default()
+    }
+}
+
+impl Counts {
+    /// Adds another shard's share.
+    pub fn add(&mut self, other: &Counts) {
+        self.ready += other.ready;
+        self.behind_key += other.behind_key;
+        self.leased += other.leased;
+        self.delayed += other.delayed;
+        self.bytes += other.bytes;
+        self.oldest_age = self.oldest_age.max(other.oldest_age);
+        self.pushed += other.pushed;
+        self.acked += other.acked;
+        self.expired += other.expired;
+        self.dead_lettered += other.dead_lettered;
+    }
+}

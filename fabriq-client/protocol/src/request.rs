@@ -1,0 +1,245 @@
+//! What a client asks of a node.
+
+use bytes::Bytes;
+
+use crate::{
+    Micros, NodeId,
+    codec::Shared,
+    settings::{Setting, Subscription},
+};
+
+crate::records! {
+    /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.
+    pub enum Request {
+        1 => Hello,
+        2 => Ping,
+        3 => GetTopology,
+        4 => GetStatus,
+        5 => Pop,
+        6 => Credit,
+        7 => Stop,
+        20 => Open,
+        21 => Push,
+        22 => Settle,
+        23 => Cancel,
+        24 => Fence,
+        25 => Count,
+        26 => Peek,
+        27 => Redrive,
+        40 => Admin,
+        41 => List,
+    }
+}
+
+crate::archived! {
+    /// The first request of a connection. Answered with the topology.
+    pub struct Hello {
+        pub key: String,
+        pub secret: String,
+    }
+
+    pub struct Ping;
+
+    pub struct GetTopology;
+
+    pub struct GetStatus;
+
+    /// Asks the home node for messages. Answered with any number of `Leased`, then `Done` or a fault.
+    pub struct Pop {
+        pub queue: String,
+        /// Marks this call's leases, so that the client can cancel those it never got.
+        pub holder: u64,
+        pub credit: u32,
+        /// `None` for a consumer, which stays open until `Stop`.
+        pub wait: Option<Micros>,
+        /// Zero for the queue's own setting.
+        pub lease: Micros,
+    }
+
+    /// Sent under the id of a `Pop`. Not answered.
+    pub struct Credit {
+        /// How many more `Leased` replies have arrived.
+        pub received: u32,
+        /// How many more messages may be sent.
+        pub more: u32,
+    }
+
+    /// Sent under the id of a `Pop`, to end it.
+    pub struct Stop;
+
+    /// Opens a producer session on a shard.
+    pub struct Open;
+
+    pub struct Push {
+        pub session: u64,
+        /// Rises with each batch of the session; a retry repeats it.
+        pub sequence: u64,
+        /// An earlier attempt may still arrive, so a refusal must go through the log to be final.
+        pub in_doubt: bool,
+        /// A queue or a topic.
+        pub target: String,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    pub struct Settle {
+        pub settlements: Vec<Settlement>,
+        /// The outputs of every [`Action::AckAndPush`], in order.
+        #[rkyv(with = Shared)]
+        pub outputs: Bytes,
+    }
+
+    /// What to do with some messages of a lease, named by their positions in it.
+    pub struct Settlement {
+        pub lease: u64,
+        pub first: u32,
+        pub count: u32,
+        pub action: Action,
+    }
+
+    pub enum Action {
+        Ack,
+        /// Holds the queue or topic of each output.
+        AckAndPush(Vec<String>),
+        /// Without a delay, the queue's back-off applies.
+        Nack { delay: Option<Micros>, error: String },
+        /// Gives the messages back unseen, which spends no attempt.
+        Release,
+        /// Moves the deadline to this long from now.
+        Renew(Micros),
+        /// Says that work on a prefetched last attempt begins.
+        Start,
+    }
+
+    /// Releases every lease of `holder` but those in `keep`, and bars new ones.
+    pub struct Cancel {
+        pub holder: u64,
+        pub keep: Vec<u64>,
+    }
+
+    /// Answered once no leader of the shard can act on an older catalog.
+    pub struct Fence {
+        pub catalog_version: u64,
+    }
+
+    pub struct Count {
+        pub queue: String,
+    }
+
+    pub struct Peek {
+        pub queue: String,
+        pub max: u32,
+    }
+
+    /// Moves the next stretch of dead letters back to their origins.
+    pub struct Redrive {
+        pub queue: String,
+        /// From the last `Redriven`.
+        pub cursor: Option<Cursor>,
+    }
+
+    #[derive(Copy)]
+    pub struct Cursor {
+        /// Letters that died after this are left, so that a redrive ends.
+        pub until: Micros,
+        pub priority: u8,
+        pub sequence: u64,
+    }
+
+    /// A change to the catalog.
+    pub struct Admin {
+        /// Random, and the same in a retry, which then takes no second effect.
+        pub token: u64,
+        /// An encoded [`Change`].
+        #[rkyv(with = Shared)]
+        pub change: Bytes,
+    }
+
+    /// Lists queues and topics by name, a page at a time.
+    pub struct List {
+        pub from: String,
+        pub max: u32,
+    }
+}
+
+crate::records! {
+    /// A change to the catalog. These are also the entries of its log.
+    pub enum Change {
+        50 => CreateQueue,
+        51 => SetQueue,
+        52 => PurgeQueue,
+        53 => DeleteQueue,
+        54 => CreateTopic,
+        55 => DeleteTopic,
+        56 => Subscribe,
+        57 => Unsubscribe,
+        58 => Join,
+        59 => Remove,
+        60 => Removed,
+        61 => Place,
+    }
+}
+
+crate::archived! {
+    pub struct CreateQueue {
+        pub name: String,
+        pub settings: Vec<Setting>,
+    }
+
+    pub struct SetQueue {
+        pub name: String,
+        pub settings: Vec<Setting>,
+    }
+
+    pub struct PurgeQueue {
+        pub name: String,
+    }
+
+    pub struct DeleteQueue {
+        pub name: String,
+    }
+
+    pub struct CreateTopic {
+        pub name: String,
+    }
+
+    pub struct DeleteTopic {
+        pub name: String,
+    }
+
+    pub struct Subscribe {
+        pub topic: String,
+        pub subscription: Subscription,
+    }
+
+    pub struct Unsubscribe {
+        pub topic: String,
+        pub queue: String,
+    }
+
+    /// Adds a node, or updates its address and zone. Only nodes may ask.
+    pub struct Join {
+        pub node: NodeId,
+        pub address: String,
+        pub zone: String,
+        /// The member whose damaged directory this node had, or zero.
+        pub replaces: NodeId,
+    }
+
+    /// Starts moving a member's replicas away.
+    pub struct Remove {
+        pub node: NodeId,
+    }
+
+    /// Forgets a member that holds no replica any more. Only the catalog's leader proposes it.
+    pub struct Removed {
+        pub node: NodeId,
+    }
+
+    /// Sets where the voters of each shard, and then of the catalog, belong. Only the catalog's leader proposes it.
+    pub struct Place {
+        /// The catalog version whose members this was planned for.
+        pub members_version: u64,
+        pub placement: Vec<Vec<NodeId>>,
+    }
+}

@@ -1,0 +1,308 @@
+//! Making, changing and looking into queues and topics.
+
+use std::time::Duration;
+
+use fabriq_protocol::{
+    CATALOG, GroupId,
+    codec::Record,
+    limits,
+    reply::{Changed, Counts, Done, Listed, Listing, Messages, Redriven, Reply},
+    request::{self, Admin, Change, Count, Cursor, Fence, List, Peek, Redrive, Request},
+    settings::{self, Settings},
+};
+use tokio::task::JoinSet;
+
+use crate::{Client, Error, ErrorKind, QueueOptions, StoredMessage, message::Page};
+
+/// A queue's name and settings. [`QueueOptions`] says what each means.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct QueueInfo {
+    pub name: String,
+    pub lease: Duration,
+    pub max_attempts: Option<u32>,
+    pub dead_letter: Option<String>,
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub delay: Duration,
+    pub dedup_window: Duration,
+    pub retention: Option<Duration>,
+    pub dead_letter_expired: bool,
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+    pub paused: bool,
+}
+
+impl QueueInfo {
+    fn new(listed: Listed) -> Self {
+        let (settings, span) = (Settings::from_list(&listed.settings), Duration::from_micros);
+        Self {
+            name: listed.name,
+            lease: span(settings.lease),
+            max_attempts: Some(settings.max_attempts).filter(|limit| *limit > 0),
+            dead_letter: Some(settings.dead_letter).filter(|name| !name.is_empty()),
+            max_messages: Some(settings.max_messages).filter(|limit| *limit > 0),
+            max_bytes: Some(settings.max_bytes).filter(|limit| *limit > 0),
+            delay: span(settings.delay),
+            dedup_window: span(settings.dedup_window),
+            retention: Some(span(settings.retention)).filter(|retention| !retention.is_zero()),
+            dead_letter_expired: settings.dead_letter_expired,
+            backoff: span(settings.backoff_min),
+            max_backoff: span(settings.backoff_max),
+            paused: settings.paused,
+        }
+    }
+}
+
+/// What a queue holds. The totals count from its creation or last purge.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Messages that wait for a consumer, including those behind their key.
+    pub ready: u64,
+    /// Those of the ready ones that wait for an earlier message with their key.
+    pub behind_key: u64,
+    /// Messages that consumers hold.
+    pub leased: u64,
+    /// Messages that wait for a delay or a back-off to end.
+    pub delayed: u64,
+    /// The size of all of them: bodies, attributes and four bytes each.
+    pub bytes: u64,
+    /// How long the oldest ready message has been ready.
+    pub oldest_age: Duration,
+    /// The total that have entered the queue.
+    pub pushed: u64,
+    /// The total that were acked.
+    pub acked: u64,
+    /// The total whose retention ran out.
+    pub expired: u64,
+    /// The total that went to the dead-letter queue.
+    pub dead_lettered: u64,
+}
+
+/// A topic and its subscribers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Its name.
+    pub name: String,
+    /// The queues that get its messages.
+    pub subscriptions: Vec<Subscription>,
+}
+
+/// A queue's share of a topic. A queue's name converts into one that takes every message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The queue.
+    pub queue: String,
+    /// It gets the messages that have all of these headers, with these values.
+    pub filter: Vec<(String, Vec<u8>)>,
+}
+
+impl Subscription {
+    /// Gives this queue every message.
+    pub fn new(queue: impl Into<String>) -> Self {
+        Self { queue: queue.into(), filter: Vec::new() }
+    }
+
+    /// Narrows it to the messages that have this header with this value.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.filter.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl From<&str> for Subscription {
+    fn from(queue: &str) -> Self {
+        Self::new(queue)
+    }
+}
+
+/// Adds a node to the cluster, and returns the cluster as it was.
+#[cfg(feature = "internals")]
+pub async fn join(client: &Client, join: request::Join) -> Result<fabriq_protocol::reply::Topology, Error> {
+    client.submit(join.into()).await.map(|_| client.router.topology())
+}
+
+fn checked(name: &str) -> Result<String, Error> {
+    limits::check_name(name).map(|()| name.to_owned()).map_err(Error::from_fault)
+}
+
+impl Client {
+    pub(crate) async fn submit(&self, change: Change) -> Result<Changed, Error> {
+        let admin = Admin { token: self.router.random(), change: change.encode() };
+        self.router.call(CATALOG, self.router.deadline(), |_| admin.clone().into()).await
+    }
+
+    /// Makes a change, and waits until no shard's leader can act on the catalog from before it.
+    async fn change(&self, change: impl Into<Change>) -> Result<(), Error> {
+        let Changed { catalog_version } = self.submit(change.into()).await?;
+        self.ask_every_shard::<Done>(Fence { catalog_version }.into())
+            .await
+            .map(drop)
+            .map_err(|error| error.in_doubt(true))
+    }
+
+    async fn ask_every_shard<R>(&self, request: Request) -> Result<Vec<(GroupId, R)>, Error>
+    where
+        R: TryFrom<Reply, Error = Reply> + Send + 'static,
+    {
+        let mut calls = JoinSet::new();
+        for shard in 0..self.shards {
+            let (router, request) = (self.router.clone(), request.clone());
+            calls.spawn(async move { Ok((shard, router.call(shard, router.deadline(), |_| request.clone()).await?)) });
+        }
+        calls.join_all().await.into_iter().collect::<Result<_, _>>().map_err(Error::harmless)
+    }
+
+    /// Makes a queue with the default settings, unless it exists.
+    pub async fn create_queue(&self, name: &str) -> Result<(), Error> {
+        self.create_queue_with(name, QueueOptions::new()).await
+    }
+
+    /// Makes a queue. If it exists this succeeds, unless one of the named settings differs.
+    pub async fn create_queue_with(&self, name: &str, options: QueueOptions) -> Result<(), Error> {
+        self.change(request::CreateQueue { name: checked(name)?, settings: options.settings }).await
+    }
+
+    /// Changes the named settings of a live queue.
+    pub async fn set_queue(&self, name: &str, options: QueueOptions) -> Result<(), Error> {
+        self.change(request::SetQueue { name: checked(name)?, settings: options.settings }).await
+    }
+
+    /// Removes all of a queue's messages, leased and delayed ones too, and forgets its deduplication ids.
+    pub async fn purge_queue(&self, name: &str) -> Result<(), Error> {
+        self.change(request::PurgeQueue { name: checked(name)? }).await
+    }
+
+    /// Deletes a queue with its messages. One that is a dead-letter queue or a subscriber is refused.
+    pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {
+        self.change(request::DeleteQueue { name: checked(name)? }).await
+    }
+
+    /// Makes a topic, unless it exists. A push to it reaches every subscribed queue or none.
+    pub async fn create_topic(&self, name: &str) -> Result<(), Error> {
+        self.change(request::CreateTopic { name: checked(name)? }).await
+    }
+
+    /// Deletes a topic. Its subscribers keep what they have.
+    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        self.change(request::DeleteTopic { name: checked(name)? }).await
+    }
+
+    /// Gives a queue the topic's messages from now on. If it subscribes already, its filter is replaced.
+    pub async fn subscribe(&self, topic: &str, subscription: impl Into<Subscription>) -> Result<(), Error> {
+        let Subscription { queue, filter } = subscription.into();
+        let subscription = settings::Subscription { queue: checked(&queue)?, filter };
+        self.change(request::Subscribe { topic: checked(topic)?, subscription }).await
+    }
+
+    /// Ends a subscription.
+    pub async fn unsubscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
+        self.change(request::Unsubscribe { topic: checked(topic)?, queue: checked(queue)? }).await
+    }
+
+    async fn page(&self, from: String, max: u32) -> Result<Vec<Listed>, Error> {
+        let list = |_| List { from: from.clone(), max }.into();
+        Ok(self.router.call::<Listing>(CATALOG, self.router.deadline(), list).await.map_err(Error::harmless)?.entries)
+    }
+
+    async fn list(&self, topics: bool) -> Result<impl Iterator<Item = Listed>, Error> {
+        let mut all: Vec<Listed> = Vec::new();
+        loop {
+            let page =
+                self.page(all.last().map_or_else(String::new, |last| format!("{}\0", last.name)), u32::MAX).await?;
+            if page.is_empty() {
+                return Ok(all.into_iter().filter(move |listed| listed.is_topic == topics));
+            }
+            all.extend(page);
+        }
+    }
+
+    /// All queues, by name.
+    pub async fn list_queues(&self) -> Result<Vec<QueueInfo>, Error> {
+        Ok(self.list(false).await?.map(QueueInfo::new).collect())
+    }
+
+    /// All topics, by name.
+    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>, Error> {
+        let subscription = |settings::Subscription { queue, filter }| Subscription { queue, filter };
+        let topic = |listed: Listed| TopicInfo {
+            name: listed.name,
+            subscriptions: listed.subscriptions.into_iter().map(subscription).collect(),
+        };
+        Ok(self.list(true).await?.map(topic).collect())
+    }
+
+    /// One queue's settings.
+    pub async fn queue_info(&self, name: &str) -> Result<QueueInfo, Error> {
+        let listed = self.page(checked(name)?, 1).await?.pop().filter(|listed| listed.name == name && !listed.is_topic);
+        listed.map(QueueInfo::new).ok_or_else(|| Error::from_fault(fabriq_protocol::fault::Fault::no_queue(name)))
+    }
+
+    /// What a queue holds. The counts are kept, not scanned, so this costs the same at any size. Each shard answers
+    /// for its own moment.
+    pub async fn queue_stats(&self, name: &str) -> Result<QueueStats, Error> {
+        let mut sum = Counts::default();
+        self.ask_every_shard::<Counts>(Count { queue: checked(name)? }.into())
+            .await?
+            .iter()
+            .for_each(|(_, counts)| sum.add(counts));
+        let Counts { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered } =
+            sum;
+        let (ready, oldest_age) = (ready + behind_key, Duration::from_micros(oldest_age));
+        Ok(QueueStats { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered })
+    }
+
+    /// Up to `max` (at most 1,000) of the messages that could be leased now, without leasing them: the highest
+    /// priority first, then the oldest.
+    pub async fn peek(&self, queue: &str, max: u32) -> Result<Vec<StoredMessage>, Error> {
+        let mut messages = Vec::new();
+        for (shard, found) in self.ask_every_shard::<Messages>(Peek { queue: checked(queue)?, max }.into()).await? {
+            let page = Page::new(shard, found)?;
+            messages.extend((0..page.count()).map(|position| StoredMessage { page: page.clone(), position }));
+        }
+        messages
+            .sort_by_cached_key(|message| (std::cmp::Reverse(message.priority()), message.stored_at(), message.id()));
+        messages.truncate(max as usize);
+        Ok(messages)
+    }
+
+    /// Sends each dead letter in a queue back to the tail of its origin, with its attempts reset, and returns how many
+    /// moved. `progress` is told the count so far.
+    ///
+    /// Letters that are leased, that die while this runs, or whose origin no longer exists stay where they are. Across
+    /// a fail-over the count may fall short, though every letter moves once.
+    pub async fn redrive(&self, queue: &str, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
+        let (queue, mut total) = (checked(queue)?, 0);
+        for shard in 0..self.shards {
+            let (mut cursor, mut total_before_pass) = (None::<Cursor>, total);
+            loop {
+                let redrive = |_| Redrive { queue: queue.clone(), cursor }.into();
+                let step = self.router.call::<Redriven>(shard, self.router.deadline(), redrive).await;
+                let step = step.map_err(|error| {
+                    if total > 0 && error.kind() == ErrorKind::Unavailable { error.in_doubt(true) } else { error }
+                })?;
+                total += step.moved;
+                progress(total);
+                // Moving a key's head may bring up a letter behind the cursor, so only a pass that moves nothing ends it.
+                let again = cursor.filter(|_| total > total_before_pass).map(|cursor| Cursor {
+                    priority: u8::MAX,
+                    sequence: 0,
+                    ..cursor
+                });
+                if step.cursor.is_none() {
+                    total_before_pass = total;
+                }
+                cursor = step.cursor.or(again);
+                if cursor.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(total)
+    }
+}

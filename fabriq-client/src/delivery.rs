@@ -1,0 +1,347 @@
+//! Leased messages: settling them, and renewing their leases meanwhile.
+
+use std::{
+    fmt,
+    ops::{Deref, Range},
+    pin::Pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use fabriq_protocol::{GroupId, limits, reply::Leased, request::Action};
+
+use crate::{
+    Client, Error, ErrorKind, Message, StoredMessage,
+    consumer::Intake,
+    message::Page,
+    micros,
+    promise::Promise,
+    settler::{Outcome, Settler},
+};
+
+/// One lease, for as long as anything of it is buffered, handed out or being settled.
+pub(crate) struct Held {
+    settler: Arc<Settler>,
+    intake: Arc<Intake>,
+    pub shard: GroupId,
+    pub lease: u64,
+    duration: Duration,
+    hops: u8,
+    swept: bool,
+    page: Arc<Page>,
+    /// For each position, whether it is still to be renewed.
+    open: Vec<AtomicBool>,
+    unsettled: AtomicU32,
+    /// Some delivery was dropped, so the lease lives on until it expires.
+    neglected: AtomicBool,
+    renewer: tokio::task::AbortHandle,
+}
+
+impl Held {
+    fn open_ranges(&self) -> Vec<Range<u32>> {
+        let mut ranges: Vec<Range<u32>> = Vec::new();
+        for (position, _) in (0..).zip(&self.open).filter(|(_, open)| open.load(Relaxed)) {
+            match ranges.last_mut() {
+                Some(last) if last.end == position => last.end += 1,
+                _ => ranges.push(position..position + 1),
+            }
+        }
+        ranges
+    }
+
+    /// Stops renewing these positions and frees their credit. Returns whether they were the lease's last.
+    fn let_go(&self, positions: Range<u32>) -> bool {
+        let count = positions.len() as u32;
+        positions.for_each(|position| self.open[position as usize].store(false, Relaxed));
+        self.intake.free(count);
+        self.unsettled.fetch_sub(count, Relaxed) == count
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.renewer.abort();
+        self.intake.forget(self.shard, self.lease, self.neglected.load(Relaxed).then_some(self.duration));
+    }
+}
+
+async fn renew(held: Weak<Held>, duration: Duration) {
+    loop {
+        tokio::time::sleep(duration / 3).await;
+        let Some(held) = held.upgrade() else { return };
+        let renew = |range| held.settler.settle(&held, range, Action::Renew(micros(duration)), &[], true);
+        for outcome in held.open_ranges().into_iter().map(renew).collect::<Vec<_>>() {
+            let refusals = outcome.wait().await.iter().flat_map(|settled| &settled.refusals);
+            for refusal in refusals.filter(|refusal| refusal.lease == held.lease) {
+                let lost = held.open.iter().skip(refusal.first as usize).take(refusal.count as usize);
+                lost.for_each(|open| open.store(false, Relaxed));
+            }
+        }
+    }
+}
+
+/// The messages of a lease that are not yet handed out. Dropping it gives them back.
+pub(crate) struct Deliveries {
+    held: Arc<Held>,
+    positions: Range<u32>,
+}
+
+impl Deliveries {
+    pub fn new(client: &Client, intake: &Arc<Intake>, leased: Leased) -> Result<Self, Error> {
+        if leased.shard >= client.shards {
+            return Err(Error::new(ErrorKind::Other, "the node's reply names a shard that does not exist"));
+        }
+        let (page, duration) = (Page::new(leased.shard, leased.messages)?, Duration::from_micros(leased.duration));
+        let count = page.count();
+        intake.remember(leased.shard, leased.lease, count);
+        let held = Arc::new_cyclic(|held| Held {
+            settler: client.settler.clone(),
+            intake: intake.clone(),
+            shard: leased.shard,
+            lease: leased.lease,
+            duration,
+            hops: leased.hops,
+            swept: leased.swept,
+            page,
+            open: (0..count).map(|_| AtomicBool::new(true)).collect(),
+            unsettled: AtomicU32::new(count),
+            neglected: AtomicBool::new(false),
+            renewer: client.router.runtime.spawn(renew(held.clone(), duration)).abort_handle(),
+        });
+        Ok(Self { held, positions: 0..count })
+    }
+
+    pub fn count_left(&self) -> u32 {
+        self.positions.len() as u32
+    }
+}
+
+impl Iterator for Deliveries {
+    type Item = Delivery;
+
+    fn next(&mut self) -> Option<Delivery> {
+        for position in self.positions.by_ref() {
+            self.held.intake.unbuffer(1);
+            // One whose lease was lost in the buffer is someone else's by now.
+            if self.held.open[position as usize].load(Relaxed) {
+                let message = StoredMessage { page: self.held.page.clone(), position };
+                return Some(Delivery { message, held: self.held.clone(), settled: false });
+            }
+            self.held.let_go(position..position + 1);
+        }
+        None
+    }
+}
+
+impl Drop for Deliveries {
+    fn drop(&mut self) {
+        if !self.positions.is_empty() {
+            self.held.intake.unbuffer(self.count_left());
+            self.held.let_go(self.positions.clone());
+            self.held.settler.settle(&self.held, self.positions.clone(), Action::Release, &[], true);
+        }
+    }
+}
+
+/// A message under a lease. It derefs to the [`StoredMessage`], which has the body and the rest.
+///
+/// The client renews the lease for as long as this exists. If it is dropped unsettled, the lease runs out and the
+/// message is delivered again.
+pub struct Delivery {
+    message: StoredMessage,
+    held: Arc<Held>,
+    settled: bool,
+}
+
+impl Delivery {
+    /// Finishes the message. Once that is confirmed it never returns.
+    ///
+    /// The ack is on its way when this returns, so a fast consumer can go on and await many of them later.
+    pub fn ack(self) -> Settlement {
+        self.settle(Action::Ack, &[])
+    }
+
+    /// Finishes the message and pushes these outputs, each to its queue or topic, in one step: all of it happens
+    /// or none does. If an output is refused, the message goes back to its queue without spending an attempt.
+    pub fn ack_and_push<T: Into<String>, M: Into<Message>>(
+        self,
+        outputs: impl IntoIterator<Item = (T, M)>,
+    ) -> Settlement {
+        match encode_outputs(outputs) {
+            Ok((targets, _)) if targets.is_empty() => self.ack(),
+            Ok((targets, bytes)) => self.settle(Action::AckAndPush(targets), &bytes),
+            Err(error) => self.fail(error),
+        }
+    }
+
+    /// Says that this attempt failed. The message returns after the queue's back-off, or is dead-lettered with
+    /// `error` if that was its last attempt.
+    pub fn nack(self, error: &str) -> Settlement {
+        self.settle(nack(None, error), &[])
+    }
+
+    /// [`nack`](Self::nack), with this delay in place of the queue's back-off.
+    pub fn nack_with_delay(self, error: &str, delay: Duration) -> Settlement {
+        match limits::check_span("the delay", micros(delay), 0, limits::DELAY_MAX) {
+            Ok(()) => self.settle(nack(Some(delay), error), &[]),
+            Err(fault) => self.fail(Error::from_fault(fault)),
+        }
+    }
+
+    /// Gives the message back untouched. It is ready again at once, and no attempt is spent.
+    pub fn release(self) -> Settlement {
+        self.settle(Action::Release, &[])
+    }
+
+    /// The number of the lease. For one message it rises with each delivery, so an outside system can refuse the
+    /// work of a consumer whose lease has ended.
+    pub fn lease(&self) -> u64 {
+        self.held.lease
+    }
+
+    /// How many requests between nodes it took to find the message: 0 to 3.
+    pub fn hops(&self) -> u8 {
+        self.held.hops
+    }
+
+    /// Whether the first hops found nothing, so that every leader was asked. [`hops`](Self::hops) counts from there.
+    pub fn swept(&self) -> bool {
+        self.held.swept
+    }
+
+    /// Tells the shard that work on a last attempt begins.
+    pub(crate) fn start(&self) -> Settlement {
+        self.settlement(self.held.settler.settle(&self.held, self.positions(), Action::Start, &[], true))
+    }
+
+    fn positions(&self) -> Range<u32> {
+        self.message.position..self.message.position + 1
+    }
+
+    fn settlement(&self, outcome: Arc<Outcome>) -> Settlement {
+        let (settler, held) = (Some(self.held.settler.clone()), &self.held);
+        Settlement {
+            outcome,
+            settler,
+            shard: held.shard,
+            lease: held.lease,
+            position: self.message.position,
+            slot: None,
+        }
+    }
+
+    fn settle(mut self, action: Action, outputs: &[u8]) -> Settlement {
+        self.settled = true;
+        let is_last = self.held.let_go(self.positions());
+        self.settlement(self.held.settler.settle(&self.held, self.positions(), action, outputs, is_last))
+    }
+
+    /// What was asked cannot be done, and would be asked again, so the attempt counts as failed.
+    fn fail(self, error: Error) -> Settlement {
+        let settlement = self.nack(error.detail());
+        let outcome = Promise::new();
+        outcome.fulfil(Err(error));
+        Settlement { outcome, ..settlement }
+    }
+}
+
+fn nack(delay: Option<Duration>, error: &str) -> Action {
+    let start = error.ceil_char_boundary(error.len().saturating_sub(limits::ERROR_BYTES_MAX));
+    Action::Nack { delay: delay.map(micros), error: error[start..].to_owned() }
+}
+
+fn encode_outputs<T: Into<String>, M: Into<Message>>(
+    outputs: impl IntoIterator<Item = (T, M)>,
+) -> Result<(Vec<String>, Vec<u8>), Error> {
+    let (mut targets, mut bytes) = (Vec::<String>::new(), Vec::new());
+    for (target, message) in outputs {
+        message.into().checked()?.write(&mut bytes);
+        targets.push(target.into());
+        limits::check_name(&targets[targets.len() - 1])
+            .and_then(|()| limits::check_size("the list of outputs", targets.len(), limits::OUTPUTS_MAX, "messages"))
+            .and_then(|()| limits::check_size("the list of outputs", bytes.len(), limits::BATCH_BYTES_MAX, "bytes"))
+            .map_err(Error::from_fault)?;
+    }
+    Ok((targets, bytes))
+}
+
+impl Deref for Delivery {
+    type Target = StoredMessage;
+
+    fn deref(&self) -> &StoredMessage {
+        &self.message
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        if !self.settled {
+            self.held.neglected.store(true, Relaxed);
+            self.held.let_go(self.positions());
+        }
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Delivery").field("message", &self.message).field("lease", &self.lease()).finish()
+    }
+}
+
+/// Resolves when an ack, nack or release is fsynced on a majority of replicas. Dropping it does not stop that.
+#[must_use = "await it, now or later, to learn whether it was confirmed"]
+pub struct Settlement {
+    outcome: Arc<Outcome>,
+    /// Until the first poll, which sends the settlement if it is waiting for company.
+    settler: Option<Arc<Settler>>,
+    shard: GroupId,
+    lease: u64,
+    position: u32,
+    slot: Option<usize>,
+}
+
+impl Settlement {
+    /// Whether awaiting this would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    /// For a caller that wants the result but is not held up by it.
+    pub(crate) fn unhurried(self) -> Self {
+        Self { settler: None, ..self }
+    }
+}
+
+impl Future for Settlement {
+    type Output = Result<(), Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let Self { outcome, settler, shard, lease, position, slot } = self.get_mut();
+        if let Some(settler) = settler.take().filter(|_| outcome.get().is_none()) {
+            settler.hurry(*shard);
+        }
+        outcome.poll(slot, context).map(|outcome| {
+            let mut refusals = outcome.as_ref().map_err(Error::clone)?.refusals.iter();
+            match refusals
+                .find(|refusal| refusal.lease == *lease && position.wrapping_sub(refusal.first) < refusal.count)
+            {
+                None => Ok(()),
+                Some(refusal) => {
+                    let error = Error::from_fault(refusal.fault.clone());
+                    let is_forgotten = error.is_forgotten();
+                    Err(error.in_doubt(is_forgotten))
+                }
+            }
+        })
+    }
+}
+
+impl fmt::Debug for Settlement {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Settlement").field("lease", &self.lease).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,102 @@
+//! The one error type.
+
+use std::{fmt, sync::Arc};
+
+use fabriq_protocol::fault::{Code, Fault};
+
+/// What went wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL, name, setting or other argument is not valid.
+    Invalid,
+    /// A size or count is past its limit.
+    TooLarge,
+    /// The access key is wrong, or the node is not of the URL's cluster.
+    Denied,
+    /// There is no such queue, topic or node.
+    NotFound,
+    /// The change contradicts what exists.
+    Conflict,
+    /// The queue has reached its limit.
+    QueueFull,
+    /// A node's disk is down to its reserve.
+    DiskFull,
+    /// The lease ended first, so the message was or will be delivered again.
+    LeaseLost,
+    /// The cluster, or the part of it that was needed, did not answer in time.
+    Unavailable,
+    /// A newer server gave a reason that this client does not know.
+    Other,
+}
+
+/// An operation that failed, or whose outcome is unknown.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    outcome_unknown: bool,
+    code: Option<Code>,
+    detail: Arc<str>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, detail: impl Into<Arc<str>>) -> Self {
+        Self { kind, outcome_unknown: false, code: None, detail: detail.into() }
+    }
+
+    pub(crate) fn unavailable(detail: impl Into<Arc<str>>) -> Self {
+        Self::new(ErrorKind::Unavailable, detail)
+    }
+
+    pub(crate) fn from_fault(fault: Fault) -> Self {
+        let kind = match fault.code {
+            Code::ELSEWHERE | Code::INTERRUPTED | Code::FORGOTTEN => ErrorKind::Unavailable,
+            Code::INVALID => ErrorKind::Invalid,
+            Code::TOO_LARGE => ErrorKind::TooLarge,
+            Code::DENIED => ErrorKind::Denied,
+            Code::NOT_FOUND => ErrorKind::NotFound,
+            Code::CONFLICT => ErrorKind::Conflict,
+            Code::QUEUE_FULL => ErrorKind::QueueFull,
+            Code::DISK_FULL => ErrorKind::DiskFull,
+            Code::LEASE_LOST => ErrorKind::LeaseLost,
+            _ => ErrorKind::Other,
+        };
+        Self { code: Some(fault.code), ..Self::new(kind, fault.detail) }
+    }
+
+    pub(crate) fn in_doubt(self, outcome_unknown: bool) -> Self {
+        Self { outcome_unknown, ..self }
+    }
+
+    /// For an operation that changes nothing, and so has no outcome to be unsure of.
+    pub(crate) fn harmless(self) -> Self {
+        self.in_doubt(false)
+    }
+
+    pub(crate) fn is_forgotten(&self) -> bool {
+        self.code == Some(Code::FORGOTTEN)
+    }
+
+    pub(crate) fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// If false, the operation did not take effect and never will. If true, it may have, or may yet: pushing such a
+    /// message again can store it twice, unless it has a [deduplication id](crate::Message::dedup_id).
+    pub fn is_outcome_unknown(&self) -> bool {
+        self.outcome_unknown
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", if self.outcome_unknown { "outcome unknown" } else { "failed" }, self.detail)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,80 @@
+//! The client of fabriq, a replicated work queue.
+//!
+//! ```no_run
+//! # async fn first(url: &str) -> Result<(), fabriq_client::Error> {
+//! let client = fabriq_client::connect(url).await?;
+//! client.create_queue("orders").await?;
+//! client.push("orders", "paid").await?;
+//! let delivery = client.pop("orders").await?.expect("a confirmed push is found");
+//! delivery.ack().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Client`] is a cheap handle to clone and share. It finds leaders, reconnects, batches whatever piles up, and
+//! retries so that each push and ack takes effect once. It runs on tokio.
+//!
+//! | To | Use |
+//! |---|---|
+//! | push one message and wait for it | [`Client::push`] |
+//! | push many, pipelined | [`Client::producer`] |
+//! | take what is there, or wait a while | [`Client::pop`], [`Client::pop_with`] |
+//! | take a stream of messages | [`Client::consume`] |
+//! | run a function for each message | [`Client::work`] |
+//!
+//! Every [`Error`] says whether the operation failed or [its outcome is unknown](Error::is_outcome_unknown).
+
+#![warn(missing_docs)]
+
+mod admin;
+mod client;
+mod consumer;
+mod delivery;
+mod error;
+mod message;
+mod options;
+mod producer;
+mod promise;
+mod pusher;
+mod router;
+mod settler;
+mod status;
+mod transport;
+mod url;
+mod worker;
+
+pub use crate::{
+    admin::{QueueInfo, QueueStats, Subscription, TopicInfo},
+    client::{Client, connect, connect_with},
+    consumer::Consumer,
+    delivery::{Delivery, Settlement},
+    error::{Error, ErrorKind},
+    message::{Message, MessageId, Origin, StoredMessage},
+    options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
+    producer::{Confirmation, Producer},
+    status::{ClusterStatus, NodeStatus, ShardStatus},
+    worker::{Outputs, WorkReport},
+};
+
+/// What fabriq's own server and simulator share with this crate. It may change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::{
+        admin::join,
+        client::connect_through,
+        transport::{
+            BoxFuture, Dialer, Inbox, Outbox,
+            quic::{endpoint, read_frame, read_record, resolve, transport_config},
+            tls::{client_config, fingerprint, provider},
+        },
+    };
+}
+
+/// A poisoned lock here guards nothing that a panic could have left half done.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn micros(duration: std::time::Duration) -> fabriq_protocol::Micros {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,244 @@
+//! Messages, before and after they are stored.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId,
+    batch::{Batch, MessageRef},
+    reply::{Messages, Span},
+};
+
+use crate::{Error, ErrorKind, micros};
+
+/// A message to push. Anything that is bytes or text converts into one with that body.
+///
+/// ```
+/// # use {fabriq_client::Message, std::time::Duration};
+/// let message = Message::new("ship").key("order-17").delay(Duration::from_secs(5)).header("region", "eu");
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct Message {
+    body: Bytes,
+    key: Option<String>,
+    dedup_id: Option<String>,
+    delay: Option<Duration>,
+    priority: u8,
+    headers: Vec<(String, Vec<u8>)>,
+}
+
+impl Message {
+    /// A message with this body, of up to 1 MiB.
+    pub fn new(body: impl Into<Message>) -> Self {
+        body.into()
+    }
+
+    /// Messages with one key are delivered in the order they were stored, one at a time.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Within the queue's window, a later message with this id and the same key is confirmed but not stored.
+    pub fn dedup_id(mut self, id: impl Into<String>) -> Self {
+        self.dedup_id = Some(id.into());
+        self
+    }
+
+    /// Holds the message back for up to a year, in place of the queue's own delay.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay = Some(delay);
+        self
+    }
+
+    /// Among a node's ready messages, a higher priority goes first. The default is 0.
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Adds a header. Subscriptions can filter on these.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// The message as the protocol has it, if it is within the limits.
+    pub(crate) fn checked(&self) -> Result<MessageRef<'_>, Error> {
+        let message = MessageRef {
+            body: &self.body,
+            key: self.key.as_deref(),
+            dedup_id: self.dedup_id.as_deref(),
+            delay: self.delay.map(micros),
+            priority: self.priority,
+            headers: self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect(),
+        };
+        message.check().map_err(Error::from_fault)?;
+        Ok(message)
+    }
+}
+
+macro_rules! bodies {
+    ($($body:ty => $convert:expr),+) => {
+        $(impl From<$body> for Message {
+            fn from(body: $body) -> Self {
+                Self { body: $convert(body), ..Self::default() }
+            }
+        })+
+    };
+}
+
+fn copy(body: impl AsRef<[u8]>) -> Bytes {
+    Bytes::copy_from_slice(body.as_ref())
+}
+
+bodies!(Bytes => Bytes::from, Vec<u8> => Bytes::from, String => Bytes::from, &[u8] => copy, &str => copy, &String => copy);
+
+impl<const N: usize> From<&[u8; N]> for Message {
+    fn from(body: &[u8; N]) -> Self {
+        copy(body).into()
+    }
+}
+
+/// Names a message for good, within its cluster. It stays the same in every queue of a topic, through retries, and in
+/// and out of a dead-letter queue, so an outside effect can use it to happen once.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    pub(crate) shard: GroupId,
+    pub(crate) entry: u64,
+    pub(crate) offset: u32,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}-{}-{}", self.shard, self.entry, self.offset)
+    }
+}
+
+impl fmt::Debug for MessageId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+/// Where a dead letter came from, and why.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The queue that gave up on it.
+    pub queue: String,
+    /// How often that queue delivered it.
+    pub attempts: u32,
+    /// The reason given with the last nack, or what else ended its time there.
+    pub error: String,
+}
+
+/// The messages of one reply.
+pub(crate) struct Page {
+    shard: GroupId,
+    /// Each span, with the position of its first message.
+    spans: Vec<(u32, Span)>,
+    batch: Batch,
+}
+
+impl Page {
+    pub fn new(shard: GroupId, messages: Messages) -> Result<Arc<Self>, Error> {
+        let batch = Batch::parse(messages.batch).map_err(Error::from_fault)?;
+        let mut end = 0u32;
+        let place = |span: Span| {
+            let start = end;
+            end = end.saturating_add(span.count);
+            (start, span)
+        };
+        let spans = messages.spans.into_iter().map(place).collect();
+        if end != batch.count() {
+            return Err(Error::new(ErrorKind::Other, "the node's reply miscounts its messages"));
+        }
+        Ok(Arc::new(Self { shard, spans, batch }))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.batch.count()
+    }
+}
+
+/// A message as a queue holds it. Cloning it copies no bytes.
+#[derive(Clone)]
+pub struct StoredMessage {
+    pub(crate) page: Arc<Page>,
+    pub(crate) position: u32,
+}
+
+impl StoredMessage {
+    fn span(&self) -> &(u32, Span) {
+        &self.page.spans[self.page.spans.partition_point(|(start, _)| *start <= self.position) - 1]
+    }
+
+    pub(crate) fn is_on_trial(&self) -> bool {
+        self.span().1.on_trial
+    }
+
+    /// The id that its push returned.
+    pub fn id(&self) -> MessageId {
+        let (start, span) = self.span();
+        MessageId { shard: self.page.shard, entry: span.entry, offset: span.offset.wrapping_add(self.position - start) }
+    }
+
+    /// The bytes that were pushed.
+    pub fn body(&self) -> &[u8] {
+        self.page.batch.body(self.position)
+    }
+
+    /// Its [ordering key](Message::key).
+    pub fn key(&self) -> Option<&str> {
+        self.page.batch.message(self.position).key
+    }
+
+    /// Its [deduplication id](Message::dedup_id).
+    pub fn dedup_id(&self) -> Option<&str> {
+        self.page.batch.message(self.position).dedup_id
+    }
+
+    /// Its [priority](Message::priority).
+    pub fn priority(&self) -> u8 {
+        self.page.batch.message(self.position).priority
+    }
+
+    /// Its headers, in the order they were added.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.page.batch.message(self.position).headers.into_iter()
+    }
+
+    /// The value of the first header with this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().find(|(found, _)| *found == name).map(|(_, value)| value)
+    }
+
+    /// How often this queue has delivered it: 1 on a first delivery, and 0 in a peek before that.
+    pub fn attempt(&self) -> u32 {
+        self.span().1.attempt
+    }
+
+    /// When it was stored, by the cluster's clock.
+    pub fn stored_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.span().1.stored_at)
+    }
+
+    /// For a dead letter, where it came from and why.
+    pub fn origin(&self) -> Option<Origin> {
+        let origin = self.span().1.origin.as_deref()?;
+        Some(Origin { queue: origin.queue.clone(), attempts: origin.attempts, error: origin.error.clone() })
+    }
+}
+
+impl fmt::Debug for StoredMessage {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let mut message = formatter.debug_struct("StoredMessage");
+        message.field("id", &self.id()).field("attempt", &self.attempt()).field("body_bytes", &self.body().len());
+        message.finish_non_exhaustive()
+    }
+}

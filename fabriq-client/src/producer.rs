@@ -1,0 +1,145 @@
+//! Pipelined pushes.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    ops::Range,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use fabriq_protocol::limits;
+
+use crate::{
+    Error, Message, MessageId,
+    pusher::{Outcome, Pusher},
+};
+
+/// Pushes to one queue or topic without waiting for each message. Made by [`Client::producer`](crate::Client::producer).
+///
+/// ```no_run
+/// # async fn fill(client: fabriq_client::Client) -> Result<(), fabriq_client::Error> {
+/// let mut producer = client.producer("orders");
+/// for order in 0..100_000 {
+///     producer.send(format!("order {order}")).await?;
+/// }
+/// producer.flush().await?;
+/// # Ok(()) }
+/// ```
+pub struct Producer {
+    pusher: Arc<Pusher>,
+    target: Result<String, Error>,
+    /// This producer's stretches of the batches that it has not yet seen confirmed.
+    unconfirmed: VecDeque<(Arc<Outcome>, Range<u32>)>,
+    confirmed: u64,
+    unknown: u64,
+    error: Option<Error>,
+}
+
+impl Producer {
+    pub(crate) fn new(pusher: Arc<Pusher>, target: &str) -> Self {
+        let target = limits::check_name(target).map(|()| target.to_owned()).map_err(Error::from_fault);
+        Self { pusher, target, unconfirmed: VecDeque::new(), confirmed: 0, unknown: 0, error: None }
+    }
+
+    /// Queues a message, and waits only while the buffer is full. Messages with one key are stored in the order sent.
+    ///
+    /// The message is sent whether or not its [`Confirmation`] is awaited. An error means that this message was not
+    /// queued, either for its own fault or because an earlier one has failed; then [`flush`](Self::flush) clears it.
+    pub async fn send(&mut self, message: impl Into<Message>) -> Result<Confirmation, Error> {
+        self.collect();
+        if let Some(error) = &self.error {
+            return Err(error.clone());
+        }
+        let confirmation = self.pusher.push(self.target.as_ref().map_err(Error::clone)?, &message.into()).await?;
+        let position = confirmation.position;
+        match self.unconfirmed.back_mut() {
+            Some((outcome, run)) if Arc::ptr_eq(outcome, &confirmation.outcome) && run.end == position => run.end += 1,
+            _ => self.unconfirmed.push_back((confirmation.outcome.clone(), position..position + 1)),
+        }
+        Ok(confirmation)
+    }
+
+    /// Waits for every message sent so far, and returns the first error since the last flush. Cancel safe.
+    pub async fn flush(&mut self) -> Result<(), Error> {
+        while let Some((outcome, _)) = self.unconfirmed.front() {
+            outcome.wait().await;
+            self.collect();
+        }
+        self.error.take().map_or(Ok(()), Err)
+    }
+
+    /// How many of its messages this producer has seen confirmed. After a flush that is all that were.
+    pub fn confirmed(&self) -> u64 {
+        self.confirmed
+    }
+
+    /// How many of its messages ended with an unknown outcome. The others that are not confirmed were not stored.
+    pub fn unknown(&self) -> u64 {
+        self.unknown
+    }
+
+    fn collect(&mut self) {
+        while let Some((outcome, run)) = self.unconfirmed.pop_front_if(|(outcome, _)| outcome.get().is_some()) {
+            let error = match outcome.get().expect("it is fulfilled") {
+                Ok((_, pushed)) => {
+                    self.confirmed += u64::from(pushed.accepted.clamp(run.start, run.end) - run.start);
+                    pushed.refusal.clone().filter(|_| pushed.accepted < run.end).map(Error::from_fault)
+                }
+                Err(error) => {
+                    self.unknown += if error.is_outcome_unknown() { run.len() as u64 } else { 0 };
+                    Some(error.clone())
+                }
+            };
+            // An unknown outcome is the more important news.
+            if error.as_ref().is_some_and(|error| self.error.is_none() || error.is_outcome_unknown()) {
+                self.error = error;
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Producer").field("confirmed", &self.confirmed).finish_non_exhaustive()
+    }
+}
+
+/// Resolves when a message is fsynced on a majority of its replicas. Dropping it does not stop the push.
+pub struct Confirmation {
+    outcome: Arc<Outcome>,
+    position: u32,
+    slot: Option<usize>,
+}
+
+impl Confirmation {
+    pub(crate) fn new(outcome: Arc<Outcome>, position: u32) -> Self {
+        Self { outcome, position, slot: None }
+    }
+}
+
+impl Future for Confirmation {
+    /// For a duplicate, the id is that of the first message.
+    type Output = Result<MessageId, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let Self { outcome, position, slot } = self.get_mut();
+        outcome.poll(slot, context).map(|outcome| {
+            let &(shard, ref pushed) = outcome.as_ref().map_err(Error::clone)?;
+            if let Some(refusal) = pushed.refusal.as_ref().filter(|_| *position >= pushed.accepted) {
+                return Err(Error::from_fault(refusal.clone()));
+            }
+            Ok(match pushed.duplicates.binary_search_by_key(position, |duplicate| duplicate.position) {
+                Ok(at) => MessageId { shard, entry: pushed.duplicates[at].entry, offset: pushed.duplicates[at].offset },
+                Err(_) => MessageId { shard, entry: pushed.entry, offset: *position },
+            })
+        })
+    }
+}
+
+impl fmt::Debug for Confirmation {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Confirmation").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,231 @@
+//! Gathers pushes into batches, and gets each stored once.
+//!
+//! There is no timer: a lone message leaves at once, and a batch is whatever has piled up behind those in flight.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex},
+};
+
+use fabriq_protocol::{
+    GroupId,
+    reply::{Opened, Pushed},
+    request::{Open, Push},
+};
+use tokio::{sync::Semaphore, time::Instant};
+
+use crate::{Confirmation, Error, Message, lock, promise::Promise, router::Router};
+
+const BATCH_BYTES: usize = 256 << 10;
+/// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
+const BUFFER_BYTES: usize = 4 << 20;
+const MESSAGE_OVERHEAD_BYTES: usize = 16;
+/// How many batches that may go to any shard are in flight for one target: few while they still have room to grow.
+const PARTIAL_IN_FLIGHT: usize = 2;
+const FULL_IN_FLIGHT: usize = 16;
+
+pub(crate) type Outcome = Promise<Result<(GroupId, Pushed), Error>>;
+
+struct Unsent {
+    bytes: Vec<u8>,
+    count: u32,
+    permits: usize,
+    deadline: Instant,
+    outcome: Arc<Outcome>,
+}
+
+/// The batches of one target for one shard, or for any.
+#[derive(Default)]
+struct Pile {
+    batches: VecDeque<Unsent>,
+    in_flight: usize,
+}
+
+struct Target {
+    piles: BTreeMap<Option<GroupId>, Pile>,
+    room: Arc<Semaphore>,
+}
+
+/// A producer session on one shard. It has one batch in flight.
+#[derive(Clone, Copy, Default)]
+struct Session {
+    id: Option<u64>,
+    sequence: u64,
+}
+
+struct State {
+    targets: BTreeMap<Arc<str>, Target>,
+    /// The piles with unsent batches. One that has been served goes to the back.
+    turns: VecDeque<(Arc<str>, Option<GroupId>)>,
+    /// For each shard, its session while no batch is using it.
+    idle: Vec<Option<Session>>,
+    next_shard: GroupId,
+    dispatch_due: bool,
+}
+
+pub(crate) struct Pusher {
+    router: Arc<Router>,
+    shards: u16,
+    batch_messages: u32,
+    state: Mutex<State>,
+}
+
+impl Pusher {
+    pub fn new(router: Arc<Router>, shards: u16, batch_messages: u32) -> Arc<Self> {
+        let state = State {
+            targets: BTreeMap::new(),
+            turns: VecDeque::new(),
+            idle: vec![Some(Session::default()); shards.into()],
+            next_shard: (router.random() % u64::from(shards.max(1))) as GroupId,
+            dispatch_due: false,
+        };
+        Arc::new(Self { router, shards, batch_messages, state: Mutex::new(state) })
+    }
+
+    /// Queues a message, waiting only for room in the buffer.
+    pub async fn push(self: &Arc<Self>, name: &str, message: &Message) -> Result<Confirmation, Error> {
+        let message = message.checked()?;
+        let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
+        let (shard, mut granted) = (message.shard(self.shards), None);
+        loop {
+            let room = {
+                let state = &mut *lock(&self.state);
+                if !state.targets.contains_key(name) {
+                    state.targets.insert(
+                        name.into(),
+                        Target { piles: BTreeMap::new(), room: Arc::new(Semaphore::new(BUFFER_BYTES)) },
+                    );
+                }
+                let target = state.targets.get_mut(name).expect("it was just made");
+                let permit = granted.take().map(tokio::sync::OwnedSemaphorePermit::forget);
+                if permit
+                    .or_else(|| target.room.try_acquire_many(permits as u32).ok().map(|permit| permit.forget()))
+                    .is_some()
+                {
+                    let pile = target.piles.entry(shard).or_default();
+                    let is_new = pile.batches.is_empty();
+                    if pile.batches.back().is_none_or(|batch| self.is_full(batch)) {
+                        let (deadline, outcome) = (self.router.deadline(), Promise::new());
+                        pile.batches.push_back(Unsent { bytes: Vec::new(), count: 0, permits: 0, deadline, outcome });
+                    }
+                    let batch = pile.batches.back_mut().expect("there is one now");
+                    message.write(&mut batch.bytes);
+                    batch.count += 1;
+                    batch.permits += permits;
+                    let (confirmation, has_filled) =
+                        (Confirmation::new(batch.outcome.clone(), batch.count - 1), self.is_full(batch));
+                    if is_new {
+                        state.turns.push_back((name.into(), shard));
+                    }
+                    if (is_new || has_filled) && !std::mem::replace(&mut state.dispatch_due, true) {
+                        let pusher = self.clone();
+                        self.router.spawn(async move { pusher.dispatch() });
+                    }
+                    return Ok(confirmation);
+                }
+                target.room.clone()
+            };
+            granted = Some(room.acquire_many_owned(permits as u32).await.expect("it is never closed"));
+        }
+    }
+
+    fn is_full(&self, batch: &Unsent) -> bool {
+        batch.count >= self.batch_messages || batch.bytes.len() >= BATCH_BYTES
+    }
+
+    /// Sends each batch that may go now.
+    fn dispatch(self: &Arc<Self>) {
+        let state = &mut *lock(&self.state);
+        state.dispatch_due = false;
+        let mut blocked = VecDeque::new();
+        while state.idle.iter().any(Option::is_some)
+            && let Some((name, pinned)) = state.turns.pop_front()
+        {
+            let pile =
+                state.targets.get_mut(&name).and_then(|target| target.piles.get_mut(&pinned)).expect("it has batches");
+            let is_idle = |shard: &GroupId| state.idle[usize::from(*shard)].is_some();
+            let limit = if self.is_full(&pile.batches[0]) { FULL_IN_FLIGHT } else { PARTIAL_IN_FLIGHT };
+            let shard = match pinned {
+                Some(shard) => Some(shard).filter(is_idle),
+                None if pile.in_flight >= limit => None,
+                None => self.router.healthy_shard(
+                    (state.next_shard..self.shards).chain(0..state.next_shard).filter(is_idle),
+                    self.shards,
+                ),
+            };
+            let Some(shard) = shard else {
+                blocked.push_back((name, pinned));
+                continue;
+            };
+            let batch = pile.batches.pop_front().expect("it has batches");
+            pile.in_flight += 1;
+            if !pile.batches.is_empty() {
+                state.turns.push_back((name.clone(), pinned));
+            }
+            if pinned.is_none() {
+                state.next_shard = (shard + 1) % self.shards;
+            }
+            let session = state.idle[usize::from(shard)].take().expect("it is idle");
+            self.router.spawn(self.clone().send(name, pinned, shard, session, batch));
+        }
+        blocked.append(&mut state.turns);
+        state.turns = blocked;
+    }
+
+    async fn send(
+        self: Arc<Self>,
+        name: Arc<str>,
+        pinned: Option<GroupId>,
+        shard: GroupId,
+        mut session: Session,
+        batch: Unsent,
+    ) {
+        let result = self.store(&name, shard, &mut session, batch.bytes.into(), batch.deadline).await;
+        {
+            let state = &mut *lock(&self.state);
+            state.idle[usize::from(shard)] = Some(session);
+            let target = state.targets.get_mut(&name).expect("it has a batch in flight");
+            target.room.add_permits(batch.permits);
+            target.piles.get_mut(&pinned).expect("it has a batch in flight").in_flight -= 1;
+            target.piles.retain(|_, pile| pile.in_flight > 0 || !pile.batches.is_empty());
+            if target.piles.is_empty() && Arc::strong_count(&target.room) == 1 {
+                state.targets.remove(&name);
+            }
+        }
+        batch.outcome.fulfil(result.map(|pushed| (shard, pushed)));
+        self.dispatch();
+    }
+
+    /// After an unanswered attempt a batch keeps its shard, session and number, by which the shard knows it again.
+    async fn store(
+        &self,
+        target: &str,
+        shard: GroupId,
+        session: &mut Session,
+        batch: bytes::Bytes,
+        deadline: Instant,
+    ) -> Result<Pushed, Error> {
+        loop {
+            let id = match session.id {
+                Some(id) => id,
+                None => {
+                    self.router.call::<Opened>(shard, deadline, |_| Open.into()).await.map_err(Error::harmless)?.session
+                }
+            };
+            *session = Session { id: Some(id), sequence: session.sequence + 1 };
+            let sequence = session.sequence;
+            let push = |in_doubt| {
+                Push { session: id, sequence, in_doubt, target: target.to_owned(), batch: batch.clone() }.into()
+            };
+            let result = self.router.call(shard, deadline, push).await;
+            match &result {
+                Err(error) if error.is_forgotten() => session.id = None,
+                _ => return result,
+            }
+            if result.as_ref().is_err_and(Error::is_outcome_unknown) {
+                return result;
+            }
+        }
+    }
+}

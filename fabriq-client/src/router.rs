@@ -1,0 +1,393 @@
+//! Finds nodes and leaders, and carries a call to its leader through elections and dead links.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use fabriq_protocol::{
+    GroupId, NodeId,
+    fault::Code,
+    frame::Envelope,
+    reply::{Reply, Topology},
+    request::{GetTopology, Hello, Request},
+};
+use tokio::{
+    runtime::Handle,
+    sync::Notify,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    Error, ErrorKind, lock,
+    transport::{Dialer, Link},
+};
+
+/// The next address is tried when one has not answered in this time, so a dead node costs no more.
+const DIAL_STAGGER: Duration = Duration::from_millis(50);
+const DIAL_WITHIN: Duration = Duration::from_secs(2);
+const REDIAL_AFTER: Duration = Duration::from_millis(200);
+/// A leader that has not connected in this time is reached through another node.
+const RELAY_AFTER: Duration = Duration::from_millis(300);
+/// A call that takes longer makes the client ask other nodes whether the leader has changed.
+const SLOW: Duration = Duration::from_millis(300);
+const REFRESH_EVERY: Duration = Duration::from_millis(40);
+const ATTEMPT_WITHIN: Duration = Duration::from_secs(5);
+const PAUSE_MAX: Duration = Duration::from_millis(100);
+/// How long batches that may go anywhere avoid a node that was slow.
+const AVOID_FOR: Duration = Duration::from_secs(1);
+const ADVISERS: usize = 3;
+
+#[derive(Default)]
+struct Dial {
+    started: Option<Instant>,
+    failed: Option<(Instant, Error)>,
+}
+
+struct State {
+    topology: Topology,
+    links: BTreeMap<NodeId, Arc<Link>>,
+    dials: BTreeMap<String, Dial>,
+    home: NodeId,
+    slow: BTreeMap<NodeId, Instant>,
+    refreshed_at: Option<Instant>,
+    rng: fastrand::Rng,
+}
+
+impl State {
+    fn link(&self, node: NodeId) -> Option<Arc<Link>> {
+        self.links.get(&node).filter(|link| link.is_open()).cloned()
+    }
+
+    fn address(&self, node: NodeId) -> Option<&str> {
+        self.topology.members.iter().find(|member| member.id == node).map(|member| member.address.as_str())
+    }
+
+    fn is_slow(&self, node: NodeId) -> bool {
+        self.slow.get(&node).is_some_and(|since| since.elapsed() < AVOID_FOR)
+    }
+
+    /// Any node may be behind, so of two claims on a group the one with the later term stands.
+    fn learn(&mut self, mut news: Topology) {
+        for (new, old) in news.leaders.iter_mut().zip(&self.topology.leaders) {
+            if (old.term, old.node != 0) > (new.term, new.node != 0) {
+                *new = *old;
+            }
+        }
+        self.topology = news;
+    }
+}
+
+pub(crate) struct Router {
+    dialer: Box<dyn Dialer>,
+    hello: Hello,
+    seeds: Vec<String>,
+    pub timeout: Duration,
+    state: Mutex<State>,
+    /// A link was made or failed, the topology was refreshed, or the client began to close.
+    changed: Notify,
+    pub runtime: Handle,
+    tasks: AtomicUsize,
+    tasks_done: Notify,
+    closing: AtomicBool,
+    closed: AtomicBool,
+}
+
+impl Router {
+    pub fn new(
+        dialer: Box<dyn Dialer>,
+        hello: Hello,
+        mut seeds: Vec<String>,
+        timeout: Duration,
+        seed: u64,
+    ) -> Arc<Self> {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        // Clients that share a URL then spread over its nodes.
+        rng.shuffle(&mut seeds);
+        let topology = Topology { cluster: 0, node: 0, members: Vec::new(), leaders: Vec::new() };
+        let (links, dials, slow) = Default::default();
+        Arc::new(Self {
+            dialer,
+            hello,
+            seeds,
+            timeout,
+            state: Mutex::new(State { topology, links, dials, home: 0, slow, refreshed_at: None, rng }),
+            changed: Notify::new(),
+            runtime: Handle::current(),
+            tasks: AtomicUsize::new(0),
+            tasks_done: Notify::new(),
+            closing: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+        })
+    }
+
+    pub fn topology(&self) -> Topology {
+        lock(&self.state).topology.clone()
+    }
+
+    pub fn random(&self) -> u64 {
+        lock(&self.state).rng.u64(1..)
+    }
+
+    pub fn deadline(&self) -> Instant {
+        Instant::now() + self.timeout
+    }
+
+    /// The first of `shards` whose leader is known and has not been slow, or else the first of all.
+    pub fn healthy_shard(&self, shards: impl Iterator<Item = GroupId> + Clone, all: u16) -> Option<GroupId> {
+        let state = lock(&self.state);
+        let is_healthy = |shard: &GroupId| {
+            let leader = state.topology.leader(*shard).node;
+            leader != 0 && !state.is_slow(leader)
+        };
+        shards.clone().find(is_healthy).or_else(|| shards.take(1).find(|_| !(0..all).any(|shard| is_healthy(&shard))))
+    }
+
+    /// Starts to connect, unless that is under way or has just failed.
+    fn dial(self: &Arc<Self>, state: &mut State, address: &str) {
+        let dial = state.dials.entry(address.to_owned()).or_default();
+        if dial.started.is_some() || dial.failed.as_ref().is_some_and(|(at, _)| at.elapsed() < REDIAL_AFTER) {
+            return;
+        }
+        dial.started = Some(Instant::now());
+        let (router, address) = (self.clone(), address.to_owned());
+        self.runtime.spawn(async move {
+            let greeted = timeout(DIAL_WITHIN, router.greet(&address)).await;
+            let mut state = lock(&router.state);
+            match greeted.unwrap_or_else(|_| Err(Error::unavailable("no answer"))) {
+                Ok((link, topology)) if !router.closed.load(Ordering::SeqCst) => {
+                    let node = topology.node;
+                    state.learn(topology);
+                    state.dials.remove(&address);
+                    if state.link(node).is_none() {
+                        state.links.insert(node, link);
+                    }
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    drop(state.dials.insert(address, Dial { started: None, failed: Some((Instant::now(), error)) }))
+                }
+            }
+            router.changed.notify_waiters();
+        });
+    }
+
+    async fn greet(&self, address: &str) -> Result<(Arc<Link>, Topology), Error> {
+        let link = Link::dial(&*self.dialer, address).await?;
+        let topology: Topology = expect(link.call(Envelope::default(), self.hello.clone().into()).next().await?)?;
+        if ![0, topology.cluster].contains(&lock(&self.state).topology.cluster) {
+            return Err(Error::unavailable("it belongs to another cluster with the same secret"));
+        }
+        Ok((link, topology))
+    }
+
+    /// A link to the home node. If that is gone, or is `avoid`, another node becomes home.
+    pub async fn home(self: &Arc<Self>, avoid: NodeId, deadline: Instant) -> Result<(NodeId, Arc<Link>), Error> {
+        let started = Instant::now();
+        loop {
+            self.check_open()?;
+            let changed = self.changed.notified();
+            {
+                let mut state = lock(&self.state);
+                let nodes = [state.home].into_iter().chain(state.links.keys().copied());
+                let open = nodes.filter_map(|node| Some((node, state.link(node)?)));
+                let best = open.min_by_key(|(node, _)| (*node == avoid, state.is_slow(*node)));
+                if let Some(home) = best.filter(|(node, _)| *node != avoid || started.elapsed() >= RELAY_AFTER) {
+                    state.home = home.0;
+                    return Ok(home);
+                }
+                let members =
+                    state.topology.members.iter().filter(|member| member.id != avoid).map(|member| &member.address);
+                let mut addresses: Vec<String> = self.seeds.clone();
+                addresses.extend(members.filter(|address| !self.seeds.contains(address)).cloned());
+                let failures = || {
+                    addresses
+                        .iter()
+                        .map(|address| (address, state.dials.get(address).and_then(|dial| dial.failed.as_ref())))
+                };
+                let is_denied = |failed: Option<&(Instant, Error)>| {
+                    failed.is_some_and(|(_, error)| error.kind() == ErrorKind::Denied)
+                };
+                let denied = failures().filter(|(_, failed)| is_denied(*failed)).count();
+                // One refusal may be a stranger on a node's old address, so the others get a moment to accept.
+                if denied == addresses.len()
+                    || denied > 0 && started.elapsed() >= 3 * RELAY_AFTER
+                    || Instant::now() >= deadline
+                {
+                    let reasons: Vec<String> = (failures().take(5))
+                        .map(|(address, failed)| {
+                            format!("{address}: {}", failed.map_or("no answer", |(_, error)| error.detail()))
+                        })
+                        .collect();
+                    return Err(match denied {
+                        0 => Error::unavailable(format!(
+                            "no node of the cluster can be reached ({}); check that it runs, and the URL",
+                            reasons.join("; ")
+                        )),
+                        _ => Error::new(ErrorKind::Denied, reasons.join("; ")),
+                    });
+                }
+                let due = 1 + (started.elapsed().as_micros() / DIAL_STAGGER.as_micros()) as usize;
+                addresses.iter().take(due).for_each(|address| self.dial(&mut state, address));
+            }
+            let _ = timeout(DIAL_STAGGER, changed).await;
+        }
+    }
+
+    /// Asks a few nodes who leads now. Their answers arrive in the background.
+    fn refresh(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        if state.refreshed_at.is_some_and(|at| at.elapsed() < REFRESH_EVERY) {
+            return;
+        }
+        state.refreshed_at = Some(Instant::now());
+        state.links.retain(|_, link| link.is_open());
+        let mut members = state.topology.members.clone();
+        state.rng.shuffle(&mut members);
+        let mut links: Vec<Arc<Link>> = state.links.values().cloned().collect();
+        state.rng.shuffle(&mut links);
+        members.retain(|member| !state.links.contains_key(&member.id));
+        for member in members.iter().take(ADVISERS.saturating_sub(links.len())) {
+            self.dial(&mut state, &member.address);
+        }
+        for link in links.into_iter().take(ADVISERS) {
+            let (router, mut call) = (self.clone(), link.call(Envelope::default(), GetTopology.into()));
+            self.runtime.spawn(async move {
+                if let Ok(Ok(Reply::Topology(topology))) = timeout(DIAL_WITHIN, call.next()).await {
+                    lock(&router.state).learn(topology);
+                    router.changed.notify_waiters();
+                }
+            });
+        }
+    }
+
+    /// The group's leader, a link, and whether that link's node is to relay.
+    async fn route(self: &Arc<Self>, group: GroupId, deadline: Instant) -> Result<(NodeId, Arc<Link>, bool), Error> {
+        let give_up = Instant::now() + RELAY_AFTER;
+        let leader = loop {
+            let changed = self.changed.notified();
+            let patience = {
+                let mut state = lock(&self.state);
+                let leader = state.topology.leader(group).node;
+                if let Some(link) = state.link(leader) {
+                    return Ok((leader, link, false));
+                }
+                let Some(address) = state.address(leader).map(str::to_owned) else { break leader };
+                self.dial(&mut state, &address);
+                match state.dials[&address] {
+                    Dial { started: Some(started), failed: None }
+                        if Instant::now() < give_up.min(started + RELAY_AFTER) =>
+                    {
+                        started + RELAY_AFTER
+                    }
+                    _ => break leader,
+                }
+            };
+            let _ = timeout_at(patience, changed).await;
+        };
+        Ok((leader, self.home(0, deadline).await?.1, true))
+    }
+
+    /// Returns when a call to `leader` is not worth waiting for any more.
+    async fn lose_patience(self: &Arc<Self>, group: GroupId, leader: NodeId) {
+        let started = Instant::now();
+        sleep(SLOW).await;
+        while lock(&self.state).topology.leader(group).node == leader && started.elapsed() < ATTEMPT_WITHIN {
+            lock(&self.state).slow.insert(leader, Instant::now());
+            self.refresh();
+            sleep(REFRESH_EVERY).await;
+        }
+    }
+
+    /// Has the group's leader answer a request, which must be safe to repeat. `request` is told whether an earlier
+    /// attempt went unanswered.
+    pub async fn call<R: TryFrom<Reply, Error = Reply>>(
+        self: &Arc<Self>,
+        group: GroupId,
+        deadline: Instant,
+        request: impl Fn(bool) -> Request,
+    ) -> Result<R, Error> {
+        let (mut in_doubt, mut pause, mut reason) = (false, Duration::from_millis(1), None);
+        while Instant::now() < deadline {
+            self.check_open().map_err(|error| error.in_doubt(in_doubt))?;
+            let (leader, link, relay) = self.route(group, deadline).await.map_err(|error| error.in_doubt(in_doubt))?;
+            let mut call = link.call(Envelope { id: 0, group, relay }, request(in_doubt));
+            let reply = tokio::select! {
+                biased;
+                reply = call.next() => reply.ok(),
+                _ = timeout_at(deadline, self.lose_patience(group, leader)) => None,
+            };
+            match reply {
+                None => in_doubt = true,
+                Some(Reply::Fault(fault)) if [Code::ELSEWHERE, Code::INTERRUPTED].contains(&fault.code) => {
+                    in_doubt |= fault.code == Code::INTERRUPTED;
+                    reason = Some(fault.detail);
+                }
+                Some(reply) => {
+                    return expect(reply).map_err(|error| error.clone().in_doubt(in_doubt && error.is_forgotten()));
+                }
+            }
+            if pause >= PAUSE_MAX {
+                lock(&self.state).slow.insert(leader, Instant::now());
+            }
+            self.refresh();
+            sleep(pause).await;
+            pause = PAUSE_MAX.min(pause * 2);
+        }
+        let reason = reason.unwrap_or_else(|| "its leader did not answer".to_owned());
+        Err(Error::unavailable(format!("no confirmation within {:?}: {reason}", self.timeout)).in_doubt(in_doubt))
+    }
+
+    /// Runs work that [`Self::close`] waits for.
+    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.fetch_add(1, Ordering::SeqCst);
+        let router = self.clone();
+        self.runtime.spawn(async move {
+            work.await;
+            if router.tasks.fetch_sub(1, Ordering::SeqCst) == 1 {
+                router.tasks_done.notify_waiters();
+            }
+        });
+    }
+
+    fn check_open(&self) -> Result<(), Error> {
+        if self.closed.load(Ordering::SeqCst) { Err(Error::unavailable("the client is closed")) } else { Ok(()) }
+    }
+
+    pub async fn closing(&self) {
+        while let changed = self.changed.notified()
+            && !self.closing.load(Ordering::SeqCst)
+        {
+            changed.await;
+        }
+    }
+
+    /// Returns whether all work ended before the deadline.
+    pub async fn close(&self) -> bool {
+        self.closing.store(true, Ordering::SeqCst);
+        self.changed.notify_waiters();
+        let finishing = async {
+            while let done = self.tasks_done.notified()
+                && self.tasks.load(Ordering::SeqCst) > 0
+            {
+                done.await;
+            }
+        };
+        let finished = timeout(self.timeout, finishing).await.is_ok();
+        self.closed.store(true, Ordering::SeqCst);
+        std::mem::take(&mut lock(&self.state).links).values().for_each(|link| link.close());
+        let _ = timeout(RELAY_AFTER, self.dialer.finish()).await;
+        finished
+    }
+}
+
+pub(crate) fn expect<R: TryFrom<Reply, Error = Reply>>(reply: Reply) -> Result<R, Error> {
+    R::try_from(reply).map_err(|reply| match reply {
+        Reply::Fault(fault) => Error::from_fault(fault),
+        _ => Error::new(ErrorKind::Other, "the node's reply does not fit the request"),
+    })
+}

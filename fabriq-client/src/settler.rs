@@ -1,0 +1,145 @@
+//! Gathers acks, nacks and renewals into one request at a time for each shard.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use fabriq_protocol::{
+    GroupId, limits,
+    reply::Settled,
+    request::{Action, Settle, Settlement},
+};
+use tokio::time::Instant;
+
+use crate::{Error, delivery::Held, lock, promise::Promise, router::Router};
+
+/// A settlement that nobody awaits, of a lease that has more to come, waits this long for company.
+const LINGER: Duration = Duration::from_millis(2);
+const REQUEST_BYTES: usize = 256 << 10;
+const SETTLEMENT_BYTES: usize = 48;
+
+pub(crate) type Outcome = Promise<Result<Settled, Error>>;
+
+struct Unsent {
+    settlements: Vec<Settlement>,
+    outputs: Vec<u8>,
+    output_count: usize,
+    bytes: usize,
+    /// A cancellation must spare these leases until they are settled.
+    leases: Vec<Arc<Held>>,
+    deadline: Instant,
+    outcome: Arc<Outcome>,
+}
+
+#[derive(Default)]
+struct Lane {
+    requests: VecDeque<Unsent>,
+    sending: bool,
+    lingering: bool,
+}
+
+pub(crate) struct Settler {
+    router: Arc<Router>,
+    lanes: Vec<Mutex<Lane>>,
+}
+
+impl Settler {
+    pub fn new(router: Arc<Router>, shards: u16) -> Arc<Self> {
+        Arc::new(Self { router, lanes: (0..shards).map(|_| Mutex::default()).collect() })
+    }
+
+    /// Queues an action on some positions of a lease. `outputs` are the encoded messages of an `AckAndPush`.
+    pub fn settle(
+        self: &Arc<Self>,
+        held: &Arc<Held>,
+        positions: Range<u32>,
+        action: Action,
+        outputs: &[u8],
+        now: bool,
+    ) -> Arc<Outcome> {
+        let (output_count, text_bytes) = match &action {
+            Action::AckAndPush(targets) => (targets.len(), targets.iter().map(|target| target.len() + 8).sum()),
+            Action::Nack { error, .. } => (0, error.len()),
+            _ => (0, 0),
+        };
+        let mut lane = lock(&self.lanes[usize::from(held.shard)]);
+        let has_room = |request: &Unsent| {
+            request.bytes < REQUEST_BYTES
+                && request.settlements.len() < limits::SETTLEMENTS_MAX
+                && request.output_count + output_count <= limits::BATCH_MESSAGES_MAX as usize
+        };
+        if !lane.requests.back().is_some_and(has_room) {
+            let (settlements, outputs, leases) = Default::default();
+            let (deadline, outcome) = (self.router.deadline(), Promise::new());
+            lane.requests.push_back(Unsent {
+                settlements,
+                outputs,
+                output_count: 0,
+                bytes: 0,
+                leases,
+                deadline,
+                outcome,
+            });
+        }
+        let request = lane.requests.back_mut().expect("there is one now");
+        let (first, count) = (positions.start, positions.len() as u32);
+        match request.settlements.last_mut() {
+            Some(last)
+                if (last.lease, last.first + last.count) == (held.lease, first)
+                    && output_count == 0
+                    && last.action == action =>
+            {
+                last.count += count;
+            }
+            _ => {
+                request.settlements.push(Settlement { lease: held.lease, first, count, action });
+                request.outputs.extend_from_slice(outputs);
+                request.output_count += output_count;
+                request.bytes += SETTLEMENT_BYTES + text_bytes + outputs.len();
+            }
+        }
+        if !request.leases.last().is_some_and(|last| Arc::ptr_eq(last, held)) {
+            request.leases.push(held.clone());
+        }
+        let (outcome, shard) = (request.outcome.clone(), held.shard);
+        if now {
+            self.start(shard, &mut lane);
+        } else if !lane.sending && !std::mem::replace(&mut lane.lingering, true) {
+            let settler = self.clone();
+            self.router.spawn(async move {
+                tokio::time::sleep(LINGER).await;
+                let mut lane = lock(&settler.lanes[usize::from(shard)]);
+                lane.lingering = false;
+                settler.start(shard, &mut lane);
+            });
+        }
+        outcome
+    }
+
+    /// Sends what is lingering, since someone now waits for it.
+    pub fn hurry(self: &Arc<Self>, shard: GroupId) {
+        self.start(shard, &mut lock(&self.lanes[usize::from(shard)]));
+    }
+
+    fn start(self: &Arc<Self>, shard: GroupId, lane: &mut Lane) {
+        if !lane.requests.is_empty() && !std::mem::replace(&mut lane.sending, true) {
+            self.router.spawn(self.clone().send_all(shard));
+        }
+    }
+
+    async fn send_all(self: Arc<Self>, shard: GroupId) {
+        let next = || {
+            let mut lane = lock(&self.lanes[usize::from(shard)]);
+            lane.sending = !lane.requests.is_empty();
+            lane.requests.pop_front()
+        };
+        while let Some(request) = next() {
+            let settle = Settle { settlements: request.settlements, outputs: request.outputs.into() };
+            let result = self.router.call(shard, request.deadline, |_| settle.clone().into()).await;
+            request.outcome.fulfil(result);
+        }
+    }
+}

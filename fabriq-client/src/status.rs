@@ -1,0 +1,141 @@
+//! The state of the cluster, and removing nodes from it.
+
+use fabriq_protocol::{
+    NodeId,
+    frame::Envelope,
+    reply::{Copies, Leader, Status},
+    request::{GetStatus, Remove},
+};
+
+use crate::{Client, Error, ErrorKind, router::expect};
+
+/// The cluster as one node sees it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ClusterStatus {
+    /// The cluster's id.
+    pub id: String,
+    /// Its members, in the order they joined.
+    pub nodes: Vec<NodeStatus>,
+    /// Its shards, by number.
+    pub shards: Vec<ShardStatus>,
+    /// The group that holds the members and the queues' settings.
+    pub catalog: ShardStatus,
+}
+
+/// One member of the cluster.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// The id of its data directory.
+    pub id: String,
+    /// Where the other nodes reach it.
+    pub address: String,
+    /// Its zone, if it was given one.
+    pub zone: Option<String>,
+    /// Whether it has been heard from lately.
+    pub alive: bool,
+    /// Whether its replicas are being moved away.
+    pub leaving: bool,
+    /// Whether its disk is down to the reserve, which stops pushes.
+    pub disk_full: bool,
+    /// The free space on its disk, once it has said.
+    pub disk_free_bytes: Option<u64>,
+    /// The version of fabriq that it runs, once it has said.
+    pub version: Option<String>,
+}
+
+/// One Raft group. Nodes are named by their ids.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ShardStatus {
+    /// Its leader, if it has one.
+    pub leader: Option<String>,
+    /// Rises with each election.
+    pub term: u64,
+    /// The nodes whose copies count toward its majority.
+    pub voters: Vec<String>,
+    /// The nodes with a copy that does not count, such as one still catching up.
+    pub learners: Vec<String>,
+    /// Whether its copies are where they belong.
+    pub placed: bool,
+    /// Whether its leader is the node that it should be.
+    pub balanced: bool,
+}
+
+fn name(node: NodeId) -> String {
+    format!("{node:016x}")
+}
+
+impl ShardStatus {
+    fn new((leader, copies): (&Leader, &Copies)) -> Self {
+        let names = |nodes: &[NodeId]| nodes.iter().copied().map(name).collect();
+        let Copies { voters, learners, target } = copies;
+        // Of two nodes only one votes, until there is a third.
+        let is_pair = target.len() == 2
+            && voters.len() == 1
+            && target.iter().all(|node| voters.contains(node) || learners.contains(node));
+        Self {
+            leader: Some(leader.node).filter(|node| *node != 0).map(name),
+            term: leader.term,
+            voters: names(voters),
+            learners: names(learners),
+            placed: is_pair || voters.len() == target.len() && target.iter().all(|node| voters.contains(node)),
+            balanced: is_pair || target.first() == Some(&leader.node),
+        }
+    }
+}
+
+impl ClusterStatus {
+    /// Whether every node is up, and every group has a leader and its copies in place.
+    pub fn is_healthy(&self) -> bool {
+        self.nodes.iter().all(|node| node.alive && !node.leaving && !node.disk_full)
+            && self.shards.iter().chain([&self.catalog]).all(|shard| shard.leader.is_some() && shard.placed)
+    }
+}
+
+impl Client {
+    async fn status(&self) -> Result<Status, Error> {
+        let deadline = self.router.deadline();
+        loop {
+            let (_, link) = self.router.home(0, deadline).await?;
+            match link.call(Envelope::default(), GetStatus.into()).next().await {
+                Ok(reply) => return expect(reply),
+                Err(error) if tokio::time::Instant::now() >= deadline => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// The cluster as the home node sees it. This needs no majority.
+    pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
+        let Status { topology, health, groups } = self.status().await?;
+        let mut shards: Vec<ShardStatus> = topology.leaders.iter().zip(&groups).map(ShardStatus::new).collect();
+        let catalog = shards.pop().ok_or_else(|| Error::new(ErrorKind::Other, "the node's status has no catalog"))?;
+        let nodes = topology.members.into_iter().zip(health).map(|(member, health)| NodeStatus {
+            id: name(member.id),
+            address: member.address,
+            zone: Some(member.zone).filter(|zone| !zone.is_empty()),
+            alive: health.alive,
+            leaving: member.leaving,
+            disk_full: health.disk_full,
+            disk_free_bytes: (!health.version.is_empty()).then_some(health.disk_free_bytes),
+            version: Some(health.version).filter(|version| !version.is_empty()),
+        });
+        Ok(ClusterStatus { id: name(topology.cluster), nodes: nodes.collect(), shards, catalog })
+    }
+
+    /// Starts to remove the node with this id or address, live or dead, and returns its id. Its replicas are copied
+    /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
+    pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
+        let members = self.status().await?.topology.members;
+        let Some(member) = members.iter().rfind(|member| name(member.id) == node || member.address == node) else {
+            let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("no node has the id or address {node:?}; there are {}", known.join(", ")),
+            ));
+        };
+        self.submit(Remove { node: member.id }.into()).await.map(|_| name(member.id))
+    }
+}

@@ -1,0 +1,193 @@
+//! Connections over QUIC: one long-lived stream each.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    CLIENT_ALPN,
+    codec::Record,
+    fault::Fault,
+    frame::{Envelope, HEADER_BYTES},
+    limits,
+    reply::Reply,
+    request::Request,
+};
+use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream, TransportConfig};
+use tokio::sync::{RwLock, mpsc};
+
+use super::{BoxFuture, Dialer, Inbox, Outbox, tls};
+use crate::{Error, ErrorKind};
+
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(8);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
+const PACKET_BYTES_MAX: u16 = 6400;
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
+
+/// The QUIC settings of every link.
+pub fn transport_config() -> TransportConfig {
+    let mut probing = quinn::MtuDiscoveryConfig::default();
+    probing.upper_bound(PACKET_BYTES_MAX);
+    let mut acks = quinn::AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(8u32.into()).max_ack_delay(Some(Duration::from_millis(10)));
+    let mut config = TransportConfig::default();
+    config
+        .max_idle_timeout(Some(IDLE_TIMEOUT.try_into().expect("it is small")))
+        .initial_rtt(Duration::from_millis(20))
+        .max_concurrent_bidi_streams(1u32.into())
+        .max_concurrent_uni_streams(3u32.into())
+        .stream_receive_window((2u32 << 20).into())
+        .receive_window((3u32 << 20).into())
+        .send_window(4 << 20)
+        .datagram_receive_buffer_size(None)
+        .mtu_discovery_config(Some(probing))
+        .ack_frequency_config(Some(acks));
+    config
+}
+
+/// An endpoint on a socket with buffers large enough for bursts, as far as the system allows.
+pub fn endpoint(
+    address: SocketAddr,
+    mut config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+) -> io::Result<Endpoint> {
+    let socket = std::net::UdpSocket::bind(address)?;
+    socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket2::SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is in range");
+    Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+}
+
+/// Reads a frame's header. `None` means that the stream has ended.
+pub async fn read_frame(stream: &mut RecvStream, limit: usize) -> Option<Result<(Envelope, usize), Fault>> {
+    let mut header = [0; HEADER_BYTES];
+    stream.read_exact(&mut header).await.ok()?;
+    Some(Envelope::open(header, limit))
+}
+
+/// Reads `length` bytes. `None` means that the stream has ended.
+pub async fn read_record(stream: &mut RecvStream, length: usize) -> Option<Bytes> {
+    let mut record = Vec::with_capacity(length);
+    while record.len() < length {
+        record.extend_from_slice(&stream.read_chunk(length - record.len(), true).await.ok()??.bytes);
+    }
+    Some(record.into())
+}
+
+/// Writes what is queued, all of it at once, until the queue or the stream ends.
+async fn write_frames<T>(
+    stream: &mut SendStream,
+    queue: &mut mpsc::UnboundedReceiver<T>,
+    encode: impl Fn(&T) -> Bytes,
+) {
+    let mut items = Vec::new();
+    while queue.recv_many(&mut items, 64).await > 0 {
+        if stream.write_all_chunks(&mut items.iter().map(&encode).collect::<Vec<_>>()).await.is_err() {
+            return;
+        }
+        items.clear();
+    }
+}
+
+pub(crate) struct QuicDialer {
+    config: quinn::ClientConfig,
+    /// Each connection holds this for reading while it lives.
+    connections: Arc<RwLock<()>>,
+}
+
+impl QuicDialer {
+    pub fn new(fingerprint: [u8; 32]) -> Self {
+        Self { config: tls::client_config(fingerprint, CLIENT_ALPN), connections: Arc::default() }
+    }
+}
+
+impl Dialer for QuicDialer {
+    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>> {
+        let (config, address, alive) = (self.config.clone(), address.to_owned(), self.connections.clone());
+        Box::pin(async move {
+            let connection = connect(config, &address).await?;
+            let (send, receive) = connection.open_bi().await.map_err(|error| Error::unavailable(error.to_string()))?;
+            let (requests, queue) = mpsc::unbounded_channel();
+            let (alive, probe) = (alive.read_owned().await, connection.clone());
+            tokio::spawn(async move {
+                carry(&connection, send, receive, queue, &inbox).await;
+                connection.close(0u32.into(), b"");
+                drop(alive);
+            });
+            Ok(Outbox { requests, packets_received: Box::new(move || probe.stats().udp_rx.datagrams) })
+        })
+    }
+
+    fn finish(&self) -> BoxFuture<()> {
+        let connections = self.connections.clone();
+        Box::pin(async move { drop(connections.write().await) })
+    }
+}
+
+/// The socket address of `host:port`: an IPv4 one, where there is a choice.
+pub async fn resolve(address: &str) -> io::Result<SocketAddr> {
+    let found = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
+    found.ok_or_else(|| io::Error::other("the name has no address"))
+}
+
+async fn connect(config: quinn::ClientConfig, address: &str) -> Result<Connection, Error> {
+    let unavailable = |error: &dyn std::fmt::Display| Error::unavailable(error.to_string());
+    let remote = resolve(address).await.map_err(|error| unavailable(&error))?;
+    let local: IpAddr = match remote.ip() {
+        IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let endpoint = endpoint((local, 0).into(), EndpointConfig::default(), None).map_err(|error| unavailable(&error))?;
+    let connecting = endpoint.connect_with(config, remote, "fabriq").map_err(|error| unavailable(&error))?;
+    connecting.await.map_err(|error| match error {
+        ConnectionError::TransportError(error) if error.code == quinn::TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {
+            Error::new(
+                ErrorKind::Denied,
+                "it belongs to another cluster: its key does not match the URL's ca fingerprint",
+            )
+        }
+        error => unavailable(&error),
+    })
+}
+
+const UNKNOWN_CA_ALERT: u8 = 48;
+
+async fn carry(
+    connection: &Connection,
+    mut send: SendStream,
+    mut receive: RecvStream,
+    mut queue: mpsc::UnboundedReceiver<(Envelope, Request)>,
+    inbox: &Inbox,
+) {
+    let reading = async {
+        while let Some(Ok((envelope, length))) = read_frame(&mut receive, limits::REPLY_BYTES_MAX).await
+            && let Some(record) = read_record(&mut receive, length).await
+        {
+            inbox.deliver(
+                envelope.id,
+                Reply::decode(&record).unwrap_or_else(|error| Fault::invalid(error.to_string()).into()),
+            );
+        }
+    };
+    let writing = async {
+        write_frames(&mut send, &mut queue, |(envelope, request)| envelope.seal(request)).await;
+        // The node closes its side once it has read everything.
+        let _ = send.finish();
+        tokio::time::sleep(GOODBYE_WITHIN).await;
+    };
+    tokio::select! {
+        () = reading => {}
+        () = writing => {}
+    }
+    inbox.close(
+        &connection.close_reason().map_or_else(|| "the node closed the connection".to_owned(), |why| why.to_string()),
+    );
+}

@@ -1,0 +1,181 @@
+//! The worker loop: runs a function for each message, and settles the message by its result.
+
+use std::{fmt::Display, pin::pin, time::Duration};
+
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{Client, ConsumeOptions, Delivery, Error, ErrorKind, Message, Settlement, StoredMessage, WorkOptions};
+
+/// A worker takes ahead only what it expects to start within this time, which covers the wait for a lease.
+const LOOK_AHEAD: Duration = Duration::from_millis(8);
+const AHEAD_PER_SLOT_MAX: f64 = 16.0;
+/// What was taken ahead goes back when no task has ended for this long.
+const STALL: Duration = Duration::from_millis(100);
+
+/// What a task pushes as it finishes: each message with its queue or topic.
+pub type Outputs = Vec<(String, Message)>;
+
+/// What [`Client::work`] did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WorkReport {
+    /// Tasks that succeeded, and whose ack was confirmed.
+    pub succeeded: u64,
+    /// Tasks that returned an error, panicked or ran out of time.
+    pub failed: u64,
+    /// Tasks that were given back at the stop.
+    pub released: u64,
+    /// Tasks that succeeded but whose ack was refused or not confirmed, so that they may run again.
+    pub unconfirmed: u64,
+}
+
+enum Ending {
+    Succeeded(Outputs),
+    Failed(String),
+    Released,
+}
+
+impl Client {
+    /// Runs `handler` for each message of a queue, until `stop` resolves or the queue is deleted.
+    ///
+    /// The lease is renewed while a task runs. A task that returns its outputs is finished with
+    /// [`ack_and_push`](Delivery::ack_and_push), so they appear exactly once. One that fails, panics or runs out of
+    /// time is nacked with the reason. The worker holds no more than it can start at once, so a busy one starves no
+    /// other. It outlasts outages of the cluster, and ends with an error only where trying again cannot help.
+    ///
+    /// ```no_run
+    /// # async fn run(client: fabriq_client::Client) -> Result<(), fabriq_client::Error> {
+    /// let options = fabriq_client::WorkOptions::new().concurrency(8);
+    /// client.work("words", options, std::future::pending(), |task| async move {
+    ///     let word = std::str::from_utf8(task.body())?;
+    ///     Ok::<_, std::str::Utf8Error>(vec![("shouts".to_owned(), word.to_uppercase().into())])
+    /// }).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn work<F, E>(
+        &self,
+        queue: &str,
+        options: WorkOptions,
+        stop: impl Future<Output = ()>,
+        mut handler: impl FnMut(StoredMessage) -> F,
+    ) -> Result<WorkReport, Error>
+    where
+        F: Future<Output = Result<Outputs, E>> + Send + 'static,
+        E: Display + 'static,
+    {
+        let slots = options.concurrency;
+        let mut consumer = self.consume_with(queue, ConsumeOptions::new().prefetch(slots).lease(options.lease)).await?;
+        let (mut stop, (abort, aborted)) = (pin!(stop), watch::channel(()));
+        let (mut running, mut ledger) = (JoinSet::new(), Ledger::default());
+        let (mut typical, mut last_end) = (None::<Duration>, Instant::now());
+        while ledger.fatal.is_none() {
+            tokio::select! {
+                            biased;
+                            () = &mut stop => break,
+                            Some(Ok((delivery, ending, took))) = running.join_next() => {
+                                ledger.settle(delivery, ending);
+                                last_end = Instant::now();
+                                let mean = *typical.insert(typical.map_or(took, |typical| (typical * 7 + took) / 8));
+                                let ahead = (f64::from(slots) * LOOK_AHEAD.div_duration_f64(mean).min(AHEAD_PER_SLOT_MAX)) as u32;
+            consumer.set_prefetch(slots + if mean < STALL { ahead } else { 0 });
+                            }
+                            Some(Ok(result)) = ledger.settling.join_next() => ledger.record(result),
+                            delivery = consumer.receive(), if running.len() < slots as usize => match delivery {
+                                Ok(Some(delivery)) => {
+                                    let task = handler(StoredMessage::clone(&delivery));
+                                    running.spawn(run(delivery, task, options.timeout, aborted.clone()));
+                                    last_end = Instant::now();
+                                }
+                                Ok(None) => break,
+                                Err(error) => ledger.fatal = Some(error).filter(|error| error.kind() != ErrorKind::Unavailable),
+                            },
+                            () = sleep_until(last_end + STALL), if running.len() >= slots as usize => {
+                                (typical, last_end) = (None, Instant::now());
+                                consumer.set_prefetch(slots);
+                                consumer.release_buffer();
+                            }
+                        }
+        }
+        drop(consumer);
+        let (mut grace, mut abort) = (pin!(tokio::time::sleep(options.grace)), Some(abort));
+        while !running.is_empty() {
+            tokio::select! {
+                biased;
+                Some(Ok((delivery, ending, _))) = running.join_next() => ledger.settle(delivery, ending),
+                () = &mut grace, if abort.is_some() => abort = None,
+            }
+        }
+        while let Some(Ok(result)) = ledger.settling.join_next().await {
+            ledger.record(result);
+        }
+        ledger.fatal.map_or(Ok(ledger.report), Err)
+    }
+}
+
+async fn run<E: Display>(
+    delivery: Delivery,
+    task: impl Future<Output = Result<Outputs, E>> + Send + 'static,
+    limit: Duration,
+    mut aborted: watch::Receiver<()>,
+) -> (Delivery, Ending, Duration) {
+    let started = Instant::now();
+    let mut task = pin!(task);
+    let guarded = std::future::poll_fn(|context| {
+        let polled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task.as_mut().poll(context)));
+        match polled {
+            Ok(polled) => {
+                polled.map(|result| result.map_or_else(|error| Ending::Failed(error.to_string()), Ending::Succeeded))
+            }
+            Err(_) => Ending::Failed("the task panicked".to_owned()).into(),
+        }
+    });
+    let ending = tokio::select! {
+        biased;
+        ending = timeout(limit, guarded) => ending.unwrap_or_else(|_| Ending::Failed(format!("the task timed out after {limit:?}"))),
+        _ = aborted.changed() => Ending::Released,
+    };
+    (delivery, ending, started.elapsed())
+}
+
+/// Settles tasks and counts how they end.
+#[derive(Default)]
+struct Ledger {
+    report: WorkReport,
+    /// Each gives the result of an ack, or `None` for any other settlement.
+    settling: JoinSet<Option<Result<(), Error>>>,
+    fatal: Option<Error>,
+}
+
+impl Ledger {
+    fn settle(&mut self, delivery: Delivery, ending: Ending) {
+        let (settlement, is_ack): (Settlement, _) = match ending {
+            Ending::Succeeded(outputs) => (delivery.ack_and_push(outputs), true),
+            Ending::Failed(error) => {
+                self.report.failed += 1;
+                (delivery.nack(&error), false)
+            }
+            Ending::Released => {
+                self.report.released += 1;
+                (delivery.release(), false)
+            }
+        };
+        self.settling.spawn(async move { Some(settlement.unhurried().await).filter(|_| is_ack) });
+    }
+
+    fn record(&mut self, ack: Option<Result<(), Error>>) {
+        match ack {
+            Some(Ok(())) => self.report.succeeded += 1,
+            Some(Err(error)) => {
+                self.report.unconfirmed += 1;
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) {
+                    self.fatal = Some(error);
+                }
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Changes to the members and the placement.
+
+use fabriq_protocol::{
+    NodeId,
+    fault::{Code, Fault},
+    limits,
+    reply::Member,
+    request::{Join, Place},
+};
+
+use super::Roster;
+
+impl Roster {
+    pub fn member(&self, node: NodeId) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == node)
+    }
+
+    pub(super) fn join(&mut self, join: Join) -> Result<(), Fault> {
+        limits::check_size("the address", join.address.len(), limits::LABEL_BYTES_MAX, "bytes")?;
+        limits::check_size("the zone", join.zone.len(), limits::NAME_BYTES_MAX, "bytes")?;
+        if self.retired.contains(&join.node) {
+            return Err(Fault::new(
+                Code::CONFLICT,
+                "this node was removed from the cluster; join with an empty directory",
+            ));
+        }
+        match self.members.iter_mut().find(|member| member.id == join.node) {
+            Some(member) => (member.address, member.zone) = (join.address, join.zone),
+            None => {
+                // A newcomer at a member's address is that machine with a wiped directory.
+                for member in &mut self.members {
+                    member.leaving |= member.address == join.address || member.id == join.replaces;
+                }
+                self.members.push(Member { id: join.node, address: join.address, zone: join.zone, leaving: false });
+            }
+        }
+        self.members_version = self.version;
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, node: NodeId) -> Result<(), Fault> {
+        if self.members.iter().all(|member| member.leaving || member.id == node) {
+            return Err(Fault::new(Code::CONFLICT, "the last node of a cluster cannot be removed"));
+        }
+        let member = self.members.iter_mut().find(|member| member.id == node);
+        member.ok_or_else(|| Fault::new(Code::NOT_FOUND, format!("{node:016x} is not a member")))?.leaving = true;
+        self.members_version = self.version;
+        Ok(())
+    }
+
+    pub(super) fn retire(&mut self, node: NodeId) -> Result<(), Fault> {
+        if self.member(node).is_none_or(|member| !member.leaving) {
+            return Err(Fault::new(Code::CONFLICT, "only a leaving member can be retired"));
+        }
+        self.members.retain(|member| member.id != node);
+        self.retired.push(node);
+        Ok(())
+    }
+
+    pub(super) fn place(&mut self, place: Place) -> Result<(), Fault> {
+        if place.members_version != self.members_version {
+            return Err(Fault::new(Code::CONFLICT, "the members have changed since this plan was made"));
+        }
+        (self.placement, self.planned_for, self.placement_version) =
+            (place.placement, place.members_version, self.version);
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! The state machine of the catalog: members, placement, queues, topics and access keys.
+
+mod members;
+mod queues;
+
+use std::collections::BTreeMap;
+
+use fabriq_protocol::{
+    CATALOG, GroupId, NodeId, archived,
+    codec::Record,
+    fault::Fault,
+    records,
+    reply::{Changed, Member, Reply},
+    request::{Admin, Change},
+    settings::{Setting, Settings, Subscription},
+};
+
+use crate::{
+    QueueId,
+    store::{Space, Table, decode, keys::TableId},
+};
+
+/// How many changes a retry may lag behind and still be recognised.
+const TOKENS_MAX: usize = 4096;
+
+records! { 150 => Roster, 151 => QueueRow, 152 => Topic }
+
+archived! {
+    /// The catalog's one record of everything but queues and topics.
+    #[derive(Default)]
+    pub struct Roster {
+        /// The log index of the last change.
+        pub version: u64,
+        /// The version that last deleted or purged a queue.
+        pub drop_version: u64,
+        pub members_version: u64,
+        /// The `members_version` that `placement` was planned for, and the version that set it.
+        pub planned_for: u64,
+        pub placement_version: u64,
+        /// Of queues and topics.
+        last_id: u32,
+        pub members: Vec<Member>,
+        /// Removed members, which may never return.
+        pub retired: Vec<NodeId>,
+        pub placement: Vec<Vec<NodeId>>,
+        pub keys: Vec<AccessKey>,
+        /// The latest tokens, and the refusal that each got.
+        tokens: Vec<(u64, Option<Fault>)>,
+    }
+
+    pub struct AccessKey {
+        pub id: String,
+        pub secret: String,
+    }
+
+    struct QueueRow {
+        name: String,
+        settings: Vec<Setting>,
+    }
+
+    pub struct Topic {
+        pub name: String,
+        pub subscriptions: Vec<Subscription>,
+    }
+}
+
+pub(crate) struct QueueInfo {
+    pub name: String,
+    pub settings: Settings,
+}
+
+/// Queues and topics share one space of names.
+#[derive(Clone, Copy)]
+pub(crate) enum Named {
+    Queue(QueueId),
+    Topic(u32),
+}
+
+pub(crate) struct Catalog {
+    space: Space,
+    pub roster: Roster,
+    queue_rows: Table<1, QueueRow>,
+    topics: Table<1, Topic>,
+    pub queues: BTreeMap<QueueId, QueueInfo>,
+    pub names: BTreeMap<String, Named>,
+}
+
+impl Catalog {
+    /// On a node that has no copy yet, this is empty and has version zero.
+    pub fn open(space: Space) -> Self {
+        let queue_rows: Table<1, QueueRow> = space.resident_table(TableId::Queues);
+        let topics: Table<1, Topic> = space.resident_table(TableId::Topics);
+        let (mut queues, mut names) = (BTreeMap::new(), BTreeMap::new());
+        for (&[id], row) in queue_rows.resident() {
+            queues.insert(
+                id as QueueId,
+                QueueInfo { name: row.name.clone(), settings: Settings::from_list(&row.settings) },
+            );
+            names.insert(row.name.clone(), Named::Queue(id as QueueId));
+        }
+        names.extend(topics.resident().iter().map(|(&[id], topic)| (topic.name.clone(), Named::Topic(id as u32))));
+        let roster = space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default();
+        Self { space, roster, queue_rows, topics, queues, names }
+    }
+
+    /// Makes this the catalog of a new cluster.
+    pub fn found(&mut self, founder: Member, shards: u16, key: AccessKey) {
+        self.roster = Roster {
+            version: 1,
+            placement: vec![vec![founder.id]; usize::from(shards) + 1],
+            members: vec![founder],
+            keys: vec![key],
+            ..Roster::default()
+        };
+    }
+
+    pub fn apply(&mut self, index: u64, admin: &Admin) -> Reply {
+        let earlier = self.roster.tokens.iter().rfind(|(token, _)| *token == admin.token);
+        let refusal = earlier.map(|(_, refusal)| refusal.clone()).unwrap_or_else(|| {
+            let before = std::mem::replace(&mut self.roster.version, index);
+            let refusal = self.change(decode(&admin.change)).err();
+            if refusal.is_some() {
+                self.roster.version = before;
+            }
+            if self.roster.tokens.len() == TOKENS_MAX {
+                self.roster.tokens.drain(..TOKENS_MAX / 4);
+            }
+            self.roster.tokens.push((admin.token, refusal.clone()));
+            refusal
+        });
+        refusal.map_or(Changed { catalog_version: self.roster.version }.into(), Reply::from)
+    }
+
+    /// A refused change changes nothing.
+    fn change(&mut self, change: Change) -> Result<(), Fault> {
+        match change {
+            Change::CreateQueue(create) => self.create_queue(create),
+            Change::SetQueue(set) => self.set_queue(set),
+            Change::PurgeQueue(purge) => self.purge_queue(&purge.name),
+            Change::DeleteQueue(delete) => self.delete_queue(&delete.name),
+            Change::CreateTopic(create) => self.create_topic(create.name),
+            Change::DeleteTopic(delete) => self.delete_topic(&delete.name),
+            Change::Subscribe(subscribe) => self.subscribe(subscribe),
+            Change::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe),
+            Change::Join(join) => self.roster.join(join),
+            Change::Remove(remove) => self.roster.remove(remove.node),
+            Change::Removed(removed) => self.roster.retire(removed.node),
+            Change::Place(place) => self.roster.place(place),
+        }
+    }
+
+    pub fn queue(&self, name: &str) -> Result<(QueueId, &QueueInfo), Fault> {
+        match self.names.get(name) {
+            Some(Named::Queue(id)) => Ok((*id, &self.queues[id])),
+            Some(Named::Topic(_)) => {
+                Err(Fault::invalid(format!("`{name}` is a topic; use a queue that subscribes to it")))
+            }
+            None => Err(fabriq_protocol::limits::check_name(name).err().unwrap_or_else(|| Fault::no_queue(name))),
+        }
+    }
+
+    pub fn topic(&self, id: u32) -> &Topic {
+        &self.topics.resident()[&[id.into()]]
+    }
+
+    /// Whether this id was deleted or purged, as opposed to not yet known here.
+    pub fn is_dropped(&self, id: QueueId) -> bool {
+        id <= self.roster.last_id && !self.queues.contains_key(&id)
+    }
+
+    /// Where the group's voters belong, its leader first.
+    pub fn placement(&self, group: GroupId) -> &[NodeId] {
+        let placement = &self.roster.placement;
+        let voters = if group == CATALOG { placement.last() } else { placement.get(usize::from(group)) };
+        voters.map_or(&[], Vec::as_slice)
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.space.store.put(self.space.home.single(TableId::Meta), self.roster.encode());
+        self.queue_rows.checkpoint();
+        self.topics.checkpoint();
+    }
+}

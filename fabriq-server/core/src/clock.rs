@@ -1,0 +1,101 @@
+//! The cluster's time: the median of the members' wall clocks, carried forward by this node's monotonic clock.
+//!
+//! So a minority of wrong clocks changes nothing, even on the nodes that have them.
+
+use std::collections::BTreeMap;
+
+use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND};
+
+/// Within this of the median, a node trusts its own clock, which has no network delay in it.
+const AGREEMENT: u64 = SECOND;
+/// A delayed frame makes a clock look slow, so a lower reading counts only when there has been no higher for this long.
+const SAMPLE_LIFE: Micros = 2 * SECOND;
+
+/// A reading of a node's two clocks.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    pub monotonic: Micros,
+    pub wall: Micros,
+}
+
+pub(crate) struct Clock {
+    pub now: Now,
+    /// For each peer, its wall clock less our monotonic one, and when that was seen.
+    peers: BTreeMap<NodeId, (i64, Micros)>,
+    offset: i64,
+    /// Two clocks have agreed on `offset`.
+    confirmed: bool,
+}
+
+impl Clock {
+    pub fn new(now: Now) -> Self {
+        Self { now, peers: BTreeMap::new(), offset: offset(now.wall, now), confirmed: false }
+    }
+
+    pub fn cluster(&self) -> Micros {
+        self.now.monotonic.saturating_add_signed(self.offset)
+    }
+
+    pub fn observe(&mut self, peer: NodeId, wall: Micros) {
+        let sample = (offset(wall, self.now), self.now.monotonic);
+        let known = self.peers.get(&peer).copied();
+        if known.is_none_or(|(offset, at)| sample.0 > offset || sample.1 > at + SAMPLE_LIFE) {
+            self.peers.insert(peer, sample);
+            if known.is_none_or(|(offset, _)| offset.abs_diff(sample.0) > 100 * MILLISECOND) {
+                self.settle();
+            }
+        }
+    }
+
+    pub fn retain(&mut self, is_member: impl Fn(NodeId) -> bool) {
+        self.peers.retain(|peer, _| is_member(*peer));
+    }
+
+    /// Takes the median again.
+    pub fn settle(&mut self) {
+        let own = offset(self.now.wall, self.now);
+        let mut offsets: Vec<i64> = self.peers.values().map(|(offset, _)| *offset).chain([own]).collect();
+        offsets.sort_unstable();
+        let (low, high) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
+        // In a tie, go on as before; with nothing to go by, late is safer than early.
+        let stay_high = self.confirmed && high.abs_diff(self.offset) < low.abs_diff(self.offset);
+        let median = if stay_high { high } else { low };
+        self.offset = if own.abs_diff(median) <= AGREEMENT { own } else { median };
+        self.confirmed |= offsets.iter().filter(|offset| offset.abs_diff(median) <= AGREEMENT).count() > 1;
+    }
+}
+
+fn offset(wall: Micros, now: Now) -> i64 {
+    wall.wrapping_sub(now.monotonic) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOON: Micros = 1_800_000_000 * SECOND;
+    const HOUR: Micros = 3600 * SECOND;
+
+    #[test]
+    fn one_wrong_clock_of_three_is_outvoted() {
+        for wrong in [NOON + HOUR, NOON - HOUR] {
+            for walls in [[wrong, NOON, NOON], [NOON, wrong, NOON], [NOON, NOON, wrong]] {
+                let mut clock = Clock::new(Now { monotonic: 5, wall: walls[0] });
+                clock.observe(1, walls[1]);
+                clock.observe(2, walls[2]);
+                assert_eq!(clock.cluster(), NOON);
+            }
+        }
+    }
+
+    #[test]
+    fn a_jump_in_a_tie_changes_nothing() {
+        for wrong in [NOON + HOUR, NOON - HOUR] {
+            let mut clock = Clock::new(Now { monotonic: 5, wall: NOON });
+            clock.observe(1, NOON);
+            clock.now = Now { monotonic: 15, wall: wrong };
+            clock.settle();
+            assert_eq!(clock.cluster(), NOON + 10);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The logic of a fabriq node. It does no I/O and reads no clock.
+//!
+//! A driver feeds a [`Node`] with [`Input`]s, ends each turn with [`Node::flush`], and carries out its [`Output`]s.
+//! The server's driver uses QUIC and RocksDB; the simulator's uses a seed. This crate is internal to fabriq.
+
+mod catalog;
+mod clock;
+mod node;
+pub mod peer;
+pub mod placement;
+pub mod planted;
+mod replica;
+mod shard;
+pub mod store;
+
+#[cfg(test)]
+mod formats;
+
+pub use catalog::AccessKey;
+pub use clock::Now;
+pub use node::{ClientId, Config, Counters, Input, NODE_KEY, Node, Output, TICK, Tuning};
+
+/// A queue, as shards know it. Ids are never reused, and a purge gives a queue a new one. Never zero.
+pub type QueueId = u32;

@@ -1,0 +1,211 @@
+//! Runs the node's replicas: ticks, applying, checkpoints and the truncation of logs.
+
+use std::sync::Arc;
+
+use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND, batch::Batch, reply::Done, request::Admin, ring};
+use raft::eraftpb::{Entry, EntryType, MessageType};
+
+use super::{Node, Output};
+use crate::{
+    peer::RaftMessage,
+    replica::{Replica, Stamp},
+    shard::{
+        Outcome,
+        op::{Op, Remnant},
+    },
+};
+
+/// A leader whose disk has been silent this long stops its heartbeats, so that another takes over.
+const DISK_STALL: Micros = 5 * SECOND;
+/// A group is checkpointed each second, or at the next tick once it has applied this much.
+const CHECKPOINT_BYTES: usize = 64 << 10;
+const CHECKPOINT_TICKS: u64 = 10;
+const SHRINKS_PER_CHECKPOINT: usize = 32;
+
+impl Node {
+    pub(super) fn tick_groups(&mut self) {
+        let id = self.config.id;
+        let stalled = self.writing_since.is_some_and(|since| self.now() > since + DISK_STALL);
+        for (&group, replica) in &mut self.replicas {
+            let voters = self.catalog.placement(group);
+            let rank = voters.iter().position(|&node| node == id).unwrap_or(voters.len());
+            let jitter = ring::hash(&(id ^ replica.term() ^ self.ticks >> 5).to_le_bytes()) % 2;
+            if !stalled {
+                replica.tick(rank + jitter as usize + if self.draining { 8 } else { 0 });
+            }
+        }
+        for group in self.replicas.keys().copied().collect::<Vec<_>>() {
+            let is_turn = (self.ticks + u64::from(group)).is_multiple_of(CHECKPOINT_TICKS);
+            if self.unsaved.get(&group).is_some_and(|&bytes| bytes >= CHECKPOINT_BYTES)
+                || is_turn && self.is_untidy(group)
+            {
+                self.checkpoint(group);
+            }
+        }
+    }
+
+    pub(super) fn handle_raft(&mut self, from: NodeId, message: RaftMessage) {
+        let group = message.group;
+        if let Some(replica) =
+            if message.is_from_leader() { self.replica_or_blank(group) } else { self.replicas.get_mut(&group) }
+        {
+            replica.step(from, message);
+        }
+    }
+
+    /// A node that a leader has added to a group starts with a blank replica, and gets a snapshot.
+    pub(super) fn replica_or_blank(&mut self, group: GroupId) -> Option<&mut Replica> {
+        let exists = group < self.config.shards || group == CATALOG;
+        exists.then(|| self.replicas.entry(group).or_insert_with(|| Replica::open(&self.store, self.config.id, group)))
+    }
+
+    /// Returns whether any group had something to do.
+    pub(super) fn advance_groups(&mut self) -> bool {
+        let has_work = |(&group, replica): (&GroupId, &Replica)| replica.has_work().then_some(group);
+        let groups: Vec<GroupId> = self.replicas.iter().filter_map(has_work).collect();
+        groups.iter().for_each(|&group| self.advance_group(group));
+        !groups.is_empty()
+    }
+
+    pub(super) fn advance_group(&mut self, group: GroupId) {
+        let version = self.catalog.roster.version;
+        for entry in self.replica(group).advance().unwrap_or_default() {
+            self.apply(group, &entry);
+        }
+        self.review_lead(group);
+        if version != self.catalog.roster.version {
+            self.catalog_changed();
+        }
+        let tail_bytes = self.config.tuning.cache_bytes / self.replicas.len();
+        let replica = self.replica(group);
+        let floor = replica.floor();
+        replica.log_mut().trim_tail(floor, tail_bytes);
+        for message in std::mem::take(&mut replica.outgoing) {
+            if message.msg_type == MessageType::MsgSnapshot {
+                self.transfers.request(group, message.to);
+            } else {
+                let wire = RaftMessage::from_raft(group, floor, &message);
+                self.peers.enqueue(message.to, wire.lane(), wire.into());
+            }
+        }
+        self.after_apply(group);
+    }
+
+    pub(super) fn replica(&mut self, group: GroupId) -> &mut Replica {
+        self.replicas.get_mut(&group).expect("the node has this replica")
+    }
+
+    fn apply(&mut self, group: GroupId, entry: &Entry) {
+        let is_conf_change = entry.entry_type != EntryType::EntryNormal;
+        let outcome = if is_conf_change || entry.data.is_empty() {
+            Outcome::Reply(Done.into())
+        } else if group == CATALOG {
+            Outcome::Reply(self.catalog.apply(entry.index, &Stamp::split::<Admin>(&entry.data).1))
+        } else {
+            let (stamp, op) = Stamp::split::<Op>(&entry.data);
+            let batch = batch_of(&op);
+            let shard = self.shards.get_mut(&group).expect("a replica that applies has state");
+            let outcome = shard.apply(entry.index, stamp, op, &batch);
+            match self.leads.get_mut(&group) {
+                Some(lead) => {
+                    lead.unscheduled.extend(&shard.queues.touched);
+                    self.touched.extend(shard.queues.touched.drain(..));
+                    self.bodies.insert(group, entry.index, Arc::new(batch));
+                }
+                None => shard.queues.touched.clear(),
+            }
+            outcome
+        };
+        self.replica(group).mark_applied(entry);
+        *self.unsaved.entry(group).or_default() += entry.data.len();
+        self.conclude(group, entry, outcome);
+        if is_conf_change {
+            self.peers.report_due = true;
+            self.checkpoint(group);
+        }
+    }
+
+    fn log_bytes_max(&self, group: GroupId) -> usize {
+        // A snapshot is of no use if the log after it is gone when it arrives.
+        let patience = if self.transfers.is_sending(group) { 8 } else { 1 };
+        self.config.tuning.log_bytes_max / usize::from(self.config.shards) * patience
+    }
+
+    fn is_untidy(&mut self, group: GroupId) -> bool {
+        let (replica, now) = (&self.replicas[&group], self.clock.cluster());
+        let truncated = replica.applied().truncated_index;
+        self.unsaved.contains_key(&group)
+            || replica.log().can_truncate(replica.floor(), self.log_bytes_max(group))
+            || self
+                .shards
+                .get_mut(&group)
+                .is_some_and(|shard| shard.references.next_to_shrink(truncated, now).is_some())
+    }
+
+    /// Puts the group's state in the next write, and with it deletes the entries that nothing needs any more.
+    pub(super) fn checkpoint(&mut self, group: GroupId) {
+        self.unsaved.remove(&group);
+        let bytes_max = self.log_bytes_max(group);
+        let replica = self.replicas.get_mut(&group).expect("the node has this replica");
+        let (floor, mut shard) = (replica.floor(), self.shards.get_mut(&group));
+        let log = replica.log_mut();
+        for index in shard.iter_mut().flat_map(|shard| shard.references.freed.drain(..)) {
+            self.bodies.remove(group, index);
+            if index <= log.applied.truncated_index {
+                log.delete(index);
+            }
+        }
+        while log.can_truncate(floor, bytes_max) {
+            let index = log.truncate_first();
+            if !shard.as_mut().is_some_and(|shard| shard.references.holds(index)) {
+                log.delete(index);
+            }
+        }
+        log.save_applied();
+        let Some(shard) = shard else { return self.catalog.checkpoint() };
+        for _ in 0..SHRINKS_PER_CHECKPOINT {
+            let Some(index) = shard.references.next_to_shrink(log.applied.truncated_index, self.clock.cluster()) else {
+                break;
+            };
+            let entry = log.entry(index);
+            let batch = shard.references.shrink(index, &batch_of(&Stamp::split(&entry.data).1)).into();
+            log.put(&Entry { data: Stamp::default().before(&Remnant { batch }), ..entry });
+        }
+        shard.checkpoint();
+    }
+
+    /// The messages of an entry that still has unfinished ones.
+    pub(super) fn batch(&mut self, group: GroupId, index: u64) -> Arc<Batch> {
+        self.bodies.get(group, index).unwrap_or_else(|| {
+            let batch = Arc::new(batch_of(&Stamp::split(&self.replicas[&group].log().entry(index).data).1));
+            self.bodies.insert(group, index, batch.clone());
+            batch
+        })
+    }
+
+    pub(super) fn catalog_changed(&mut self) {
+        let roster = &self.catalog.roster;
+        if roster.members != self.peers.members {
+            self.peers.members.clone_from(&roster.members);
+            self.clock.retain(|node| roster.member(node).is_some());
+            self.outputs.push_back(Output::Members(roster.members.clone()));
+            self.peers.report_due = true;
+        }
+        if roster.retired.contains(&self.config.id) {
+            self.outputs.push_back(Output::Removed);
+        }
+        if roster.drop_version != std::mem::replace(&mut self.demands.drop_version, roster.drop_version) {
+            self.forget_dropped_queues();
+        }
+        // A queue may have been resumed, and a leader that waited for this version may now serve.
+        self.touched.extend(self.supply.watched().chain(self.waiters.queues()));
+        for group in self.leads.keys().copied().collect::<Vec<_>>() {
+            self.review_lead(group);
+            self.after_apply(group);
+        }
+    }
+}
+
+fn batch_of(op: &Op) -> Batch {
+    op.batch().map_or_else(Batch::default, |bytes| Batch::parse(bytes.clone()).expect("its leader checked it"))
+}

@@ -1,0 +1,338 @@
+//! A node: its replicas, the groups it leads, its clients' pops, and what it knows of its peers.
+
+mod admission;
+mod bodies;
+mod chores;
+mod demand;
+mod forwarding;
+mod groups;
+mod lead;
+mod lists;
+mod membership;
+mod peers;
+mod requests;
+mod snapshots;
+mod supply;
+mod waiters;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use fabriq_protocol::{
+    CATALOG, GroupId, MILLISECOND, Micros, NodeId,
+    frame::Envelope,
+    reply::{Counts, Health, Member, Reply},
+    request::Request,
+};
+
+use self::{
+    bodies::Bodies, demand::Demands, lead::Lead, lists::Lists, peers::Peers, requests::Authority, snapshots::Transfers,
+    supply::Supply, waiters::Waiters,
+};
+use crate::{
+    AccessKey, Now, QueueId,
+    catalog::Catalog,
+    clock::Clock,
+    peer::{Frame, Lane, PeerMessage},
+    replica::Replica,
+    shard::Shard,
+    store::{Disk, Store, Write},
+};
+
+/// How often a driver sends [`Input::Tick`]. A late tick is sent once, not made up for.
+pub const TICK: Micros = 100 * MILLISECOND;
+
+/// The access key with which a node asks to join. Its secret comes from the cluster's secret.
+pub const NODE_KEY: &str = "node";
+
+/// Names a client's connection for as long as the node runs. Never zero, never reused.
+pub type ClientId = u64;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub id: NodeId,
+    pub cluster: u64,
+    pub shards: u16,
+    /// Rises with each start.
+    pub boot: u64,
+    pub address: String,
+    pub zone: String,
+    pub node_secret: String,
+    pub seed: u64,
+    pub tuning: Tuning,
+}
+
+/// Budgets for a whole node.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    /// How much log waits for a node that is away. Past it, that node gets snapshots.
+    pub log_bytes_max: usize,
+    pub snapshot_bytes_per_second: usize,
+    pub snapshot_chunk_bytes: usize,
+    /// For recent entries, and as much again for recent bodies.
+    pub cache_bytes: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            log_bytes_max: 512 << 20,
+            snapshot_bytes_per_second: 64 << 20,
+            snapshot_chunk_bytes: 256 << 10,
+            cache_bytes: 16 << 20,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Tick,
+    Request {
+        client: ClientId,
+        envelope: Envelope,
+        request: Request,
+    },
+    ClientClosed(ClientId),
+    Frame {
+        from: NodeId,
+        frame: Frame,
+    },
+    /// The last [`Output::Write`] is done.
+    Written,
+    /// Whether the disk is down to the reserve that is kept for pops and acks.
+    DiskFull(bool),
+    /// What gossip says of each node.
+    Gossip(BTreeMap<NodeId, Health>),
+    /// Hand over leadership and send consumers elsewhere. See [`Node::is_drained`].
+    Drain,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Reply {
+        client: ClientId,
+        call: u64,
+        reply: Reply,
+    },
+    Frame {
+        to: NodeId,
+        lane: Lane,
+        frame: Frame,
+    },
+    /// To be answered with [`Input::Written`]. There is one at a time.
+    Write(Arc<Write>),
+    /// The members have changed.
+    Members(Vec<Member>),
+    /// This node has been removed from the cluster, and should stop.
+    Removed,
+}
+
+/// Totals since the node started.
+#[derive(Debug, Clone, Default)]
+pub struct Counters {
+    /// Leases delivered from this home node, by hops; then the same for those found after a sweep.
+    pub leases_by_hops: [[u64; 4]; 2],
+    pub sweeps: u64,
+    /// Elections won, including hand-overs.
+    pub elections: u64,
+    pub snapshots_installed: u64,
+    pub snapshot_bytes_sent: u64,
+}
+
+pub struct Node {
+    config: Config,
+    store: Store,
+    clock: Clock,
+    rng: fastrand::Rng,
+    ticks: u64,
+    replicas: BTreeMap<GroupId, Replica>,
+    /// The state of each replica that is not blank.
+    shards: BTreeMap<GroupId, Shard>,
+    catalog: Catalog,
+    /// Bytes applied to each group since its checkpoint.
+    unsaved: BTreeMap<GroupId, usize>,
+    leads: BTreeMap<GroupId, Lead>,
+    peers: Peers,
+    clients: BTreeMap<ClientId, Authority>,
+    supply: Supply,
+    lists: Lists,
+    demands: Demands,
+    waiters: Waiters,
+    transfers: Transfers,
+    bodies: Bodies,
+    /// Queues whose supply or demand has changed in this turn.
+    touched: BTreeSet<QueueId>,
+    /// Messages from this node to itself.
+    loopback: VecDeque<PeerMessage>,
+    writing_since: Option<Micros>,
+    draining: bool,
+    disk_full: bool,
+    counters: Counters,
+    outputs: VecDeque<Output>,
+}
+
+impl Node {
+    /// The first write of a new cluster, which must be durable before [`Node::open`].
+    pub fn founding_write(config: &Config, key: AccessKey, disk: Arc<dyn Disk>) -> Arc<Write> {
+        let store = Store::new(disk);
+        for group in (0..config.shards).chain([CATALOG]) {
+            Replica::found(&store, config.id, group);
+        }
+        let mut catalog = Catalog::open(Replica::open(&store, config.id, CATALOG).log().space.clone());
+        let founder =
+            Member { id: config.id, address: config.address.clone(), zone: config.zone.clone(), leaving: false };
+        catalog.found(founder, config.shards, key);
+        catalog.checkpoint();
+        store.sync();
+        store.start_write().expect("something was written")
+    }
+
+    pub fn open(config: Config, disk: Arc<dyn Disk>, now: Now) -> Self {
+        let store = Store::new(disk);
+        let mut replicas: BTreeMap<GroupId, Replica> =
+            (0..config.shards).chain([CATALOG]).map(|group| (group, Replica::open(&store, config.id, group))).collect();
+        let catalog = Catalog::open(replicas[&CATALOG].log().space.clone());
+        replicas.retain(|_, replica| !replica.is_blank());
+        let shards = (replicas.range(..CATALOG))
+            .map(|(&group, replica)| (group, Shard::open(replica.log().space.clone(), config.shards)))
+            .collect();
+        let mut rng = fastrand::Rng::with_seed(config.seed);
+        let mut node = Self {
+            store,
+            clock: Clock::new(now),
+            ticks: 0,
+            replicas,
+            shards,
+            catalog,
+            unsaved: BTreeMap::new(),
+            leads: BTreeMap::new(),
+            peers: Peers::default(),
+            clients: BTreeMap::new(),
+            supply: Supply::default(),
+            lists: Lists::default(),
+            demands: Demands::new(rng.u64(..1 << 62)),
+            waiters: Waiters::default(),
+            transfers: Transfers::default(),
+            bodies: Bodies::new(config.tuning.cache_bytes),
+            touched: BTreeSet::new(),
+            loopback: VecDeque::new(),
+            writing_since: None,
+            draining: false,
+            disk_full: false,
+            counters: Counters::default(),
+            outputs: VecDeque::new(),
+            rng,
+            config,
+        };
+        node.catalog_changed();
+        node
+    }
+
+    pub fn handle(&mut self, now: Now, input: Input) {
+        self.clock.now = now;
+        match input {
+            Input::Tick => self.tick(),
+            Input::Request { client, envelope, request } => self.handle_request(client, envelope, request),
+            Input::ClientClosed(client) => {
+                self.clients.remove(&client);
+                self.drop_waiters_of(client);
+            }
+            Input::Frame { from, frame } => self.handle_frame(from, frame),
+            Input::Written => {
+                let write = self.store.finish_write();
+                self.writing_since = None;
+                self.replicas.values_mut().for_each(|replica| replica.written(write));
+                self.transfers_written(write);
+            }
+            Input::DiskFull(full) => {
+                self.peers.report_due |= self.disk_full != full;
+                self.disk_full = full;
+            }
+            Input::Gossip(health) => self.peers.health = health,
+            Input::Drain => {
+                (self.draining, self.peers.report_due) = (true, true);
+                self.dismiss_waiters(|_| true, "the node is shutting down");
+                self.balance_leaders();
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.ticks += 1;
+        self.clock.settle();
+        self.tick_groups();
+        self.tick_peers();
+        self.tick_membership();
+        self.tick_transfers();
+        self.tick_chores();
+        self.tick_lists();
+        self.tick_errands();
+        self.tick_waiters();
+    }
+
+    /// Ends a turn: does all that its inputs have made possible, and gathers it into one write and one frame per
+    /// peer and lane.
+    pub fn flush(&mut self) {
+        loop {
+            while let Some(message) = self.loopback.pop_front() {
+                self.handle_message(self.config.id, message);
+            }
+            while let Some(queue) = self.touched.pop_first() {
+                self.pump(queue);
+                self.announce(queue);
+            }
+            let advanced = self.advance_groups();
+            self.report();
+            if !advanced && self.loopback.is_empty() && self.touched.is_empty() {
+                break;
+            }
+        }
+        if let Some(write) = self.store.start_write() {
+            self.writing_since = Some(self.now());
+            self.outputs.push_front(Output::Write(write));
+        }
+        self.flush_frames();
+    }
+
+    pub fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    /// Whether a draining node leads nothing that another could, and has sent its consumers away.
+    pub fn is_drained(&self) -> bool {
+        self.waiters.is_empty() && self.leads.keys().all(|group| self.replicas[group].is_sole_voter())
+    }
+
+    /// Whether this node knows a leader for every group.
+    pub fn is_ready(&self) -> bool {
+        !self.draining && self.topology().leaders.iter().all(|leader| leader.node != 0)
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn shards_led(&self) -> usize {
+        self.leads.range(..CATALOG).count()
+    }
+
+    /// The share of each queue on the shards that this node leads.
+    pub fn queue_counts(&self) -> BTreeMap<&str, Counts> {
+        let mut totals: BTreeMap<&str, Counts> = BTreeMap::new();
+        for queues in self.leads.keys().filter_map(|group| Some(&self.shards.get(group)?.queues)) {
+            for id in queues.known().collect::<BTreeSet<_>>() {
+                if let (Some(info), Some(tally)) = (self.catalog.queues.get(&id), queues.tally(id)) {
+                    totals.entry(&info.name).or_default().add(&tally.counts());
+                }
+            }
+        }
+        totals
+    }
+
+    /// The monotonic clock, for this node's own timers.
+    fn now(&self) -> Micros {
+        self.clock.now.monotonic
+    }
+}

@@ -1,0 +1,285 @@
+//! The leader's side of a pop: leases messages for home nodes, and tells those that wait when there are more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId, Micros, NodeId, SECOND,
+    reply::{Leased, Messages, Span},
+};
+
+use super::{
+    Node,
+    lead::{Asker, Pending},
+};
+use crate::{
+    QueueId,
+    peer::{Abandon, Fetch, FetchDone, Fetched, Stock, Wake, Watch, Watched},
+    shard::{
+        Granted, Run,
+        op::{Finish, Grant, Step, Verdict},
+    },
+};
+
+/// One fetch takes about this much, from at most this many shards.
+const FETCH_BYTES: u32 = 1 << 20;
+const FETCH_SHARDS_MAX: usize = 16;
+/// Past this many open leases, a shard grants no more until some end.
+const LEASES_PER_SHARD_MAX: usize = 100_000;
+/// Once a message has waited this long behind higher priorities, one fetch in `OLDEST_FIRST_SHARE` ignores them.
+const PASSED_OVER: Micros = 5 * SECOND;
+const OLDEST_FIRST_SHARE: u32 = 8;
+
+/// A fetch whose leases are in the log.
+struct Job {
+    home: NodeId,
+    errand: u64,
+    queue: QueueId,
+    proposals: usize,
+    served: bool,
+    broken: bool,
+}
+
+/// What one shard could lease now.
+struct Offer {
+    shard: GroupId,
+    available: u64,
+    /// The highest priority that no lease has claimed, and how many have it.
+    priority: u8,
+    at_priority: u64,
+    oldest: Micros,
+    oldest_priority: u8,
+    suspect: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Supply {
+    jobs: BTreeMap<u64, Job>,
+    last_job: u64,
+    /// The home nodes that were told "nothing" and are owed a wake-up.
+    watchers: BTreeMap<QueueId, BTreeSet<NodeId>>,
+    /// Sweeps that wait to see whether leases in the log take all that was ready when they came.
+    undecided: BTreeMap<QueueId, Vec<(NodeId, u64, Micros)>>,
+}
+
+impl Supply {
+    pub fn watched(&self) -> impl Iterator<Item = QueueId> {
+        self.watchers.keys().copied()
+    }
+
+    pub fn retain(&mut self, exists: impl Fn(QueueId) -> bool) {
+        self.watchers.retain(|&queue, _| exists(queue));
+    }
+}
+
+impl Node {
+    fn is_open_for_pops(&self, queue: QueueId) -> bool {
+        self.catalog.queues.get(&queue).is_some_and(|info| !info.settings.paused)
+    }
+
+    fn offers(&mut self, queue: QueueId) -> Vec<Offer> {
+        let mut offers = Vec::new();
+        if !self.is_open_for_pops(queue) {
+            return offers;
+        }
+        for (&group, lead) in self.leads.iter().filter(|(_, lead)| lead.serving) {
+            let Some(shard) = self.shards.get_mut(&group).filter(|shard| shard.leases.count() < LEASES_PER_SHARD_MAX)
+            else {
+                continue;
+            };
+            let (pending, mut stored) = (lead.pending(queue), shard.queues.inspect(queue));
+            let lanes = stored.as_ref().map_or(&[][..], |stored| &stored.tally.ready);
+            let available =
+                (lanes.iter().map(|(_, count)| count).sum::<u64>() + pending.ready).saturating_sub(pending.claimed);
+            if available == 0 || !lead.is_current(&self.replicas[&group]) {
+                continue;
+            }
+            let mut through = 0;
+            let unclaimed = lanes.iter().find_map(|&(priority, count)| {
+                through += count;
+                (through > pending.claimed && priority > 0).then(|| (priority, through - pending.claimed))
+            });
+            let (priority, at_priority) = unclaimed.unwrap_or((0, available));
+            let suspect =
+                stored.as_mut().and_then(|stored| stored.head(stored.top_priority()?)).is_some_and(|head| head.suspect);
+            let oldest = stored.and_then(|stored| stored.oldest()).map(|run| (run.ready_at, run.priority));
+            let (oldest, oldest_priority) = oldest.unwrap_or((self.clock.cluster(), priority));
+            offers.push(Offer { shard: group, available, priority, at_priority, oldest, oldest_priority, suspect });
+        }
+        offers
+    }
+
+    /// What this node could lease now, counting pushes that are in the log but not yet applied.
+    pub(super) fn stock(&mut self, queue: QueueId) -> Stock {
+        let offers = self.offers(queue);
+        let oldest = offers.iter().map(|offer| offer.oldest).min().unwrap_or(0);
+        Stock { available: offers.iter().map(|offer| offer.available).sum(), oldest }
+    }
+
+    /// The stock, and in the same step, if there is none, the promise of a wake-up.
+    fn stock_or_watch(&mut self, home: NodeId, queue: QueueId) -> Stock {
+        let stock = self.stock(queue);
+        if stock.available == 0 && home != self.config.id {
+            self.supply.watchers.entry(queue).or_default().insert(home);
+        }
+        stock
+    }
+
+    /// The shards to lease from, in order, and whether to ignore priority.
+    fn choose_offers(&mut self, fetch: &Fetch) -> (Vec<Offer>, bool) {
+        let mut offers = self.offers(fetch.queue);
+        offers.sort_by_key(|offer| offer.oldest);
+        let top = offers.iter().map(|offer| offer.priority).max().unwrap_or(0);
+        let is_passed_over =
+            |offer: &Offer| offer.oldest_priority < top && offer.oldest + PASSED_OVER < self.clock.cluster();
+        if let Some(at) = offers.iter().position(is_passed_over).filter(|_| self.rng.u32(..OLDEST_FIRST_SHARE) == 0) {
+            let offer = offers.swap_remove(at);
+            return (vec![Offer { at_priority: offer.available, ..offer }], true);
+        }
+        offers.retain(|offer| offer.priority == top);
+        // A message that may crash its consumer could be on its last attempt, which a pop must get alone.
+        let cut =
+            offers.iter().position(|offer| offer.suspect && !fetch.prefetch).map_or(FETCH_SHARDS_MAX, |at| at.max(1));
+        let mut left = u64::from(fetch.max);
+        let needed = offers.iter().take_while(|offer| {
+            let before = left;
+            left = left.saturating_sub(offer.at_priority);
+            before > 0
+        });
+        offers.truncate(needed.count().min(cut).min(FETCH_SHARDS_MAX));
+        (offers, false)
+    }
+
+    pub(super) fn handle_fetch(&mut self, home: NodeId, fetch: &Fetch) {
+        let (offers, ignore_priority) = self.choose_offers(fetch);
+        let mut job = Job {
+            home,
+            errand: fetch.errand,
+            queue: fetch.queue,
+            proposals: offers.len(),
+            served: false,
+            broken: false,
+        };
+        job.broken = offers
+            .iter()
+            .any(|offer| self.shards.get_mut(&offer.shard).is_some_and(|shard| shard.memory.is_barred(fetch.holder)));
+        if offers.is_empty() || job.broken {
+            return self.finish_job(job);
+        }
+        self.supply.last_job += 1;
+        self.supply.jobs.insert(self.supply.last_job, job);
+        let settings = &self.catalog.queues[&fetch.queue].settings;
+        let mut grant = Grant {
+            queue: fetch.queue,
+            holder: fetch.holder,
+            max: 0,
+            bytes_max: FETCH_BYTES / offers.len() as u32,
+            duration: if fetch.duration > 0 { fetch.duration } else { settings.lease },
+            max_attempts: settings.max_attempts,
+            prefetch: fetch.prefetch,
+            alone: offers.len() == 1,
+            ignore_priority,
+        };
+        let mut left = fetch.max;
+        for offer in offers {
+            grant.max = offer.at_priority.min(left.into()) as u32;
+            left -= grant.max;
+            let claim = Pending { claimed: grant.max.into(), ..Pending::default() };
+            self.propose(offer.shard, &grant, Asker::Fetch(self.supply.last_job), vec![(fetch.queue, claim)]);
+        }
+    }
+
+    pub(super) fn fetch_granted(&mut self, id: u64, shard: GroupId, granted: Option<Granted>) {
+        if let Some(Granted { lease, duration, runs }) = granted {
+            let leased =
+                Leased { shard, lease, duration, hops: 0, swept: false, messages: self.read_messages(shard, runs) };
+            let job = self.supply.jobs.get_mut(&id).expect("a job lasts until its last proposal ends");
+            job.served = true;
+            let (home, errand) = (job.home, job.errand);
+            self.send(home, Fetched { errand, leased });
+        }
+        self.end_proposal(id, false);
+    }
+
+    pub(super) fn fetch_interrupted(&mut self, id: u64) {
+        self.end_proposal(id, true);
+    }
+
+    fn end_proposal(&mut self, id: u64, broken: bool) {
+        let mut job = self.supply.jobs.remove(&id).expect("a job lasts until its last proposal ends");
+        job.proposals -= 1;
+        job.broken |= broken;
+        self.touched.insert(job.queue);
+        if job.proposals == 0 {
+            self.finish_job(job);
+        } else {
+            self.supply.jobs.insert(id, job);
+        }
+    }
+
+    fn finish_job(&mut self, Job { home, errand, queue, served, broken, .. }: Job) {
+        let is_owner = self.list_owner(queue) == Some(self.config.id);
+        let holders = (is_owner && !served).then(|| self.holders(queue));
+        let stock = if home == self.config.id { Stock::default() } else { self.stock_or_watch(home, queue) };
+        self.send(home, FetchDone { errand, broken, stock, holders });
+    }
+
+    /// Gathers the bodies of runs, each with whether it is on trial.
+    pub(super) fn read_messages(&mut self, shard: GroupId, runs: Vec<(Run, bool)>) -> Messages {
+        let (mut spans, mut pieces) = (Vec::with_capacity(runs.len()), Vec::with_capacity(runs.len()));
+        for (Run { entry, offset, count, attempts, stored_at, origin, .. }, on_trial) in runs {
+            let batch = self.batch(shard, entry);
+            pieces.push(batch.bytes().slice(batch.span(offset..offset + count)));
+            spans.push(Span { entry, offset, count, attempt: attempts, stored_at, on_trial, origin });
+        }
+        let batch = <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[only]| only);
+        Messages { spans, batch }
+    }
+
+    pub(super) fn handle_watch(&mut self, home: NodeId, Watch { errand, queue }: Watch) {
+        let came_at = self.served_shards().collect::<Vec<_>>().into_iter().map(|shard| self.shard_time(shard)).max();
+        self.answer_watch(queue, (home, errand, came_at.unwrap_or(0)));
+    }
+
+    fn answer_watch(&mut self, queue: QueueId, watch @ (home, errand, came_at): (NodeId, u64, Micros)) {
+        let (stock, is_open) = (self.stock_or_watch(home, queue), self.is_open_for_pops(queue));
+        let mut empty = Vec::new();
+        // The asker's catalog is behind if the queue is gone, and it must not take that for emptiness.
+        if stock.available == 0 && !self.catalog.is_dropped(queue) {
+            for group in self.served_shards().collect::<Vec<_>>() {
+                let stored = self.shards.get_mut(&group).and_then(|shard| shard.queues.inspect(queue));
+                if !(is_open && stored.and_then(|stored| stored.oldest()).is_some_and(|run| run.ready_at <= came_at)) {
+                    empty.push(group);
+                } else if self.leads[&group].pending(queue).claimed > 0 {
+                    return self.supply.undecided.entry(queue).or_default().push(watch);
+                }
+            }
+        }
+        self.send(home, Watched { errand, stock, empty });
+    }
+
+    /// Tells whoever waits on a queue that has changed.
+    pub(super) fn announce(&mut self, queue: QueueId) {
+        for watch in self.supply.undecided.remove(&queue).unwrap_or_default() {
+            self.answer_watch(queue, watch);
+        }
+        if !self.lists.note(queue) && !self.supply.watchers.contains_key(&queue) {
+            return;
+        }
+        let stock = self.stock(queue);
+        if stock.available > 0 {
+            for home in self.supply.watchers.remove(&queue).unwrap_or_default() {
+                self.send(home, Wake { queue, stock });
+            }
+            self.publish_first(queue, stock);
+        }
+    }
+
+    pub(super) fn handle_abandon(&mut self, &Abandon { shard, lease }: &Abandon) {
+        if self.serves(shard) {
+            let steps = vec![Step { lease, first: 0, count: u32::MAX, verdict: Verdict::Abandon }];
+            let op = Finish { steps, rules: self.rules_for(shard, [lease].into_iter()), outputs: Bytes::new() };
+            self.propose(shard, &op, Asker::Nobody, Vec::new());
+        }
+    }
+}

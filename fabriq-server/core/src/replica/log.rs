@@ -1,0 +1,213 @@
+//! A replica's log: terms and a recent tail in memory, entries in the store.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fabriq_protocol::{NodeId, archived, codec::Record, records};
+use raft::{
+    GetEntriesContext, RaftState, Storage, StorageError,
+    eraftpb::{ConfState, Entry, HardState, Snapshot},
+};
+
+use crate::{
+    peer::LogEntry,
+    store::{Space, decode, keys::TableId},
+};
+
+records! { 120 => LogEntry, 121 => Applied }
+
+archived! {
+    /// How far the stored state goes. Written with each checkpoint.
+    #[derive(Default)]
+    pub struct Applied {
+        pub index: u64,
+        pub term: u64,
+        /// The log starts after this entry.
+        pub truncated_index: u64,
+        pub truncated_term: u64,
+        pub voters: Vec<NodeId>,
+        pub learners: Vec<NodeId>,
+        /// Of a joint configuration.
+        pub voters_outgoing: Vec<NodeId>,
+        pub learners_next: Vec<NodeId>,
+    }
+}
+
+impl Applied {
+    pub fn conf_state(&self) -> ConfState {
+        ConfState {
+            voters: self.voters.clone(),
+            learners: self.learners.clone(),
+            voters_outgoing: self.voters_outgoing.clone(),
+            learners_next: self.learners_next.clone(),
+            ..ConfState::default()
+        }
+    }
+
+    pub fn set_conf_state(&mut self, conf: ConfState) {
+        (self.voters, self.learners) = (conf.voters, conf.learners);
+        (self.voters_outgoing, self.learners_next) = (conf.voters_outgoing, conf.learners_next);
+        self.voters.sort_unstable();
+        self.learners.sort_unstable();
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = NodeId> {
+        self.voters.iter().chain(&self.learners).chain(&self.voters_outgoing).copied()
+    }
+
+    /// A snapshot of no data: ours travels apart from Raft's messages.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        let metadata = snapshot.mut_metadata();
+        (metadata.index, metadata.term) = (self.index, self.term);
+        metadata.set_conf_state(self.conf_state());
+        snapshot
+    }
+}
+
+pub(crate) struct Log {
+    pub space: Space,
+    pub applied: Applied,
+    /// Read once, when Raft starts.
+    pub initial: HardState,
+    /// The term and size of each entry after the truncation point.
+    slots: VecDeque<(u64, usize)>,
+    bytes: usize,
+    /// The last entries.
+    tail: VecDeque<Entry>,
+    tail_bytes: usize,
+}
+
+impl Log {
+    pub fn open(space: Space, applied: Applied) -> Self {
+        let mut slots = VecDeque::new();
+        let (from, to) = (space.home.entry(applied.truncated_index + 1), space.home.entry(u64::MAX));
+        space.store.disk().scan(&from, &to, &mut |key, value| {
+            let index = applied.truncated_index + 1 + slots.len() as u64;
+            assert!(key == space.home.entry(index), "the log of group {} lacks entry {index}", space.home.group);
+            let entry: LogEntry = decode(&Bytes::copy_from_slice(value));
+            slots.push_back((entry.term, entry.data.len()));
+            true
+        });
+        let bytes = slots.iter().map(|(_, bytes)| bytes).sum();
+        Self { space, applied, initial: HardState::default(), slots, bytes, tail: VecDeque::new(), tail_bytes: 0 }
+    }
+
+    pub fn last(&self) -> u64 {
+        self.applied.truncated_index + self.slots.len() as u64
+    }
+
+    /// Also finds a truncated entry that still holds messages.
+    pub fn entry(&self, index: u64) -> Entry {
+        let in_tail = self.tail.front().and_then(|first| self.tail.get(index.checked_sub(first.index)? as usize));
+        in_tail.cloned().unwrap_or_else(|| {
+            let stored: Option<LogEntry> = self.space.store.record(&self.space.home.entry(index));
+            stored.unwrap_or_else(|| panic!("group {} has lost entry {index}", self.space.home.group)).into_raft(index)
+        })
+    }
+
+    pub fn put(&self, entry: &Entry) {
+        self.space.store.put(self.space.home.entry(entry.index), LogEntry::from_raft(entry).encode());
+    }
+
+    pub fn delete(&self, index: u64) {
+        self.space.store.delete(self.space.home.entry(index));
+    }
+
+    /// Appends entries, in place of any that they overlap.
+    pub fn append(&mut self, entries: Vec<Entry>) {
+        for entry in entries {
+            while self.last() >= entry.index {
+                self.delete(self.last());
+                self.bytes -= self.slots.pop_back().expect("a committed entry is never replaced").1;
+                self.tail_bytes -= self.tail.pop_back().map_or(0, |entry| entry.data.len());
+            }
+            self.put(&entry);
+            self.slots.push_back((entry.term, entry.data.len()));
+            self.bytes += entry.data.len();
+            self.tail_bytes += entry.data.len();
+            self.tail.push_back(entry);
+        }
+    }
+
+    /// Drops applied entries from memory: those that every replica has, and more while over budget.
+    pub fn trim_tail(&mut self, floor: u64, bytes_max: usize) {
+        while let Some(first) = self.tail.front()
+            && first.index <= self.applied.index
+            && (first.index <= floor || self.tail_bytes + self.tail.len() * size_of::<Entry>() > bytes_max)
+        {
+            self.tail_bytes -= first.data.len();
+            self.tail.pop_front();
+        }
+    }
+
+    /// Whether the first entry may go: every replica has it, or the log has outgrown its wait for one that lags.
+    pub fn can_truncate(&self, floor: u64, bytes_max: usize) -> bool {
+        const ENTRY_OVERHEAD_BYTES: usize = 256;
+        let first = self.applied.truncated_index + 1;
+        first <= self.applied.index
+            && (first <= floor || self.bytes + self.slots.len() * ENTRY_OVERHEAD_BYTES > bytes_max)
+    }
+
+    /// Moves the truncation point past the first entry, and returns its index. It stays in the store.
+    pub fn truncate_first(&mut self) -> u64 {
+        let (term, bytes) = self.slots.pop_front().expect("an applied entry is in the log");
+        self.bytes -= bytes;
+        self.applied.truncated_index += 1;
+        self.applied.truncated_term = term;
+        self.trim_tail(self.applied.truncated_index, usize::MAX);
+        self.applied.truncated_index
+    }
+
+    pub fn save_applied(&self) {
+        self.space.store.put(self.space.home.single(TableId::Applied), self.applied.encode());
+    }
+}
+
+impl Storage for Log {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(RaftState::new(self.initial.clone(), self.applied.conf_state()))
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _: GetEntriesContext,
+    ) -> raft::Result<Vec<Entry>> {
+        if low <= self.applied.truncated_index {
+            return Err(StorageError::Compacted.into());
+        }
+        let (mut room, mut entries) = (max_size.into().unwrap_or(u64::MAX), Vec::new());
+        for index in low..high {
+            let bytes = self.slots[(index - self.applied.truncated_index - 1) as usize].1 as u64;
+            if bytes > room && !entries.is_empty() {
+                break;
+            }
+            room = room.saturating_sub(bytes);
+            entries.push(self.entry(index));
+        }
+        Ok(entries)
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        match index.checked_sub(self.applied.truncated_index) {
+            None => Err(StorageError::Compacted.into()),
+            Some(0) => Ok(self.applied.truncated_term),
+            Some(after) => Ok(self.slots.get(after as usize - 1).ok_or(StorageError::Unavailable)?.0),
+        }
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.applied.truncated_index + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.last())
+    }
+
+    fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
+        Ok(self.applied.snapshot())
+    }
+}

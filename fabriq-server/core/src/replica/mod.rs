@@ -1,0 +1,405 @@
+//! One member of one Raft group: drives the `raft` crate and keeps its log. It knows nothing of what entries mean.
+
+mod log;
+mod reshape;
+mod wire;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    CATALOG, GroupId, Micros, NodeId, archived,
+    codec::{Buffer, Record},
+    records,
+};
+use protobuf::Message as _;
+use raft::{
+    ProgressState, RawNode, StateRole,
+    eraftpb::{ConfChangeV2, Entry, EntryType, HardState, Message, MessageType},
+};
+
+pub(crate) use self::{log::Applied, log::Log, reshape::Shape};
+use crate::{
+    peer::RaftMessage,
+    planted::{self, Bug},
+    store::{
+        Space, Store,
+        keys::{self, Home, LOG, STATE, TableId},
+    },
+};
+
+/// A follower that hears nothing for this many ticks, and a few more by its rank, stands for election.
+const ELECTION_TICKS: usize = 8;
+const STAMP_BYTES: usize = 16;
+
+records! { 122 => Ballot }
+
+archived! {
+    /// What a node must never forget about a group, even after its replica is gone.
+    #[derive(Default)]
+    pub struct Ballot {
+        term: u64,
+        vote: NodeId,
+        commit: u64,
+        /// Of the replica's data, or zero while it has none.
+        generation: u32,
+        /// The last generation handed out, and whether a snapshot may have left rows in it.
+        last_generation: u32,
+        staging: bool,
+        /// The replica was dropped at this index. An older snapshot would bring back a voter that lost its log.
+        evicted_at: u64,
+    }
+}
+
+/// What the leader knew when it proposed an entry. It precedes the entry's record.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Stamp {
+    pub time: Micros,
+    pub catalog_version: u64,
+}
+
+impl Stamp {
+    pub fn before(self, record: &impl Record) -> Bytes {
+        let mut buffer = Buffer::default();
+        buffer.put(&self.time.to_le_bytes());
+        buffer.put(&self.catalog_version.to_le_bytes());
+        record.write(&mut buffer);
+        buffer.freeze()
+    }
+
+    pub fn split<R: Record>(data: &Bytes) -> (Self, R) {
+        let stamp = u128::from_le_bytes(*data.first_chunk().expect("every entry has a stamp"));
+        let record = crate::store::decode(&data.slice(STAMP_BYTES..));
+        (Self { time: stamp as u64, catalog_version: (stamp >> 64) as u64 }, record)
+    }
+}
+
+/// Messages that may leave once a write is durable.
+struct Held {
+    write: u64,
+    ready: u64,
+    messages: Vec<Message>,
+}
+
+pub(crate) struct Replica {
+    raw: RawNode<Log>,
+    ballot: Ballot,
+    held: VecDeque<Held>,
+    /// The write that holds the current term and vote, until it is durable.
+    vote_write: Option<u64>,
+    /// Every replica has the log up to here, as far as this one knows.
+    floor: u64,
+    /// The commit index a tick ago. A follower that has it has caught up.
+    recent_commit: u64,
+    pub outgoing: Vec<Message>,
+}
+
+impl Replica {
+    /// Opens the replica, which is blank if this node has no data for the group.
+    pub fn open(store: &Store, id: NodeId, group: GroupId) -> Self {
+        let ballot: Ballot = store.record(&keys::replica(group)).unwrap_or_default();
+        let space = Space { store: store.clone(), home: Home { group, generation: ballot.generation } };
+        let applied = space.store.record(&space.home.single(TableId::Applied)).unwrap_or_default();
+        let mut log = Log::open(space, applied);
+        let commit = ballot.commit.max(log.applied.index);
+        assert!(commit <= log.last(), "group {group} has lost committed entries");
+        log.initial = HardState { term: ballot.term, vote: ballot.vote, commit, ..HardState::default() };
+        let config = raft::Config {
+            id,
+            applied: log.applied.index,
+            heartbeat_tick: 1,
+            election_tick: ELECTION_TICKS,
+            max_election_tick: 4 * ELECTION_TICKS,
+            pre_vote: true,
+            check_quorum: true,
+            max_size_per_msg: 256 << 10,
+            max_inflight_msgs: 16,
+            max_committed_size_per_ready: 4 << 20,
+            // A shard's followers are in no hurry to apply: the next append or heartbeat tells them.
+            skip_bcast_commit: group != CATALOG,
+            ..raft::Config::default()
+        };
+        let raw =
+            RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!())).expect("the config is valid");
+        let mut replica = Self {
+            raw,
+            ballot,
+            held: VecDeque::new(),
+            vote_write: None,
+            floor: 0,
+            recent_commit: commit,
+            outgoing: Vec::new(),
+        };
+        replica.abandon_staging();
+        replica
+    }
+
+    /// Writes the first state of a group whose only voter is this node. The log starts truncated, so that every
+    /// newcomer begins with a snapshot.
+    pub fn found(store: &Store, id: NodeId, group: GroupId) {
+        let ballot = Ballot { term: 1, commit: 1, generation: 1, last_generation: 1, ..Ballot::default() };
+        let applied = Applied {
+            index: 1,
+            term: 1,
+            truncated_index: 1,
+            truncated_term: 1,
+            voters: vec![id],
+            ..Applied::default()
+        };
+        store.put(keys::replica(group), ballot.encode());
+        store.put(Home { group, generation: 1 }.single(TableId::Applied), applied.encode());
+    }
+
+    pub fn log(&self) -> &Log {
+        self.raw.store()
+    }
+
+    pub fn log_mut(&mut self) -> &mut Log {
+        self.raw.mut_store()
+    }
+
+    pub fn applied(&self) -> &Applied {
+        &self.log().applied
+    }
+
+    fn store(&self) -> &Store {
+        &self.log().space.store
+    }
+
+    fn group(&self) -> GroupId {
+        self.log().space.home.group
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.ballot.generation == 0
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.raw.raft.state == StateRole::Leader
+    }
+
+    pub fn is_handing_over(&self) -> bool {
+        self.raw.raft.lead_transferee.is_some()
+    }
+
+    pub fn is_sole_voter(&self) -> bool {
+        self.applied().voters == [self.raw.raft.id] && self.applied().voters_outgoing.is_empty()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raw.raft.term
+    }
+
+    pub fn floor(&self) -> u64 {
+        if !self.is_leader() {
+            return self.floor;
+        }
+        self.raw.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
+    }
+
+    fn save_ballot(&self) {
+        self.store().put(keys::replica(self.group()), self.ballot.encode());
+    }
+
+    /// `extra_ticks` staggers elections, so that the preferred leader stands first and votes seldom split.
+    pub fn tick(&mut self, extra_ticks: usize) {
+        self.recent_commit = self.raw.raft.raft_log.committed;
+        if self.is_sole_voter() && !self.is_leader() {
+            // Raft insists that a node which wins at once has no write in flight.
+            if self.held.is_empty() && !self.raw.has_ready() {
+                let _ = self.raw.campaign();
+            }
+            return;
+        }
+        self.raw.raft.set_randomized_election_timeout(ELECTION_TICKS + 1 + extra_ticks.min(2 * ELECTION_TICKS));
+        self.raw.tick();
+    }
+
+    pub fn step(&mut self, from: NodeId, message: RaftMessage) {
+        if message.is_from_leader() && message.term >= self.term() {
+            self.floor = message.floor;
+        }
+        let Some(mut message) = message.into_raft(from, self.raw.raft.id) else { return };
+        match message.msg_type {
+            // Having no log, it would vote for anyone, however far behind.
+            MessageType::MsgRequestVote | MessageType::MsgRequestPreVote if self.is_blank() => return,
+            // Sent before this replica was dropped.
+            MessageType::MsgHeartbeat if message.commit > self.raw.raft.raft_log.last_index() => message.commit = 0,
+            MessageType::MsgAppendResponse if message.reject && message.reject_hint == 0 => {
+                self.restart_follower(&message)
+            }
+            _ => {}
+        }
+        // An error means a message from a non-member, which is to be ignored.
+        let _ = self.raw.step(message);
+        if let Some(progress) = self.raw.raft.mut_prs().get_mut(from) {
+            // raft 0.7 can probe below what a follower is known to have, and then never recovers.
+            progress.next_idx = progress.next_idx.max(progress.matched + 1);
+        }
+    }
+
+    /// A learner that was dropped and added again may have thrown away a log that the leader still counts on.
+    fn restart_follower(&mut self, rejection: &Message) {
+        let is_learner = rejection.term == self.term() && self.applied().learners.contains(&rejection.from);
+        if let Some(progress) = self.raw.raft.mut_prs().get_mut(rejection.from)
+            && is_learner
+            && (1..=rejection.index).contains(&progress.matched)
+        {
+            progress.matched = 0;
+            progress.become_probe();
+        }
+    }
+
+    /// Returns the entry's index. The caller has checked that this replica leads and is not handing over.
+    pub fn propose(&mut self, data: Bytes) -> u64 {
+        let entries = vec![Entry { data, ..Entry::default() }].into();
+        let message =
+            Message { msg_type: MessageType::MsgPropose, from: self.raw.raft.id, entries, ..Message::default() };
+        self.raw.raft.step(message).expect("a leader takes proposals");
+        self.raw.raft.raft_log.last_index()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.outgoing.is_empty() || self.raw.has_ready()
+    }
+
+    /// Stores what Raft has to store, and returns the entries to apply. `None` means that nothing has happened.
+    pub fn advance(&mut self) -> Option<Vec<Entry>> {
+        let mut ready = self.raw.has_ready().then(|| self.raw.ready())?;
+        let store = self.store().clone();
+        let entries = ready.take_entries();
+        // Without its commit index, a restart could stand for election two configurations behind.
+        let mut must_save = entries.iter().any(|entry| entry.entry_type != EntryType::EntryNormal);
+        self.log_mut().append(entries);
+        let state = self.raw.raft.hard_state();
+        if (state.term, state.vote) != (self.ballot.term, self.ballot.vote) {
+            self.vote_write = Some(store.sync());
+            must_save = true;
+        }
+        if must_save {
+            (self.ballot.term, self.ballot.vote, self.ballot.commit) = (state.term, state.vote, state.commit);
+            self.save_ballot();
+        }
+        let mut write = if ready.must_sync() { Some(store.sync()) } else { self.held.back().map(|held| held.write) };
+        if planted::is(Bug::ConfirmBeforeSync) {
+            (write, self.vote_write) = (None, None);
+        }
+        // A leader replicates while it writes. A heartbeat's answer promises nothing, so a slow disk deposes nobody.
+        let mut messages = ready.take_persisted_messages();
+        self.outgoing.extend(messages.extract_if(.., |message| message.msg_type == MessageType::MsgHeartbeatResponse));
+        if self.vote_write.is_some() { &mut messages } else { &mut self.outgoing }.extend(ready.take_messages());
+        let (number, committed) = (ready.number(), ready.take_committed_entries());
+        self.raw.advance_append_async(ready);
+        match write {
+            Some(write) => self.held.push_back(Held { write, ready: number, messages }),
+            None => {
+                self.raw.on_persist_ready(number);
+                self.outgoing.extend(messages);
+            }
+        }
+        Some(committed)
+    }
+
+    pub fn written(&mut self, write: u64) {
+        self.vote_write = self.vote_write.filter(|vote_write| *vote_write > write);
+        let mut ready = None;
+        while let Some(held) = self.held.pop_front_if(|held| held.write <= write) {
+            ready = Some(held.ready);
+            self.outgoing.extend(held.messages);
+        }
+        if let Some(ready) = ready {
+            self.raw.on_persist_ready(ready);
+        }
+    }
+
+    /// Notes that an entry is applied, and carries it out if it changes the members.
+    pub fn mark_applied(&mut self, entry: &Entry) {
+        if entry.entry_type != EntryType::EntryNormal {
+            let change = ConfChangeV2::parse_from_bytes(&entry.data).expect("a leader wrote it");
+            let conf = self.raw.apply_conf_change(&change).expect("a leader checked it");
+            self.log_mut().applied.set_conf_state(conf);
+        }
+        let applied = &mut self.log_mut().applied;
+        (applied.index, applied.term) = (entry.index, entry.term);
+        self.raw.advance_apply_to(entry.index);
+    }
+
+    pub fn is_awaiting_snapshot(&self, node: NodeId) -> bool {
+        self.is_leader()
+            && self.raw.raft.prs().get(node).is_some_and(|progress| progress.state == ProgressState::Snapshot)
+    }
+
+    pub fn end_snapshot(&mut self, to: NodeId, success: bool) {
+        self.raw
+            .report_snapshot(to, if success { raft::SnapshotStatus::Finish } else { raft::SnapshotStatus::Failure });
+    }
+
+    /// Makes room for a snapshot beside the replica's data, which goes on being used until the snapshot is whole.
+    pub fn begin_staging(&mut self) -> Home {
+        self.abandon_staging();
+        self.ballot.last_generation += 1;
+        self.ballot.staging = true;
+        self.save_ballot();
+        self.staging_home()
+    }
+
+    fn staging_home(&self) -> Home {
+        Home { group: self.group(), generation: self.ballot.last_generation }
+    }
+
+    pub fn abandon_staging(&mut self) {
+        if std::mem::take(&mut self.ballot.staging) {
+            self.discard(self.ballot.last_generation);
+            self.save_ballot();
+        }
+    }
+
+    fn discard(&self, generation: u32) {
+        for space in [LOG, STATE].into_iter().filter(|_| generation > 0) {
+            self.store().abandon(Home::span(self.group(), generation..generation + 1, space));
+        }
+    }
+
+    /// Offers the staged snapshot to Raft, and switches to it if Raft wants it. No `Ready` may be pending.
+    pub fn install(&mut self, from: NodeId, term: u64) -> bool {
+        let space = Space { store: self.store().clone(), home: self.staging_home() };
+        let mut applied: Applied =
+            space.store.record(&space.home.single(TableId::Applied)).expect("a snapshot has one");
+        if applied.index >= self.ballot.evicted_at {
+            let mut message =
+                Message { msg_type: MessageType::MsgSnapshot, from, to: self.raw.raft.id, term, ..Message::default() };
+            message.set_snapshot(applied.snapshot());
+            let _ = self.raw.step(message);
+        }
+        if self.raw.snap().is_none() {
+            self.abandon_staging();
+            return false;
+        }
+        self.discard(self.ballot.generation);
+        self.ballot =
+            Ballot { generation: space.home.generation, staging: false, commit: applied.index, ..self.ballot };
+        self.save_ballot();
+        (applied.truncated_index, applied.truncated_term) = (applied.index, applied.term);
+        let index = applied.index;
+        *self.log_mut() = Log::open(space, applied);
+        self.log().save_applied();
+        let committed = self.advance();
+        assert!(committed.is_some_and(|entries| entries.is_empty()), "nothing follows a snapshot yet");
+        self.raw.advance_apply_to(index);
+        true
+    }
+
+    /// Whether a committed entry that leaves this node out is at least as late as anything it has acknowledged.
+    pub fn is_superseded_by(&self, term: u64, index: u64) -> bool {
+        let log = &self.raw.raft.raft_log;
+        (term, index) >= (log.last_term(), log.last_index())
+    }
+
+    /// Deletes the replica's data, and keeps its vote.
+    pub fn evict(mut self, index: u64) {
+        self.abandon_staging();
+        self.discard(self.ballot.generation);
+        self.ballot = Ballot { generation: 0, commit: 0, evicted_at: index.max(self.ballot.evicted_at), ..self.ballot };
+        self.save_ballot();
+    }
+}

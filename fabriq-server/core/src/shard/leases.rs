@@ -1,0 +1,350 @@
+//! Leases: granting, settling, cancelling and expiry.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use fabriq_protocol::{
+    Micros, SECOND, archived,
+    batch::Batch,
+    fault::{Code, Fault},
+    records,
+    reply::{Refusal, Settled},
+};
+
+use super::{
+    Run, Shard,
+    intake::Intake,
+    memory::{QUICK_LEASE, Receipt},
+    op::{Expire, Finish, Grant, Parcel, Revoke, Rule, Step, Verdict},
+};
+use crate::{
+    QueueId,
+    planted::{self, Bug},
+    store::{Space, Table, keys::TableId},
+};
+
+/// A consumer that crashes on a message may do so before it confirms the delivery, so this excuse wears out.
+const ABANDONED_FREE_MAX: u8 = 3;
+/// Keeps a worker from spinning on an input whose output is refused.
+const REFUSED_PAUSE: Micros = SECOND;
+
+records! { 142 => Lease }
+
+archived! {
+    pub struct Lease {
+        pub queue: QueueId,
+        holder: u64,
+        granted_at: Micros,
+        /// What is still held, by position.
+        parts: Vec<Part>,
+        /// The ranges of positions that went back. What is neither held nor here was acked.
+        returned: Vec<(u32, u32)>,
+    }
+
+    struct Part {
+        position: u32,
+        deadline: Micros,
+        /// A last attempt that waits in a consumer's buffer. If it expires there, it does not count.
+        unstarted: bool,
+        run: Run,
+    }
+}
+
+/// A new lease: each run, and whether it is on trial.
+pub(crate) struct Granted {
+    pub lease: u64,
+    pub duration: Micros,
+    pub runs: Vec<(Run, bool)>,
+}
+
+impl Lease {
+    fn deadline(&self) -> Option<Micros> {
+        self.parts.iter().map(|part| part.deadline).min()
+    }
+
+    /// Splits parts at the ends of `positions`, and returns the indices of those inside.
+    fn isolate(&mut self, positions: &Range<u32>) -> Range<usize> {
+        let mut cut = |position: u32| {
+            let at = self.parts.partition_point(|part| part.position + part.run.count <= position);
+            match self.parts.get_mut(at) {
+                Some(part) if part.position < position => {
+                    let run = part.run.split_front(position - part.position);
+                    let front = Part { run, ..*part };
+                    part.position = position;
+                    self.parts.insert(at, front);
+                    at + 1
+                }
+                _ => at,
+            }
+        };
+        cut(positions.start)..cut(positions.end)
+    }
+
+    /// Takes out parts that go back to the queue.
+    fn give_up(&mut self, parts: Range<usize>, which: impl Fn(&Part) -> bool) -> Vec<Part> {
+        let parts: Vec<Part> = self.parts.extract_if(parts, |part| which(part)).collect();
+        for part in &parts {
+            match self.returned.last_mut() {
+                Some((_, end)) if *end == part.position => *end += part.run.count,
+                _ => self.returned.push((part.position, part.position + part.run.count)),
+            }
+        }
+        parts
+    }
+}
+
+/// The open leases, which are all in memory.
+pub(crate) struct Leases {
+    table: Table<1, Lease>,
+    deadlines: BTreeSet<(Micros, u64)>,
+}
+
+impl Leases {
+    pub fn open(space: &Space) -> Self {
+        let table: Table<1, Lease> = space.resident_table(TableId::Leases);
+        let deadlines = table.resident().iter().filter_map(|(&[number], lease)| Some((lease.deadline()?, number)));
+        Self { deadlines: deadlines.collect(), table }
+    }
+
+    pub fn count(&self) -> usize {
+        self.deadlines.len()
+    }
+
+    pub fn queue_of(&self, number: u64) -> Option<QueueId> {
+        self.table.resident().get(&[number]).map(|lease| lease.queue)
+    }
+
+    pub fn overdue(&self, now: Micros) -> impl Iterator<Item = u64> {
+        self.deadlines.range(..=(now, u64::MAX)).map(|&(_, number)| number)
+    }
+
+    fn matching(&self, wanted: impl Fn(u64, &Lease) -> bool) -> Vec<u64> {
+        let leases = self.table.resident().iter();
+        leases.filter(|&(&[number], lease)| wanted(number, lease)).map(|(&[number], _)| number).collect()
+    }
+
+    /// Takes a lease out to change it. [`Shard::put_back`] must follow.
+    fn take(&mut self, number: u64) -> Option<Lease> {
+        let lease = self.table.remove([number])?;
+        self.deadlines.remove(&(lease.deadline()?, number));
+        Some(lease)
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.table.checkpoint();
+    }
+}
+
+impl Shard {
+    fn put_back(&mut self, number: u64, lease: Lease) {
+        if let Some(deadline) = lease.deadline() {
+            self.leases.deadlines.insert((deadline, number));
+            self.leases.table.insert([number], lease);
+        } else if !lease.returned.is_empty() || self.meta.now - lease.granted_at > QUICK_LEASE {
+            self.memory.keep_receipt(number, Receipt { returned: lease.returned }, self.meta.now);
+        }
+    }
+
+    pub(super) fn grant(&mut self, op: &Grant) -> Option<Granted> {
+        if self.queues.tally(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
+            return None;
+        }
+        let (now, queue) = (self.meta.now, self.queues.change(op.queue));
+        let (mut parts, mut position, mut bytes) = (Vec::new(), 0, 0);
+        while position < op.max && bytes < op.bytes_max {
+            let head =
+                if op.ignore_priority { queue.oldest() } else { queue.top_priority().and_then(|top| queue.head(top)) };
+            let Some(head) = head else { break };
+            // A last attempt after a crash decides the message's fate, so it must not share the blame for another's:
+            // a consumer says when it starts on it, and a pop gets it alone.
+            let on_trial = head.suspect && op.max_attempts > 0 && head.attempts + 1 >= op.max_attempts;
+            let alone = on_trial && !op.prefetch;
+            if alone && !(op.alone && parts.is_empty()) {
+                break;
+            }
+            let fitting = ((op.bytes_max - bytes) / (head.bytes / head.count)).clamp(1, op.max - position);
+            let (priority, end) = (head.priority, head.end());
+            let mut run = queue.take(priority, end, if alone { 1 } else { fitting }).expect("it is the head");
+            run.attempts = run.attempts.saturating_add(1);
+            let part = Part { position, deadline: now + op.duration, unstarted: on_trial && op.prefetch, run };
+            position += part.run.count;
+            bytes += part.run.bytes;
+            parts.push(part);
+            if alone {
+                break;
+            }
+        }
+        if parts.is_empty() {
+            return None;
+        }
+        queue.tally.leased += u64::from(position);
+        self.meta.last_lease += 1;
+        let runs = parts.iter().map(|part| (part.run.clone(), part.unstarted)).collect();
+        let lease = Lease { queue: op.queue, holder: op.holder, granted_at: now, parts, returned: Vec::new() };
+        self.put_back(self.meta.last_lease, lease);
+        Some(Granted { lease: self.meta.last_lease, duration: op.duration, runs })
+    }
+
+    pub(super) fn settle(&mut self, entry: u64, op: Finish, batch: &Batch) -> Settled {
+        let (mut refusals, mut outputs) = (Vec::new(), Vec::new());
+        for steps in op.steps.chunk_by(|one, next| one.lease == next.lease) {
+            let number = steps[0].lease;
+            let Some(mut lease) = self.leases.take(number) else {
+                self.answer_from_receipt(steps, &mut refusals);
+                continue;
+            };
+            for step in steps {
+                let intact = refuse_returned(step, &lease.returned, &mut refusals);
+                self.settle_step(&mut lease, step, intact, &op.rules, &mut outputs, &mut refusals);
+            }
+            self.put_back(number, lease);
+        }
+        let mut intake = Intake::new(entry, batch);
+        self.emit(&mut intake, outputs);
+        self.references.add(entry, intake.referenced);
+        Settled { refusals }
+    }
+
+    fn answer_from_receipt(&mut self, steps: &[Step], refusals: &mut Vec<Refusal>) {
+        let number = steps[0].lease;
+        match self.memory.receipts.get([number]) {
+            Some(receipt) => {
+                for step in steps {
+                    refuse_returned(step, &receipt.returned, refusals);
+                }
+            }
+            None if number > self.meta.forgotten_lease && number <= self.meta.last_lease => {}
+            None => {
+                let fault = Fault::new(Code::FORGOTTEN, "the lease ended more than ten minutes ago");
+                refusals.extend(steps.iter().map(|step| step.refusal(step.positions(), fault.clone())));
+            }
+        }
+    }
+
+    fn settle_step(
+        &mut self,
+        lease: &mut Lease,
+        step: &Step,
+        intact: bool,
+        rules: &[Rule],
+        outputs: &mut Vec<Parcel>,
+        refusals: &mut Vec<Refusal>,
+    ) {
+        let (now, held) = (self.meta.now, lease.isolate(&step.positions()));
+        match &step.verdict {
+            Verdict::Renew(duration) => lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration),
+            Verdict::Start => lease.parts[held].iter_mut().for_each(|part| part.unstarted = false),
+            // Outputs stand for all of their inputs, so either all are finished or none is.
+            Verdict::Ack(parcels) if held.is_empty() || !(intact || parcels.is_empty()) => {}
+            Verdict::Ack(parcels) => {
+                for part in lease.parts.drain(held) {
+                    let queue = self.queues.change(lease.queue);
+                    queue.tally.leased -= u64::from(part.run.count);
+                    queue.tally.acked += u64::from(part.run.count);
+                    queue.finish(&part.run, now);
+                    self.release_bodies(&part.run);
+                }
+                for parcel in parcels {
+                    match outputs.last_mut() {
+                        Some(last) if last.first + last.count == parcel.first && last.targets == parcel.targets => {
+                            last.count += parcel.count;
+                        }
+                        _ => outputs.push(parcel.clone()),
+                    }
+                }
+            }
+            verdict => {
+                if let Verdict::Refuse(fault) = verdict
+                    && !held.is_empty()
+                {
+                    refusals.push(step.refusal(step.positions(), fault.clone()));
+                }
+                for part in lease.give_up(held, |_| true) {
+                    self.take_back(lease.queue, part.run, verdict, rules);
+                }
+            }
+        }
+    }
+
+    /// Returns leased messages to their queue, or dead-letters them.
+    fn take_back(&mut self, queue: QueueId, mut run: Run, verdict: &Verdict, rules: &[Rule]) {
+        self.queues.change(queue).tally.leased -= u64::from(run.count);
+        let pause = match verdict {
+            Verdict::Nack { delay, error } => {
+                return self.retry(queue, Run { suspect: false, ..run }, *delay, error, rules);
+            }
+            Verdict::Abandon if run.abandoned >= ABANDONED_FREE_MAX => {
+                return self.retry(queue, Run { suspect: true, ..run }, None, "its consumers keep vanishing", rules);
+            }
+            Verdict::Refuse(_) => REFUSED_PAUSE,
+            _ => 0,
+        };
+        run.abandoned += u8::from(*verdict == Verdict::Abandon);
+        run.attempts -= 1;
+        let now = self.meta.now;
+        self.queues.change(queue).place(now + pause, run, now);
+    }
+
+    pub(super) fn revoke(&mut self, op: &Revoke) {
+        self.memory.bar(op.holder, self.meta.now);
+        let keep: BTreeSet<u64> = op.keep.iter().copied().collect();
+        self.release_leases(|number, lease| lease.holder == op.holder && !keep.contains(&number));
+    }
+
+    pub(super) fn release_leases(&mut self, wanted: impl Fn(u64, &Lease) -> bool) {
+        for number in self.leases.matching(wanted) {
+            let mut lease = self.leases.take(number).expect("it just matched");
+            for part in lease.give_up(0..lease.parts.len(), |_| true) {
+                self.take_back(lease.queue, part.run, &Verdict::Release, &[]);
+            }
+            self.put_back(number, lease);
+        }
+    }
+
+    pub(super) fn expire(&mut self, op: &Expire) {
+        let now = self.meta.now;
+        for &number in &op.leases {
+            let Some(mut lease) = self.leases.take(number) else { continue };
+            for part in lease.give_up(0..lease.parts.len(), |part| part.deadline <= now) {
+                if part.unstarted {
+                    self.take_back(lease.queue, part.run, &Verdict::Release, &[]);
+                } else {
+                    self.queues.change(lease.queue).tally.leased -= u64::from(part.run.count);
+                    self.retry(lease.queue, Run { suspect: true, ..part.run }, None, "the lease expired", &op.rules);
+                }
+            }
+            self.put_back(number, lease);
+        }
+    }
+}
+
+impl Step {
+    fn positions(&self) -> Range<u32> {
+        self.first..self.first.saturating_add(self.count)
+    }
+
+    fn refusal(&self, positions: Range<u32>, fault: Fault) -> Refusal {
+        Refusal { lease: self.lease, first: positions.start, count: positions.len() as u32, fault }
+    }
+}
+
+/// Refuses the positions of a step that have gone back to the queue, and returns whether none has.
+fn refuse_returned(step: &Step, returned: &[(u32, u32)], refusals: &mut Vec<Refusal>) -> bool {
+    // Giving back what is already back is a success, and is what a retry looks like.
+    if matches!(step.verdict, Verdict::Nack { .. } | Verdict::Release | Verdict::Abandon)
+        || planted::is(Bug::AcceptStaleAck)
+    {
+        return true;
+    }
+    let (positions, before) = (step.positions(), refusals.len());
+    for &(start, end) in returned {
+        let lost = start.max(positions.start)..end.min(positions.end);
+        if !lost.is_empty() {
+            let fault = match &step.verdict {
+                Verdict::Refuse(fault) => fault.clone(),
+                _ => Fault::new(Code::LEASE_LOST, "the lease has ended, so the message may be with another consumer"),
+            };
+            refusals.push(step.refusal(lost, fault));
+        }
+    }
+    refusals.len() == before
+}

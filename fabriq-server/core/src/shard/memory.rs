@@ -1,0 +1,135 @@
+//! What a shard remembers for a while, so that retries take effect once.
+
+use fabriq_protocol::{
+    Micros, SECOND, archived,
+    limits::MEMORY,
+    records,
+    reply::{Opened, Pushed},
+};
+
+use super::{CHORE_STEPS_MAX, Meta};
+use crate::store::{Space, Table, keys::TableId};
+
+/// A lease that is wholly acked within this time needs no receipt: that it has none says so. Receipts are kept this
+/// much longer, so that no later lease is forgotten before such a lease's ten minutes are over.
+pub const QUICK_LEASE: Micros = 60 * SECOND;
+
+const SESSION: u64 = 0;
+const RECEIPT: u64 = 1;
+const CANCELLED: u64 = 2;
+const DEDUP: u64 = 3;
+
+records! { 136 => Session, 137 => Receipt, 138 => Seen, 139 => Present }
+
+archived! {
+    /// A producer's last batch.
+    pub struct Session {
+        pub sequence: u64,
+        pub result: Pushed,
+        pub used_at: Micros,
+    }
+
+    /// A closed lease: all of it was acked but these ranges of positions.
+    pub struct Receipt {
+        pub returned: Vec<(u32, u32)>,
+    }
+
+    /// The first message with a deduplication id.
+    pub struct Seen {
+        pub entry: u64,
+        pub offset: u32,
+        pub until: Micros,
+    }
+
+    /// The value of a row whose key says it all.
+    pub struct Present;
+}
+
+pub(crate) struct Memory {
+    pub sessions: Table<1, Session>,
+    pub receipts: Table<1, Receipt>,
+    cancelled: Table<1, Present>,
+    dedup: Table<2, Seen>,
+    /// When to look at which row of the others.
+    agenda: Table<4, Present>,
+}
+
+impl Memory {
+    pub fn open(space: &Space) -> Self {
+        Self {
+            sessions: space.table(TableId::Sessions, &[], 512),
+            receipts: space.table(TableId::Receipts, &[], 128),
+            cancelled: space.table(TableId::Cancelled, &[], 256),
+            dedup: space.table(TableId::Dedup, &[], 1024),
+            agenda: space.table(TableId::Forget, &[], 64),
+        }
+    }
+
+    pub fn open_session(&mut self, session: u64, now: Micros) -> Opened {
+        self.sessions.insert([session], Session { sequence: 0, result: Pushed::default(), used_at: now });
+        self.agenda.insert([now + MEMORY, SESSION, session, 0], Present);
+        Opened { session }
+    }
+
+    pub fn keep_receipt(&mut self, lease: u64, receipt: Receipt, now: Micros) {
+        self.receipts.insert([lease], receipt);
+        self.agenda.insert([now + MEMORY + QUICK_LEASE, RECEIPT, lease, 0], Present);
+    }
+
+    pub fn bar(&mut self, holder: u64, now: Micros) {
+        self.cancelled.insert([holder], Present);
+        self.agenda.insert([now + MEMORY, CANCELLED, holder, 0], Present);
+    }
+
+    pub fn is_barred(&mut self, holder: u64) -> bool {
+        self.cancelled.get([holder]).is_some()
+    }
+
+    /// Returns the earlier message with this id, or else remembers this one.
+    pub fn deduplicate(&mut self, id: u128, message: Seen, now: Micros) -> Option<Seen> {
+        let id = [(id >> 64) as u64, id as u64];
+        if let Some(earlier) = self.dedup.get(id).filter(|earlier| earlier.until > now) {
+            return Some(earlier.clone());
+        }
+        self.agenda.insert([message.until, DEDUP, id[0], id[1]], Present);
+        self.dedup.insert(id, message);
+        None
+    }
+
+    pub fn next_due(&mut self) -> Option<Micros> {
+        self.agenda.first().map(|([due, ..], _)| due)
+    }
+
+    pub fn forget(&mut self, meta: &mut Meta) {
+        for _ in 0..CHORE_STEPS_MAX {
+            let Some((row, _)) = self.agenda.first().filter(|([due, ..], _)| *due <= meta.now) else { return };
+            self.agenda.remove(row);
+            match row {
+                [_, SESSION, session, _] => {
+                    match self.sessions.get([session]).map(|session| session.used_at + MEMORY) {
+                        Some(until) if until > meta.now => self.agenda.insert([until, SESSION, session, 0], Present),
+                        _ => drop(self.sessions.remove([session])),
+                    }
+                }
+                [_, RECEIPT, lease, _] => {
+                    self.receipts.remove([lease]);
+                    meta.forgotten_lease = meta.forgotten_lease.max(lease);
+                }
+                [_, CANCELLED, holder, _] => drop(self.cancelled.remove([holder])),
+                [_, _, high, low] => {
+                    if self.dedup.get([high, low]).is_some_and(|seen| seen.until <= meta.now) {
+                        self.dedup.remove([high, low]);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.sessions.checkpoint();
+        self.receipts.checkpoint();
+        self.cancelled.checkpoint();
+        self.dedup.checkpoint();
+        self.agenda.checkpoint();
+    }
+}

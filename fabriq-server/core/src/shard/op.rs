@@ -1,0 +1,185 @@
+//! The entries of a shard's log. Each carries the settings that applying it needs.
+
+use bytes::Bytes;
+use fabriq_protocol::{GroupId, Micros, archived, codec::Shared, fault::Fault, records};
+
+use crate::QueueId;
+
+records! {
+    pub enum Op {
+        100 => Mark,
+        101 => OpenSession,
+        102 => Store,
+        103 => Grant,
+        104 => Finish,
+        105 => Revoke,
+        106 => Expire,
+        107 => Mature,
+        108 => Forget,
+        109 => DropQueue,
+        110 => Return,
+        111 => Arrive,
+        112 => Forwarded,
+        113 => Remnant,
+    }
+}
+
+archived! {
+    /// Does nothing but record its time and catalog version.
+    pub struct Mark;
+
+    pub struct OpenSession;
+
+    /// A push. The batch is cut to what was admitted, and `refusal` says why.
+    pub struct Store {
+        pub session: u64,
+        pub sequence: u64,
+        pub targets: Vec<Target>,
+        pub refusal: Option<Fault>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// A queue that receives the messages that match `filter`.
+    pub struct Target {
+        pub queue: QueueId,
+        pub delay: Micros,
+        pub dedup_window: Micros,
+        pub filter: Vec<(String, Vec<u8>)>,
+    }
+
+    /// Neighbours in a batch, and where they go.
+    pub struct Parcel {
+        pub first: u32,
+        pub count: u32,
+        pub targets: Vec<Target>,
+    }
+
+    /// Leases up to `max` ready messages.
+    pub struct Grant {
+        pub queue: QueueId,
+        pub holder: u64,
+        pub max: u32,
+        pub bytes_max: u32,
+        pub duration: Micros,
+        pub max_attempts: u32,
+        /// The holder buffers messages before it works on them.
+        pub prefetch: bool,
+        /// The holder gets nothing else with this lease.
+        pub alone: bool,
+        pub ignore_priority: bool,
+    }
+
+    /// Settles parts of leases.
+    pub struct Finish {
+        pub steps: Vec<Step>,
+        pub rules: Vec<Rule>,
+        #[rkyv(with = Shared)]
+        pub outputs: Bytes,
+    }
+
+    pub struct Step {
+        pub lease: u64,
+        pub first: u32,
+        pub count: u32,
+        pub verdict: Verdict,
+    }
+
+    pub enum Verdict {
+        /// Finishes the messages and, with them or not at all, creates these outputs.
+        Ack(Vec<Parcel>),
+        /// The outputs were not admitted: the inputs go back, so that a delayed attempt cannot succeed after all.
+        Refuse(Fault),
+        Nack { delay: Option<Micros>, error: String },
+        Release,
+        /// The holder never confirmed that the messages reached it.
+        Abandon,
+        Renew(Micros),
+        Start,
+    }
+
+    /// What becomes of a queue's messages that fail or grow old.
+    #[derive(Default)]
+    pub struct Rule {
+        pub queue: QueueId,
+        pub name: String,
+        pub max_attempts: u32,
+        /// Zero for none.
+        pub dead_letter: QueueId,
+        pub backoff_min: Micros,
+        pub backoff_max: Micros,
+        pub retention: Micros,
+        pub dead_letter_expired: bool,
+    }
+
+    /// Cancels a pop.
+    pub struct Revoke {
+        pub holder: u64,
+        pub keep: Vec<u64>,
+    }
+
+    /// Takes back what is overdue in these leases.
+    pub struct Expire {
+        pub leases: Vec<u64>,
+        pub rules: Vec<Rule>,
+    }
+
+    /// Ends the delays and the retention that are over, in these queues.
+    pub struct Mature {
+        pub rules: Vec<Rule>,
+    }
+
+    /// Drops the receipts, sessions and deduplication ids whose time is up.
+    pub struct Forget;
+
+    /// Removes a bounded part of a deleted or purged queue.
+    pub struct DropQueue {
+        pub queue: QueueId,
+    }
+
+    /// Redrives dead letters.
+    pub struct Return {
+        pub queue: QueueId,
+        pub until: Micros,
+        pub letters: Vec<Letter>,
+    }
+
+    pub struct Letter {
+        pub priority: u8,
+        pub end: u64,
+        pub origin: QueueId,
+    }
+
+    /// Outputs from another shard's outbox: `forwards[i]` has the number `first + i` on that link.
+    pub struct Arrive {
+        pub from: GroupId,
+        pub first: u64,
+        pub forwards: Vec<Vec<Parcel>>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// Each of these shards has the forwards below that number.
+    pub struct Forwarded {
+        pub links: Vec<(GroupId, u64)>,
+    }
+
+    /// Never proposed: replaces a truncated entry on disk when few of its messages are left.
+    pub struct Remnant {
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+}
+
+impl Op {
+    /// The messages that this entry holds.
+    pub fn batch(&self) -> Option<&Bytes> {
+        match self {
+            Op::Store(Store { batch, .. })
+            | Op::Finish(Finish { outputs: batch, .. })
+            | Op::Arrive(Arrive { batch, .. })
+            | Op::Remnant(Remnant { batch }) => Some(batch),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! An ordered table whose front lives in memory and whose rest lives in the store.
+//!
+//! Changes reach the store only at a checkpoint, since the Raft log can replay them. So a row that is made and
+//! removed between two checkpoints, as most are, never costs the disk anything.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use fabriq_protocol::codec::Record;
+
+use super::{
+    Store, decode,
+    keys::{Home, STATE, TableId},
+};
+
+const PAGE_ROWS: usize = 64;
+
+/// Where one replica keeps its state.
+#[derive(Clone)]
+pub(crate) struct Space {
+    pub store: Store,
+    pub home: Home,
+}
+
+impl Space {
+    /// A table that may have stored rows. It keeps about `keep` of them in memory between checkpoints.
+    pub fn table<const N: usize, V>(&self, id: TableId, scope: &[u8], keep: usize) -> Table<N, V> {
+        Table {
+            store: self.store.clone(),
+            prefix: self.home.key(STATE, &[&[id as u8], scope].concat()),
+            rows: BTreeMap::new(),
+            changed: BTreeMap::new(),
+            horizon: Some([0; N]),
+            keep,
+        }
+    }
+
+    /// A table that is read at once and stays in memory.
+    pub fn resident_table<const N: usize, V: Record + Clone>(&self, id: TableId) -> Table<N, V> {
+        let mut table = self.table(id, &[], usize::MAX);
+        table.advance_horizon(usize::MAX);
+        table
+    }
+}
+
+pub(crate) struct Table<const N: usize, V> {
+    store: Store,
+    prefix: Vec<u8>,
+    /// Every row below the horizon, every changed row, and some others.
+    rows: BTreeMap<[u64; N], V>,
+    /// Keys changed since the checkpoint, and whether the store may hold each. Those not in `rows` are removed.
+    changed: BTreeMap<[u64; N], bool>,
+    /// Below this, memory has the whole truth; `None` is past every key. Scans start here, so they never cross
+    /// the tombstones that a drained queue leaves behind.
+    horizon: Option<[u64; N]>,
+    keep: usize,
+}
+
+impl<const N: usize, V: Record + Clone> Table<N, V> {
+    /// Spares a table that is known to be empty its first read.
+    pub fn known_empty(mut self, empty: bool) -> Self {
+        if empty {
+            self.horizon = None;
+        }
+        self
+    }
+
+    fn stored_key(&self, key: [u64; N]) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.prefix.len() + 8 * N);
+        bytes.extend_from_slice(&self.prefix);
+        bytes.extend(key.iter().flat_map(|word| word.to_be_bytes()));
+        bytes
+    }
+
+    fn is_known(&self, key: &[u64; N]) -> bool {
+        self.horizon.is_none_or(|horizon| *key < horizon)
+    }
+
+    fn load(&mut self, key: [u64; N]) {
+        if !self.is_known(&key)
+            && !self.rows.contains_key(&key)
+            && !self.changed.contains_key(&key)
+            && let Some(value) = self.store.record(&self.stored_key(key))
+        {
+            self.rows.insert(key, value);
+        }
+    }
+
+    /// Reads up to `limit` stored rows from `from` on, and returns the key before which all are now in memory.
+    fn load_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
+        let mut end = self.stored_key([u64::MAX; N]);
+        end.push(0);
+        let page = self.store.scan(&self.stored_key(from), &end, limit.saturating_add(1));
+        let mut last = None;
+        for (key, value) in &page {
+            let words = key[self.prefix.len()..].as_chunks().0;
+            let key = std::array::from_fn(|word| u64::from_be_bytes(words[word]));
+            if !self.changed.contains_key(&key) {
+                self.rows.entry(key).or_insert_with(|| decode(value));
+            }
+            last = Some(key);
+        }
+        last.filter(|_| page.len() > limit)
+    }
+
+    fn advance_horizon(&mut self, rows: usize) {
+        self.horizon = self.horizon.and_then(|horizon| self.load_page(horizon, rows));
+    }
+
+    pub fn get(&mut self, key: [u64; N]) -> Option<&V> {
+        self.load(key);
+        self.rows.get(&key)
+    }
+
+    pub fn get_mut(&mut self, key: [u64; N]) -> Option<&mut V> {
+        self.load(key);
+        let row = self.rows.get_mut(&key)?;
+        self.changed.entry(key).or_insert(true);
+        Some(row)
+    }
+
+    pub fn insert(&mut self, key: [u64; N], value: V) {
+        let maybe_stored = self.rows.insert(key, value).is_some() || !self.is_known(&key);
+        self.changed.entry(key).or_insert(maybe_stored);
+    }
+
+    pub fn remove(&mut self, key: [u64; N]) -> Option<V> {
+        self.load(key);
+        let row = self.rows.remove(&key)?;
+        match self.changed.entry(key) {
+            Entry::Occupied(maybe_stored) if !maybe_stored.get() => drop(maybe_stored.remove()),
+            entry => drop(entry.or_insert(true)),
+        }
+        Some(row)
+    }
+
+    pub fn first(&mut self) -> Option<([u64; N], &V)> {
+        while self.horizon.is_some() && !self.rows.first_key_value().is_some_and(|(key, _)| self.is_known(key)) {
+            self.advance_horizon(PAGE_ROWS);
+        }
+        self.rows.first_key_value().map(|(key, value)| (*key, value))
+    }
+
+    pub fn pop_first(&mut self) -> Option<([u64; N], V)> {
+        let (key, _) = self.first()?;
+        Some((key, self.remove(key)?))
+    }
+
+    /// The first `limit` rows at or after `from`.
+    pub fn scan(&mut self, from: [u64; N], limit: usize) -> impl Iterator<Item = ([u64; N], &V)> {
+        let mut loaded_until = self.horizon.map(|horizon| horizon.max(from));
+        while let Some(until) = loaded_until
+            && self.rows.range(from..until).take(limit).count() < limit
+        {
+            loaded_until = self.load_page(until, limit);
+        }
+        self.rows.range(from..).take(limit).map(|(key, value)| (*key, value))
+    }
+
+    /// The rows in memory, which for a resident table are all.
+    pub fn resident(&self) -> &BTreeMap<[u64; N], V> {
+        &self.rows
+    }
+
+    /// Hands the changes to the store, and lets go of the rows past `keep`.
+    pub fn checkpoint(&mut self) {
+        for key in std::mem::take(&mut self.changed).into_keys() {
+            match self.rows.get(&key) {
+                Some(row) => self.store.put(self.stored_key(key), row.encode()),
+                None => self.store.delete(self.stored_key(key)),
+            }
+        }
+        if self.rows.len() > self.keep {
+            let cut = *self.rows.keys().nth(self.keep).expect("there are more rows than that");
+            self.rows.split_off(&cut);
+            self.horizon = Some(self.horizon.map_or(cut, |horizon| horizon.min(cut)));
+        } else if self.rows.len() < self.keep / 2 {
+            // A table that has shrunk finds its way back into memory, where looking up an absent key is free.
+            self.advance_horizon(PAGE_ROWS.max(self.keep / 4));
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! `fabriq dev`: a supervised cluster on loopback.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::{join_all, select_all};
+use serde_json::{Value, json};
+use tokio::{
+    process::{Child, Command},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{output, stop_signal};
+use crate::{
+    files,
+    serve::{directory, secret::Secret},
+};
+
+const RESTART_AFTER: Duration = Duration::from_secs(2);
+/// A cluster that serves but is not yet whole, as when it is moving a backlog, is announced after this long anyway.
+const SETTLE_WITHIN: Duration = Duration::from_secs(20);
+const INFO_FILE: &str = "dev.json";
+
+#[derive(clap::Args)]
+pub struct Dev {
+    /// How many nodes. An existing directory keeps at least those it has
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=64))]
+    nodes: u16,
+    /// Where the cluster lives, and resumes from [default: ~/.local/share/fabriq/dev]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The first node's UDP and TCP port. The others take the next ones
+    #[arg(long, default_value_t = 7400, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+}
+
+fn default_directory() -> Result<PathBuf> {
+    let data_home = std::env::var_os("XDG_DATA_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+    let data_home = data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    Ok(data_home.context("there is no home directory; give --data-dir or --url")?.join("fabriq/dev"))
+}
+
+/// The URL of the cluster that `fabriq dev` runs by default.
+pub fn default_url() -> Result<String> {
+    let info = std::fs::read(default_directory()?.join(INFO_FILE))
+        .ok()
+        .and_then(|info| serde_json::from_slice::<Value>(&info).ok());
+    let url = info.and_then(|info| Some(info["url"].as_str()?.to_owned()));
+    url.context("no cluster is named: give --url, set FABRIQ_URL, or start one with `fabriq dev`")
+}
+
+enum State {
+    Running(Child),
+    RestartsAt(Instant),
+    Removed,
+}
+
+struct Member {
+    address: String,
+    directory: PathBuf,
+    state: State,
+}
+
+struct Supervisor {
+    directory: PathBuf,
+    secret: Secret,
+    members: Vec<Member>,
+}
+
+impl Dev {
+    pub async fn run(self) -> Result<()> {
+        let directory = std::path::absolute(self.data_dir.clone().map_or_else(default_directory, Ok)?)?;
+        let _lock = files::lock_directory(&directory)?;
+        let _ = std::fs::remove_file(directory.join(INFO_FILE));
+        let stop = stop_signal()?;
+        let secret = Secret::read(&directory.join("secret"), true)?;
+        let mut supervisor = Supervisor { members: self.members(&directory)?, directory, secret };
+        let result = tokio::select! {
+            result = supervisor.run() => result,
+            () = stop => Ok(()),
+        };
+        // Nothing is gained by handing over when all stop, and whatever was confirmed is on disk.
+        let running = supervisor.members.iter_mut().filter_map(|member| match &mut member.state {
+            State::Running(child) => Some(child.kill()),
+            _ => None,
+        });
+        join_all(running).await;
+        result
+    }
+
+    fn members(&self, directory: &Path) -> Result<Vec<Member>> {
+        let home = |index: u16| directory.join(format!("node-{index}"));
+        let count = (0..64).rfind(|&index| home(index).exists()).map_or(0, |last| last + 1).max(self.nodes);
+        ensure!(self.port.checked_add(count - 1).is_some(), "--port {} leaves no room for {count} nodes", self.port);
+        let member = |index| {
+            let address = format!("127.0.0.1:{}", self.port + index);
+            let free = std::net::UdpSocket::bind(&address).and_then(|_| std::net::TcpListener::bind(&address));
+            free.with_context(|| {
+                format!(
+                    "cannot listen on {address}; if the port is in use, stop what holds it or choose another --port"
+                )
+            })?;
+            Ok(Member { address, directory: home(index), state: State::RestartsAt(Instant::now()) })
+        };
+        (0..count).map(member).collect()
+    }
+}
+
+impl Supervisor {
+    fn addresses(&self) -> Vec<String> {
+        let present = self.members.iter().filter(|member| !matches!(member.state, State::Removed));
+        present.map(|member| member.address.clone()).collect()
+    }
+
+    fn url(&self) -> String {
+        self.secret.url(&self.secret.first_key(), &self.addresses())
+    }
+
+    fn start(&mut self, index: usize) -> Result<()> {
+        let member = &self.members[index];
+        if member.directory.join(directory::REMOVED_FILE).exists() {
+            self.members[index].state = State::Removed;
+            return Ok(());
+        }
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
+        command.arg("--secret-file").arg(self.directory.join("secret"));
+        // A first node that was wiped must rejoin, not found a second cluster.
+        let others_have_data =
+            self.members[1..].iter().any(|other| other.directory.join(directory::IDENTITY_FILE).exists());
+        if index == 0 && !others_have_data {
+            command.arg("--found");
+        } else {
+            command.args(["--join", &self.addresses().join(",")]);
+        }
+        if std::env::var_os("FABRIQ_LOG").is_none() {
+            command.env("FABRIQ_LOG", "error,fabriq=warn");
+        }
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("cannot start a node")?;
+        self.members[index].state = State::Running(child);
+        Ok(())
+    }
+
+    /// Waits for a node to end or to be due, and returns which.
+    async fn next_event(&mut self) -> usize {
+        let events = self.members.iter_mut().map(|member| {
+            Box::pin(async {
+                match &mut member.state {
+                    State::Running(child) => drop(child.wait().await),
+                    State::RestartsAt(at) => sleep_until(*at).await,
+                    State::Removed => std::future::pending().await,
+                }
+            })
+        });
+        select_all(events).await.1
+    }
+
+    async fn run(&mut self) -> Result<()> {
+        (0..self.members.len()).try_for_each(|index| self.start(index))?;
+        let (url, count) = (self.url(), self.addresses().len());
+        tokio::select! {
+            () = wait_until_serving(&url, count) => {}
+            index = self.next_event() => bail!("node {index} ended while the cluster was starting"),
+        }
+        self.write_info()?;
+        eprintln!(
+            "fabriq serves on {} from {}; stop it with Ctrl-C. Its URL:",
+            self.addresses().join(", "),
+            self.directory.display()
+        );
+        output::print(url)?;
+        loop {
+            let index = self.next_event().await;
+            if let State::Running(_) = self.members[index].state {
+                eprintln!("node {index} has ended");
+                self.members[index].state = State::RestartsAt(Instant::now() + RESTART_AFTER);
+            } else {
+                self.start(index)?;
+                self.write_info()?;
+            }
+        }
+    }
+
+    fn write_info(&self) -> Result<()> {
+        let node = |member: &Member| {
+            let pid = match &member.state {
+                State::Running(child) => child.id(),
+                State::RestartsAt(_) => None,
+                State::Removed => return None,
+            };
+            Some(
+                json!({ "pid": pid, "address": member.address, "http": format!("http://{}", member.address), "data_dir": member.directory.to_string_lossy() }),
+            )
+        };
+        let (key, nodes) = (self.secret.first_key(), self.members.iter().filter_map(node).collect::<Value>());
+        let info = json!({ "url": self.url(), "access_key": key.id, "secret_key": key.secret, "nodes": nodes });
+        files::write_private(&self.directory.join(INFO_FILE), &format!("{info:#}\n"))
+    }
+}
+
+async fn wait_until_serving(url: &str, nodes: usize) {
+    let started = Instant::now();
+    let serves = async |client: &fabriq_client::Client| {
+        client.cluster_status().await.is_ok_and(|status| {
+            let is_whole =
+                status.is_healthy() && status.nodes.len() >= nodes && status.shards.iter().all(|shard| shard.balanced);
+            is_whole || started.elapsed() > SETTLE_WITHIN && status.shards.iter().all(|shard| shard.leader.is_some())
+        })
+    };
+    let client = loop {
+        if let Ok(Ok(client)) = timeout(Duration::from_secs(1), fabriq_client::connect(url)).await {
+            break client;
+        }
+        sleep(Duration::from_millis(50)).await;
+    };
+    while !serves(&client).await {
+        sleep(Duration::from_millis(50)).await;
+    }
+    let _ = client.close().await;
+}

@@ -1,0 +1,113 @@
+//! One line of `push --jsonl`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value};
+
+/// What `pop --json` adds. These are passed over, so that its output can be pushed again.
+const DELIVERY_FIELDS: [&str; 7] = ["id", "attempt", "hops", "swept", "lease", "stored_at", "origin"];
+
+/// A message, with `None` wherever the command's flags apply.
+#[derive(Debug, Default, PartialEq)]
+pub struct Fields {
+    pub body: Vec<u8>,
+    pub key: Option<String>,
+    pub delay: Option<Duration>,
+    pub dedup_id: Option<String>,
+    pub priority: Option<u8>,
+    pub headers: Vec<(String, String)>,
+}
+
+/// A string stands for itself, and any other value for its JSON.
+fn text(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
+}
+
+/// Returns `None` for a blank line.
+pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
+    let line = str::from_utf8(line).context("it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    if line.is_empty() {
+        return Ok(None);
+    }
+    let object: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
+        anyhow!("it is not a JSON object such as {{\"body\": \"text\"}} (at column {})", error.column())
+    })?;
+    let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
+    for (name, value) in object.into_iter().filter(|(_, value)| !value.is_null()) {
+        match name.to_ascii_lowercase().as_str() {
+            "body" => body = Some(text(value).into_bytes()),
+            "body_base64" => {
+                exact_body = Some(BASE64_STANDARD.decode(text(value)).context("`body_base64` is not base64")?)
+            }
+            "key" => fields.key = Some(text(value)),
+            "dedup_id" => fields.dedup_id = Some(text(value)),
+            "delay" => {
+                let delay = match value.as_f64() {
+                    Some(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+                    None => super::duration(&text(value)),
+                };
+                fields.delay = Some(delay.map_err(|error| anyhow!("`delay`: {error}"))?);
+            }
+            "priority" => {
+                fields.priority =
+                    Some(text(value).parse().ok().context("`priority` must be a whole number from 0 to 255")?)
+            }
+            "headers" => {
+                let Value::Object(headers) = value else { bail!("`headers` must be an object of names and values") };
+                fields.headers = headers.into_iter().map(|(name, value)| (name, text(value))).collect();
+            }
+            name if DELIVERY_FIELDS.contains(&name) => {}
+            _ => bail!(
+                "it has the unknown field {name:?}; there are body, body_base64, key, delay, dedup_id, priority and headers"
+            ),
+        }
+    }
+    Ok(Some(Fields { body: exact_body.or(body).context("it has no `body`")?, ..fields }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_line_give_one_message() {
+        let expected = Fields {
+            body: b"x".to_vec(),
+            key: Some("7".into()),
+            delay: Some(Duration::from_secs(90)),
+            priority: Some(3),
+            ..Fields::default()
+        };
+        for line in [
+            r#"{"body":"x","key":"7","delay":"90s","priority":3}"#,
+            "\u{feff} {\"Body\": \"x\", \"KEY\": 7, \"delay\": 90, \"priority\": \"3\", \"dedup_id\": null}\r",
+            r#"{"body":"?","body_base64":"eA==","key":"7","delay":"1m 30s","priority":3,"id":"0-1-2","headers":{}}"#,
+        ] {
+            assert_eq!(parse(line.as_bytes()).unwrap().as_ref(), Some(&expected), "{line}");
+        }
+        assert_eq!(parse(b" \r").unwrap(), None);
+        assert_eq!(
+            parse(br#"{"body":{"z":1.10,"a":12345678901234567890123}}"#).unwrap().unwrap().body,
+            br#"{"z":1.10,"a":12345678901234567890123}"#
+        );
+    }
+
+    #[test]
+    fn a_bad_line_names_its_fault() {
+        for (line, fault) in [
+            ("body", "not a JSON object"),
+            ("[1]", "not a JSON object"),
+            (r#"{"key":"k"}"#, "no `body`"),
+            (r#"{"body":"x","dealy":"1s"}"#, "dealy"),
+            (r#"{"body":"x","delay":"soon"}"#, "not a duration"),
+            (r#"{"body":"x","delay":-1}"#, "`delay`"),
+            (r#"{"body":"x","priority":256}"#, "0 to 255"),
+            (r#"{"body":"x","headers":[]}"#, "`headers`"),
+        ] {
+            let error = format!("{:#}", parse(line.as_bytes()).unwrap_err());
+            assert!(error.contains(fault), "{line}: {error}");
+        }
+    }
+}

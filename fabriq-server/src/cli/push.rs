@@ -1,0 +1,160 @@
+//! `fabriq push`.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, pin::Pin, time::Duration};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fabriq_client::{Client, Message, Producer};
+use fabriq_protocol::limits;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+
+use super::{
+    duration,
+    lines::{self, Fields},
+    name_and_value, output,
+};
+
+/// JSON can spell each byte of a body and its headers with six.
+const JSON_LINE_BYTES_MAX: usize = 6 * (limits::BODY_BYTES_MAX + limits::HEADER_BYTES_MAX);
+
+#[derive(clap::Args)]
+pub struct Push {
+    /// The queue or topic
+    #[arg(value_name = "QUEUE_OR_TOPIC")]
+    target: String,
+    /// A message each. With none, each line of standard input is a message, byte for byte
+    #[arg(value_name = "BODY", allow_negative_numbers = true)]
+    bodies: Vec<OsString>,
+    /// Push this whole file as one message, or with --lines or --jsonl, each of its lines. `-` is standard input
+    #[arg(long, value_name = "F")]
+    file: Option<PathBuf>,
+    /// Take a message from each line of --file
+    #[arg(long, conflicts_with_all = ["jsonl", "bodies"])]
+    lines: bool,
+    /// Each line is {"body", "key"?, "delay"?, "dedup_id"?, "priority"?, "headers"?}, and flags fill what it leaves out
+    #[arg(long, conflicts_with = "bodies")]
+    jsonl: bool,
+    /// Messages with one key are delivered in order, one at a time
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Hold the messages back for this long, such as 5s
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    delay: Option<Duration>,
+    /// Store the message only if none with this id was pushed within the queue's window
+    #[arg(long, value_name = "ID")]
+    dedup_id: Option<String>,
+    /// From 0, the default, to 255. Higher goes first
+    #[arg(long, value_name = "N")]
+    priority: Option<u8>,
+    /// Add a header. May be repeated
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    headers: Vec<(String, String)>,
+}
+
+struct Sender<'a> {
+    flags: &'a Push,
+    producer: Producer,
+    progress: indicatif::ProgressBar,
+    sent: u64,
+    has_used_dedup_id: bool,
+}
+
+impl Push {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let (producer, progress) = (client.producer(&self.target), output::counter("pushed"));
+        let mut sender = Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false };
+        let sent = self.send_all(&mut sender).await;
+        // A refusal by the cluster is the cause, where reading merely stopped at it.
+        let result = sender.producer.flush().await.map_err(anyhow::Error::from).and(sent);
+        if result.is_ok()
+            && sender.sent == 0
+            && !client.list_topics().await?.iter().any(|topic| topic.name == self.target)
+        {
+            client.queue_info(&self.target).await?;
+        }
+        let (confirmed, unknown) = (sender.producer.confirmed(), sender.producer.unknown());
+        result.map_err(|error| match (confirmed, unknown) {
+            (0, 0) => anyhow!("{error:#}; nothing was pushed"),
+            (1, 0) => anyhow!("{error:#}; 1 message was pushed"),
+            (_, 0) => anyhow!("{error:#}; {confirmed} messages were pushed"),
+            _ => anyhow!("{error:#}; {confirmed} confirmed, and {unknown} that may or may not be stored"),
+        })
+    }
+
+    async fn send_all(&self, sender: &mut Sender<'_>) -> Result<()> {
+        let count = self.bodies.len() + usize::from(self.file.is_some());
+        ensure!(self.dedup_id.is_none() || count <= 1, SAME_DEDUP_ID);
+        for body in &self.bodies {
+            sender.send(Fields { body: body.clone().into_vec(), ..Fields::default() }).await?;
+        }
+        let input: Pin<Box<dyn AsyncRead>> = match &self.file {
+            Some(path) if path.as_os_str() != "-" => {
+                Box::pin(tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))?)
+            }
+            None if count > 0 => return Ok(()),
+            _ => Box::pin(tokio::io::stdin()),
+        };
+        let mut input = BufReader::with_capacity(256 << 10, input);
+        let limit = if self.jsonl { JSON_LINE_BYTES_MAX } else { limits::BODY_BYTES_MAX };
+        if self.file.is_some() && !self.lines && !self.jsonl {
+            let mut body = Vec::new();
+            input.take(limit as u64 + 1).read_to_end(&mut body).await.context("cannot read the file")?;
+            ensure!(
+                body.len() <= limit,
+                "the file is too large for one message: the limit is {limit} bytes; --lines pushes a message per line"
+            );
+            return sender.send(Fields { body, ..Fields::default() }).await;
+        }
+        for number in 1u64.. {
+            let mut line = Vec::new();
+            if (&mut input)
+                .take(limit as u64 + 1)
+                .read_until(b'\n', &mut line)
+                .await
+                .context("cannot read the input")?
+                == 0
+            {
+                break;
+            }
+            line.pop_if(|last| *last == b'\n');
+            ensure!(line.len() <= limit, "line {number} is too large: the limit is {limit} bytes");
+            let fields =
+                if self.jsonl { lines::parse(&line) } else { Ok(Some(Fields { body: line, ..Fields::default() })) };
+            if let Some(fields) = fields.with_context(|| format!("line {number}"))? {
+                sender.send(fields).await.with_context(|| format!("line {number}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+const SAME_DEDUP_ID: &str =
+    "--dedup-id is for one message, since all after the first would be dropped; give each its own with --jsonl";
+
+impl Sender<'_> {
+    async fn send(&mut self, fields: Fields) -> Result<()> {
+        let flags = self.flags;
+        let mut message = Message::new(fields.body).priority(fields.priority.or(flags.priority).unwrap_or(0));
+        if let Some(key) = fields.key.or_else(|| flags.key.clone()) {
+            message = message.key(key);
+        }
+        if let Some(delay) = fields.delay.or(flags.delay) {
+            message = message.delay(delay);
+        }
+        if fields.dedup_id.is_none() && flags.dedup_id.is_some() {
+            ensure!(!std::mem::replace(&mut self.has_used_dedup_id, true), SAME_DEDUP_ID);
+        }
+        if let Some(id) = fields.dedup_id.or_else(|| flags.dedup_id.clone()) {
+            message = message.dedup_id(id);
+        }
+        let inherited = flags.headers.iter().filter(|(name, _)| fields.headers.iter().all(|(own, _)| own != name));
+        for (name, value) in fields.headers.iter().chain(inherited) {
+            message = message.header(name, value.as_str());
+        }
+        self.producer.send(message).await?;
+        self.sent += 1;
+        if self.sent.is_multiple_of(256) {
+            self.progress.set_position(self.producer.confirmed());
+        }
+        Ok(())
+    }
+}

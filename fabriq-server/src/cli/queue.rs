@@ -1,0 +1,218 @@
+//! `fabriq queue`.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use fabriq_client::{Client, QueueInfo, QueueOptions};
+use serde_json::{Value, json};
+
+use super::{duration, output};
+
+#[derive(clap::Subcommand)]
+pub enum Queue {
+    /// Make a queue. If it exists with these settings, that is no error
+    Create {
+        /// Up to 128 letters, digits, `-`, `_` and `.`
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the queues' names
+    List {
+        /// Print an array of the queues with their settings
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show how many messages a queue holds, and its settings
+    Stats {
+        /// The queue
+        name: String,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Change settings of a live queue. The others stay as they are
+    #[command(mut_group("Settings", |group| group.required(true)))]
+    Set {
+        /// The queue
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Print ready messages without taking them
+    Peek {
+        /// The queue
+        name: String,
+        /// How many, up to 1000
+        #[arg(long, value_name = "N", default_value_t = 10)]
+        count: u32,
+        /// Print each message as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove all of a queue's messages
+    Purge {
+        /// The queue
+        name: String,
+    },
+    /// Send each dead letter back to the queue that it came from
+    Redrive {
+        /// The dead-letter queue
+        name: String,
+    },
+    /// Delete a queue with its messages
+    Delete {
+        /// The queue
+        name: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// How long a message stays with a consumer that has gone silent [new queue: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    lease: Option<Duration>,
+    /// Dead-letter a message after this many failed deliveries; 0 for no limit
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The dead-letter queue, which must exist; '' for none
+    #[arg(long, value_name = "QUEUE")]
+    dead_letter: Option<String>,
+    /// Refuse pushes while the queue holds this many messages; 0 for no limit
+    #[arg(long, value_name = "N")]
+    max_messages: Option<u64>,
+    /// Refuse pushes while the queue holds this much, such as 10GiB; 0 for no limit
+    #[arg(long, value_name = "SIZE")]
+    max_bytes: Option<ByteSize>,
+    /// Hold back each message that names no delay of its own
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    delay: Option<Duration>,
+    /// How long deduplication ids are remembered [new queue: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    dedup_window: Option<Duration>,
+    /// Expire messages that are still waiting after this long; 0s for never
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    retention: Option<Duration>,
+    /// Send expired messages to the dead-letter queue instead of dropping them
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    dead_letter_expired: Option<bool>,
+    /// The wait after a first failed attempt. It doubles with each one, with jitter [new queue: 0s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    backoff: Option<Duration>,
+    /// The longest back-off [new queue: 5m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    max_backoff: Option<Duration>,
+    /// Deliver nothing, while still taking pushes and acks
+    #[arg(long, conflicts_with = "resume")]
+    pause: bool,
+    /// Deliver again
+    #[arg(long)]
+    resume: bool,
+}
+
+impl Settings {
+    fn options(self) -> QueueOptions {
+        trait Maybe: Sized {
+            fn with<T>(self, set: impl FnOnce(Self, T) -> Self, value: Option<T>) -> Self {
+                if let Some(value) = value { set(self, value) } else { self }
+            }
+        }
+        impl Maybe for QueueOptions {}
+        QueueOptions::new()
+            .with(QueueOptions::lease, self.lease)
+            .with(QueueOptions::max_attempts, self.max_attempts)
+            .with(QueueOptions::dead_letter, self.dead_letter)
+            .with(QueueOptions::max_messages, self.max_messages)
+            .with(QueueOptions::max_bytes, self.max_bytes.map(|size| size.0))
+            .with(QueueOptions::delay, self.delay)
+            .with(QueueOptions::dedup_window, self.dedup_window)
+            .with(QueueOptions::retention, self.retention)
+            .with(QueueOptions::dead_letter_expired, self.dead_letter_expired)
+            .with(QueueOptions::backoff, self.backoff)
+            .with(QueueOptions::max_backoff, self.max_backoff)
+            .with(QueueOptions::paused, (self.pause || self.resume).then_some(self.pause))
+    }
+}
+
+impl Queue {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Create { name, settings } => client.create_queue_with(&name, settings.options()).await?,
+            Self::Set { name, settings } => client.set_queue(&name, settings.options()).await?,
+            Self::Purge { name } => client.purge_queue(&name).await?,
+            Self::Delete { name } => client.delete_queue(&name).await?,
+            Self::List { json: true } => {
+                output::print(client.list_queues().await?.iter().map(settings_json).collect::<Value>())?
+            }
+            Self::List { json: false } => {
+                client.list_queues().await?.iter().try_for_each(|queue| output::print(&queue.name))?
+            }
+            Self::Stats { name, json } => stats(client, &name, json).await?,
+            Self::Peek { name, count, json } => {
+                for message in client.peek(&name, count).await? {
+                    if json {
+                        output::print(output::message_json(&message))?;
+                    } else {
+                        std::io::stdout().write_all(&[message.body(), b"\n"].concat())?;
+                    }
+                }
+            }
+            Self::Redrive { name } => {
+                let progress = output::counter("redriven");
+                let moved = client.redrive(&name, |moved| progress.set_position(moved)).await?;
+                drop(progress);
+                eprintln!("redriven: {moved}");
+                let left = client.queue_stats(&name).await?;
+                if let left @ 1.. = left.ready + left.leased + left.delayed {
+                    eprintln!("left in `{name}`: {left} (leased, newly dead, or with no origin that still exists)");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn settings_json(queue: &QueueInfo) -> Value {
+    let span = |span: Duration| humantime::format_duration(span).to_string();
+    json!({
+        "name": queue.name,
+        "lease": span(queue.lease),
+        "max_attempts": queue.max_attempts,
+        "dead_letter": queue.dead_letter,
+        "max_messages": queue.max_messages,
+        "max_bytes": queue.max_bytes,
+        "delay": span(queue.delay),
+        "dedup_window": span(queue.dedup_window),
+        "retention": queue.retention.map(span),
+        "dead_letter_expired": queue.dead_letter_expired,
+        "backoff": span(queue.backoff),
+        "max_backoff": span(queue.max_backoff),
+        "paused": queue.paused,
+    })
+}
+
+async fn stats(client: &Client, name: &str, as_json: bool) -> Result<()> {
+    let (stats, settings) = (client.queue_stats(name).await?, settings_json(&client.queue_info(name).await?));
+    let mut counts = json!({
+        "ready": stats.ready,
+        "leased": stats.leased,
+        "delayed": stats.delayed,
+        "behind_key": stats.behind_key,
+        "bytes": stats.bytes,
+        "oldest_age_ms": stats.oldest_age.as_millis() as u64,
+        "pushed": stats.pushed,
+        "acked": stats.acked,
+        "expired": stats.expired,
+        "dead_lettered": stats.dead_lettered,
+    });
+    if as_json {
+        counts["settings"] = settings;
+        return Ok(output::print(counts)?);
+    }
+    let fields = [&counts, &settings].into_iter().filter_map(Value::as_object).flatten();
+    let row = |(name, value): (&String, &Value)| {
+        vec![name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)]
+    };
+    Ok(output::table(&fields.filter(|(name, value)| !value.is_null() && *name != "name").map(row).collect::<Vec<_>>())?)
+}

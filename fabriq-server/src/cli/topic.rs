@@ -1,0 +1,79 @@
+//! `fabriq topic`.
+
+use anyhow::Result;
+use fabriq_client::{Client, Subscription, TopicInfo};
+use serde_json::{Map, Value, json};
+
+use super::{name_and_value, output};
+
+#[derive(clap::Subcommand)]
+pub enum Topic {
+    /// Make a topic. A push to it reaches every subscribed queue or none
+    Create {
+        /// Up to 128 letters, digits, `-`, `_` and `.`
+        name: String,
+    },
+    /// Give a queue the topic's messages from now on
+    Subscribe {
+        /// The topic
+        name: String,
+        /// The queue, which must exist
+        queue: String,
+        /// Only messages with this header. If repeated, all must match
+        #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+        filter: Vec<(String, String)>,
+    },
+    /// End a subscription
+    Unsubscribe {
+        /// The topic
+        name: String,
+        /// The queue
+        queue: String,
+    },
+    /// List the topics, each with its queues
+    List {
+        /// Print an array, with the filters
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a topic. Its queues keep what they have
+    Delete {
+        /// The topic
+        name: String,
+    },
+}
+
+impl Topic {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Create { name } => client.create_topic(&name).await?,
+            Self::Delete { name } => client.delete_topic(&name).await?,
+            Self::Unsubscribe { name, queue } => client.unsubscribe(&name, &queue).await?,
+            Self::Subscribe { name, queue, filter } => {
+                let narrow = |subscription: Subscription, (name, value)| subscription.header(name, value);
+                client.subscribe(&name, filter.into_iter().fold(Subscription::new(queue), narrow)).await?;
+            }
+            Self::List { json: true } => {
+                output::print(client.list_topics().await?.iter().map(topic_json).collect::<Value>())?
+            }
+            Self::List { json: false } => {
+                let row = |topic: TopicInfo| {
+                    let queues: Vec<String> =
+                        topic.subscriptions.into_iter().map(|subscription| subscription.queue).collect();
+                    vec![topic.name, queues.join(" ")]
+                };
+                output::table(&client.list_topics().await?.into_iter().map(row).collect::<Vec<_>>())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn topic_json(topic: &TopicInfo) -> Value {
+    let subscription = |subscription: &Subscription| {
+        let filter =
+            subscription.filter.iter().map(|(name, value)| (name.clone(), String::from_utf8_lossy(value).into()));
+        json!({ "queue": subscription.queue, "filter": filter.collect::<Map<_, _>>() })
+    };
+    json!({ "name": topic.name, "subscriptions": topic.subscriptions.iter().map(subscription).collect::<Value>() })
+}

@@ -1,0 +1,194 @@
+//! Clients' connections. Every buffer on the way in and out has a limit, so no client can hold much memory for long.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use fabriq_client::internals::{read_frame, read_record};
+use fabriq_core::{ClientId, Input};
+use fabriq_protocol::{codec::Record, fault::Fault, frame::Envelope, limits, reply::Reply, request::Request};
+use quinn::{Connection, RecvStream, SendStream};
+use tokio::{
+    sync::{Notify, Semaphore, mpsc, oneshot},
+    time::timeout,
+};
+
+use super::driver::Handle;
+
+const HELLO_WITHIN: Duration = Duration::from_secs(5);
+/// A frame that has begun must be whole in this time, and a reply taken.
+const FRAME_WITHIN: Duration = Duration::from_secs(10);
+const GOODBYE_WITHIN: Duration = Duration::from_secs(1);
+/// What one client may have waiting for the core. A small request counts as `REQUEST_BYTES_MIN`.
+const CLIENT_REQUEST_BYTES: usize = limits::REQUEST_BYTES_MAX + (1 << 20);
+const REQUEST_BYTES_MIN: usize = 8 << 10;
+/// Frames above `LARGE_FRAME_BYTES` that are still arriving share this. Smaller ones never wait for it.
+const LARGE_FRAMES_BYTES: usize = 128 << 20;
+const LARGE_FRAME_BYTES: usize = 32 << 10;
+/// With this much unsent, a client's requests wait; with `UNSENT_BYTES_MAX`, it is cut off.
+const UNSENT_BYTES_PAUSE: usize = 4 << 20;
+const UNSENT_BYTES_MAX: usize = 96 << 20;
+/// With this much unsent to all clients, any that is past the pause is cut off.
+const ALL_UNSENT_BYTES_MAX: usize = 256 << 20;
+
+/// What all clients of a node share.
+pub struct Clients {
+    node: Handle,
+    last_id: AtomicU64,
+    large_frames: Semaphore,
+    unsent_bytes: Arc<AtomicUsize>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    shrunk: Notify,
+}
+
+/// A reply that counts against its client and the node until it is dropped.
+struct Unsent {
+    frame: Bytes,
+    backlog: Arc<Backlog>,
+    all: Arc<AtomicUsize>,
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.all.fetch_sub(self.frame.len(), Relaxed);
+        if self.backlog.bytes.fetch_sub(self.frame.len(), Relaxed) > UNSENT_BYTES_PAUSE {
+            self.backlog.shrunk.notify_one();
+        }
+    }
+}
+
+/// The way to one client.
+pub struct Replies {
+    connection: Connection,
+    queue: mpsc::UnboundedSender<Unsent>,
+    backlog: Arc<Backlog>,
+    all: Arc<AtomicUsize>,
+    /// Told whether the first request was a hello that the core accepted.
+    verdict: Option<oneshot::Sender<bool>>,
+}
+
+impl Replies {
+    pub fn send(&mut self, envelope: Envelope, reply: &Reply) {
+        let (own, all) = (self.backlog.bytes.load(Relaxed), self.all.load(Relaxed));
+        if own > UNSENT_BYTES_MAX || own > UNSENT_BYTES_PAUSE && all > ALL_UNSENT_BYTES_MAX {
+            return self.connection.close(0u32.into(), b"the client does not read its replies");
+        }
+        let frame = envelope.seal(reply);
+        self.backlog.bytes.fetch_add(frame.len(), Relaxed);
+        self.all.fetch_add(frame.len(), Relaxed);
+        let _ = self.queue.send(Unsent { frame, backlog: self.backlog.clone(), all: self.all.clone() });
+        if let Some(verdict) = self.verdict.take() {
+            let _ = verdict.send(matches!(reply, Reply::Topology(_)));
+        }
+    }
+}
+
+impl Clients {
+    pub fn new(node: Handle) -> Self {
+        Self {
+            node,
+            last_id: AtomicU64::new(0),
+            large_frames: Semaphore::new(LARGE_FRAMES_BYTES),
+            unsent_bytes: Arc::default(),
+        }
+    }
+
+    pub async fn serve(&self, connection: Connection) {
+        let Ok(Ok((mut send, mut receive))) = timeout(HELLO_WITHIN, connection.accept_bi()).await else { return };
+        let client = self.last_id.fetch_add(1, Relaxed) + 1;
+        let ((queue, mut unsent), (verdict, accepted)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let replies = |verdict| Replies {
+            connection: connection.clone(),
+            queue: queue.clone(),
+            backlog: Arc::default(),
+            all: self.unsent_bytes.clone(),
+            verdict,
+        };
+        let for_core = replies(Some(verdict));
+        let own = Replies { backlog: for_core.backlog.clone(), ..replies(None) };
+        drop(queue);
+        self.node.connected(client, for_core);
+        let reading = async {
+            self.read(client, &mut receive, own, accepted).await;
+            self.node.input(Input::ClientClosed(client));
+        };
+        // Writing ends once the core has let go of the client and all that it had for it is out.
+        let writing = async {
+            if write(&mut send, &mut unsent).await.is_some() {
+                let _ = send.finish();
+                let _ = timeout(GOODBYE_WITHIN, send.stopped()).await;
+            }
+            unsent.close();
+            while unsent.try_recv().is_ok() {}
+            connection.close(0u32.into(), b"");
+        };
+        tokio::join!(reading, writing);
+    }
+
+    async fn read(
+        &self,
+        client: ClientId,
+        stream: &mut RecvStream,
+        mut replies: Replies,
+        accepted: oneshot::Receiver<bool>,
+    ) -> Option<()> {
+        let budget = Arc::new(Semaphore::new(CLIENT_REQUEST_BYTES));
+        let hello = self.read_request(client, stream, limits::HELLO_BYTES_MAX, &budget, &mut replies);
+        if !timeout(HELLO_WITHIN, hello).await.ok()?? || !accepted.await.ok()? {
+            return None;
+        }
+        loop {
+            while replies.backlog.bytes.load(Relaxed) > UNSENT_BYTES_PAUSE {
+                replies.backlog.shrunk.notified().await;
+            }
+            self.read_request(client, stream, limits::REQUEST_BYTES_MAX, &budget, &mut replies).await?;
+        }
+    }
+
+    /// Returns whether a request went to the core, or `None` if the connection is over.
+    async fn read_request(
+        &self,
+        client: ClientId,
+        stream: &mut RecvStream,
+        limit: usize,
+        budget: &Arc<Semaphore>,
+        replies: &mut Replies,
+    ) -> Option<bool> {
+        let header = read_frame(stream, limit).await?;
+        let (envelope, length) = header.map_err(|fault| replies.send(Envelope::default(), &fault.into())).ok()?;
+        let permit = budget.clone().acquire_many_owned(length.max(REQUEST_BYTES_MIN) as u32).await.ok()?;
+        let _room =
+            if length > LARGE_FRAME_BYTES { self.large_frames.acquire_many(length as u32).await.ok() } else { None };
+        match Request::decode(&timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??) {
+            Ok(request) => self.node.budgeted(Input::Request { client, envelope, request }, permit),
+            Err(error) => {
+                replies.send(envelope, &Fault::invalid(error.to_string()).into());
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+}
+
+/// `None` means that the client is gone or does not read.
+async fn write(stream: &mut SendStream, queue: &mut mpsc::UnboundedReceiver<Unsent>) -> Option<()> {
+    let mut unsent = Vec::new();
+    while queue.recv_many(&mut unsent, 64).await > 0 {
+        let mut frames: Vec<Bytes> = unsent.iter().map(|reply| reply.frame.clone()).collect();
+        let mut done = 0;
+        while done < frames.len() {
+            done += timeout(FRAME_WITHIN, stream.write_chunks(&mut frames[done..])).await.ok()?.ok()?.chunks;
+        }
+        unsent.clear();
+    }
+    Some(())
+}

@@ -1,0 +1,123 @@
+//! The node's one loop: takes whatever has arrived, runs the core once, and hands out what it produced.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use fabriq_core::{ClientId, Input, Node, Now, Output, TICK, store::Write};
+use fabriq_protocol::{frame::Envelope, reply::Member};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
+
+use super::{clients::Replies, peers::Peers};
+
+const EVENTS_PER_TURN: usize = 1024;
+
+enum Event {
+    /// The permit is the input's share of a budget, held until the core has taken it.
+    Input(Input, Option<OwnedSemaphorePermit>),
+    Connected(ClientId, Replies),
+    Inspect(Box<dyn FnOnce(&Node) + Send>),
+}
+
+/// The way into the loop. What is sent once the loop has ended is dropped, since the process is ending too.
+#[derive(Clone)]
+pub struct Handle(mpsc::UnboundedSender<Event>);
+
+pub struct Events(mpsc::UnboundedReceiver<Event>);
+
+impl Handle {
+    pub fn new() -> (Self, Events) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), Events(receiver))
+    }
+
+    pub fn input(&self, input: Input) {
+        let _ = self.0.send(Event::Input(input, None));
+    }
+
+    pub fn budgeted(&self, input: Input, permit: OwnedSemaphorePermit) {
+        let _ = self.0.send(Event::Input(input, Some(permit)));
+    }
+
+    pub fn connected(&self, client: ClientId, replies: Replies) {
+        let _ = self.0.send(Event::Connected(client, replies));
+    }
+
+    pub async fn inspect<T: Send + 'static>(&self, look: impl FnOnce(&Node) -> T + Send + 'static) -> Option<T> {
+        let (sender, receiver) = oneshot::channel();
+        let _ = self.0.send(Event::Inspect(Box::new(|node| drop(sender.send(look(node))))));
+        receiver.await.ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Clocks(Instant);
+
+impl Clocks {
+    pub fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn now(self) -> Now {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Now { monotonic: self.0.elapsed().as_micros() as u64, wall: wall.as_micros() as u64 }
+    }
+}
+
+pub struct Driver {
+    pub node: Node,
+    pub clocks: Clocks,
+    pub events: Events,
+    pub writes: std::sync::mpsc::Sender<Arc<Write>>,
+    pub peers: Arc<Peers>,
+    pub members: watch::Sender<Vec<Member>>,
+}
+
+impl Driver {
+    /// Returns when the node has been removed from its cluster.
+    pub async fn run(mut self) {
+        let mut clients: HashMap<ClientId, Replies> = HashMap::new();
+        let mut ticks = tokio::time::interval(Duration::from_micros(TICK));
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut events = Vec::with_capacity(EVENTS_PER_TURN);
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => events.push(Event::Input(Input::Tick, None)),
+                _ = self.events.0.recv_many(&mut events, EVENTS_PER_TURN) => {}
+            }
+            let now = self.clocks.now();
+            for event in events.drain(..) {
+                match event {
+                    Event::Input(input, _permit) => {
+                        if let Input::ClientClosed(client) = &input {
+                            clients.remove(client);
+                        }
+                        self.node.handle(now, input);
+                    }
+                    Event::Connected(client, replies) => drop(clients.insert(client, replies)),
+                    Event::Inspect(look) => look(&self.node),
+                }
+            }
+            self.node.flush();
+            while let Some(output) = self.node.poll_output() {
+                match output {
+                    Output::Write(write) => self.writes.send(write).expect("the writer runs as long as the process"),
+                    Output::Frame { to, lane, frame } => self.peers.send(to, lane, frame.encode()),
+                    Output::Reply { client, call, reply } => {
+                        if let Some(replies) = clients.get_mut(&client) {
+                            replies.send(Envelope::call(call), &reply);
+                        }
+                    }
+                    Output::Members(members) => {
+                        self.peers.set_members(&members);
+                        self.members.send_replace(members);
+                    }
+                    Output::Removed => return,
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! How a node comes by its identity and its database: by opening them, founding a cluster, or joining one.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use fabriq_client::{ErrorKind, internals};
+use fabriq_core::{AccessKey, NODE_KEY, Node};
+use fabriq_protocol::{NodeId, request::Join};
+
+use super::{
+    Serve,
+    directory::{Contents, Directory, Identity},
+    rocks::{self, Rocks},
+    secret::{self, Secret},
+    storage,
+};
+
+const JOIN_PAUSE: Duration = Duration::from_millis(200);
+
+fn mint() -> NodeId {
+    u64::from_le_bytes(secret::random()).max(1)
+}
+
+impl Serve {
+    /// Returns the identity for this start, already saved.
+    pub(super) async fn establish(
+        &self,
+        directory: &Directory,
+        secret: &Secret,
+        address: &str,
+    ) -> Result<(Identity, Rocks)> {
+        let mut contents = directory.inspect()?;
+        loop {
+            contents = match contents {
+                Contents::Node(identity) => match open(directory)? {
+                    Ok(rocks) => {
+                        let identity = Identity { boot: identity.boot + 1, ..identity };
+                        directory.save(identity)?;
+                        return Ok((identity, rocks));
+                    }
+                    Err(why) => {
+                        // Opening again could succeed, with the damaged part quietly gone.
+                        crate::files::write_private(&directory.damage_mark(), &why)?;
+                        Contents::Damaged(why, identity.node)
+                    }
+                },
+                Contents::Nothing if self.found => {
+                    let identity = Identity { node: mint(), cluster: mint(), shards: self.shards, boot: 0 };
+                    let rocks = create(directory)?;
+                    rocks.write(&Node::founding_write(
+                        &self.config(identity, secret, address),
+                        secret.first_key(),
+                        Arc::new(rocks.clone()),
+                    ));
+                    drop(rocks);
+                    directory.adopt(identity)?;
+                    tracing::info!("founded cluster {:016x} with {} shards", identity.cluster, identity.shards);
+                    Contents::Node(identity)
+                }
+                Contents::Nothing => Contents::Node(self.enter(directory, secret, address, 0).await?),
+                Contents::Damaged(why, node) => {
+                    let shown = directory.path().display();
+                    if self.others(directory, address).is_empty() {
+                        bail!(
+                            "the data in {shown} is damaged ({why}), and no other node is known to rebuild it from; name one with --join"
+                        );
+                    }
+                    tracing::warn!("the data in {shown} is damaged ({why}); joining as a new member");
+                    Contents::Node(self.enter(directory, secret, address, node).await?)
+                }
+            };
+        }
+    }
+
+    pub(super) fn others(&self, directory: &Directory, address: &str) -> Vec<String> {
+        let mut addresses: Vec<String> = self.join.iter().cloned().chain(directory.known_addresses()).collect();
+        addresses.retain(|other| other != address);
+        addresses.sort();
+        addresses.dedup();
+        addresses
+    }
+
+    /// Joins as a new member. It keeps trying while the cluster is away, since nodes start in any order.
+    async fn enter(&self, directory: &Directory, secret: &Secret, address: &str, replaces: NodeId) -> Result<Identity> {
+        let others = self.others(directory, address);
+        anyhow::ensure!(!others.is_empty(), "--join names no node but this one; start the first node with --found");
+        let url = secret.url(&AccessKey { id: NODE_KEY.to_owned(), secret: secret.node_secret() }, &others);
+        let join =
+            Join { node: mint(), address: address.to_owned(), zone: self.zone.clone().unwrap_or_default(), replaces };
+        let topology = loop {
+            let attempt = async { internals::join(&fabriq_client::connect(&url).await?, join.clone()).await };
+            match attempt.await {
+                Ok(topology) => break topology,
+                Err(error) if error.kind() == ErrorKind::Unavailable => tracing::warn!("cannot join yet: {error}"),
+                Err(error) if error.kind() == ErrorKind::Denied => {
+                    bail!(
+                        "cannot join {}: the secret in {} is not that cluster's",
+                        others.join(","),
+                        self.secret_file.display()
+                    )
+                }
+                Err(error) => return Err(error).context("cannot join"),
+            }
+            tokio::time::sleep(JOIN_PAUSE).await;
+        };
+        let identity = Identity { node: join.node, cluster: topology.cluster, shards: topology.shards(), boot: 0 };
+        drop(create(directory)?);
+        directory.adopt(identity)?;
+        tracing::info!("joined cluster {:016x}", identity.cluster);
+        Ok(identity)
+    }
+}
+
+fn create(directory: &Directory) -> Result<Rocks> {
+    directory.clear()?;
+    Rocks::open(&directory.new_database(), true, directory.damage_mark()).context("cannot create the database")
+}
+
+/// The inner error says what is damaged.
+fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
+    match Rocks::open(&directory.database(), false, directory.damage_mark()) {
+        // RocksDB cannot tell a log that was cut short from one whose last write never finished.
+        Ok(rocks) if rocks.sequence() < storage::read_watermark(&directory.watermark()) => {
+            Ok(Err("writes that were synced are missing".to_owned()))
+        }
+        Ok(rocks) => Ok(Ok(rocks)),
+        Err(error) if rocks::is_damage(&error) => Ok(Err(error.into_string())),
+        Err(error) => Err(error).with_context(|| format!("cannot open {}", directory.database().display())),
+    }
+}

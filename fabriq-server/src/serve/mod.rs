@@ -1,0 +1,248 @@
+//! `fabriq serve`: one node. This puts the core together with its disk, its links and its clock.
+
+mod clients;
+pub mod directory;
+mod driver;
+mod gossip;
+mod http;
+mod identity;
+mod peers;
+mod rocks;
+pub mod secret;
+mod storage;
+
+use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use fabriq_client::internals;
+use fabriq_core::{Config, Input, Node, Tuning, peer::PeerHello};
+use fabriq_protocol::{limits, reply::Member};
+use rustix::process::{Resource, Rlimit, Signal};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, mpsc, watch},
+    time::{sleep, timeout},
+};
+
+use self::{
+    clients::Clients,
+    directory::{Directory, Identity},
+    driver::{Clocks, Driver, Handle},
+    gossip::Gossip,
+    peers::Peers,
+    secret::Secret,
+};
+use crate::{cli::stop_signal, files};
+
+const CONNECTIONS_MAX: usize = 20_000;
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(5);
+const DRAIN_WITHIN: Duration = Duration::from_secs(5);
+/// After the hand-over, replies and the new leaders' first reports get this long to arrive.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("start").required(true).args(["found", "join"]))]
+pub struct Serve {
+    /// Where the node keeps its data. A directory that holds a node starts that node again
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The address to listen on, such as 127.0.0.1:7400: UDP for clients and nodes, TCP for HTTP
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    listen: String,
+    /// The cluster's secret, the same on every node. With --found, a missing file is made
+    #[arg(long, value_name = "FILE")]
+    secret_file: PathBuf,
+    /// Start a new cluster, if the directory is empty
+    #[arg(long)]
+    found: bool,
+    /// Join the cluster of these nodes, if the directory is empty
+    #[arg(long, value_name = "ADDR,...", value_delimiter = ',', value_parser = host_and_port)]
+    join: Vec<String>,
+    /// The address at which others reach this node [default: the one it listens on]
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
+    advertise: Option<String>,
+    /// The node's failure zone. A shard's copies go to different zones
+    #[arg(long, value_name = "Z")]
+    zone: Option<String>,
+    /// How many shards a new cluster has, for good
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=i64::from(limits::SHARDS_MAX)))]
+    shards: u16,
+    /// Refuse pushes when less disk than this is free [default: 1GiB, or half of a smaller disk]
+    #[arg(long, value_name = "SIZE")]
+    disk_reserve: Option<ByteSize>,
+    /// How fast this node sends snapshots, per second
+    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
+    snapshot_rate: ByteSize,
+    /// How much log is kept for a node that is away. One that misses more gets snapshots
+    #[arg(long, value_name = "SIZE", default_value = "512MiB")]
+    max_log: ByteSize,
+    /// Stop when the parent process does
+    #[arg(long, hide = true)]
+    supervised: bool,
+}
+
+fn host_and_port(address: &str) -> Result<String, &'static str> {
+    let has_port = address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    has_port.then(|| address.to_owned()).ok_or("expected host:port, such as 127.0.0.1:7400")
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        ensure!(self.snapshot_rate >= ByteSize::kib(64), "--snapshot-rate must be at least 64KiB");
+        let filter =
+            tracing_subscriber::EnvFilter::try_from_env("FABRIQ_LOG").unwrap_or_else(|_| "error,fabriq=info".into());
+        tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_target(false)
+            .with_ansi(std::io::stderr().is_terminal())
+            .with_writer(std::io::stderr)
+            .init();
+        // A broken invariant must end the whole node, not just its task.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort()
+        }));
+        if self.supervised {
+            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        }
+        let files = rustix::process::getrlimit(Resource::Nofile).maximum;
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
+        // The writer and RocksDB have threads of their own, so one core is left to them.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        runtime.block_on(self.serve())
+    }
+
+    fn config(&self, identity: Identity, secret: &Secret, address: &str) -> Config {
+        let (log_bytes_max, snapshot_bytes_per_second) = (self.max_log.0 as usize, self.snapshot_rate.0 as usize);
+        Config {
+            id: identity.node,
+            cluster: identity.cluster,
+            shards: identity.shards,
+            boot: identity.boot,
+            address: address.to_owned(),
+            zone: self.zone.clone().unwrap_or_default(),
+            node_secret: secret.node_secret(),
+            seed: u64::from_le_bytes(secret::random()),
+            tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, ..Tuning::default() },
+        }
+    }
+
+    /// Binds both ports, and returns them with the address to advertise.
+    async fn bind(&self, secret: &Secret) -> Result<(quinn::Endpoint, TcpListener, String)> {
+        let listen: SocketAddr =
+            internals::resolve(&self.listen).await.with_context(|| format!("cannot resolve {}", self.listen))?;
+        ensure!(
+            self.advertise.is_some() || !listen.ip().is_unspecified(),
+            "others cannot reach {listen}; say where they can with --advertise"
+        );
+        let advice =
+            || format!("cannot listen on {listen}; if the port is in use, stop what holds it or choose another");
+        let http = TcpListener::bind(listen).await.with_context(advice)?;
+        let listen = http.local_addr()?;
+        let address = self.advertise.clone().unwrap_or_else(|| listen.to_string());
+        let endpoint = internals::endpoint(listen, secret.endpoint_config(&address), Some(secret.server_config()))
+            .with_context(advice)?;
+        Ok((endpoint, http, address))
+    }
+
+    async fn serve(self) -> Result<()> {
+        let directory = Directory::lock(&self.data_dir)?;
+        let is_new = !self.data_dir.join(directory::IDENTITY_FILE).exists();
+        let secret = Secret::read(&self.secret_file, self.found && is_new)?;
+        let (endpoint, http, address) = self.bind(&secret).await?;
+        let mut stop = std::pin::pin!(stop_signal()?);
+        let (identity, rocks) = tokio::select! {
+            established = self.establish(&directory, &secret, &address) => established?,
+            () = &mut stop => return Ok(()),
+        };
+
+        let config = self.config(identity, &secret, &address);
+        let ((node, events), (gossip, incoming), (members, member_changes)) =
+            (Handle::new(), mpsc::channel(256), watch::channel(Vec::new()));
+        let Identity { node: from, cluster, boot, .. } = identity;
+        let hello = PeerHello { cluster, from, boot, to: 0, address: address.clone(), secret: secret.node_secret() };
+        let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
+        let (clocks, gauges) = (Clocks::start(), Arc::default());
+        let writes =
+            storage::start(&rocks, directory.watermark(), self.disk_reserve.map(|size| size.0), &gauges, &node)?;
+        let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
+        let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
+        tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone())), peers.clone()));
+        tokio::spawn(axum::serve(http, http::router(node.clone())).into_future());
+        tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
+        let gossip = tokio::spawn(
+            Gossip { config, peers, incoming, members: member_changes.clone(), gauges, node: node.clone() }.run(),
+        );
+        let url_file = self.data_dir.join(directory::URL_FILE);
+        tracing::info!("node {from:016x} serves at {address}; the URL for clients is in {}", url_file.display());
+
+        let result = tokio::select! {
+            () = &mut stop => {
+                drain(&node).await;
+                Ok(())
+            }
+            _ = driver => {
+                tracing::info!("this node has been removed from its cluster; its directory can be deleted");
+                files::write_private(&self.data_dir.join(directory::REMOVED_FILE), "")
+            }
+            ended = gossip => ended?.context("gossip has ended"),
+            () = keep_url(member_changes, &secret, url_file) => Ok(()),
+        };
+        endpoint.close(0u32.into(), b"the node is stopping");
+        let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;
+        rocks.stop_background_work();
+        result
+    }
+}
+
+async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Peers>) {
+    let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    while let Some(incoming) = endpoint.accept().await {
+        let Ok(permit) = room.clone().try_acquire_owned() else {
+            incoming.refuse();
+            continue;
+        };
+        let (clients, peers) = (clients.clone(), peers.clone());
+        tokio::spawn(async move {
+            let Ok(Ok(connection)) = timeout(HANDSHAKE_WITHIN, incoming).await else { return };
+            let handshake = connection
+                .handshake_data()
+                .and_then(|data| data.downcast::<quinn::crypto::rustls::HandshakeData>().ok());
+            if handshake.is_some_and(|handshake| handshake.protocol.as_deref() == Some(secret::PEER_ALPN)) {
+                peers.serve(connection).await;
+            } else {
+                clients.serve(connection).await;
+            }
+            drop(permit);
+        });
+    }
+}
+
+/// Rewrites the URL file whenever the members change. Never returns.
+async fn keep_url(mut members: watch::Receiver<Vec<Member>>, secret: &Secret, path: PathBuf) {
+    while members.changed().await.is_ok() {
+        let staying = |member: &Member| (!member.leaving).then(|| member.address.clone());
+        let addresses: Vec<String> = members.borrow_and_update().iter().filter_map(staying).collect();
+        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&secret.first_key(), &addresses))) {
+            tracing::warn!("{error:#}");
+        }
+    }
+    std::future::pending().await
+}
+
+/// Hands leadership over and sends consumers elsewhere, so that stopping fails no request.
+async fn drain(node: &Handle) {
+    node.input(Input::Drain);
+    let drained = async {
+        while node.inspect(Node::is_drained).await == Some(false) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    if timeout(DRAIN_WITHIN, drained).await.is_err() {
+        tracing::warn!("stopping before every shard was handed over");
+    }
+    sleep(LAST_WORDS).await;
+}

@@ -1,0 +1,122 @@
+//! The cluster's secret, and everything that is derived from it. The labels here can never change.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use fabriq_client::internals;
+use fabriq_core::AccessKey;
+use fabriq_protocol::{CLIENT_ALPN, NodeId};
+use ring::{hkdf, hmac, rand::SystemRandom};
+use rustls::{server::AlwaysResolvesServerRawPublicKeys, sign::CertifiedKey};
+
+use crate::files;
+
+/// The TLS application protocol of links between nodes.
+pub const PEER_ALPN: &[u8] = b"fabriq-peer/1";
+
+/// Anyone who can reach a node can test guesses at the secret offline, so it has to be long.
+const SECRET_BYTES_MIN: usize = 16;
+/// What precedes the seed in the PKCS #8 form of an Ed25519 key (RFC 8410).
+const ED25519_PKCS8_PREFIX: [u8; 16] = [48, 46, 2, 1, 0, 48, 5, 6, 3, 43, 101, 112, 4, 34, 4, 32];
+
+pub struct Secret(hkdf::Prk);
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes).expect("the system gives random numbers");
+    bytes
+}
+
+impl Secret {
+    pub fn read(path: &Path, may_create: bool) -> Result<Self> {
+        if may_create && !path.exists() {
+            files::write_private(path, &format!("{}\n", hex::encode(random::<32>())))?;
+        }
+        let contents = std::fs::read(path).with_context(|| {
+            format!("cannot read the secret file {}; copy it from the founding node", path.display())
+        })?;
+        let secret = contents.trim_ascii();
+        ensure!(
+            secret.len() >= SECRET_BYTES_MIN,
+            "the secret in {} has {} bytes and needs at least {SECRET_BYTES_MIN}; `--found` makes a good one if the file is missing",
+            path.display(),
+            secret.len()
+        );
+        Ok(Self::new(secret))
+    }
+
+    fn new(secret: &[u8]) -> Self {
+        Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"fabriq").extract(secret))
+    }
+
+    fn derive(&self, label: &str) -> [u8; 32] {
+        let (mut bytes, info) = ([0; 32], [label.as_bytes()]);
+        self.0.expand(&info, hkdf::HKDF_SHA256).and_then(|key| key.fill(&mut bytes)).expect("32 bytes are in range");
+        bytes
+    }
+
+    /// What one node shows another.
+    pub fn node_secret(&self) -> String {
+        hex::encode(self.derive("node secret"))
+    }
+
+    /// The access key that a cluster is founded with.
+    pub fn first_key(&self) -> AccessKey {
+        let id = format!("FQ{}", hex::encode_upper(&self.derive("first key id")[..9]));
+        AccessKey { id, secret: hex::encode(&self.derive("first key secret")[..20]) }
+    }
+
+    fn tls_key(&self) -> CertifiedKey {
+        let der = [&ED25519_PKCS8_PREFIX[..], &self.derive("tls key")].concat();
+        let key = internals::provider()
+            .key_provider
+            .load_private_key(rustls::pki_types::PrivatePkcs8KeyDer::from(der).into());
+        let key = key.expect("any 32 bytes are an Ed25519 seed");
+        CertifiedKey::new(vec![key.public_key().expect("ring gives it").to_vec().into()], key)
+    }
+
+    pub fn fingerprint(&self) -> [u8; 32] {
+        internals::fingerprint(&self.tls_key().cert[0])
+    }
+
+    pub fn url(&self, key: &AccessKey, addresses: &[String]) -> String {
+        format!("fabriq://{}:{}@{}?ca={}", key.id, key.secret, addresses.join(","), hex::encode(self.fingerprint()))
+    }
+
+    pub fn server_config(&self) -> quinn::ServerConfig {
+        let mut tls = rustls::ServerConfig::builder_with_provider(internals::provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .expect("ring has TLS 1.3")
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(Arc::new(self.tls_key()))));
+        tls.alpn_protocols = vec![CLIENT_ALPN.to_vec(), PEER_ALPN.to_vec()];
+        let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
+        let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+        config.transport_config(Arc::new(internals::transport_config())).max_incoming(1024);
+        config
+    }
+
+    /// The same after a restart, so that the node can tell its old callers at once that their connections are gone.
+    pub fn endpoint_config(&self, address: &str) -> quinn::EndpointConfig {
+        let mut config = quinn::EndpointConfig::new(Arc::new(hmac::Key::new(
+            hmac::HMAC_SHA256,
+            &self.derive(&format!("reset {address}")),
+        )));
+        let id_key =
+            NodeId::from_le_bytes(*self.derive(&format!("connection ids {address}")).first_chunk().expect("it has 32"));
+        config.cid_generator(move || Box::new(quinn_proto::HashedConnectionIdGenerator::from_key(id_key)));
+        config.min_reset_interval(std::time::Duration::from_millis(1));
+        config
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_always_gives_the_same_url() {
+        let secret = Secret::new(b"0123456789abcdef");
+        assert_eq!(secret.url(&secret.first_key(), &["a:1".into(), "b:2".into()]), "GOLDEN_URL");
+    }
+}

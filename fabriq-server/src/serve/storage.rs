@@ -1,0 +1,147 @@
+//! The threads that wait on the disk, so that the node's loop never does: the writer, and the caretakers of space and
+//! of checksums.
+
+use std::{
+    fs::File,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use fabriq_core::{
+    Input,
+    store::{Disk, Write, keys},
+};
+
+use super::{driver::Handle, rocks::Rocks};
+
+const SPACE_CHECK_EVERY: Duration = Duration::from_millis(200);
+/// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
+const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;
+const RECLAIM_CHECK_EVERY: Duration = Duration::from_secs(1);
+/// A node counts as quiet while it writes less than this between two checks.
+const QUIET_BYTES: u64 = 256 << 10;
+const RECLAIM_BYTES_MIN: u64 = 8 << 20;
+const RECLAIM_WHILE_BUSY_EVERY: Duration = Duration::from_secs(60);
+const SCRUB_STEP_BYTES: usize = 1 << 20;
+const SCRUB_PAUSE: Duration = Duration::from_millis(100);
+const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
+
+/// What the threads tell each other, and gossip.
+#[derive(Default)]
+pub struct Gauges {
+    pub free_bytes: AtomicU64,
+    pub full: AtomicBool,
+    written_bytes: AtomicU64,
+    deletions: AtomicU64,
+}
+
+/// How far the database was known to be synced. It is not synced itself, so it may lag but never leads.
+pub fn read_watermark(path: &Path) -> u64 {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    let both = bytes.first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
+    Some(both as u64).filter(|sequence| !sequence == (both >> 64) as u64).unwrap_or(0)
+}
+
+/// Starts the threads, and returns the way to the writer.
+pub fn start(
+    rocks: &Rocks,
+    watermark: PathBuf,
+    reserve: Option<u64>,
+    gauges: &Arc<Gauges>,
+    node: &Handle,
+) -> Result<mpsc::Sender<Arc<Write>>> {
+    let watermark = File::options().write(true).create(true).truncate(false).open(watermark)?;
+    let (writes, queue) = mpsc::channel();
+    let spawn = |name: &str, work: Box<dyn FnOnce(Rocks, &Gauges, Handle) + Send>| {
+        let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
+        thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges, node))
+    };
+    let probe = watermark.try_clone()?;
+    spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
+    spawn("space", Box::new(move |_, gauges, node| watch_space(&probe, reserve, gauges, &node)))?;
+    spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
+    spawn("scrub", Box::new(|rocks, _, _| scrub(&rocks)))?;
+    Ok(writes)
+}
+
+fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, gauges: &Gauges, node: &Handle) {
+    for write in queue {
+        rocks.write(&write);
+        if write.sync {
+            let sequence = rocks.sequence();
+            // A watermark that cannot be written merely lags.
+            let _ = watermark.write_all_at(&[sequence.to_le_bytes(), (!sequence).to_le_bytes()].concat(), 0);
+        }
+        node.input(Input::Written);
+        gauges.written_bytes.fetch_add(write.rows.values().flatten().map(|value| value.len() as u64).sum(), Relaxed);
+        let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();
+        gauges.deletions.fetch_add(deletions as u64, Relaxed);
+    }
+}
+
+fn watch_space(file: &File, reserve: Option<u64>, gauges: &Gauges, node: &Handle) {
+    loop {
+        if let Ok(disk) = rustix::fs::fstatvfs(file) {
+            let free = disk.f_bavail * disk.f_frsize;
+            let reserve = reserve.unwrap_or(DEFAULT_RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 2));
+            let was_full = gauges.full.load(Relaxed);
+            let full = free < if was_full { reserve + reserve / 16 } else { reserve };
+            gauges.free_bytes.store(free, Relaxed);
+            if full != was_full {
+                gauges.full.store(full, Relaxed);
+                node.input(Input::DiskFull(full));
+                tracing::warn!("{} bytes of disk are free: {} pushes", free, if full { "refusing" } else { "taking" });
+            }
+        }
+        thread::sleep(SPACE_CHECK_EVERY);
+    }
+}
+
+/// Compacts when there may be something to gain and the node is quiet, or short of space, or has not for a while.
+fn reclaim(rocks: &Rocks, gauges: &Gauges) {
+    let (mut last, mut took, mut unreclaimed) = (Instant::now(), Duration::ZERO, 0);
+    loop {
+        thread::sleep(RECLAIM_CHECK_EVERY);
+        let written = gauges.written_bytes.swap(0, Relaxed);
+        unreclaimed += written;
+        let is_full = gauges.full.load(Relaxed);
+        let may_gain = gauges.deletions.load(Relaxed) > 0
+            && (is_full || unreclaimed + rocks.body_file_bytes() > RECLAIM_BYTES_MIN);
+        let is_due = written < QUIET_BYTES || is_full || last.elapsed() > RECLAIM_WHILE_BUSY_EVERY;
+        // On a large database a round takes long, so rounds get at most a twentieth of the time.
+        if may_gain && is_due && last.elapsed() > took * 20 {
+            gauges.deletions.store(0, Relaxed);
+            let started = Instant::now();
+            rocks.reclaim(gauges.free_bytes.load(Relaxed) > rocks.body_file_bytes() / 2);
+            (last, took, unreclaimed) = (Instant::now(), started.elapsed(), 0);
+        }
+    }
+}
+
+/// Reads everything slowly, so that damage is found while the other copies are still good. A follower would
+/// otherwise never read its bodies.
+fn scrub(rocks: &Rocks) {
+    loop {
+        for (start, end) in [(keys::LOG + 1, u8::MAX), (keys::LOG, keys::LOG + 1)] {
+            let mut next = Some(vec![start]);
+            while let Some(from) = next.take() {
+                thread::sleep(SCRUB_PAUSE);
+                let mut bytes = 0;
+                rocks.freeze().scan(&from, &[end], &mut |key, value| {
+                    bytes += key.len() + value.len();
+                    next = (bytes > SCRUB_STEP_BYTES).then(|| [key, &[0]].concat());
+                    next.is_none()
+                });
+            }
+        }
+        thread::sleep(SCRUB_EVERY);
+    }
+}

@@ -1,0 +1,22 @@
+//! Build script of the crates that link RocksDB: provides the library that `.cargo/config.toml` names.
+
+use std::{env, path::Path, process::Command};
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
+    // With no directory named, or another than ours, librocksdb-sys needs no help.
+    let Some(directory) = env::var_os("ROCKSDB_LIB_DIR") else {
+        return;
+    };
+    let directory = Path::new(&directory);
+    if !directory.ends_with(".rocksdb") {
+        return;
+    }
+    let library = directory.join("librocksdb.a");
+    println!("cargo::rerun-if-changed={}", library.display());
+    if !library.exists() {
+        let script = directory.with_file_name("scripts").join("rocksdb");
+        let status = Command::new(&script).status();
+        assert!(status.is_ok_and(|status| status.success()), "{} failed", script.display());
+    }
+}
