@@ -204,6 +204,7 @@ impl Replica {
     /// `extra_ticks` staggers elections, so that the preferred leader stands first and votes seldom split.
     pub fn tick(&mut self, extra_ticks: usize) {
         self.recent_commit = self.raw.raft.raft_log.committed;
+        if self.is_installing() { return; }
         if self.is_sole_voter() && !self.is_leader() {
             // Raft insists that a node which wins at once has no write in flight.
             if self.held.is_empty() && !self.raw.has_ready() {
@@ -223,6 +224,7 @@ impl Replica {
         match message.msg_type {
             // Having no log, it would vote for anyone, however far behind.
             MessageType::MsgRequestVote | MessageType::MsgRequestPreVote if self.is_blank() => return,
+            MessageType::MsgTimeoutNow if self.is_installing() => return,
             // Sent before this replica was dropped.
             MessageType::MsgHeartbeat if message.commit > self.raw.raft.raft_log.last_index() => message.commit = 0,
             MessageType::MsgAppendResponse if message.reject && message.reject_hint == 0 => {
@@ -293,7 +295,7 @@ impl Replica {
         match write {
             Some(write) => self.held.push_back(Held { write, ready: number, messages }),
             None => {
-                self.raw.on_persist_ready(number);
+                self.persisted(number);
                 self.outgoing.extend(messages);
             }
         }
@@ -308,8 +310,20 @@ impl Replica {
             self.outgoing.extend(held.messages);
         }
         if let Some(ready) = ready {
-            self.raw.on_persist_ready(ready);
+            self.persisted(ready);
         }
+    }
+
+    fn persisted(&mut self, ready: u64) {
+        self.raw.on_persist_ready(ready);
+        if self.is_installing() && self.raw.raft.raft_log.persisted >= self.applied().index {
+            self.raw.advance_apply_to(self.applied().index);
+        }
+    }
+
+    /// Raft counts a snapshot as applied only once it is durable, and cannot stand for election until then.
+    fn is_installing(&self) -> bool {
+        self.raw.raft.raft_log.applied < self.applied().index
     }
 
     /// Notes that an entry is applied, and carries it out if it changes the members.
@@ -380,12 +394,10 @@ impl Replica {
             Ballot { generation: space.home.generation, staging: false, commit: applied.index, ..self.ballot };
         self.save_ballot();
         (applied.truncated_index, applied.truncated_term) = (applied.index, applied.term);
-        let index = applied.index;
         *self.log_mut() = Log::open(space, applied);
         self.log().save_applied();
         let committed = self.advance();
         assert!(committed.is_some_and(|entries| entries.is_empty()), "nothing follows a snapshot yet");
-        self.raw.advance_apply_to(index);
         true
     }
 
