@@ -391,9 +391,14 @@ impl Consumer {
     }
 
     /// Gives back what is buffered.
-    pub(crate) fn release_buffer(&mut self) {
+    pub(crate) fn release_buffer(&mut self) -> Result<(), Error> {
         self.current = None;
-        while let Ok(Event::Leased(_) | Event::Subscribed) = self.events.try_recv() {}
+        while let Ok(event) = self.events.try_recv() {
+            if let Event::Failed(error) = event {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn poll_delivery(&mut self, context: &mut Context) -> Poll<Option<Result<Delivery, Error>>> {

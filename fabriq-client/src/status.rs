@@ -129,7 +129,7 @@ impl Client {
     /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
     pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
         let members = self.status().await?.topology.members;
-        let Some(member) = members.iter().rfind(|member| name(member.id) == node || member.address == node) else {
+        let Some(member) = members.iter().find(|member| name(member.id) == node || member.address == node) else {
             let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
             return Err(Error::new(
                 ErrorKind::NotFound,

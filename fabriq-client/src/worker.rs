@@ -1,6 +1,11 @@
 //! The worker loop: runs a function for each message, and settles the message by its result.
 
-use std::{fmt::Display, pin::pin, time::Duration};
+use std::{
+    fmt::Display,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    pin::pin,
+    time::Duration,
+};
 
 use tokio::{
     sync::watch,
@@ -86,17 +91,18 @@ impl Client {
                             Some(Ok(result)) = ledger.settling.join_next() => ledger.record(result),
                             delivery = consumer.receive(), if running.len() < slots as usize => match delivery {
                                 Ok(Some(delivery)) => {
-                                    let task = handler(StoredMessage::clone(&delivery));
+                                    let task = catch_unwind(AssertUnwindSafe(|| handler(StoredMessage::clone(&delivery))));
+                        let task = async { task.unwrap_or_else(|panic| resume_unwind(panic)).await };
                                     running.spawn(run(delivery, task, options.timeout, aborted.clone()));
                                     last_end = Instant::now();
                                 }
                                 Ok(None) => break,
-                                Err(error) => ledger.fatal = Some(error).filter(|error| error.kind() != ErrorKind::Unavailable),
+                                Err(error) => ledger.stream_failed(error),
                             },
                             () = sleep_until(last_end + STALL), if running.len() >= slots as usize => {
                                 (typical, last_end) = (None, Instant::now());
                                 consumer.set_prefetch(slots);
-                                consumer.release_buffer();
+                                consumer.release_buffer().unwrap_or_else(|error| ledger.stream_failed(error));
                             }
                         }
         }
@@ -125,7 +131,7 @@ async fn run<E: Display>(
     let started = Instant::now();
     let mut task = pin!(task);
     let guarded = std::future::poll_fn(|context| {
-        let polled = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task.as_mut().poll(context)));
+        let polled = catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(context)));
         match polled {
             Ok(polled) => {
                 polled.map(|result| result.map_or_else(|error| Ending::Failed(error.to_string()), Ending::Succeeded))
@@ -164,6 +170,10 @@ impl Ledger {
             }
         };
         self.settling.spawn(async move { Some(settlement.unhurried().await).filter(|_| is_ack) });
+    }
+
+    fn stream_failed(&mut self, error: Error) {
+        self.fatal = Some(error).filter(|error| error.kind() != ErrorKind::Unavailable);
     }
 
     fn record(&mut self, ack: Option<Result<(), Error>>) {

@@ -173,7 +173,7 @@ async fn carry(
         {
             inbox.deliver(
                 envelope.id,
-                Reply::decode(&record).unwrap_or_else(|error| Fault::invalid(error.to_string()).into()),
+                Reply::decode(&record).unwrap_or_else(|error| Fault::interrupted(error.to_string()).into()),
             );
         }
     };

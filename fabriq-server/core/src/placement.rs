@@ -161,9 +161,10 @@ impl<'a> Planner<'a> {
     }
 
     fn catalog_voters(&self, current: &[NodeId]) -> Vec<NodeId> {
-        let size = if self.zones.len() >= 5 { 5 } else { COPIES.min(self.zones.len()) };
         let candidates: Vec<NodeId> = current.iter().chain(self.zones.keys()).copied().collect();
-        self.keep(&candidates, size)
+        // Four would survive no more failures than three.
+        let five = Some(self.keep(&candidates, 5)).filter(|voters| voters.len() == 5);
+        five.unwrap_or_else(|| self.keep(&candidates, COPIES.min(self.zones.len())))
     }
 }
 
@@ -216,6 +217,7 @@ mod tests {
             let placement =
                 (1..=all.len()).fold(vec![vec![all[0].id]; 33], |current, size| plan(&all[..size], &current));
             let distinct = |zones: Vec<&str>| zones.into_iter().collect::<BTreeSet<_>>().len();
+            assert_eq!(placement[32].len() % 2, 1, "the catalog has an odd number of voters");
             for set in &placement[..32] {
                 let used = all.iter().filter(|member| set.contains(&member.id)).map(|member| member.zone.as_str());
                 assert_eq!((set.len(), distinct(used.collect())), (3, distinct(zones.to_vec())));

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, io::IsTerminal, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fabriq_client::{Client, ConsumeOptions, Consumer, Delivery, PopOptions, Settlement};
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
@@ -65,6 +65,7 @@ impl Pop {
                 deliveries = next => deliveries?,
             };
             if deliveries.is_empty() {
+                ensure!(!self.follow, "queue `{}` can no longer be consumed", self.queue);
                 break;
             }
             // A signal lets a write finish, unless its reader has stalled.
@@ -120,8 +121,7 @@ impl Pop {
 /// The next delivery, and those that are already here.
 async fn stream(consumer: &mut Consumer) -> Result<Vec<Delivery>> {
     let mut deliveries = Vec::from_iter(consumer.receive().await?);
-    while let Some(next) = consumer.receive().now_or_never().filter(|_| !deliveries.is_empty()) {
-        let Some(delivery) = next? else { break };
+    while let Some(Ok(Some(delivery))) = consumer.receive().now_or_never() {
         deliveries.push(delivery);
     }
     Ok(deliveries)

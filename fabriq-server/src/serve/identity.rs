@@ -10,6 +10,7 @@ use fabriq_protocol::{NodeId, request::Join};
 use super::{
     Serve,
     directory::{Contents, Directory, Identity},
+    peers,
     rocks::{self, Rocks},
     secret::{self, Secret},
     storage,
@@ -24,9 +25,10 @@ fn mint() -> NodeId {
 impl Serve {
     /// Returns the identity for this start, already saved.
     pub(super) async fn establish(
-        &self,
+        &mut self,
         directory: &Directory,
         secret: &Secret,
+        endpoint: &quinn::Endpoint,
         address: &str,
     ) -> Result<(Identity, Rocks)> {
         let mut contents = directory.inspect()?;
@@ -44,6 +46,18 @@ impl Serve {
                         Contents::Damaged(why, identity.node)
                     }
                 },
+                // `fabriq dev` knows by itself whether its cluster is new.
+                Contents::Nothing
+                    if self.found
+                        && !self.supervised
+                        && let Some(member) = peers::caller(endpoint, secret).await =>
+                {
+                    tracing::warn!(
+                        "{member} is of a cluster that had a node here; joining that instead of founding another"
+                    );
+                    (self.found, self.join) = (false, vec![member]);
+                    Contents::Nothing
+                }
                 Contents::Nothing if self.found => {
                     let identity = Identity { node: mint(), cluster: mint(), shards: self.shards, boot: 0 };
                     let rocks = create(directory)?;

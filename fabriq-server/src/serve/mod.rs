@@ -148,14 +148,14 @@ impl Serve {
         Ok((endpoint, http, address))
     }
 
-    async fn serve(self) -> Result<()> {
+    async fn serve(mut self) -> Result<()> {
         let directory = Directory::lock(&self.data_dir)?;
         let is_new = !self.data_dir.join(directory::IDENTITY_FILE).exists();
         let secret = Secret::read(&self.secret_file, self.found && is_new)?;
         let (endpoint, http, address) = self.bind(&secret).await?;
         let mut stop = std::pin::pin!(stop_signal()?);
         let (identity, rocks) = tokio::select! {
-            established = self.establish(&directory, &secret, &address) => established?,
+            established = self.establish(&directory, &secret, &endpoint, &address) => established?,
             () = &mut stop => return Ok(()),
         };
 
@@ -208,10 +208,7 @@ async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Pee
         let (clients, peers) = (clients.clone(), peers.clone());
         tokio::spawn(async move {
             let Ok(Ok(connection)) = timeout(HANDSHAKE_WITHIN, incoming).await else { return };
-            let handshake = connection
-                .handshake_data()
-                .and_then(|data| data.downcast::<quinn::crypto::rustls::HandshakeData>().ok());
-            if handshake.is_some_and(|handshake| handshake.protocol.as_deref() == Some(secret::PEER_ALPN)) {
+            if peers::is_peer(&connection) {
                 peers.serve(connection).await;
             } else {
                 clients.serve(connection).await;

@@ -179,9 +179,7 @@ impl Peers {
     }
 
     async fn greet(&self, connection: &Connection) -> Result<NodeId> {
-        let (mut send, mut receive) = connection.accept_bi().await?;
-        let hello = PeerHello::decode(&receive.read_to_end(HELLO_BYTES_MAX).await?.into())?;
-        ensure!(bool::from(hello.secret.as_bytes().ct_eq(self.hello.secret.as_bytes())), "it has another secret");
+        let (hello, mut send) = read_hello(connection, &self.hello.secret).await?;
         ensure!(hello.cluster == self.hello.cluster, "it is of another cluster");
         ensure!(hello.from != self.hello.from && [0, self.hello.from].contains(&hello.to), "it looks for another node");
         self.learn(hello.from, &hello.address, hello.boot);
@@ -207,6 +205,36 @@ impl Peers {
             }
         }
     }
+}
+
+pub fn is_peer(connection: &Connection) -> bool {
+    let handshake =
+        connection.handshake_data().and_then(|data| data.downcast::<quinn::crypto::rustls::HandshakeData>().ok());
+    handshake.is_some_and(|handshake| handshake.protocol.as_deref() == Some(PEER_ALPN))
+}
+
+async fn read_hello(connection: &Connection, secret: &str) -> Result<(PeerHello, SendStream)> {
+    let (send, mut receive) = connection.accept_bi().await?;
+    let hello = PeerHello::decode(&receive.read_to_end(HELLO_BYTES_MAX).await?.into())?;
+    ensure!(bool::from(hello.secret.as_bytes().ct_eq(secret.as_bytes())), "it has another secret");
+    Ok((hello, send))
+}
+
+/// Listens a moment for a node that looks for a member at this address, and returns where that node is. There is one
+/// if this is a founder that has lost its directory.
+pub async fn caller(endpoint: &Endpoint, secret: &Secret) -> Option<String> {
+    let hello = async |incoming: quinn::Incoming| {
+        let connection = incoming.await.ok().filter(is_peer)?;
+        read_hello(&connection, &secret.node_secret()).await.ok().map(|(hello, _)| hello)
+    };
+    let listening = async {
+        loop {
+            if let Ok(Some(hello)) = timeout(DIAL_WITHIN / 4, hello(endpoint.accept().await?)).await {
+                return Some(hello.address);
+            }
+        }
+    };
+    timeout(DIAL_WITHIN + 2 * REDIAL_AFTER, listening).await.ok()?
 }
 
 impl Drain {

@@ -36,9 +36,8 @@ pub struct Rocks {
 /// Whether an error means that stored data is wrong or gone, as opposed to a full disk or a missing permission.
 pub fn is_damage(error: &Error) -> bool {
     let text = error.to_string();
-    matches!(error.kind(), ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::InvalidArgument)
-        || text.contains("No such file")
-        || text.contains("Input/output error")
+    let signs = ["No such file", "does not exist", "Column family not found", "Input/output error"];
+    matches!(error.kind(), ErrorKind::Corruption | ErrorKind::NotFound) || signs.iter().any(|sign| text.contains(sign))
 }
 
 fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {

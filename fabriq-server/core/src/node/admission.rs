@@ -113,9 +113,7 @@ impl Node {
         let mut parcels = Vec::new();
         for same in names.chunk_by(PartialEq::eq) {
             let (count, targets) = (same.len() as u32, self.targets(&same[0])?);
-            let filters = targets.iter().flat_map(|target| &target.filter);
-            let filter_bytes: usize = filters.map(|(name, value)| name.len() + value.len()).sum();
-            *fan_out_bytes += same.len() * (targets.len() * size_of::<Target>() + filter_bytes);
+            *fan_out_bytes += same.len() * targets.iter().map(Target::bytes).sum::<usize>();
             check_size("the fan-out of the outputs", *fan_out_bytes, FAN_OUT_BYTES_MAX, "bytes")?;
             if let (_, Some(fault)) = self.admit(outputs, first..first + count, &targets, effects) {
                 return Err(fault);

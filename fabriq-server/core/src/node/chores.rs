@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabriq_protocol::{CATALOG, GroupId, Micros, SECOND, reply::Done};
+use fabriq_protocol::{CATALOG, GroupId, Micros, SECOND, fault::Fault, reply::Done};
 
 use super::{Node, lead::Asker};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
 };
 
 const LEASES_PER_ENTRY: usize = 256;
+const FENCE_TICKS: u64 = 20;
 const QUEUES_PER_ENTRY: usize = 64;
 /// Forgetting is in no hurry, and is cheaper in bulk.
 const FORGET_SLACK: Micros = 5 * SECOND;
@@ -53,6 +54,12 @@ impl Node {
         for group in self.served_shards().collect::<Vec<_>>() {
             self.do_chores(group);
             self.tick_forwards(group);
+            // A fence for a version that never comes must not stay for ever. A caller that is still there asks again.
+            if self.ticks.is_multiple_of(FENCE_TICKS) {
+                for (_, caller) in std::mem::take(&mut self.lead(group).fences) {
+                    self.answer(caller, Fault::elsewhere(format!("shard {group} has not heard of the change yet")));
+                }
+            }
         }
     }
 

@@ -71,7 +71,7 @@ enum Purpose {
 pub(super) struct Demands {
     queues: BTreeMap<QueueId, Demand>,
     errands: BTreeMap<u64, Errand>,
-    last_errand: u64,
+    pub last_errand: u64,
     /// Queues with overdue pops, to be looked at again at the next tick.
     unfinished: BTreeSet<QueueId>,
     /// Queues whose last sweep found neither stock nor every shard. They wait for a tick or a new leader.
@@ -223,19 +223,19 @@ impl Node {
         *reserved -= leased.messages.spans.iter().map(|span| span.count).sum::<u32>();
         *served = true;
         let (waiter, leased) = (*waiter, Leased { hops: search.hops, swept: search.swept, ..leased });
-        self.deliver(waiter, leased);
+        self.deliver(waiter, errand, leased);
     }
 
     pub(super) fn handle_fetch_done(&mut self, done: FetchDone) {
         let Some(Errand { node, queue, purpose, .. }) = self.demands.errands.remove(&done.errand) else { return };
         self.learn_stock(queue, node, done.stock);
         self.learn_holders(queue, done.holders.as_deref().unwrap_or_default());
-        self.end_fetch(&purpose, done.holders.is_some(), done.broken);
+        self.end_fetch(done.errand, &purpose, done.holders.is_some(), done.broken);
     }
 
-    fn end_fetch(&mut self, purpose: &Purpose, has_list: bool, broken: bool) {
+    fn end_fetch(&mut self, errand: u64, purpose: &Purpose, has_list: bool, broken: bool) {
         let &Purpose::Fetch { waiter: id, reserved, search, served } = purpose else { return };
-        let Some(waiter) = self.waiters.get(id) else { return };
+        let Some(waiter) = self.waiters.sender_of(id, errand) else { return };
         waiter.errands -= 1;
         waiter.credit += reserved;
         if !served {
@@ -340,13 +340,13 @@ impl Node {
 
     /// Gives up on errands, whose outcome is then unknown.
     fn fail_errands(&mut self, failed: impl Fn(&Errand) -> bool) {
-        for (_, errand) in self.demands.errands.extract_if(.., |_, errand| failed(errand)).collect::<Vec<_>>() {
+        for (number, errand) in self.demands.errands.extract_if(.., |_, errand| failed(errand)).collect::<Vec<_>>() {
             if let Some(demand) = self.demands.queues.get_mut(&errand.queue) {
                 demand.sources.remove(&errand.node);
             }
             match errand.purpose {
                 Purpose::Sweep => self.sweep_answered(errand.queue, &[], false),
-                purpose => self.end_fetch(&purpose, false, true),
+                purpose => self.end_fetch(number, &purpose, false, true),
             }
             self.touched.insert(errand.queue);
         }

@@ -7,7 +7,7 @@ use fabriq_protocol::{GroupId, Micros, NodeId, SECOND, codec::Record, limits};
 use super::{Node, lead::Asker};
 use crate::{
     peer::{Deliver, Delivered},
-    shard::op::{Arrive, Forwarded, Parcel},
+    shard::op::{Arrive, Forwarded, Parcel, Target},
     store::decode,
 };
 
@@ -56,17 +56,19 @@ impl Node {
     /// As many of these forwards as fit in one entry, with their messages copied into a batch of their own.
     fn pack(&mut self, from: GroupId, to: GroupId, numbers: std::ops::Range<u64>) -> Arrive {
         let (first, mut forwards, mut bytes, mut count) = (numbers.start, Vec::new(), Vec::new(), 0);
+        let mut target_bytes = 0;
         for number in numbers {
             let outbox = &mut self.shards.get_mut(&from).expect("the node leads it").outbox;
             let forward = outbox.forwards.get([to.into(), number]).expect("it is in the outbox").clone();
             let messages: u32 = forward.parcels.iter().map(|(parcel, _)| parcel.count).sum();
-            if bytes.len() >= DELIVERY_BYTES || count + messages > limits::BATCH_MESSAGES_MAX {
+            if bytes.len() + target_bytes >= DELIVERY_BYTES || count + messages > limits::BATCH_MESSAGES_MAX {
                 break;
             }
             let batch = self.batch(from, forward.entry);
             let repack = |(parcel, _): (Parcel, u32)| {
                 bytes.extend_from_slice(batch.slice(parcel.first..parcel.first + parcel.count));
                 count += parcel.count;
+                target_bytes += parcel.targets.iter().map(Target::bytes).sum::<usize>();
                 Parcel { first: count - parcel.count, ..parcel }
             };
             forwards.push(forward.parcels.into_iter().map(repack).collect());

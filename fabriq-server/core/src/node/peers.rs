@@ -126,7 +126,7 @@ impl Node {
 
     pub(super) fn handle_frame(&mut self, from: NodeId, Frame { head, messages }: Frame) {
         if self.catalog.roster.retired.contains(&from) {
-            return self.send(from, Retired);
+            return self.peers.enqueue(from, Lane::Control, Retired.into());
         }
         self.clock.observe(from, head.wall);
         let now = self.now();
@@ -146,7 +146,7 @@ impl Node {
             }
         }
         for message in messages {
-            if is_fresh || matches!(message, PeerMessage::RaftMessage(_)) {
+            if is_fresh || matches!(message, PeerMessage::RaftMessage(_) | PeerMessage::Retired(_)) {
                 self.handle_message(from, message);
             }
         }

@@ -39,6 +39,8 @@ pub(super) struct Waiter {
     /// `None` for a consumer.
     pub deadline: Option<Micros>,
     pub errands: u8,
+    /// Errands up to this number are an earlier waiter's, whose call id the client has used again.
+    born_after: u64,
     pub in_line: bool,
     pub search: Search,
     /// Only a sweep with this number or a later one began after the pop did.
@@ -88,6 +90,10 @@ impl Waiters {
         self.all.get_mut(&id)
     }
 
+    pub fn sender_of(&mut self, id: WaiterId, errand: u64) -> Option<&mut Waiter> {
+        self.get(id).filter(|waiter| errand > waiter.born_after)
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = QueueId> {
         self.per_queue.keys().copied()
     }
@@ -130,6 +136,7 @@ impl Node {
             credit: pop.credit,
             deadline: pop.wait.map(|wait| self.now() + wait),
             errands: 0,
+            born_after: self.demands.last_errand,
             in_line: false,
             search: Search::default(),
             first_sweep: self.demands.next_sweep(queue),
@@ -145,6 +152,7 @@ impl Node {
         self.waiters.all.insert(id, waiter);
         *self.waiters.per_client.entry(id.0).or_default() += 1;
         *self.waiters.per_queue.entry(queue).or_default() += 1;
+        self.touched.insert(queue);
         self.review_waiter(id);
         Ok(())
     }
@@ -200,9 +208,9 @@ impl Node {
         }
     }
 
-    pub(super) fn deliver(&mut self, id: WaiterId, leased: Leased) {
+    pub(super) fn deliver(&mut self, id: WaiterId, errand: u64, leased: Leased) {
         let sent_at = self.now();
-        let Some(waiter) = self.waiters.get(id) else { return self.abandon(leased.shard, leased.lease) };
+        let Some(waiter) = self.waiters.sender_of(id, errand) else { return self.abandon(leased.shard, leased.lease) };
         waiter.unconfirmed.push_back(Unconfirmed {
             sent_at,
             shard: leased.shard,

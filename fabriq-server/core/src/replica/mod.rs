@@ -204,7 +204,9 @@ impl Replica {
     /// `extra_ticks` staggers elections, so that the preferred leader stands first and votes seldom split.
     pub fn tick(&mut self, extra_ticks: usize) {
         self.recent_commit = self.raw.raft.raft_log.committed;
-        if self.is_installing() { return; }
+        if self.is_installing() {
+            return;
+        }
         if self.is_sole_voter() && !self.is_leader() {
             // Raft insists that a node which wins at once has no write in flight.
             if self.held.is_empty() && !self.raw.has_ready() {
@@ -332,6 +334,10 @@ impl Replica {
             let change = ConfChangeV2::parse_from_bytes(&entry.data).expect("a leader wrote it");
             let conf = self.raw.apply_conf_change(&change).expect("a leader checked it");
             self.log_mut().applied.set_conf_state(conf);
+            // A leaver may win an election during a joint change, and raft would let it lead on for ever.
+            if self.is_leader() && !self.raw.raft.promotable() {
+                self.raw.raft.become_follower(self.term(), raft::INVALID_ID);
+            }
         }
         let applied = &mut self.log_mut().applied;
         (applied.index, applied.term) = (entry.index, entry.term);

@@ -39,6 +39,10 @@ impl<'a> Intake<'a> {
 }
 
 impl Target {
+    /// About what it takes in a record.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.filter.iter().map(|(name, value)| 32 + name.len() + value.len()).sum::<usize>()
+    }
     pub fn accepts(&self, message: &MessageRef) -> bool {
         self.filter.iter().all(|(name, value)| message.headers.contains(&(name, value)))
     }

@@ -1,0 +1,385 @@
+//! The handle on a simulation: makes clients, and does things to machines.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use fabriq_client::{
+    Client, ClusterStatus, ConnectOptions, Error,
+    internals::{self, BoxFuture, Dialer, Inbox, Outbox},
+};
+use fabriq_core::{AccessKey, Counters, Input, NODE_KEY, Tuning};
+use fabriq_protocol::{
+    reply::Reply,
+    request::{Hello, Join},
+};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep, timeout_at},
+};
+
+use crate::{
+    Host, Weather,
+    disk::ModelDisk,
+    network::Connection,
+    world::{self, Machine, NODE_SECRET, Traffic, World},
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Setup {
+    pub nodes: usize,
+    pub shards: u16,
+    pub tuning: Tuning,
+}
+
+impl Setup {
+    pub fn nodes(nodes: usize) -> Self {
+        Self { nodes, shards: 4, tuning: Tuning::default() }
+    }
+}
+
+/// Runs a story in simulated time, against a cluster that has settled. The same seed gives the same run.
+pub fn simulate<T>(seed: u64, setup: Setup, story: impl AsyncFnOnce(Sim) -> T) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .expect("it needs no I/O");
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let sim = Sim {
+            world: Arc::new(Mutex::new(World::new(seed, setup))),
+            stirred: Arc::default(),
+            start: Instant::now(),
+        };
+        let telling = async {
+            for _ in 1..setup.nodes {
+                sim.add_node("").await;
+            }
+            sim.settle().await;
+            story(sim.clone()).await
+        };
+        tokio::select! {
+            biased;
+            () = sim.run() => unreachable!("the world never ends"),
+            result = telling => result,
+        }
+    })
+}
+
+/// Waits for a condition, and panics with `what` if it has not held within `limit`.
+pub async fn eventually(what: &str, limit: Duration, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + limit;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "not within {limit:?}: {what}");
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+#[derive(Clone)]
+pub struct Sim {
+    world: Arc<Mutex<World>>,
+    stirred: Arc<Notify>,
+    start: Instant,
+}
+
+impl Sim {
+    fn locked(&self) -> MutexGuard<'_, World> {
+        let mut world = self.world.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        world.now = self.start.elapsed().as_millis() as u64;
+        world
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.stirred.notify_one();
+        self.locked()
+    }
+
+    async fn run(&self) {
+        loop {
+            self.locked().step();
+            let next = self.locked().next_time().unwrap_or(u32::MAX.into());
+            let _ = timeout_at(self.start + Duration::from_millis(next), self.stirred.notified()).await;
+        }
+    }
+
+    /// A source of randomness that follows from the seed.
+    pub fn rng(&self) -> fastrand::Rng {
+        self.locked().rng.fork()
+    }
+
+    pub fn trace(&self) -> u64 {
+        self.locked().trace
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.locked().traffic
+    }
+
+    /// The machines that have not been removed.
+    pub fn nodes(&self) -> Vec<usize> {
+        let world = self.locked();
+        (0..world.machines.len()).filter(|&machine| !world.machines[machine].removed).collect()
+    }
+
+    pub fn hosts(&self) -> Vec<Host> {
+        let clients = self.locked().clients;
+        self.nodes().into_iter().map(Host::Node).chain((0..clients).map(Host::Client)).collect()
+    }
+
+    pub fn address(&self, node: usize) -> String {
+        world::address(node)
+    }
+
+    /// The machine that has this id in a status.
+    pub fn machine_of(&self, id: &str) -> usize {
+        self.locked().machines.iter().position(|machine| format!("{:016x}", machine.id) == id).unwrap_or(usize::MAX)
+    }
+
+    pub fn disk(&self, node: usize) -> Arc<ModelDisk> {
+        self.locked().machines[node].disk.clone()
+    }
+
+    pub fn counters(&self, node: usize) -> Counters {
+        self.locked().machines[node].node.as_ref().map(|node| node.counters().clone()).unwrap_or_default()
+    }
+
+    async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
+        let client = {
+            let mut world = self.locked();
+            world.clients += 1;
+            world.clients - 1
+        };
+        let deadline = Instant::now() + Duration::from_secs(300);
+        loop {
+            let (hello, dialer) =
+                (Hello { key: key.id.clone(), secret: key.secret.clone() }, SimDialer { sim: self.clone(), client });
+            let addresses = nodes.iter().copied().map(world::address).collect();
+            match internals::connect_through(Box::new(dialer), hello, addresses, options.clone(), self.rng().u64(..))
+                .await
+            {
+                Ok(connected) => return (connected, Host::Client(client)),
+                Err(error) => assert!(Instant::now() < deadline, "cannot connect: {error}"),
+            }
+        }
+    }
+
+    pub async fn client(&self) -> Client {
+        self.client_at(&self.nodes(), ConnectOptions::new()).await.0
+    }
+
+    /// A client whose home is one of these nodes.
+    pub async fn client_at(&self, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
+        self.connect(world::access_key(), nodes, options).await
+    }
+
+    /// Waits until every node is a member, every copy is in place and every leader is where it should be.
+    pub async fn settle(&self) -> ClusterStatus {
+        let (client, mut last) = (self.client().await, None);
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while Instant::now() < deadline {
+            last = client.cluster_status().await.ok();
+            let is_settled = |status: &mut ClusterStatus| {
+                status.is_healthy()
+                    && status.nodes.len() == self.nodes().len()
+                    && status.shards.iter().all(|shard| shard.balanced)
+            };
+            if let Some(status) = last.take_if(is_settled) {
+                return status;
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+        let unsettled = last.map(|status| {
+            let nodes =
+                status.nodes.iter().map(|node| (self.machine_of(&node.id), node.id.clone(), node.alive, node.leaving));
+            let groups = status.shards.iter().chain([&status.catalog]).filter(|group| !group.placed || !group.balanced);
+            format!("{:?} {:?}", nodes.collect::<Vec<_>>(), groups.collect::<Vec<_>>())
+        });
+        panic!("the cluster of machines {:?} did not settle: {}", self.nodes(), unsettled.unwrap_or_default())
+    }
+
+    pub async fn add_node(&self, zone: &str) -> usize {
+        let machine = {
+            let mut world = self.locked();
+            let mut machine = Machine::default();
+            machine.zone = zone.to_owned();
+            world.machines.push(machine);
+            world.machines.len() - 1
+        };
+        self.join(machine).await;
+        machine
+    }
+
+    async fn join(&self, machine: usize) {
+        let (node, zone) = (self.rng().u64(1..), self.locked().machines[machine].zone.clone());
+        let join = Join { node, address: world::address(machine), zone, replaces: 0 };
+        let others: Vec<usize> = self.nodes().into_iter().filter(|&other| other != machine).take(8).collect();
+        let key = AccessKey { id: NODE_KEY.to_owned(), secret: NODE_SECRET.to_owned() };
+        let (client, _) = self.connect(key, &others, ConnectOptions::new()).await;
+        eventually("the node joins", Duration::from_secs(300), async || {
+            internals::join(&client, join.clone()).await.is_ok()
+        })
+        .await;
+        let mut world = self.world();
+        world.machines[machine].id = node;
+        world.start(machine);
+    }
+
+    /// Gives a machine a blank disk, with which it joins as a new member.
+    pub async fn wipe(&self, node: usize) {
+        {
+            let machine = &mut self.locked().machines[node];
+            (machine.node, machine.id, machine.disk) = (None, 0, Arc::default());
+        }
+        self.join(node).await;
+    }
+
+    /// Takes away for good a machine that is down.
+    pub fn scrap(&self, node: usize) {
+        self.locked().machines[node].removed = true;
+    }
+
+    /// Ends the process. What it had written stays.
+    pub fn kill(&self, node: usize) {
+        self.locked().machines[node].node = None;
+    }
+
+    /// Ends the process, and loses some or all of what it had not synced.
+    pub fn cut_power(&self, node: usize) {
+        self.kill(node);
+        let mut rng = self.rng();
+        self.disk(node).cut_power(|unsynced| if rng.bool() { 0 } else { rng.usize(..=unsynced) });
+    }
+
+    /// Stops the process as SIGTERM does.
+    pub async fn stop(&self, node: usize) {
+        self.world().input(node, 0, Input::Drain);
+        for _ in 0..100 {
+            sleep(Duration::from_millis(50)).await;
+            if self.locked().machines[node].node.as_ref().is_none_or(|node| node.is_drained()) {
+                break;
+            }
+        }
+        sleep(Duration::from_millis(200)).await;
+        self.kill(node);
+        self.break_connections(|_, machine| machine == node);
+    }
+
+    pub fn restart(&self, node: usize) {
+        self.world().start(node);
+    }
+
+    pub fn pause(&self, node: usize, duration: Duration) {
+        let mut world = self.locked();
+        world.machines[node].paused_until = world.now + duration.as_millis() as u64;
+    }
+
+    pub fn set_clock_error(&self, node: usize, error_ms: i64) {
+        self.locked().machines[node].clock_error = error_ms * 1000;
+    }
+
+    pub fn set_sync_time(&self, node: usize, up_to_ms: u64) {
+        self.locked().machines[node].sync_ms_max = up_to_ms;
+    }
+
+    pub fn set_disk_full(&self, node: usize, full: bool) {
+        self.world().input(node, 0, Input::DiskFull(full));
+    }
+
+    pub fn set_weather(&self, weather: Weather) {
+        self.locked().network.weather = weather;
+    }
+
+    /// Cuts one direction.
+    pub fn cut(&self, from: Host, to: Host) {
+        self.locked().network.cuts.insert((from, to));
+    }
+
+    pub fn isolate(&self, host: Host) {
+        for other in self.hosts() {
+            self.cut(host, other);
+            self.cut(other, host);
+        }
+    }
+
+    /// Ends partitions and bad weather.
+    pub fn mend_network(&self) {
+        self.locked().network = crate::network::Network::default();
+    }
+
+    /// Each reply that `lose` picks is lost, and its connection breaks. It is told which node replied.
+    pub fn lose_replies(&self, lose: impl FnMut(usize, &Reply) -> bool + Send + 'static) {
+        self.locked().network.lose_reply = Some(Box::new(lose));
+    }
+
+    /// Breaks the connections between the clients and nodes that `which` picks.
+    pub fn break_connections(&self, mut which: impl FnMut(Host, usize) -> bool) {
+        for connection in self
+            .locked()
+            .connections
+            .values_mut()
+            .filter(|connection| which(Host::Client(connection.client), connection.node))
+        {
+            connection.inbox.take().inspect(|inbox| inbox.close("the connection broke"));
+        }
+    }
+}
+
+struct SimDialer {
+    sim: Sim,
+    client: usize,
+}
+
+impl Dialer for SimDialer {
+    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>> {
+        let (sim, client) = (self.sim.clone(), self.client);
+        let node: usize =
+            address["node-".len()..].split(':').next().and_then(|number| number.parse().ok()).expect("it is ours");
+        Box::pin(async move {
+            let id = loop {
+                sleep(Duration::from_millis(2)).await;
+                {
+                    let mut world = sim.locked();
+                    let (machine, ends) = (&world.machines[node], (Host::Client(client), Host::Node(node)));
+                    let is_cut = world.network.cuts.contains(&ends) || world.network.cuts.contains(&(ends.1, ends.0));
+                    if machine.node.is_some() && machine.paused_until <= world.now && !is_cut {
+                        let (run, requests, replies) = (machine.run, Default::default(), Default::default());
+                        world.last_connection += 1;
+                        let id = world.last_connection;
+                        world.connections.insert(
+                            id,
+                            Connection {
+                                client,
+                                node,
+                                run,
+                                inbox: Some(inbox),
+                                requests,
+                                replies,
+                                is_scheduled: false,
+                            },
+                        );
+                        break id;
+                    }
+                }
+                sleep(Duration::from_millis(200)).await;
+            };
+            let (requests, mut queue) = mpsc::unbounded_channel();
+            tokio::spawn(async move {
+                loop {
+                    let request = queue.recv().await;
+                    let (mut world, is_last) = (sim.world(), request.is_none());
+                    world.connections.get_mut(&id).expect("only its goodbye ends it").requests.push_back(request);
+                    world.stir(id, 1);
+                    if is_last {
+                        return;
+                    }
+                }
+            });
+            Ok(Outbox { requests, packets_received: Box::new(|| 0) })
+        })
+    }
+
+    fn finish(&self) -> BoxFuture<()> {
+        Box::pin(async {})
+    }
+}
