@@ -1,3 +1,82 @@
-fn main() {
-    let _ = rocksdb::DB::open_default("/tmp/rx/db").unwrap();
+//! `fabriq-bench`: measures release builds on real processes, with the default settings: replicated, fsynced and
+//! encrypted. Every message is accounted for, and a loss or a repeat ends the run.
+
+mod backlog;
+mod baseline;
+mod demo;
+mod failover;
+mod features;
+mod flow;
+mod idle;
+mod latency;
+mod report;
+mod throughput;
+mod workers;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::report::Report;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Benchmarks of fabriq on loopback. It needs the `fabriq` binary beside it
+#[derive(Parser)]
+struct Arguments {
+    /// What to run [default: all but the demo]
+    suites: Vec<Suite>,
+    /// Multiplies every amount. Below 1 the figures only show that the harness works
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Also write the figures to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Suite {
+    /// Batched messages on one and three nodes, beside a bare RocksDB loop
+    Throughput,
+    /// From push to delivery at 1,000 messages a second
+    Latency,
+    /// What idle nodes, idle queues and waiting consumers cost
+    Idle,
+    /// How long pushes stop when a node is killed or frozen
+    Failover,
+    /// Memory, drain rate, disk and restart time at one and ten million messages
+    Backlog,
+    /// Keys, ack-and-push, delays and fairness between queues
+    Features,
+    /// Tasks a second and busy time of 1 to 256 workers
+    Workers,
+    /// Moves messages through three nodes while one is killed
+    Demo,
+}
+
+fn main() -> Result<()> {
+    let Arguments { mut suites, scale, json } = Arguments::parse();
+    if suites.is_empty() {
+        suites.extend(Suite::value_variants().iter().filter(|suite| **suite != Suite::Demo));
+    }
+    let mut report = Report::new(scale);
+    // One thread, so that the load generator leaves the other cores to the nodes.
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        for suite in suites {
+            match suite {
+                Suite::Throughput => throughput::run(&mut report).await?,
+                Suite::Latency => latency::run(&mut report).await?,
+                Suite::Idle => idle::run(&mut report).await?,
+                Suite::Failover => failover::run(&mut report).await?,
+                Suite::Backlog => backlog::run(&mut report).await?,
+                Suite::Features => features::run(&mut report).await?,
+                Suite::Workers => workers::run(&mut report).await?,
+                Suite::Demo => demo::run(&report).await?,
+            }
+        }
+        anyhow::Ok(())
+    })?;
+    json.map_or(Ok(()), |path| report.save(&path))
 }

@@ -233,10 +233,12 @@ archived! {
         pub expected: u64,
     }
 
-    /// This lease did not reach its holder.
+    /// This lease's holder never confirmed it.
     pub struct Abandon {
         pub shard: GroupId,
         pub lease: u64,
+        /// It was sent to the holder, who may have it after all.
+        pub was_sent: bool,
     }
 
     /// One hop of a pop. Answered with a `Fetched` for each lease, and then `FetchDone`.

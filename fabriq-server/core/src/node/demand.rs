@@ -218,7 +218,7 @@ impl Node {
         let Some(Errand { purpose: Purpose::Fetch { waiter, reserved, search, served }, .. }) =
             self.demands.errands.get_mut(&errand)
         else {
-            return self.abandon(leased.shard, leased.lease);
+            return self.abandon(leased.shard, leased.lease, false);
         };
         *reserved -= leased.messages.spans.iter().map(|span| span.count).sum::<u32>();
         *served = true;

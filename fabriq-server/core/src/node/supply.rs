@@ -275,9 +275,10 @@ impl Node {
         }
     }
 
-    pub(super) fn handle_abandon(&mut self, &Abandon { shard, lease }: &Abandon) {
+    pub(super) fn handle_abandon(&mut self, &Abandon { shard, lease, was_sent }: &Abandon) {
         if self.serves(shard) {
-            let steps = vec![Step { lease, first: 0, count: u32::MAX, verdict: Verdict::Abandon }];
+            let verdict = if was_sent { Verdict::Abandon } else { Verdict::Release };
+            let steps = vec![Step { lease, first: 0, count: u32::MAX, verdict }];
             let op = Finish { steps, rules: self.rules_for(shard, [lease].into_iter()), outputs: Bytes::new() };
             self.propose(shard, &op, Asker::Nobody, Vec::new());
         }

@@ -210,7 +210,9 @@ impl Node {
 
     pub(super) fn deliver(&mut self, id: WaiterId, errand: u64, leased: Leased) {
         let sent_at = self.now();
-        let Some(waiter) = self.waiters.sender_of(id, errand) else { return self.abandon(leased.shard, leased.lease) };
+        let Some(waiter) = self.waiters.sender_of(id, errand).filter(|waiter| !waiter.ended) else {
+            return self.abandon(leased.shard, leased.lease, false);
+        };
         waiter.unconfirmed.push_back(Unconfirmed {
             sent_at,
             shard: leased.shard,
@@ -225,22 +227,27 @@ impl Node {
         self.reply(id.0, id.1, leased);
     }
 
-    /// Gives back a lease that reached nobody. If this message is lost too, the lease expires.
-    pub(super) fn abandon(&mut self, shard: GroupId, lease: u64) {
+    /// Gives back a lease that its holder has not confirmed. If this message is lost too, the lease expires.
+    pub(super) fn abandon(&mut self, shard: GroupId, lease: u64, was_sent: bool) {
         if let Some(leader) = self.leader_of(shard) {
-            self.send(leader, Abandon { shard, lease });
+            self.send(leader, Abandon { shard, lease, was_sent });
         }
     }
 
     fn drop_waiter(&mut self, id: WaiterId) {
         let Some(waiter) = self.waiters.remove(id) else { return };
         self.touched.insert(waiter.queue);
-        waiter.unconfirmed.into_iter().for_each(|delivery| self.abandon(delivery.shard, delivery.lease));
+        waiter.unconfirmed.into_iter().for_each(|delivery| self.abandon(delivery.shard, delivery.lease, true));
     }
 
     pub(super) fn drop_waiters_of(&mut self, client: ClientId) {
         let ids: Vec<WaiterId> = self.waiters.all.range((client, 0)..=(client, u64::MAX)).map(|(&id, _)| id).collect();
-        ids.into_iter().for_each(|id| self.drop_waiter(id));
+        // What it has not confirmed stays leased for now: it may have arrived, and the client is then back soon to say so.
+        for id in ids {
+            let waiter = self.waiters.get(id).expect("it was just listed");
+            (waiter.ending, waiter.ended) = (None, true);
+            self.review_waiter(id);
+        }
     }
 
     pub(super) fn tick_waiters(&mut self) {

@@ -233,6 +233,8 @@ impl Shard {
         match &step.verdict {
             Verdict::Renew(duration) => lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration),
             Verdict::Start => lease.parts[held].iter_mut().for_each(|part| part.unstarted = false),
+            // A holder that has cancelled is alive, and has kept just what it got.
+            Verdict::Abandon if self.memory.is_barred(lease.holder) => {}
             // Outputs stand for all of their inputs, so either all are finished or none is.
             Verdict::Ack(parcels) if held.is_empty() || !(intact || parcels.is_empty()) => {}
             Verdict::Ack(parcels) => {

@@ -1,0 +1,38 @@
+//! `make demo`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fabriq_launcher::{Cluster, wait_for};
+
+use crate::{flow, report::Report};
+
+pub async fn run(report: &Report) -> Result<()> {
+    eprintln!("starting three nodes: three copies, fsync and TLS");
+    let (mut cluster, total) = (Cluster::start(3).await?, report.amount(2_000_000));
+    let client = cluster.client_at(0).await?;
+    client.create_queue("demo").await?;
+    eprintln!("pushing, popping and acking {total} messages of {} bytes", flow::BODY_BYTES);
+    let started = Instant::now();
+    let killing = async {
+        let is_midway = async || client.queue_stats("demo").await.ok().filter(|stats| stats.acked >= total / 3);
+        let stats = wait_for("a third are acked", Duration::from_secs(600), is_midway).await?;
+        cluster.kill(0);
+        eprintln!("killed the consumer's home node with kill -9, after {} messages", stats.acked);
+        Ok(())
+    };
+    let (ledger, ()) = tokio::try_join!(flow::through(&client, "demo", total, flow::plain), killing)?;
+    println!(
+        "sent      {total}\nreceived  {}\nlost      {}\nrepeated  {}",
+        ledger.distinct,
+        ledger.lost(),
+        ledger.repeated
+    );
+    println!(
+        "rate      {:.0} messages a second, including the fail-over",
+        total as f64 / started.elapsed().as_secs_f64()
+    );
+    let hops: Vec<String> = ledger.hops.iter().enumerate().map(|(hops, count)| format!("{hops}: {count}")).collect();
+    println!("hops      {}", hops.join("  "));
+    ledger.check()
+}
