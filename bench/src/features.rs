@@ -71,15 +71,19 @@ pub async fn run(report: &mut Report) -> Result<()> {
     report.figure("ack_and_push over separate", together / separate, "x", Target::AtLeast(1.0));
 
     let quiet = cluster.client().await?;
-    let busy = async {
-        loop {
-            flow::rate(&cluster, &client, total, plain).await?;
+    // On a thread of its own, so that the quiet queue waits for the nodes and not for the load generator.
+    let (url, (running, mut stopped)) = (cluster.url(), tokio::sync::oneshot::channel::<()>());
+    let saturate = async move {
+        let client = fabriq_client::connect(&url).await?;
+        while stopped.try_recv() == Err(tokio::sync::oneshot::error::TryRecvError::Empty) {
+            flow::through(&client, "flow", total, plain).await?.check()?;
         }
+        anyhow::Ok(())
     };
-    let mut latencies = tokio::select! {
-        latencies = latency::measure(&quiet, &quiet, "quiet", Duration::from_millis(10), report.amount(500)) => latencies?,
-        failed = busy => return failed,
-    };
+    let busy = tokio::task::spawn_blocking(|| tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(saturate));
+    let latencies = latency::measure(&quiet, &quiet, "quiet", Duration::from_millis(10), report.amount(500)).await;
+    drop(running);
+    let mut latencies = busy.await?.and(latencies)?;
     report.figure("a quiet queue beside a saturating one, p50", quantile(&mut latencies, 0.5), "ms", Target::None);
     report.figure("a quiet queue beside a saturating one, p99", quantile(&mut latencies, 0.99), "ms", Target::None);
     drop(cluster);

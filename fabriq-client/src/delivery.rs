@@ -173,6 +173,8 @@ impl Delivery {
     ) -> Settlement {
         match encode_outputs(outputs) {
             Ok((targets, _)) if targets.is_empty() => self.ack(),
+            // Neighbours with one output each then travel and apply as one range.
+            Ok((mut targets, bytes)) if targets.len() == 1 => self.settle(Action::AckEach(targets.remove(0)), &bytes),
             Ok((targets, bytes)) => self.settle(Action::AckAndPush(targets), &bytes),
             Err(error) => self.fail(error),
         }

@@ -51,7 +51,7 @@ impl Settler {
         Arc::new(Self { router, lanes: (0..shards).map(|_| Mutex::default()).collect() })
     }
 
-    /// Queues an action on some positions of a lease. `outputs` are the encoded messages of an `AckAndPush`.
+    /// Queues an action on some positions of a lease. `outputs` are the encoded messages that it pushes.
     pub fn settle(
         self: &Arc<Self>,
         held: &Arc<Held>,
@@ -62,7 +62,8 @@ impl Settler {
     ) -> Arc<Outcome> {
         let (output_count, text_bytes) = match &action {
             Action::AckAndPush(targets) => (targets.len(), targets.iter().map(|target| target.len() + 8).sum()),
-            Action::Nack { error, .. } => (0, error.len()),
+            Action::AckEach(target) => (1, target.len()),
+Action::Nack { error, .. } => (0, error.len()),
             _ => (0, 0),
         };
         let mut lane = lock(&self.lanes[usize::from(held.shard)]);
@@ -89,18 +90,19 @@ impl Settler {
         match request.settlements.last_mut() {
             Some(last)
                 if (last.lease, last.first + last.count) == (held.lease, first)
-                    && output_count == 0
+                    && !matches!(action, Action::AckAndPush(_))
                     && last.action == action =>
             {
                 last.count += count;
             }
             _ => {
                 request.settlements.push(Settlement { lease: held.lease, first, count, action });
-                request.outputs.extend_from_slice(outputs);
-                request.output_count += output_count;
-                request.bytes += SETTLEMENT_BYTES + text_bytes + outputs.len();
+                request.bytes += SETTLEMENT_BYTES + text_bytes;
             }
         }
+        request.outputs.extend_from_slice(outputs);
+        request.output_count += output_count;
+        request.bytes += outputs.len();
         if !request.leases.last().is_some_and(|last| Arc::ptr_eq(last, held)) {
             request.leases.push(held.clone());
         }

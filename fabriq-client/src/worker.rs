@@ -18,8 +18,8 @@ use crate::{Client, ConsumeOptions, Delivery, Error, ErrorKind, Message, Settlem
 /// A worker takes ahead only what it expects to start within this time, which covers the wait for a lease.
 const LOOK_AHEAD: Duration = Duration::from_millis(8);
 const AHEAD_PER_SLOT_MAX: f64 = 16.0;
-/// What was taken ahead goes back when no task has ended for this long.
-const STALL: Duration = Duration::from_millis(100);
+/// Nothing is taken ahead of tasks this long, and what was goes back when no task has ended for this long.
+const STALL: Duration = Duration::from_millis(50);
 
 /// What a task pushes as it finishes: each message with its queue or topic.
 pub type Outputs = Vec<(String, Message)>;
@@ -85,7 +85,7 @@ impl Client {
                                 ledger.settle(delivery, ending);
                                 last_end = Instant::now();
                                 let mean = *typical.insert(typical.map_or(took, |typical| (typical * 7 + took) / 8));
-                                let ahead = (f64::from(slots) * LOOK_AHEAD.div_duration_f64(mean).min(AHEAD_PER_SLOT_MAX)) as u32;
+                                let ahead = (f64::from(slots) * LOOK_AHEAD.div_duration_f64(mean).min(AHEAD_PER_SLOT_MAX)).ceil() as u32;
             consumer.set_prefetch(slots + if mean < STALL { ahead } else { 0 });
                             }
                             Some(Ok(result)) = ledger.settling.join_next() => ledger.record(result),

@@ -14,6 +14,7 @@ struct Contents {
     rows: BTreeMap<Vec<u8>, Bytes>,
     /// For each unsynced write, what it replaced.
     undo: Vec<Vec<(Vec<u8>, Option<Bytes>)>>,
+    rows_read: u64,
 }
 
 #[derive(Default)]
@@ -26,7 +27,7 @@ impl ModelDisk {
 
     /// Makes a write visible. It is not durable until [`Self::sync`].
     pub fn write(&self, write: &Write) {
-        let Contents { rows, undo } = &mut *self.contents();
+        let Contents { rows, undo, .. } = &mut *self.contents();
         let mut replaced = Vec::new();
         for (from, to) in &write.deleted_ranges {
             replaced
@@ -48,7 +49,7 @@ impl ModelDisk {
 
     /// Keeps the first few unsynced writes, as many as `keep` chooses of that count, and loses the rest.
     pub fn cut_power(&self, keep: impl FnOnce(usize) -> usize) {
-        let Contents { rows, undo } = &mut *self.contents();
+        let Contents { rows, undo, .. } = &mut *self.contents();
         let kept = keep(undo.len());
         for (key, old) in std::mem::take(undo).into_iter().skip(kept).flatten().rev() {
             match old {
@@ -56,6 +57,10 @@ impl ModelDisk {
                 None => rows.remove(&key),
             };
         }
+    }
+
+    pub fn rows_read(&self) -> u64 {
+        self.contents().rows_read
     }
 
     /// The size of the rows whose keys start with this.
@@ -71,15 +76,18 @@ impl ModelDisk {
 
 impl Disk for ModelDisk {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
-        self.contents().rows.get(key).cloned()
+        let mut contents = self.contents();
+        contents.rows_read += 1;
+        contents.rows.get(key).cloned()
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
         let mut start = Bound::Included(from.to_vec());
         // The lock is let go between rows, since a visitor may read too.
         let next = |start: Bound<Vec<u8>>| {
-            let contents = self.contents();
-            let row = contents.rows.range((start, Bound::Unbounded)).next();
+            let mut contents = self.contents();
+contents.rows_read += 1;
+let row = contents.rows.range((start, Bound::Unbounded)).next();
             row.filter(|(key, _)| key.as_slice() < to).map(|(key, value)| (key.clone(), value.clone()))
         };
         while let Some((key, _)) = next(start).filter(|(key, value)| visit(key, value)) {
@@ -88,6 +96,6 @@ impl Disk for ModelDisk {
     }
 
     fn freeze(&self) -> Box<dyn Disk> {
-        Box::new(Self(Mutex::new(Contents { rows: self.contents().rows.clone(), undo: Vec::new() })))
+        Box::new(Self(Mutex::new(Contents { rows: self.contents().rows.clone(), ..Contents::default() })))
     }
 }

@@ -79,6 +79,8 @@ pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> Stri
 pub struct History {
     pub sent: Vec<Sent>,
     pub received: Vec<Received>,
+    /// The errors that pops and consumers gave.
+    pub pop_errors: Vec<String>,
 }
 
 impl Received {

@@ -11,5 +11,10 @@ mod sim;
 pub mod workload;
 mod world;
 
+/// The size of a test: `quick`, or `full` when `FABRIQ_LONG` is set, as `make long-test` does.
+pub fn sized(quick: usize, full: usize) -> usize {
+    if std::env::var_os("FABRIQ_LONG").is_some() { full } else { quick }
+}
+
 pub use network::{Host, Weather};
 pub use sim::{Setup, Sim, eventually, simulate};

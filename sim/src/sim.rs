@@ -141,7 +141,7 @@ impl Sim {
     }
 
     pub fn counters(&self, node: usize) -> Counters {
-        self.locked().machines[node].node.as_ref().map(|node| node.counters().clone()).unwrap_or_default()
+        self.locked().machines[node].node.as_ref().map(|node| node.counters()).unwrap_or_default()
     }
 
     async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {

@@ -84,7 +84,7 @@ crate::archived! {
 
     pub struct Settle {
         pub settlements: Vec<Settlement>,
-        /// The outputs of every [`Action::AckAndPush`], in order.
+        /// The outputs of the settlements, in order.
         #[rkyv(with = Shared)]
         pub outputs: Bytes,
     }
@@ -101,6 +101,8 @@ crate::archived! {
         Ack,
         /// Holds the queue or topic of each output.
         AckAndPush(Vec<String>),
+        /// Each of the messages has one output, for this queue or topic, and succeeds or fails by itself.
+        AckEach(String),
         /// Without a delay, the queue's back-off applies.
         Nack { delay: Option<Micros>, error: String },
         /// Gives the messages back unseen, which spends no attempt.

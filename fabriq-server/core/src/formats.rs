@@ -1,1 +1,164 @@
+//! Every decoder in one place, for the golden-bytes test and for fuzzing.
+//!
+//! `formats.golden` has a line for each kind of record: its bytes, and what they mean. A line may be added, and never
+//! changed: what was stored or sent by an earlier release must decode the same way for good.
 
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    batch::Batch,
+    codec::{DecodeError, Record},
+    reply::Reply,
+    request::{Change, Request},
+};
+
+use crate::{
+    catalog::{QueueRow, Roster, Topic},
+    peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
+    replica::{Applied, Ballot},
+    shard::{Meta, leases, memory, op::Op, outbox, queue, references},
+};
+
+/// A record in words, and encoded again.
+pub type Decoded = Result<(String, Bytes), DecodeError>;
+
+fn decode_as<R: Record + Debug>(bytes: &Bytes) -> Decoded {
+    R::decode(bytes).map(|record| (format!("{record:?}"), record.encode()))
+}
+
+const DECODERS: &[fn(&Bytes) -> Decoded] = &[
+    decode_as::<Request>,
+    decode_as::<Change>,
+    decode_as::<Reply>,
+    decode_as::<PeerHello>,
+    decode_as::<FrameHead>,
+    decode_as::<PeerMessage>,
+    decode_as::<LogEntry>,
+    decode_as::<Applied>,
+    decode_as::<Ballot>,
+    decode_as::<Op>,
+    decode_as::<Meta>,
+    decode_as::<queue::Run>,
+    decode_as::<queue::Tally>,
+    decode_as::<queue::KeyLine>,
+    decode_as::<references::Referenced>,
+    decode_as::<references::Sparse>,
+    decode_as::<memory::Session>,
+    decode_as::<memory::Receipt>,
+    decode_as::<memory::Seen>,
+    decode_as::<memory::Present>,
+    decode_as::<outbox::Forward>,
+    decode_as::<outbox::Link>,
+    decode_as::<leases::Lease>,
+    decode_as::<Roster>,
+    decode_as::<QueueRow>,
+    decode_as::<Topic>,
+];
+
+/// Decodes a record of any kind. `None` means that no decoder knows the kind.
+pub fn decode_any(bytes: &Bytes) -> Option<Decoded> {
+    DECODERS.iter().map(|decode| decode(bytes)).find(|decoded| !matches!(decoded, Err(DecodeError::Unknown { .. })))
+}
+
+/// Gives any bytes to every decoder. It panics only if one of them is wrong.
+pub fn fuzz(bytes: &[u8]) {
+    let bytes = Bytes::copy_from_slice(bytes);
+    if let Some(Ok((meaning, again))) = decode_any(&bytes) {
+        assert_eq!(decode_any(&again), Some(Ok((meaning, again.clone()))));
+    }
+    if let Ok(frame) = Frame::decode(bytes.clone()) {
+        assert_eq!(Frame::decode(frame.encode().slice(8..)), Ok(frame));
+    }
+    if let Ok(batch) = Batch::parse(bytes) {
+        (0..batch.count()).for_each(|index| assert_eq!(batch.message(index).body, batch.body(index)));
+    }
+}
+
+/// A copy with a few bytes changed, dropped or added.
+pub fn mutate(bytes: &[u8], rng: &mut fastrand::Rng) -> Bytes {
+    let mut bytes = bytes.to_vec();
+    for _ in 0..rng.u8(1..4) {
+        let at = rng.usize(..=bytes.len());
+        match (rng.u8(..10), bytes.get_mut(at)) {
+            (0, _) => bytes.truncate(at),
+            (1, _) | (_, None) => bytes.insert(at, rng.u8(..)),
+            (2..6, Some(byte)) => *byte ^= 1 << rng.u8(..8),
+            (_, Some(byte)) => *byte = [0, 1, 0x7f, 0x80, 0xff][rng.usize(..5)],
+        }
+    }
+    bytes.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use fabriq_protocol::{batch::MessageRef, frame::Envelope, request::Ping, ring};
+
+    use super::*;
+    use crate::peer::Missed;
+
+    fn golden() -> impl Iterator<Item = (Bytes, &'static str)> {
+        let line = |line: &'static str| line.split_once(' ').map(|(bytes, meaning)| (hex::decode(bytes).unwrap().into(), meaning));
+        include_str!("formats.golden").lines().map(move |text| line(text).unwrap())
+    }
+
+    fn batch() -> Vec<u8> {
+        let mut bytes = Vec::new();
+        MessageRef { body: b"a", ..MessageRef::default() }.write(&mut bytes);
+        let headers = vec![("h", &b"v"[..])];
+        MessageRef { body: b"b", key: Some("k"), dedup_id: Some("d"), delay: Some(2), priority: 3, headers }.write(&mut bytes);
+        bytes
+    }
+
+    fn frame() -> Bytes {
+        Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![Missed.into()] }.encode()
+    }
+
+    #[test]
+    fn every_kind_of_record_keeps_its_bytes_and_its_meaning() {
+        for (bytes, meaning) in golden() {
+            assert_eq!(decode_any(&bytes), Some(Ok((meaning.to_owned(), bytes.clone()))));
+        }
+        for kind in 0..=u8::MAX {
+            let header = Bytes::from(vec![kind, 1, 0, 0, 0, 0, 0, 0]);
+            let decoders = DECODERS.iter().filter(|decode| !matches!(decode(&header), Err(DecodeError::Unknown { .. })));
+            assert_eq!(decoders.count(), golden().filter(|(bytes, _)| bytes[0] == kind).count(), "kind {kind}");
+        }
+    }
+
+    #[test]
+    fn batches_frames_and_hashes_keep_their_bytes() {
+        let attributes = "01010000006b 020100000064 03080000000200000000000000 040100000003 050400000001006876";
+        assert_eq!(hex::encode(batch()), format!("0100000061 01000080 28000000 {attributes} 62").replace(' ', ""));
+        let ping = Envelope { id: 3, group: 2, relay: true }.seal(&Ping);
+        assert_eq!(hex::encode(ping), "08000000 0200 0100 0300000000000000 0201000000000000".replace(' ', ""));
+        let head = "2000000000000000 a001000000000000 0100000000000000 0200000000000000 0300000000000000";
+        assert_eq!(hex::encode(frame()), format!("3800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', ""));
+        assert_eq!((ring::hash(b""), ring::shard_of(ring::hash(b""), 32)), (0x2d06_8005_38d3_94c2, 5));
+    }
+
+    #[test]
+    fn damaged_bytes_never_panic_a_decoder() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for sample in golden().map(|(bytes, _)| bytes).chain([batch().into(), frame().slice(8..)]) {
+            (0..2000).for_each(|_| fuzz(&mutate(&sample, &mut rng)));
+        }
+    }
+
+    #[test]
+    fn the_manual_gives_each_limit_as_the_code_has_it() {
+        use fabriq_protocol::limits::*;
+        macro_rules! rows {
+            ($($limit:ident)+) => { [$(format!("| `{}` | {} |", stringify!($limit), $limit)),+] };
+        }
+        let rows = rows!(
+            NAME_BYTES_MAX BODY_BYTES_MAX LABEL_BYTES_MAX HEADERS_MAX HEADER_BYTES_MAX ERROR_BYTES_MAX BATCH_MESSAGES_MAX
+            BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
+            PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
+            WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY
+        );
+        let manual = include_str!("../../../docs/limits.md");
+        rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));
+        assert_eq!(rows.len(), include_str!("../../../fabriq-client/protocol/src/limits.rs").matches("pub const").count());
+    }
+}

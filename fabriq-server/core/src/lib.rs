@@ -5,6 +5,7 @@
 
 mod catalog;
 mod clock;
+pub mod formats;
 mod node;
 pub mod peer;
 pub mod placement;
@@ -13,8 +14,7 @@ mod replica;
 mod shard;
 pub mod store;
 
-#[cfg(test)]
-mod formats;
+
 
 pub use catalog::AccessKey;
 pub use clock::Now;

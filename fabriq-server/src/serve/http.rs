@@ -26,7 +26,7 @@ fn verdict(is_well: Option<bool>) -> (StatusCode, &'static str) {
 async fn render(State(node): State<Handle>) -> Result<String, StatusCode> {
     let read = |node: &Node| {
         let queues: Vec<_> = node.queue_counts().into_iter().map(|(name, counts)| (name.to_owned(), counts)).collect();
-        (node.counters().clone(), node.shards_led(), queues)
+        (node.counters(), node.shards_led(), queues)
     };
     let (counters, shards_led, mut queues) = node.inspect(read).await.ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
     queues.sort_by_key(|(_, counts)| {
@@ -54,8 +54,14 @@ async fn render(State(node): State<Handle>) -> Result<String, StatusCode> {
             describe_counter!(name, help);
             counter!(name).absolute(value);
         }
-        describe_gauge!("fabriq_shards_led", "Shards that this node leads.");
-        gauge!("fabriq_shards_led").set(shards_led as f64);
+        for (name, help, value) in [
+            ("fabriq_shards_led", "Shards that this node leads.", shards_led as u64),
+            ("fabriq_connections", "Clients connected to this node.", counters.connections),
+            ("fabriq_open_pops", "Pops and consumers whose home is this node.", counters.open_pops),
+        ] {
+            describe_gauge!(name, help);
+            gauge!(name).set(value as f64);
+        }
         describe_gauge!("fabriq_queue_messages", "Messages on the shards that this node leads. Sum over the nodes.");
         for (queue, counts) in queues.into_iter().take(QUEUE_SERIES_MAX) {
             for (state, count) in

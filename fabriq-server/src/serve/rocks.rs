@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use fabriq_core::store::{Disk, Write, keys};
 use rocksdb::{
-    BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
+    BlockBasedIndexType, BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
     DBCompressionType, DBRecoveryMode, Error, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
 };
 
@@ -44,6 +44,9 @@ fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
     table.set_bloom_filter(10.0, false);
+    // In pieces, so that memory does not follow the backlog and no block is too large for the cache.
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
     let mut options = Options::default();
@@ -182,5 +185,66 @@ impl Disk for Rocks {
     fn freeze(&self) -> Box<dyn Disk> {
         let frozen = self.frozen.clone().unwrap_or_else(|| Arc::new(Frozen::new(self.db.clone(), |db| db.snapshot())));
         Box::new(Self { frozen: Some(frozen), ..self.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabriq_sim::disk::ModelDisk;
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn key(space: u8, rng: &mut Rng) -> Vec<u8> {
+        [space].into_iter().chain((0..rng.u8(..4)).map(|_| [0, 1, 128, 255][rng.usize(..4)])).collect()
+    }
+
+    fn range(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
+        let space = [keys::LOG, b's'][rng.usize(..2)];
+        let (one, other) = (key(space, rng), key(space, rng));
+        (one.clone().min(other.clone()), one.max(other))
+    }
+
+    fn read(disk: &dyn Disk, (from, to): &(Vec<u8>, Vec<u8>), limit: usize) -> impl PartialEq + std::fmt::Debug + use<> {
+        let mut rows = Vec::new();
+        disk.scan(from, to, &mut |key, value| {
+            rows.push((key.to_vec(), value.to_vec()));
+            rows.len() < limit
+        });
+        (rows, disk.get(from))
+    }
+
+    #[test]
+    fn rocksdb_behaves_as_the_simulators_disk() {
+        for seed in 0..4 {
+            let (mut rng, directory, model) = (Rng::with_seed(seed), tempfile::tempdir().unwrap(), ModelDisk::default());
+            let open = || Rocks::open(directory.path(), true, PathBuf::new()).unwrap();
+            let (mut rocks, mut frozen) = (open(), Vec::new());
+            for step in 0..1500u32 {
+                let mut write = Write { sync: rng.u8(..20) == 0, ..Write::default() };
+                write.deleted_ranges.extend((rng.u8(..10) == 0).then(|| range(&mut rng)));
+                for _ in 0..rng.u8(..5) {
+                    let value = step.to_le_bytes().repeat([0, 1, BLOB_BYTES_MIN as usize][rng.usize(..3)]);
+                    write.rows.insert(range(&mut rng).0, (rng.u8(..3) > 0).then(|| value.into()));
+                }
+                rocks.write(&write);
+                model.write(&write);
+                match rng.u8(..150) {
+                    0 => rocks.reclaim(true),
+                    1 => {
+                        let sequence = rocks.sequence();
+                        frozen.clear();
+                        drop(rocks);
+                        rocks = open();
+                        assert!(rocks.sequence() >= sequence, "the watermark would cry wolf");
+                    }
+                    2..6 => frozen = vec![(rocks.freeze(), model.freeze())],
+                    _ => {}
+                }
+                let (range, limit) = (range(&mut rng), rng.usize(1..20));
+                assert_eq!(read(&rocks, &range, limit), read(&model, &range, limit), "seed {seed}, step {step}");
+                frozen.iter().for_each(|(rocks, model)| assert_eq!(read(&**rocks, &range, limit), read(&**model, &range, limit)));
+            }
+        }
     }
 }

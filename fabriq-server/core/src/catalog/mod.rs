@@ -53,7 +53,7 @@ archived! {
         pub secret: String,
     }
 
-    struct QueueRow {
+    pub struct QueueRow {
         name: String,
         settings: Vec<Setting>,
     }

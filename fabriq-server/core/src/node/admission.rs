@@ -7,7 +7,7 @@ use fabriq_protocol::{
     batch::Batch,
     fault::{Code, Fault},
     limits::{self, check_size},
-    request::{Action, Push, Settle},
+    request::{Action, Push, Settle, Settlement},
     settings::Settings,
 };
 
@@ -29,6 +29,15 @@ const PROPOSED_BYTES_MAX: usize = 64 << 20;
 const FAN_OUT_BYTES_MAX: usize = 8 << 20;
 
 type Effects = BTreeMap<QueueId, Pending>;
+
+/// The outputs of one `Settle`, as they are worked through.
+#[derive(Default)]
+struct Outputs {
+    batch: Batch,
+    used: u32,
+    fan_out_bytes: usize,
+    effects: Effects,
+}
 
 impl Node {
     pub(super) fn push(&mut self, caller: Caller, group: GroupId, push: Push) -> Result<(), Fault> {
@@ -60,68 +69,71 @@ impl Node {
 
     pub(super) fn settle(&mut self, caller: Caller, group: GroupId, settle: Settle) -> Result<(), Fault> {
         check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
-        let outputs = Batch::parse(settle.outputs)?;
-        if outputs.count() > 0 {
+        let mut outputs = Outputs { batch: Batch::parse(settle.outputs)?, ..Outputs::default() };
+        if outputs.batch.count() > 0 {
             self.check_load()?;
         }
-        let (mut effects, mut next_output, mut fan_out_bytes) = (Effects::new(), 0, 0);
         let (mut steps, mut failing) = (Vec::new(), Vec::new());
-        for settlement in settle.settlements {
-            let verdict = match settlement.action {
+        for Settlement { lease, first, count, action } in settle.settlements {
+            let verdict = match action {
                 Action::Ack => Verdict::Ack(Vec::new()),
                 Action::AckAndPush(names) => {
-                    let first = next_output;
-                    next_output += names.len() as u32;
-                    if next_output > outputs.count() {
-                        return Err(Fault::invalid("the request names more outputs than it holds"));
+                    check_size("the list of outputs", names.len(), limits::OUTPUTS_MAX, "messages")?;
+                    let mut parcels = Ok(Vec::new());
+                    for same in names.chunk_by(PartialEq::eq) {
+                        let (parcel, refusal) = self.parcel(group, &mut outputs, &same[0], same.len() as u32)?;
+                        parcels.iter_mut().for_each(|parcels| parcels.push(parcel.clone()));
+                        parcels = parcels.and_then(|parcels| refusal.map_or(Ok(parcels), Err));
                     }
-                    let parcels = self.parcels(group, &outputs, first, &names, &mut effects, &mut fan_out_bytes);
                     parcels.map_or_else(Verdict::Refuse, Verdict::Ack)
+                }
+                Action::AckEach(name) => {
+                    let (parcel, refusal) = self.parcel(group, &mut outputs, &name, count)?;
+                    let (rest, left) = (first.saturating_add(parcel.count), count - parcel.count);
+                    steps.push(Step { lease, first, count: parcel.count, verdict: Verdict::AckEach(parcel) });
+                    steps.extend(refusal.map(|fault| Step { lease, first: rest, count: left, verdict: Verdict::Refuse(fault) }));
+                    continue;
                 }
                 Action::Nack { delay, error } => {
                     limits::check_span("the delay", delay.unwrap_or(0), 0, limits::DELAY_MAX)?;
                     check_size("the reason", error.len(), limits::ERROR_BYTES_MAX, "bytes")?;
-                    failing.push(settlement.lease);
+                    failing.push(lease);
                     Verdict::Nack { delay, error }
                 }
                 Action::Release => Verdict::Release,
                 Action::Renew(duration) => limits::check_lease(duration).map(|()| Verdict::Renew(duration))?,
                 Action::Start => Verdict::Start,
             };
-            steps.push(Step { lease: settlement.lease, first: settlement.first, count: settlement.count, verdict });
+            steps.push(Step { lease, first, count, verdict });
         }
         // A stable sort: one lease's steps keep their order, and the lease is looked up once.
         steps.sort_by_key(|step| step.lease);
         // An output exists only if its ack is good, so no lease may count on it yet.
-        let effects = effects.into_iter().map(|(queue, effect)| (queue, Pending { ready: 0, ..effect })).collect();
-        let op = Finish { steps, rules: self.rules_for(group, failing.into_iter()), outputs: outputs.bytes().clone() };
-        self.propose(group, &op, Asker::Call(caller), effects);
+        let effects = outputs.effects.into_iter().map(|(queue, effect)| (queue, Pending { ready: 0, ..effect }));
+        let rules = self.rules_for(group, failing.into_iter());
+        self.propose(group, &Finish { steps, rules, outputs: outputs.batch.bytes().clone() }, Asker::Call(caller), effects.collect());
         Ok(())
     }
 
-    /// The outputs of one `ack_and_push`, if all are admitted.
-    fn parcels(
-        &self,
-        group: GroupId,
-        outputs: &Batch,
-        mut first: u32,
-        names: &[String],
-        effects: &mut Effects,
-        fan_out_bytes: &mut usize,
-    ) -> Result<Vec<Parcel>, Fault> {
-        self.check_disk(group)?;
-        let mut parcels = Vec::new();
-        for same in names.chunk_by(PartialEq::eq) {
-            let (count, targets) = (same.len() as u32, self.targets(&same[0])?);
-            *fan_out_bytes += same.len() * targets.iter().map(Target::bytes).sum::<usize>();
-            check_size("the fan-out of the outputs", *fan_out_bytes, FAN_OUT_BYTES_MAX, "bytes")?;
-            if let (_, Some(fault)) = self.admit(outputs, first..first + count, &targets, effects) {
-                return Err(fault);
-            }
-            parcels.push(Parcel { first, count, targets });
-            first += count;
+    /// Those of the next `count` outputs that are admitted, and why the rest are not.
+    fn parcel(&self, group: GroupId, outputs: &mut Outputs, name: &str, count: u32) -> Result<(Parcel, Option<Fault>), Fault> {
+        let first = outputs.used;
+        outputs.used = first.saturating_add(count);
+        if outputs.used > outputs.batch.count() {
+            return Err(Fault::invalid("the request names more outputs than it holds"));
         }
-        Ok(parcels)
+        let targets = match self.check_disk(group).and_then(|()| self.targets(name)) {
+            Ok(targets) => targets,
+            Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
+        };
+        // An output that leaves for another shard takes a copy of its targets along.
+        let each: usize = targets.iter().map(Target::bytes).sum();
+        let fitting = (FAN_OUT_BYTES_MAX - outputs.fan_out_bytes).checked_div(each).unwrap_or(usize::MAX).min(count as usize);
+        outputs.fan_out_bytes += fitting * each;
+        let (admitted, refusal) = self.admit(&outputs.batch, first..first + fitting as u32, &targets, &mut outputs.effects);
+        let too_wide = || Fault::new(Code::TOO_LARGE, format!("too many outputs at once for the subscriptions of `{name}`"));
+        let targets = if admitted > 0 { targets } else { Vec::new() };
+        Ok((Parcel { first, count: admitted, targets }, refusal.or_else(|| (admitted < count).then(too_wide))))
     }
 
     /// The queue of this name, or the subscribers of this topic.

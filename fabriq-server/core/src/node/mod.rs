@@ -129,7 +129,7 @@ pub enum Output {
     Removed,
 }
 
-/// Totals since the node started.
+/// Totals since the node started, and the numbers of connections and pops now.
 #[derive(Debug, Clone, Default)]
 pub struct Counters {
     /// Leases delivered from this home node, by hops; then the same for those found after a sweep.
@@ -139,6 +139,8 @@ pub struct Counters {
     pub elections: u64,
     pub snapshots_installed: u64,
     pub snapshot_bytes_sent: u64,
+    pub connections: u64,
+    pub open_pops: u64,
 }
 
 pub struct Node {
@@ -302,7 +304,7 @@ impl Node {
 
     /// Whether a draining node leads nothing that another could, and has sent its consumers away.
     pub fn is_drained(&self) -> bool {
-        self.waiters.is_empty() && self.leads.keys().all(|group| self.replicas[group].is_sole_voter())
+        self.waiters.count() == 0 && self.leads.keys().all(|group| self.replicas[group].is_sole_voter())
     }
 
     /// Whether this node knows a leader for every group.
@@ -310,8 +312,8 @@ impl Node {
         !self.draining && self.topology().leaders.iter().all(|leader| leader.node != 0)
     }
 
-    pub fn counters(&self) -> &Counters {
-        &self.counters
+    pub fn counters(&self) -> Counters {
+        Counters { connections: self.clients.len() as u64, open_pops: self.waiters.count() as u64, ..self.counters.clone() }
     }
 
     pub fn shards_led(&self) -> usize {

@@ -82,8 +82,8 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
-    pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+    pub fn count(&self) -> usize {
+        self.all.len()
     }
 
     pub fn get(&mut self, id: WaiterId) -> Option<&mut Waiter> {

@@ -238,19 +238,16 @@ impl Shard {
             // Outputs stand for all of their inputs, so either all are finished or none is.
             Verdict::Ack(parcels) if held.is_empty() || !(intact || parcels.is_empty()) => {}
             Verdict::Ack(parcels) => {
+                lease.parts.drain(held).for_each(|part| self.ack(lease.queue, &part.run));
+                outputs.extend_from_slice(parcels);
+            }
+            Verdict::AckEach(parcel) => {
                 for part in lease.parts.drain(held) {
-                    let queue = self.queues.change(lease.queue);
-                    queue.tally.leased -= u64::from(part.run.count);
-                    queue.tally.acked += u64::from(part.run.count);
-                    queue.finish(&part.run, now);
-                    self.release_bodies(&part.run);
-                }
-                for parcel in parcels {
+                    self.ack(lease.queue, &part.run);
+                    let (first, count) = (parcel.first + part.position - step.first, part.run.count);
                     match outputs.last_mut() {
-                        Some(last) if last.first + last.count == parcel.first && last.targets == parcel.targets => {
-                            last.count += parcel.count;
-                        }
-                        _ => outputs.push(parcel.clone()),
+                        Some(last) if last.first + last.count == first && last.targets == parcel.targets => last.count += count,
+                        _ => outputs.push(Parcel { first, count, targets: parcel.targets.clone() }),
                     }
                 }
             }
@@ -265,6 +262,14 @@ impl Shard {
                 }
             }
         }
+    }
+
+    fn ack(&mut self, queue: QueueId, run: &Run) {
+        let queue = self.queues.change(queue);
+        queue.tally.leased -= u64::from(run.count);
+        queue.tally.acked += u64::from(run.count);
+        queue.finish(run, self.meta.now);
+        self.release_bodies(run);
     }
 
     /// Returns leased messages to their queue, or dead-letters them.

@@ -2,12 +2,12 @@
 
 mod aging;
 mod intake;
-mod leases;
-mod memory;
+pub mod leases;
+pub mod memory;
 pub mod op;
-mod outbox;
-mod queue;
-mod references;
+pub mod outbox;
+pub mod queue;
+pub mod references;
 
 use fabriq_protocol::{
     GroupId, Micros, archived,

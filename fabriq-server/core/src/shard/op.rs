@@ -88,6 +88,8 @@ archived! {
     pub enum Verdict {
         /// Finishes the messages and, with them or not at all, creates these outputs.
         Ack(Vec<Parcel>),
+        /// The same for each message by itself, with the output at its place in the parcel.
+        AckEach(Parcel),
         /// The outputs were not admitted: the inputs go back, so that a delayed attempt cannot succeed after all.
         Refuse(Fault),
         Nack { delay: Option<Micros>, error: String },

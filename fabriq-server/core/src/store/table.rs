@@ -179,3 +179,72 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use bytes::Bytes;
+    use fabriq_protocol::reply::Opened;
+
+    use super::*;
+    use crate::store::Disk;
+
+    #[derive(Default)]
+    struct MapDisk(Mutex<BTreeMap<Vec<u8>, Option<Bytes>>>);
+
+    impl Disk for MapDisk {
+        fn get(&self, key: &[u8]) -> Option<Bytes> {
+            self.0.lock().unwrap().get(key)?.clone()
+        }
+
+        fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+            let rows = self.0.lock().unwrap();
+            rows.range(from.to_vec()..to.to_vec()).all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
+        }
+
+        fn freeze(&self) -> Box<dyn Disk> {
+            Box::new(Self(Mutex::new(self.0.lock().unwrap().clone())))
+        }
+    }
+
+    #[test]
+    fn a_table_behaves_as_a_map_whatever_is_in_memory() {
+        for seed in 0..60 {
+            let (mut rng, disk) = (fastrand::Rng::with_seed(seed), Arc::new(MapDisk::default()));
+            let space = Space { store: Store::new(disk.clone()), home: Home { group: 1, generation: 1 } };
+            let (keep, keys) = ([1, 8, 200][rng.usize(..3)], [10, 500][rng.usize(..2)]);
+            let open = || space.table::<1, Opened>(TableId::Keys, &[], keep);
+            let (mut table, mut model, mut saved, mut writing) = (open(), BTreeMap::new(), BTreeMap::new(), None);
+            for step in 0..4000 {
+                let (key, value) = ([rng.u64(..keys)], Opened { session: step });
+                match rng.u8(..40) {
+                    0..16 if step % 2000 < 1200 => {
+                        table.insert(key, value.clone());
+                        model.insert(key, value);
+                    }
+                    0..20 => assert_eq!(table.pop_first(), model.pop_first()),
+                    20..24 => assert_eq!(table.remove(key), model.remove(&key)),
+                    24..28 => assert_eq!(table.get(key), model.get(&key)),
+                    28..31 => {
+                        let swap = |row: &mut Opened| std::mem::replace(row, value.clone());
+                        assert_eq!(table.get_mut(key).map(swap), model.get_mut(&key).map(swap));
+                    }
+                    31..34 => assert!(table.scan(key, 7).eq(model.range(key..).take(7).map(|(key, row)| (*key, row)))),
+                    34..36 => {
+                        table.checkpoint();
+                        saved = model.clone();
+                    }
+                    36 if rng.u8(..8) == 0 => (table, model) = (open(), saved.clone()),
+                    _ => match writing.take() {
+                        None => writing = space.store.start_write(),
+                        Some(write) => {
+                            disk.0.lock().unwrap().extend(write.rows.clone());
+                            space.store.finish_write();
+                        }
+                    },
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+# Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
+CARGO_FLAGS = --workspace --locked
+
+.PHONY: build demo test lint bench simulate long-test fuzz
+
+build:
+	@scripts/setup
+	cargo build $(CARGO_FLAGS) --release
+
+demo: build
+	target/release/fabriq-bench demo
+
+bench: build
+	target/release/fabriq-bench
+
+simulate: build
+	target/release/fabriq-sim run --seeds 10000
+
+test:
+	@scripts/setup test
+	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
+	cargo test $(CARGO_FLAGS) $(PROFILE)
+
+long-test:
+	FABRIQ_LONG=1 $(MAKE) test PROFILE=--release
+
+lint:
+	@scripts/setup lint
+	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/src/*.rs
+	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
+	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
+	shellcheck scripts/setup scripts/rocksdb .ci/run
+
+# Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
+fuzz:
+	mkdir -p fuzz/corpus/decoders
+	while read -r bytes _; do \
+		echo "$$bytes" | tr a-f A-F | basenc --base16 --decode > "fuzz/corpus/decoders/$$(echo "$$bytes" | cut -c1-2)"; \
+	done < fabriq-server/core/src/formats.golden
+	cargo +nightly fuzz run decoders -- -max_total_time=$(or $(SECONDS),600)

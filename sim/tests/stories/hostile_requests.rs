@@ -1,0 +1,132 @@
+//! Nothing that a client sends may panic a node.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fabriq_core::{AccessKey, Config, Input, Node, Now, Output, Tuning, formats};
+use fabriq_protocol::{
+    CATALOG,
+    batch::MessageRef,
+    codec::Record,
+    frame::Envelope,
+    reply::Reply,
+    request::*,
+    settings::{Setting, Subscription},
+};
+use fabriq_sim::{disk::ModelDisk, sized};
+use fastrand::Rng;
+
+/// Mostly small, so that it names something that exists, and sometimes extreme.
+fn number(rng: &mut Rng) -> u64 {
+    match rng.u8(..12) {
+        0 => u64::MAX,
+        1 => rng.u64(..) >> rng.u8(..64),
+        _ => rng.u64(..6),
+    }
+}
+
+fn name(rng: &mut Rng) -> String {
+    ["a", "a", "b", "c", "t", "", "../é"][rng.usize(..7)].to_owned()
+}
+
+fn batch(count: usize, rng: &mut Rng) -> Bytes {
+    let mut bytes = Vec::new();
+    for _ in 0..count {
+        let label = |rng: &mut Rng| [None, None, Some("x"), Some("y")][rng.usize(..4)];
+        let (key, dedup_id, delay) = (label(rng), label(rng), (rng.u8(..5) == 0).then(|| number(rng)));
+        MessageRef { body: &[0; 5000][..rng.usize(..2) * 5000], key, dedup_id, delay, priority: rng.u8(..3), headers: Vec::new() }.write(&mut bytes);
+    }
+    bytes.into()
+}
+
+fn change(rng: &mut Rng) -> Change {
+    let setting = |rng: &mut Rng| Setting { key: rng.u16(..14), number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]), text: name(rng) };
+    match rng.u8(..14) {
+        0..4 => CreateQueue { name: name(rng), settings: Vec::new() }.into(),
+        4..9 => SetQueue { name: name(rng), settings: (0..rng.u8(..3)).map(|_| setting(rng)).collect() }.into(),
+        9 => PurgeQueue { name: name(rng) }.into(),
+        10 => DeleteQueue { name: name(rng) }.into(),
+        11 => CreateTopic { name: "t".into() }.into(),
+        12 => Subscribe { topic: name(rng), subscription: Subscription { queue: name(rng), filter: Vec::new() } }.into(),
+        _ => Remove { node: number(rng) }.into(),
+    }
+}
+
+fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
+    match rng.u8(..24) {
+        0 => Open.into(),
+        1..7 => Push { session, sequence: step, in_doubt: rng.bool(), target: name(rng), batch: batch(rng.usize(..6), rng) }.into(),
+        7..11 => {
+            let wait = rng.bool().then(|| number(rng));
+            Pop { queue: name(rng), holder: number(rng), credit: number(rng) as u32, wait, lease: [0, 100_000, number(rng)][rng.usize(..3)] }.into()
+        }
+        11..16 => {
+            let settlement = |rng: &mut Rng| {
+                let actions = [
+                    Action::Ack,
+                    Action::AckAndPush(vec![name(rng); rng.usize(..3)]),
+                    Action::Nack { delay: rng.bool().then(|| number(rng)), error: name(rng) },
+                    Action::AckEach(name(rng)),
+Action::Release,
+                    Action::Renew(number(rng).wrapping_add(100_000)),
+                    Action::Start,
+                ];
+                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..7)].clone());
+                Settlement { lease, first: number(rng) as u32, count: number(rng) as u32, action }
+            };
+            Settle { settlements: (0..rng.u8(..4)).map(|_| settlement(rng)).collect(), outputs: batch(rng.usize(..6), rng) }.into()
+        }
+        16 => Credit { received: number(rng) as u32, more: number(rng) as u32 }.into(),
+        17 => Stop.into(),
+        18 => Cancel { holder: rng.u64(..60), keep: vec![number(rng)] }.into(),
+        19 => Peek { queue: name(rng), max: number(rng) as u32 }.into(),
+        20 => {
+            let cursor = rng.bool().then(|| Cursor { until: number(rng), priority: rng.u8(..), sequence: number(rng) });
+            Redrive { queue: name(rng), cursor }.into()
+        }
+        21 => Fence { catalog_version: number(rng) }.into(),
+        _ => Admin { token: rng.u64(..), change: change(rng).encode() }.into(),
+    }
+}
+
+#[test]
+fn no_sequence_of_requests_panics_a_node() {
+    let mut leases = 0;
+    for seed in 0..sized(40, 1000) as u64 {
+        let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(ModelDisk::default()));
+        let (address, zone, node_secret) = Default::default();
+        let config = Config { id: 1, cluster: 1, shards: 1, boot: 1, address, zone, node_secret, seed, tuning: Tuning::default() };
+        disk.write(&Node::founding_write(&config, AccessKey { id: "k".into(), secret: "s".into() }, disk.clone()));
+        let (mut node, mut now, mut session, mut lease) = (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
+        let hello = Hello { key: "k".into(), secret: "s".into() };
+        node.handle(now, Input::Request { client: 1, envelope: Envelope::default(), request: hello.into() });
+        for step in 0..3000 {
+            let mut request = request(&mut rng, step, session, lease);
+            if rng.u8(..5) == 0 {
+                request = Request::decode(&formats::mutate(&request.encode(), &mut rng)).unwrap_or(request);
+            }
+            let group = if matches!(request, Request::Admin(_)) != (rng.u8(..30) == 0) { CATALOG } else { 0 };
+            node.handle(now, Input::Request { client: 1, envelope: Envelope { id: rng.u64(..8), group, relay: rng.bool() }, request });
+            if step % 4 == 0 {
+                now = Now { monotonic: now.monotonic + 100_000, wall: now.wall + 100_000 };
+                node.handle(now, Input::Tick);
+            }
+            // Requests pile up behind writes, as they do on a real disk.
+            if rng.bool() {
+                node.flush();
+            }
+            while let Some(output) = node.poll_output() {
+                match output {
+                    Output::Write(write) => {
+                        disk.write(&write);
+                        node.handle(now, Input::Written);
+                    }
+                    Output::Reply { reply: Reply::Opened(opened), .. } => session = opened.session,
+                    Output::Reply { reply: Reply::Leased(leased), .. } => (lease, leases) = (leased.lease, leases + 1),
+                    _ => {}
+                }
+            }
+        }
+    }
+    assert!(leases > 500, "the requests reached only {leases} leases");
+}

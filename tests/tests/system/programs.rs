@@ -1,0 +1,34 @@
+//! The examples, the demo and the benchmarks run.
+
+use crate::*;
+
+fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[tokio::test]
+async fn the_examples_do_what_they_say() {
+    let (cluster, _) = cluster(3).await;
+    let run = |name: &str| stdout_of(Command::new(program(&format!("examples/{name}"))).env("FABRIQ_URL", cluster.url()));
+    assert_eq!(run("hello"), "hello, world\n");
+    assert_eq!(run("pipeline"), "the sum is 1250025000\n");
+    let each = |order| format!("audit: order {order} placed\naudit: order {order} paid\nshipments: ship order {order} now\n");
+    assert_eq!(sorted(&run("services")), sorted(&(1..=3).map(each).collect::<String>()));
+}
+
+#[test]
+fn the_demo_accounts_for_every_message() {
+    let report = stdout_of(Command::new(program("fabriq-bench")).args(["demo", "--scale", "0.1"]));
+    assert!(report.starts_with("sent      200000\nreceived  200000\nlost      0\nrepeated  0\nrate"), "{report}");
+}
+
+#[test]
+fn every_benchmark_runs_and_gives_numbers() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    stdout_of(Command::new(program("fabriq-bench")).args(["--scale", "0.005", "--json"]).arg(file.path()));
+    let report: Value = serde_json::from_reader(file).unwrap();
+    let figures = report["figures"].as_array().unwrap();
+    assert!(figures.len() > 50 && figures.iter().all(|figure| figure["value"].is_number()), "{report}");
+}
