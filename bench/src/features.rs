@@ -80,7 +80,9 @@ pub async fn run(report: &mut Report) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let busy = tokio::task::spawn_blocking(|| tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(saturate));
+    let busy = tokio::task::spawn_blocking(|| {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(saturate)
+    });
     let latencies = latency::measure(&quiet, &quiet, "quiet", Duration::from_millis(10), report.amount(500)).await;
     drop(running);
     let mut latencies = busy.await?.and(latencies)?;

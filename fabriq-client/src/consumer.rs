@@ -23,7 +23,7 @@ use fabriq_protocol::{
 };
 use tokio::{
     sync::{Notify, mpsc},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
@@ -31,6 +31,7 @@ use crate::{
     promise::Promise, transport::Call,
 };
 
+const HOME_WITHIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// A cancellation gets this long to bring lost messages back before the pop goes on without them.
 const CANCEL_WITHIN: Duration = Duration::from_secs(2);
@@ -103,6 +104,8 @@ impl Intake {
 enum Event {
     Subscribed,
     Leased(Deliveries),
+    /// Why the last try came to nothing.
+    Retrying(String),
     Failed(Error),
 }
 
@@ -127,7 +130,7 @@ struct Fetcher {
     events: mpsc::UnboundedSender<Event>,
     has_delivered: bool,
     stopping: bool,
-    /// When to report that the cluster is out of reach.
+    /// When a consumer reports that the cluster is out of reach.
     give_up: Instant,
 }
 
@@ -160,7 +163,7 @@ impl Fetcher {
             events,
             has_delivered: false,
             stopping: false,
-            give_up: client.router.deadline() + wait.unwrap_or_default(),
+            give_up: client.router.deadline(),
         };
         client.router.spawn(fetcher.run());
         Ok(Consumer { events: receiver, intake, current: None, starting: None })
@@ -185,7 +188,7 @@ impl Fetcher {
             let home = tokio::select! {
                 biased;
                 () = self.stopped() => return,
-                home = router.home(avoid, self.give_up) => home,
+                home = router.home(avoid, Instant::now() + HOME_WITHIN) => home,
             };
 
             let (holder, end) = match home {
@@ -218,11 +221,10 @@ impl Fetcher {
             if self.wait_until.is_some() && self.has_delivered {
                 return;
             }
-            if Instant::now() >= self.give_up {
+            if self.wait_until.is_some() {
+                self.report(Event::Retrying(reason));
+            } else if Instant::now() >= self.give_up {
                 self.report(Event::Failed(Error::unavailable(reason)));
-                if self.wait_until.is_some() {
-                    return;
-                }
                 self.give_up = router.deadline();
             }
             sleep(RETRY_PAUSE).await;
@@ -327,12 +329,21 @@ impl Client {
     /// Cancel safe: if this future is dropped, what it had taken goes back without spending an attempt.
     pub async fn pop_with(&self, queue: &str, options: PopOptions) -> Result<Vec<Delivery>, Error> {
         let mut consumer = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait))?;
-        let mut leases = Vec::new();
-        while let Some(event) = consumer.events.recv().await {
-            match event {
-                Event::Leased(deliveries) => leases.push(deliveries),
-                Event::Failed(error) => return Err(error),
-                Event::Subscribed => {}
+        let (mut leases, mut reason) = (Vec::new(), "its home node did not answer".to_owned());
+        let deadline = self.router.deadline() + options.wait;
+        loop {
+            match timeout_at(deadline, consumer.events.recv()).await {
+                Ok(Some(Event::Leased(deliveries))) => leases.push(deliveries),
+                Ok(Some(Event::Retrying(why))) => reason = why,
+                Ok(Some(Event::Subscribed)) => {}
+                Ok(Some(Event::Failed(error))) => return Err(error),
+                Err(_) if leases.is_empty() => {
+                    return Err(Error::unavailable(format!("the pop got no answer in time: {reason}")));
+                }
+                Ok(None) if leases.is_empty() && self.router.is_closing() => {
+                    return Err(Error::unavailable("the client is closed"));
+                }
+                Ok(None) | Err(_) => break,
             }
         }
         let mut deliveries: Vec<Delivery> = leases.into_iter().flatten().collect();
@@ -421,7 +432,7 @@ impl Consumer {
             }
             match ready!(self.events.poll_recv(context)) {
                 Some(Event::Leased(deliveries)) => self.current = Some(deliveries),
-                Some(Event::Subscribed) => {}
+                Some(Event::Subscribed | Event::Retrying(_)) => {}
                 Some(Event::Failed(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),
             }

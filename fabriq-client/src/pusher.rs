@@ -187,7 +187,19 @@ impl Pusher {
             state.idle[usize::from(shard)] = Some(session);
             let target = state.targets.get_mut(&name).expect("it has a batch in flight");
             target.room.add_permits(batch.permits);
-            target.piles.get_mut(&pinned).expect("it has a batch in flight").in_flight -= 1;
+            let pile = target.piles.get_mut(&pinned).expect("it has a batch in flight");
+            pile.in_flight -= 1;
+            let error = result
+                .as_ref()
+                .map_or_else(|error| Some(error.clone()), |pushed| pushed.refusal.clone().map(Error::from_fault));
+            // What waits behind a failed batch would leave a gap in the order of its keys.
+            if let Some(error) = error.filter(|_| pinned.is_some()) {
+                for batch in pile.batches.drain(..) {
+                    target.room.add_permits(batch.permits);
+                    batch.outcome.fulfil(Err(error.clone().harmless()));
+                }
+                state.turns.retain(|turn| (&turn.0, turn.1) != (&name, pinned));
+            }
             target.piles.retain(|_, pile| pile.in_flight > 0 || !pile.batches.is_empty());
             if target.piles.is_empty() && Arc::strong_count(&target.room) == 1 {
                 state.targets.remove(&name);

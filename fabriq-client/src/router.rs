@@ -358,9 +358,13 @@ impl Router {
         if self.closed.load(Ordering::SeqCst) { Err(Error::unavailable("the client is closed")) } else { Ok(()) }
     }
 
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(Ordering::SeqCst)
+    }
+
     pub async fn closing(&self) {
         while let changed = self.changed.notified()
-            && !self.closing.load(Ordering::SeqCst)
+            && !self.is_closing()
         {
             changed.await;
         }

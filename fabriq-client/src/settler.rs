@@ -63,7 +63,7 @@ impl Settler {
         let (output_count, text_bytes) = match &action {
             Action::AckAndPush(targets) => (targets.len(), targets.iter().map(|target| target.len() + 8).sum()),
             Action::AckEach(target) => (1, target.len()),
-Action::Nack { error, .. } => (0, error.len()),
+            Action::Nack { error, .. } => (0, error.len()),
             _ => (0, 0),
         };
         let mut lane = lock(&self.lanes[usize::from(held.shard)]);

@@ -20,6 +20,8 @@ const LOOK_AHEAD: Duration = Duration::from_millis(8);
 const AHEAD_PER_SLOT_MAX: f64 = 16.0;
 /// Nothing is taken ahead of tasks this long, and what was goes back when no task has ended for this long.
 const STALL: Duration = Duration::from_millis(50);
+/// After outputs were refused for lack of room, no task starts for this long, since it would run in vain.
+const REST: Duration = Duration::from_secs(1);
 
 /// What a task pushes as it finishes: each message with its queue or topic.
 pub type Outputs = Vec<(String, Message)>;
@@ -78,33 +80,36 @@ impl Client {
         let (mut running, mut ledger) = (JoinSet::new(), Ledger::default());
         let (mut typical, mut last_end) = (None::<Duration>, Instant::now());
         while ledger.fatal.is_none() {
+            let has_room = running.len() < slots as usize;
             tokio::select! {
-                            biased;
-                            () = &mut stop => break,
-                            Some(Ok((delivery, ending, took))) = running.join_next() => {
-                                ledger.settle(delivery, ending);
-                                last_end = Instant::now();
-                                let mean = *typical.insert(typical.map_or(took, |typical| (typical * 7 + took) / 8));
-                                let ahead = (f64::from(slots) * LOOK_AHEAD.div_duration_f64(mean).min(AHEAD_PER_SLOT_MAX)).ceil() as u32;
-            consumer.set_prefetch(slots + if mean < STALL { ahead } else { 0 });
-                            }
-                            Some(Ok(result)) = ledger.settling.join_next() => ledger.record(result),
-                            delivery = consumer.receive(), if running.len() < slots as usize => match delivery {
-                                Ok(Some(delivery)) => {
-                                    let task = catch_unwind(AssertUnwindSafe(|| handler(StoredMessage::clone(&delivery))));
+                biased;
+                () = &mut stop => break,
+                Some(Ok((delivery, ending, took))) = running.join_next() => {
+                    ledger.settle(delivery, ending);
+                    last_end = Instant::now();
+                    let mean = *typical.insert(typical.map_or(took, |typical| (typical * 7 + took) / 8));
+                    consumer.set_prefetch(slots + ahead(slots, mean));
+                }
+                Some(Ok(result)) = ledger.settling.join_next() => ledger.record(result),
+                () = sleep_until(ledger.rest_until.unwrap_or(last_end)), if ledger.rest_until.is_some() => {
+                    ledger.rest_until = None;
+                }
+                delivery = consumer.receive(), if has_room && ledger.rest_until.is_none() => match delivery {
+                    Ok(Some(delivery)) => {
+                        let task = catch_unwind(AssertUnwindSafe(|| handler(StoredMessage::clone(&delivery))));
                         let task = async { task.unwrap_or_else(|panic| resume_unwind(panic)).await };
-                                    running.spawn(run(delivery, task, options.timeout, aborted.clone()));
-                                    last_end = Instant::now();
-                                }
-                                Ok(None) => break,
-                                Err(error) => ledger.stream_failed(error),
-                            },
-                            () = sleep_until(last_end + STALL), if running.len() >= slots as usize => {
-                                (typical, last_end) = (None, Instant::now());
-                                consumer.set_prefetch(slots);
-                                consumer.release_buffer().unwrap_or_else(|error| ledger.stream_failed(error));
-                            }
-                        }
+                        running.spawn(run(delivery, task, options.timeout, aborted.clone()));
+                        last_end = Instant::now();
+                    }
+                    Ok(None) => break,
+                    Err(error) => ledger.stream_failed(error),
+                },
+                () = sleep_until(last_end + STALL), if !has_room => {
+                    (typical, last_end) = (None, Instant::now());
+                    consumer.set_prefetch(slots);
+                    consumer.release_buffer().unwrap_or_else(|error| ledger.stream_failed(error));
+                }
+            }
         }
         drop(consumer);
         let (mut grace, mut abort) = (pin!(tokio::time::sleep(options.grace)), Some(abort));
@@ -120,6 +125,12 @@ impl Client {
         }
         ledger.fatal.map_or(Ok(ledger.report), Err)
     }
+}
+
+/// How many tasks to take beyond those that run, when each takes about `mean`.
+fn ahead(slots: u32, mean: Duration) -> u32 {
+    let per_slot = if mean < STALL { LOOK_AHEAD.div_duration_f64(mean).min(AHEAD_PER_SLOT_MAX) } else { 0.0 };
+    (f64::from(slots) * per_slot).ceil() as u32
 }
 
 async fn run<E: Display>(
@@ -154,6 +165,7 @@ struct Ledger {
     /// Each gives the result of an ack, or `None` for any other settlement.
     settling: JoinSet<Option<Result<(), Error>>>,
     fatal: Option<Error>,
+    rest_until: Option<Instant>,
 }
 
 impl Ledger {
@@ -181,8 +193,10 @@ impl Ledger {
             Some(Ok(())) => self.report.succeeded += 1,
             Some(Err(error)) => {
                 self.report.unconfirmed += 1;
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Denied) {
-                    self.fatal = Some(error);
+                match error.kind() {
+                    ErrorKind::NotFound | ErrorKind::Denied => self.fatal = Some(error),
+                    ErrorKind::QueueFull | ErrorKind::DiskFull => self.rest_until = Some(Instant::now() + REST),
+                    _ => {}
                 }
             }
             None => {}

@@ -12,13 +12,5 @@ use clap::Parser;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader of our output has had enough, as in `fabriq queue list | head`.
-        Err(error) if error.downcast_ref().is_some_and(cli::is_broken_pipe) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("fabriq: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    fabriq_support::exit("fabriq", cli::Cli::parse().run())
 }

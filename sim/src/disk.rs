@@ -86,8 +86,8 @@ impl Disk for ModelDisk {
         // The lock is let go between rows, since a visitor may read too.
         let next = |start: Bound<Vec<u8>>| {
             let mut contents = self.contents();
-contents.rows_read += 1;
-let row = contents.rows.range((start, Bound::Unbounded)).next();
+            contents.rows_read += 1;
+            let row = contents.rows.range((start, Bound::Unbounded)).next();
             row.filter(|(key, _)| key.as_slice() < to).map(|(key, value)| (key.clone(), value.clone()))
         };
         while let Some((key, _)) = next(start).filter(|(key, value)| visit(key, value)) {

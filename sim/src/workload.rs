@@ -229,7 +229,9 @@ async fn pop(shared: Arc<Shared>, client: Client, mut rng: Rng) {
         let (queue, known_as) = QUEUES[rng.usize(..QUEUES.len())];
         let wait = if rng.bool() { millis(&mut rng, 500) } else { Duration::ZERO };
         let started = Instant::now();
-        for delivery in shared.note(client.pop_with(queue, PopOptions::new().max(rng.u32(1..10)).wait(wait)).await).unwrap_or_default()
+        for delivery in shared
+            .note(client.pop_with(queue, PopOptions::new().max(rng.u32(1..10)).wait(wait)).await)
+            .unwrap_or_default()
         {
             handlers.spawn(handle(shared.clone(), delivery, known_as, Some(started + LEASE), rng.fork()));
         }
@@ -241,7 +243,9 @@ async fn pop(shared: Arc<Shared>, client: Client, mut rng: Rng) {
 async fn consume(shared: Arc<Shared>, client: Client, (queue, known_as): (&'static str, &'static str), mut rng: Rng) {
     let mut handlers = JoinSet::new();
     loop {
-        let Some(mut consumer) = shared.note(client.consume_with(queue, ConsumeOptions::new().prefetch(rng.u32(4..40))).await) else {
+        let Some(mut consumer) =
+            shared.note(client.consume_with(queue, ConsumeOptions::new().prefetch(rng.u32(4..40))).await)
+        else {
             continue;
         };
         // Now and then it leaves with messages in its buffer, and stays away while they pile up.

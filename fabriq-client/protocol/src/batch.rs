@@ -66,7 +66,7 @@ impl<'a> MessageRef<'a> {
     /// Appends the message, which must have passed [`Self::check`], to a batch's bytes.
     pub fn write(&self, out: &mut Vec<u8>) {
         let start = out.len();
-out.reserve(8 + self.body.len());
+        out.reserve(8 + self.body.len());
         out.extend_from_slice(&[0; 8]);
         let mut attribute = |tag: u8, pieces: &[&[u8]]| {
             out.push(tag);

@@ -98,7 +98,9 @@ mod tests {
     use crate::peer::Missed;
 
     fn golden() -> impl Iterator<Item = (Bytes, &'static str)> {
-        let line = |line: &'static str| line.split_once(' ').map(|(bytes, meaning)| (hex::decode(bytes).unwrap().into(), meaning));
+        let line = |line: &'static str| {
+            line.split_once(' ').map(|(bytes, meaning)| (hex::decode(bytes).unwrap().into(), meaning))
+        };
         include_str!("formats.golden").lines().map(move |text| line(text).unwrap())
     }
 
@@ -106,7 +108,8 @@ mod tests {
         let mut bytes = Vec::new();
         MessageRef { body: b"a", ..MessageRef::default() }.write(&mut bytes);
         let headers = vec![("h", &b"v"[..])];
-        MessageRef { body: b"b", key: Some("k"), dedup_id: Some("d"), delay: Some(2), priority: 3, headers }.write(&mut bytes);
+        MessageRef { body: b"b", key: Some("k"), dedup_id: Some("d"), delay: Some(2), priority: 3, headers }
+            .write(&mut bytes);
         bytes
     }
 
@@ -121,7 +124,8 @@ mod tests {
         }
         for kind in 0..=u8::MAX {
             let header = Bytes::from(vec![kind, 1, 0, 0, 0, 0, 0, 0]);
-            let decoders = DECODERS.iter().filter(|decode| !matches!(decode(&header), Err(DecodeError::Unknown { .. })));
+            let decoders =
+                DECODERS.iter().filter(|decode| !matches!(decode(&header), Err(DecodeError::Unknown { .. })));
             assert_eq!(decoders.count(), golden().filter(|(bytes, _)| bytes[0] == kind).count(), "kind {kind}");
         }
     }
@@ -133,7 +137,10 @@ mod tests {
         let ping = Envelope { id: 3, group: 2, relay: true }.seal(&Ping);
         assert_eq!(hex::encode(ping), "08000000 0200 0100 0300000000000000 0201000000000000".replace(' ', ""));
         let head = "2000000000000000 a001000000000000 0100000000000000 0200000000000000 0300000000000000";
-        assert_eq!(hex::encode(frame()), format!("3800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', ""));
+        assert_eq!(
+            hex::encode(frame()),
+            format!("3800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', "")
+        );
         assert_eq!((ring::hash(b""), ring::shard_of(ring::hash(b""), 32)), (0x2d06_8005_38d3_94c2, 5));
     }
 
@@ -159,6 +166,9 @@ mod tests {
         );
         let manual = include_str!("../../../docs/limits.md");
         rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));
-        assert_eq!(rows.len(), include_str!("../../../fabriq-client/protocol/src/limits.rs").matches("pub const").count());
+        assert_eq!(
+            rows.len(),
+            include_str!("../../../fabriq-client/protocol/src/limits.rs").matches("pub const").count()
+        );
     }
 }

@@ -14,8 +14,6 @@ mod replica;
 mod shard;
 pub mod store;
 
-
-
 pub use catalog::AccessKey;
 pub use clock::Now;
 pub use node::{ClientId, Config, Counters, Input, NODE_KEY, Node, Output, TICK, Tuning};

@@ -141,7 +141,7 @@ fn print_status(status: &ClusterStatus) -> Result<()> {
 
 async fn remove(client: &Client, node: &str) -> Result<()> {
     let id = client.remove_node(node).await?;
-    let (progress, mut first, mut clear_at) = (output::counter("replicas moved"), None, Instant::now());
+    let (progress, mut first, mut clear_at) = (fabriq_support::counter("replicas moved"), None, Instant::now());
     loop {
         let status = client.cluster_status().await?;
         if status.nodes.iter().all(|node| node.id != id) {

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use fabriq_support::connection::{DEV_INFO_FILE, dev_directory};
 use futures_util::future::{join_all, select_all};
 use serde_json::{Value, json};
 use tokio::{
@@ -23,7 +24,8 @@ use crate::{
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 /// A cluster that serves but is not yet whole, as when it is moving a backlog, is announced after this long anyway.
 const SETTLE_WITHIN: Duration = Duration::from_secs(20);
-const INFO_FILE: &str = "dev.json";
+/// Nodes that end this often before the cluster serves are not going to start.
+const EARLY_ENDS_MAX: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Dev {
@@ -36,21 +38,6 @@ pub struct Dev {
     /// The first node's UDP and TCP port. The others take the next ones
     #[arg(long, default_value_t = 7400, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
-}
-
-fn default_directory() -> Result<PathBuf> {
-    let data_home = std::env::var_os("XDG_DATA_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
-    let data_home = data_home.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    Ok(data_home.context("there is no home directory; give --data-dir or --url")?.join("fabriq/dev"))
-}
-
-/// The URL of the cluster that `fabriq dev` runs by default.
-pub fn default_url() -> Result<String> {
-    let info = std::fs::read(default_directory()?.join(INFO_FILE))
-        .ok()
-        .and_then(|info| serde_json::from_slice::<Value>(&info).ok());
-    let url = info.and_then(|info| Some(info["url"].as_str()?.to_owned()));
-    url.context("no cluster is named: give --url, set FABRIQ_URL, or start one with `fabriq dev`")
 }
 
 enum State {
@@ -73,9 +60,9 @@ struct Supervisor {
 
 impl Dev {
     pub async fn run(self) -> Result<()> {
-        let directory = std::path::absolute(self.data_dir.clone().map_or_else(default_directory, Ok)?)?;
+        let directory = std::path::absolute(self.data_dir.clone().map_or_else(dev_directory, Ok)?)?;
         let _lock = files::lock_directory(&directory)?;
-        let _ = std::fs::remove_file(directory.join(INFO_FILE));
+        let _ = std::fs::remove_file(directory.join(DEV_INFO_FILE));
         let stop = stop_signal()?;
         let secret = Secret::read(&directory.join("secret"), true)?;
         let mut supervisor = Supervisor { members: self.members(&directory)?, directory, secret };
@@ -167,9 +154,13 @@ impl Supervisor {
     async fn run(&mut self) -> Result<()> {
         (0..self.members.len()).try_for_each(|index| self.start(index))?;
         let (url, count) = (self.url(), self.addresses().len());
-        tokio::select! {
-            () = wait_until_serving(&url, count) => {}
-            index = self.next_event() => bail!("node {index} ended while the cluster was starting"),
+        let (mut serving, mut ends) = (Box::pin(wait_until_serving(url.clone(), count)), 0);
+        loop {
+            tokio::select! {
+                () = &mut serving => break,
+                index = self.next_event() => ends += usize::from(!self.attend(index)?),
+            }
+            ensure!(ends < EARLY_ENDS_MAX, "nodes keep ending while the cluster starts");
         }
         self.write_info()?;
         eprintln!(
@@ -180,14 +171,20 @@ impl Supervisor {
         output::print(url)?;
         loop {
             let index = self.next_event().await;
-            if let State::Running(_) = self.members[index].state {
-                eprintln!("node {index} has ended");
-                self.members[index].state = State::RestartsAt(Instant::now() + RESTART_AFTER);
-            } else {
-                self.start(index)?;
+            if self.attend(index)? {
                 self.write_info()?;
             }
         }
+    }
+
+    /// Starts a node that is due, or schedules one that has ended. Returns whether it was started.
+    fn attend(&mut self, index: usize) -> Result<bool> {
+        if let State::Running(_) = self.members[index].state {
+            eprintln!("node {index} has ended");
+            self.members[index].state = State::RestartsAt(Instant::now() + RESTART_AFTER);
+            return Ok(false);
+        }
+        self.start(index).map(|()| true)
     }
 
     fn write_info(&self) -> Result<()> {
@@ -203,11 +200,11 @@ impl Supervisor {
         };
         let (key, nodes) = (self.secret.first_key(), self.members.iter().filter_map(node).collect::<Value>());
         let info = json!({ "url": self.url(), "access_key": key.id, "secret_key": key.secret, "nodes": nodes });
-        files::write_private(&self.directory.join(INFO_FILE), &format!("{info:#}\n"))
+        files::write_private(&self.directory.join(DEV_INFO_FILE), &format!("{info:#}\n"))
     }
 }
 
-async fn wait_until_serving(url: &str, nodes: usize) {
+async fn wait_until_serving(url: String, nodes: usize) {
     let started = Instant::now();
     let serves = async |client: &fabriq_client::Client| {
         client.cluster_status().await.is_ok_and(|status| {
@@ -217,7 +214,7 @@ async fn wait_until_serving(url: &str, nodes: usize) {
         })
     };
     let client = loop {
-        if let Ok(Ok(client)) = timeout(Duration::from_secs(1), fabriq_client::connect(url)).await {
+        if let Ok(Ok(client)) = timeout(Duration::from_secs(1), fabriq_client::connect(&url)).await {
             break client;
         }
         sleep(Duration::from_millis(50)).await;

@@ -10,11 +10,9 @@ mod queue;
 mod topic;
 mod work;
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
-use fabriq_client::{Client, ConnectOptions};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::Result;
+use fabriq_client::Client;
+use fabriq_support::{connection::Connection, duration, stop_signal};
 
 use crate::serve::Serve;
 
@@ -22,14 +20,10 @@ use crate::serve::Serve;
 #[derive(clap::Parser)]
 #[command(name = "fabriq", version, max_term_width = 110)]
 pub struct Cli {
-    /// The cluster: fabriq://KEY:SECRET@host:port,...?ca=FINGERPRINT [default: that of `fabriq dev`]
-    #[arg(long, global = true, env = "FABRIQ_URL", hide_env_values = true, help_heading = "Connection")]
-    url: Option<String>,
-    /// How long each request to the cluster is retried
-    #[arg(long, global = true, value_name = "TIME", default_value = "15s", value_parser = duration, help_heading = "Connection")]
-    request_timeout: Duration,
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(clap::Subcommand)]
@@ -69,16 +63,8 @@ impl Cli {
             Command::Dev(dev) => return runtime()?.block_on(dev.run()),
             Command::Client(command) => command,
         };
-        let url = self.url.filter(|url| !url.is_empty()).map_or_else(dev::default_url, Ok)?;
         let runtime = runtime()?;
-        let result = runtime.block_on(async {
-            let options = ConnectOptions::new().timeout(self.request_timeout);
-            let client = fabriq_client::connect_with(&url, options).await.context("cannot connect")?;
-            let result = command.run(&client).await;
-            // Each command has awaited what it reports on. This only gives back leases and says goodbye.
-            let _ = tokio::time::timeout(Duration::from_secs(3), client.close()).await;
-            result
-        });
+        let result = runtime.block_on(self.connection.run(async |client| command.run(client).await));
         // A read of standard input may still be blocked.
         runtime.shutdown_background();
         result
@@ -98,26 +84,6 @@ impl ClientCommand {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|error| format!("{text:?} is not a duration such as 500ms, 30s, 5m, 2h or 7d ({error})"))
-}
-
 fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
-}
-
-pub fn is_broken_pipe(error: &std::io::Error) -> bool {
-    error.kind() == std::io::ErrorKind::BrokenPipe
-}
-
-/// Resolves at SIGTERM or SIGINT, from the moment of this call.
-pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

@@ -1,13 +1,10 @@
 //! How commands print: messages, tables, JSON and progress.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::StoredMessage;
-use indicatif::{ProgressBar, ProgressStyle};
+
 use serde_json::{Map, Value, json};
 
 pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
@@ -47,15 +44,4 @@ pub fn message_json(message: &StoredMessage) -> Value {
         json["origin"] = json!({ "queue": origin.queue, "attempts": origin.attempts, "error": origin.error });
     }
     json
-}
-
-/// A running count on standard error. It shows only on a terminal, and is gone when dropped.
-pub fn counter(what: &str) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{spinner} {human_pos} {msg} ({per_sec:0})").expect("the template is valid");
-    let progress = ProgressBar::new_spinner().with_style(style).with_message(what.to_owned());
-    if !progress.is_hidden() {
-        progress.enable_steady_tick(Duration::from_millis(120));
-    }
-    progress
 }

@@ -46,12 +46,15 @@ impl Pop {
 
     async fn print_all(&self, client: &Client, acks: &mut VecDeque<Settlement>) -> Result<()> {
         let stop = stop_signal()?.shared();
-        let progress = if std::io::stdout().is_terminal() { ProgressBar::hidden() } else { output::counter("popped") };
+        let progress =
+            if std::io::stdout().is_terminal() { ProgressBar::hidden() } else { fabriq_support::counter("popped") };
         let mut consumer = match self.follow {
             true => Some(client.consume_with(&self.queue, ConsumeOptions::new().prefetch(CHUNK_MESSAGES)).await?),
             false => None,
         };
         let mut left = if self.all || self.follow { u64::MAX } else { self.count };
+        // Held until the end, so that a short lease does not bring one round again.
+        let mut unacked = Vec::new();
         while left > 0 {
             let next = async {
                 match &mut consumer {
@@ -83,6 +86,8 @@ impl Pop {
             if !self.no_ack {
                 acks.extend(deliveries.into_iter().map(Delivery::ack));
                 confirm(acks, UNCONFIRMED_MAX).await?;
+            } else if !self.follow {
+                unacked.extend(deliveries);
             }
         }
         Ok(())

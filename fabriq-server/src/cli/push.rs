@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use super::{
     duration,
     lines::{self, Fields},
-    name_and_value, output,
+    name_and_value,
 };
 
 /// JSON can spell each byte of a body and its headers with six.
@@ -60,7 +60,7 @@ struct Sender<'a> {
 
 impl Push {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let (producer, progress) = (client.producer(&self.target), output::counter("pushed"));
+        let (producer, progress) = (client.producer(&self.target), fabriq_support::counter("pushed"));
         let mut sender = Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false };
         let sent = self.send_all(&mut sender).await;
         // A refusal by the cluster is the cause, where reading merely stopped at it.

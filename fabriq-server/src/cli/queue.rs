@@ -159,7 +159,7 @@ impl Queue {
                 }
             }
             Self::Redrive { name } => {
-                let progress = output::counter("redriven");
+                let progress = fabriq_support::counter("redriven");
                 let moved = client.redrive(&name, |moved| progress.set_position(moved)).await?;
                 drop(progress);
                 eprintln!("redriven: {moved}");

@@ -1,20 +1,26 @@
 //! `fabriq work`: runs a command for each message.
 
-use std::{ffi::OsString, process::Stdio, sync::Arc, time::Duration};
+use std::{ffi::OsString, pin::pin, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use fabriq_client::{Client, Message, Outputs, StoredMessage, WorkOptions};
 use fabriq_protocol::limits;
+use futures_util::future::{Either, select};
 use rustix::process::{Pid, Signal};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
 };
 
 use super::{duration, stop_signal};
 
 /// Leaves room in a dead letter's error for how the command ended.
 const STDERR_TAIL_BYTES: usize = limits::ERROR_BYTES_MAX - 128;
+const SPAWN_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// A process that has left the command's group may hold its pipes open for ever.
+const PIPES_CLOSE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Work {
@@ -56,13 +62,22 @@ impl Work {
         {
             client.queue_info(results).await?;
         }
-        let options = WorkOptions::new().concurrency(self.concurrency).timeout(self.timeout).grace(self.grace);
+        fabriq_support::raise_file_limit()?;
+        // A task times itself, so that it can still say what the command wrote.
+        let options = WorkOptions::new().concurrency(self.concurrency).timeout(Duration::MAX).grace(self.grace);
+        let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+        let stop = async move {
+            tokio::select! {
+                () = stop => {}
+                _ = hangup.recv() => {}
+            }
+        };
         let work = Arc::new(self);
         let handler = |task: StoredMessage| {
             let work = work.clone();
             async move { work.perform(&task).await.map_err(|error| format!("{error:#}")) }
         };
-        let report = client.work(&work.queue, options, stop_signal()?, handler).await?;
+        let report = client.work(&work.queue, options, stop, handler).await?;
         eprintln!(
             "{} succeeded, {} failed, {} given back, {} unconfirmed",
             report.succeeded, report.failed, report.released, report.unconfirmed
@@ -84,7 +99,14 @@ impl Work {
     }
 
     async fn perform(&self, task: &StoredMessage) -> Result<Outputs> {
-        let mut child = self.command_for(task).spawn().context("cannot start the command")?;
+        let mut child = loop {
+            match self.command_for(task).spawn() {
+                Ok(child) => break child,
+                // The fault is the worker's, such as a lack of processes, so it must not cost the task an attempt.
+                Err(error) => eprintln!("cannot start the command, and will try again: {error}"),
+            }
+            sleep(SPAWN_AGAIN_AFTER).await;
+        };
         let group =
             ProcessGroup(child.id().and_then(|id| Pid::from_raw(id as i32)).context("the command has no process id")?);
         let (mut stdin, stdout, stderr) =
@@ -92,29 +114,35 @@ impl Work {
         // A command need not read its input.
         let feeding = async move { stdin.write_all(task.body()).await.or(Ok(())) };
         let running = async {
-            let status = child.wait().await;
+            let ended = timeout(self.timeout, child.wait()).await;
             // What it left running would keep the pipes open.
             drop(group);
-            status.context("cannot wait for the command")
-        };
-        let capturing = async {
-            let mut output = Vec::new();
-            if let Some(stdout) = stdout {
-                stdout.take(limits::BODY_BYTES_MAX as u64 + 1).read_to_end(&mut output).await?;
+            match ended {
+                Ok(status) => status
+                    .map(|status| (!status.success()).then(|| status.to_string()))
+                    .context("cannot wait for the command"),
+                Err(_) => Ok(Some(format!("the task timed out after {:?}", self.timeout))),
             }
-            ensure!(
-                output.len() <= limits::BODY_BYTES_MAX,
-                "its output is too large: the limit is {} bytes",
-                limits::BODY_BYTES_MAX
-            );
-            Ok(output)
         };
-
-        let ((), status, output, tail) =
-            tokio::try_join!(feeding, running, capturing, relay(stderr.context("no pipe")?))?;
-        if !status.success() {
-            eprintln!("task {} failed on attempt {}: {status}", task.id(), task.attempt());
-            bail!("{status}: {}", String::from_utf8_lossy(tail.trim_ascii_end()));
+        let (mut output, mut tail) = (Vec::new(), Vec::with_capacity(4 * STDERR_TAIL_BYTES));
+        let failure = {
+            let mut piping = pin!(async {
+                tokio::try_join!(feeding, capture(stdout, &mut output), relay(stderr.context("no pipe")?, &mut tail))
+            });
+            match select(pin!(running), &mut piping).await {
+                Either::Left((failure, piping)) => {
+                    timeout(PIPES_CLOSE_WITHIN, piping).await.ok().transpose()?;
+                    failure?
+                }
+                Either::Right((piped, running)) => {
+                    piped?;
+                    running.await?
+                }
+            }
+        };
+        if let Some(failure) = failure {
+            eprintln!("task {} failed on attempt {}: {failure}", task.id(), task.attempt());
+            bail!("{failure}: {}", String::from_utf8_lossy(tail.trim_ascii_end()));
         }
         let mut result = Message::new(output).header("task-id", task.id().to_string());
         if let Some(key) = task.key() {
@@ -124,13 +152,22 @@ impl Work {
     }
 }
 
-/// Passes a command's standard error on, and returns its end.
-async fn relay(mut pipe: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
-    let (mut tail, mut stderr) = (Vec::with_capacity(4 * STDERR_TAIL_BYTES), tokio::io::stderr());
-    while let read @ 1.. = pipe.read_buf(&mut tail).await? {
+async fn capture(pipe: Option<impl AsyncRead + Unpin>, output: &mut Vec<u8>) -> Result<()> {
+    let limit = limits::BODY_BYTES_MAX;
+    if let Some(pipe) = pipe {
+        pipe.take(limit as u64 + 1).read_to_end(output).await?;
+    }
+    ensure!(output.len() <= limit, "its output is too large: the limit is {limit} bytes");
+    Ok(())
+}
+
+/// Passes a command's standard error on, and keeps its end.
+async fn relay(mut pipe: impl AsyncRead + Unpin, tail: &mut Vec<u8>) -> Result<()> {
+    let mut stderr = tokio::io::stderr();
+    while let read @ 1.. = pipe.read_buf(tail).await? {
         let _ = stderr.write_all(&tail[tail.len() - read..]).await;
         tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
     }
     let _ = stderr.flush().await;
-    Ok(tail)
+    Ok(())
 }

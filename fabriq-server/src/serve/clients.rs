@@ -27,6 +27,8 @@ const GOODBYE_WITHIN: Duration = Duration::from_secs(1);
 /// What one client may have waiting for the core. A small request counts as `REQUEST_BYTES_MIN`.
 const CLIENT_REQUEST_BYTES: usize = limits::REQUEST_BYTES_MAX + (1 << 20);
 const REQUEST_BYTES_MIN: usize = 8 << 10;
+/// A request that may get a large reply counts this much more, so that few such replies are made in one turn.
+const LARGE_REPLY_BYTES: u32 = 128 << 10;
 /// Frames above `LARGE_FRAME_BYTES` that are still arriving share this. Smaller ones never wait for it.
 const LARGE_FRAMES_BYTES: usize = 128 << 20;
 const LARGE_FRAME_BYTES: usize = 32 << 10;
@@ -165,11 +167,16 @@ impl Clients {
     ) -> Option<bool> {
         let header = read_frame(stream, limit).await?;
         let (envelope, length) = header.map_err(|fault| replies.send(Envelope::default(), &fault.into())).ok()?;
-        let permit = budget.clone().acquire_many_owned(length.max(REQUEST_BYTES_MIN) as u32).await.ok()?;
+        let mut permit = budget.clone().acquire_many_owned(length.max(REQUEST_BYTES_MIN) as u32).await.ok()?;
         let _room =
             if length > LARGE_FRAME_BYTES { self.large_frames.acquire_many(length as u32).await.ok() } else { None };
         match Request::decode(&timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??) {
-            Ok(request) => self.node.budgeted(Input::Request { client, envelope, request }, permit),
+            Ok(request) => {
+                if matches!(request, Request::Peek(_) | Request::List(_)) {
+                    permit.merge(budget.clone().acquire_many_owned(LARGE_REPLY_BYTES).await.ok()?);
+                }
+                self.node.budgeted(Input::Request { client, envelope, request }, permit);
+            }
             Err(error) => {
                 replies.send(envelope, &Fault::invalid(error.to_string()).into());
                 return Some(false);

@@ -11,14 +11,15 @@ mod rocks;
 pub mod secret;
 mod storage;
 
-use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use fabriq_client::internals;
 use fabriq_core::{Config, Input, Node, Tuning, peer::PeerHello};
 use fabriq_protocol::{limits, reply::Member};
-use rustix::process::{Resource, Rlimit, Signal};
+use fabriq_support::stop_signal;
+use rustix::process::Signal;
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, mpsc, watch},
@@ -33,9 +34,11 @@ use self::{
     peers::Peers,
     secret::Secret,
 };
-use crate::{cli::stop_signal, files};
+use crate::files;
 
-const CONNECTIONS_MAX: usize = 20_000;
+const CLIENTS_MAX: usize = 20_000;
+/// Counted apart from clients, so that those can never keep nodes from each other.
+const HANDSHAKES_MAX: usize = 4096;
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(5);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 /// After the hand-over, replies and the new leaders' first reports get this long to arrive.
@@ -90,14 +93,7 @@ fn host_and_port(address: &str) -> Result<String, &'static str> {
 impl Serve {
     pub fn run(self) -> Result<()> {
         ensure!(self.snapshot_rate >= ByteSize::kib(64), "--snapshot-rate must be at least 64KiB");
-        let filter =
-            tracing_subscriber::EnvFilter::try_from_env("FABRIQ_LOG").unwrap_or_else(|_| "error,fabriq=info".into());
-        tracing_subscriber::fmt()
-            .with_env_filter(filter)
-            .with_target(false)
-            .with_ansi(std::io::stderr().is_terminal())
-            .with_writer(std::io::stderr)
-            .init();
+        fabriq_support::start_log("error,fabriq=info");
         // A broken invariant must end the whole node, not just its task.
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
@@ -107,8 +103,7 @@ impl Serve {
         if self.supervised {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         }
-        let files = rustix::process::getrlimit(Resource::Nofile).maximum;
-        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
+        fabriq_support::raise_file_limit()?;
         // The writer and RocksDB have threads of their own, so one core is left to them.
         let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
@@ -171,7 +166,7 @@ impl Serve {
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
         let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
         tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone())), peers.clone()));
-        tokio::spawn(axum::serve(http, http::router(node.clone())).into_future());
+        tokio::spawn(fabriq_support::http::serve(http, http::router(node.clone())));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
         let gossip = tokio::spawn(
             Gossip { config, peers, incoming, members: member_changes.clone(), gauges, node: node.clone() }.run(),
@@ -199,21 +194,23 @@ impl Serve {
 }
 
 async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Peers>) {
-    let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+    let (handshakes, room) = (Arc::new(Semaphore::new(HANDSHAKES_MAX)), Arc::new(Semaphore::new(CLIENTS_MAX)));
     while let Some(incoming) = endpoint.accept().await {
-        let Ok(permit) = room.clone().try_acquire_owned() else {
+        let Ok(handshake) = handshakes.clone().try_acquire_owned() else {
             incoming.refuse();
             continue;
         };
-        let (clients, peers) = (clients.clone(), peers.clone());
+        let (clients, peers, room) = (clients.clone(), peers.clone(), room.clone());
         tokio::spawn(async move {
             let Ok(Ok(connection)) = timeout(HANDSHAKE_WITHIN, incoming).await else { return };
+            drop(handshake);
             if peers::is_peer(&connection) {
                 peers.serve(connection).await;
-            } else {
+            } else if let Ok(_place) = room.try_acquire() {
                 clients.serve(connection).await;
+            } else {
+                connection.close(0u32.into(), b"the node has too many clients");
             }
-            drop(permit);
         });
     }
 }

@@ -8,8 +8,9 @@ use std::{
 use bytes::Bytes;
 use fabriq_core::store::{Disk, Write, keys};
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
-    DBCompressionType, DBRecoveryMode, Error, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor,
+    CompactOptions, DB, DBCompressionType, DBRecoveryMode, Error, ErrorKind, Options, ReadOptions, Snapshot,
+    WriteBatch, WriteOptions,
 };
 
 const LOG: &str = "log";
@@ -205,7 +206,11 @@ mod tests {
         (one.clone().min(other.clone()), one.max(other))
     }
 
-    fn read(disk: &dyn Disk, (from, to): &(Vec<u8>, Vec<u8>), limit: usize) -> impl PartialEq + std::fmt::Debug + use<> {
+    fn read(
+        disk: &dyn Disk,
+        (from, to): &(Vec<u8>, Vec<u8>),
+        limit: usize,
+    ) -> impl PartialEq + std::fmt::Debug + use<> {
         let mut rows = Vec::new();
         disk.scan(from, to, &mut |key, value| {
             rows.push((key.to_vec(), value.to_vec()));
@@ -217,7 +222,8 @@ mod tests {
     #[test]
     fn rocksdb_behaves_as_the_simulators_disk() {
         for seed in 0..4 {
-            let (mut rng, directory, model) = (Rng::with_seed(seed), tempfile::tempdir().unwrap(), ModelDisk::default());
+            let (mut rng, directory, model) =
+                (Rng::with_seed(seed), tempfile::tempdir().unwrap(), ModelDisk::default());
             let open = || Rocks::open(directory.path(), true, PathBuf::new()).unwrap();
             let (mut rocks, mut frozen) = (open(), Vec::new());
             for step in 0..1500u32 {
@@ -243,7 +249,9 @@ mod tests {
                 }
                 let (range, limit) = (range(&mut rng), rng.usize(1..20));
                 assert_eq!(read(&rocks, &range, limit), read(&model, &range, limit), "seed {seed}, step {step}");
-                frozen.iter().for_each(|(rocks, model)| assert_eq!(read(&**rocks, &range, limit), read(&**model, &range, limit)));
+                frozen.iter().for_each(|(rocks, model)| {
+                    assert_eq!(read(&**rocks, &range, limit), read(&**model, &range, limit))
+                });
             }
         }
     }

@@ -117,6 +117,12 @@ mod tests {
     #[test]
     fn a_secret_always_gives_the_same_url() {
         let secret = Secret::new(b"0123456789abcdef");
-        assert_eq!(secret.url(&secret.first_key(), &["a:1".into(), "b:2".into()]), "GOLDEN_URL");
+        assert_eq!(
+            secret.url(&secret.first_key(), &["a:1".into(), "b:2".into()]),
+            concat!(
+                "fabriq://FQ5D02986B08E6A65250:e595eaaf5b1a8a50c93d94e083513d221cf6e2ce@a:1,b:2",
+                "?ca=cc4e4c86cc73dabb04c59a0d025258f4b736d758b7a54d1cb6d6f9a1ea834091"
+            )
+        );
     }
 }

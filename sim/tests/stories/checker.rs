@@ -68,7 +68,11 @@ fn the_checker_catches_each_kind_of_false_history() {
         ("three hops", &|history| history.received[plain].hops = 4),
         ("effects once", &|history| history.sent[token].input = good.sent[good.received[result].token].input),
         ("order by key", &|history| {
-            history.received.iter_mut().filter_map(|received| received.ack.as_mut()).for_each(|ack| ack.0 += secs(1000));
+            history
+                .received
+                .iter_mut()
+                .filter_map(|received| received.ack.as_mut())
+                .for_each(|ack| ack.0 += secs(1000));
         }),
     ];
     for (promise, forge) in forgeries {

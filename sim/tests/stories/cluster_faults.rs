@@ -46,7 +46,9 @@ fn a_lost_reply_and_a_fail_over_repeat_nothing() {
         let lose_next = |is_wanted: fn(&Reply) -> bool| {
             let (lost, node) = tokio::sync::oneshot::channel();
             let mut lost = Some(lost);
-            sim.lose_replies(move |node, reply| lost.take_if(|_| is_wanted(reply)).is_some_and(|lost| lost.send(node).is_ok()));
+            sim.lose_replies(move |node, reply| {
+                lost.take_if(|_| is_wanted(reply)).is_some_and(|lost| lost.send(node).is_ok())
+            });
             let sim = sim.clone();
             async move {
                 let node = node.await.unwrap();
@@ -149,7 +151,11 @@ fn a_waiting_consumer_follows_leadership() {
     with_queue(QueueOptions::new(), async |sim, client| {
         let mut consumer = client_at(&sim, 0).await.consume("q").await.unwrap();
         for (round, node) in [1, 2, 0, 1].into_iter().enumerate() {
-            if round % 2 == 0 { sim.stop(node).await } else { sim.kill(node) }
+            if round % 2 == 0 {
+                sim.stop(node).await
+            } else {
+                sim.kill(node)
+            }
             for _ in 0..2 {
                 for key in 0..12 {
                     let id = client.push("q", Message::new("x").key(key.to_string())).await.unwrap();
@@ -209,7 +215,10 @@ fn without_a_majority_calls_fail_in_time_and_say_why() {
         assert!(started.elapsed() < secs(6), "{:?}", started.elapsed());
         for error in [push.unwrap_err(), pop.unwrap_err(), create.unwrap_err()] {
             let text = error.to_string();
-            assert!(text.starts_with("failed") && text.contains("no majority") && text.contains("node-2:7400"), "{text}");
+            assert!(
+                text.starts_with("failed") && text.contains("no majority") && text.contains("node-2:7400"),
+                "{text}"
+            );
         }
     });
 }

@@ -12,12 +12,19 @@ use crate::*;
 #[test]
 fn attributes_come_back_as_they_went_in() {
     with_queue(QueueOptions::new(), async |sim, client| {
-        let message = Message::new(b"\0\xff\n").key("k").dedup_id("d").priority(9).header("a", "1").header("b", [0, 255]);
+        let message =
+            Message::new(b"\0\xff\n").key("k").dedup_id("d").priority(9).header("a", "1").header("b", [0, 255]);
         let id = client.push("q", message).await.unwrap();
         restart_all(&sim).await;
-        assert_eq!(client.peek("q", 5).await.unwrap().iter().map(|peeked| (peeked.id(), peeked.attempt())).collect::<Vec<_>>(), [(id, 0)]);
+        assert_eq!(
+            client.peek("q", 5).await.unwrap().iter().map(|peeked| (peeked.id(), peeked.attempt())).collect::<Vec<_>>(),
+            [(id, 0)]
+        );
         let got = take_one(&client, "q").await;
-        assert_eq!((got.body(), got.key(), got.dedup_id(), got.priority()), (&b"\0\xff\n"[..], Some("k"), Some("d"), 9));
+        assert_eq!(
+            (got.body(), got.key(), got.dedup_id(), got.priority()),
+            (&b"\0\xff\n"[..], Some("k"), Some("d"), 9)
+        );
         assert_eq!(got.headers().collect::<Vec<_>>(), [("a", &b"1"[..]), ("b", &[0, 255])]);
     });
 }
@@ -48,7 +55,8 @@ fn higher_priority_goes_first_and_the_lowest_is_not_starved() {
 #[test]
 fn a_deduplication_id_holds_for_its_window_and_its_key() {
     with_queue(QueueOptions::new().dedup_window(secs(20)), async |sim, client| {
-        let push = async |body: &str, key: &str| client.push("q", Message::new(body).key(key).dedup_id("id")).await.unwrap();
+        let push =
+            async |body: &str, key: &str| client.push("q", Message::new(body).key(key).dedup_id("id")).await.unwrap();
         let first = push("first", "k").await;
         assert_eq!(drain(&client, "q").await, ["first"]);
         restart_all(&sim).await;
@@ -71,7 +79,10 @@ fn back_off_doubles_with_jitter_and_holds_the_key() {
             delivery.nack("no").await.unwrap();
             delivery = take_one(&client, "q").await;
             waits.push(started.elapsed().as_secs_f64());
-            assert!(text(&delivery) == "0" && (longest / 2.0..longest + 0.2).contains(&waits[waits.len() - 1]), "{waits:?}");
+            assert!(
+                text(&delivery) == "0" && (longest / 2.0..longest + 0.2).contains(&waits[waits.len() - 1]),
+                "{waits:?}"
+            );
         }
         assert!((waits[2] - waits[3]).abs() + (waits[3] - waits[4]).abs() > 0.5, "{waits:?}");
         let started = Instant::now();
@@ -92,7 +103,8 @@ fn redrive_returns_each_letter_to_its_own_origin_in_order() {
         client.push("dead", "no origin").await.unwrap();
         assert!(client.peek("dead", 1).await.unwrap()[0].origin().unwrap().error.ends_with("éend"));
         assert_eq!(client.redrive("dead", drop).await.unwrap(), 30);
-        let expected = |wanted: fn(&usize) -> bool| (0..30).filter(wanted).map(|number| number.to_string()).collect::<Vec<_>>();
+        let expected =
+            |wanted: fn(&usize) -> bool| (0..30).filter(wanted).map(|number| number.to_string()).collect::<Vec<_>>();
         assert_eq!(drain(&client, "q").await, expected(|number| number % 3 < 2));
         assert_eq!(drain(&client, "p").await, expected(|number| number % 3 == 2));
         assert_eq!(drain(&client, "dead").await, ["no origin"]);
@@ -105,7 +117,10 @@ fn settings_change_on_a_live_queue() {
         let mut consumer = client.consume("q").await.unwrap();
         client.set_queue("q", QueueOptions::new().paused(true)).await.unwrap();
         client.push("q", "held back").await.unwrap();
-        assert!(client.pop("q").await.unwrap().is_none() && tokio::time::timeout(secs(5), consumer.receive()).await.is_err());
+        assert!(
+            client.pop("q").await.unwrap().is_none()
+                && tokio::time::timeout(secs(5), consumer.receive()).await.is_err()
+        );
         client.set_queue("q", QueueOptions::new().paused(false).delay(secs(3))).await.unwrap();
         assert_eq!(text(&consumer.receive().await.unwrap().unwrap()), "held back");
         assert_eq!(client.queue_info("q").await.unwrap().lease, secs(9));
@@ -113,7 +128,10 @@ fn settings_change_on_a_live_queue() {
         let started = Instant::now();
         push_all(&client, "q", ["late".into(), Message::new("now").delay(Duration::ZERO)]).await;
         for (body, seconds) in [("now", 0), ("late", 3)] {
-            assert_eq!((text(&consumer.receive().await.unwrap().unwrap()).as_str(), started.elapsed().as_secs()), (body, seconds));
+            assert_eq!(
+                (text(&consumer.receive().await.unwrap().unwrap()).as_str(), started.elapsed().as_secs()),
+                (body, seconds)
+            );
         }
         client.delete_queue("q").await.unwrap();
         assert_eq!(consumer.receive().await.unwrap_err().kind(), ErrorKind::NotFound);
@@ -129,13 +147,17 @@ fn limits_refuse_pushes_and_drop_nothing() {
                 producer.send(format!("{number:10}")).await.unwrap();
             }
             let refusal = producer.flush().await.unwrap_err();
-            assert_eq!((refusal.kind(), refusal.is_outcome_unknown(), producer.confirmed()), (ErrorKind::QueueFull, false, 100));
+            assert_eq!(
+                (refusal.kind(), refusal.is_outcome_unknown(), producer.confirmed()),
+                (ErrorKind::QueueFull, false, 100)
+            );
             sleep(Duration::from_millis(150)).await;
             for _ in 0..8 {
                 assert_eq!(client.push("q", "").await.unwrap_err().kind(), ErrorKind::QueueFull);
             }
             client.push("dead", "input").await.unwrap();
-            let refusal = take_one(&client, "dead").await.ack_and_push([("dead", "fits"), ("q", "does not")]).await.unwrap_err();
+            let refusal =
+                take_one(&client, "dead").await.ack_and_push([("dead", "fits"), ("q", "does not")]).await.unwrap_err();
             assert_eq!(refusal.kind(), ErrorKind::QueueFull);
             let input = take_one(&client, "dead").await;
             assert_eq!((text(&input).as_str(), input.attempt(), drain(&client, "dead").await.len()), ("input", 1, 0));
@@ -156,7 +178,10 @@ fn a_topic_reaches_all_of_its_queues_or_none_and_stores_the_body_once() {
         let id = client.push("t", Message::new(vec![b'x'; 500_000]).header("region", "eu")).await.unwrap();
         sleep(secs(2)).await;
         assert!((500_000..600_000).contains(&sim.disk(0).bytes(&[keys::LOG])));
-        assert_eq!(client.push("t", Message::new("").header("region", "eu")).await.unwrap_err().kind(), ErrorKind::QueueFull);
+        assert_eq!(
+            client.push("t", Message::new("").header("region", "eu")).await.unwrap_err().kind(),
+            ErrorKind::QueueFull
+        );
         client.push("t", Message::new("us").header("region", "us")).await.unwrap();
         for (queue, count) in [("all", 2), ("dead", 2), ("q", 1)] {
             let got = take(&client, queue, count).await;
@@ -181,7 +206,10 @@ fn outputs_for_other_shards_arrive_once_and_in_order_across_a_restart() {
         sleep(secs(1)).await;
         let mut outputs = drain(&client, "dead").await;
         outputs.sort_by_key(|output| output.as_bytes()[0]);
-        assert_eq!(outputs, (0..8).flat_map(|key| (0..50).map(move |number| format!("{key} {number:02}"))).collect::<Vec<_>>());
+        assert_eq!(
+            outputs,
+            (0..8).flat_map(|key| (0..50).map(move |number| format!("{key} {number:02}"))).collect::<Vec<_>>()
+        );
     });
 }
 
@@ -209,6 +237,48 @@ fn contradictory_settings_are_refused_by_name() {
             let error = result.unwrap_err().to_string();
             assert!(error.starts_with("failed: ") && error.contains(cause), "{error}");
         }
-        assert_eq!((client.list_queues().await.unwrap().len(), drain(&client, "q").await), (2, vec!["kept".to_owned()]));
+        assert_eq!(
+            (client.list_queues().await.unwrap().len(), drain(&client, "q").await),
+            (2, vec!["kept".to_owned()])
+        );
+    });
+}
+
+#[test]
+fn a_full_queue_that_feeds_itself_goes_on() {
+    with_queue(QueueOptions::new().max_messages(1), async |_, client| {
+        client.push("q", "first").await.unwrap();
+        sleep(secs(1)).await;
+        take_one(&client, "q").await.ack_and_push([("q", "second")]).await.unwrap();
+        sleep(secs(1)).await;
+        let refusal = take_one(&client, "q").await.ack_and_push([("q", "a"), ("q", "b")]).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::QueueFull);
+    });
+}
+
+#[test]
+fn a_waiting_consumer_does_not_keep_a_message_past_its_retention() {
+    with_queue(QueueOptions::new().retention(secs(2)), async |_, client| {
+        let (mut consumer, started) = (client.consume("q").await.unwrap(), Instant::now());
+        client.push("q", "stale").await.unwrap();
+        while let Ok(delivery) = tokio::time::timeout(secs(1), consumer.receive()).await {
+            assert!(started.elapsed() < Duration::from_millis(2050));
+            delivery.unwrap().unwrap().nack("no").await.unwrap();
+        }
+        assert_eq!(client.queue_stats("q").await.unwrap().expired, 1);
+    });
+}
+
+#[test]
+fn a_letter_that_dies_twice_goes_back_to_where_it_began() {
+    with_queue(QueueOptions::new().max_attempts(1).dead_letter("dead"), async |_, client| {
+        client.create_queue("last").await.unwrap();
+        client.set_queue("dead", QueueOptions::new().max_attempts(1).dead_letter("last")).await.unwrap();
+        client.push("q", "letter").await.unwrap();
+        for queue in ["q", "dead"] {
+            take_one(&client, queue).await.nack("no").await.unwrap();
+        }
+        assert_eq!(client.redrive("last", drop).await.unwrap(), 1);
+        assert_eq!(drain(&client, "q").await, ["letter"]);
     });
 }

@@ -34,20 +34,34 @@ fn batch(count: usize, rng: &mut Rng) -> Bytes {
     for _ in 0..count {
         let label = |rng: &mut Rng| [None, None, Some("x"), Some("y")][rng.usize(..4)];
         let (key, dedup_id, delay) = (label(rng), label(rng), (rng.u8(..5) == 0).then(|| number(rng)));
-        MessageRef { body: &[0; 5000][..rng.usize(..2) * 5000], key, dedup_id, delay, priority: rng.u8(..3), headers: Vec::new() }.write(&mut bytes);
+        MessageRef {
+            body: &[0; 5000][..rng.usize(..2) * 5000],
+            key,
+            dedup_id,
+            delay,
+            priority: rng.u8(..3),
+            headers: Vec::new(),
+        }
+        .write(&mut bytes);
     }
     bytes.into()
 }
 
 fn change(rng: &mut Rng) -> Change {
-    let setting = |rng: &mut Rng| Setting { key: rng.u16(..14), number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]), text: name(rng) };
+    let setting = |rng: &mut Rng| Setting {
+        key: rng.u16(..14),
+        number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]),
+        text: name(rng),
+    };
     match rng.u8(..14) {
         0..4 => CreateQueue { name: name(rng), settings: Vec::new() }.into(),
         4..9 => SetQueue { name: name(rng), settings: (0..rng.u8(..3)).map(|_| setting(rng)).collect() }.into(),
         9 => PurgeQueue { name: name(rng) }.into(),
         10 => DeleteQueue { name: name(rng) }.into(),
         11 => CreateTopic { name: "t".into() }.into(),
-        12 => Subscribe { topic: name(rng), subscription: Subscription { queue: name(rng), filter: Vec::new() } }.into(),
+        12 => {
+            Subscribe { topic: name(rng), subscription: Subscription { queue: name(rng), filter: Vec::new() } }.into()
+        }
         _ => Remove { node: number(rng) }.into(),
     }
 }
@@ -55,10 +69,20 @@ fn change(rng: &mut Rng) -> Change {
 fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
     match rng.u8(..24) {
         0 => Open.into(),
-        1..7 => Push { session, sequence: step, in_doubt: rng.bool(), target: name(rng), batch: batch(rng.usize(..6), rng) }.into(),
+        1..7 => {
+            Push { session, sequence: step, in_doubt: rng.bool(), target: name(rng), batch: batch(rng.usize(..6), rng) }
+                .into()
+        }
         7..11 => {
             let wait = rng.bool().then(|| number(rng));
-            Pop { queue: name(rng), holder: number(rng), credit: number(rng) as u32, wait, lease: [0, 100_000, number(rng)][rng.usize(..3)] }.into()
+            Pop {
+                queue: name(rng),
+                holder: number(rng),
+                credit: number(rng) as u32,
+                wait,
+                lease: [0, 100_000, number(rng)][rng.usize(..3)],
+            }
+            .into()
         }
         11..16 => {
             let settlement = |rng: &mut Rng| {
@@ -67,14 +91,18 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                     Action::AckAndPush(vec![name(rng); rng.usize(..3)]),
                     Action::Nack { delay: rng.bool().then(|| number(rng)), error: name(rng) },
                     Action::AckEach(name(rng)),
-Action::Release,
+                    Action::Release,
                     Action::Renew(number(rng).wrapping_add(100_000)),
                     Action::Start,
                 ];
                 let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..7)].clone());
                 Settlement { lease, first: number(rng) as u32, count: number(rng) as u32, action }
             };
-            Settle { settlements: (0..rng.u8(..4)).map(|_| settlement(rng)).collect(), outputs: batch(rng.usize(..6), rng) }.into()
+            Settle {
+                settlements: (0..rng.u8(..4)).map(|_| settlement(rng)).collect(),
+                outputs: batch(rng.usize(..6), rng),
+            }
+            .into()
         }
         16 => Credit { received: number(rng) as u32, more: number(rng) as u32 }.into(),
         17 => Stop.into(),
@@ -95,9 +123,20 @@ fn no_sequence_of_requests_panics_a_node() {
     for seed in 0..sized(40, 1000) as u64 {
         let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(ModelDisk::default()));
         let (address, zone, node_secret) = Default::default();
-        let config = Config { id: 1, cluster: 1, shards: 1, boot: 1, address, zone, node_secret, seed, tuning: Tuning::default() };
+        let config = Config {
+            id: 1,
+            cluster: 1,
+            shards: 1,
+            boot: 1,
+            address,
+            zone,
+            node_secret,
+            seed,
+            tuning: Tuning::default(),
+        };
         disk.write(&Node::founding_write(&config, AccessKey { id: "k".into(), secret: "s".into() }, disk.clone()));
-        let (mut node, mut now, mut session, mut lease) = (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
+        let (mut node, mut now, mut session, mut lease) =
+            (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
         let hello = Hello { key: "k".into(), secret: "s".into() };
         node.handle(now, Input::Request { client: 1, envelope: Envelope::default(), request: hello.into() });
         for step in 0..3000 {
@@ -106,7 +145,14 @@ fn no_sequence_of_requests_panics_a_node() {
                 request = Request::decode(&formats::mutate(&request.encode(), &mut rng)).unwrap_or(request);
             }
             let group = if matches!(request, Request::Admin(_)) != (rng.u8(..30) == 0) { CATALOG } else { 0 };
-            node.handle(now, Input::Request { client: 1, envelope: Envelope { id: rng.u64(..8), group, relay: rng.bool() }, request });
+            node.handle(
+                now,
+                Input::Request {
+                    client: 1,
+                    envelope: Envelope { id: rng.u64(..8), group, relay: rng.bool() },
+                    request,
+                },
+            );
             if step % 4 == 0 {
                 now = Now { monotonic: now.monotonic + 100_000, wall: now.wall + 100_000 };
                 node.handle(now, Input::Tick);

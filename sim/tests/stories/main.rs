@@ -37,7 +37,8 @@ fn under_load(setup: Setup, faults: impl AsyncFn(&Sim)) {
             tokio::time::sleep(secs(2)).await;
             faults(&sim).await;
             sim.settle().await;
-            let history = workload.finish(secs(60)).await.unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
+            let history =
+                workload.finish(secs(60)).await.unwrap_or_else(|violation| panic!("seed {seed}: {violation}"));
             assert!(history.received.len() > 100);
         });
     }

@@ -10,7 +10,12 @@ use tokio::time::{Instant, sleep};
 use crate::*;
 
 fn slow_snapshots(nodes: usize) -> Setup {
-    let tuning = Tuning { log_bytes_max: 64 << 10, snapshot_bytes_per_second: 200 << 10, snapshot_chunk_bytes: 4 << 10, ..Tuning::default() };
+    let tuning = Tuning {
+        log_bytes_max: 64 << 10,
+        snapshot_bytes_per_second: 200 << 10,
+        snapshot_chunk_bytes: 4 << 10,
+        ..Tuning::default()
+    };
     Setup { tuning, ..Setup::nodes(nodes) }
 }
 
@@ -23,7 +28,8 @@ async fn spread(client: &Client, queue: &str, count: usize) {
 
 async fn remove(sim: &Sim, node: usize) {
     let client = sim.client().await;
-    eventually("the removal is recorded", secs(60), async || client.remove_node(&sim.address(node)).await.is_ok()).await;
+    eventually("the removal is recorded", secs(60), async || client.remove_node(&sim.address(node)).await.is_ok())
+        .await;
 }
 
 #[test]

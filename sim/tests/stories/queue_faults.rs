@@ -15,7 +15,8 @@ fn padded(count: usize) -> impl Iterator<Item = Message> {
 }
 
 async fn disks_shrink_to(sim: &Sim, prefix: &[u8], bytes: usize) {
-    eventually("the space comes back", secs(30), async || (0..3).all(|node| sim.disk(node).bytes(prefix) < bytes)).await;
+    eventually("the space comes back", secs(30), async || (0..3).all(|node| sim.disk(node).bytes(prefix) < bytes))
+        .await;
 }
 
 #[test]
@@ -47,7 +48,10 @@ fn visitors_leave_nothing_behind() {
                 visitor.close().await.unwrap();
             }
             sleep(Duration::from_micros(limits::MEMORY) + secs(80)).await;
-            (sim.disk(0).bytes(&[]), (0..3).map(|node| sim.counters(node).open_pops + sim.counters(node).connections).sum::<u64>())
+            (
+                sim.disk(0).bytes(&[]),
+                (0..3).map(|node| sim.counters(node).open_pops + sim.counters(node).connections).sum::<u64>(),
+            )
         };
         let (few, many) = (visit(50).await, visit(sized(1000, 100_000)).await);
         assert_eq!(few, many);
@@ -77,8 +81,12 @@ fn sizes_around_every_limit_are_delivered_or_refused() {
             (limits::LABEL_BYTES_MAX, &|size| Message::new("").key(labelled(size))),
             (limits::LABEL_BYTES_MAX, &|size| Message::new("").dedup_id(labelled(size))),
             (limits::LABEL_BYTES_MAX, &|size| Message::new("").header(labelled(size), "")),
-            (limits::HEADERS_MAX, &|size| (0..size).fold(Message::new(""), |message, at| message.header(at.to_string(), ""))),
-            (limits::HEADER_BYTES_MAX, &|size| Message::new(vec![7; limits::BODY_BYTES_MAX]).header("h", vec![7; size - 1])),
+            (limits::HEADERS_MAX, &|size| {
+                (0..size).fold(Message::new(""), |message, at| message.header(at.to_string(), ""))
+            }),
+            (limits::HEADER_BYTES_MAX, &|size| {
+                Message::new(vec![7; limits::BODY_BYTES_MAX]).header("h", vec![7; size - 1])
+            }),
             (limits::DELAY_MAX as usize, &|size| Message::new("").delay(Duration::from_micros(size as u64))),
         ];
         for (limit, shape) in shapes {
@@ -91,17 +99,24 @@ fn sizes_around_every_limit_are_delivered_or_refused() {
                 }
             }
             let refusal = client.push("q", shape(limit + 1)).await.unwrap_err();
-            assert!([ErrorKind::TooLarge, ErrorKind::Invalid].contains(&refusal.kind()) && !refusal.is_outcome_unknown());
+            assert!(
+                [ErrorKind::TooLarge, ErrorKind::Invalid].contains(&refusal.kind()) && !refusal.is_outcome_unknown()
+            );
         }
         let widest = sim.client_at(&[0], ConnectOptions::new().batch_messages(limits::BATCH_MESSAGES_MAX)).await.0;
-        for (count, bytes) in [(4095, 0), (4096, 1), (4097, 60), (70, 4091), (70, 4092), (70, 4093), (9, 262_140), (9, 1 << 20)] {
+        for (count, bytes) in
+            [(4095, 0), (4096, 1), (4097, 60), (70, 4091), (70, 4092), (70, 4093), (9, 262_140), (9, 1 << 20)]
+        {
             push_all(&widest, "q", (0..count).map(|_| vec![b'x'; bytes].into())).await;
             assert_eq!(drain(&client, "q").await, vec!["x".repeat(bytes); count]);
         }
         for (count, is_taken) in [(limits::OUTPUTS_MAX, true), (limits::OUTPUTS_MAX + 1, false)] {
             client.push("q", "input").await.unwrap();
             let result = take_one(&client, "q").await.ack_and_push(vec![("dead", "output"); count]).await;
-            assert_eq!((result.is_ok(), drain(&client, "dead").await.len()), (is_taken, if is_taken { count } else { 0 }));
+            assert_eq!(
+                (result.is_ok(), drain(&client, "dead").await.len()),
+                (is_taken, if is_taken { count } else { 0 })
+            );
             assert_eq!(drain(&client, "q").await.len(), usize::from(!is_taken));
         }
     });
@@ -135,7 +150,10 @@ fn the_third_failed_attempt_dead_letters_across_restarts() {
         }
         let letter = take_one(&client, "dead").await;
         let origin = letter.origin().unwrap();
-        assert_eq!((letter.id(), origin.queue.as_str(), origin.attempts, origin.error.as_str()), (id, "q", 3, "the lease expired"));
+        assert_eq!(
+            (letter.id(), origin.queue.as_str(), origin.attempts, origin.error.as_str()),
+            (id, "q", 3, "the lease expired")
+        );
         assert!(client.pop("q").await.unwrap().is_none());
     });
 }
@@ -179,7 +197,8 @@ fn a_stuck_key_with_a_long_line_holds_up_no_other() {
         let line = sized(10_000, 150_000);
         push_all(&client, "q", numbered(line + 1).map(|message| message.key("A"))).await;
         let head = take_one(&client, "q").await;
-        push_all(&client, "q", numbered(1000).enumerate().map(|(at, message)| message.key((at % 100).to_string()))).await;
+        push_all(&client, "q", numbered(1000).enumerate().map(|(at, message)| message.key((at % 100).to_string())))
+            .await;
         assert_eq!(numbers(drain(&client, "q").await), Vec::from_iter(0..1000));
         assert_eq!(client.queue_stats("q").await.unwrap().behind_key, line as u64);
         head.ack().await.unwrap();
@@ -230,13 +249,22 @@ fn stats_cost_the_same_at_any_size() {
 
 #[test]
 fn purging_expired_dead_letters_gives_the_space_back() {
-    with_queue(QueueOptions::new().retention(secs(5)).dead_letter("dead").dead_letter_expired(true), async |sim, client| {
-        push_all(&client, "q", padded(20_000).enumerate().map(|(at, message)| message.key((at % 3000).to_string()))).await;
-        eventually("all expire", secs(10), async || client.queue_stats("dead").await.unwrap().ready == 20_000).await;
-        let stats = client.queue_stats("q").await.unwrap();
-        assert_eq!((stats.ready, stats.bytes, stats.expired, stats.dead_lettered), (0, 0, 20_000, 20_000));
-        assert!(sim.disk(0).bytes(&[keys::LOG]) > 4_000_000);
-        client.purge_queue("dead").await.unwrap();
-        disks_shrink_to(&sim, &[], 10_000).await;
-    });
+    with_queue(
+        QueueOptions::new().retention(secs(5)).dead_letter("dead").dead_letter_expired(true),
+        async |sim, client| {
+            push_all(
+                &client,
+                "q",
+                padded(20_000).enumerate().map(|(at, message)| message.key((at % 3000).to_string())),
+            )
+            .await;
+            eventually("all expire", secs(10), async || client.queue_stats("dead").await.unwrap().ready == 20_000)
+                .await;
+            let stats = client.queue_stats("q").await.unwrap();
+            assert_eq!((stats.ready, stats.bytes, stats.expired, stats.dead_lettered), (0, 0, 20_000, 20_000));
+            assert!(sim.disk(0).bytes(&[keys::LOG]) > 4_000_000);
+            client.purge_queue("dead").await.unwrap();
+            disks_shrink_to(&sim, &[], 10_000).await;
+        },
+    );
 }

@@ -54,7 +54,10 @@ fn a_consumer_never_holds_more_than_its_prefetch() {
             consumer.receive().await.unwrap().unwrap().ack().await.unwrap();
         }
         drop(consumer);
-        assert!(take(&client, "q", 70).await.iter().all(|delivery| delivery.attempt() == 1), "its buffer went back unspent");
+        assert!(
+            take(&client, "q", 70).await.iter().all(|delivery| delivery.attempt() == 1),
+            "its buffer went back unspent"
+        );
     });
 }
 

@@ -21,9 +21,13 @@ fn each_way_that_a_task_can_end_settles_its_message() {
             }
             Ok(vec![("results".to_owned(), task.attempt().to_string().into())])
         };
-        let report = client.work("q", WorkOptions::new().concurrency(4).timeout(secs(5)), sleep(secs(15)), handler).await.unwrap();
+        let report = client
+            .work("q", WorkOptions::new().concurrency(4).timeout(secs(5)), sleep(secs(15)), handler)
+            .await
+            .unwrap();
         assert_eq!((report.succeeded, report.failed, drain(&client, "results").await), (1, 6, vec!["1".to_owned()]));
-        let mut errors: Vec<String> = take(&client, "dead", 3).await.iter().map(|letter| letter.origin().unwrap().error).collect();
+        let mut errors: Vec<String> =
+            take(&client, "dead", 3).await.iter().map(|letter| letter.origin().unwrap().error).collect();
         errors.sort();
         assert_eq!(errors, ["it broke", "the task panicked", "the task timed out after 5s"]);
     });

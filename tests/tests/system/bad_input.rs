@@ -8,7 +8,18 @@ use crate::*;
 async fn commands_name_their_faults() {
     let (cluster, cli) = cluster(1).await;
     cli.ok("push q kept");
-    for words in ["push nope x", "push nope", "pop nope", "pop nope --follow", "queue stats nope", "queue peek nope", "queue purge nope", "queue delete nope", "work nope -- cat", "work q --results nope -- cat"] {
+    for words in [
+        "push nope x",
+        "push nope",
+        "pop nope",
+        "pop nope --follow",
+        "queue stats nope",
+        "queue peek nope",
+        "queue purge nope",
+        "queue delete nope",
+        "work nope -- cat",
+        "work q --results nope -- cat",
+    ] {
         cli.fails(words, b"", &["queue `nope` does not exist", "fabriq queue create nope"]);
     }
     cli.fails("queue create a/b", b"", &["not a valid name"]);
@@ -19,7 +30,11 @@ async fn commands_name_their_faults() {
     cli.fails("push q --file /nonexistent", b"", &["cannot read /nonexistent"]);
     cli.fails("push q --file -", &vec![b'x'; (1 << 20) + 1], &["too large", "1048576"]);
     cli.fails("push q", &vec![b'x'; 5 << 20], &["line 1 is too large"]);
-    cli.fails("push q --jsonl", b"{\"body\":\"a\"}\n\n{\"body\":\"b\"}\nbroken\n{\"body\":\"c\"}\n", &["line 4", "2 messages were pushed"]);
+    cli.fails(
+        "push q --jsonl",
+        b"{\"body\":\"a\"}\n\n{\"body\":\"b\"}\nbroken\n{\"body\":\"c\"}\n",
+        &["line 4", "2 messages were pushed"],
+    );
     cli.fails("work q -- no-such-program", b"", &["cannot run no-such-program"]);
     cli.fails("cluster remove nobody", b"", &["no node has", &cluster.nodes[0].address]);
     cli.fails(&format!("cluster remove {}", cluster.nodes[0].address), b"", &["the last node"]);
@@ -45,7 +60,9 @@ async fn a_node_refuses_to_start_wrongly() {
     cli.ok("push q kept");
     let (free, root) = (cluster.plan(&[]), cluster.directory.path().display().to_string());
     let (taken, free) = (cluster.nodes[0].address.clone(), cluster.nodes.remove(free).address);
-    let serve = |directory: &str, listen: &str, rest: &str| format!("serve --data-dir {root}/{directory} --listen {listen} --secret-file {root}/{rest}");
+    let serve = |directory: &str, listen: &str, rest: &str| {
+        format!("serve --data-dir {root}/{directory} --listen {listen} --secret-file {root}/{rest}")
+    };
     fs::write(format!("{root}/other"), "another cluster's long secret").unwrap();
     fs::write(format!("{root}/short"), "short\n").unwrap();
     cli.fails(&serve("new", &taken, "secret --found"), b"", &["cannot listen", "in use"]);

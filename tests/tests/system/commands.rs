@@ -15,10 +15,14 @@ async fn rows_go_through_five_nodes_once_each_and_pops_reach_every_hop_count() {
     cli.feed("push q", rows.as_bytes());
     let popped = cli.json("pop q --all --json");
     assert!(popped.iter().all(|message| message["hops"].as_u64().unwrap() <= 3 && message["attempt"] == 1));
-    assert_eq!(sorted(&popped.iter().map(|message| format!("{}\n", message["body"].as_str().unwrap())).collect::<String>()), sorted(&rows));
+    assert_eq!(
+        sorted(&popped.iter().map(|message| format!("{}\n", message["body"].as_str().unwrap())).collect::<String>()),
+        sorted(&rows)
+    );
     assert_eq!(cli.json("queue stats q --json")[0]["acked"], 60_000);
 
-    let (pusher, popper, mut reached) = (cluster.client().await.unwrap(), cluster.client_at(0).await.unwrap(), [false; 4]);
+    let (pusher, popper, mut reached) =
+        (cluster.client().await.unwrap(), cluster.client_at(0).await.unwrap(), [false; 4]);
     for number in 0..1000 {
         let queue = format!("lone-{number}");
         pusher.create_queue(&queue).await.unwrap();
@@ -68,7 +72,10 @@ async fn bodies_are_bytes() {
 #[tokio::test]
 async fn one_node_serves_every_queue_command_and_keeps_its_messages() {
     let (mut cluster, cli) = cluster(1).await;
-    let counts = |queue: &str| ["ready", "leased", "delayed"].map(|state| cli.json(&format!("queue stats {queue} --json"))[0][state].as_u64().unwrap());
+    let counts = |queue: &str| {
+        ["ready", "leased", "delayed"]
+            .map(|state| cli.json(&format!("queue stats {queue} --json"))[0][state].as_u64().unwrap())
+    };
     cli.ok("queue create once --lease 300ms --max-attempts 1 --dead-letter q --max-messages 3");
     assert_eq!((cli.ok("queue list").as_str(), cli.ok("pop q").as_str()), ("once\nq\n", ""));
     cli.ok("push q a b c -4");
@@ -84,11 +91,17 @@ async fn one_node_serves_every_queue_command_and_keeps_its_messages() {
     cli.ok("topic create events");
     cli.ok("topic subscribe events once --filter kind=bad");
     assert_eq!(cli.ok("topic list"), "events  once\n");
-    cli.feed("push events --jsonl", b"{\"body\":\"skipped\"}\n{\"body\":\"x\",\"key\":\"k\",\"priority\":2,\"headers\":{\"kind\":\"bad\"}}\n");
+    cli.feed(
+        "push events --jsonl",
+        b"{\"body\":\"skipped\"}\n{\"body\":\"x\",\"key\":\"k\",\"priority\":2,\"headers\":{\"kind\":\"bad\"}}\n",
+    );
     assert_eq!(cli.ok("pop once --all --no-ack"), "x\n");
     until("it is dead-lettered", async || counts("q")[0] == 1).await;
     let letter = &cli.json("queue peek q --json")[0];
-    assert_eq!((&letter["key"], &letter["origin"]), (&json!("k"), &json!({"queue": "once", "attempts": 1, "error": "the lease expired"})));
+    assert_eq!(
+        (&letter["key"], &letter["origin"]),
+        (&json!("k"), &json!({"queue": "once", "attempts": 1, "error": "the lease expired"}))
+    );
     cli.ok("queue set once --pause --lease 1m");
     cli.ok("queue redrive q");
     assert_eq!((counts("once"), cli.ok("pop once").as_str()), ([1, 0, 0], ""));
@@ -113,5 +126,7 @@ async fn a_closed_pipe_ends_a_pop_quietly_and_acks_nothing_unwritten() {
     let client = cluster.client().await.unwrap();
     let stats = client.queue_stats("q").await.unwrap();
     assert!(stats.acked <= 80 && stats.ready + stats.acked == 5000, "only what a pipe holds was written: {stats:?}");
-    assert!(client.pop_with("q", PopOptions::new().max(5000)).await.unwrap().iter().all(|delivery| delivery.attempt() == 1));
+    assert!(
+        client.pop_with("q", PopOptions::new().max(5000)).await.unwrap().iter().all(|delivery| delivery.attempt() == 1)
+    );
 }

@@ -25,7 +25,8 @@ impl Raw {
         hex::decode_to_slice(cluster.url().rsplit('=').next().unwrap(), &mut fingerprint).unwrap();
         let endpoint = internals::endpoint("127.0.0.1:0".parse().unwrap(), Default::default(), None).unwrap();
         let config = internals::client_config(fingerprint, protocol);
-        let connection = endpoint.connect_with(config, cluster.nodes[0].address.parse().unwrap(), "fabriq").unwrap().await.unwrap();
+        let connection =
+            endpoint.connect_with(config, cluster.nodes[0].address.parse().unwrap(), "fabriq").unwrap().await.unwrap();
         let (send, receive) = connection.open_bi().await.unwrap();
         Self { connection, send, receive }
     }
@@ -48,7 +49,9 @@ impl Raw {
     }
 
     async fn is_closed_by_the_node(&self) -> bool {
-        timeout(PATIENCE, self.connection.closed()).await.is_ok_and(|why| matches!(why, quinn::ConnectionError::ApplicationClosed(_)))
+        timeout(PATIENCE, self.connection.closed())
+            .await
+            .is_ok_and(|why| matches!(why, quinn::ConnectionError::ApplicationClosed(_)))
     }
 }
 
@@ -70,7 +73,8 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
     assert_eq!(code(raw.exchange(&garbled).await), Code::INVALID);
     garbled[16] = 255;
     assert_eq!(code(raw.exchange(&garbled).await), Code::INVALID);
-    let push = |batch: Vec<u8>| Push { session: 1, sequence: 1, in_doubt: false, target: "q".into(), batch: batch.into() };
+    let push =
+        |batch: Vec<u8>| Push { session: 1, sequence: 1, in_doubt: false, target: "q".into(), batch: batch.into() };
     assert_eq!(code(raw.call(push(vec![9, 0, 0, 0, 1])).await), Code::INVALID);
     assert_eq!(code(raw.call(push(vec![0; 4 * 4097])).await), Code::TOO_LARGE);
     assert_eq!(code(raw.call(push(vec![0; (3 << 20) + 4])).await), Code::TOO_LARGE);
@@ -80,7 +84,14 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
 
     // The URL's fingerprint lets anyone open TLS, but only the secret makes a node.
     let mut impostor = Raw::connect(&cluster, b"fabriq-peer/1").await;
-    let hello = fabriq_core::peer::PeerHello { cluster: 0, from: 1, boot: 1, to: 0, address: String::new(), secret: String::new() };
+    let hello = fabriq_core::peer::PeerHello {
+        cluster: 0,
+        from: 1,
+        boot: 1,
+        to: 0,
+        address: String::new(),
+        secret: String::new(),
+    };
     let cluster_id = u64::from_str_radix(&cluster.settle().await.unwrap().id, 16).unwrap();
     impostor.send.write_all(&fabriq_core::peer::PeerHello { cluster: cluster_id, ..hello }.encode()).await.unwrap();
     impostor.send.finish().unwrap();
@@ -105,7 +116,10 @@ async fn slow_and_silent_clients_are_cut_off_while_others_are_served() {
     cli.ok("queue create other");
     cli.ok("push other served");
     assert_eq!(cli.ok("pop other"), "served\n");
-    assert_eq!(tokio::join!(silent.is_closed_by_the_node(), stalled.is_closed_by_the_node(), deaf.is_closed_by_the_node()), (true, true, true));
+    assert_eq!(
+        tokio::join!(silent.is_closed_by_the_node(), stalled.is_closed_by_the_node(), deaf.is_closed_by_the_node()),
+        (true, true, true)
+    );
     assert!(cluster.nodes[0].memory_mb("VmHWM") < 450.0, "{}", cluster.nodes[0].memory_mb("VmHWM"));
 }
 
@@ -118,7 +132,10 @@ async fn a_stream_of_visitors_leaves_memory_level() {
             assert!(visitor.pop("q").await.unwrap().is_none());
             visitor.close().await.unwrap();
         }
-        until("they are gone", async || cluster.metric("fabriq_connections").unwrap() + cluster.metric("fabriq_open_pops").unwrap() == 0.0).await;
+        until("they are gone", async || {
+            cluster.metric("fabriq_connections").unwrap() + cluster.metric("fabriq_open_pops").unwrap() == 0.0
+        })
+        .await;
         cluster.nodes[0].memory_mb("VmRSS")
     };
     let (warm, later) = (visit(500).await, visit(fabriq_sim::sized(1500, 100_000)).await);

@@ -2,14 +2,14 @@
 
 use std::{fs, path::PathBuf};
 
-
-
 use crate::*;
 
 /// The largest file with this in its name.
 fn largest(cluster: &Cluster, node: usize, name: &str) -> Option<PathBuf> {
     let directory = &cluster.nodes[node].directory;
-    let files = [directory.clone(), directory.join("db")].into_iter().flat_map(|directory| fs::read_dir(directory).unwrap().flatten());
+    let files = [directory.clone(), directory.join("db")]
+        .into_iter()
+        .flat_map(|directory| fs::read_dir(directory).unwrap().flatten());
     let named = files.filter(|file| file.file_name().to_string_lossy().contains(name));
     named.max_by_key(|file| file.metadata().map_or(0, |file| file.len())).map(|file| file.path())
 }
@@ -31,7 +31,14 @@ async fn survives(harms: &[(&str, Harm)]) {
         let rows: String = (0..2000).map(|row| format!("{round} {row} {:x}\n", fastrand::u128(..))).collect();
         cli.feed("push q", rows.as_bytes());
         sent += &rows;
-        let old = cluster.settle().await.unwrap().nodes.into_iter().find(|node| node.address == cluster.nodes[victim].address).unwrap();
+        let old = cluster
+            .settle()
+            .await
+            .unwrap()
+            .nodes
+            .into_iter()
+            .find(|node| node.address == cluster.nodes[victim].address)
+            .unwrap();
         // A restart turns the write-ahead log into tables and blob files.
         cluster.kill(victim);
         cluster.run(victim).unwrap();
@@ -47,7 +54,9 @@ async fn survives(harms: &[(&str, Harm)]) {
         let mut bytes = fs::read(&path).unwrap();
         let place = |share: f64| ((bytes.len() - 1) as f64 * share) as usize;
         match harm {
-            Harm::Flip(share) => (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10),
+            Harm::Flip(share) => {
+                (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10)
+            }
             Harm::Truncate(share) => bytes.truncate(place(share)),
             Harm::Delete => {}
         }
@@ -66,7 +75,7 @@ async fn survives(harms: &[(&str, Harm)]) {
         });
         rebuilt.await.unwrap_or_else(|error| panic!("{file} {harm:?}: {error}"));
         cluster.settle().await.unwrap();
-        assert!(cluster.nodes[victim].log().contains("is damaged") );
+        assert!(cluster.nodes[victim].log().contains("is damaged"));
     }
     assert!(sorted(&cli.ok("pop q --all")) == sorted(&sent));
 }

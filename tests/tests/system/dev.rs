@@ -17,7 +17,12 @@ pub fn is_running(pid: i64) -> bool {
 #[tokio::test]
 async fn dev_supervises_resumes_and_is_the_default_cluster() {
     let home = tempfile::tempdir().unwrap();
-    let is_free = |port: &u16| (0..3).all(|node| UdpSocket::bind(("127.0.0.1", port + node)).is_ok() && std::net::TcpListener::bind(("127.0.0.1", port + node)).is_ok());
+    let is_free = |port: &u16| {
+        (0..3).all(|node| {
+            UdpSocket::bind(("127.0.0.1", port + node)).is_ok()
+                && std::net::TcpListener::bind(("127.0.0.1", port + node)).is_ok()
+        })
+    };
     let port = std::iter::repeat_with(|| fastrand::u16(2000..10_000)).find(is_free).unwrap();
     let fabriq = |words: &str| {
         let mut command = Cli(String::new()).command(words);
@@ -36,14 +41,19 @@ async fn dev_supervises_resumes_and_is_the_default_cluster() {
     let mut dev = start();
     let first = info(&[]).await;
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(first["url"].as_str().unwrap().starts_with(&format!("fabriq://{}:{}@", first["access_key"].as_str().unwrap(), first["secret_key"].as_str().unwrap())));
+    assert!(first["url"].as_str().unwrap().starts_with(&format!(
+        "fabriq://{}:{}@",
+        first["access_key"].as_str().unwrap(),
+        first["secret_key"].as_str().unwrap()
+    )));
     assert_eq!(first["nodes"][2]["http"], format!("http://127.0.0.1:{}", port + 2));
     assert!(Path::new(first["nodes"][2]["data_dir"].as_str().unwrap()).join("db").exists());
     assert!(["queue create q", "push q kept"].iter().all(|words| fabriq(words).status().unwrap().success()));
     assert!(error_of(&format!("dev --port {port}")).contains("in use by another fabriq"));
     assert!(error_of(&format!("dev --port {port} --data-dir {}/other", home.path().display())).contains("--port"));
 
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pids(&first)[1] as i32).unwrap(), Signal::KILL).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pids(&first)[1] as i32).unwrap(), Signal::KILL)
+        .unwrap();
     let second = pids(&info(&pids(&first)).await);
     assert!(second[0] == pids(&first)[0] && second.iter().all(|&pid| is_running(pid)));
     dev.signal(Signal::TERM);

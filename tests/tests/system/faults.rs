@@ -14,7 +14,9 @@ async fn commands_carry_on_while_each_node_in_turn_is_killed() {
     let (mut cluster, cli) = cluster(3).await;
     let client = cluster.client().await.unwrap();
     let outputs = [0, 1].map(|number| cluster.directory.path().join(format!("popped-{number}")));
-    let mut consumers = outputs.each_ref().map(|path| Process(cli.command("pop q --follow").stdout(File::create(path).unwrap()).spawn().unwrap()));
+    let mut consumers = outputs
+        .each_ref()
+        .map(|path| Process(cli.command("pop q --follow").stdout(File::create(path).unwrap()).spawn().unwrap()));
     let mut producer = Process(cli.command("push q").stdin(Stdio::piped()).spawn().unwrap());
     static ENOUGH: AtomicBool = AtomicBool::new(false);
     let mut stdin = producer.0.stdin.take().unwrap();
@@ -39,7 +41,11 @@ async fn commands_carry_on_while_each_node_in_turn_is_killed() {
     let sent = feeder.join().unwrap();
     assert!(producer.exit(PATIENCE).await.unwrap().success());
     // Well within one lease, so what was lost on its way to a consumer was cancelled, not waited out.
-    wait_for("all are acked", Duration::from_secs(15), async || (acked(&client, "q").await == sent as u64).then_some(())).await.unwrap();
+    wait_for("all are acked", Duration::from_secs(15), async || {
+        (acked(&client, "q").await == sent as u64).then_some(())
+    })
+    .await
+    .unwrap();
     for consumer in &mut consumers {
         consumer.signal(Signal::TERM);
         assert!(consumer.exit(PATIENCE).await.unwrap().success());
@@ -93,7 +99,10 @@ async fn a_frozen_node_at_the_head_of_the_url_costs_no_time_out_and_a_lost_major
     // An error would come after the request's 5 s, or the 4 s that connecting may take.
     (0..5).for_each(|_| drop(cli.ok("push q x --request-timeout 5s")));
     cluster.kill(1);
-    until("the status says so", async || cli.json("cluster status --json")[0]["problems"].to_string().contains("32 of 32 shards have no majority")).await;
+    until("the status says so", async || {
+        cli.json("cluster status --json")[0]["problems"].to_string().contains("32 of 32 shards have no majority")
+    })
+    .await;
     let status = cli.ok("cluster status");
     assert!(cluster.nodes[..2].iter().all(|node| status.contains(&format!("node {} (", node.address))), "{status}");
     cli.fails("push q y --request-timeout 2s", b"", &["no majority", &cluster.nodes[1].address]);

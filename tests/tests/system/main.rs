@@ -35,7 +35,8 @@ impl Cli {
     }
 
     fn run(&self, words: &str, input: &[u8]) -> Output {
-        let mut child = self.command(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            self.command(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
         std::thread::scope(|scope| {
             // A command that fails may not read all of it.
@@ -62,7 +63,11 @@ impl Cli {
     fn fails(&self, words: &str, input: &[u8], parts: &[&str]) {
         let output = self.run(words, input);
         let error = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code().is_some_and(|code| (1..=2).contains(&code)), "fabriq {words} gave {}: {error}", output.status);
+        assert!(
+            output.status.code().is_some_and(|code| (1..=2).contains(&code)),
+            "fabriq {words} gave {}: {error}",
+            output.status
+        );
         assert!(parts.iter().all(|part| error.contains(part)) && output.stdout.is_empty(), "fabriq {words}: {error}");
     }
 }

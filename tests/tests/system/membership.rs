@@ -9,7 +9,10 @@ fn assert_no_errors(history: &History) {
     // The workload's `flaky` queue has a limit, and refuses pushes by design.
     let pushes = history.sent.iter().filter(|sent| sent.queues != ["flaky"]).map(|sent| sent.outcome);
     let acks = history.received.iter().filter_map(|received| Some(received.ack?.1));
-    assert_eq!((pushes.chain(acks).filter(|outcome| *outcome != Outcome::Confirmed).count(), &history.pop_errors[..]), (0, &[][..]));
+    assert_eq!(
+        (pushes.chain(acks).filter(|outcome| *outcome != Outcome::Confirmed).count(), &history.pop_errors[..]),
+        (0, &[][..])
+    );
 }
 
 #[tokio::test]
@@ -27,14 +30,17 @@ async fn a_cluster_grows_from_one_to_five_and_shrinks_to_three_under_load() {
     }
     let cli = Cli(cluster.url());
     for node in [0, 3] {
-        let mut removal = Process(cli.command(&format!("cluster remove {}", cluster.nodes[node].address)).spawn().unwrap());
+        let mut removal =
+            Process(cli.command(&format!("cluster remove {}", cluster.nodes[node].address)).spawn().unwrap());
         assert!(removal.exit(PATIENCE).await.unwrap().success() && cluster.exit(node).await.unwrap().success());
     }
     assert_eq!(cluster.settle().await.unwrap().nodes.len(), 3);
     assert_no_errors(&finish(load).await);
     assert!(sorted(&cli.ok("pop q --all")) == sorted(&lines(0..50_000)));
     cluster.run(0).unwrap();
-    assert!(!cluster.exit(0).await.unwrap().success() && cluster.nodes[0].log().contains("was removed from its cluster"));
+    assert!(
+        !cluster.exit(0).await.unwrap().success() && cluster.nodes[0].log().contains("was removed from its cluster")
+    );
 }
 
 #[tokio::test]
@@ -43,13 +49,17 @@ async fn a_rolling_restart_fails_no_request_even_to_new_addresses() {
     let load = start_load(&cluster).await;
     for node in 0..3 {
         cluster.signal(node, Signal::TERM);
-        assert!(cluster.exit(node).await.unwrap().success() && !cluster.nodes[node].log().contains("before every shard"));
+        assert!(
+            cluster.exit(node).await.unwrap().success() && !cluster.nodes[node].log().contains("before every shard")
+        );
         let status = cluster.client().await.unwrap().cluster_status().await.unwrap();
         let gone = status.nodes.iter().find(|member| member.address == cluster.nodes[node].address).unwrap();
         assert!(status.shards.iter().all(|shard| shard.leader.as_ref() != Some(&gone.id)), "it had handed over");
         cluster.nodes[node].address = cluster.nodes[node].address.replace(':', "0:");
         cluster.run(node).unwrap();
-        let has_moved = |status: fabriq_client::ClusterStatus| status.nodes.iter().any(|member| member.address == cluster.nodes[node].address);
+        let has_moved = |status: fabriq_client::ClusterStatus| {
+            status.nodes.iter().any(|member| member.address == cluster.nodes[node].address)
+        };
         until("its new address is known", async || cluster.settle().await.is_ok_and(has_moved)).await;
         progress(&load).await;
     }
@@ -67,7 +77,8 @@ async fn a_dead_node_is_replaced_and_a_lagging_one_gets_snapshots() {
     progress(&load).await;
     cluster.run(2).unwrap();
     cluster.settle().await.unwrap();
-    until("it gets snapshots", async || cluster.nodes[2].metric("fabriq_snapshots_installed_total").unwrap() > 0.0).await;
+    until("it gets snapshots", async || cluster.nodes[2].metric("fabriq_snapshots_installed_total").unwrap() > 0.0)
+        .await;
 
     cluster.kill(0);
     let spare = cluster.plan(&[]);

@@ -26,23 +26,36 @@ fn enter(test: &str) -> bool {
         command.args(["--net", "--mount"]).args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
         command
     };
-    let probe = unshare().args(["sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && nft list ruleset"]).output();
+    let probe =
+        unshare().args(["sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && nft list ruleset"]).output();
     if !probe.is_ok_and(|probe| probe.status.success()) {
         assert!(std::env::var_os("CI").is_none(), "CI must be able to make namespaces, and have iproute2 and nftables");
         // Written past the test harness, which hides what a passing test prints.
-        writeln!(stderr(), "SKIPPED namespaces::{test}: it needs the right to make namespaces, iproute2 and nftables").unwrap();
+        writeln!(stderr(), "SKIPPED namespaces::{test}: it needs the right to make namespaces, iproute2 and nftables")
+            .unwrap();
         return false;
     }
-    let inner = unshare().arg(std::env::current_exe().unwrap()).args(["--exact", &format!("namespaces::{test}")]).env(INSIDE, "1").output().unwrap();
+    let inner = unshare()
+        .arg(std::env::current_exe().unwrap())
+        .args(["--exact", &format!("namespaces::{test}")])
+        .env(INSIDE, "1")
+        .output()
+        .unwrap();
     let report = String::from_utf8_lossy(&inner.stdout);
-    assert!(inner.status.success() && report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&inner.stderr));
+    assert!(
+        inner.status.success() && report.contains(" 1 passed"),
+        "{report}{}",
+        String::from_utf8_lossy(&inner.stderr)
+    );
     false
 }
 
 /// Replaces the rules for what reaches a node.
 fn filter(node: usize, rules: &[&str]) {
     let rules: String = rules.iter().map(|rule| format!("{rule}; ")).collect();
-    shell(&format!("ip netns exec node{node} nft 'flush ruleset; table inet test {{ chain input {{ type filter hook input priority 0; {rules}}}; }}'"));
+    shell(&format!(
+        "ip netns exec node{node} nft 'flush ruleset; table inet test {{ chain input {{ type filter hook input priority 0; {rules}}}; }}'"
+    ));
 }
 
 #[tokio::test]
@@ -91,7 +104,9 @@ async fn a_full_disk_refuses_pushes_serves_pops_and_recovers() {
         return;
     }
     let mut cluster = Cluster::empty().unwrap();
-    for _ in 0..3 { cluster.plan(&[]); }
+    for _ in 0..3 {
+        cluster.plan(&[]);
+    }
     let small = std::path::PathBuf::from("/run/small");
     shell("mkdir /run/small; mount -t tmpfs -o size=600m none /run/small");
     cluster.nodes[1].directory = small.join("node");
@@ -106,12 +121,16 @@ async fn a_full_disk_refuses_pushes_serves_pops_and_recovers() {
             Err(error) => break error,
         }
     };
-    assert!(refusal.kind() == ErrorKind::DiskFull && !refusal.is_outcome_unknown() && stored > 100, "{refusal} after {stored}");
+    assert!(
+        refusal.kind() == ErrorKind::DiskFull && !refusal.is_outcome_unknown() && stored > 100,
+        "{refusal} after {stored}"
+    );
     for _ in 0..stored {
         client.pop("q").await.unwrap().expect("pops go on").ack().await.unwrap();
     }
     assert!(client.pop("q").await.unwrap().is_none());
-    until("the space comes back", async || disk_bytes(&small) < 20 << 20 && client.push("q", "again").await.is_ok()).await;
+    until("the space comes back", async || disk_bytes(&small) < 20 << 20 && client.push("q", "again").await.is_ok())
+        .await;
 
     // Something else takes every last byte. The node may stop, but nothing is lost and it returns once there is room.
     let load = start_load(&cluster).await;

@@ -11,10 +11,12 @@ fn stdout_of(command: &mut Command) -> String {
 #[tokio::test]
 async fn the_examples_do_what_they_say() {
     let (cluster, _) = cluster(3).await;
-    let run = |name: &str| stdout_of(Command::new(program(&format!("examples/{name}"))).env("FABRIQ_URL", cluster.url()));
+    let run =
+        |name: &str| stdout_of(Command::new(program(&format!("examples/{name}"))).env("FABRIQ_URL", cluster.url()));
     assert_eq!(run("hello"), "hello, world\n");
     assert_eq!(run("pipeline"), "the sum is 1250025000\n");
-    let each = |order| format!("audit: order {order} placed\naudit: order {order} paid\nshipments: ship order {order} now\n");
+    let each =
+        |order| format!("audit: order {order} placed\naudit: order {order} paid\nshipments: ship order {order} now\n");
     assert_eq!(sorted(&run("services")), sorted(&(1..=3).map(each).collect::<String>()));
 }
 

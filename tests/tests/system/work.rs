@@ -20,7 +20,7 @@ async fn commands_get_bodies_as_input_and_failures_are_dead_lettered() {
     let hostile = format!("$(touch {})", marker.display());
     cli.feed("push tasks", format!("{hostile}\nslow\nfail\nhang\nflood\n").as_bytes());
     let script = r#"body=$(cat); case $body in
-        slow) sleep 2;; hang) sleep 600;; flood) yes;; fail) seq 5000 >&2; echo the end >&2; exit 3;; esac
+        slow) sleep 2;; hang) echo stuck >&2; sleep 600;; flood) yes;; fail) seq 5000 >&2; echo the end >&2; exit 3;; esac
         printf '%s %s' "$body" "$FABRIQ_ATTEMPT""#;
     let _worker = worker(&cli, "work tasks --concurrency 5 --timeout 5s --results q", script);
     assert_eq!(sorted(&cli.ok("pop q --count 2 --wait 60s")), [format!("{hostile} 1"), "slow 1".to_owned()]);
@@ -28,7 +28,7 @@ async fn commands_get_bodies_as_input_and_failures_are_dead_lettered() {
     letters.sort_by_key(|letter| letter["body"].to_string());
     let errors: Vec<&str> = letters.iter().map(|letter| letter["origin"]["error"].as_str().unwrap()).collect();
     assert!(errors[0].starts_with("exit status: 3") && errors[0].ends_with("5000\nthe end"), "{errors:?}");
-    assert!(errors[1].contains("too large") && errors[2].contains("timed out"), "{errors:?}");
+    assert!(errors[1].contains("too large") && errors[2].ends_with("timed out after 5s: stuck"), "{errors:?}");
     assert!(letters.iter().all(|letter| letter["origin"]["attempts"] == 2) && !marker.exists());
 }
 
@@ -36,7 +36,7 @@ async fn commands_get_bodies_as_input_and_failures_are_dead_lettered() {
 async fn a_stopped_worker_finishes_or_releases_its_tasks_and_leaves_no_child() {
     let (cluster, cli) = cluster(1).await;
     cli.ok("queue create results");
-    
+
     cli.ok("push q brief endless spare");
     let directory = cluster.directory.path().display();
     let script = format!(
@@ -55,7 +55,10 @@ async fn a_stopped_worker_finishes_or_releases_its_tasks_and_leaves_no_child() {
     assert!(worker.exit(PATIENCE).await.unwrap().success());
     until("no child is left", async || !children.into_iter().any(is_running)).await;
     let released = cli.json("pop q --all --json");
-    assert_eq!((cli.ok("pop results --all").as_str(), released.len(), &released[0]["attempt"]), ("done\n", 1, &1.into()));
+    assert_eq!(
+        (cli.ok("pop results --all").as_str(), released.len(), &released[0]["attempt"]),
+        ("done\n", 1, &1.into())
+    );
 }
 
 #[tokio::test]
@@ -67,12 +70,17 @@ async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() 
     cli.feed("push in", lines(0..count).as_bytes());
     // A process for each task is too slow for this many, so the workers are the SDK's.
     let start = |stage: usize| {
-        Process(Command::new(program("pipeline-stage")).args([&cli.0, stages[stage].0, stages[stage].1]).spawn().unwrap())
+        Process(
+            Command::new(program("pipeline-stage")).args([&cli.0, stages[stage].0, stages[stage].1]).spawn().unwrap(),
+        )
     };
     let (mut workers, kills) = ([0, 1, 2].map(start), sized(9, 30));
     for round in 1..=kills {
         let (stage, due) = (round % 3, (3 * count * round / (kills + 1)) as u64);
-        until("tasks get done", async || acked(&client, "in").await + acked(&client, "second").await + acked(&client, "third").await >= due).await;
+        until("tasks get done", async || {
+            acked(&client, "in").await + acked(&client, "second").await + acked(&client, "third").await >= due
+        })
+        .await;
         workers[stage] = start(stage);
         if round % 2 == 0 {
             cluster.kill(stage);
@@ -84,4 +92,3 @@ async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() 
     let expected: String = (0..count).map(|input| format!("{input} in second third\n")).collect();
     assert!(sorted(&cli.ok("pop q --all --wait 1s")) == sorted(&expected));
 }
-

@@ -23,8 +23,10 @@ use crate::{
     shard::op::{Finish, Parcel, Step, Store, Target, Verdict},
 };
 
-/// Past this much in proposals that are not yet applied, pushes are told to wait.
+/// Past this much in proposals that are not yet applied, large requests are told to wait. Small ones, such as those of
+/// a quiet queue, go on until twice as much.
 const PROPOSED_BYTES_MAX: usize = 64 << 20;
+const SMALL_REQUEST_BYTES: usize = 16 << 10;
 /// Of all the targets and filters that one `Settle` may put in the log.
 const FAN_OUT_BYTES_MAX: usize = 8 << 20;
 
@@ -35,6 +37,7 @@ type Effects = BTreeMap<QueueId, Pending>;
 struct Outputs {
     batch: Batch,
     used: u32,
+    admitted_until: u32,
     fan_out_bytes: usize,
     effects: Effects,
 }
@@ -47,11 +50,11 @@ impl Node {
         if batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
             return Err(Fault::invalid("a message was sent to another shard than that of its key"));
         }
-        self.check_load()?;
+        self.check_load(batch.bytes().len())?;
         let mut effects = Effects::new();
         let (targets, accepted, refusal) = match self.check_disk(group).and_then(|()| self.targets(&push.target)) {
             Ok(targets) => {
-                let (accepted, refusal) = self.admit(&batch, 0..batch.count(), &targets, &mut effects);
+                let (accepted, refusal) = self.admit(&batch, 0..batch.count(), &targets, &mut effects, None);
                 (targets, accepted, refusal)
             }
             Err(fault) => (Vec::new(), 0, Some(fault)),
@@ -70,28 +73,34 @@ impl Node {
     pub(super) fn settle(&mut self, caller: Caller, group: GroupId, settle: Settle) -> Result<(), Fault> {
         check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
         let mut outputs = Outputs { batch: Batch::parse(settle.outputs)?, ..Outputs::default() };
-        if outputs.batch.count() > 0 {
-            self.check_load()?;
-        }
+        self.check_load(outputs.batch.bytes().len())?;
         let (mut steps, mut failing) = (Vec::new(), Vec::new());
         for Settlement { lease, first, count, action } in settle.settlements {
+            let source = self.shards[&group].leases.queue_of(lease);
             let verdict = match action {
                 Action::Ack => Verdict::Ack(Vec::new()),
                 Action::AckAndPush(names) => {
                     check_size("the list of outputs", names.len(), limits::OUTPUTS_MAX, "messages")?;
                     let mut parcels = Ok(Vec::new());
                     for same in names.chunk_by(PartialEq::eq) {
-                        let (parcel, refusal) = self.parcel(group, &mut outputs, &same[0], same.len() as u32)?;
+                        let source = source.filter(|_| names.iter().filter(|name| **name == same[0]).count() == 1);
+                        let (parcel, refusal) =
+                            self.parcel(group, &mut outputs, &same[0], same.len() as u32, source)?;
                         parcels.iter_mut().for_each(|parcels| parcels.push(parcel.clone()));
                         parcels = parcels.and_then(|parcels| refusal.map_or(Ok(parcels), Err));
                     }
                     parcels.map_or_else(Verdict::Refuse, Verdict::Ack)
                 }
                 Action::AckEach(name) => {
-                    let (parcel, refusal) = self.parcel(group, &mut outputs, &name, count)?;
+                    let (parcel, refusal) = self.parcel(group, &mut outputs, &name, count, source)?;
                     let (rest, left) = (first.saturating_add(parcel.count), count - parcel.count);
                     steps.push(Step { lease, first, count: parcel.count, verdict: Verdict::AckEach(parcel) });
-                    steps.extend(refusal.map(|fault| Step { lease, first: rest, count: left, verdict: Verdict::Refuse(fault) }));
+                    steps.extend(refusal.map(|fault| Step {
+                        lease,
+                        first: rest,
+                        count: left,
+                        verdict: Verdict::Refuse(fault),
+                    }));
                     continue;
                 }
                 Action::Nack { delay, error } => {
@@ -111,12 +120,21 @@ impl Node {
         // An output exists only if its ack is good, so no lease may count on it yet.
         let effects = outputs.effects.into_iter().map(|(queue, effect)| (queue, Pending { ready: 0, ..effect }));
         let rules = self.rules_for(group, failing.into_iter());
-        self.propose(group, &Finish { steps, rules, outputs: outputs.batch.bytes().clone() }, Asker::Call(caller), effects.collect());
+        // Refused outputs stay out of the log, where they could fill the disk that refused them.
+        let outputs = outputs.batch.bytes().slice(outputs.batch.span(0..outputs.admitted_until));
+        self.propose(group, &Finish { steps, rules, outputs }, Asker::Call(caller), effects.collect());
         Ok(())
     }
 
     /// Those of the next `count` outputs that are admitted, and why the rest are not.
-    fn parcel(&self, group: GroupId, outputs: &mut Outputs, name: &str, count: u32) -> Result<(Parcel, Option<Fault>), Fault> {
+    fn parcel(
+        &self,
+        group: GroupId,
+        outputs: &mut Outputs,
+        name: &str,
+        count: u32,
+        source: Option<QueueId>,
+    ) -> Result<(Parcel, Option<Fault>), Fault> {
         let first = outputs.used;
         outputs.used = first.saturating_add(count);
         if outputs.used > outputs.batch.count() {
@@ -128,10 +146,16 @@ impl Node {
         };
         // An output that leaves for another shard takes a copy of its targets along.
         let each: usize = targets.iter().map(Target::bytes).sum();
-        let fitting = (FAN_OUT_BYTES_MAX - outputs.fan_out_bytes).checked_div(each).unwrap_or(usize::MAX).min(count as usize);
+        let fitting =
+            (FAN_OUT_BYTES_MAX - outputs.fan_out_bytes).checked_div(each).unwrap_or(usize::MAX).min(count as usize);
         outputs.fan_out_bytes += fitting * each;
-        let (admitted, refusal) = self.admit(&outputs.batch, first..first + fitting as u32, &targets, &mut outputs.effects);
-        let too_wide = || Fault::new(Code::TOO_LARGE, format!("too many outputs at once for the subscriptions of `{name}`"));
+        let (admitted, refusal) =
+            self.admit(&outputs.batch, first..first + fitting as u32, &targets, &mut outputs.effects, source);
+        let too_wide =
+            || Fault::new(Code::TOO_LARGE, format!("too many outputs at once for the subscriptions of `{name}`"));
+        if admitted > 0 {
+            outputs.admitted_until = first + admitted;
+        }
         let targets = if admitted > 0 { targets } else { Vec::new() };
         Ok((Parcel { first, count: admitted, targets }, refusal.or_else(|| (admitted < count).then(too_wide))))
     }
@@ -152,20 +176,22 @@ impl Node {
         }
     }
 
-    /// How many of these messages, from the front, every target has room for, and why no more.
+    /// How many of these messages, from the front, every target has room for, and why no more. In `source` each takes
+    /// the place of an input, so there is always room.
     fn admit(
         &self,
         batch: &Batch,
         messages: Range<u32>,
         targets: &[Target],
         effects: &mut Effects,
+        source: Option<QueueId>,
     ) -> (u32, Option<Fault>) {
         let matches = |target: &Target, index| target.filter.is_empty() || target.accepts(&batch.message(index));
         let (mut end, mut refusal) = (messages.end, None);
         for target in targets {
             let info = &self.catalog.queues[&target.queue];
             let Settings { max_messages, max_bytes, .. } = info.settings;
-            if max_messages == 0 && max_bytes == 0 {
+            if max_messages == 0 && max_bytes == 0 || source == Some(target.queue) {
                 continue;
             }
             let (mut usage, effect) =
@@ -221,8 +247,9 @@ impl Node {
         self.peers.usage(queue).fold(self.local_usage(queue), add)
     }
 
-    fn check_load(&self) -> Result<(), Fault> {
-        if self.leads.values().map(|lead| lead.proposed_bytes).sum::<usize>() > PROPOSED_BYTES_MAX {
+    pub(super) fn check_load(&self, request_bytes: usize) -> Result<(), Fault> {
+        let limit = PROPOSED_BYTES_MAX * if request_bytes > SMALL_REQUEST_BYTES { 1 } else { 2 };
+        if self.leads.values().map(|lead| lead.proposed_bytes).sum::<usize>() > limit {
             return Err(Fault::elsewhere(format!("node {} is overloaded", self.config.address)));
         }
         Ok(())

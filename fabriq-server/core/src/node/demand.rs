@@ -131,6 +131,14 @@ impl Node {
                 }
             }
         }
+        // Waiters that have gone are not reached while one that sleeps is ahead of them.
+        let present = self.waiters.count_of(queue);
+        if let Some(demand) = self.demands.queues.get_mut(&queue).filter(|demand| demand.line.len() > 2 * present) {
+            let mut seen = BTreeSet::new();
+            demand
+                .line
+                .retain(|&id| self.waiters.get(id).is_some_and(|waiter| waiter.queue == queue) && seen.insert(id));
+        }
         self.prove_empty(queue);
     }
 
@@ -286,7 +294,7 @@ impl Node {
         let mut is_needed = false;
         for &id in &overdue {
             let waiter = self.waiters.get(id).expect("it was kept");
-            if waiter.errands == 0 {
+            if waiter.is_hungry() {
                 (waiter.search.swept, is_needed) = (true, true);
             }
         }
@@ -327,7 +335,8 @@ impl Node {
 
     fn sweep_answered(&mut self, queue: QueueId, empty: &[GroupId], found_stock: bool) {
         let Some(demand) = self.demands.queues.get_mut(&queue) else { return };
-        let sweep = demand.sweep.as_mut().expect("a sweep lasts until its last answer");
+        // A purge drops the sweep with its queue.
+        let Some(sweep) = demand.sweep.as_mut() else { return };
         sweep.unproved.retain(|shard| !empty.contains(shard));
         sweep.found_stock |= found_stock;
         sweep.unanswered -= 1;

@@ -20,6 +20,8 @@ const DISK_STALL: Micros = 5 * SECOND;
 /// A group is checkpointed each second, or at the next tick once it has applied this much.
 const CHECKPOINT_BYTES: usize = 64 << 10;
 const CHECKPOINT_TICKS: u64 = 10;
+/// A replica that is catching up may hold this many times the log that an absent one may.
+const CATCH_UP_PATIENCE: usize = 64;
 const SHRINKS_PER_CHECKPOINT: usize = 32;
 
 impl Node {
@@ -126,8 +128,10 @@ impl Node {
     }
 
     fn log_bytes_max(&self, group: GroupId) -> usize {
-        // A snapshot is of no use if the log after it is gone when it arrives.
-        let patience = if self.transfers.is_sending(group) { 8 } else { 1 };
+        // A snapshot is of no use if the log after it is gone when it arrives, or before it has been fetched.
+        let is_wanted = |node| self.peers.heard_since(node, self.now().saturating_sub(SECOND));
+        let is_awaited = self.transfers.is_sending(group) || self.replicas[&group].hindmost().is_some_and(is_wanted);
+        let patience = if is_awaited && !self.disk_full { CATCH_UP_PATIENCE } else { 1 };
         self.config.tuning.log_bytes_max / usize::from(self.config.shards) * patience
     }
 

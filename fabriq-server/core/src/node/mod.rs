@@ -313,7 +313,11 @@ impl Node {
     }
 
     pub fn counters(&self) -> Counters {
-        Counters { connections: self.clients.len() as u64, open_pops: self.waiters.count() as u64, ..self.counters.clone() }
+        Counters {
+            connections: self.clients.len() as u64,
+            open_pops: self.waiters.count() as u64,
+            ..self.counters.clone()
+        }
     }
 
     pub fn shards_led(&self) -> usize {

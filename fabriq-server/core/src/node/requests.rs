@@ -144,10 +144,14 @@ impl Node {
         match request {
             Request::Admin(admin) => self.propose(group, &admin, asker, Vec::new()),
             Request::List(list) => self.answer(caller, self.catalog.list(&list)),
-            Request::Open(_) => self.propose(group, &OpenSession, asker, Vec::new()),
+            Request::Open(_) => {
+                self.check_load(0)?;
+                self.propose(group, &OpenSession, asker, Vec::new());
+            }
             Request::Push(push) => self.push(caller, group, push)?,
             Request::Settle(settle) => self.settle(caller, group, settle)?,
             Request::Cancel(cancel) => {
+                self.check_load(size_of_val(cancel.keep.as_slice()))?;
                 self.propose(group, &Revoke { holder: cancel.holder, keep: cancel.keep }, asker, Vec::new())
             }
             Request::Fence(fence) => {

@@ -16,7 +16,7 @@ use crate::{
     QueueId,
     peer::{Abandon, Fetch, FetchDone, Fetched, Stock, Wake, Watch, Watched},
     shard::{
-        Granted, Run,
+        Granted, Run, Shard,
         op::{Finish, Grant, Step, Verdict},
     },
 };
@@ -26,6 +26,8 @@ const FETCH_BYTES: u32 = 1 << 20;
 const FETCH_SHARDS_MAX: usize = 16;
 /// Past this many open leases, a shard grants no more until some end.
 const LEASES_PER_SHARD_MAX: usize = 100_000;
+/// A queue with fewer messages than this leased on a shard is not held back by the leases of others.
+const LEASED_BY_RIGHT: u64 = 64;
 /// Once a message has waited this long behind higher priorities, one fetch in `OLDEST_FIRST_SHARE` ignores them.
 const PASSED_OVER: Micros = 5 * SECOND;
 const OLDEST_FIRST_SHARE: u32 = 8;
@@ -83,8 +85,11 @@ impl Node {
             return offers;
         }
         for (&group, lead) in self.leads.iter().filter(|(_, lead)| lead.serving) {
-            let Some(shard) = self.shards.get_mut(&group).filter(|shard| shard.leases.count() < LEASES_PER_SHARD_MAX)
-            else {
+            let has_room = |shard: &&mut Shard| {
+                shard.leases.count() < LEASES_PER_SHARD_MAX
+                    || shard.queues.tally(queue).is_none_or(|tally| tally.leased < LEASED_BY_RIGHT)
+            };
+            let Some(shard) = self.shards.get_mut(&group).filter(has_room) else {
                 continue;
             };
             let (pending, mut stored) = (lead.pending(queue), shard.queues.inspect(queue));
@@ -179,6 +184,7 @@ impl Node {
             prefetch: fetch.prefetch,
             alone: offers.len() == 1,
             ignore_priority,
+            retention: (settings.retention > 0).then(|| self.rule(fetch.queue)).flatten(),
         };
         let mut left = fetch.max;
         for offer in offers {

@@ -86,6 +86,10 @@ impl Waiters {
         self.all.len()
     }
 
+    pub fn count_of(&self, queue: QueueId) -> usize {
+        self.per_queue.get(&queue).copied().unwrap_or(0)
+    }
+
     pub fn get(&mut self, id: WaiterId) -> Option<&mut Waiter> {
         self.all.get_mut(&id)
     }

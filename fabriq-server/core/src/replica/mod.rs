@@ -197,6 +197,14 @@ impl Replica {
         self.raw.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
+    /// On a leader, the follower that is furthest behind of those that the log can still serve.
+    pub fn hindmost(&self) -> Option<NodeId> {
+        let followers = self.raw.raft.prs().iter().filter(|(node, _)| self.is_leader() && **node != self.raw.raft.id);
+        let served = followers
+            .filter(|(_, progress)| progress.matched.max(progress.next_idx - 1) >= self.applied().truncated_index);
+        served.min_by_key(|(_, progress)| progress.matched).map(|(node, _)| *node)
+    }
+
     fn save_ballot(&self) {
         self.store().put(keys::replica(self.group()), self.ballot.encode());
     }

@@ -34,7 +34,9 @@ impl Shard {
 
     fn dead_letter(&mut self, rule: &Rule, run: Run, error: &str) {
         self.queues.change(rule.queue).tally.dead_lettered += u64::from(run.count);
-        let origin = Origin { queue: rule.name.clone(), attempts: run.attempts, error: error.to_owned() };
+        // A letter that dies again still belongs to the queue where it began.
+        let queue = run.origin.as_ref().map_or(&rule.name, |origin| &origin.queue).clone();
+        let origin = Origin { queue, attempts: run.attempts, error: error.to_owned() };
         self.relocate(rule.queue, rule.dead_letter, Run { origin: Some(Box::new(origin)), ..run });
     }
 

@@ -26,6 +26,8 @@ use crate::{
 const ABANDONED_FREE_MAX: u8 = 3;
 /// Keeps a worker from spinning on an input whose output is refused.
 const REFUSED_PAUSE: Micros = SECOND;
+/// Bounds a reply. Only settlements that overlap each other come near it.
+const REFUSALS_MAX: usize = 100_000;
 
 records! { 142 => Lease }
 
@@ -145,6 +147,7 @@ impl Shard {
     }
 
     pub(super) fn grant(&mut self, op: &Grant) -> Option<Granted> {
+        self.mature(op.retention.as_slice());
         if self.queues.tally(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
             return None;
         }
@@ -246,7 +249,9 @@ impl Shard {
                     self.ack(lease.queue, &part.run);
                     let (first, count) = (parcel.first + part.position - step.first, part.run.count);
                     match outputs.last_mut() {
-                        Some(last) if last.first + last.count == first && last.targets == parcel.targets => last.count += count,
+                        Some(last) if last.first + last.count == first && last.targets == parcel.targets => {
+                            last.count += count
+                        }
                         _ => outputs.push(Parcel { first, count, targets: parcel.targets.clone() }),
                     }
                 }
@@ -343,6 +348,12 @@ fn refuse_returned(step: &Step, returned: &[(u32, u32)], refusals: &mut Vec<Refu
         return true;
     }
     let (positions, before) = (step.positions(), refusals.len());
+    if before > REFUSALS_MAX && !returned.is_empty() {
+        refusals.push(
+            step.refusal(positions, Fault::new(Code::FORGOTTEN, "too much of one request was refused to list it all")),
+        );
+        return false;
+    }
     for &(start, end) in returned {
         let lost = start.max(positions.start)..end.min(positions.end);
         if !lost.is_empty() {

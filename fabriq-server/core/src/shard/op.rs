@@ -68,6 +68,8 @@ archived! {
         /// The holder gets nothing else with this lease.
         pub alone: bool,
         pub ignore_priority: bool,
+        /// Where the queue has a retention, what has outlived it expires first.
+        pub retention: Option<Rule>,
     }
 
     /// Settles parts of leases.

@@ -200,7 +200,8 @@ mod tests {
 
         fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
             let rows = self.0.lock().unwrap();
-            rows.range(from.to_vec()..to.to_vec()).all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
+            rows.range(from.to_vec()..to.to_vec())
+                .all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
         }
 
         fn freeze(&self) -> Box<dyn Disk> {

@@ -1,0 +1,67 @@
+//! What fabriq's programs share: finding the cluster, signals, logs, progress and an HTTP listener. This crate is
+//! internal to them.
+
+pub mod connection;
+pub mod http;
+
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|error| format!("{text:?} is not a duration such as 500ms, 30s, 5m, 2h or 7d ({error})"))
+}
+
+/// Reports how a program ended. A reader of its output that has gone away is no failure.
+pub fn exit(program: &str, result: Result<()>) -> ExitCode {
+    let is_broken_pipe = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+    match result {
+        Err(error) if !error.downcast_ref().is_some_and(is_broken_pipe) => {
+            eprintln!("{program}: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Resolves at SIGTERM or SIGINT, from the moment of this call.
+pub fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Lets the process open as many files as it is allowed to ask for.
+pub fn raise_file_limit() -> Result<()> {
+    let files = rustix::process::getrlimit(Resource::Nofile).maximum;
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?)
+}
+
+/// Logs to standard error what `FABRIQ_LOG` selects, or else `default`.
+pub fn start_log(default: &str) {
+    tracing_subscriber::fmt()
+        .with_env_filter(tracing_subscriber::EnvFilter::try_from_env("FABRIQ_LOG").unwrap_or_else(|_| default.into()))
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+}
+
+/// A running count on standard error. It shows only on a terminal, and is gone when dropped.
+pub fn counter(what: &str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{spinner} {human_pos} {msg} ({per_sec:0})").expect("the template is valid");
+    let progress = ProgressBar::new_spinner().with_style(style).with_message(what.to_owned());
+    if !progress.is_hidden() {
+        progress.enable_steady_tick(Duration::from_millis(120));
+    }
+    progress
+}
