@@ -138,7 +138,7 @@ impl Client {
     }
 
     /// Makes a change, and waits until no shard's leader can act on the catalog from before it.
-    async fn change(&self, change: impl Into<Change>) -> Result<(), Error> {
+    pub(crate) async fn change(&self, change: impl Into<Change>) -> Result<(), Error> {
         let Changed { catalog_version } = self.submit(change.into()).await?;
         self.ask_every_shard::<Done>(Fence { catalog_version }.into())
             .await
@@ -146,7 +146,16 @@ impl Client {
             .map_err(|error| error.in_doubt(true))
     }
 
-    async fn ask_every_shard<R>(&self, request: Request) -> Result<Vec<(GroupId, R)>, Error>
+    /// Asks a group's leader something that changes nothing.
+    pub(crate) async fn read<R: TryFrom<Reply, Error = Reply>>(
+        &self,
+        group: GroupId,
+        request: Request,
+    ) -> Result<R, Error> {
+        self.router.call(group, self.router.deadline(), |_| request.clone()).await.map_err(Error::harmless)
+    }
+
+    pub(crate) async fn ask_every_shard<R>(&self, request: Request) -> Result<Vec<(GroupId, R)>, Error>
     where
         R: TryFrom<Reply, Error = Reply> + Send + 'static,
     {
@@ -206,8 +215,7 @@ impl Client {
     }
 
     async fn page(&self, from: String, max: u32) -> Result<Vec<Listed>, Error> {
-        let list = |_| List { from: from.clone(), max }.into();
-        Ok(self.router.call::<Listing>(CATALOG, self.router.deadline(), list).await.map_err(Error::harmless)?.entries)
+        Ok(self.read::<Listing>(CATALOG, List { from, max }.into()).await?.entries)
     }
 
     async fn list(&self, topics: bool) -> Result<impl Iterator<Item = Listed>, Error> {

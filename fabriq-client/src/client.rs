@@ -78,7 +78,7 @@ impl Client {
     /// If this future is dropped, the message may still be stored.
     pub async fn push(&self, target: &str, message: impl Into<Message>) -> Result<MessageId, Error> {
         limits::check_name(target).map_err(Error::from_fault)?;
-        self.pusher.push(target, &message.into()).await?.await
+        self.pusher.push(target, message.into().checked()?).await?.await
     }
 
     /// A producer that pushes to a queue or a topic without waiting for each confirmation.

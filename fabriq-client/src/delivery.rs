@@ -180,6 +180,24 @@ impl Delivery {
         }
     }
 
+    /// Pushes some of this message's outputs ahead of its ack, where there are too many for one step. They are created
+    /// only while the lease holds and the message's [progress](StoredMessage::progress) is below `progress`, which it
+    /// then becomes. So a consumer that takes over can go on from there, and each part appears once.
+    ///
+    /// Await each part before the next. If one is refused, the message goes back to its queue.
+    pub fn push_part<T: Into<String>, M: Into<Message>>(
+        &self,
+        progress: u64,
+        outputs: impl IntoIterator<Item = (T, M)>,
+    ) -> Settlement {
+        self.settlement(match encode_outputs(outputs) {
+            Ok((targets, bytes)) => {
+                self.held.settler.settle(&self.held, self.positions(), Action::Advance(progress, targets), &bytes, true)
+            }
+            Err(error) => Promise::fulfilled(Err(error)),
+        })
+    }
+
     /// Says that this attempt failed. The message returns after the queue's back-off, or is dead-lettered with
     /// `error` if that was its last attempt.
     pub fn nack(self, error: &str) -> Settlement {
@@ -245,9 +263,7 @@ impl Delivery {
     /// What was asked cannot be done, and would be asked again, so the attempt counts as failed.
     fn fail(self, error: Error) -> Settlement {
         let settlement = self.nack(error.detail());
-        let outcome = Promise::new();
-        outcome.fulfil(Err(error));
-        Settlement { outcome, ..settlement }
+        Settlement { outcome: Promise::fulfilled(Err(error)), ..settlement }
     }
 }
 

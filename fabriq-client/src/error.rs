@@ -14,7 +14,7 @@ pub enum ErrorKind {
     TooLarge,
     /// The access key is wrong, or the node is not of the URL's cluster.
     Denied,
-    /// There is no such queue, topic or node.
+    /// There is no such queue, topic, table, watch or node.
     NotFound,
     /// The change contradicts what exists.
     Conflict,
@@ -37,11 +37,12 @@ pub struct Error {
     outcome_unknown: bool,
     code: Option<Code>,
     detail: Arc<str>,
+    target: Option<Arc<str>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, detail: impl Into<Arc<str>>) -> Self {
-        Self { kind, outcome_unknown: false, code: None, detail: detail.into() }
+        Self { kind, outcome_unknown: false, code: None, detail: detail.into(), target: None }
     }
 
     pub(crate) fn unavailable(detail: impl Into<Arc<str>>) -> Self {
@@ -61,7 +62,7 @@ impl Error {
             Code::LEASE_LOST => ErrorKind::LeaseLost,
             _ => ErrorKind::Other,
         };
-        Self { code: Some(fault.code), ..Self::new(kind, fault.detail) }
+        Self { code: Some(fault.code), target: fault.target.map(Arc::from), ..Self::new(kind, fault.detail) }
     }
 
     pub(crate) fn in_doubt(self, outcome_unknown: bool) -> Self {
@@ -84,6 +85,11 @@ impl Error {
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Where outputs were refused because a queue or topic is full or missing, its name.
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
     }
 
     /// If false, the operation did not take effect and never will. If true, it may have, or may yet: pushing such a

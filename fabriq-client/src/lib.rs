@@ -20,6 +20,7 @@
 //! | take what is there, or wait a while | [`Client::pop`], [`Client::pop_with`] |
 //! | take a stream of messages | [`Client::consume`] |
 //! | run a function for each message | [`Client::work`] |
+//! | keep rows, and hear of their changes | [`Client::create_table`] |
 //!
 //! Every [`Error`] says whether the operation failed or [its outcome is unknown](Error::is_outcome_unknown).
 
@@ -36,10 +37,13 @@ mod producer;
 mod promise;
 mod pusher;
 mod router;
+mod row;
 mod settler;
 mod status;
+mod table;
 mod transport;
 mod url;
+mod watch;
 mod worker;
 
 pub use crate::{
@@ -51,7 +55,10 @@ pub use crate::{
     message::{Message, MessageId, Origin, StoredMessage},
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
     producer::{Confirmation, Producer},
+    row::{Cause, Row, RowChange, RowWrite, WriteOutcome},
     status::{ClusterStatus, NodeStatus, ShardStatus},
+    table::{PendingWrite, RowPage, Table, TableInfo, TableStats},
+    watch::{Watch, WatchInfo, WatchList},
     worker::{Outputs, WorkReport},
 };
 

@@ -182,6 +182,16 @@ impl StoredMessage {
         self.span().1.on_trial
     }
 
+    /// The message, and the bytes that it lies in.
+    pub(crate) fn source(&self) -> (&Bytes, MessageRef<'_>) {
+        (self.page.batch.bytes(), self.page.batch.message(self.position))
+    }
+
+    /// The last [part](crate::Delivery::push_part) that earlier deliveries pushed, or 0.
+    pub fn progress(&self) -> u64 {
+        self.span().1.progress
+    }
+
     /// The id that its push returned.
     pub fn id(&self) -> MessageId {
         let (start, span) = self.span();

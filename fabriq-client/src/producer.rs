@@ -52,7 +52,8 @@ impl Producer {
         if let Some(error) = &self.error {
             return Err(error.clone());
         }
-        let confirmation = self.pusher.push(self.target.as_ref().map_err(Error::clone)?, &message.into()).await?;
+        let confirmation =
+            self.pusher.push(self.target.as_ref().map_err(Error::clone)?, message.into().checked()?).await?;
         let position = confirmation.position;
         match self.unconfirmed.back_mut() {
             Some((outcome, run)) if Arc::ptr_eq(outcome, &confirmation.outcome) && run.end == position => run.end += 1,
@@ -117,6 +118,24 @@ impl Confirmation {
     pub(crate) fn new(outcome: Arc<Outcome>, position: u32) -> Self {
         Self { outcome, position, slot: None }
     }
+
+    /// The message's id, and whether it was passed over, so that this is what the shard gave in its place.
+    pub(crate) fn poll_place(&mut self, context: &Context) -> Poll<Result<(MessageId, bool), Error>> {
+        let Self { outcome, position, slot } = self;
+        outcome.poll(slot, context).map(|outcome| {
+            let &(shard, ref pushed) = outcome.as_ref().map_err(Error::clone)?;
+            if let Some(refusal) = pushed.refusal.as_ref().filter(|_| *position >= pushed.accepted) {
+                return Err(Error::from_fault(refusal.clone()));
+            }
+            Ok(match pushed.duplicates.binary_search_by_key(position, |duplicate| duplicate.position) {
+                Ok(at) => (
+                    MessageId { shard, entry: pushed.duplicates[at].entry, offset: pushed.duplicates[at].offset },
+                    true,
+                ),
+                Err(_) => (MessageId { shard, entry: pushed.entry, offset: *position }, false),
+            })
+        })
+    }
 }
 
 impl Future for Confirmation {
@@ -124,17 +143,7 @@ impl Future for Confirmation {
     type Output = Result<MessageId, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        let Self { outcome, position, slot } = self.get_mut();
-        outcome.poll(slot, context).map(|outcome| {
-            let &(shard, ref pushed) = outcome.as_ref().map_err(Error::clone)?;
-            if let Some(refusal) = pushed.refusal.as_ref().filter(|_| *position >= pushed.accepted) {
-                return Err(Error::from_fault(refusal.clone()));
-            }
-            Ok(match pushed.duplicates.binary_search_by_key(position, |duplicate| duplicate.position) {
-                Ok(at) => MessageId { shard, entry: pushed.duplicates[at].entry, offset: pushed.duplicates[at].offset },
-                Err(_) => MessageId { shard, entry: pushed.entry, offset: *position },
-            })
-        })
+        self.get_mut().poll_place(context).map_ok(|(id, _)| id)
     }
 }
 

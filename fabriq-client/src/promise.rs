@@ -17,6 +17,10 @@ impl<T> Promise<T> {
         Arc::new(Self { value: OnceLock::new(), wakers: Mutex::new(Vec::new()) })
     }
 
+    pub fn fulfilled(value: T) -> Arc<Self> {
+        Arc::new(Self { value: value.into(), wakers: Mutex::default() })
+    }
+
     pub fn fulfil(&self, value: T) {
         if self.value.set(value).is_ok() {
             std::mem::take(&mut *lock(&self.wakers)).into_iter().for_each(Waker::wake);

@@ -9,12 +9,15 @@ use std::{
 
 use fabriq_protocol::{
     GroupId,
+    batch::MessageRef,
+    limits,
     reply::{Opened, Pushed},
     request::{Open, Push},
+    table,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Confirmation, Error, Message, lock, promise::Promise, router::Router};
+use crate::{Confirmation, Error, lock, promise::Promise, router::Router};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
@@ -29,9 +32,16 @@ pub(crate) type Outcome = Promise<Result<(GroupId, Pushed), Error>>;
 struct Unsent {
     bytes: Vec<u8>,
     count: u32,
+    count_max: u32,
     permits: usize,
     deadline: Instant,
     outcome: Arc<Outcome>,
+}
+
+impl Unsent {
+    fn is_full(&self) -> bool {
+        self.count >= self.count_max || self.bytes.len() >= BATCH_BYTES
+    }
 }
 
 /// The batches of one target for one shard, or for any.
@@ -82,9 +92,8 @@ impl Pusher {
         Arc::new(Self { router, shards, batch_messages, state: Mutex::new(state) })
     }
 
-    /// Queues a message, waiting only for room in the buffer.
-    pub async fn push(self: &Arc<Self>, name: &str, message: &Message) -> Result<Confirmation, Error> {
-        let message = message.checked()?;
+    /// Queues a message that is within the limits, waiting only for room in the buffer.
+    pub async fn push(self: &Arc<Self>, name: &str, message: MessageRef<'_>) -> Result<Confirmation, Error> {
         let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
         let (shard, mut granted) = (message.shard(self.shards), None);
@@ -105,16 +114,25 @@ impl Pusher {
                 {
                     let pile = target.piles.entry(shard).or_default();
                     let is_new = pile.batches.is_empty();
-                    if pile.batches.back().is_none_or(|batch| self.is_full(batch)) {
+                    if pile.batches.back().is_none_or(Unsent::is_full) {
                         let (deadline, outcome) = (self.router.deadline(), Promise::new());
-                        pile.batches.push_back(Unsent { bytes: Vec::new(), count: 0, permits: 0, deadline, outcome });
+                        let is_table = name.starts_with(table::TARGET_PREFIX);
+                        let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
+                        pile.batches.push_back(Unsent {
+                            bytes: Vec::new(),
+                            count: 0,
+                            count_max,
+                            permits: 0,
+                            deadline,
+                            outcome,
+                        });
                     }
                     let batch = pile.batches.back_mut().expect("there is one now");
                     message.write(&mut batch.bytes);
                     batch.count += 1;
                     batch.permits += permits;
                     let (confirmation, has_filled) =
-                        (Confirmation::new(batch.outcome.clone(), batch.count - 1), self.is_full(batch));
+                        (Confirmation::new(batch.outcome.clone(), batch.count - 1), batch.is_full());
                     if is_new {
                         state.turns.push_back((name.into(), shard));
                     }
@@ -130,10 +148,6 @@ impl Pusher {
         }
     }
 
-    fn is_full(&self, batch: &Unsent) -> bool {
-        batch.count >= self.batch_messages || batch.bytes.len() >= BATCH_BYTES
-    }
-
     /// Sends each batch that may go now.
     fn dispatch(self: &Arc<Self>) {
         let state = &mut *lock(&self.state);
@@ -145,7 +159,7 @@ impl Pusher {
             let pile =
                 state.targets.get_mut(&name).and_then(|target| target.piles.get_mut(&pinned)).expect("it has batches");
             let is_idle = |shard: &GroupId| state.idle[usize::from(*shard)].is_some();
-            let limit = if self.is_full(&pile.batches[0]) { FULL_IN_FLIGHT } else { PARTIAL_IN_FLIGHT };
+            let limit = if pile.batches[0].is_full() { FULL_IN_FLIGHT } else { PARTIAL_IN_FLIGHT };
             let shard = match pinned {
                 Some(shard) => Some(shard).filter(is_idle),
                 None if pile.in_flight >= limit => None,

@@ -61,7 +61,9 @@ impl Settler {
         now: bool,
     ) -> Arc<Outcome> {
         let (output_count, text_bytes) = match &action {
-            Action::AckAndPush(targets) => (targets.len(), targets.iter().map(|target| target.len() + 8).sum()),
+            Action::AckAndPush(targets) | Action::Advance(_, targets) => {
+                (targets.len(), targets.iter().map(|target| target.len() + 8).sum())
+            }
             Action::AckEach(target) => (1, target.len()),
             Action::Nack { error, .. } => (0, error.len()),
             _ => (0, 0),
@@ -90,7 +92,7 @@ impl Settler {
         match request.settlements.last_mut() {
             Some(last)
                 if (last.lease, last.first + last.count) == (held.lease, first)
-                    && !matches!(action, Action::AckAndPush(_))
+                    && !matches!(action, Action::AckAndPush(_) | Action::Advance(..))
                     && last.action == action =>
             {
                 last.count += count;

@@ -1,1 +1,24 @@
+//! Map features in a fabriq table, queries on them, and watches that turn their changes into notifications.
+//!
+//! This crate is internal to fabriq. Programs use the `geo-bridge` command, its HTTP API and the notifications.
 
+pub mod bridge;
+pub mod cli;
+pub mod earth;
+mod error;
+pub mod feature;
+pub mod filter;
+mod http;
+mod layer;
+pub mod matcher;
+pub mod query;
+pub mod read;
+pub mod watch;
+
+pub use error::{Code, Error, Result};
+pub use layer::Layer;
+
+/// A poisoned lock here guards nothing that a panic could have left half done.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

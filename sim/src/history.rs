@@ -75,6 +75,10 @@ pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> Stri
     if holds { Ok(()) } else { Err(Violation { promise, detail: detail() }) }
 }
 
+pub fn no_progress(error: Error) -> Violation {
+    Violation { promise: "progress", detail: error.to_string() }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct History {
     pub sent: Vec<Sent>,

@@ -4,6 +4,7 @@
 
 pub mod disk;
 pub mod history;
+mod ledger;
 pub mod nemesis;
 mod network;
 pub mod scale;

@@ -15,7 +15,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::history::{History, Outcome, Received, Sent, Violation, require};
+use crate::{
+    history::{History, Outcome, Received, Sent, Violation, no_progress, require},
+    ledger::Ledger,
+};
 
 const LEASE: Duration = Duration::from_secs(2);
 /// Each queue that is consumed, and the name that the history knows it by.
@@ -33,8 +36,8 @@ fn millis(rng: &mut Rng, up_to: u64) -> Duration {
     Duration::from_millis(rng.u64(..=up_to))
 }
 
-#[derive(Default)]
 struct Shared {
+    ledger: Ledger,
     history: Mutex<History>,
     /// Nothing more is pushed, and everything is acked.
     draining: AtomicBool,
@@ -97,10 +100,14 @@ impl Workload {
         admin.subscribe("events", "left").await?;
         admin.subscribe("events", Subscription::new("right").header("side", "right")).await?;
 
-        let (shared, mut producers, mut consumers) = (Arc::<Shared>::default(), JoinSet::new(), JoinSet::new());
+        let shared = Shared { ledger: Ledger::new(admin).await?, history: Mutex::default(), draining: false.into() };
+        let (shared, mut producers, mut consumers) = (Arc::new(shared), JoinSet::new(), JoinSet::new());
         for (number, client) in clients.iter().enumerate() {
             producers.spawn(produce(shared.clone(), client.clone(), number, rng.fork(), pause));
+            producers.spawn(write_rows(shared.clone(), client.clone(), rng.fork(), pause));
             consumers.spawn(pop(shared.clone(), client.clone(), rng.fork()));
+            let (shared, client) = (shared.clone(), client.clone());
+            consumers.spawn(async move { shared.ledger.follow(&client).await });
         }
         for queue in QUEUES.into_iter().chain([QUEUES[0], QUEUES[1]]) {
             consumers.spawn(consume(shared.clone(), clients[rng.usize(..clients.len())].clone(), queue, rng.fork()));
@@ -120,6 +127,7 @@ impl Workload {
         let deadline = Instant::now() + limit;
         loop {
             self.shared.history().check_safety()?;
+            self.shared.ledger.check_safety()?;
             match self.check_drained().await {
                 Ok(()) => break,
                 Err(violation) if Instant::now() >= deadline => return Err(violation),
@@ -144,6 +152,7 @@ impl Workload {
                 format!("{queue} holds {stats:?}")
             })?;
         }
+        self.shared.ledger.check_drained().await?;
         admin.purge_queue("scratch").await.map_err(no_progress)
     }
 
@@ -158,8 +167,15 @@ impl Workload {
     }
 }
 
-fn no_progress(error: Error) -> Violation {
-    Violation { promise: "progress", detail: error.to_string() }
+async fn write_rows(shared: Arc<Shared>, client: Client, mut rng: Rng, pause: Duration) {
+    while !shared.is_draining() {
+        shared.ledger.write(&client, &mut rng).await;
+        if rng.u8(..30) == 0 {
+            // It is added at the end, if this fails.
+            let _ = shared.ledger.add_late_watch().await;
+        }
+        sleep(millis(&mut rng, 3 * pause.as_millis() as u64)).await;
+    }
 }
 
 async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rng, pause: Duration) {

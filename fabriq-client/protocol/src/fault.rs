@@ -12,6 +12,8 @@ crate::archived! {
     pub struct Fault {
         pub code: Code,
         pub detail: String,
+        /// For refused outputs, the queue or topic that refused them.
+        pub target: Option<String>,
     }
 }
 
@@ -34,7 +36,7 @@ impl Code {
 
 impl Fault {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into() }
+        Self { code, detail: detail.into(), target: None }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {

@@ -11,6 +11,7 @@ pub mod reply;
 pub mod request;
 pub mod ring;
 pub mod settings;
+pub mod table;
 
 /// The identity of a node, minted with its data directory. Never zero.
 pub type NodeId = u64;

@@ -30,6 +30,14 @@ pub const PEEK_MAX: u32 = 1000;
 pub const POPS_PER_CONNECTION_MAX: usize = 10_000;
 pub const QUEUES_MAX: usize = 100_000;
 pub const SUBSCRIPTIONS_MAX: usize = 256;
+pub const TABLES_MAX: usize = 1000;
+pub const VALUE_BYTES_MAX: usize = 64 << 10;
+/// Each write puts the old row in the log too, so this bounds an entry.
+pub const BATCH_WRITES_MAX: u32 = 256;
+/// Of a scan or a watch.
+pub const RANGES_MAX: usize = 64;
+pub const WATCH_BYTES_MAX: usize = 3 << 20;
+pub const ALL_WATCHES_BYTES_MAX: usize = 128 << 20;
 pub const SHARDS_MAX: u16 = 1024;
 pub const LEASE_MIN: Micros = 100 * MILLISECOND;
 pub const LEASE_MAX: Micros = DAY / 2;

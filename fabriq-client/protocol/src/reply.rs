@@ -8,6 +8,7 @@ use crate::{
     fault::Fault,
     request::Cursor,
     settings::{Setting, Subscription},
+    table::{RowCounts, Rows, Tables, Watches},
 };
 
 crate::records! {
@@ -26,6 +27,10 @@ crate::records! {
         91 => Changed,
         92 => Listing,
         93 => Subscribed,
+        94 => Rows,
+        95 => RowCounts,
+        96 => Tables,
+        97 => Watches,
     }
 }
 
@@ -102,6 +107,7 @@ crate::archived! {
         pub stored_at: Micros,
         /// The consumer must send `Start` before it works on these.
         pub on_trial: bool,
+        pub progress: u64,
         pub origin: Option<Box<Origin>>,
     }
 
@@ -129,6 +135,8 @@ crate::archived! {
     }
 
     /// The first `accepted` messages are stored, or were duplicates. `refusal` says why the rest are not.
+    ///
+    /// For writes to a table, `entry` is the first one's version, and the others count on from it.
     #[derive(Default)]
     pub struct Pushed {
         pub entry: u64,
@@ -137,7 +145,8 @@ crate::archived! {
         pub refusal: Option<Fault>,
     }
 
-    /// The message at `position` repeats the one at `entry` and `offset`.
+    /// The message at `position` repeats the one at `entry` and `offset`. Or the write at `position` was passed over:
+    /// `entry` is then the row's version, and `offset` [the reason](crate::table::CONFLICT).
     pub struct Duplicate {
         pub position: u32,
         pub entry: u64,

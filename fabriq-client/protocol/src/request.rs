@@ -6,6 +6,10 @@ use crate::{
     Micros, NodeId,
     codec::Shared,
     settings::{Setting, Subscription},
+    table::{
+        AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches,
+        Scan,
+    },
 };
 
 crate::records! {
@@ -26,8 +30,13 @@ crate::records! {
         25 => Count,
         26 => Peek,
         27 => Redrive,
+        28 => GetRow,
+        29 => Scan,
+        30 => CountRows,
         40 => Admin,
         41 => List,
+        42 => ListTables,
+        43 => ListWatches,
     }
 }
 
@@ -76,7 +85,7 @@ crate::archived! {
         pub sequence: u64,
         /// An earlier attempt may still arrive, so a refusal must go through the log to be final.
         pub in_doubt: bool,
-        /// A queue or a topic.
+        /// A queue, a topic, or a table after [`TARGET_PREFIX`](crate::table::TARGET_PREFIX).
         pub target: String,
         #[rkyv(with = Shared)]
         pub batch: Bytes,
@@ -111,6 +120,8 @@ crate::archived! {
         Renew(Micros),
         /// Says that work on a prefetched last attempt begins.
         Start,
+        /// Creates these outputs and raises the message's progress to this, unless it is there already.
+        Advance(u64, Vec<String>),
     }
 
     /// Releases every lease of `holder` but those in `keep`, and bars new ones.
@@ -179,6 +190,11 @@ crate::records! {
         59 => Remove,
         60 => Removed,
         61 => Place,
+        62 => CreateTable,
+        63 => DeleteTable,
+        64 => AddWatches,
+        65 => EndWatches,
+        66 => ForgetWatches,
     }
 }
 

@@ -11,13 +11,14 @@ use fabriq_protocol::{
     codec::{DecodeError, Record},
     reply::Reply,
     request::{Change, Request},
+    table::{ChangeRef, RowRef, TableEntry, WatchEntry, WriteRef},
 };
 
 use crate::{
     catalog::{QueueRow, Roster, Topic},
     peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
     replica::{Applied, Ballot},
-    shard::{Meta, leases, memory, op::Op, outbox, queue, references},
+    shard::{Meta, leases, memory, op::Op, outbox, queue, references, rows, tables},
 };
 
 /// A record in words, and encoded again.
@@ -54,6 +55,10 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<Roster>,
     decode_as::<QueueRow>,
     decode_as::<Topic>,
+    decode_as::<TableEntry>,
+    decode_as::<WatchEntry>,
+    decode_as::<tables::Share>,
+    decode_as::<rows::Expiring>,
 ];
 
 /// Decodes a record of any kind. `None` means that no decoder knows the kind.
@@ -69,6 +74,17 @@ pub fn fuzz(bytes: &[u8]) {
     }
     if let Ok(frame) = Frame::decode(bytes.clone()) {
         assert_eq!(Frame::decode(frame.encode().slice(8..)), Ok(frame));
+    }
+    if let Some(row) = RowRef::parse(&bytes) {
+        assert_eq!(RowRef::parse(&row.encode()), Some(row));
+    }
+    if let Some(write) = WriteRef::parse(&bytes) {
+        assert_eq!(WriteRef::parse(&write.encode()), Some(write));
+    }
+    if let Some(change) = ChangeRef::parse(&bytes) {
+        let mut again = Vec::new();
+        change.write(&mut again);
+        assert_eq!(again, bytes);
     }
     if let Ok(batch) = Batch::parse(bytes) {
         (0..batch.count()).for_each(|index| assert_eq!(batch.message(index).body, batch.body(index)));
@@ -144,10 +160,25 @@ mod tests {
         assert_eq!((ring::hash(b""), ring::shard_of(ring::hash(b""), 32)), (0x2d06_8005_38d3_94c2, 5));
     }
 
+    fn row() -> Bytes {
+        RowRef { version: 1, stamp: 2, time: 3, expires_at: 4, index: Some(5), value: b"v" }.encode()
+    }
+
+    #[test]
+    fn rows_writes_and_changes_keep_their_bytes() {
+        let words = |words: &[u64]| words.iter().map(|word| hex::encode(word.to_le_bytes())).collect::<String>();
+        assert_eq!(hex::encode(row()), format!("0101{}76", words(&[1, 2, 3, 4, 5])));
+        let write = WriteRef { value: Some(b"v"), version: Some(1), time: 2, life: 3, index: Some(4) };
+        assert_eq!(hex::encode(write.encode()), format!("06{}76", words(&[1, 2, 3, 4])));
+        let mut change = Vec::new();
+        ChangeRef { cause: ChangeRef::RESTAMPED, version: 7, stamp: 8, old: b"o", new: b"n" }.write(&mut change);
+        assert_eq!(hex::encode(change), format!("04{}6f6e", words(&[7, 8, 1])));
+    }
+
     #[test]
     fn damaged_bytes_never_panic_a_decoder() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for sample in golden().map(|(bytes, _)| bytes).chain([batch().into(), frame().slice(8..)]) {
+        for sample in golden().map(|(bytes, _)| bytes).chain([batch().into(), frame().slice(8..), row()]) {
             (0..2000).for_each(|_| fuzz(&mutate(&sample, &mut rng)));
         }
     }
@@ -162,7 +193,8 @@ mod tests {
             NAME_BYTES_MAX BODY_BYTES_MAX LABEL_BYTES_MAX HEADERS_MAX HEADER_BYTES_MAX ERROR_BYTES_MAX BATCH_MESSAGES_MAX
             BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
             PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
-            WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY
+            WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
+            WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
         );
         let manual = include_str!("../../../docs/limits.md");
         rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));

@@ -7,6 +7,9 @@ pub enum Bug {
     ConfirmBeforeSync,
     ForgetLastBatch,
     AcceptStaleAck,
+    SkipRestamp,
+    /// A write of a row overlooks the one that was proposed just before it.
+    IgnoreDrafts,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]

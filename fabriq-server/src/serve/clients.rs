@@ -172,7 +172,14 @@ impl Clients {
             if length > LARGE_FRAME_BYTES { self.large_frames.acquire_many(length as u32).await.ok() } else { None };
         match Request::decode(&timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??) {
             Ok(request) => {
-                if matches!(request, Request::Peek(_) | Request::List(_)) {
+                if matches!(
+                    request,
+                    Request::Peek(_)
+                        | Request::List(_)
+                        | Request::Scan(_)
+                        | Request::ListWatches(_)
+                        | Request::ListTables(_)
+                ) {
                     permit.merge(budget.clone().acquire_many_owned(LARGE_REPLY_BYTES).await.ok()?);
                 }
                 self.node.budgeted(Input::Request { client, envelope, request }, permit);

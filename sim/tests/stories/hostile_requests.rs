@@ -12,6 +12,7 @@ use fabriq_protocol::{
     reply::Reply,
     request::*,
     settings::{Setting, Subscription},
+    table::{self, WriteRef},
 };
 use fabriq_sim::{disk::ModelDisk, sized};
 use fastrand::Rng;
@@ -26,7 +27,7 @@ fn number(rng: &mut Rng) -> u64 {
 }
 
 fn name(rng: &mut Rng) -> String {
-    ["a", "a", "b", "c", "t", "", "../é"][rng.usize(..7)].to_owned()
+    ["a", "a", "b", "c", "t", "", "../é", "t.changes"][rng.usize(..8)].to_owned()
 }
 
 fn batch(count: usize, rng: &mut Rng) -> Bytes {
@@ -47,13 +48,50 @@ fn batch(count: usize, rng: &mut Rng) -> Bytes {
     bytes.into()
 }
 
+fn ranges(rng: &mut Rng) -> Vec<(u64, u64)> {
+    (0..rng.u8(..4)).map(|_| (number(rng), number(rng))).collect()
+}
+
+fn writes(rng: &mut Rng) -> Bytes {
+    let mut bytes = Vec::new();
+    for _ in 0..rng.u8(..4) {
+        let mut some = |odds| (rng.u8(..4) < odds).then(|| number(rng));
+        let write = WriteRef {
+            value: some(3).map(|_| &b"v"[..]),
+            version: some(1),
+            time: some(1).unwrap_or(0),
+            life: some(2).unwrap_or(0),
+            index: some(3),
+        };
+        MessageRef { body: &write.encode(), key: Some(&rng.u8(..5).to_string()), ..MessageRef::default() }
+            .write(&mut bytes);
+    }
+    bytes.into()
+}
+
 fn change(rng: &mut Rng) -> Change {
     let setting = |rng: &mut Rng| Setting {
         key: rng.u16(..14),
         number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]),
         text: name(rng),
     };
-    match rng.u8(..14) {
+    let table = || "t".to_owned();
+    match rng.u8(..21) {
+        14 | 15 => table::CreateTable { name: table(), kind: String::new() }.into(),
+        16 => table::DeleteTable { name: name(rng) }.into(),
+        17 | 18 => table::AddWatches {
+            table: table(),
+            watches: vec![table::NewWatch { name: name(rng), definition: Vec::new(), ranges: ranges(rng) }],
+        }
+        .into(),
+        19 => table::EndWatches {
+            table: table(),
+            name: rng.bool().then(|| name(rng)),
+            ids: vec![number(rng)],
+            note: name(rng),
+        }
+        .into(),
+        20 => table::ForgetWatches { table: table(), ids: vec![number(rng)] }.into(),
         0..4 => CreateQueue { name: name(rng), settings: Vec::new() }.into(),
         4..9 => SetQueue { name: name(rng), settings: (0..rng.u8(..3)).map(|_| setting(rng)).collect() }.into(),
         9 => PurgeQueue { name: name(rng) }.into(),
@@ -67,7 +105,23 @@ fn change(rng: &mut Rng) -> Change {
 }
 
 fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
-    match rng.u8(..24) {
+    match rng.u8(..30) {
+        24..28 => Push {
+            session,
+            sequence: step.saturating_sub(rng.u64(..9)),
+            in_doubt: rng.bool(),
+            target: "@t".into(),
+            batch: writes(rng),
+        }
+        .into(),
+        28 => table::Scan {
+            table: "t".into(),
+            ranges: ranges(rng),
+            from: (number(rng), name(rng)),
+            max: number(rng) as u32,
+        }
+        .into(),
+        29 => table::CountRows { table: name(rng) }.into(),
         0 => Open.into(),
         1..7 => {
             Push { session, sequence: step, in_doubt: rng.bool(), target: name(rng), batch: batch(rng.usize(..6), rng) }
@@ -94,8 +148,9 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                     Action::Release,
                     Action::Renew(number(rng).wrapping_add(100_000)),
                     Action::Start,
+                    Action::Advance(number(rng), vec![name(rng); rng.usize(..3)]),
                 ];
-                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..7)].clone());
+                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..8)].clone());
                 Settlement { lease, first: number(rng) as u32, count: number(rng) as u32, action }
             };
             Settle {
@@ -120,7 +175,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
 #[test]
 fn no_sequence_of_requests_panics_a_node() {
     let mut leases = 0;
-    for seed in 0..sized(40, 1000) as u64 {
+    for seed in 0..sized(60, 1000) as u64 {
         let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(ModelDisk::default()));
         let (address, zone, node_secret) = Default::default();
         let config = Config {

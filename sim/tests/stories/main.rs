@@ -7,6 +7,7 @@ mod hostile_requests;
 mod membership;
 mod queue_faults;
 mod routing;
+mod tables;
 mod workers;
 
 use std::time::Duration;

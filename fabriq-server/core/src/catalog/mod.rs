@@ -1,7 +1,8 @@
-//! The state machine of the catalog: members, placement, queues, topics and access keys.
+//! The state machine of the catalog: members, placement, queues, topics, tables and access keys.
 
 mod members;
 mod queues;
+mod tables;
 
 use std::collections::BTreeMap;
 
@@ -39,6 +40,7 @@ archived! {
         pub placement_version: u64,
         /// Of queues and topics.
         last_id: u32,
+        last_watch: u64,
         pub members: Vec<Member>,
         /// Removed members, which may never return.
         pub retired: Vec<NodeId>,
@@ -83,6 +85,7 @@ pub(crate) struct Catalog {
     topics: Table<1, Topic>,
     pub queues: BTreeMap<QueueId, QueueInfo>,
     pub names: BTreeMap<String, Named>,
+    pub tables: tables::Tables,
 }
 
 impl Catalog {
@@ -100,7 +103,7 @@ impl Catalog {
         }
         names.extend(topics.resident().iter().map(|(&[id], topic)| (topic.name.clone(), Named::Topic(id as u32))));
         let roster = space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default();
-        Self { space, roster, queue_rows, topics, queues, names }
+        Self { tables: tables::Tables::open(&space), space, roster, queue_rows, topics, queues, names }
     }
 
     /// Makes this the catalog of a new cluster.
@@ -142,6 +145,11 @@ impl Catalog {
             Change::DeleteTopic(delete) => self.delete_topic(&delete.name),
             Change::Subscribe(subscribe) => self.subscribe(subscribe),
             Change::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe),
+            Change::CreateTable(create) => self.create_table(create),
+            Change::DeleteTable(delete) => self.delete_table(&delete.name),
+            Change::AddWatches(add) => self.add_watches(add),
+            Change::EndWatches(end) => self.end_watches(end),
+            Change::ForgetWatches(forget) => self.forget_watches(&forget),
             Change::Join(join) => self.roster.join(join),
             Change::Remove(remove) => self.roster.remove(remove.node),
             Change::Removed(removed) => self.roster.retire(removed.node),
@@ -157,6 +165,12 @@ impl Catalog {
             }
             None => Err(fabriq_protocol::limits::check_name(name).err().unwrap_or_else(|| Fault::no_queue(name))),
         }
+    }
+
+    /// A queue that does not hold a table's changes.
+    pub fn plain_queue(&self, name: &str) -> Result<(QueueId, &QueueInfo), Fault> {
+        let (id, info) = self.queue(name)?;
+        self.check_plain(id, None).map(|()| (id, info))
     }
 
     pub fn topic(&self, id: u32) -> &Topic {
@@ -179,5 +193,6 @@ impl Catalog {
         self.space.store.put(self.space.home.single(TableId::Meta), self.roster.encode());
         self.queue_rows.checkpoint();
         self.topics.checkpoint();
+        self.tables.checkpoint();
     }
 }

@@ -21,20 +21,20 @@ fn conflict(detail: String) -> Result<(), Fault> {
 
 impl Catalog {
     /// Takes a new id for a new name.
-    fn claim(&mut self, name: &str) -> Result<u32, Fault> {
+    pub(super) fn claim(&mut self, name: &str) -> Result<u32, Fault> {
         limits::check_name(name)?;
         limits::check_size("the number of queues and topics", self.names.len() + 1, limits::QUEUES_MAX, "names")?;
         self.roster.last_id += 1;
         Ok(self.roster.last_id)
     }
 
-    fn put_queue(&mut self, id: QueueId, name: String, settings: Settings) {
+    pub(super) fn put_queue(&mut self, id: QueueId, name: String, settings: Settings) {
         self.queue_rows.insert([id.into()], QueueRow { name: name.clone(), settings: settings.to_list() });
         self.names.insert(name.clone(), Named::Queue(id));
         self.queues.insert(id, QueueInfo { name, settings });
     }
 
-    fn take_queue(&mut self, id: QueueId) -> QueueInfo {
+    pub(super) fn take_queue(&mut self, id: QueueId) -> QueueInfo {
         let info = self.queues.remove(&id).expect("it was just looked up");
         self.queue_rows.remove([id.into()]);
         self.names.remove(&info.name);
@@ -54,7 +54,7 @@ impl Catalog {
                 }));
             }
             let missing = |fault: Fault| Fault::new(fault.code, format!("dead-letter {}", fault.detail));
-            next = &self.queue(next).map_err(missing)?.1.settings.dead_letter;
+            next = &self.plain_queue(next).map_err(missing)?.1.settings.dead_letter;
         }
         Ok(())
     }
@@ -81,6 +81,7 @@ impl Catalog {
 
     pub(super) fn set_queue(&mut self, set: SetQueue) -> Result<(), Fault> {
         let (id, info) = self.queue(&set.name)?;
+        self.check_plain(id, Some(&set.settings))?;
         let settings = info.settings.changed(&set.settings)?;
         self.check_dead_letter(&set.name, &settings)?;
         self.put_queue(id, set.name, settings);
@@ -89,14 +90,14 @@ impl Catalog {
 
     /// The name moves to a new id at once, and each shard clears out the old one in its own time.
     pub(super) fn purge_queue(&mut self, name: &str) -> Result<(), Fault> {
-        let info = self.take_queue(self.queue(name)?.0);
+        let info = self.take_queue(self.plain_queue(name)?.0);
         let id = self.claim(name)?;
         self.put_queue(id, info.name, info.settings);
         Ok(())
     }
 
     pub(super) fn delete_queue(&mut self, name: &str) -> Result<(), Fault> {
-        let (id, _) = self.queue(name)?;
+        let (id, _) = self.plain_queue(name)?;
         if let Some(source) = self.queues.values().find(|queue| queue.settings.dead_letter == name) {
             let source = &source.name;
             return conflict(format!(
@@ -145,7 +146,7 @@ impl Catalog {
     /// A queue that already subscribes gets the new filter.
     pub(super) fn subscribe(&mut self, Subscribe { topic, subscription }: Subscribe) -> Result<(), Fault> {
         let row = self.topic_row(&topic)?;
-        self.queue(&subscription.queue)?;
+        self.plain_queue(&subscription.queue)?;
         let headers: Vec<_> =
             subscription.filter.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
         let bytes = headers.iter().map(|(name, value)| name.len() + value.len()).sum();

@@ -9,6 +9,7 @@ use fabriq_protocol::{
     limits::{self, check_size},
     request::{Action, Push, Settle, Settlement},
     settings::Settings,
+    table,
 };
 
 use super::{
@@ -30,7 +31,7 @@ const SMALL_REQUEST_BYTES: usize = 16 << 10;
 /// Of all the targets and filters that one `Settle` may put in the log.
 const FAN_OUT_BYTES_MAX: usize = 8 << 20;
 
-type Effects = BTreeMap<QueueId, Pending>;
+pub(super) type Effects = BTreeMap<QueueId, Pending>;
 
 /// The outputs of one `Settle`, as they are worked through.
 #[derive(Default)]
@@ -45,12 +46,15 @@ struct Outputs {
 impl Node {
     pub(super) fn push(&mut self, caller: Caller, group: GroupId, push: Push) -> Result<(), Fault> {
         check_size("the batch", push.batch.len(), limits::BATCH_BYTES_MAX, "bytes")?;
-        let batch = Batch::parse(push.batch)?;
+        let batch = Batch::parse(push.batch.clone())?;
         let is_elsewhere = |index| batch.message(index).shard(self.config.shards).is_some_and(|shard| shard != group);
         if batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
             return Err(Fault::invalid("a message was sent to another shard than that of its key"));
         }
         self.check_load(batch.bytes().len())?;
+        if push.target.starts_with(table::TARGET_PREFIX) {
+            return self.write_rows(caller, group, &push, &batch);
+        }
         let mut effects = Effects::new();
         let (targets, accepted, refusal) = match self.check_disk(group).and_then(|()| self.targets(&push.target)) {
             Ok(targets) => {
@@ -80,17 +84,11 @@ impl Node {
             let verdict = match action {
                 Action::Ack => Verdict::Ack(Vec::new()),
                 Action::AckAndPush(names) => {
-                    check_size("the list of outputs", names.len(), limits::OUTPUTS_MAX, "messages")?;
-                    let mut parcels = Ok(Vec::new());
-                    for same in names.chunk_by(PartialEq::eq) {
-                        let source = source.filter(|_| names.iter().filter(|name| **name == same[0]).count() == 1);
-                        let (parcel, refusal) =
-                            self.parcel(group, &mut outputs, &same[0], same.len() as u32, source)?;
-                        parcels.iter_mut().for_each(|parcels| parcels.push(parcel.clone()));
-                        parcels = parcels.and_then(|parcels| refusal.map_or(Ok(parcels), Err));
-                    }
-                    parcels.map_or_else(Verdict::Refuse, Verdict::Ack)
+                    self.parcels(group, &mut outputs, &names, source)?.map_or_else(Verdict::Refuse, Verdict::Ack)
                 }
+                Action::Advance(to, names) => self
+                    .parcels(group, &mut outputs, &names, None)?
+                    .map_or_else(Verdict::Refuse, |parcels| Verdict::Advance(to, parcels)),
                 Action::AckEach(name) => {
                     let (parcel, refusal) = self.parcel(group, &mut outputs, &name, count, source)?;
                     let (rest, left) = (first.saturating_add(parcel.count), count - parcel.count);
@@ -126,6 +124,26 @@ impl Node {
         Ok(())
     }
 
+    /// The next outputs, one for each name, or why not all of them are admitted.
+    fn parcels(
+        &self,
+        group: GroupId,
+        outputs: &mut Outputs,
+        names: &[String],
+        source: Option<QueueId>,
+    ) -> Result<Result<Vec<Parcel>, Fault>, Fault> {
+        check_size("the list of outputs", names.len(), limits::OUTPUTS_MAX, "messages")?;
+        let source_name = source.and_then(|source| self.catalog.queues.get(&source)).map(|info| &info.name);
+        let source = source.filter(|_| names.iter().filter(|name| Some(*name) == source_name).count() == 1);
+        let (mut parcels, mut first_refusal) = (Vec::new(), None);
+        for same in names.chunk_by(PartialEq::eq) {
+            let (parcel, refusal) = self.parcel(group, outputs, &same[0], same.len() as u32, source)?;
+            parcels.push(parcel);
+            first_refusal = first_refusal.or(refusal);
+        }
+        Ok(first_refusal.map_or(Ok(parcels), Err))
+    }
+
     /// Those of the next `count` outputs that are admitted, and why the rest are not.
     fn parcel(
         &self,
@@ -140,7 +158,9 @@ impl Node {
         if outputs.used > outputs.batch.count() {
             return Err(Fault::invalid("the request names more outputs than it holds"));
         }
-        let targets = match self.check_disk(group).and_then(|()| self.targets(name)) {
+        limits::check_name(name)?;
+        let blamed = |fault| Fault { target: Some(name.to_owned()), ..fault };
+        let targets = match self.check_disk(group).and_then(|()| self.targets(name).map_err(blamed)) {
             Ok(targets) => targets,
             Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
         };
@@ -157,13 +177,16 @@ impl Node {
             outputs.admitted_until = first + admitted;
         }
         let targets = if admitted > 0 { targets } else { Vec::new() };
-        Ok((Parcel { first, count: admitted, targets }, refusal.or_else(|| (admitted < count).then(too_wide))))
+        Ok((
+            Parcel { first, count: admitted, targets },
+            refusal.map(blamed).or_else(|| (admitted < count).then(too_wide)),
+        ))
     }
 
     /// The queue of this name, or the subscribers of this topic.
     fn targets(&self, name: &str) -> Result<Vec<Target>, Fault> {
         let target = |name: &str, filter: &[(String, Vec<u8>)]| {
-            let (queue, info) = self.catalog.queue(name)?;
+            let (queue, info) = self.catalog.plain_queue(name)?;
             let Settings { delay, dedup_window, .. } = info.settings;
             Ok(Target { queue, delay, dedup_window, filter: filter.to_vec() })
         };
@@ -178,7 +201,7 @@ impl Node {
 
     /// How many of these messages, from the front, every target has room for, and why no more. In `source` each takes
     /// the place of an input, so there is always room.
-    fn admit(
+    pub(super) fn admit(
         &self,
         batch: &Batch,
         messages: Range<u32>,
@@ -255,7 +278,7 @@ impl Node {
         Ok(())
     }
 
-    fn check_disk(&self, group: GroupId) -> Result<(), Fault> {
+    pub(super) fn check_disk(&self, group: GroupId) -> Result<(), Fault> {
         let is_full = |&node: &u64| {
             if node == self.config.id {
                 self.disk_full

@@ -73,6 +73,8 @@ impl Node {
         if group == CATALOG || !self.serves(group) {
             return;
         }
+        let applied = self.replicas[&group].applied().index;
+        self.lead(group).drafts.forget_through(applied);
         self.pass_fences(group);
         self.send_forwards(group);
         if std::mem::take(&mut self.lead(group).agenda.again) {
@@ -90,7 +92,7 @@ impl Node {
     }
 
     /// Gets this catalog version into the shard's log, if this node has it and it is not on its way already.
-    fn mark(&mut self, group: GroupId, version: u64) {
+    pub(super) fn mark(&mut self, group: GroupId, version: u64) {
         let known = self.catalog.roster.version;
         let agenda = &mut self.lead(group).agenda;
         if agenda.marked < version && version <= known {
@@ -111,6 +113,7 @@ impl Node {
         {
             self.propose(group, &op, Asker::Chore, Vec::new());
         }
+        self.table_chores(group, now);
     }
 
     /// The settings that entries about a queue's failures carry, unless the queue is gone.
@@ -167,10 +170,12 @@ impl Node {
                 return None;
             }
             agenda.drop_version = drop_version;
-            agenda.dropped.extend(shard.queues.known().filter(|&queue| self.catalog.is_dropped(queue)));
+            agenda.dropped.extend(
+                shard.queues.known().chain(shard.tables.known()).filter(|&queue| self.catalog.is_dropped(queue)),
+            );
         }
         while let Some(&queue) = agenda.dropped.first() {
-            if shard.queues.tally(queue).is_some_and(|tally| tally.pushed > 0) {
+            if shard.queues.tally(queue).is_some_and(|tally| tally.pushed > 0) || shard.tables.share(queue).is_some() {
                 return Some(DropQueue { queue }.into());
             }
             agenda.dropped.remove(&queue);

@@ -11,7 +11,7 @@ use fabriq_protocol::{
 };
 use raft::eraftpb::Entry;
 
-use super::{Node, chores::Agenda, forwarding::Forwarding, requests::Caller};
+use super::{Node, chores::Agenda, drafts::Drafts, forwarding::Forwarding, requests::Caller};
 use crate::{
     QueueId,
     peer::Delivered,
@@ -81,6 +81,7 @@ pub(super) struct Lead {
     pub unscheduled: BTreeSet<QueueId>,
     pub agenda: Agenda,
     pub forwarding: Forwarding,
+    pub drafts: Drafts,
 }
 
 impl Lead {
@@ -126,6 +127,7 @@ impl Node {
                 unscheduled: BTreeSet::new(),
                 agenda: Agenda::default(),
                 forwarding: Forwarding::default(),
+                drafts: Drafts::default(),
             };
             self.leads.insert(group, lead);
         }

@@ -4,6 +4,7 @@ mod admission;
 mod bodies;
 mod chores;
 mod demand;
+mod drafts;
 mod forwarding;
 mod groups;
 mod lead;
@@ -13,6 +14,7 @@ mod peers;
 mod requests;
 mod snapshots;
 mod supply;
+mod tables;
 mod waiters;
 
 use std::{

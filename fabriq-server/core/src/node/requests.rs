@@ -8,6 +8,7 @@ use fabriq_protocol::{
     limits::{self, check_size},
     reply::{Counts, Done, Messages, Redriven, Reply},
     request::{Admin, Change, Cursor, Hello, Peek, Redrive, Request},
+    table::Tables,
 };
 
 use super::{
@@ -133,7 +134,8 @@ impl Node {
     }
 
     fn serve(&mut self, caller: Caller, group: GroupId, request: Request) -> Result<(), Fault> {
-        let is_for_catalog = matches!(request, Request::Admin(_) | Request::List(_));
+        let is_for_catalog =
+            matches!(request, Request::Admin(_) | Request::List(_) | Request::ListTables(_) | Request::ListWatches(_));
         if if is_for_catalog { group != CATALOG } else { group >= self.config.shards } {
             return Err(Fault::invalid(format!("this request cannot go to group {group}")));
         }
@@ -142,8 +144,28 @@ impl Node {
         }
         let asker = Asker::Call(caller);
         match request {
-            Request::Admin(admin) => self.propose(group, &admin, asker, Vec::new()),
+            Request::Admin(admin) => {
+                self.check_load(admin.change.len())?;
+                self.propose(group, &admin, asker, Vec::new());
+            }
             Request::List(list) => self.answer(caller, self.catalog.list(&list)),
+            Request::ListTables(_) => {
+                self.answer(caller, Tables { tables: self.catalog.tables.all().cloned().collect() })
+            }
+            Request::ListWatches(list) => self.answer(caller, self.catalog.list_watches(&list)?),
+            Request::GetRow(get) => {
+                let rows = self.get_row(group, &get)?;
+                self.answer(caller, rows);
+            }
+            Request::Scan(scan) => {
+                let rows = self.scan_rows(group, scan)?;
+                self.answer(caller, rows);
+            }
+            Request::CountRows(count) => {
+                let table = self.catalog.table(&count.table)?.id;
+                let counts = self.shards.get_mut(&group).expect("the node leads it").row_counts(table);
+                self.answer(caller, counts);
+            }
             Request::Open(_) => {
                 self.check_load(0)?;
                 self.propose(group, &OpenSession, asker, Vec::new());
@@ -231,7 +253,7 @@ impl Node {
         let cursor = runs.last().map(|run| Cursor { until, priority: run.priority, sequence: run.end() });
         let queue = self.catalog.queue(&redrive.queue)?.0;
         let letter = |run: &Run| {
-            let origin = self.catalog.queue(&run.origin.as_ref()?.queue).ok()?.0;
+            let origin = self.catalog.plain_queue(&run.origin.as_ref()?.queue).ok()?.0;
             (run.ready_at <= until && origin != queue).then_some(Letter {
                 priority: run.priority,
                 end: run.end(),
@@ -250,8 +272,11 @@ impl Node {
 
 /// Every replica will decode the change, so it must be sound before it enters the log.
 fn check_change(admin: &Admin, authority: Authority) -> Result<(), Fault> {
-    check_size("the change", admin.change.len(), CHANGE_BYTES_MAX, "bytes")?;
     match Change::decode(&admin.change).map_err(|error| Fault::invalid(error.to_string()))? {
+        Change::AddWatches(_) => Ok(()),
+        _ if admin.change.len() > CHANGE_BYTES_MAX => {
+            check_size("the change", admin.change.len(), CHANGE_BYTES_MAX, "bytes")
+        }
         Change::Join(join) if authority == Authority::Node && join.node != 0 => Ok(()),
         Change::Join(_) | Change::Removed(_) | Change::Place(_) => {
             Err(Fault::new(Code::DENIED, "only the cluster may do that"))

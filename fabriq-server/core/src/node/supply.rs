@@ -233,10 +233,10 @@ impl Node {
     /// Gathers the bodies of runs, each with whether it is on trial.
     pub(super) fn read_messages(&mut self, shard: GroupId, runs: Vec<(Run, bool)>) -> Messages {
         let (mut spans, mut pieces) = (Vec::with_capacity(runs.len()), Vec::with_capacity(runs.len()));
-        for (Run { entry, offset, count, attempts, stored_at, origin, .. }, on_trial) in runs {
+        for (Run { entry, offset, count, attempts, stored_at, progress, origin, .. }, on_trial) in runs {
             let batch = self.batch(shard, entry);
             pieces.push(batch.bytes().slice(batch.span(offset..offset + count)));
-            spans.push(Span { entry, offset, count, attempt: attempts, stored_at, on_trial, origin });
+            spans.push(Span { entry, offset, count, attempt: attempts, stored_at, on_trial, progress, origin });
         }
         let batch = <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[only]| only);
         Messages { spans, batch }

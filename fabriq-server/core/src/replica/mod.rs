@@ -197,6 +197,11 @@ impl Replica {
         self.raw.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
+    /// The index that the next proposal gets.
+    pub fn next_index(&self) -> u64 {
+        self.raw.raft.raft_log.last_index() + 1
+    }
+
     /// On a leader, the follower that is furthest behind of those that the log can still serve.
     pub fn hindmost(&self) -> Option<NodeId> {
         let followers = self.raw.raft.prs().iter().filter(|(node, _)| self.is_leader() && **node != self.raw.raft.id);

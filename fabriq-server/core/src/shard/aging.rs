@@ -119,6 +119,7 @@ impl Shard {
     }
 
     pub(super) fn drop_queue(&mut self, queue: QueueId) {
+        self.tables.erase(queue);
         if self.queues.change(queue).tally.leased > 0 {
             self.release_leases(|_, lease| lease.queue == queue);
         }

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{
     Run, Shard,
-    memory::{Seen, Session},
+    memory::Seen,
     op::{Store, Target},
     references::Referenced,
 };
@@ -39,10 +39,15 @@ impl<'a> Intake<'a> {
 }
 
 impl Target {
+    pub fn plain(queue: QueueId) -> Self {
+        Self { queue, delay: 0, dedup_window: 0, filter: Vec::new() }
+    }
+
     /// About what it takes in a record.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.filter.iter().map(|(name, value)| 32 + name.len() + value.len()).sum::<usize>()
     }
+
     pub fn accepts(&self, message: &MessageRef) -> bool {
         self.filter.iter().all(|(name, value)| message.headers.contains(&(name, value)))
     }
@@ -66,8 +71,7 @@ impl Shard {
         duplicates.sort_by_key(|duplicate| duplicate.position);
         duplicates.dedup_by_key(|duplicate| duplicate.position);
         let result = Pushed { entry, accepted: batch.count(), duplicates, refusal: op.refusal };
-        let session = Session { sequence: op.sequence, result: result.clone(), used_at: self.meta.now };
-        self.memory.sessions.insert([op.session], session);
+        self.memory.record(op.session, op.sequence, result.clone(), self.meta.now);
         result.into()
     }
 
@@ -133,6 +137,7 @@ impl Shard {
             priority: traits.priority,
             suspect: false,
             abandoned: 0,
+            progress: 0,
             origin: None,
         });
         self.queues.change(queue).admit(run, now);

@@ -119,6 +119,12 @@ impl Leases {
         self.deadlines.range(..=(now, u64::MAX)).map(|&(_, number)| number)
     }
 
+    /// The places in the shard's order of a queue's leased messages.
+    pub fn sequences(&self, queue: QueueId) -> impl Iterator<Item = u64> {
+        let leases = self.table.resident().values().filter(move |lease| lease.queue == queue);
+        leases.flat_map(|lease| &lease.parts).map(|part| part.run.sequence)
+    }
+
     fn matching(&self, wanted: impl Fn(u64, &Lease) -> bool) -> Vec<u64> {
         let leases = self.table.resident().iter();
         leases.filter(|&(&[number], lease)| wanted(number, lease)).map(|(&[number], _)| number).collect()
@@ -236,6 +242,13 @@ impl Shard {
         match &step.verdict {
             Verdict::Renew(duration) => lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration),
             Verdict::Start => lease.parts[held].iter_mut().for_each(|part| part.unstarted = false),
+            Verdict::Advance(to, parcels) => {
+                let parts = &mut lease.parts[held];
+                if intact && !parts.is_empty() && parts.iter().all(|part| part.run.progress < *to) {
+                    parts.iter_mut().for_each(|part| part.run.progress = *to);
+                    outputs.extend_from_slice(parcels);
+                }
+            }
             // A holder that has cancelled is alive, and has kept just what it got.
             Verdict::Abandon if self.memory.is_barred(lease.holder) => {}
             // Outputs stand for all of their inputs, so either all are finished or none is.

@@ -71,6 +71,16 @@ impl Memory {
         Opened { session }
     }
 
+    /// Keeps the result of a session's batch, unless a later one is known.
+    pub fn record(&mut self, session: u64, sequence: u64, result: Pushed, now: Micros) {
+        match self.sessions.get([session]) {
+            Some(last) if last.sequence > sequence => return,
+            Some(_) => {}
+            None => drop(self.open_session(session, now)),
+        }
+        self.sessions.insert([session], Session { sequence, result, used_at: now });
+    }
+
     pub fn keep_receipt(&mut self, lease: u64, receipt: Receipt, now: Micros) {
         self.receipts.insert([lease], receipt);
         self.agenda.insert([now + MEMORY + QUICK_LEASE, RECEIPT, lease, 0], Present);

@@ -8,6 +8,8 @@ pub mod op;
 pub mod outbox;
 pub mod queue;
 pub mod references;
+pub mod rows;
+pub mod tables;
 
 use fabriq_protocol::{
     GroupId, Micros, archived,
@@ -18,7 +20,9 @@ use fabriq_protocol::{
 };
 
 pub(crate) use self::{leases::Granted, queue::Run};
-use self::{leases::Leases, memory::Memory, op::Op, outbox::Outbox, queue::Queues, references::References};
+use self::{
+    leases::Leases, memory::Memory, op::Op, outbox::Outbox, queue::Queues, references::References, tables::Tables,
+};
 use crate::{
     replica::Stamp,
     store::{Space, keys::TableId},
@@ -61,6 +65,7 @@ pub(crate) struct Shard {
     pub memory: Memory,
     pub references: References,
     pub outbox: Outbox,
+    pub tables: Tables,
 }
 
 impl Shard {
@@ -74,6 +79,7 @@ impl Shard {
             memory: Memory::open(&space),
             references: References::open(&space),
             outbox: Outbox::open(&space),
+            tables: Tables::open(&space, shards),
             space,
         }
     }
@@ -87,6 +93,7 @@ impl Shard {
             Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),
             Op::OpenSession(_) => return Outcome::Reply(self.memory.open_session(index, self.meta.now).into()),
             Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
+            Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
             Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),
             Op::Return(letters) => {
                 return Outcome::Reply(Redriven { moved: self.redrive(&letters), cursor: None }.into());
@@ -121,5 +128,6 @@ impl Shard {
         self.memory.checkpoint();
         self.references.checkpoint();
         self.outbox.checkpoint();
+        self.tables.checkpoint();
     }
 }

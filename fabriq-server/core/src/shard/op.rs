@@ -1,8 +1,9 @@
 //! The entries of a shard's log. Each carries the settings that applying it needs.
 
 use bytes::Bytes;
-use fabriq_protocol::{GroupId, Micros, archived, codec::Shared, fault::Fault, records};
+use fabriq_protocol::{GroupId, Micros, archived, codec::Shared, fault::Fault, records, reply::Pushed};
 
+use super::tables::Sweep;
 use crate::QueueId;
 
 records! {
@@ -21,6 +22,7 @@ records! {
         111 => Arrive,
         112 => Forwarded,
         113 => Remnant,
+        114 => Rewrite,
     }
 }
 
@@ -100,6 +102,8 @@ archived! {
         Abandon,
         Renew(Micros),
         Start,
+        /// Creates these outputs and raises the progress to this, unless it is there already.
+        Advance(u64, Vec<Parcel>),
     }
 
     /// What becomes of a queue's messages that fail or grow old.
@@ -168,6 +172,19 @@ archived! {
         pub links: Vec<(GroupId, u64)>,
     }
 
+    /// Changes to a table's rows, each with the old row and the new.
+    pub struct Rewrite {
+        pub table: QueueId,
+        /// If so, the changes are also messages on the table's change queue.
+        pub is_watched: bool,
+        pub last_version: u64,
+        /// For a client's writes: the session, the batch's number, and its result.
+        pub answer: Option<(u64, u64, Pushed)>,
+        pub sweep: Option<Sweep>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
     /// Never proposed: replaces a truncated entry on disk when few of its messages are left.
     pub struct Remnant {
         #[rkyv(with = Shared)]
@@ -182,6 +199,7 @@ impl Op {
             Op::Store(Store { batch, .. })
             | Op::Finish(Finish { outputs: batch, .. })
             | Op::Arrive(Arrive { batch, .. })
+            | Op::Rewrite(Rewrite { batch, .. })
             | Op::Remnant(Remnant { batch }) => Some(batch),
             _ => None,
         }

@@ -34,6 +34,8 @@ archived! {
         pub suspect: bool,
         /// How often a consumer vanished before it confirmed the delivery.
         pub abandoned: u8,
+        /// How far its consumers have got in pushing its outputs in parts.
+        pub progress: u64,
         pub origin: Option<Box<Origin>>,
     }
 

@@ -40,6 +40,11 @@ pub(crate) enum TableId {
     Sparse = 15,
     Outbox = 16,
     Links = 17,
+    Tables = 18,
+    Watches = 19,
+    Rows = 20,
+    Index = 21,
+    Expiries = 22,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

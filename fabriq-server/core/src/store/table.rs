@@ -133,6 +133,15 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         Some(row)
     }
 
+    /// Removes a row that is known to exist, without reading it.
+    pub fn discard(&mut self, key: [u64; N]) {
+        if self.rows.contains_key(&key) {
+            self.remove(key);
+        } else {
+            self.changed.entry(key).or_insert(true);
+        }
+    }
+
     pub fn first(&mut self) -> Option<([u64; N], &V)> {
         while self.horizon.is_some() && !self.rows.first_key_value().is_some_and(|(key, _)| self.is_known(key)) {
             self.advance_horizon(PAGE_ROWS);
@@ -225,6 +234,7 @@ mod tests {
                         model.insert(key, value);
                     }
                     0..20 => assert_eq!(table.pop_first(), model.pop_first()),
+                    20 if model.remove(&key).is_some() => table.discard(key),
                     20..24 => assert_eq!(table.remove(key), model.remove(&key)),
                     24..28 => assert_eq!(table.get(key), model.get(&key)),
                     28..31 => {

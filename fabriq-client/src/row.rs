@@ -1,0 +1,187 @@
+//! Rows of a table: what is written, what is stored, and what a change says.
+
+use std::{
+    fmt,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use fabriq_protocol::table::{ChangeRef, RowRef, WriteRef};
+
+use crate::{StoredMessage, micros};
+
+/// A put or a delete of one row.
+///
+/// ```
+/// # use {fabriq_client::RowWrite, std::time::Duration};
+/// let write = RowWrite::put("bus-7", b"at the depot").index(42).if_version(9).ttl(Duration::from_secs(60));
+/// ```
+#[derive(Debug, Clone, Copy)]
+#[must_use]
+pub struct RowWrite<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) write: WriteRef<'a>,
+}
+
+impl<'a> RowWrite<'a> {
+    /// Makes or replaces a row, with a value of up to 64 KiB.
+    pub fn put(key: &'a str, value: &'a [u8]) -> Self {
+        Self { key, write: WriteRef { value: Some(value), ..WriteRef::default() } }
+    }
+
+    /// Deletes a row. If there is none, that is a [conflict](WriteOutcome::Conflict) with version 0.
+    pub fn delete(key: &'a str) -> Self {
+        Self { key, write: WriteRef::default() }
+    }
+
+    /// Where [scans](crate::Table::scan) find the row. Without this they do not.
+    pub fn index(mut self, index: u64) -> Self {
+        self.write.index = Some(index);
+        self
+    }
+
+    /// Only if the row has this version, or with 0, only if there is no such row.
+    pub fn if_version(mut self, version: u64) -> Self {
+        self.write.version = Some(version);
+        self
+    }
+
+    /// Only if the row's time, in any unit, is not later than this one, which it then takes. 0 is no time.
+    pub fn time(mut self, time: u64) -> Self {
+        self.write.time = time;
+        self
+    }
+
+    /// The row expires after this long. Without this or [`keep_expiry`](Self::keep_expiry), it never does.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.write.life = micros(ttl).clamp(1, WriteRef::SAME_EXPIRY - 1);
+        self
+    }
+
+    /// The row expires when it would have without this write.
+    pub fn keep_expiry(mut self) -> Self {
+        self.write.life = WriteRef::SAME_EXPIRY;
+        self
+    }
+}
+
+/// What became of a write that reached its table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriteOutcome {
+    /// It took effect, with this version.
+    Done(u64),
+    /// Nothing changed, since the row has this version, or with 0, does not exist.
+    Conflict(u64),
+    /// Nothing changed, since the row has a later [time](RowWrite::time).
+    Outdated,
+}
+
+/// A row as its table holds it. Cloning it copies no bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Row {
+    key: Bytes,
+    stored: Bytes,
+}
+
+impl Row {
+    /// Both lie in `source`.
+    pub(crate) fn new(source: &Bytes, key: &str, stored: &[u8]) -> Option<Self> {
+        RowRef::parse(stored).map(|_| Self { key: source.slice_ref(key.as_bytes()), stored: source.slice_ref(stored) })
+    }
+
+    fn fields(&self) -> RowRef<'_> {
+        RowRef::parse(&self.stored).expect("checked by new")
+    }
+
+    /// Its key.
+    pub fn key(&self) -> &str {
+        str::from_utf8(&self.key).expect("it came from text")
+    }
+
+    /// Its value.
+    pub fn value(&self) -> &[u8] {
+        self.fields().value
+    }
+
+    /// Rises with each write of this key, also across a delete, though not by one. Never 0.
+    pub fn version(&self) -> u64 {
+        self.fields().version
+    }
+
+    /// The version of the table's watches when the row was last written or restamped.
+    pub fn stamp(&self) -> u64 {
+        self.fields().stamp
+    }
+
+    /// Its [index key](RowWrite::index).
+    pub fn index(&self) -> Option<u64> {
+        self.fields().index
+    }
+
+    /// The latest [time](RowWrite::time) that a write gave it.
+    pub fn time(&self) -> Option<u64> {
+        Some(self.fields().time).filter(|time| *time > 0)
+    }
+
+    /// When it expires, by the cluster's clock.
+    pub fn expires_at(&self) -> Option<SystemTime> {
+        Some(self.fields().expires_at).filter(|at| *at > 0).map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at))
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter
+            .debug_struct("Row")
+            .field("key", &self.key())
+            .field("version", &self.version())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Why a row changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A put.
+    Written,
+    /// A delete.
+    Deleted,
+    /// Its time to live ran out.
+    Expired,
+    /// Only its stamp changed, since a watch on its part of the index began or ended.
+    Restamped,
+}
+
+/// A message of a table's [change queue](crate::Table::change_queue). Its key is the row's.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RowChange {
+    /// Why it happened.
+    pub cause: Cause,
+    /// That of the new row, or the one that the delete or expiry took.
+    pub version: u64,
+    /// The version of the table's watches when it happened.
+    pub stamp: u64,
+    /// The row before.
+    pub old: Option<Row>,
+    /// The row after.
+    pub new: Option<Row>,
+}
+
+impl RowChange {
+    /// Reads a change, or returns `None` if the message is not one.
+    pub fn of(message: &StoredMessage) -> Option<Self> {
+        let (source, message) = message.source();
+        let (key, ChangeRef { cause, version, stamp, old, new }) = (message.key?, ChangeRef::parse(message.body)?);
+        let cause = match cause {
+            ChangeRef::WRITTEN => Cause::Written,
+            ChangeRef::DELETED => Cause::Deleted,
+            ChangeRef::EXPIRED => Cause::Expired,
+            ChangeRef::RESTAMPED => Cause::Restamped,
+            _ => return None,
+        };
+        Some(Self { cause, version, stamp, old: Row::new(source, key, old), new: Row::new(source, key, new) })
+    }
+}

@@ -1,0 +1,209 @@
+//! Tables: making, writing and reading them.
+
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use fabriq_protocol::{
+    CATALOG,
+    batch::{Batch, MessageRef},
+    ring,
+    table::{self, CountRows, CreateTable, DeleteTable, GetRow, ListTables, RowCounts, Rows, Scan, Tables},
+};
+
+use crate::{Client, Confirmation, Error, ErrorKind, Row, RowWrite, WriteOutcome};
+
+/// A table, as [`Client::list_tables`] gives it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableInfo {
+    /// Its name.
+    pub name: String,
+    /// What its maker said that it holds.
+    pub kind: String,
+    /// Tells it from an earlier table of this name.
+    pub id: u64,
+    /// Rises whenever a watch begins or ends.
+    pub watch_version: u64,
+}
+
+/// What a table holds. Each shard answers for its own moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// How many rows.
+    pub rows: u64,
+    /// The rows are restamped for every change to the watches up to this version, and all changes from before then
+    /// are acked. It may read 0 while a later restamping is being consumed.
+    pub settled_version: u64,
+}
+
+/// A stretch of a table's index.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RowPage {
+    /// By index key, then by key. There may be none even though the scan goes on.
+    pub rows: Vec<Row>,
+    /// The index key and key from which the scan goes on, or `None` at its end.
+    pub next: Option<(u64, String)>,
+}
+
+impl Client {
+    /// Makes a table, unless it exists with this `kind`, which tells consumers of changes whose table it is.
+    pub async fn create_table(&self, name: &str, kind: &str) -> Result<Table, Error> {
+        let table = self.table(name)?;
+        self.change(CreateTable { name: name.to_owned(), kind: kind.to_owned() }).await.map(|()| table)
+    }
+
+    /// Deletes a table with its rows, its watches and its change queue.
+    pub async fn delete_table(&self, name: &str) -> Result<(), Error> {
+        self.change(DeleteTable { name: self.table(name)?.name().to_owned() }).await
+    }
+
+    /// All tables, the oldest first.
+    pub async fn list_tables(&self) -> Result<Vec<TableInfo>, Error> {
+        let Tables { tables } = self.read(CATALOG, ListTables.into()).await?;
+        let info = |table: table::TableEntry| TableInfo {
+            name: table.name,
+            kind: table.kind,
+            id: table.id.into(),
+            watch_version: table.watch_version,
+        };
+        Ok(tables.into_iter().map(info).collect())
+    }
+
+    /// A handle on a table. This checks only the name, and asks the cluster nothing.
+    pub fn table(&self, name: &str) -> Result<Table, Error> {
+        table::change_queue(name).map_err(Error::from_fault)?;
+        Ok(Table { client: self.clone(), target: format!("{}{name}", table::TARGET_PREFIX).into() })
+    }
+}
+
+/// Rows by key, replicated and fsynced like messages. While the table has [watches](Self::add_watches), each write is
+/// also, in the same commit, a message on its change queue.
+///
+/// ```no_run
+/// # async fn run(client: fabriq_client::Client) -> Result<(), fabriq_client::Error> {
+/// # use fabriq_client::RowWrite;
+/// let stock = client.create_table("stock", "counts").await?;
+/// stock.write(RowWrite::put("bolts", b"12")).await?;
+/// let row = stock.get("bolts").await?.expect("it was just written");
+/// let outcome = stock.write(RowWrite::put("bolts", b"11").if_version(row.version())).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) client: Client,
+    target: Arc<str>,
+}
+
+fn parse_rows(bytes: bytes::Bytes) -> Result<Vec<Row>, Error> {
+    let batch = Batch::parse(bytes).map_err(Error::from_fault)?;
+    let row = |message: MessageRef| Row::new(batch.bytes(), message.key?, message.body);
+    let rows: Option<_> = (0..batch.count()).map(|index| row(batch.message(index))).collect();
+    rows.ok_or_else(|| Error::new(ErrorKind::Other, "the node's rows are of a newer format"))
+}
+
+impl Table {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.target[table::TARGET_PREFIX.len()..]
+    }
+
+    /// The queue of its [changes](crate::RowChange): `NAME.changes`.
+    pub fn change_queue(&self) -> String {
+        table::change_queue(self.name()).expect("the name was checked")
+    }
+
+    /// Writes a row, and returns once that is fsynced on a majority of its replicas. Retries take effect once.
+    pub async fn write(&self, write: RowWrite<'_>) -> Result<WriteOutcome, Error> {
+        self.send(write).await?.await
+    }
+
+    /// Queues a write, and waits only while the buffer is full. Writes are batched, and those of one key take effect
+    /// in the order sent.
+    pub async fn send(&self, RowWrite { key, write }: RowWrite<'_>) -> Result<PendingWrite, Error> {
+        let body = write.check().map(|()| write.encode()).map_err(Error::from_fault)?;
+        let message = MessageRef { body: &body, key: Some(key), ..MessageRef::default() };
+        message.check().map_err(Error::from_fault)?;
+        self.client.pusher.push(&self.target, message).await.map(PendingWrite)
+    }
+
+    /// Reads a row from its shard's leader. One that has just been cut off from its peers may answer for a second or
+    /// two from what it had; a [conditional write](RowWrite::if_version) is never misled by that.
+    pub async fn get(&self, key: &str) -> Result<Option<Row>, Error> {
+        MessageRef { key: Some(key), ..MessageRef::default() }.check().map_err(Error::from_fault)?;
+        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.client.shards);
+        let get = GetRow { table: self.name().to_owned(), key: key.to_owned() };
+        Ok(parse_rows(self.client.read::<Rows>(shard, get.into()).await?.batch)?.pop())
+    }
+
+    /// Up to `max` rows whose index key is in one of up to 64 `ranges`, from the start or from a page's `next`.
+    ///
+    /// Pages are no snapshot: a row whose index key changes meanwhile may be missed, or come twice.
+    pub async fn scan(
+        &self,
+        ranges: &[RangeInclusive<u64>],
+        from: Option<(u64, String)>,
+        max: u32,
+    ) -> Result<RowPage, Error> {
+        // Keys spread evenly, so each shard is asked for a little over its share.
+        let share = (max / u32::from(self.client.shards)).saturating_mul(5) / 4 + 16;
+        let scan =
+            Scan { table: self.name().to_owned(), ranges: ends(ranges), from: from.unwrap_or_default(), max: share };
+        let (mut rows, mut next) = (Vec::new(), None);
+        for (_, found) in self.client.ask_every_shard::<Rows>(scan.into()).await? {
+            rows.extend(parse_rows(found.batch)?);
+            next = next.into_iter().chain(found.next).min();
+        }
+        fn place(row: &Row) -> (u64, &str) {
+            (row.index().unwrap_or(0), row.key())
+        }
+        rows.retain(|row| next.as_ref().is_none_or(|(index, key)| place(row) < (*index, key)));
+        rows.sort_by(|one, other| place(one).cmp(&place(other)));
+        let max = max.max(1) as usize;
+        let next = rows.get(max).map(place).map(|(index, key)| (index, key.to_owned())).or(next);
+        rows.truncate(max);
+        Ok(RowPage { rows, next })
+    }
+
+    /// What it holds. The count is kept, not scanned.
+    pub async fn stats(&self) -> Result<TableStats, Error> {
+        let shares =
+            self.client.ask_every_shard::<RowCounts>(CountRows { table: self.name().to_owned() }.into()).await?;
+        Ok(TableStats {
+            rows: shares.iter().map(|(_, share)| share.rows).sum(),
+            settled_version: shares.iter().map(|(_, share)| share.settled).min().unwrap_or(0),
+        })
+    }
+}
+
+pub(crate) fn ends(ranges: &[RangeInclusive<u64>]) -> Vec<(u64, u64)> {
+    table::merged(ranges.iter().map(|range| (*range.start(), *range.end())))
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Table").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// Resolves when a write is fsynced on a majority of its replicas. Dropping it does not stop the write.
+#[derive(Debug)]
+pub struct PendingWrite(Confirmation);
+
+impl Future for PendingWrite {
+    type Output = Result<WriteOutcome, Error>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        self.get_mut().0.poll_place(context).map_ok(|place| match place {
+            (id, false) => WriteOutcome::Done(id.entry + u64::from(id.offset)),
+            (id, true) if id.offset == table::OUTDATED => WriteOutcome::Outdated,
+            (id, true) => WriteOutcome::Conflict(id.entry),
+        })
+    }
+}

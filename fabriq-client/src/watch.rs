@@ -1,0 +1,129 @@
+//! A table's watches: standing interests in its changes, which the cluster keeps and a consumer of the changes reads.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use fabriq_protocol::{
+    CATALOG, limits,
+    table::{AddWatches, EndWatches, ForgetWatches, ListWatches, NewWatch, WatchEntry, Watches},
+};
+
+use crate::{Error, Table, table::ends};
+
+/// Of the watches that are added in one step.
+const STEP_BYTES: usize = 512 << 10;
+const STEP_IDS: usize = 4096;
+
+/// A watch to add.
+#[derive(Debug, Clone)]
+pub struct Watch(NewWatch);
+
+impl Watch {
+    /// The cluster keeps `definition` and does not look into it. When the watch begins and when it ends, each row whose
+    /// index key is in one of up to 64 `ranges` is [restamped](crate::Cause::Restamped), unless a write comes first.
+    pub fn new(name: impl Into<String>, definition: impl Into<Vec<u8>>, ranges: &[RangeInclusive<u64>]) -> Self {
+        Self(NewWatch { name: name.into(), definition: definition.into(), ranges: ends(ranges) })
+    }
+}
+
+/// A watch as its table holds it. It covers the rows and changes whose stamp is at least `added` and below `ended`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WatchInfo {
+    /// Never used again, and higher for a later watch.
+    pub id: u64,
+    /// No two live watches of a table have the same.
+    pub name: String,
+    /// As it was added.
+    pub definition: Vec<u8>,
+    /// The version of the table's watches that added it.
+    pub added: u64,
+    /// The version that ended it.
+    pub ended: Option<u64>,
+    /// The version that last changed it.
+    pub changed: u64,
+    /// What [`Table::end_watches`] said, or nothing.
+    pub note: String,
+}
+
+/// What [`Table::watches`] found.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WatchList {
+    /// The version of the table's watches that this brings its reader to.
+    pub version: u64,
+    /// If so, these are all the watches, and any other that the reader knows is gone.
+    pub is_complete: bool,
+    /// By id. Ended ones are among them until they are forgotten.
+    pub watches: Vec<WatchInfo>,
+}
+
+impl Table {
+    /// Adds watches. Every write that begins after this returns has a stamp that they cover.
+    ///
+    /// One that is already live with the same definition is left as it is, so a call that failed can be repeated. With
+    /// another definition it is a conflict. Many are added in several steps.
+    pub async fn add_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
+        let (mut steps, mut bytes) = (Vec::<Vec<NewWatch>>::new(), STEP_BYTES);
+        for Watch(watch) in watches {
+            limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")
+                .map_err(Error::from_fault)?;
+            if bytes >= STEP_BYTES {
+                steps.push(Vec::new());
+                bytes = 0;
+            }
+            bytes += 64 + watch.name.len() + watch.definition.len() + size_of_val(watch.ranges.as_slice());
+            steps.last_mut().expect("there is one now").push(watch);
+        }
+        for watches in steps {
+            self.client.change(AddWatches { table: self.name().to_owned(), watches }).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the live watch of this name.
+    pub async fn remove_watch(&self, name: &str) -> Result<(), Error> {
+        let (table, name) = (self.name().to_owned(), Some(name.to_owned()));
+        self.client.change(EndWatches { table, name, ids: Vec::new(), note: String::new() }).await
+    }
+
+    /// Ends those of these watches that are live, and gives a note of up to 128 bytes to those that have none.
+    pub async fn end_watches(&self, ids: &[u64], note: &str) -> Result<(), Error> {
+        for ids in ids.chunks(STEP_IDS) {
+            let (table, note) = (self.name().to_owned(), note.to_owned());
+            self.client.change(EndWatches { table, name: None, ids: ids.to_vec(), note }).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops ended watches. That is safe once the table's [settled version](crate::TableStats::settled_version) has
+    /// reached their last change. When the last is dropped, the table's writes make no more messages.
+    pub async fn forget_watches(&self, ids: &[u64]) -> Result<(), Error> {
+        for ids in ids.chunks(STEP_IDS) {
+            self.client.change(ForgetWatches { table: self.name().to_owned(), ids: ids.to_vec() }).await?;
+        }
+        Ok(())
+    }
+
+    /// The watches that have changed after the version `since`. With 0, or where some of that has been forgotten, all.
+    pub async fn watches(&self, mut since: u64) -> Result<WatchList, Error> {
+        let (mut found, mut from, mut known) = (BTreeMap::new(), (since.saturating_add(1), 0), since);
+        loop {
+            let list = ListWatches { table: self.name().to_owned(), from };
+            let Watches { table, watches, next } = self.client.read(CATALOG, list.into()).await?;
+            known = if known == 0 { table.watch_version } else { known };
+            if table.forgotten > known {
+                (found, from, known, since) = (BTreeMap::new(), (0, 0), 0, 0);
+                continue;
+            }
+            found.extend(watches.into_iter().map(|WatchEntry { id, watch, added, ended, changed, note }| {
+                let (NewWatch { name, definition, .. }, ended) = (watch, Some(ended).filter(|ended| *ended > 0));
+                (id, WatchInfo { id, name, definition, added, ended, changed, note })
+            }));
+            let Some(next) = next else {
+                let watches = found.into_values().collect();
+                return Ok(WatchList { version: table.watch_version, is_complete: since == 0, watches });
+            };
+            from = next;
+        }
+    }
+}

@@ -1,0 +1,105 @@
+/** @import { Table } from "./api.js" */
+/** @import { Change, Failure, Feature, FeedState } from "./types.js" */
+import { toBbox } from "./geo.js";
+import { parseJson } from "./json.js";
+
+const DEBOUNCE_MS = 150;
+const FIRST_RETRY_MS = 400;
+const LAST_RETRY_MS = 10_000;
+/** The feed covers this much more than the window on each side, so that a small pan needs no new snapshot. */
+const MARGIN = 0.15;
+
+/**
+ * @typedef {object} Listener
+ * @property {(features: Feature[]) => void} snapshot
+ * @property {(changes: Change[]) => void} changes
+ * @property {(state: FeedState, failure?: Failure) => void} state
+ */
+
+/** Follows the features in a map's viewport, across lost connections. */
+export class Feed {
+  /** @type {WebSocket | undefined} */ #socket;
+  /** @type {Feature[][]} */ #pages = [];
+  /** @type {{bounds: L.LatLngBounds, zoom: number} | null} */ #covered = null;
+  #retryMs = FIRST_RETRY_MS;
+  #ended = false;
+  #table;
+  #map;
+  #listener;
+
+  /** @param {Table} table @param {L.Map} map @param {Listener} listener */
+  constructor(table, map, listener) {
+    this.#table = table;
+    this.#map = map;
+    this.#listener = listener;
+  }
+
+  start() {
+    let timer = 0;
+    this.#map.on("moveend", () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => this.#follow(), DEBOUNCE_MS);
+    });
+    this.#listener.state("connecting");
+    this.#connect();
+  }
+
+  #connect() {
+    const url = new URL(`v1/tables/${encodeURIComponent(this.#table.name)}/feed`, location.href);
+    const socket = (this.#socket = new WebSocket(url.href.replace(/^http/, "ws")));
+    socket.onopen = () => this.#subscribe({ auth: this.#table.key });
+    socket.onmessage = ({ data }) => this.#receive(parseJson(data));
+    socket.onclose = () => {
+      if (this.#ended) return;
+      this.#listener.state("offline");
+      setTimeout(() => this.#connect(), this.#retryMs * (0.5 + Math.random() / 2));
+      this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
+    };
+  }
+
+  #follow() {
+    if (this.#socket?.readyState !== WebSocket.OPEN) return;
+    const covered = this.#covered;
+    if (covered?.zoom !== this.#map.getZoom() || !covered.bounds.contains(this.#map.getBounds())) this.#subscribe({});
+  }
+
+  /** @param {{auth?: string}} greeting */
+  #subscribe(greeting) {
+    this.#covered = { bounds: this.#map.getBounds().pad(MARGIN), zoom: this.#map.getZoom() };
+    this.#socket?.send(JSON.stringify({ ...greeting, bbox: toBbox(this.#covered.bounds) }));
+  }
+
+  /** @param {{type: string, features: Feature[], changes: Change[], error: Failure}} message */
+  #receive(message) {
+    switch (message.type) {
+      case "reset":
+        this.#pages = [];
+        break;
+      case "snapshot":
+        this.#pages.push(message.features);
+        break;
+      case "ready":
+        this.#retryMs = FIRST_RETRY_MS;
+        this.#listener.snapshot(this.#pages.splice(0).flat());
+        this.#listener.state("live");
+        break;
+      case "changes":
+        this.#listener.changes(message.changes);
+        break;
+      case "error":
+        this.#fail(message.error);
+    }
+  }
+
+  /** @param {Failure} failure */
+  #fail(failure) {
+    this.#pages = [];
+    this.#covered = null;
+    if (failure.code === "too_large" || failure.code === "invalid") {
+      this.#listener.state(failure.code, failure);
+    } else if (failure.code === "denied" || failure.code === "not_found") {
+      this.#ended = true;
+      this.#listener.state("closed", failure);
+    }
+  }
+}

@@ -1,0 +1,15 @@
+/**
+ * @typedef {Record<string, unknown>} Properties
+ * @typedef {{type: "Point", coordinates: number[]}} Point
+ * @typedef {{type: "Feature", geometry: Point, properties: Properties | null, time?: string}} FeatureInput
+ * @typedef {{id: string, version: number, state: "clean" | "dirty", expires_at?: string}} Stored
+ * @typedef {FeatureInput & Stored} Feature
+ * @typedef {{bbox?: number[], circle?: number[], polygons?: GeoJSON.Polygon | GeoJSON.MultiPolygon}} Area
+ * @typedef {Area & {name: string, queue: string}} Watch
+ * @typedef {{watch: string, event: "enter" | "exit", reason: string}} Crossing
+ * @typedef {{id: string, version: number, feature: Feature | null, fences?: Crossing[]}} Change
+ * @typedef {{code: string, message: string, outcome_unknown?: boolean}} Failure
+ * @typedef {"connecting" | "live" | "offline" | "too_large" | "invalid" | "closed"} FeedState
+ */
+
+export {};

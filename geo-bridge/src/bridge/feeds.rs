@@ -1,0 +1,97 @@
+//! How a bridge with open sockets gets every change of a table: a watch and a queue of its own, however many sockets
+//! it has. Both go when it is done, and if it dies, another bridge clears them out.
+
+use std::{convert::Infallible, time::Duration};
+
+use fabriq_client::{Client, ConsumeOptions, Consumer, ErrorKind, QueueOptions, RowWrite, Watch};
+use tokio::time::sleep;
+
+use crate::{
+    Layer, Result,
+    layer::{OWN_KIND, unless_gone},
+    watch::FEED_DEFINITION,
+};
+
+/// On a feed's message: the JSON list of the fences that the change crossed. The body is the change itself.
+pub(crate) const FENCES_HEADER: &str = "fences";
+/// A row for each feed, which names its table, and one that expires unless its bridge lives.
+const REGISTER: &str = "geo-bridge.feeds";
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
+const HEARTBEAT_LIFE: Duration = Duration::from_secs(10);
+const BACKLOG_MAX: u64 = 500_000;
+
+fn heartbeat(queue: &str) -> String {
+    format!("{queue} lives")
+}
+
+pub(crate) struct Feed {
+    layer: Layer,
+    queue: String,
+}
+
+impl Feed {
+    pub fn new(layer: Layer) -> Self {
+        Self { layer, queue: format!("geo-bridge.feed.{:016x}", fastrand::u64(..)) }
+    }
+
+    /// Every change of a write that begins after this returns comes through the consumer.
+    pub async fn open(&self) -> Result<Consumer> {
+        let (client, queue) = (&self.layer.client, &self.queue);
+        let register = client.create_table(REGISTER, OWN_KIND).await?;
+        self.beat().await?;
+        register.write(RowWrite::put(queue, self.layer.table.name().as_bytes()).index(0)).await?;
+        client.create_queue_with(queue, QueueOptions::new().max_messages(BACKLOG_MAX)).await?;
+        self.layer.table.add_watches([Watch::new(queue, FEED_DEFINITION, &[])]).await?;
+        Ok(client.consume_with(queue, ConsumeOptions::new().prefetch(4096)).await?)
+    }
+
+    async fn beat(&self) -> Result<()> {
+        let register = self.layer.client.table(REGISTER)?;
+        Ok(register.write(RowWrite::put(&heartbeat(&self.queue), b"").ttl(HEARTBEAT_LIFE)).await.map(drop)?)
+    }
+
+    /// Ends with an error once the feed's table is gone.
+    pub async fn keep_alive(&self) -> Result<Infallible> {
+        loop {
+            sleep(HEARTBEAT_EVERY).await;
+            self.beat().await?;
+            self.layer.table.watches(u64::MAX).await?;
+        }
+    }
+
+    /// Ends the watch. The queue goes when that is forgotten, so that no output is ever refused for the lack of it.
+    pub async fn close(&self) -> Result<()> {
+        match self.layer.table.remove_watch(&self.queue).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => erase(&self.layer.client, &self.queue).await,
+            ended => Ok(ended?),
+        }
+    }
+}
+
+pub(super) async fn erase(client: &Client, queue: &str) -> Result<()> {
+    unless_gone(client.delete_queue(queue).await)?;
+    let register = client.table(REGISTER)?;
+    for key in [queue, &heartbeat(queue)] {
+        register.write(RowWrite::delete(key)).await?;
+    }
+    Ok(())
+}
+
+/// Waits a while, and then closes the feeds whose bridge has died.
+pub(super) async fn sweep(client: Client) -> Result<()> {
+    sleep(HEARTBEAT_LIFE / 2).await;
+    let (register, mut from) = (client.table(REGISTER)?, None);
+    loop {
+        let page = register.scan(&[0..=0], from, 1000).await?;
+        for row in &page.rows {
+            if register.get(&heartbeat(row.key())).await?.is_none() {
+                let layer = Layer::new(&client, &String::from_utf8_lossy(row.value()))?;
+                Feed { layer, queue: row.key().to_owned() }.close().await?;
+            }
+        }
+        from = page.next;
+        if from.is_none() {
+            return Ok(());
+        }
+    }
+}

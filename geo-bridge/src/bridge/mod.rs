@@ -1,0 +1,116 @@
+//! The sidecar's work: it pops each table's changes, and finishes each together with its notifications.
+//!
+//! All that it holds in memory is a copy of the watches. So any number can run, and one that dies loses nothing.
+
+pub(crate) mod feeds;
+mod margins;
+mod pump;
+mod upkeep;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    time::Duration,
+};
+
+use fabriq_client::Client;
+use tokio::{
+    sync::{Mutex, watch},
+    task::JoinSet,
+    time::sleep,
+};
+
+use crate::{Code, Layer, Result, layer::KIND, matcher::Watches};
+
+/// How often the list of tables is read, to find new ones and watches that have ended.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+/// One table, with this bridge's copy of its watches.
+struct Mirror {
+    layer: Layer,
+    watches: RwLock<Watches>,
+    syncing: Mutex<()>,
+}
+
+impl Mirror {
+    fn read(&self) -> RwLockReadGuard<'_, Watches> {
+        self.watches.read().expect("nothing panics while it changes the watches")
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Watches> {
+        self.watches.write().expect("nothing panics while it changes the watches")
+    }
+
+    async fn sync(&self) -> Result<()> {
+        let (_turn, known) = (self.syncing.lock().await, self.read().version);
+        let list = self.layer.table.watches(known).await?;
+        // A catalog leader that has been deposed may answer with less than is known.
+        if list.version > known {
+            self.write().update(list);
+        }
+        Ok(())
+    }
+
+    async fn reach(&self, version: u64) -> Result<()> {
+        while self.read().version < version {
+            self.sync().await?;
+            if self.read().version < version {
+                sleep(RETRY_AFTER).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Runs `work` again whenever it ends, and says why it failed once for each new cause.
+async fn persist<F: Future<Output = Result<()>>>(what: String, mut work: impl FnMut() -> F) {
+    let mut last = None;
+    loop {
+        let error = work().await.err();
+        if let Some(error) =
+            error.as_ref().filter(|error| error.code != Code::NotFound && last.as_ref() != Some(*error))
+        {
+            tracing::warn!("{what}: {error}");
+        }
+        last = error;
+        sleep(RETRY_AFTER).await;
+    }
+}
+
+/// Serves every table of features, for as long as it is polled.
+pub async fn run(client: Client) {
+    // By table id: the version of its watches, and its tasks, which end when dropped.
+    let mut served: BTreeMap<u64, (watch::Sender<u64>, JoinSet<()>)> = BTreeMap::new();
+    let (mut sweeper, sweeping) = (JoinSet::new(), client.clone());
+    sweeper.spawn(persist("clearing out feeds".to_owned(), move || feeds::sweep(sweeping.clone())));
+    let mut is_lost = false;
+    loop {
+        match client.list_tables().await {
+            Ok(mut tables) => {
+                is_lost = false;
+                tables.retain(|table| table.kind == KIND);
+                served.retain(|id, _| tables.iter().any(|table| table.id == *id));
+                for table in tables {
+                    let Ok(layer) = Layer::new(&client, &table.name) else { continue };
+                    let (version, _) = served.entry(table.id).or_insert_with(|| serve(layer));
+                    version.send_if_modified(|version| {
+                        std::mem::replace(version, table.watch_version) != table.watch_version
+                    });
+                }
+            }
+            Err(error) if !std::mem::replace(&mut is_lost, true) => tracing::warn!("listing the tables {error}"),
+            Err(_) => {}
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn serve(layer: Layer) -> (watch::Sender<u64>, JoinSet<()>) {
+    let what = format!("table `{}`", layer.table.name());
+    let mirror = Arc::new(Mirror { layer, watches: RwLock::default(), syncing: Mutex::new(()) });
+    let ((version, versions), mut tasks, pumped) = (watch::channel(0), JoinSet::new(), mirror.clone());
+    tasks.spawn(persist(what.clone(), move || pump::run(pumped.clone())));
+    tasks.spawn(persist(what, move || upkeep::run(mirror.clone(), versions.clone())));
+    (version, tasks)
+}

@@ -1,0 +1,158 @@
+//! From a table's changes to notifications.
+
+use std::sync::Arc;
+
+use fabriq_client::{Cause, ConsumeOptions, Delivery, ErrorKind, Message, RowChange, Settlement};
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{Mirror, feeds::FENCES_HEADER, margins::Margins};
+use crate::{
+    Result,
+    matcher::{self, Verdict, Watches},
+    watch::Event,
+};
+
+const PREFETCH: u32 = 4096;
+/// A change with more outputs than this is finished in parts.
+const PART_OUTPUTS: usize = 500;
+const PART_BYTES: usize = 1 << 20;
+/// A feed is told of this many crossings for one change.
+const CROSSINGS_MAX: usize = 100;
+
+/// Why a watch was cut off.
+pub(super) const QUEUE_FULL: &str = "queue_full";
+const QUEUE_GONE: &str = "queue_gone";
+
+/// The next outputs of a change, in the order of their watches' ids.
+struct Part {
+    outputs: Vec<(String, Message)>,
+    /// If more follow, the id of the last watch that this part serves.
+    until: Option<u64>,
+}
+
+/// The outputs for the watches whose id is above `after`.
+fn part(
+    table: &str,
+    watches: &Watches,
+    delivery: &Delivery,
+    change: &RowChange,
+    verdict: &Verdict,
+    after: u64,
+) -> Part {
+    let crossings = || verdict.notices.iter().filter(|notice| notice.event != Event::Update);
+    let is_news = change.cause != Cause::Restamped || crossings().next().is_some();
+    let feeds = watches.feeds(change.stamp).filter(|_| is_news).map(|feed| (feed, None));
+    let notices = verdict.notices.iter().filter(|notice| notice.is_wanted).map(|notice| (notice.watch, Some(notice)));
+    let mut takers: Vec<_> = notices.chain(feeds).filter(|(watch, _)| watch.id > after).collect();
+    takers.sort_by_key(|(watch, _)| watch.id);
+    let (mut outputs, mut bytes, mut subject, mut last) = (Vec::new(), 0, None, after);
+    for (watch, notice) in takers {
+        if outputs.len() == PART_OUTPUTS || bytes >= PART_BYTES {
+            return Part { outputs, until: Some(last) };
+        }
+        let id = delivery.key().unwrap_or_default();
+        let (queue, message) = if let Some(notice) = notice {
+            let subject = subject.get_or_insert_with(|| matcher::subject(id, change));
+            let body = matcher::notification(notice.event.name(), notice.reason, table, &watch.name, Some(subject));
+            bytes += body.len();
+            (notice.queue, Message::new(body))
+        } else {
+            let crossed = crossings().take(CROSSINGS_MAX);
+            let fences = crossed
+                .map(|notice| json!({ "watch": notice.watch.name, "event": notice.event, "reason": notice.reason }));
+            let fences = fences.collect::<Value>().to_string();
+            bytes += delivery.body().len() + fences.len();
+            (watch.name.as_str(), Message::new(delivery.body()).header(FENCES_HEADER, fences))
+        };
+        outputs.push((queue.to_owned(), message.key(id)));
+        last = watch.id;
+    }
+    Part { outputs, until: None }
+}
+
+pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
+    let (client, table) = (&mirror.layer.client, &mirror.layer.table);
+    let mut changes = client.consume_with(&table.change_queue(), ConsumeOptions::new().prefetch(PREFETCH)).await?;
+    let ((unconfirmed, settlements), mut tasks) = (mpsc::channel(PREFETCH as usize), JoinSet::new());
+    tasks.spawn(confirm(mirror.clone(), settlements));
+    while let Some(delivery) = changes.receive().await? {
+        let Some(change) = RowChange::of(&delivery) else {
+            tracing::warn!("a change of `{}` is of a newer format, and is left to a newer bridge", table.name());
+            continue;
+        };
+        if change.stamp > mirror.read().version {
+            mirror.reach(change.stamp).await?;
+        }
+        let whole = {
+            let watches = mirror.read();
+            let verdict =
+                Some(watches.judge(&change, &[])).filter(|verdict| !verdict.needs_past && verdict.lingering.is_empty());
+            let first =
+                verdict.map(|verdict| part(table.name(), &watches, &delivery, &change, &verdict, delivery.progress()));
+            first.filter(|part| part.until.is_none())
+        };
+        match whole {
+            Some(Part { outputs, .. }) if outputs.is_empty() => drop(delivery.ack()),
+            Some(Part { outputs, .. }) => drop(unconfirmed.send(delivery.ack_and_push(outputs)).await),
+            None => {
+                while tasks.try_join_next().is_some() {}
+                let mirror = mirror.clone();
+                tasks.spawn(async move {
+                    // The change comes again when its lease ends.
+                    let _ = finish_slowly(&mirror, delivery, &change).await;
+                });
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For a change that involves a margin, or has too many outputs for one step.
+async fn finish_slowly(mirror: &Mirror, delivery: Delivery, change: &RowChange) -> Result<()> {
+    let (id, mut after) = (delivery.key().unwrap_or_default().to_owned(), delivery.progress());
+    let margins = Margins::new(&mirror.layer, &id, change)?;
+    let needs_past = mirror.read().judge(change, &[]).needs_past;
+    let lingered = if needs_past { margins.before().await? } else { Vec::new() };
+    let lingering = mirror.read().judge(change, &lingered).lingering;
+    if !lingering.is_empty() {
+        margins.keep(&lingered, &lingering).await?;
+    }
+    loop {
+        let Part { outputs, until } = {
+            let watches = mirror.read();
+            part(mirror.layer.table.name(), &watches, &delivery, change, &watches.judge(change, &lingered), after)
+        };
+        let Some(until) = until else {
+            check(mirror, delivery.ack_and_push(outputs)).await?;
+            break;
+        };
+        check(mirror, delivery.push_part(until, outputs)).await?;
+        after = until;
+    }
+    if lingering.is_empty() && !lingered.is_empty() { margins.clear().await } else { Ok(()) }
+}
+
+async fn confirm(mirror: Arc<Mirror>, mut settlements: mpsc::Receiver<Settlement>) {
+    while let Some(settlement) = settlements.recv().await {
+        // A change that was not finished comes again.
+        let _ = check(&mirror, settlement).await;
+    }
+}
+
+/// Cuts off the watches of a queue that has refused their notifications, so that they hold up no others.
+async fn check(mirror: &Mirror, settlement: Settlement) -> Result<()> {
+    let Err(error) = settlement.await else { return Ok(()) };
+    let note = match error.kind() {
+        ErrorKind::QueueFull => Some(QUEUE_FULL),
+        ErrorKind::NotFound | ErrorKind::Invalid => Some(QUEUE_GONE),
+        _ => None,
+    };
+    let ids = error.target().map(|queue| mirror.read().feeding(queue)).unwrap_or_default();
+    if let Some(note) = note.filter(|_| !ids.is_empty()) {
+        tracing::warn!("ending {} watches of `{}`, since pushing {error}", ids.len(), mirror.layer.table.name());
+        mirror.layer.table.end_watches(&ids, note).await?;
+        mirror.sync().await?;
+    }
+    Err(error.into())
+}

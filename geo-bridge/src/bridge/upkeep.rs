@@ -1,0 +1,64 @@
+//! Forgets watches that have ended, once no change can concern them any more.
+
+use std::sync::Arc;
+
+use fabriq_client::{ErrorKind, Message};
+use tokio::{sync::watch, time::sleep};
+
+use super::{Mirror, RETRY_AFTER, feeds, pump::QUEUE_FULL};
+use crate::{Result, matcher};
+
+pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>) -> Result<()> {
+    loop {
+        let version = *versions.borrow_and_update();
+        mirror.reach(version).await?;
+        if !mirror.read().ended.is_empty() {
+            forget_settled(&mirror).await?;
+            sleep(RETRY_AFTER).await;
+        } else if versions.changed().await.is_err() {
+            return Ok(());
+        }
+    }
+}
+
+async fn forget_settled(mirror: &Mirror) -> Result<()> {
+    let (client, table) = (&mirror.layer.client, &mirror.layer.table);
+    let settled = table.stats().await?.settled_version;
+    let mut due = mirror.read().ended.clone();
+    due.retain(|_, changed| *changed <= settled);
+    let Some(first) = due.values().min() else { return Ok(()) };
+    // Another bridge may have been here first, so only what the cluster still holds is acted on.
+    let (mut forgotten, mut full) = (Vec::new(), Vec::new());
+    for watch in table.watches(first - 1).await?.watches {
+        let queue = mirror.read().get(watch.id).and_then(|entry| Some(entry.fence.as_ref()?.queue.clone()));
+        match queue {
+            _ if due.get(&watch.id) != Some(&watch.changed) => {
+                due.remove(&watch.id);
+                continue;
+            }
+            Some(queue) if watch.note == QUEUE_FULL => {
+                let body = matcher::notification("overflow", QUEUE_FULL, table.name(), &watch.name, None);
+                let last_word = Message::new(body).dedup_id(format!("overflow {}", watch.id));
+                if full.contains(&queue) {
+                    due.remove(&watch.id);
+                    continue;
+                }
+                match client.push(&queue, last_word).await {
+                    Err(error) if error.kind() == ErrorKind::QueueFull => {
+                        full.push(queue);
+                        due.remove(&watch.id);
+                        continue;
+                    }
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+                    _ => {}
+                }
+            }
+            None if watch.definition == crate::watch::FEED_DEFINITION => feeds::erase(client, &watch.name).await?,
+            _ => {}
+        }
+        forgotten.push(watch.id);
+    }
+    table.forget_watches(&forgotten).await?;
+    due.into_keys().for_each(|id| mirror.write().remove(id));
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The command line. Data goes to standard output; progress and errors go to standard error.
+
+mod import;
+mod query;
+mod serve;
+mod watch;
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Context, Result};
+use fabriq_support::connection::Connection;
+use serde_json::{Map, Value, json};
+
+use crate::read::{self, Shape};
+
+/// Turns writes of map features into notifications that clients pop from fabriq
+#[derive(clap::Parser)]
+#[command(name = "geo-bridge", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Match changes against watches, and serve the HTTP API and the live map. Run any number
+    Serve(serve::Serve),
+    /// Load points from CSV, GeoJSON or GeoJSON lines
+    Import(import::Import),
+    /// Add, list and remove the areas whose changes go to a queue
+    #[command(subcommand)]
+    Watch(watch::Watch),
+    /// Print the features in an area, or the nearest, as a GeoJSON Feature per line
+    Query(query::Query),
+}
+
+impl Cli {
+    pub fn run(self) -> Result<()> {
+        let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        let result = runtime.block_on(self.connection.run(async |client| match self.command {
+            Command::Serve(serve) => serve.run(client, &self.connection).await,
+            Command::Import(import) => import.run(client).await,
+            Command::Watch(watch) => watch.run(client).await,
+            Command::Query(query) => query.run(client).await,
+        }));
+        // A read of standard input may still be blocked.
+        runtime.shutdown_background();
+        result
+    }
+}
+
+fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
+    let finite = |number: &str| number.trim().parse().ok().filter(|number: &f64| number.is_finite());
+    let numbers: Option<Vec<f64>> = text.split(',').map(finite).collect();
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or(format!("expected {N} finite numbers with commas between"))
+}
+
+fn json_value(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text).map_err(|error| format!(r#"expected JSON such as '{{"route": "14"}}' ({error})"#))
+}
+
+/// The flags that name an area. The command makes its group `area` required.
+#[derive(clap::Args)]
+struct AreaFlags {
+    /// A box. With W beyond E it crosses 180 degrees
+    #[arg(long, value_name = "W,S,E,N", group = "area", allow_hyphen_values = true, value_parser = numbers::<4>)]
+    bbox: Option<[f64; 4]>,
+    /// A circle
+    #[arg(long, value_name = "LON,LAT,METRES", group = "area", allow_hyphen_values = true, value_parser = numbers::<3>)]
+    circle: Option<[f64; 3]>,
+    /// The polygons of a GeoJSON file
+    #[arg(long, value_name = "FILE", group = "area")]
+    polygons: Option<PathBuf>,
+    /// Only features whose properties pass, such as '{"route": "14", "speed": {"gt": 5}}'
+    #[arg(long, value_name = "JSON", value_parser = json_value)]
+    filter: Option<Value>,
+}
+
+impl AreaFlags {
+    /// The box or the circle, as the HTTP API has it.
+    fn members(&self) -> Map<String, Value> {
+        let bbox = self.bbox.map(|bbox| ("bbox".to_owned(), json!(bbox)));
+        bbox.into_iter().chain(self.circle.map(|circle| ("circle".to_owned(), json!(circle)))).collect()
+    }
+
+    fn shapes(&self) -> Result<Option<Vec<Shape>>> {
+        let read = |path: &PathBuf| {
+            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            read::shapes(file).with_context(|| path.display().to_string())
+        };
+        self.polygons.as_ref().map(read).transpose()
+    }
+}

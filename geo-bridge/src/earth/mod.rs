@@ -1,0 +1,110 @@
+//! Geometry that is right everywhere on earth. Distances are on a sphere; edges are straight in longitude and
+//! latitude, as GeoJSON has them; a boundary is inside.
+
+mod area;
+pub mod grid;
+mod ring;
+
+use serde_json::Value;
+
+pub use self::area::{Area, Place};
+use crate::{Error, Result, error::excerpt};
+
+/// The mean radius, in metres.
+const RADIUS: f64 = 6_371_008.8;
+/// No two points are further apart than this.
+pub const DISTANCE_MAX: f64 = RADIUS * std::f64::consts::PI;
+/// Files that went through a projection often pass a limit by this many degrees.
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Point {
+    pub lon: f64,
+    pub lat: f64,
+}
+
+impl Point {
+    pub fn new(lon: f64, lat: f64) -> Result<Self> {
+        let fits = |lon: f64, lat: f64| lon.abs() <= 180.0 + ROUNDING && lat.abs() <= 90.0 + ROUNDING;
+        let fault = match () {
+            () if fits(lon, lat) => return Ok(Self { lon: lon.clamp(-180.0, 180.0), lat: lat.clamp(-90.0, 90.0) }),
+            () if !lon.is_finite() || !lat.is_finite() => "are not finite numbers",
+            () if fits(lat, lon) => {
+                "have a latitude out of range (-90 to 90); the pair may be swapped, as longitude comes first"
+            }
+            () if lon.abs().max(lat.abs()) > 1000.0 => {
+                "are out of range, and look like a projected coordinate system; convert them to WGS 84 degrees"
+            }
+            () if lon.abs() > 180.0 => "have a longitude out of range (-180 to 180)",
+            () => "have a latitude out of range (-90 to 90)",
+        };
+        Err(Error::invalid(format!("the coordinates [{lon:?}, {lat:?}] {fault}")))
+    }
+
+    /// Reads a GeoJSON position. An altitude is passed over.
+    pub fn from_json(position: &Value) -> Result<Self> {
+        let number = |value: &Value| value.as_number().and_then(|number| number.as_str().parse().ok());
+        let pair = position.as_array().and_then(|numbers| Some((number(numbers.first()?)?, number(numbers.get(1)?)?)));
+        let (lon, lat) =
+            pair.ok_or_else(|| Error::invalid(format!("{} is not [longitude, latitude]", excerpt(position))))?;
+        Self::new(lon, lat)
+    }
+
+    /// The one spelling of this place: 180 degrees is -180, and a pole has the longitude 0.
+    pub fn canonical(self) -> Self {
+        let lon = match self {
+            Self { lat: 90.0 | -90.0, .. } => 0.0,
+            Self { lon: 180.0, .. } => -180.0,
+            Self { lon, .. } => lon,
+        };
+        Self { lon, ..self }
+    }
+
+    /// In metres, along a great circle.
+    pub fn distance(self, other: Self) -> f64 {
+        let (one, other) = (self.canonical(), other.canonical());
+        let half_sine = |degrees: f64| (degrees.to_radians() / 2.0).sin();
+        let parallels = one.lat.to_radians().cos() * other.lat.to_radians().cos();
+        let haversine = half_sine(one.lat - other.lat).powi(2) + parallels * half_sine(one.lon - other.lon).powi(2);
+        2.0 * RADIUS * haversine.sqrt().min(1.0).asin()
+    }
+}
+
+/// A box in plain degrees. Its east may lie past 180, or its west before -180, until it is [cut](Self::cut).
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Rect {
+    pub west: f64,
+    pub south: f64,
+    pub east: f64,
+    pub north: f64,
+}
+
+impl Rect {
+    fn at(Point { lon, lat }: Point) -> Self {
+        Self { west: lon, south: lat, east: lon, north: lat }
+    }
+
+    fn holds(&self, Point { lon, lat }: Point) -> bool {
+        (self.west..=self.east).contains(&lon) && (self.south..=self.north).contains(&lat)
+    }
+
+    /// A box that holds everything within `metres` of this one.
+    fn grown(self, metres: f64) -> Self {
+        let degrees = (metres / RADIUS).to_degrees() + ROUNDING;
+        let (south, north) = (self.south - degrees, self.north + degrees);
+        let sine = degrees.to_radians().sin() / self.south.abs().max(self.north.abs()).to_radians().cos();
+        let sideways = if south <= -90.0 || north >= 90.0 { 360.0 } else { sine.min(1.0).asin().to_degrees() };
+        Self { west: self.west - sideways, south: south.max(-90.0), east: self.east + sideways, north: north.min(90.0) }
+    }
+
+    /// Boxes within -180 to 180 that hold the [canonical](Point::canonical) form of each point of this one.
+    fn cut(self) -> impl Iterator<Item = Rect> {
+        let whole = if self.east - self.west >= 360.0 { Self { west: -180.0, east: 180.0, ..self } } else { self };
+        let shifted =
+            move |by: f64| Self { west: (whole.west + by).max(-180.0), east: (whole.east + by).min(180.0), ..self };
+        let poles = [self.south, self.north].into_iter().filter(|lat| lat.abs() == 90.0);
+        let parts =
+            [0.0, -360.0, 360.0].map(shifted).into_iter().filter(|part| part.west <= part.east && part.west < 180.0);
+        parts.chain(poles.map(|lat| Self::at(Point { lon: 0.0, lat })))
+    }
+}

@@ -1,0 +1,99 @@
+//! A ring of a polygon, unrolled so that it has no jump at 180 degrees.
+
+use geo::{
+    Area, Coord, LineString, Polygon,
+    coordinate_position::{CoordPos, coord_pos_relative_to_ring},
+};
+
+use super::{Point, Rect};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub(super) struct Ring {
+    line: LineString,
+    /// Its west is from -180 up to 180.
+    pub bounds: Rect,
+}
+
+/// Takes each edge the short way round. With `keep_full_width`, one from -180 to 180 goes the whole way.
+fn unroll(points: &[Point], keep_full_width: bool) -> Vec<Coord> {
+    let (mut shift, mut last) = (0.0, points[0].lon);
+    let unrolled = |point: &Point| {
+        let step = point.lon - std::mem::replace(&mut last, point.lon);
+        if step.abs() > 180.0 && !(keep_full_width && step.abs() == 360.0) {
+            shift -= 360f64.copysign(step);
+        }
+        Coord { x: point.lon + shift, y: point.lat }
+    };
+    points.iter().map(unrolled).collect()
+}
+
+fn is_closed(line: &[Coord]) -> bool {
+    line.first() == line.last()
+}
+
+fn encloses_something(line: &[Coord]) -> bool {
+    is_closed(line) && Polygon::new(LineString::new(line.to_vec()), Vec::new()).unsigned_area() > 1e-9
+}
+
+impl Ring {
+    /// The winding order does not matter. A ring that goes once round the earth holds the nearer pole.
+    pub fn new(points: &[Point]) -> Result<Self> {
+        if points.len() < 4 || points.first() != points.last() {
+            return Err(Error::invalid("a polygon's ring must have at least four positions, and end where it began"));
+        }
+        let (short, wide) = (unroll(points, false), unroll(points, true));
+        let mut line = if !encloses_something(&short) && encloses_something(&wide) { wide } else { short };
+        if let [first, .., last] = line[..]
+            && first != last
+        {
+            let latitudes: f64 = line.array_windows().map(|[from, to]| (from.y + to.y) * (to.x - from.x)).sum();
+            let pole = 90f64.copysign(latitudes / (last.x - first.x));
+            line.extend([Coord { y: pole, ..last }, Coord { y: pole, ..first }, first]);
+        }
+        Self::unrolled(line)
+    }
+
+    /// A ring whose edges are to be taken as they are.
+    pub fn unrolled(mut line: Vec<Coord>) -> Result<Self> {
+        let span = |line: &[Coord], of: fn(&Coord) -> f64| {
+            line.iter().map(of).fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)))
+        };
+        let turns = ((span(&line, |at| at.x).0 + 180.0) / 360.0).floor();
+        line.iter_mut().for_each(|at| at.x -= 360.0 * turns);
+        let ((west, east), (south, north)) = (span(&line, |at| at.x), span(&line, |at| at.y));
+        if east - west > 540.0 {
+            return Err(Error::invalid("a polygon's ring winds round the earth more than once"));
+        }
+        Ok(Self { line: LineString::new(line), bounds: Rect { west, south, east, north } })
+    }
+
+    /// Where a canonical point lies.
+    pub fn position(&self, point: Point) -> CoordPos {
+        if point.lat.abs() == 90.0 && (self.bounds.south..=self.bounds.north).contains(&point.lat) {
+            return CoordPos::OnBoundary;
+        }
+        let spellings = [0.0, 360.0, 720.0].map(|shift| Point { lon: point.lon + shift, ..point });
+        let position = |Point { lon, lat }| coord_pos_relative_to_ring(Coord { x: lon, y: lat }, &self.line);
+        let mut positions = spellings.into_iter().filter(|point| self.bounds.holds(*point)).map(position);
+        positions.find(|position| *position != CoordPos::Outside).unwrap_or(CoordPos::Outside)
+    }
+
+    /// Whether an edge passes within `metres` of a point.
+    pub fn is_near(&self, point: Point, metres: f64) -> bool {
+        let (reach, squeeze) = (Rect::at(point).grown(metres), point.lat.to_radians().cos().powi(2));
+        let mut edges = self
+            .line
+            .lines()
+            .filter(|edge| edge.start.y.min(edge.end.y) <= reach.north && edge.start.y.max(edge.end.y) >= reach.south);
+        edges.any(|edge| {
+            // The closest point is found on a flat map that is true near `point`.
+            let (along, middle) = (edge.delta(), (edge.start.x + edge.end.x) / 2.0);
+            let lon = point.lon + 360.0 * ((middle - point.lon) / 360.0).round();
+            let projection = (lon - edge.start.x) * along.x * squeeze + (point.lat - edge.start.y) * along.y;
+            let share = projection / (along.x * along.x * squeeze + along.y * along.y).max(f64::MIN_POSITIVE);
+            let closest = edge.start + along * share.clamp(0.0, 1.0);
+            point.distance(Point { lon: closest.x, lat: closest.y }) <= metres
+        })
+    }
+}

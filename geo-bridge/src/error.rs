@@ -1,0 +1,78 @@
+//! The one error type, as the HTTP API gives it.
+
+use std::fmt;
+
+use fabriq_client::ErrorKind;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Invalid,
+    TooLarge,
+    Denied,
+    NotFound,
+    Conflict,
+    Full,
+    Unavailable,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub outcome_unknown: bool,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl fmt::Display) -> Self {
+        Self { code, message: message.to_string(), outcome_unknown: false }
+    }
+
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(Code::Invalid, message)
+    }
+
+    /// Says where the fault is.
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Refuses a size above its limit. `unit` is plural.
+    pub fn check_size(what: &str, size: usize, limit: usize, unit: &str) -> Result<()> {
+        if size <= limit {
+            return Ok(());
+        }
+        Err(Self::new(Code::TooLarge, format!("{what} is too large: {size} {unit}, and the limit is {limit}")))
+    }
+}
+
+/// The start of a user's text, quoted, for a message.
+pub fn excerpt(text: impl fmt::Display) -> String {
+    format!("{:?}", format!("{:.60}", text.to_string()))
+}
+
+impl From<fabriq_client::Error> for Error {
+    fn from(error: fabriq_client::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::Invalid => Code::Invalid,
+            ErrorKind::TooLarge => Code::TooLarge,
+            ErrorKind::Denied => Code::Denied,
+            ErrorKind::NotFound => Code::NotFound,
+            ErrorKind::Conflict => Code::Conflict,
+            ErrorKind::QueueFull | ErrorKind::DiskFull => Code::Full,
+            _ => Code::Unavailable,
+        };
+        let message = error.to_string().trim_start_matches("failed: ").to_owned();
+        Self { code, message, outcome_unknown: error.is_outcome_unknown() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,151 @@
+//! Who is asking, and about what. The cluster checks each key: a caller's requests go through a client of their own.
+
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    extract::{FromRequestParts, Path, Query},
+    http::{header, request::Parts},
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fabriq_client::{Client, ConnectOptions};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::Shared;
+use crate::{Code, Error, Layer, Result, lock};
+
+/// Keys that are being checked with the cluster at once.
+const CHECKS_MAX: usize = 16;
+const CHECK_WAIT_MAX: Duration = Duration::from_secs(2);
+const KEY_BYTES_MAX: usize = 512;
+/// For this long, a table that held features is taken to still hold them.
+const TABLE_KNOWN_FOR: Duration = Duration::from_secs(2);
+
+pub(crate) struct Access {
+    /// What follows the key in the cluster's URL.
+    cluster: String,
+    options: ConnectOptions,
+    /// By the keys that the cluster has accepted.
+    clients: Mutex<HashMap<String, Client>>,
+    checks: Semaphore,
+    tables: Mutex<HashMap<String, Instant>>,
+}
+
+fn denied() -> Error {
+    Error::new(Code::Denied, "give one of the cluster's access keys, as `Authorization: Bearer KEY:SECRET`")
+}
+
+impl Access {
+    pub fn new(url: &str, options: ConnectOptions) -> Self {
+        let cluster = url.rsplit('@').next().unwrap_or_default().to_owned();
+        Self {
+            cluster,
+            options,
+            clients: Mutex::default(),
+            checks: Semaphore::new(CHECKS_MAX),
+            tables: Mutex::default(),
+        }
+    }
+
+    /// `key` is `KEY:SECRET`.
+    pub async fn client(&self, key: &str) -> Result<Client> {
+        let known = || lock(&self.clients).get(key).cloned();
+        if let Some(client) = known() {
+            return Ok(client);
+        }
+        if key.len() > KEY_BYTES_MAX || !key.contains(':') {
+            return Err(denied());
+        }
+        let busy = |_| Error::new(Code::Full, "too many unknown keys are being checked; try again");
+        let _turn = tokio::time::timeout(CHECK_WAIT_MAX, self.checks.acquire()).await.map_err(busy)?;
+        if let Some(client) = known() {
+            return Ok(client);
+        }
+        match fabriq_client::connect_with(&format!("fabriq://{key}@{}", self.cluster), self.options.clone()).await {
+            Ok(client) => Ok(lock(&self.clients).entry(key.to_owned()).or_insert(client).clone()),
+            Err(error) => {
+                Err(Some(Error::from(error)).filter(|error| error.code != Code::Denied).unwrap_or_else(denied))
+            }
+        }
+    }
+
+    pub async fn layer(&self, client: &Client, table: &str) -> Result<Layer> {
+        if lock(&self.tables).get(table).is_some_and(|since| since.elapsed() < TABLE_KNOWN_FOR) {
+            return Layer::new(client, table);
+        }
+        self.forget_table(table);
+        let layer = Layer::open(client, table).await?;
+        lock(&self.tables).insert(table.to_owned(), Instant::now());
+        Ok(layer)
+    }
+
+    pub fn forget_table(&self, table: &str) {
+        lock(&self.tables).remove(table);
+    }
+}
+
+pub(super) struct Caller(pub Client);
+
+impl FromRequestParts<Shared> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
+        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let key = given.and_then(|(scheme, key)| match scheme.to_ascii_lowercase().as_str() {
+            "bearer" => Some(key.trim().to_owned()),
+            "basic" => String::from_utf8(BASE64_STANDARD.decode(key.trim()).ok()?).ok(),
+            _ => None,
+        });
+        app.access.client(&key.ok_or_else(denied)?).await.map(Self)
+    }
+}
+
+/// What a route's path names.
+#[derive(Deserialize)]
+pub(super) struct Names {
+    pub table: String,
+    /// Of a feature or a watch.
+    #[serde(default)]
+    name: String,
+}
+
+impl FromRequestParts<Shared> for Names {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
+        Path::from_request_parts(parts, app).await.map(|Path(names)| names).map_err(Error::invalid)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    version: Option<u64>,
+    ttl: Option<String>,
+    cursor: Option<u64>,
+}
+
+/// A request of a known caller about a table of features.
+pub(super) struct Place {
+    pub layer: Layer,
+    pub name: String,
+    pub version: Option<u64>,
+    pub ttl: Option<Duration>,
+    pub cursor: Option<u64>,
+}
+
+impl FromRequestParts<Shared> for Place {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
+        let Caller(client) = Caller::from_request_parts(parts, app).await?;
+        let Names { table, name } = Names::from_request_parts(parts, app).await?;
+        let Query(Parameters { version, ttl, cursor }) = Query::try_from_uri(&parts.uri).map_err(Error::invalid)?;
+        let ttl = ttl.as_deref().map(fabriq_support::duration).transpose().map_err(Error::invalid)?;
+        Ok(Self { layer: app.access.layer(&client, &table).await?, name, version, ttl, cursor })
+    }
+}

@@ -1,0 +1,174 @@
+//! A WebSocket on a viewport: a snapshot, and then changes.
+
+use std::{collections::HashMap, time::Duration};
+
+use axum::{
+    extract::{
+        State, WebSocketUpgrade,
+        ws::{CloseFrame, Message, WebSocket},
+    },
+    response::Response,
+};
+use fabriq_client::Row;
+use serde_json::{Map, Value, json};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, interval_at, timeout},
+};
+
+use super::{
+    Shared,
+    access::Names,
+    hub::{Item, Rounds},
+    json_list, parse_object,
+};
+use crate::{
+    Code, Error, Layer, Result,
+    earth::{Area, Point},
+    feature::Feature,
+    filter::Filter,
+    query::Page,
+    watch::{check_used, take},
+};
+
+const HELLO_WITHIN: Duration = Duration::from_secs(5);
+const SEND_WITHIN: Duration = Duration::from_secs(5);
+/// A socket that has not answered one ping by the next is closed.
+const PING_EVERY: Duration = Duration::from_secs(20);
+const MESSAGE_BYTES_MAX: usize = 64 << 10;
+const FEATURES_IN_VIEW_MAX: usize = 50_000;
+const SNAPSHOT_PAGE: usize = 2000;
+/// Tells the client to connect again, and so to get a new snapshot.
+const RESYNCHRONISE: u16 = 4008;
+static SOCKETS: Semaphore = Semaphore::const_new(10_000);
+
+struct View {
+    area: Area,
+    filter: Filter,
+    /// The versions in the snapshot that the feed has not yet caught up with.
+    ahead: HashMap<String, u64>,
+}
+
+impl View {
+    fn new(mut object: Map<String, Value>) -> Result<Self> {
+        let (area, filter) = (Area::take(&mut object)?, Filter::new(object.remove("filter"))?);
+        check_used(&object).map(|()| Self { area, filter, ahead: HashMap::new() })
+    }
+
+    fn shows(&self, point: Option<Point>, row: &Option<Row>) -> bool {
+        point.is_some_and(|point| self.area.contains(point))
+            && row.as_ref().and_then(Feature::of).is_some_and(|feature| self.filter.passes(feature.content.properties))
+    }
+
+    /// What the viewport is told of a change, if anything.
+    fn news<'a>(&mut self, item: &'a Item) -> Option<&'a str> {
+        let is_in_view = self.shows(item.points[1], &item.change.new);
+        if !is_in_view && !self.shows(item.points[0], &item.change.old) {
+            return None;
+        }
+        match self.ahead.get(&item.id) {
+            Some(&seen) if item.change.version < seen || item.change.version == seen && !item.has_crossed() => {
+                return None;
+            }
+            Some(_) => drop(self.ahead.remove(&item.id)),
+            None => {}
+        }
+        Some(item.json(is_in_view))
+    }
+}
+
+struct Socket(WebSocket);
+
+fn behind() -> Error {
+    Error::new(Code::Unavailable, "the socket has fallen behind its feed; connect again")
+}
+
+impl Socket {
+    async fn send(&mut self, message: impl Into<Message>) -> Result<()> {
+        timeout(SEND_WITHIN, self.0.send(message.into())).await.ok().and_then(Result::ok).ok_or_else(behind)
+    }
+
+    async fn report(&mut self, error: &Error) -> Result<()> {
+        self.send(json!({ "type": "error", "error": error }).to_string()).await
+    }
+
+    async fn snapshot(&mut self, layer: &Layer, mut view: View) -> Result<View> {
+        self.send(r#"{"type":"reset"}"#).await?;
+        let mut from = None;
+        loop {
+            let Page { rows, next } = layer.query(&view.area, &view.filter, from, SNAPSHOT_PAGE).await?;
+            view.ahead.extend(rows.iter().map(|row| (row.key().to_owned(), row.version())));
+            Error::check_size("the viewport", view.ahead.len(), FEATURES_IN_VIEW_MAX, "features")?;
+            if !rows.is_empty() {
+                let features = json_list(rows.iter().filter_map(Feature::of));
+                self.send(format!(r#"{{"type":"snapshot","features":{features}}}"#)).await?;
+            }
+            from = next;
+            if from.is_none() {
+                return self.send(r#"{"type":"ready"}"#).await.map(|()| view);
+            }
+        }
+    }
+
+    /// A viewport that cannot be shown is reported, and leaves the socket open for another.
+    async fn show(&mut self, layer: &Layer, request: Result<Map<String, Value>>) -> Result<Option<View>> {
+        match async { self.snapshot(layer, View::new(request?)?).await }.await {
+            Err(error) if matches!(error.code, Code::Invalid | Code::TooLarge) => {
+                self.report(&error).await.map(|()| None)
+            }
+            view => view.map(Some),
+        }
+    }
+
+    async fn greet(&mut self, app: &Shared, table: &str) -> Result<(Layer, Rounds, Map<String, Value>)> {
+        let denied = || Error::new(Code::Denied, r#"the first message must be {"auth": "KEY:SECRET", "bbox": [...]}"#);
+        let Ok(Some(Ok(Message::Text(hello)))) = timeout(HELLO_WITHIN, self.0.recv()).await else {
+            return Err(denied());
+        };
+        let mut hello = parse_object(hello.as_bytes()).map_err(|_| denied())?;
+        let key: String = take(&mut hello, "auth").ok().flatten().ok_or_else(denied)?;
+        let layer = app.access.layer(&app.access.client(&key).await?, table).await?;
+        Ok((layer, app.hubs.subscribe(table).await?, hello))
+    }
+
+    async fn serve(&mut self, app: &Shared, table: &str) -> Result<()> {
+        let (layer, mut rounds, hello) = self.greet(app, table).await?;
+        let mut view = self.show(&layer, Ok(hello)).await?;
+        let (mut pings, mut has_answered) = (interval_at(Instant::now() + PING_EVERY, PING_EVERY), true);
+        loop {
+            tokio::select! {
+                biased;
+                message = self.0.recv() => match message {
+                    Some(Ok(Message::Text(text))) => view = self.show(&layer, parse_object(text.as_bytes())).await?,
+                    Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
+                    Some(Ok(_)) => has_answered = true,
+                },
+                _ = pings.tick() => {
+                    std::mem::take(&mut has_answered).then_some(()).ok_or_else(behind)?;
+                    self.send(Message::Ping(Default::default())).await?;
+                }
+                round = rounds.recv() => {
+                    let round = round.map_err(|_| behind())?;
+                    let news: Vec<&str> = round.iter().filter_map(|item| view.as_mut()?.news(item)).collect();
+                    if !news.is_empty() {
+                        self.send(format!(r#"{{"type":"changes","changes":[{}]}}"#, news.join(","))).await?;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The key comes in the first message, since a browser cannot put it in a header.
+pub async fn open(State(app): State<Shared>, names: Names, upgrade: WebSocketUpgrade) -> Result<Response> {
+    let place = SOCKETS.try_acquire().map_err(|_| Error::new(Code::Full, "this bridge has too many sockets"))?;
+    Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
+        let (mut socket, _place) = (Socket(socket), place);
+        if let Err(error) = socket.serve(&app, &names.table).await
+            && (error == behind() || socket.report(&error).await.is_ok())
+        {
+            let code = if error.code == Code::Unavailable { RESYNCHRONISE } else { 1008 };
+            let _ = socket.send(Message::Close(Some(CloseFrame { code, reason: Default::default() }))).await;
+        }
+    }))
+}

@@ -1,0 +1,35 @@
+//! The routes that add, list and remove watches.
+
+use axum::http::StatusCode;
+use serde_json::Value;
+
+use super::{Json, Object, Place, json_list};
+use crate::{
+    Result,
+    watch::{self, Definition},
+};
+
+const PAGE_BYTES: usize = 1 << 20;
+
+pub async fn list(place: Place) -> Result<Json> {
+    let watches = place.layer.watches().await?;
+    let mut rest = watches.iter().filter(|watch| watch.id >= place.cursor.unwrap_or(0));
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    while bytes < PAGE_BYTES
+        && let Some(watch) = rest.next()
+    {
+        bytes += page.push_mut(watch::describe(watch)).len();
+    }
+    let next = Value::from(rest.next().map(|watch| watch.id.to_string()));
+    Ok(Json(format!(r#"{{"watches":{},"next":{next}}}"#, json_list(page))))
+}
+
+pub async fn add(place: Place, Object(mut body): Object) -> Result<StatusCode> {
+    // So that a listed watch can be put back as it is.
+    body.remove("name");
+    place.layer.add_watches(vec![(place.name, Definition::new(body)?)]).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+pub async fn remove(place: Place) -> Result<StatusCode> {
+    Ok(place.layer.table.remove_watch(&place.name).await.map(|()| StatusCode::NO_CONTENT)?)
+}

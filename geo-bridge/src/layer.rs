@@ -1,0 +1,130 @@
+//! A table of features, and the ways to change one.
+
+use std::time::Duration;
+
+use fabriq_client::{Client, ErrorKind, PendingWrite, Row, RowWrite, Table, WriteOutcome};
+
+use crate::{
+    Code, Error, Result,
+    earth::grid,
+    error::excerpt,
+    feature::{Content, Draft, Feature},
+};
+
+/// The kind of the tables that bridges serve.
+pub(crate) const KIND: &str = "geo-bridge features";
+/// The kind of the tables that bridges keep for themselves.
+pub(crate) const OWN_KIND: &str = "geo-bridge state";
+const NAME_BYTES_MAX: usize = 112;
+
+#[derive(Debug, Clone)]
+pub struct Layer {
+    pub client: Client,
+    pub table: Table,
+}
+
+/// Takes "it does not exist" as success.
+pub(crate) fn unless_gone(result: Result<(), fabriq_client::Error>) -> Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error.into()) })
+}
+
+impl Layer {
+    /// Asks the cluster nothing.
+    pub fn new(client: &Client, name: &str) -> Result<Self> {
+        Error::check_size("the table's name", name.len(), NAME_BYTES_MAX, "bytes")?;
+        Ok(Self { client: client.clone(), table: client.table(name)? })
+    }
+
+    /// Makes the table, unless it exists.
+    pub async fn create(client: &Client, name: &str) -> Result<Self> {
+        let layer = Self::new(client, name)?;
+        client.create_table(name, KIND).await?;
+        Ok(layer)
+    }
+
+    pub async fn names(client: &Client) -> Result<Vec<String>> {
+        Ok(client.list_tables().await?.into_iter().filter(|table| table.kind == KIND).map(|table| table.name).collect())
+    }
+
+    /// A table that exists, and holds features.
+    pub async fn open(client: &Client, name: &str) -> Result<Self> {
+        let layer = Self::new(client, name)?;
+        if Self::names(client).await?.iter().any(|found| found == name) {
+            return Ok(layer);
+        }
+        Err(Error::new(Code::NotFound, format!("there is no table of features named `{name}`")))
+    }
+
+    /// The table that says which features linger in the margin of a watch.
+    pub(crate) fn margins_name(&self) -> String {
+        format!("{}.margins", self.table.name())
+    }
+
+    pub async fn destroy(&self) -> Result<()> {
+        let margins = self.margins_name();
+        if self.client.list_tables().await?.iter().any(|table| table.name == margins && table.kind == OWN_KIND) {
+            unless_gone(self.client.delete_table(&margins).await)?;
+        }
+        Ok(self.client.delete_table(self.table.name()).await?)
+    }
+
+    /// Queues a write that replaces the feature and leaves it clean. With a `version`, the feature must have that one.
+    pub async fn send(&self, draft: &Draft, version: Option<u64>, ttl: Option<Duration>) -> Result<PendingWrite> {
+        let value = draft.content().value(None);
+        let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point)).time(draft.time.unwrap_or(0));
+        let write = ttl.into_iter().fold(version.into_iter().fold(write, RowWrite::if_version), RowWrite::ttl);
+        Ok(self.table.send(write).await?)
+    }
+
+    /// Returns the new version, as the others do.
+    pub async fn put(&self, draft: &Draft, version: Option<u64>, ttl: Option<Duration>) -> Result<u64> {
+        done(&draft.id, self.send(draft, version, ttl).await?.await?)
+    }
+
+    pub async fn get(&self, id: &str) -> Result<Row> {
+        self.table.get(id).await?.filter(|row| Feature::of(row).is_some()).ok_or_else(|| missing(id))
+    }
+
+    /// Replaces this version of a feature with the content, and the saved content, that `change` makes of it.
+    async fn revise(&self, id: &str, version: u64, change: impl FnOnce(Feature) -> Vec<u8>) -> Result<u64> {
+        let row = self.get(id).await?;
+        if row.version() != version {
+            return done(id, WriteOutcome::Conflict(row.version()));
+        }
+        let value = change(Feature::of(&row).expect("checked by get"));
+        let cell = grid::cell(Content::parse(&value).expect("it was just made").0.point);
+        done(id, self.table.write(RowWrite::put(id, &value).index(cell).if_version(version).keep_expiry()).await?)
+    }
+
+    /// Changes a feature and marks it dirty.
+    pub async fn edit(&self, draft: &Draft, version: u64) -> Result<u64> {
+        self.revise(&draft.id, version, |old| draft.content().value(old.saved.or(Some(old.content)))).await
+    }
+
+    pub async fn save(&self, id: &str, version: u64) -> Result<u64> {
+        self.revise(id, version, |old| old.content.value(None)).await
+    }
+
+    /// Restores what was there before the first edit.
+    pub async fn revert(&self, id: &str, version: u64) -> Result<u64> {
+        self.revise(id, version, |old| old.saved.unwrap_or(old.content).value(None)).await
+    }
+
+    pub async fn delete(&self, id: &str, version: Option<u64>) -> Result<u64> {
+        done(id, self.table.write(version.into_iter().fold(RowWrite::delete(id), RowWrite::if_version)).await?)
+    }
+}
+
+fn missing(id: &str) -> Error {
+    Error::new(Code::NotFound, format!("there is no feature {}", excerpt(id)))
+}
+
+fn done(id: &str, outcome: WriteOutcome) -> Result<u64> {
+    let conflict = match outcome {
+        WriteOutcome::Done(version) => return Ok(version),
+        WriteOutcome::Conflict(0) => return Err(missing(id)),
+        WriteOutcome::Conflict(version) => format!("is now at version {version}; read it again"),
+        _ => "has a later time".to_owned(),
+    };
+    Err(Error::new(Code::Conflict, format!("feature {} {conflict}", excerpt(id))))
+}

@@ -1,0 +1,194 @@
+//! Streams the features of a GeoJSON document, or of a file with one on each line.
+
+use std::{
+    cell::Cell,
+    fmt,
+    io::{BufRead, Read},
+};
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::{ITEM_BYTES_MAX, Mark, Meter, Sink, fold, too_large, unreadable};
+use crate::{Error, Result, error::excerpt};
+
+/// Starts each line of a GeoJSON text sequence.
+const RECORD_SEPARATOR: char = '\x1e';
+
+fn trimmed(text: &str) -> &str {
+    text.trim_matches(|letter: char| letter.is_whitespace() || letter == RECORD_SEPARATOR)
+}
+
+pub(super) fn is_json(head: &str) -> bool {
+    let after_bracket = trimmed(head).strip_prefix('[').map(str::trim_start);
+    trimmed(head).starts_with('{') || after_bracket.is_some_and(|rest| rest.starts_with(['{', '[', ']']))
+}
+
+/// Text or a number, as text.
+pub fn scalar(value: &Value, what: &str) -> Result<Option<String>> {
+    match value {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.clone())),
+        Value::Number(number) => Ok(Some(number.to_string())),
+        other => Err(Error::invalid(format!("{what} must be text or a number, not {}", excerpt(other)))),
+    }
+}
+
+/// The property of this name, in any letter case.
+pub(super) fn property<'a>(feature: &'a Value, name: &str) -> Option<&'a Value> {
+    let properties = feature["properties"].as_object()?;
+    properties.get(name).or_else(|| Some(properties.iter().find(|(found, _)| fold(found) == fold(name))?.1))
+}
+
+/// Refuses a coordinate system other than longitude and latitude.
+pub fn check_crs(crs: &Value) -> Result<()> {
+    let name = [&crs["properties"]["name"], &crs["properties"]["code"], crs].into_iter().find(|name| !name.is_null());
+    let Some(name) = name.map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned)) else {
+        return Ok(());
+    };
+    // WGS 84 by its names, and the two continental systems that lie within two metres of it.
+    if ["CRS84", "4326", "4979", "4269", "4258"]
+        .iter()
+        .any(|code| name.to_uppercase().rsplit([':', '/']).next() == Some(code))
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the coordinate system {} is projected or unknown; convert the file to WGS 84 longitude and latitude",
+        excerpt(name)
+    )))
+}
+
+/// The geometry of a Feature. A bare geometry stands for itself.
+pub fn geometry(feature: &Value) -> Result<&Value> {
+    let geometry = match feature["type"].as_str() {
+        Some("Feature") if feature["geometry"].is_null() => return Err(Error::invalid("the feature has no geometry")),
+        Some("Feature") => &feature["geometry"],
+        Some("FeatureCollection") => {
+            return Err(Error::invalid("a FeatureCollection needs a list of `features`, and cannot be a feature"));
+        }
+        _ => feature,
+    };
+    if !geometry["type"].is_string() {
+        return Err(Error::invalid(format!("{} is not GeoJSON: it has no `type`", excerpt(geometry))));
+    }
+    check_crs(&feature["crs"]).and(check_crs(&geometry["crs"])).map(|()| geometry)
+}
+
+/// Visits a document's outer levels, and hands on each feature as it ends.
+struct Walker<'a, 'b> {
+    state: &'a Cell<Mark>,
+    sink: Sink<'b, Value>,
+    /// Why the walk was stopped, where the JSON is not at fault.
+    stopped: Option<Error>,
+}
+
+impl Walker<'_, '_> {
+    fn begin_item(&self) {
+        self.state.set(Mark { start: 0, bytes: 0, ..self.state.get() });
+    }
+
+    fn pass<E: de::Error>(&mut self, result: Result<()>) -> Result<(), E> {
+        result.map_err(|error| E::custom(self.stopped.insert(error)))
+    }
+
+    fn emit<E: de::Error>(&mut self, line: u64, feature: Value) -> Result<(), E> {
+        let taken = (self.sink)(line.max(1), Ok(feature));
+        self.pass(taken)
+    }
+}
+
+/// The whole document, or with `is_list`, the list of a collection's features.
+struct Level<'a, 'b, 'c> {
+    walker: &'a mut Walker<'b, 'c>,
+    is_list: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for Level<'_, '_, '_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        if self.is_list { json.deserialize_seq(self) } else { json.deserialize_any(self) }
+    }
+}
+
+impl<'de> Visitor<'de> for Level<'_, '_, '_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(if self.is_list { "a list of features" } else { "a GeoJSON object" })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut features: A) -> Result<(), A::Error> {
+        self.walker.begin_item();
+        while let Some(feature) = features.next_element()? {
+            let Mark { start, newlines, .. } = self.walker.state.get();
+            self.walker.emit(if start > 0 { start } else { newlines + 1 }, feature)?;
+            self.walker.begin_item();
+        }
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        let (line, mut object, mut is_collection) = (self.walker.state.get().start, Map::new(), false);
+        while let Some(name) = members.next_key::<String>()? {
+            if name == "features" && object.get("type").is_none_or(|kind| kind == "FeatureCollection") {
+                is_collection = true;
+                members.next_value_seed(Level { walker: self.walker, is_list: true })?;
+                continue;
+            }
+            let value = members.next_value()?;
+            if name == "crs" {
+                self.walker.pass(check_crs(&value))?;
+            }
+            object.insert(name, value);
+        }
+        if is_collection { Ok(()) } else { self.walker.emit(line, Value::Object(object)) }
+    }
+}
+
+/// Reads one document, which starts after `newlines` lines. The outer error is the sink's, the inner the document's.
+fn document(text: impl Read, newlines: u64, sink: Sink<Value>) -> Result<Result<()>> {
+    let state = Cell::new(Mark { newlines, ..Mark::default() });
+    let (mut walker, mut json) = (
+        Walker { state: &state, sink, stopped: None },
+        serde_json::Deserializer::from_reader(Meter { text, state: &state }),
+    );
+    let walked = Level { walker: &mut walker, is_list: false }.deserialize(&mut json).and_then(|()| json.end());
+    match (walked, walker.stopped) {
+        (_, Some(error)) => Err(error),
+        (Err(_), _) if state.get().is_too_large() => Err(too_large(state.get().start.max(1))),
+        (Err(error), _) if error.is_io() => Err(unreadable(error)),
+        (walked, _) => Ok(walked.map_err(|error| {
+            let cause = error.to_string().replace("recursion limit exceeded", "it is nested more than 128 deep");
+            let cause = if newlines > 0 { cause.replace(" line 1 ", " ") } else { cause };
+            Error::invalid(format!("it is not valid GeoJSON: {cause}"))
+        })),
+    }
+}
+
+/// A file whose first or second line is a whole object by itself, and which goes on, has a feature on each line.
+pub(super) fn read(head: &str, mut text: impl BufRead, sink: Sink<Value>) -> Result<()> {
+    let lines: Vec<&str> = head.lines().map(trimmed).filter(|line| !line.is_empty()).take(2).collect();
+    let is_object = |line: &&str| line.starts_with('{') && serde_json::from_str::<de::IgnoredAny>(line).is_ok();
+    let is_list_item = lines.first().is_some_and(|first| first.ends_with(['[', ':', '{']));
+    if !(head.starts_with(RECORD_SEPARATOR) || lines.len() == 2 && lines.iter().any(is_object) && !is_list_item) {
+        return document(text, 0, sink)?;
+    }
+    let mut line = Vec::new();
+    for number in 1.. {
+        line.clear();
+        match (&mut text).take(ITEM_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line).map_err(unreadable)? {
+            0 => break,
+            length if length > ITEM_BYTES_MAX => return Err(too_large(number)),
+            _ => {}
+        }
+        let json = line.strip_prefix(&[RECORD_SEPARATOR as u8]).unwrap_or(&line).trim_ascii();
+        if !json.is_empty()
+            && let Err(error) = document(json, number - 1, sink)?
+        {
+            sink(number, Err(error))?;
+        }
+    }
+    Ok(())
+}

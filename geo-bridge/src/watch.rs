@@ -1,0 +1,135 @@
+//! What a watch is for. The cluster keeps it as the JSON object that the HTTP API takes.
+
+use std::collections::BTreeSet;
+
+use fabriq_client::{Watch, WatchInfo};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Error, Layer, Result,
+    earth::{Area, grid},
+    error::excerpt,
+    filter::Filter,
+    layer::OWN_KIND,
+};
+
+/// In metres.
+const MARGIN_MAX: f64 = 10_000.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    Enter,
+    Update,
+    Exit,
+}
+
+impl Event {
+    pub fn name(self) -> &'static str {
+        ["enter", "update", "exit"][self as usize]
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Fence {
+    pub area: Area,
+    pub queue: String,
+    pub filter: Filter,
+    pub events: BTreeSet<Event>,
+    /// A feature that has entered leaves only when it is this many metres outside.
+    pub margin: f64,
+}
+
+/// Takes a member out of an object. Null is as good as absent.
+pub(crate) fn take<T: serde::de::DeserializeOwned>(object: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
+    let value = object.remove(name).unwrap_or_default();
+    serde_json::from_value(value).map_err(|error| Error::invalid(format!("`{name}`: {error}")))
+}
+
+/// Refuses an object that has members left, since a misspelt one would otherwise be passed over.
+pub(crate) fn check_used(object: &Map<String, Value>) -> Result<()> {
+    object.keys().next().map_or(Ok(()), |name| Err(Error::invalid(format!("the member {} is unknown", excerpt(name)))))
+}
+
+impl Fence {
+    pub fn new(mut object: Map<String, Value>) -> Result<Self> {
+        let (area, filter) = (Area::take(&mut object)?, Filter::new(object.remove("filter"))?);
+        let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
+        let events = take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
+        let margin = take(&mut object, "margin")?.unwrap_or(0.0);
+        check_used(&object)?;
+        if events.is_empty() {
+            return Err(Error::invalid("a watch needs at least one of the events enter, update and exit"));
+        }
+        if !(0.0..=MARGIN_MAX).contains(&margin) {
+            return Err(Error::invalid(format!("the margin must be from 0 to {MARGIN_MAX} metres, not {margin}")));
+        }
+        Ok(Self { area, queue, filter, events, margin })
+    }
+}
+
+/// A watch that is sound, with the definition to store for it.
+pub struct Definition {
+    pub fence: Fence,
+    /// The same for two spellings of one watch, as far as defaults and the order of members go.
+    pub json: String,
+}
+
+impl Definition {
+    pub fn new(object: Map<String, Value>) -> Result<Self> {
+        let fence = Fence::new(object.clone())?;
+        let filter = object.get("filter").filter(|filter| !filter.is_null()).cloned().unwrap_or(json!({}));
+        let mut json =
+            json!({ "queue": fence.queue, "filter": filter, "events": fence.events, "margin": fence.margin });
+        for (name, value) in object {
+            match name.as_str() {
+                "polygons" => json[name] = json!({ "type": value["type"], "coordinates": value["coordinates"] }),
+                "bbox" | "circle" => json[name] = value.as_array().into_iter().flatten().map(Value::as_f64).collect(),
+                _ => {}
+            }
+        }
+        Ok(Self { fence, json: json.to_string() })
+    }
+}
+
+/// The watch by which a bridge gets every change for its sockets has this for a definition. Its name is its queue's.
+pub(crate) const FEED_DEFINITION: &[u8] = b"feed";
+
+/// A watch as the HTTP API and the command line show it.
+pub fn describe(watch: &WatchInfo) -> String {
+    let members = String::from_utf8_lossy(watch.definition.get(1..).unwrap_or_default());
+    format!(r#"{{"name":{},{members}"#, Value::from(watch.name.as_str()))
+}
+
+impl Layer {
+    /// Makes missing queues, and adds the watches. Each begins with an `enter` for what is already inside.
+    pub async fn add_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
+        let fences = || watches.iter().map(|(_, definition)| &definition.fence);
+        let (topics, tables) = (self.client.list_topics().await?, self.client.list_tables().await?);
+        for queue in fences().map(|fence| &fence.queue).collect::<BTreeSet<_>>() {
+            if tables.iter().any(|table| queue.strip_suffix(".changes") == Some(&table.name)) {
+                return Err(Error::invalid(format!(
+                    "`{queue}` holds a table's changes, and cannot take notifications"
+                )));
+            }
+            if topics.iter().all(|topic| topic.name != *queue) {
+                self.client.create_queue(queue).await?;
+            }
+        }
+        if fences().any(|fence| fence.margin > 0.0) {
+            self.client.create_table(&self.margins_name(), OWN_KIND).await?;
+        }
+        let watch = |(name, Definition { fence, json }): (String, Definition)| {
+            Watch::new(name, json, &grid::cover(&fence.area.bounds(fence.margin)))
+        };
+        Ok(self.table.add_watches(watches.into_iter().map(watch)).await?)
+    }
+
+    /// The live watches, the oldest first.
+    pub async fn watches(&self) -> Result<Vec<WatchInfo>> {
+        let mut watches = self.table.watches(0).await?.watches;
+        watches.retain(|watch| watch.ended.is_none() && watch.definition.starts_with(b"{"));
+        Ok(watches)
+    }
+}

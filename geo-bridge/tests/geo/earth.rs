@@ -1,0 +1,121 @@
+//! Queries are right everywhere on earth.
+
+use fastrand::Rng;
+use geo_bridge::earth::DISTANCE_MAX;
+
+use crate::*;
+
+#[test]
+fn a_box_or_polygon_across_180_degrees_goes_the_short_way() {
+    story(async |world| {
+        for (id, lon) in [("176 E", 176.0), ("180", 180.0), ("179 W", -179.0), ("176 W", -176.0), ("0", 0.0)] {
+            world.put(id, lon, 5.0).await;
+        }
+        let ring = json!([[170, 0], [-178, 0], [-178, 10], [170, 10], [170, 0]]);
+        for across in [json!({ "bbox": [170, 0, -178, 10] }), polygon(json!([ring]))] {
+            assert_eq!(world.inside(across).await, ["176 E", "179 W", "180"]);
+        }
+        let band = json!([[-180, 0], [180, 0], [180, 10], [-180, 10], [-180, 0]]);
+        assert_eq!(world.inside(polygon(json!([band]))).await.len(), 5);
+    });
+}
+
+#[test]
+fn a_circle_on_the_pole_finds_a_feature_at_any_longitude() {
+    story(async |world| {
+        for lon in (-180..=180).step_by(20) {
+            world.put(&format!("near {lon}"), lon.into(), -89.98).await;
+            world.put(&format!("far {lon}"), lon.into(), -89.9).await;
+        }
+        let cap = json!([[0, -89.95], [120, -89.95], [-120, -89.95], [0, -89.95]]);
+        for around in
+            [json!({ "circle": [0, -90, 10_000] }), json!({ "circle": [77, -89.99, 5000] }), polygon(json!([cap]))]
+        {
+            let found = world.inside(around).await;
+            assert!(found.len() == 19 && found.iter().all(|id| id.starts_with("near")), "{found:?}");
+        }
+    });
+}
+
+#[test]
+fn a_ring_may_touch_itself_or_wind_either_way() {
+    let touching = [[0, 0], [2, 0], [1, 2], [3, 2], [2, 0], [4, 0], [4, 4], [0, 4], [0, 0]];
+    for ring in [touching.to_vec(), touching.into_iter().rev().collect()] {
+        let holds = |lon, lat| area(polygon(json!([ring]))).contains(Point { lon, lat });
+        assert_eq!([holds(2.0, 3.0), holds(0.0, 1.0), holds(2.0, 1.5), holds(5.0, 1.0)], [true, true, false, false]);
+    }
+}
+
+/// Often on or near a pole or 180 degrees.
+fn anywhere(rng: &mut Rng) -> Point {
+    let mut within = |limit: f64| match rng.u8(..10) {
+        0 => limit,
+        1..4 => limit - rng.f64().powi(4) * 5.0,
+        _ => limit * rng.f64(),
+    } * if rng.bool() { 1.0 } else { -1.0 };
+    Point { lon: within(180.0), lat: within(90.0) }
+}
+
+/// By the angle between two vectors, which is not how the product does it.
+fn metres(one: Point, other: Point) -> f64 {
+    let vector = |Point { lon, lat }| {
+        let ((lon_sine, lon_cosine), (sine, cosine)) = (lon.to_radians().sin_cos(), lat.to_radians().sin_cos());
+        [cosine * lon_cosine, cosine * lon_sine, sine]
+    };
+    let length =
+        |sign: f64| vector(one).iter().zip(vector(other)).map(|(a, b)| (a + sign * b).powi(2)).sum::<f64>().sqrt();
+    2.0 * length(-1.0).atan2(length(1.0)) / std::f64::consts::PI * DISTANCE_MAX
+}
+
+#[test]
+fn queries_give_what_brute_force_gives() {
+    story(async |world| {
+        let mut rng = Rng::with_seed(1);
+        let points: Vec<Point> = (0..300).map(|_| anywhere(&mut rng)).collect();
+        for (id, point) in points.iter().enumerate() {
+            world
+                .layer
+                .put(&draft(&id.to_string(), point.lon, point.lat, json!({ "odd": id % 2 })), None, None)
+                .await
+                .unwrap();
+        }
+        let ids = |holds: &dyn Fn(Point) -> bool| -> BTreeSet<String> {
+            (0..points.len()).filter(|&id| holds(points[id])).map(|id| id.to_string()).collect()
+        };
+        let (all, odd) = (Filter::default(), Filter::new(Some(json!({ "odd": 1 }))).unwrap());
+        for _ in 0..fabriq_sim::sized(40, 400) {
+            let (centre, corner, mut last) = (anywhere(&mut rng), anywhere(&mut rng), BTreeSet::new());
+            let mut radii = [1e3, 1e5, 3e6, 2.1e7].map(|most| most * rng.f64()).to_vec();
+            radii.push(1e9);
+            radii.sort_by(f64::total_cmp);
+            for radius in radii {
+                let found = world.query(&Area::circle(centre, radius).unwrap(), &all).await;
+                assert_eq!(found, ids(&|point| metres(centre, point) <= radius), "{centre:?} {radius}");
+                assert!(found.is_superset(&last));
+                last = found;
+            }
+            assert_eq!(last.len(), points.len());
+
+            let (west, east, south, north) =
+                (centre.lon, corner.lon, centre.lat.min(corner.lat), centre.lat.max(corner.lat));
+            let spans = |lon: f64| if west <= east { west <= lon && lon <= east } else { west <= lon || lon <= east };
+            let in_box = |Point { lon, lat }| {
+                (south..=north).contains(&lat) && (lat.abs() == 90.0 || spans(lon) || lon.abs() == 180.0 && spans(-lon))
+            };
+            let bbox = [west, south, east, north];
+            assert_eq!(world.query(&Area::bbox(bbox).unwrap(), &all).await, ids(&in_box), "{bbox:?}");
+
+            let ring = [centre, corner, anywhere(&mut rng), centre].map(|point| [point.lon, point.lat]);
+            let triangle = area(polygon(json!([ring])));
+            assert_eq!(world.query(&triangle, &all).await, ids(&|point| triangle.contains(point)), "{ring:?}");
+
+            let mut distances: Vec<f64> =
+                points.iter().skip(1).step_by(2).map(|point| metres(centre, *point)).collect();
+            distances.sort_by(f64::total_cmp);
+            let count = [1, 10, 200][rng.usize(..3)];
+            let nearest = world.layer.nearest(centre, count, &odd).await.unwrap();
+            assert_eq!(nearest.len(), count.min(distances.len()));
+            assert!(nearest.iter().zip(distances).all(|((found, _), right)| (found - right).abs() < 0.5), "{centre:?}");
+        }
+    });
+}
