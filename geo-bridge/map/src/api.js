@@ -1,4 +1,4 @@
-/** @import { Area, Failure, Feature, FeatureInput, Watch } from "./types.js" */
+/** @import { Area, Failure, Feature, FeatureInput, Watch, Written } from "./types.js" */
 import { parseJson } from "./json.js";
 
 const TIMEOUT_MS = 30_000;
@@ -44,7 +44,8 @@ async function request(key, method, path, body) {
     });
     text = await response.text();
   } catch {
-    throw new ApiError({ code: "unavailable", message: "The bridge did not answer", outcome_unknown: method !== "GET" });
+    const message = "The bridge did not answer";
+    throw new ApiError({ code: "unavailable", message, outcome_unknown: method !== "GET" });
   }
   if (response.ok) return text ? parseJson(text) : null;
   let failure;
@@ -95,17 +96,17 @@ export class Table {
     return this.#call("GET", `/features/${segment(id)}`);
   }
 
-  /** @param {string} id @param {FeatureInput} feature @returns {Promise<Feature>} */
+  /** @param {string} id @param {FeatureInput} feature @returns {Promise<Written>} */
   async create(id, feature) {
     return this.#call("PUT", `/features/${segment(id)}?version=0`, { ...feature, id });
   }
 
-  /** @param {Feature} feature @returns {Promise<Feature>} */
+  /** @param {Feature} feature @returns {Promise<Written>} */
   async edit(feature) {
     return this.#call("POST", `/features/${segment(feature.id)}/edit?version=${feature.version}`, feature);
   }
 
-  /** @param {Feature} feature @param {"save" | "revert"} how @returns {Promise<Feature>} */
+  /** @param {Feature} feature @param {"save" | "revert"} how @returns {Promise<Written>} */
   async settle({ id, version }, how) {
     return this.#call("POST", `/features/${segment(id)}/${how}?version=${version}`);
   }

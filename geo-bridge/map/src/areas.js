@@ -1,9 +1,10 @@
 /** @import { Area } from "./types.js" */
-import { clamp, nearLon, unwrap } from "./geo.js";
+import { clamp, lonLat, nearLon, unwrap } from "./geo.js";
 
 const EARTH_RADIUS = 6_371_008.8;
 const RADIANS = Math.PI / 180;
 const CIRCLE_STEPS = 96;
+const LONGEST_EDGE = 170;
 
 /** @param {number[]} bbox */
 function boxRing([west, south, east, north]) {
@@ -40,16 +41,35 @@ function bend(ring) {
   });
 }
 
+/** A ring without its jumps at 180, unless it spans the full width like a box. @param {number[][]} ring */
+function continuous(ring) {
+  const jumps = ring.slice(1).map(([lon], index) => Math.abs(lon - ring[index][0])).filter((step) => step > 180);
+  const hasSides = ring.slice(1).some(([lon, lat], index) =>
+    Math.abs(lon) === 180 && lon === ring[index][0] && lat !== ring[index][1]);
+  return hasSides && jumps.every((step) => step === 360) ? ring : unwrap(ring, true);
+}
+
+/** @param {number[][]} ring */
+const middleOf = (ring) => L.bounds(ring.map(([lon, lat]) => L.point(lon, lat))).getCenter().x;
+
+/** @param {number[][]} ring @param {number} lon */
+function moveNear(ring, lon) {
+  const middle = middleOf(ring);
+  const shift = nearLon(middle, lon) - middle;
+  return ring.map(([x, y]) => [x + shift, y]);
+}
+
 /** An area as polygons of rings of [lon, lat]. @param {Area} area @returns {number[][][][]} */
 export function outline({ bbox, circle, polygons }) {
   if (bbox) return [[boxRing(bbox)]];
   if (circle) return [circleRings(circle)];
   if (!polygons) return [];
   const parts = polygons.type === "Polygon" ? [polygons.coordinates] : polygons.coordinates;
+  const home = middleOf(continuous(parts[0][0]));
   return parts.map((rings) => {
-    const lon = rings[0][0][0];
-    const shift = nearLon(lon, parts[0][0][0][0]) - lon;
-    return rings.map((ring) => bend(ring).map(([x, y]) => [x + shift, y]));
+    const [outer, ...holes] = rings.map((ring) => bend(continuous(ring)));
+    const middle = nearLon(middleOf(outer), home);
+    return [outer, ...holes].map((ring) => moveNear(ring, middle));
   });
 }
 
@@ -57,15 +77,13 @@ export function outline({ bbox, circle, polygons }) {
 export const toLatLngs = (parts, shift = 0) =>
   parts.map((rings) => rings.map((ring) => ring.map(([lon, lat]) => L.latLng(lat, lon + shift))));
 
-/** A drawn polygon, cut at 180 as GeoJSON asks. @param {L.LatLng[]} corners @returns {Area} */
+/** A drawn polygon. An edge takes the short way, so a long one is split. @param {L.LatLng[]} corners @returns {Area} */
 export function polygonArea(corners) {
-  const bounds = L.latLngBounds(corners);
-  const world = L.bounds([-180, -90], [180, 90]);
-  const parts = [];
-  for (let shift = 360 * Math.round(bounds.getWest() / 360); shift - 180 < bounds.getEast(); shift += 360) {
-    const ring = L.PolyUtil.clipPolygon(corners.map((at) => L.point(at.lng - shift, at.lat)), world);
-    if (ring.length >= 3) parts.push([[...ring, ring[0]].map(({ x, y }) => [x, y])]);
-  }
-  if (parts.length === 1) return { polygons: { type: "Polygon", coordinates: parts[0] } };
-  return { polygons: { type: "MultiPolygon", coordinates: parts } };
+  const ring = corners.flatMap((from, index) => {
+    const to = corners[(index + 1) % corners.length];
+    const steps = Math.floor(Math.abs(to.lng - from.lng) / LONGEST_EDGE) + 1;
+    return Array.from({ length: steps }, (_, step) => step / steps).map((share) =>
+      lonLat(L.latLng(from.lat + (to.lat - from.lat) * share, from.lng + (to.lng - from.lng) * share)));
+  });
+  return { polygons: { type: "Polygon", coordinates: [[...ring, ring[0]]] } };
 }

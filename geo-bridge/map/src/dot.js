@@ -2,7 +2,7 @@
 import { clamp, unitX, unitY } from "./geo.js";
 import { colourOf, kindOf } from "./palette.js";
 
-const TRAIL_POINTS = 5;
+export const TRAIL_POINTS = 12;
 const SHORTEST_GLIDE_MS = 120;
 const LONGEST_GLIDE_MS = 1200;
 const calm = matchMedia("(prefers-reduced-motion: reduce)");

@@ -2,9 +2,10 @@
 import { byId, el, field, setText } from "./dom.js";
 import { formatProperties } from "./properties.js";
 
+const CLEARANCE_PIXELS = 30;
 const HELP = {
   new: "Drag the marker to place it, then create it.",
-  typing: "Apply shows your change to everyone, as unsaved.",
+  typing: "Apply shows it to everyone, as unsaved.",
   clean: "Drag the marker or change the properties to edit.",
   dirty: "Everyone sees this unsaved edit. Save keeps it; Revert restores what was there before.",
 };
@@ -45,4 +46,11 @@ export function showPanel(feature, { typing, busy }) {
   };
   for (const [id, shown] of Object.entries(offered)) Object.assign(byId(id), { hidden: !shown, disabled: busy });
   byId("editor").hidden = false;
+}
+
+/** Moves the open panel to the other side of the map if it would hide a pixel. @param {L.Point} pixel */
+export function keepClearOf({ x }) {
+  const panel = byId("editor");
+  panel.classList.remove("aside");
+  panel.classList.toggle("aside", x < panel.offsetLeft + panel.offsetWidth + CLEARANCE_PIXELS);
 }

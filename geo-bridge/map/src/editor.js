@@ -1,19 +1,27 @@
 /** @import { Table } from "./api.js" */
 /** @import { Dot } from "./dot.js" */
-/** @import { Feature } from "./types.js" */
+/** @import { Feature, Written } from "./types.js" */
 import { codeOf, messageOf } from "./api.js";
 import { byId, field, setText, toast } from "./dom.js";
-import { showPanel } from "./editor-panel.js";
+import { keepClearOf, showPanel } from "./editor-panel.js";
 import { nearLon, placeOn, pointAt } from "./geo.js";
 import { formatProperties, mergeProperties, parseProperties } from "./properties.js";
 
 const CONFLICT = "Someone else changed this feature first, so your change was not made.";
+const OUTRUN = "This feature has just moved, so your change was not made. You can try again.";
+const REPLACED = "A later write has replaced your change. An edit lasts until a revert or a new position report.";
+
+/** @param {Feature} a @param {Feature} b */
+const samePlace = (a, b) => String(a.geometry.coordinates) === String(b.geometry.coordinates);
+/** @param {Feature} a @param {Feature} b */
+const sameProperties = (a, b) => formatProperties(a.properties) === formatProperties(b.properties);
 
 /**
  * @typedef {object} Selection
  * @property {Feature | null} feature The newest version known; null until it is created.
  * @property {Feature | null} typedOn The version that the text box showed when typing began.
  * @property {Feature | null} draggedFrom The version that was current when the drag began.
+ * @property {Feature | null} edited This window's last edit, until the feature is clean again.
  * @property {boolean} busy
  */
 
@@ -32,13 +40,18 @@ export class Editor {
       if (this.#selection) this.#selection.draggedFrom = this.#selection.feature;
     });
     this.#marker.on("dragend", () => this.#drop());
+    // Without a listener here, the click that ends a drag would reach the map and close the editor.
+    this.#marker.on("click", L.DomEvent.stopPropagation);
     // Focus holds the text still, or a feature that is written every second could not be typed into.
     byId("properties").onfocus = byId("properties").oninput = () => this.#setTyping(true);
     byId("properties").onblur = () => {
       const base = this.#selection?.typedOn;
       if (base && field("properties").value === formatProperties(base.properties)) this.#setTyping(false);
     };
-    byId("discard").onclick = () => this.#setTyping(false);
+    byId("discard").onclick = () => {
+      setText("editor-error", "");
+      this.#setTyping(false);
+    };
     byId("close-editor").onclick = () => this.close();
     byId("create").onclick = () => this.#create();
     byId("apply").onclick = () => this.#apply();
@@ -88,10 +101,11 @@ export class Editor {
 
   /** @param {Feature | null} feature @param {L.LatLng} at */
   #open(feature, at) {
-    this.#selection = { feature, typedOn: null, draggedFrom: null, busy: false };
+    this.#selection = { feature, typedOn: null, draggedFrom: null, edited: null, busy: false };
     this.#marker.setLatLng(at).addTo(this.#map);
     setText("editor-error", "");
     this.#render();
+    keepClearOf(this.#map.latLngToContainerPoint(at));
   }
 
   #render() {
@@ -109,21 +123,29 @@ export class Editor {
     const selection = this.#selection;
     if (!selection?.feature) return;
     selection.typedOn = typing ? (selection.typedOn ?? selection.feature) : null;
-    if (!typing) setText("editor-error", "");
     this.#render();
   }
 
   /** @param {Selection} selection @param {Feature} feature */
   #learn(selection, feature) {
-    if (selection.feature && feature.version < selection.feature.version) return;
-    selection.feature = feature;
+    if (!selection.feature || feature.version >= selection.feature.version) selection.feature = feature;
+    const { edited, feature: newest } = selection;
+    if (edited && newest.state === "clean") {
+      selection.edited = null;
+      if (!samePlace(edited, newest) || !sameProperties(edited, newest)) this.#warn(selection, REPLACED);
+    }
     this.#render();
   }
 
+  /** @param {Selection} selection @param {string} message */
+  #warn(selection, message) {
+    if (selection === this.#selection) setText("editor-error", message);
+    else toast(message);
+  }
+
   /** @param {Selection} selection */
-  async #reread(selection) {
-    if (!selection.feature) return;
-    const { id } = selection.feature;
+  async #reread(selection, id = selection.feature?.id) {
+    if (id === undefined) return;
     try {
       this.#learn(selection, await this.#table.get(id));
     } catch (error) {
@@ -160,42 +182,56 @@ export class Editor {
       this.#table.edit({ ...(feature.state === "dirty" && draggedFrom ? draggedFrom : feature), geometry }));
   }
 
-  /** @param {(feature: Feature, selection: Selection) => Promise<Feature | void>} action */
+  /** @param {(feature: Feature, selection: Selection) => Promise<Written | void>} action */
   #write(action) {
     const selection = this.#selection;
     const feature = selection?.feature;
     if (feature) this.#attempt(() => action(feature, selection));
   }
 
-  /** @param {() => Promise<Feature | void>} action Gives the feature as written, or nothing if it deleted it. */
+  /** @param {() => Promise<Written | void>} action Gives the feature as written, or nothing if it deleted it. */
   async #attempt(action) {
     const selection = this.#selection;
     if (!selection || selection.busy) return;
+    const before = selection.feature;
     selection.busy = true;
+    selection.edited = null;
     setText("editor-error", "");
     this.#render();
     try {
-      const feature = await action();
-      if (feature) this.#learn(selection, feature);
+      const written = await action();
+      if (written) await this.#accept(selection, written);
       else if (selection === this.#selection) this.close();
     } catch (error) {
-      const message = await this.#explain(selection, error);
-      if (selection === this.#selection) setText("editor-error", message);
-      else if (codeOf(error) !== "not_found") toast(message);
+      const message = await this.#explain(selection, before, error);
+      if (selection === this.#selection || codeOf(error) !== "not_found") this.#warn(selection, message);
     }
     selection.busy = false;
     selection.draggedFrom = null;
     this.#render();
   }
 
-  /** @param {Selection} selection @param {unknown} error */
-  async #explain(selection, error) {
+  /** @param {Selection} selection @param {Written} written */
+  async #accept(selection, written) {
+    if (written.geometry) {
+      if (written.state === "dirty") selection.edited = written;
+      return this.#learn(selection, written);
+    }
+    await this.#reread(selection, written.id);
+    const newest = selection.feature;
+    if (selection === this.#selection && newest && newest.version > written.version) this.#warn(selection, REPLACED);
+  }
+
+  /** @param {Selection} selection @param {Feature | null} before @param {unknown} error */
+  async #explain(selection, before, error) {
     const code = codeOf(error);
     if (code === "conflict" || code === "not_found") await this.#reread(selection);
     if (code !== "conflict") return messageOf(error);
-    if (!selection.feature) return "A feature with this id exists already.";
+    const { feature } = selection;
+    if (!before || !feature) return "A feature with this id exists already.";
+    if (feature.state === "clean" && !samePlace(before, feature) && sameProperties(before, feature)) return OUTRUN;
     if (!selection.typedOn || selection.draggedFrom) return `${CONFLICT} This is their version.`;
-    selection.typedOn = selection.feature;
+    selection.typedOn = feature;
     return `${CONFLICT} Apply again to replace their properties, or discard your text to see them.`;
   }
 }

@@ -4,7 +4,7 @@ import { codeOf, messageOf } from "./api.js";
 import { byId, field, setText } from "./dom.js";
 
 /** @param {Table} table */
-export const defaultQueue = (table) => `${table.name.slice(0, 113)}-events`;
+export const defaultQueue = (table) => `${table.name}-events`;
 
 export const fenceFormIsOpen = () => !byId("fence-form").hidden;
 

@@ -89,7 +89,7 @@ export class Fences {
 
   #showCommand() {
     const fence = this.#fences.get(this.#chosen) ?? this.#fences.values().next().value;
-    setText("pop-command", `fabriq pop ${fence?.watch.queue ?? defaultQueue(this.#table)} --follow`);
+    setText("pop-queue", fence?.watch.queue ?? defaultQueue(this.#table));
   }
 
   /** @param {string} name */

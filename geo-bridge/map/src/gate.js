@@ -3,6 +3,7 @@ import { byId, field, setText } from "./dom.js";
 import { forgetKey, storeKey } from "./link.js";
 
 export const WRONG_KEY = "That key was not accepted.";
+const TABLE_NAME = /^[\w-][\w.-]{0,111}$/;
 
 /**
  * @typedef {object} Question
@@ -77,7 +78,7 @@ export async function signIn(key, error) {
 export function makeTable(key, question) {
   const text = "A table holds points with properties, and the fences that watch them.";
   return ask({ ...question, text, label: "Table name", button: "Make table" }, async (name) => {
-    if (!/^[\w.-]{1,120}$/.test(name)) throw new Error("A name has 1 to 120 letters, digits, - _ or .");
+    if (!TABLE_NAME.test(name)) throw new Error("A name has 1 to 112 letters, digits, - _ or . but no dot first.");
     await new Table(key, name).make();
     return name;
   });

@@ -6,10 +6,18 @@ import { nearLon } from "./geo.js";
 import { forgetKey, takeLink, updateLink } from "./link.js";
 import { goLive } from "./live.js";
 
+/** Leaflet rounds each vertex to a whole pixel, which makes circles ragged. */
+class SmoothMap extends L.Map {
+  /** @param {L.LatLngExpression} at */
+  latLngToLayerPoint(at) {
+    return this.project(at).subtract(this.getPixelOrigin());
+  }
+}
+
 /** @param {number[] | null} view */
 function makeMap(view) {
   const [lat, lon, zoom] = view ?? [25, 0, 2];
-  const map = L.map("map", {
+  const map = new SmoothMap("map", {
     center: [lat, nearLon(lon, 0)],
     zoom: Math.round(zoom),
     minZoom: 2,

@@ -1,4 +1,5 @@
 /** @import { Dot } from "./dot.js" */
+import { TRAIL_POINTS } from "./dot.js";
 import { DIRTY } from "./palette.js";
 
 /**
@@ -8,6 +9,7 @@ import { DIRTY } from "./palette.js";
 
 /** Above this many dots in view they are drawn small, without glow or trail. */
 const CROWD = 1200;
+const SHORTEST_TRAIL_STEP = 4;
 const LONGEST_TRAIL_STEP = 80;
 /** @type {Map<string, HTMLCanvasElement>} */
 const sprites = new Map();
@@ -55,8 +57,10 @@ function paintTrails(pen, placed, scale) {
     for (let back = 0; back < dot.trail.length; back++) {
       const point = dot.trail[dot.trail.length - 1 - back];
       const [toX, toY] = [x + (point.x - dot.x) * scale, y + (point.y - dot.y) * scale];
-      if (Math.hypot(toX - fromX, toY - fromY) > LONGEST_TRAIL_STEP) break;
-      pen.globalAlpha = Math.max(0, 0.55 - 0.11 * (back + dot.progress));
+      const step = Math.hypot(toX - fromX, toY - fromY);
+      if (step > LONGEST_TRAIL_STEP) break;
+      if (step < SHORTEST_TRAIL_STEP) continue;
+      pen.globalAlpha = 0.7 * Math.max(0, 1 - (back + dot.progress) / TRAIL_POINTS);
       pen.beginPath();
       pen.moveTo(fromX, fromY);
       pen.lineTo(toX, toY);

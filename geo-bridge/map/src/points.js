@@ -17,7 +17,7 @@ export class Points {
   #canvas = L.DomUtil.create("canvas", "points leaflet-zoom-animated");
   #pen = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
   #drawn = { corner: L.point(0, 0), zoom: 0 };
-  #frame = 0;
+  #frameIsDue = false;
   #zooming = false;
   #map;
 
@@ -93,8 +93,10 @@ export class Points {
   }
 
   #redraw() {
-    this.#frame ||= requestAnimationFrame(() => {
-      this.#frame = 0;
+    if (this.#frameIsDue) return;
+    this.#frameIsDue = true;
+    requestAnimationFrame(() => {
+      this.#frameIsDue = false;
       if (!this.#zooming) this.#draw(performance.now());
     });
   }

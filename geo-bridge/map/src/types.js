@@ -4,6 +4,8 @@
  * @typedef {{type: "Feature", geometry: Point, properties: Properties | null, time?: string}} FeatureInput
  * @typedef {{id: string, version: number, state: "clean" | "dirty", expires_at?: string}} Stored
  * @typedef {FeatureInput & Stored} Feature
+ * @typedef {{id: string, version: number, geometry: null}} Superseded A write's reply when it has changed again.
+ * @typedef {Feature | Superseded} Written
  * @typedef {{bbox?: number[], circle?: number[], polygons?: GeoJSON.Polygon | GeoJSON.MultiPolygon}} Area
  * @typedef {Area & {name: string, queue: string}} Watch
  * @typedef {{watch: string, event: "enter" | "exit", reason: string}} Crossing

@@ -34,9 +34,14 @@ test("a wrong key is refused, the right one signs in, and a missing table can be
   await ann.page.fill("#gate-input", BRIDGE_KEY);
   await ann.page.click("#gate-submit");
   await ann.sees("#gate", "No such table");
+  await ann.page.fill("#gate-input", "t".repeat(113));
+  await ann.page.click("#gate-submit");
+  await ann.sees("#gate-error", "1 to 112");
+  await ann.page.fill("#gate-input", TABLE);
   await ann.page.click("#gate-submit");
   await ann.sees("#status", "Live");
   await ann.sees("#notice", "This table is empty");
+  await ann.screenshot("empty");
   assert.deepEqual(ann.refusals.splice(0), [401]);
 });
 
@@ -130,6 +135,54 @@ test("delete removes it from both windows", async () => {
   assert.deepEqual([...new Set(bob.refusals.splice(0))], [404]);
 });
 
+test("the editor does not hide the feature that it edits", async () => {
+  const place = [-122.6, 37.88];
+  await write("buoy", place);
+  await ann.shows(place, "clean");
+  await ann.click(place);
+  await ann.sees("#feature-title", "buoy");
+  await ann.page.click(".pin");
+  await ann.page.click("#delete");
+  await both((window) => window.shows(place, "nothing"));
+});
+
+test("editing a vehicle that keeps moving says what became of the edit", async () => {
+  const stops = [0, 1, 2, 3].map((stop) => [-122.2 + stop * 0.02, 37.85]);
+  const report = (stop) => write("taxi", stops[stop], { kind: "taxi" });
+  const rename = async () => {
+    await ann.page.fill("#properties", '{"kind": "taxi", "name": "Mine"}');
+    await ann.page.click("#apply");
+  };
+  await report(0);
+  await ann.shows(stops[0], "clean");
+  await ann.click(stops[0]);
+
+  // A report lands just before the edit.
+  await ann.page.route(/\/edit\?/, (route) => report(1).then(() => route.continue()), { times: 1 });
+  await rename();
+  await ann.sees("#editor-error", "has just moved");
+  assert.deepEqual(ann.refusals.splice(0), [409]);
+
+  // One lands after it.
+  await ann.page.click("#apply");
+  await ann.sees("#feature-state", "dirty");
+  await report(2);
+  await ann.sees("#editor-error", "replaced your change");
+
+  // One lands between the edit and the bridge's reading it back, which leaves the reply bare.
+  await ann.page.route(/\/edit\?/, async (route) => {
+    const { type, id, version } = await (await route.fetch()).json();
+    await report(3);
+    await route.fulfill({ json: { type, id, version, geometry: null, properties: null } });
+  }, { times: 1 });
+  await rename();
+  await ann.sees("#editor-error", "replaced your change");
+  await ann.sees("#feature-facts", "37.85000, -122.14000");
+  assert.deepEqual(await ann.properties(), { kind: "taxi" });
+  await ann.page.click("#delete");
+  await both((window) => window.shows(stops[3], "nothing"));
+});
+
 test("a drawn fence reports enter and exit in both windows", async () => {
   await ann.page.click("[data-tool=box]");
   await ann.drag([-122.45, 37.8], [-122.39, 37.75]);
@@ -190,6 +243,9 @@ test("features and fences work across 180 degrees and at world zoom", async () =
   await write("east", east);
   await ann.shows(east, "clean");
   await ann.sees("#events li", /enter\s*east\s*Date line/);
+  const label = await ann.page.locator(".fence-label span", { hasText: "Date line" }).boundingBox();
+  const [meridian] = await ann.pixel([180, -16]);
+  assert(Math.abs(label.x + label.width / 2 - meridian) < 5, "the fence is drawn the short way round");
   await ann.screenshot("date-line");
   await ann.visit(LINK, [20, -170, 2]);
   await ann.sees("#count", "4 in view");

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
 import path from "node:path";
 import { chromium } from "playwright-core";
 import { BRIDGE_URL, until } from "./bridge.js";
@@ -113,6 +114,7 @@ export class Window {
     if (!process.env.SCREENSHOTS) return;
     await until("the basemap", () => this.page.evaluate(() => [...document.querySelectorAll(".leaflet-tile")]
       .every((tile) => tile.classList.contains("leaflet-tile-loaded") && tile.style.opacity === "1")));
+    await mkdir(process.env.SCREENSHOTS, { recursive: true });
     await this.page.screenshot({ path: path.join(process.env.SCREENSHOTS, `${name}.png`) });
   }
 }
