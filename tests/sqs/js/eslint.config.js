@@ -1,0 +1,15 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  js.configs.recommended,
+  {
+    languageOptions: { globals: globals.node },
+    rules: {
+      eqeqeq: "error",
+      "max-len": ["error", 120],
+      "no-var": "error",
+      "prefer-const": "error",
+    },
+  },
+];
