@@ -1,0 +1,64 @@
+"""SQS queues are ordinary queues: one side here is boto3, and the other the command line."""
+
+import base64
+import json
+
+import pytest
+
+from queues import Queue, attributes_md5, bodies, md5, text, unique
+
+pytestmark = pytest.mark.once
+
+
+def pop(cluster, queue):
+    return json.loads(cluster.cli("pop", queue.name, "--json", "--wait", "5s"))
+
+
+def test_an_sqs_message_is_popped_with_its_attributes_as_headers(cluster, queue):
+    queue.send("é", MessageAttributes={"region": text("eu")})
+    message = pop(cluster, queue)
+    assert (message["body"], message["headers"]["region"], message["key"]) == ("é", "eu", None)
+    queue.settles_at()
+
+
+def test_a_pushed_message_is_received_with_its_headers_as_attributes(cluster, queue):
+    cluster.cli("push", queue.name, "é", "--header", "region=eu")
+    message = queue.one()
+    assert (message["Body"], message["MD5OfBody"]) == ("é", md5("é"))
+    assert message["MessageAttributes"] == {"region": text("eu")}
+    assert message["MD5OfMessageAttributes"] == attributes_md5({"region": text("eu")})
+    queue.delete(message)
+    stats = json.loads(cluster.cli("queue", "stats", queue.name, "--json"))
+    assert (stats["ready"], stats["leased"], stats["acked"]) == (0, 0, 1)
+
+
+def test_a_fifo_group_is_a_key(cluster, fifo):
+    fifo.send("first", group="order-17")
+    assert pop(cluster, fifo)["key"] == "order-17"
+    fifo.send("second", group="order-17")
+    cluster.cli("push", fifo.name, "third", "--key", "order-17")
+    messages = fifo.poll(wait=5)
+    assert bodies(messages) == ["second", "third"]
+    assert {message["Attributes"]["MessageGroupId"] for message in messages} == {"order-17"}
+
+
+@pytest.mark.parametrize("body", [b"\xff\xfe", b"UTF-8 with a \0"])
+def test_a_body_that_is_not_sqs_text_comes_as_base64(cluster, queue, body):
+    cluster.cli("push", queue.name, "--file", "-", stdin=body)
+    encoded, marker = base64.b64encode(body).decode(), {"fabriq.encoding": text("base64")}
+    message = queue.one(VisibilityTimeout=0)
+    assert (message["Body"], message["MD5OfBody"]) == (encoded, md5(encoded))
+    assert (message["MessageAttributes"], message["MD5OfMessageAttributes"]) == (marker, attributes_md5(marker))
+    assert "MessageAttributes" not in queue.one(MessageAttributeNames=[])
+
+
+def test_queues_and_their_settings_are_shared(cluster, sqs):
+    name = unique()
+    cluster.cli("queue", "create", name, "--lease", "45s")
+    queue = Queue(sqs, sqs.get_queue_url(QueueName=name)["QueueUrl"])
+    assert queue.attributes()["VisibilityTimeout"] == "45"
+    queue.set(VisibilityTimeout=50, DelaySeconds=5)
+    settings = json.loads(cluster.cli("queue", "stats", name, "--json"))["settings"]
+    assert (settings["lease"], settings["delay"]) == ("50s", "5s")
+    queue.delete_queue()
+    assert name not in cluster.cli("queue", "list").decode().split()
