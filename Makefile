@@ -1,5 +1,7 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
+MAP = npm --prefix geo-bridge/map
+NPM_FLAGS = --ignore-scripts --no-audit --no-fund
 
 .PHONY: build demo test lint bench simulate long-test fuzz
 
@@ -8,9 +10,10 @@ build:
 	cargo build $(CARGO_FLAGS) --release
 
 demo: build
-	target/release/fabriq-bench demo
+	target/release/fabriq-bench demo $(if $(FOR),--for $(FOR))
 
 bench: build
+	@scripts/setup bench
 	target/release/fabriq-bench
 
 simulate: build
@@ -18,6 +21,7 @@ simulate: build
 
 test:
 	@scripts/setup test
+	$(MAP) ci $(NPM_FLAGS)
 	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
 	cargo test $(CARGO_FLAGS) $(PROFILE)
 
@@ -30,6 +34,8 @@ lint:
 	rustfmt --check --edition 2024 fuzz/src/*.rs
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
+	$(MAP) ci $(NPM_FLAGS)
+	$(MAP) run lint
 	shellcheck scripts/setup scripts/rocksdb .ci/run
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.

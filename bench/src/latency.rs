@@ -12,6 +12,38 @@ use crate::{
     report::{Report, Target, quantile},
 };
 
+/// Turns at a fixed rate, which begin in a moment.
+pub struct Schedule {
+    start: Instant,
+    interval: Duration,
+    turns: mpsc::UnboundedReceiver<u64>,
+}
+
+impl Schedule {
+    pub fn new(interval: Duration, total: u64) -> Self {
+        let (due, turns) = mpsc::unbounded_channel();
+        let schedule = Self { start: Instant::now() + Duration::from_millis(200), interval, turns };
+        let due_at = schedule.due_at();
+        // A thread, since tokio's timers round up to a millisecond.
+        std::thread::spawn(move || {
+            (0..total).try_for_each(|number| {
+                std::thread::sleep(due_at(number).saturating_duration_since(Instant::now()));
+                due.send(number)
+            })
+        });
+        schedule
+    }
+
+    pub fn due_at(&self) -> impl Fn(u64) -> Instant + use<> {
+        let Self { start, interval, .. } = *self;
+        move |number| start + interval * number as u32
+    }
+
+    pub async fn next(&mut self) -> Option<u64> {
+        self.turns.recv().await
+    }
+}
+
 /// Returns each message's latency in milliseconds. Time counts from when a push was due, so a stall hides nothing.
 pub async fn measure(
     producer: &Client,
@@ -20,18 +52,11 @@ pub async fn measure(
     interval: Duration,
     total: u64,
 ) -> Result<Vec<f64>> {
-    let (start, (due, mut dues)) = (Instant::now() + Duration::from_millis(200), mpsc::unbounded_channel());
-    let due_at = move |number: u64| start + interval * number as u32;
-    // A thread, since tokio's timers round up to a millisecond.
-    std::thread::spawn(move || {
-        (0..total).try_for_each(|number| {
-            std::thread::sleep(due_at(number).saturating_duration_since(Instant::now()));
-            due.send(number)
-        })
-    });
+    let mut schedule = Schedule::new(interval, total);
+    let due_at = schedule.due_at();
     let pushing = async {
         let (mut producer, mut rng) = (producer.producer(queue), fastrand::Rng::with_seed(1));
-        while let Some(number) = dues.recv().await {
+        while let Some(number) = schedule.next().await {
             producer.send(body(number, &mut rng)).await?;
         }
         producer.flush().await.context("a push failed")

@@ -7,13 +7,14 @@ mod demo;
 mod failover;
 mod features;
 mod flow;
+mod geo;
 mod idle;
 mod latency;
 mod report;
 mod throughput;
 mod workers;
 
-use std::path::PathBuf;
+use std::{io::IsTerminal, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -23,7 +24,7 @@ use crate::report::Report;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Benchmarks of fabriq on loopback. It needs the `fabriq` binary beside it
+/// Benchmarks of fabriq on loopback. It needs the `fabriq` and `geo-bridge` binaries beside it
 #[derive(Parser)]
 struct Arguments {
     /// What to run [default: all but the demo]
@@ -34,6 +35,9 @@ struct Arguments {
     /// Also write the figures to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// End the demo when its vehicles have driven for this long [default: never on a terminal, else 20s]
+    #[arg(long = "for", value_name = "TIME", value_parser = fabriq_support::duration)]
+    driving: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -52,12 +56,15 @@ enum Suite {
     Features,
     /// Tasks a second and busy time of 1 to 256 workers
     Workers,
-    /// Moves messages through three nodes while one is killed
+    /// Position writes beside Redis, fences, notifications, queries and sockets
+    Geo,
+    /// Moves messages through three nodes while one is killed, and then drives vehicles on the map
     Demo,
 }
 
 fn main() -> Result<()> {
-    let Arguments { mut suites, scale, json } = Arguments::parse();
+    let Arguments { mut suites, scale, json, driving } = Arguments::parse();
+    let driving = driving.or((!std::io::stdout().is_terminal()).then_some(Duration::from_secs(20)));
     if suites.is_empty() {
         suites.extend(Suite::value_variants().iter().filter(|suite| **suite != Suite::Demo));
     }
@@ -73,7 +80,8 @@ fn main() -> Result<()> {
                 Suite::Backlog => backlog::run(&mut report).await?,
                 Suite::Features => features::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,
-                Suite::Demo => demo::run(&report).await?,
+                Suite::Geo => geo::run(&mut report).await?,
+                Suite::Demo => demo::run(&report, driving).await?,
             }
         }
         anyhow::Ok(())

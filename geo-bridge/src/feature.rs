@@ -81,7 +81,7 @@ impl Draft {
     }
 
     /// From a GeoJSON Feature with a point. An `id` that is given stands in for its own.
-    pub fn from_json(feature: &Value, id: Option<String>) -> Result<Self> {
+    pub fn from_json(feature: &Value, id: Option<String>, order: Option<time::DateOrder>) -> Result<Self> {
         let geometry = geojson::geometry(feature)?;
         let point = match geometry["type"].as_str().unwrap_or_default() {
             "Point" => Point::from_json(&geometry["coordinates"])?,
@@ -98,7 +98,7 @@ impl Draft {
             other => return Err(Error::invalid(format!("the properties must be an object, not {}", excerpt(other)))),
         };
         let id = id.map_or_else(|| geojson::scalar(&feature["id"], "the id"), |id| Ok(Some(id)))?;
-        let time = geojson::scalar(&feature["time"], "the time")?.map(|text| time::parse(&text)).transpose()?;
+        let time = geojson::scalar(&feature["time"], "the time")?.map(|text| time::parse(&text, order)).transpose()?;
         Self::new(id, point, properties, time)
     }
 

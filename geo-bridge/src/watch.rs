@@ -79,7 +79,8 @@ pub struct Definition {
 impl Definition {
     pub fn new(object: Map<String, Value>) -> Result<Self> {
         let fence = Fence::new(object.clone())?;
-        let filter = object.get("filter").filter(|filter| !filter.is_null()).cloned().unwrap_or(json!({}));
+        let mut filter = object.get("filter").filter(|filter| !filter.is_null()).cloned().unwrap_or(json!({}));
+        filter.sort_all_objects();
         let mut json =
             json!({ "queue": fence.queue, "filter": filter, "events": fence.events, "margin": fence.margin });
         for (name, value) in object {

@@ -1,5 +1,7 @@
 //! Runs fabriq nodes as real processes on loopback, and ends them when dropped.
 
+mod bridge;
+
 use std::{
     fs::{self, File},
     io::{Read, Write},
@@ -13,6 +15,8 @@ use anyhow::{Context, Result, bail};
 use fabriq_client::{Client, ClusterStatus};
 use rustix::process::Pid;
 pub use rustix::process::Signal;
+
+pub use crate::bridge::Bridge;
 
 const SETTLE_WITHIN: Duration = Duration::from_secs(90);
 
@@ -244,7 +248,8 @@ impl Cluster {
     }
 
     pub fn logs(&self) -> String {
-        self.nodes.iter().map(|node| format!("--- {}\n{}", node.address, node.log())).collect()
+        let bridges = fs::read_to_string(self.directory.path().join("bridges.log"));
+        self.nodes.iter().map(|node| format!("--- {}\n{}", node.address, node.log())).chain(bridges).collect()
     }
 
     pub fn cpu_time(&self) -> Duration {

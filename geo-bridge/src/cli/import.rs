@@ -6,6 +6,10 @@ use std::{
     io::{BufWriter, Read, Write},
     os::unix::fs::FileExt,
     path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -72,7 +76,7 @@ fn read_all(
     columns: &Columns,
     progress: &ProgressBar,
     chunks: &mpsc::Sender<Vec<Draft>>,
-    bad: &mut u64,
+    bad: &AtomicU64,
 ) -> Result<()> {
     let mut chunk = Vec::new();
     let mut pass_on = |draft: Option<Draft>| {
@@ -93,8 +97,7 @@ fn read_all(
         }
         (Ok(draft), None) => pass_on(Some(draft)),
         (Err(error), _) => {
-            *bad += 1;
-            if *bad <= BAD_ROWS_SHOWN {
+            if bad.fetch_add(1, Relaxed) < BAD_ROWS_SHOWN {
                 progress.suspend(|| eprintln!("line {line}: {error}"));
             }
             Ok(())
@@ -148,26 +151,28 @@ impl Import {
         let template = if length.is_some() { "{wide_bar} {percent}% {msg}" } else { "{spinner} {bytes} {msg}" };
         let progress = ProgressBar::new(length.unwrap_or(u64::MAX)).with_style(ProgressStyle::with_template(template)?);
         let (layer, (sender, mut chunks)) = (Layer::create(client, &self.table).await?, mpsc::channel(4));
-        let shown = progress.clone();
-        let reading = tokio::task::spawn_blocking(move || {
-            let mut bad = 0;
-            (read_all(input, &self.columns, &shown, &sender, &mut bad), bad)
-        });
+        let bad = Arc::<AtomicU64>::default();
+        let (shown, counted) = (progress.clone(), bad.clone());
+        let reading = tokio::task::spawn_blocking(move || read_all(input, &self.columns, &shown, &sender, &counted));
         let mut tally = Tally::default();
         while tally.failure.is_none()
             && let Some(chunk) = chunks.recv().await
         {
             for draft in chunk {
-                tally.pending.push_back(layer.send(&draft, None, self.ttl).await?);
+                match layer.send(&draft, None, self.ttl).await {
+                    Ok(write) => tally.pending.push_back(write),
+                    Err(error) => tally.failure = Some(error),
+                }
             }
             tally.confirm(UNCONFIRMED_MAX).await;
             progress.set_message(format!("{} stored", tally.stored));
         }
         tally.confirm(0).await;
-        let (read, bad) = match tally.failure {
-            Some(failure) => (Err(failure.into()), 0),
+        let read = match tally.failure {
+            Some(failure) => Err(failure.into()),
             None => reading.await?,
         };
+        let bad = bad.load(Relaxed);
         progress.finish_and_clear();
         let mut summary = format!("{} stored in `{}`", tally.stored, self.table);
         for (count, what) in [

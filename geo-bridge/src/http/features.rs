@@ -23,7 +23,7 @@ impl Place {
     }
 
     fn draft(&self, Object(body): Object) -> Result<Draft> {
-        Draft::from_json(&body.into(), Some(self.name.clone()))
+        Draft::from_json(&body.into(), Some(self.name.clone()), None)
     }
 
     /// The feature that a write made. If it has changed again since, the caller must not go on from the later version
@@ -71,7 +71,7 @@ pub async fn write_many(place: Place, Object(body): Object) -> Result<Json> {
     let draft = |(index, feature): (usize, &Value)| {
         // Two features that are alike are still two.
         let id = feature["id"].is_null().then(|| format!("{:032x}", fastrand::u128(..)));
-        Draft::from_json(feature, id)
+        Draft::from_json(feature, id, None)
             .map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
     };
     let drafts: Vec<Draft> = features.iter().enumerate().map(draft).collect::<Result<_>>()?;

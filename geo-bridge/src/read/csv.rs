@@ -118,7 +118,7 @@ impl Layout {
         })
     }
 
-    fn draft(&self, row: &ByteRecord) -> Result<Draft> {
+    fn draft(&self, row: &ByteRecord, order: Option<time::DateOrder>) -> Result<Draft> {
         let fields: Result<Vec<&str>, _> = row.iter().map(str::from_utf8).collect();
         let fields = fields.map_err(|_| Error::invalid("it is not UTF-8; save the file as CSV UTF-8"))?;
         if fields.iter().skip(self.names.len()).any(|field| !field.is_empty()) {
@@ -147,7 +147,7 @@ impl Layout {
                 properties.insert(if is_free { name.clone() } else { format!("{name}_{}", at + 1) }, property(field));
             }
         }
-        let time = self.time.map(|at| time::parse(required(at)?)).transpose()?;
+        let time = self.time.map(|at| time::parse(required(at)?, order)).transpose()?;
         Draft::new(
             self.id.map(required).transpose()?.map(str::to_owned),
             point,
@@ -179,7 +179,7 @@ pub(super) fn read(head: &str, text: impl Read, columns: &Columns, sink: Sink<Dr
             // The reader skips empty lines in silence, and stops at a carriage return, so this counts back from the end.
             let inner = row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
             let line = (rows.position().line() + u64::from(ends_in_return)).saturating_sub(inner + 1);
-            sink(line.max(number as u64 + 1), layout.draft(&row))?;
+            sink(line.max(number as u64 + 1), layout.draft(&row, columns.date_order))?;
         }
     }
     Ok(())

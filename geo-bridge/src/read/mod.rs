@@ -9,6 +9,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::Value;
 
+use self::time::DateOrder;
 use crate::{Code, Error, Result, earth::Area, feature::Draft};
 
 /// The format and the header are looked for in this much of a file.
@@ -31,6 +32,9 @@ pub struct Columns {
     /// Apply the rows in the order of this column, and ignore one that is older than the stored feature
     #[arg(long, value_name = "COLUMN")]
     pub time: Option<String>,
+    /// How to read a date such as 03/04/2026 [default: as the first rows show]
+    #[arg(long, value_name = "ORDER", ignore_case = true)]
+    pub date_order: Option<DateOrder>,
 }
 
 /// Takes each item with the line that it starts on. An error ends the reading.
@@ -63,8 +67,31 @@ fn open(input: impl Read) -> Result<(String, impl BufRead)> {
 /// Reads points. An error is a fault of the whole file, or the sink's own.
 pub fn features(input: impl Read, columns: &Columns, sink: Sink<Draft>) -> Result<()> {
     let (head, text) = open(input)?;
-    if !geojson::is_json(&head) {
-        return csv::read(&head, text, columns, sink);
+    let date_order = columns.date_order.or_else(|| date_order(&head, columns));
+    points(&head, text, &Columns { date_order, ..columns.clone() }, sink)
+}
+
+/// The order that makes sense of every date near the start of a file, if just one does.
+fn date_order(head: &str, columns: &Columns) -> Option<DateOrder> {
+    let good_rows = |date_order| {
+        let mut good = Vec::new();
+        // The head may end in the middle of a row.
+        let _ = points(head, head.as_bytes(), &Columns { date_order, ..columns.clone() }, &mut |_, draft| {
+            good.push(draft.is_ok());
+            Ok(())
+        });
+        good
+    };
+    let plain = columns.time.as_ref().map(|_| good_rows(None))?;
+    let fits =
+        |order: &DateOrder| plain.iter().zip(good_rows(Some(*order))).all(|(was_good, is_good)| is_good || !was_good);
+    let mut fitting = [DateOrder::Dmy, DateOrder::Mdy].into_iter().filter(fits);
+    fitting.next().xor(fitting.next())
+}
+
+fn points(head: &str, text: impl BufRead, columns: &Columns, sink: Sink<Draft>) -> Result<()> {
+    if !geojson::is_json(head) {
+        return csv::read(head, text, columns, sink);
     }
     let draft = |feature: Value| {
         let named = |name: &Option<String>| {
@@ -77,10 +104,13 @@ pub fn features(input: impl Read, columns: &Columns, sink: Sink<Draft>) -> Resul
         };
         let inner = geojson::property(&feature, "id").filter(|_| feature["id"].is_null());
         let id = named(&columns.id)?.or_else(|| geojson::scalar(inner?, "the id").ok()?);
-        let draft = Draft::from_json(&feature, id)?;
-        Ok(Draft { time: named(&columns.time)?.map(|text| time::parse(&text)).transpose()?.or(draft.time), ..draft })
+        let draft = Draft::from_json(&feature, id, columns.date_order)?;
+        Ok(Draft {
+            time: named(&columns.time)?.map(|text| time::parse(&text, columns.date_order)).transpose()?.or(draft.time),
+            ..draft
+        })
     };
-    geojson::read(&head, text, &mut |line, feature| sink(line, feature.and_then(draft)))
+    geojson::read(head, text, &mut |line, feature| sink(line, feature.and_then(draft)))
 }
 
 /// One feature of a file of polygons.

@@ -22,6 +22,15 @@ const DATES: [&str; 12] = [
 /// Each pair reads one spelling in two ways.
 const EITHER: [[&str; 2]; 2] = [["%d/%m/%Y", "%m/%d/%Y"], ["%d-%m-%Y", "%m-%d-%Y"]];
 
+/// How to read a date such as 03/04/2026.
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum DateOrder {
+    /// The day first
+    Dmy,
+    /// The month first
+    Mdy,
+}
+
 fn spelt(text: &str, date: &str) -> Option<Timestamp> {
     let parsed = CLOCKS.iter().find_map(|clock| strtime::parse(format!("{date}{clock}"), text).ok())?;
     Offset::UTC.to_timestamp(parsed.to_datetime().ok().filter(|time| time.year() >= 1000)?).ok()
@@ -29,7 +38,7 @@ fn spelt(text: &str, date: &str) -> Option<Timestamp> {
 
 /// Microseconds since 1970, and at least 1. A time without a zone is in UTC. A number counts seconds, or where it is too
 /// large for that, milli-, micro- or nanoseconds.
-pub fn parse(text: &str) -> Result<u64> {
+pub fn parse(text: &str, order: Option<DateOrder>) -> Result<u64> {
     let fault = |cause: &str| Error::invalid(format!("the time {} {cause}", excerpt(text)));
     let micros = if let Ok(number) = text.parse::<f64>() {
         let unit =
@@ -42,13 +51,18 @@ pub fn parse(text: &str) -> Result<u64> {
         let mut readings =
             Vec::from_iter(iso.or_else(mail).or_else(|| DATES.iter().find_map(|date| spelt(bare, date))));
         if readings.is_empty() {
-            readings.extend(EITHER.as_flattened().iter().filter_map(|date| spelt(bare, date)));
+            let dates = EITHER.iter().flat_map(|pair| order.map_or(&pair[..], |order| &pair[order as usize..][..1]));
+            readings.extend(dates.filter_map(|date| spelt(bare, date)));
             readings.dedup();
         }
         match readings[..] {
             [time] => time.as_microsecond(),
             [] => return Err(fault("is not a date and time such as 2026-03-25T14:05:00Z, nor a number")),
-            _ => return Err(fault("is ambiguous: the day or the month could come first; write it as YYYY-MM-DD")),
+            _ => {
+                return Err(fault(
+                    "is ambiguous: the day or the month could come first; write it as YYYY-MM-DD, or import with --date-order",
+                ));
+            }
         }
     };
     u64::try_from(micros).map(|micros| micros.max(1)).map_err(|_| fault("is before 1970"))
@@ -76,12 +90,12 @@ mod tests {
             "1774447500000",
             "1774447500000000000",
         ] {
-            assert_eq!(parse(text), Ok(1_774_447_500_000_000), "{text}");
+            assert_eq!(parse(text, None), Ok(1_774_447_500_000_000), "{text}");
         }
         for (text, cause) in
             [("03/04/2026 10:00", "ambiguous"), ("3/25/26", "not a date"), ("NaN", "range"), ("1969-01-01", "1970")]
         {
-            assert!(parse(text).unwrap_err().message.contains(cause), "{text}");
+            assert!(parse(text, None).unwrap_err().message.contains(cause), "{text}");
         }
     }
 }

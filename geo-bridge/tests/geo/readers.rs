@@ -139,3 +139,22 @@ fn a_file_of_polygons_gives_a_named_shape_each_or_its_first_fault() {
         assert!(error.starts_with("line 4") && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_file_s_own_dates_say_whether_the_day_or_the_month_comes_first() {
+    let times = |dates: &str, date_order| {
+        let file: String = dates.split(' ').map(|date| format!("1,2,{date}\n")).collect();
+        let columns = Columns { time: Some("day".into()), date_order, ..Columns::default() };
+        let (good, bad) = load(format!("lon,lat,day\n{file}"), &columns).unwrap();
+        (good.iter().map(|draft| draft.time).collect::<Vec<_>>(), bad)
+    };
+    let clean = times("2026-04-03 2026-04-25", None);
+    assert_eq!(
+        [times("03/04/2026 25/04/2026", None), times("4/3/2026 4/25/2026", None)],
+        [clean.clone(), clean.clone()]
+    );
+    assert_eq!(times("03/04/2026 2026-04-25", Some(read::time::DateOrder::Dmy)), clean);
+    for undecided in ["03/04/2026 2026-04-25", "03/04/2026 25/04/2026 04/25/2026"] {
+        assert!(matches!(&times(undecided, None).1[..], [(2, cause)] if cause.contains("--date-order")));
+    }
+}

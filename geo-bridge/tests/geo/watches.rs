@@ -161,7 +161,8 @@ fn another_bridge_has_a_dead_ones_work_within_ten_seconds() {
         let killed = Instant::now();
         // Its credit is still open, so this is leased to the dead one.
         world.put("a", 0.5, 0.5).await;
-        assert_eq!(world.client.queue_stats("t.changes").await.unwrap().leased, 1);
+        eventually("it is leased", secs(1), async || world.client.queue_stats("t.changes").await.unwrap().leased == 1)
+            .await;
         let _heir = Bridge::start(&world.sim).await;
         assert_eq!(world.events("w").await, ["a enter created"]);
         assert!(killed.elapsed() < secs(10), "{:?}", killed.elapsed());

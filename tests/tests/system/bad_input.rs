@@ -44,11 +44,15 @@ async fn commands_name_their_faults() {
 #[tokio::test]
 async fn a_wrong_url_fails_quickly() {
     let (mut cluster, cli) = cluster(1).await;
-    let (start, ca) = cli.0.split_once("?ca=").unwrap();
+    let (start, ca) = cli.url.split_once("?ca=").unwrap();
     let started = Instant::now();
-    Cli(cli.0.replace('@', "0@")).fails("queue list", b"", &["the access key or its secret is wrong"]);
-    Cli(format!("{start}?ca={}", "0".repeat(ca.len()))).fails("queue list", b"", &["another cluster", "fingerprint"]);
-    Cli(start.to_owned()).fails("queue list", b"", &["no ca fingerprint"]);
+    Cli::at(cli.url.replace('@', "0@")).fails("queue list", b"", &["the access key or its secret is wrong"]);
+    Cli::at(format!("{start}?ca={}", "0".repeat(ca.len()))).fails(
+        "queue list",
+        b"",
+        &["another cluster", "fingerprint"],
+    );
+    Cli::at(start.to_owned()).fails("queue list", b"", &["no ca fingerprint"]);
     cluster.kill(0);
     cli.fails("queue list", b"", &["no node of the cluster can be reached", &cluster.nodes[0].address]);
     assert!(started.elapsed() < Duration::from_secs(14), "none of these waits out the 15 s of a request");

@@ -24,7 +24,7 @@ enum Harm {
 
 async fn survives(harms: &[(&str, Harm)]) {
     let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
-    let (cli, mut sent) = (Cli(cluster.url()), String::new());
+    let (cli, mut sent) = (Cli::fabriq(&cluster), String::new());
     cli.ok("queue create q");
     for (round, &(file, harm)) in harms.iter().enumerate() {
         let victim = round % 3;

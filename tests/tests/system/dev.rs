@@ -25,7 +25,7 @@ async fn dev_supervises_resumes_and_is_the_default_cluster() {
     };
     let port = std::iter::repeat_with(|| fastrand::u16(2000..10_000)).find(is_free).unwrap();
     let fabriq = |words: &str| {
-        let mut command = Cli(String::new()).command(words);
+        let mut command = Cli::at(String::new()).command(words);
         command.env_remove("FABRIQ_URL").env("XDG_DATA_HOME", home.path());
         command
     };

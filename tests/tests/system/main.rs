@@ -6,6 +6,7 @@ mod connections;
 mod damage;
 mod dev;
 mod faults;
+mod geo;
 mod membership;
 mod namespaces;
 mod programs;
@@ -24,13 +25,28 @@ use serde_json::Value;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
-/// The `fabriq` command, aimed at one cluster.
-struct Cli(String);
+/// A command, aimed at one cluster.
+struct Cli {
+    program: &'static str,
+    url: String,
+}
 
 impl Cli {
+    fn at(url: String) -> Self {
+        Self { program: "fabriq", url }
+    }
+
+    fn fabriq(cluster: &Cluster) -> Self {
+        Self::at(cluster.url())
+    }
+
+    fn geo_bridge(cluster: &Cluster) -> Self {
+        Self { program: "geo-bridge", url: cluster.url() }
+    }
+
     fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(program("fabriq"));
-        command.args(words.split_whitespace()).env("FABRIQ_URL", &self.0).stdin(Stdio::null());
+        let mut command = Command::new(program(self.program));
+        command.args(words.split_whitespace()).env("FABRIQ_URL", &self.url).stdin(Stdio::null());
         command
     }
 
@@ -47,7 +63,7 @@ impl Cli {
 
     fn feed(&self, words: &str, input: &[u8]) -> Vec<u8> {
         let output = self.run(words, input);
-        assert!(output.status.success(), "fabriq {words}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
         output.stdout
     }
 
@@ -65,17 +81,17 @@ impl Cli {
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(
             output.status.code().is_some_and(|code| (1..=2).contains(&code)),
-            "fabriq {words} gave {}: {error}",
+            "{words} gave {}: {error}",
             output.status
         );
-        assert!(parts.iter().all(|part| error.contains(part)) && output.stdout.is_empty(), "fabriq {words}: {error}");
+        assert!(parts.iter().all(|part| error.contains(part)) && output.stdout.is_empty(), "{words}: {error}");
     }
 }
 
 /// A cluster with the queue `q`.
 async fn cluster(nodes: usize) -> (Cluster, Cli) {
     let cluster = Cluster::start(nodes).await.unwrap();
-    let cli = Cli(cluster.url());
+    let cli = Cli::fabriq(&cluster);
     cli.ok("queue create q");
     (cluster, cli)
 }

@@ -28,7 +28,7 @@ async fn a_cluster_grows_from_one_to_five_and_shrinks_to_three_under_load() {
         assert!(cluster.settle().await.unwrap().shards.iter().all(|shard| shard.voters.len() == copies));
         progress(&load).await;
     }
-    let cli = Cli(cluster.url());
+    let cli = Cli::fabriq(&cluster);
     for node in [0, 3] {
         let mut removal =
             Process(cli.command(&format!("cluster remove {}", cluster.nodes[node].address)).spawn().unwrap());
@@ -69,7 +69,7 @@ async fn a_rolling_restart_fails_no_request_even_to_new_addresses() {
 #[tokio::test]
 async fn a_dead_node_is_replaced_and_a_lagging_one_gets_snapshots() {
     let mut cluster = Cluster::start_with(3, &["--max-log", "1MiB"]).await.unwrap();
-    let (cli, load) = (Cli(cluster.url()), start_load(&cluster).await);
+    let (cli, load) = (Cli::fabriq(&cluster), start_load(&cluster).await);
     cli.ok("queue create q");
     cluster.kill(2);
     let rows: String = (0..40_000).map(|row| format!("{row:200}\n")).collect();
@@ -88,5 +88,5 @@ async fn a_dead_node_is_replaced_and_a_lagging_one_gets_snapshots() {
     cluster.settle().await.unwrap();
     cluster.kill(1);
     finish(load).await;
-    assert!(sorted(&Cli(cluster.url()).ok("pop q --all")) == sorted(&rows));
+    assert!(sorted(&Cli::fabriq(&cluster).ok("pop q --all")) == sorted(&rows));
 }

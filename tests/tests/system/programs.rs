@@ -21,9 +21,13 @@ async fn the_examples_do_what_they_say() {
 }
 
 #[test]
-fn the_demo_accounts_for_every_message() {
-    let report = stdout_of(Command::new(program("fabriq-bench")).args(["demo", "--scale", "0.1"]));
+fn the_demo_accounts_for_every_message_and_pops_crossings() {
+    let report = stdout_of(Command::new(program("fabriq-bench")).args(["demo", "--scale", "0.1", "--for", "15s"]));
     assert!(report.starts_with("sent      200000\nreceived  200000\nlost      0\nrepeated  0\nrate"), "{report}");
+    assert!(
+        ["\nmap       http://127.0.0.1:", " enter ", " exit "].iter().all(|part| report.contains(part)),
+        "{report}"
+    );
 }
 
 #[test]

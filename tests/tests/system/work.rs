@@ -71,7 +71,7 @@ async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() 
     // A process for each task is too slow for this many, so the workers are the SDK's.
     let start = |stage: usize| {
         Process(
-            Command::new(program("pipeline-stage")).args([&cli.0, stages[stage].0, stages[stage].1]).spawn().unwrap(),
+            Command::new(program("pipeline-stage")).args([&cli.url, stages[stage].0, stages[stage].1]).spawn().unwrap(),
         )
     };
     let (mut workers, kills) = ([0, 1, 2].map(start), sized(9, 30));

@@ -127,19 +127,26 @@ impl Node {
         }
     }
 
-    fn log_bytes_max(&self, group: GroupId) -> usize {
+    /// The entry through which nobody needs the log, and the size past which it is cut anyway.
+    fn log_bounds(&self, group: GroupId) -> (u64, usize) {
+        let (replica, bytes_max) =
+            (&self.replicas[&group], self.config.tuning.log_bytes_max / usize::from(self.config.shards));
+        if !replica.is_leader() || self.disk_full || !replica.log().can_truncate(0, bytes_max) {
+            return (replica.floor(), bytes_max);
+        }
         // A snapshot is of no use if the log after it is gone when it arrives, or before it has been fetched.
-        let is_wanted = |node| self.peers.heard_since(node, self.now().saturating_sub(SECOND));
-        let is_awaited = self.transfers.is_sending(group) || self.replicas[&group].hindmost().is_some_and(is_wanted);
-        let patience = if is_awaited && !self.disk_full { CATCH_UP_PATIENCE } else { 1 };
-        self.config.tuning.log_bytes_max / usize::from(self.config.shards) * patience
+        let is_awaited = |node, needs_snapshot: bool| {
+            self.peers.heard_since(node, self.now().saturating_sub(SECOND))
+                && (!needs_snapshot || self.transfers.is_sending(group))
+        };
+        (replica.floor_of(is_awaited), bytes_max * CATCH_UP_PATIENCE)
     }
 
     fn is_untidy(&mut self, group: GroupId) -> bool {
         let (replica, now) = (&self.replicas[&group], self.clock.cluster());
-        let truncated = replica.applied().truncated_index;
+        let (truncated, (floor, bytes_max)) = (replica.applied().truncated_index, self.log_bounds(group));
         self.unsaved.contains_key(&group)
-            || replica.log().can_truncate(replica.floor(), self.log_bytes_max(group))
+            || replica.log().can_truncate(floor, bytes_max)
             || self
                 .shards
                 .get_mut(&group)
@@ -149,9 +156,9 @@ impl Node {
     /// Puts the group's state in the next write, and with it deletes the entries that nothing needs any more.
     pub(super) fn checkpoint(&mut self, group: GroupId) {
         self.unsaved.remove(&group);
-        let bytes_max = self.log_bytes_max(group);
+        let (floor, bytes_max) = self.log_bounds(group);
         let replica = self.replicas.get_mut(&group).expect("the node has this replica");
-        let (floor, mut shard) = (replica.floor(), self.shards.get_mut(&group));
+        let mut shard = self.shards.get_mut(&group);
         let log = replica.log_mut();
         for index in shard.iter_mut().flat_map(|shard| shard.references.freed.drain(..)) {
             self.bodies.remove(group, index);

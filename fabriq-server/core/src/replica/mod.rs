@@ -191,10 +191,7 @@ impl Replica {
     }
 
     pub fn floor(&self) -> u64 {
-        if !self.is_leader() {
-            return self.floor;
-        }
-        self.raw.raft.prs().iter().map(|(_, progress)| progress.matched).min().unwrap_or(0)
+        if self.is_leader() { self.floor_of(|_, _| true) } else { self.floor }
     }
 
     /// The index that the next proposal gets.
@@ -202,12 +199,13 @@ impl Replica {
         self.raw.raft.raft_log.last_index() + 1
     }
 
-    /// On a leader, the follower that is furthest behind of those that the log can still serve.
-    pub fn hindmost(&self) -> Option<NodeId> {
-        let followers = self.raw.raft.prs().iter().filter(|(node, _)| self.is_leader() && **node != self.raw.raft.id);
-        let served = followers
-            .filter(|(_, progress)| progress.matched.max(progress.next_idx - 1) >= self.applied().truncated_index);
-        served.min_by_key(|(_, progress)| progress.matched).map(|(node, _)| *node)
+    /// On a leader, the floor of itself and the followers that `counts` picks. It is told if one is beyond the log.
+    pub fn floor_of(&self, counts: impl Fn(NodeId, bool) -> bool) -> u64 {
+        let counted = self.raw.raft.prs().iter().filter(|(node, progress)| {
+            let is_beyond = progress.matched.max(progress.next_idx - 1) < self.applied().truncated_index;
+            **node == self.raw.raft.id || counts(**node, is_beyond)
+        });
+        counted.map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
     fn save_ballot(&self) {

@@ -1,5 +1,7 @@
 //! `make demo`.
 
+mod traffic;
+
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -7,7 +9,16 @@ use fabriq_launcher::{Cluster, wait_for};
 
 use crate::{flow, report::Report};
 
-pub async fn run(report: &Report) -> Result<()> {
+/// The vehicles drive for `driving`, or until a signal to stop.
+pub async fn run(report: &Report, driving: Option<Duration>) -> Result<()> {
+    tokio::select! {
+        biased;
+        () = fabriq_support::stop_signal()? => Ok(()),
+        ended = show(report, driving.unwrap_or(Duration::MAX)) => ended,
+    }
+}
+
+async fn show(report: &Report, driving: Duration) -> Result<()> {
     eprintln!("starting three nodes: three copies, fsync and TLS");
     let (mut cluster, total) = (Cluster::start(3).await?, report.amount(2_000_000));
     let client = cluster.client_at(0).await?;
@@ -34,5 +45,10 @@ pub async fn run(report: &Report) -> Result<()> {
     );
     let hops: Vec<String> = ledger.hops.iter().enumerate().map(|(hops, count)| format!("{hops}: {count}")).collect();
     println!("hops      {}", hops.join("  "));
-    ledger.check()
+    ledger.check()?;
+
+    cluster.run(0)?;
+    cluster.settle().await?;
+    eprintln!("\nthe node is back; now vehicles drive through fences, and Ctrl-C ends the demo");
+    tokio::time::timeout(driving, traffic::run(&cluster, &client)).await.unwrap_or(Ok(()))
 }
