@@ -1,0 +1,41 @@
+package fabriq.peers;
+
+import java.util.Map;
+
+/**
+ * One request: send for {@code seconds}, then drain. Zero turns off each of the counts.
+ *
+ * @param clients how many messages may await their confirm, as if each had its own sender
+ * @param rate messages a second; latency then counts from when a message was due
+ * @param keys message i has the key i % keys
+ * @param backlog nothing is consumed until sending has ended, which a full window also brings about
+ * @param window how many messages may be sent and not yet received
+ */
+record Workload(double seconds, int bodyBytes, int clients, double rate, int keys, boolean backlog, long window) {
+    static final int BODY_BYTES_MAX = 512 * 1024;
+    static final Workload BATCHED = new Workload(1, 200, 0, 0, 0, false, 0);
+
+    /** One of each kind that clients are tuned for. */
+    static final Map<String, Workload> KINDS = Map.of(
+        "batched", BATCHED,
+        "unbatched", new Workload(1, 50, 64, 0, 0, false, 0),
+        "large", new Workload(1, BODY_BYTES_MAX, 0, 0, 0, false, 0),
+        "latency", new Workload(1, 200, 0, 1000, 0, false, 0));
+
+    Workload {
+        if (bodyBytes < Body.HEADER_BYTES || bodyBytes > BODY_BYTES_MAX) {
+            throw new IllegalArgumentException("body_bytes must be " + Body.HEADER_BYTES + " to " + BODY_BYTES_MAX);
+        }
+        if (seconds <= 0 || clients < 0 || rate < 0 || keys < 0 || window < 0) {
+            throw new IllegalArgumentException("seconds must be positive, and no count negative");
+        }
+    }
+
+    boolean paced() {
+        return rate > 0;
+    }
+
+    boolean large() {
+        return bodyBytes >= 32 * 1024;
+    }
+}
