@@ -3,7 +3,7 @@ CARGO_FLAGS = --workspace --locked
 MAP = npm --prefix geo-bridge/map
 NPM_FLAGS = --ignore-scripts --no-audit --no-fund
 
-.PHONY: build demo test lint bench simulate long-test fuzz
+.PHONY: build demo test lint bench figures simulate long-test fuzz
 
 build:
 	@scripts/setup
@@ -13,6 +13,10 @@ demo: build
 	target/release/fabriq-bench demo $(if $(FOR),--for $(FOR))
 
 bench: build
+	@scripts/setup bench
+	target/release/fabriq-bench compare --json target/compare.json --charts target/charts
+
+figures: build
 	@scripts/setup bench
 	target/release/fabriq-bench
 
@@ -24,6 +28,7 @@ test:
 	$(MAP) ci $(NPM_FLAGS)
 	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
 	cargo test $(CARGO_FLAGS) $(PROFILE)
+	FABRIQ_BIN=$(CURDIR)/target/$(if $(PROFILE),release,debug)/fabriq tests/sqs/run test
 
 long-test:
 	FABRIQ_LONG=1 $(MAKE) test PROFILE=--release
@@ -36,7 +41,9 @@ lint:
 	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
 	$(MAP) ci $(NPM_FLAGS)
 	$(MAP) run lint
-	shellcheck scripts/setup scripts/rocksdb .ci/run
+	tests/sqs/run lint
+	bench/peers/run lint
+	shellcheck bench/peers/run scripts/setup scripts/rocksdb tests/sqs/run .ci/run
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
 fuzz:

@@ -43,8 +43,16 @@ impl Ledger {
         Self { seen: vec![false; total as usize], distinct: 0, repeated: 0, hops: [0; 4] }
     }
 
+    pub fn expect_one(&mut self) {
+        self.seen.push(false);
+    }
+
     pub fn record(&mut self, body: &[u8]) -> Result<()> {
-        let seen = self.seen.get_mut(number_of(body)? as usize).context("a message came that was never sent")?;
+        self.note(number_of(body)?)
+    }
+
+    pub fn note(&mut self, number: u64) -> Result<()> {
+        let seen = self.seen.get_mut(number as usize).context("a message came that was never sent")?;
         *if std::mem::replace(seen, true) { &mut self.repeated } else { &mut self.distinct } += 1;
         Ok(())
     }

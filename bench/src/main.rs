@@ -3,6 +3,7 @@
 
 mod backlog;
 mod baseline;
+mod compare;
 mod demo;
 mod failover;
 mod features;
@@ -10,7 +11,9 @@ mod flow;
 mod geo;
 mod idle;
 mod latency;
+mod load;
 mod report;
+mod sqs;
 mod throughput;
 mod workers;
 
@@ -26,7 +29,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Benchmarks of fabriq on loopback. It needs the `fabriq` and `geo-bridge` binaries beside it
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// What to run [default: all but the demo]
     suites: Vec<Suite>,
     /// Multiplies every amount. Below 1 the figures only show that the harness works
@@ -38,6 +44,12 @@ struct Arguments {
     /// End the demo when its vehicles have driven for this long [default: never on a terminal, else 20s]
     #[arg(long = "for", value_name = "TIME", value_parser = fabriq_support::duration)]
     driving: Option<Duration>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Compare fabriq with Kafka, RabbitMQ and ElasticMQ, which this fetches and starts
+    Compare(compare::Compare),
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -58,19 +70,25 @@ enum Suite {
     Workers,
     /// Position writes beside Redis, fences, notifications, queries and sockets
     Geo,
+    /// The SQS API on three nodes, and on one beside ElasticMQ
+    Sqs,
     /// Moves messages through three nodes while one is killed, and then drives vehicles on the map
     Demo,
 }
 
 fn main() -> Result<()> {
-    let Arguments { mut suites, scale, json, driving } = Arguments::parse();
+    let Arguments { command, mut suites, scale, json, driving } = Arguments::parse();
+    // One thread, so that the load generator leaves the other cores to the nodes.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if let Some(Command::Compare(compare)) = command {
+        return runtime.block_on(compare.run());
+    }
     let driving = driving.or((!std::io::stdout().is_terminal()).then_some(Duration::from_secs(20)));
     if suites.is_empty() {
         suites.extend(Suite::value_variants().iter().filter(|suite| **suite != Suite::Demo));
     }
     let mut report = Report::new(scale);
-    // One thread, so that the load generator leaves the other cores to the nodes.
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    runtime.block_on(async {
         for suite in suites {
             match suite {
                 Suite::Throughput => throughput::run(&mut report).await?,
@@ -81,6 +99,7 @@ fn main() -> Result<()> {
                 Suite::Features => features::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,
                 Suite::Geo => geo::run(&mut report).await?,
+                Suite::Sqs => sqs::run(&mut report).await?,
                 Suite::Demo => demo::run(&report, driving).await?,
             }
         }

@@ -14,7 +14,7 @@ pub enum Target {
 
 pub struct Report {
     scale: f64,
-    figures: Vec<Value>,
+    pub figures: Vec<Value>,
 }
 
 impl Report {

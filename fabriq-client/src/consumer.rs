@@ -19,7 +19,7 @@ use fabriq_protocol::{
     frame::Envelope,
     limits,
     reply::{Counts, Done, Reply},
-    request::{Cancel, Count, Credit, Pop, Stop},
+    request::{Cancel, Count, Credit, Pop, Stop, Terms},
 };
 use tokio::{
     sync::{Notify, mpsc},
@@ -124,6 +124,7 @@ struct Fetcher {
     client: Client,
     queue: String,
     lease: Duration,
+    terms: Terms,
     /// `None` for a consumer.
     wait_until: Option<Instant>,
     intake: Arc<Intake>,
@@ -141,6 +142,7 @@ impl Fetcher {
         prefetch: u32,
         lease: Duration,
         wait: Option<Duration>,
+        terms: Terms,
     ) -> Result<Consumer, Error> {
         limits::check_name(queue)
             .and_then(|()| limits::check_span("the wait", wait.map_or(0, micros), 0, limits::WAIT_MAX))
@@ -158,6 +160,7 @@ impl Fetcher {
             client: client.clone(),
             queue: queue.to_owned(),
             lease,
+            terms,
             wait_until: wait.map(|wait| Instant::now() + wait),
             intake: intake.clone(),
             events,
@@ -197,7 +200,14 @@ impl Fetcher {
                     let (holder, lease) = (router.random(), micros(self.lease));
                     let wait = self.wait_until.map(|until| micros(until.saturating_duration_since(Instant::now())));
                     self.intake.granted.store(0, SeqCst);
-                    let pop = Pop { queue: self.queue.clone(), holder, credit: self.intake.grant(), wait, lease };
+                    let pop = Pop {
+                        queue: self.queue.clone(),
+                        holder,
+                        credit: self.intake.grant(),
+                        wait,
+                        lease,
+                        terms: self.terms,
+                    };
                     (holder, self.follow(link.call(Envelope::default(), pop.into())).await)
                 }
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
@@ -328,7 +338,14 @@ impl Client {
     ///
     /// Cancel safe: if this future is dropped, what it had taken goes back without spending an attempt.
     pub async fn pop_with(&self, queue: &str, options: PopOptions) -> Result<Vec<Delivery>, Error> {
-        let mut consumer = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait))?;
+        let mut deliveries: Vec<Delivery> =
+            self.lease(queue, options, Terms::default()).await?.into_iter().flatten().collect();
+        deliveries.sort_by_cached_key(|delivery| (std::cmp::Reverse(delivery.priority()), delivery.stored_at()));
+        Ok(deliveries)
+    }
+
+    pub(crate) async fn lease(&self, queue: &str, options: PopOptions, terms: Terms) -> Result<Vec<Deliveries>, Error> {
+        let mut consumer = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait), terms)?;
         let (mut leases, mut reason) = (Vec::new(), "its home node did not answer".to_owned());
         let deadline = self.router.deadline() + options.wait;
         loop {
@@ -343,12 +360,9 @@ impl Client {
                 Ok(None) if leases.is_empty() && self.router.is_closing() => {
                     return Err(Error::unavailable("the client is closed"));
                 }
-                Ok(None) | Err(_) => break,
+                Ok(None) | Err(_) => return Ok(leases),
             }
         }
-        let mut deliveries: Vec<Delivery> = leases.into_iter().flatten().collect();
-        deliveries.sort_by_cached_key(|delivery| (std::cmp::Reverse(delivery.priority()), delivery.stored_at()));
-        Ok(deliveries)
     }
 
     /// A stream of a queue's messages, as they become ready.
@@ -358,7 +372,7 @@ impl Client {
 
     /// [`consume`](Self::consume), with options.
     pub async fn consume_with(&self, queue: &str, options: ConsumeOptions) -> Result<Consumer, Error> {
-        let mut consumer = Fetcher::start(self, queue, options.prefetch, options.lease, None)?;
+        let mut consumer = Fetcher::start(self, queue, options.prefetch, options.lease, None, Terms::default())?;
         match consumer.events.recv().await {
             Some(Event::Failed(error)) => Err(error),
             Some(_) => Ok(consumer),

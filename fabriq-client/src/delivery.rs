@@ -29,6 +29,8 @@ pub(crate) struct Held {
     intake: Arc<Intake>,
     pub shard: GroupId,
     pub lease: u64,
+    #[cfg(feature = "internals")]
+    granted_at: u64,
     duration: Duration,
     hops: u8,
     swept: bool,
@@ -103,6 +105,8 @@ impl Deliveries {
             intake: intake.clone(),
             shard: leased.shard,
             lease: leased.lease,
+            #[cfg(feature = "internals")]
+            granted_at: leased.granted_at,
             duration,
             hops: leased.hops,
             swept: leased.swept,
@@ -113,6 +117,15 @@ impl Deliveries {
             renewer: client.router.runtime.spawn(renew(held.clone(), duration)).abort_handle(),
         });
         Ok(Self { held, positions: 0..count })
+    }
+
+    /// Leaves the lease to whoever has its number: nothing here renews or releases it any more. Returns that number,
+    /// when it was granted, and the messages.
+    #[cfg(feature = "internals")]
+    pub fn detach(mut self) -> (u64, u64, Arc<Page>) {
+        self.positions = 0..0;
+        self.held.neglected.store(true, Relaxed);
+        (self.held.lease, self.held.granted_at, self.held.page.clone())
     }
 
     pub fn count_left(&self) -> u32 {
@@ -243,15 +256,8 @@ impl Delivery {
     }
 
     fn settlement(&self, outcome: Arc<Outcome>) -> Settlement {
-        let (settler, held) = (Some(self.held.settler.clone()), &self.held);
-        Settlement {
-            outcome,
-            settler,
-            shard: held.shard,
-            lease: held.lease,
-            position: self.message.position,
-            slot: None,
-        }
+        let settlement = Settlement::new(outcome, self.held.shard, self.held.lease, self.message.position);
+        Settlement { settler: Some(self.held.settler.clone()), ..settlement }
     }
 
     fn settle(mut self, action: Action, outputs: &[u8]) -> Settlement {
@@ -323,6 +329,10 @@ pub struct Settlement {
 }
 
 impl Settlement {
+    pub(crate) fn new(outcome: Arc<Outcome>, shard: GroupId, lease: u64, position: u32) -> Self {
+        Self { outcome, settler: None, shard, lease, position, slot: None }
+    }
+
     /// Whether awaiting this would return at once.
     pub fn is_finished(&self) -> bool {
         self.outcome.get().is_some()

@@ -87,7 +87,8 @@ impl Error {
         self.kind
     }
 
-    /// Where outputs were refused because a queue or topic is full or missing, its name.
+    /// Where outputs were refused because a queue or topic is full or missing, its name. Where a dead-letter queue
+    /// cannot be deleted, the name of a queue that uses it.
     pub fn target(&self) -> Option<&str> {
         self.target.as_deref()
     }

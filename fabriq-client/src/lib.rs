@@ -31,6 +31,8 @@ mod client;
 mod consumer;
 mod delivery;
 mod error;
+#[cfg(feature = "internals")]
+mod gateway;
 mod message;
 mod options;
 mod producer;
@@ -69,9 +71,10 @@ pub mod internals {
     pub use crate::{
         admin::join,
         client::connect_through,
+        gateway::{Gateway, Receive, Received, Ticket},
         transport::{
             BoxFuture, Dialer, Inbox, Outbox,
-            quic::{endpoint, read_frame, read_record, resolve, transport_config},
+            quic::{QuicDialer, endpoint, read_frame, read_record, resolve, transport_config},
             tls::{client_config, fingerprint, provider},
         },
     };

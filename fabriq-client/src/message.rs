@@ -26,6 +26,7 @@ pub struct Message {
     body: Bytes,
     key: Option<String>,
     dedup_id: Option<String>,
+    tenant: Option<String>,
     delay: Option<Duration>,
     priority: u8,
     headers: Vec<(String, Vec<u8>)>,
@@ -46,6 +47,13 @@ impl Message {
     /// Within the queue's window, a later message with this id and the same key is confirmed but not stored.
     pub fn dedup_id(mut self, id: impl Into<String>) -> Self {
         self.dedup_id = Some(id.into());
+        self
+    }
+
+    /// Tenants share a queue fairly: one with a backlog takes turns with the other such, behind everyone else. A key
+    /// or a priority takes precedence.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.tenant = Some(tenant.into());
         self
     }
 
@@ -73,6 +81,7 @@ impl Message {
             body: &self.body,
             key: self.key.as_deref(),
             dedup_id: self.dedup_id.as_deref(),
+            tenant: self.tenant.as_deref(),
             delay: self.delay.map(micros),
             priority: self.priority,
             headers: self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect(),
@@ -174,7 +183,7 @@ pub struct StoredMessage {
 }
 
 impl StoredMessage {
-    fn span(&self) -> &(u32, Span) {
+    pub(crate) fn span(&self) -> &(u32, Span) {
         &self.page.spans[self.page.spans.partition_point(|(start, _)| *start <= self.position) - 1]
     }
 
@@ -211,6 +220,11 @@ impl StoredMessage {
     /// Its [deduplication id](Message::dedup_id).
     pub fn dedup_id(&self) -> Option<&str> {
         self.page.batch.message(self.position).dedup_id
+    }
+
+    /// Its [tenant](Message::tenant).
+    pub fn tenant(&self) -> Option<&str> {
+        self.page.batch.message(self.position).tenant
     }
 
     /// Its [priority](Message::priority).

@@ -40,6 +40,7 @@ const ATTEMPT_WITHIN: Duration = Duration::from_secs(5);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 /// How long batches that may go anywhere avoid a node that was slow.
 const AVOID_FOR: Duration = Duration::from_secs(1);
+const RETURN_HOME_AFTER: Duration = Duration::from_secs(5);
 const ADVISERS: usize = 3;
 
 #[derive(Default)]
@@ -53,6 +54,8 @@ struct State {
     links: BTreeMap<NodeId, Arc<Link>>,
     dials: BTreeMap<String, Dial>,
     home: NodeId,
+    /// The node to go back to, and from when.
+    own_home: Option<(NodeId, Instant)>,
     slow: BTreeMap<NodeId, Instant>,
     refreshed_at: Option<Instant>,
     rng: fastrand::Rng,
@@ -115,7 +118,7 @@ impl Router {
             hello,
             seeds,
             timeout,
-            state: Mutex::new(State { topology, links, dials, home: 0, slow, refreshed_at: None, rng }),
+            state: Mutex::new(State { topology, links, dials, home: 0, own_home: None, slow, refreshed_at: None, rng }),
             changed: Notify::new(),
             runtime: Handle::current(),
             tasks: AtomicUsize::new(0),
@@ -193,7 +196,11 @@ impl Router {
             let changed = self.changed.notified();
             {
                 let mut state = lock(&self.state);
-                let nodes = [state.home].into_iter().chain(state.links.keys().copied());
+                if let Some((_, from)) = state.own_home.as_mut().filter(|(node, _)| *node == avoid) {
+                    *from = started + RETURN_HOME_AFTER;
+                }
+                let own = state.own_home.filter(|(_, from)| *from <= started).map(|(node, _)| node);
+                let nodes = own.into_iter().chain([state.home]).chain(state.links.keys().copied());
                 let open = nodes.filter_map(|node| Some((node, state.link(node)?)));
                 let best = open.min_by_key(|(node, _)| (*node == avoid, state.is_slow(*node)));
                 if let Some(home) = best.filter(|(node, _)| *node != avoid || started.elapsed() >= RELAY_AFTER) {
@@ -236,6 +243,12 @@ impl Router {
             }
             let _ = timeout(DIAL_STAGGER, changed).await;
         }
+    }
+
+    #[cfg(feature = "internals")]
+    pub fn keep_home(&self) {
+        let mut state = lock(&self.state);
+        state.own_home = Some((state.home, Instant::now()));
     }
 
     /// Asks a few nodes who leads now. Their answers arrive in the background.

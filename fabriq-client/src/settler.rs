@@ -60,15 +60,30 @@ impl Settler {
         outputs: &[u8],
         now: bool,
     ) -> Arc<Outcome> {
-        let (output_count, text_bytes) = match &action {
+        let settlement =
+            Settlement { lease: held.lease, first: positions.start, count: positions.len() as u32, action };
+        self.submit(held.shard, Some(held), settlement, outputs, now)
+    }
+
+    /// The same for any lease, whether or not this client holds it.
+    pub fn submit(
+        self: &Arc<Self>,
+        shard: GroupId,
+        held: Option<&Arc<Held>>,
+        settlement: Settlement,
+        outputs: &[u8],
+        now: bool,
+    ) -> Arc<Outcome> {
+        let (output_count, text_bytes) = match &settlement.action {
             Action::AckAndPush(targets) | Action::Advance(_, targets) => {
                 (targets.len(), targets.iter().map(|target| target.len() + 8).sum())
             }
             Action::AckEach(target) => (1, target.len()),
             Action::Nack { error, .. } => (0, error.len()),
+            Action::Reclaim(queue, _) => (0, queue.len()),
             _ => (0, 0),
         };
-        let mut lane = lock(&self.lanes[usize::from(held.shard)]);
+        let mut lane = lock(&self.lanes[usize::from(shard)]);
         let has_room = |request: &Unsent| {
             request.bytes < REQUEST_BYTES
                 && request.settlements.len() < limits::SETTLEMENTS_MAX
@@ -88,27 +103,26 @@ impl Settler {
             });
         }
         let request = lane.requests.back_mut().expect("there is one now");
-        let (first, count) = (positions.start, positions.len() as u32);
         match request.settlements.last_mut() {
             Some(last)
-                if (last.lease, last.first + last.count) == (held.lease, first)
-                    && !matches!(action, Action::AckAndPush(_) | Action::Advance(..))
-                    && last.action == action =>
+                if (last.lease, last.first + last.count) == (settlement.lease, settlement.first)
+                    && !matches!(last.action, Action::AckAndPush(_) | Action::Advance(..) | Action::Hide(_))
+                    && last.action == settlement.action =>
             {
-                last.count += count;
+                last.count += settlement.count;
             }
             _ => {
-                request.settlements.push(Settlement { lease: held.lease, first, count, action });
+                request.settlements.push(settlement);
                 request.bytes += SETTLEMENT_BYTES + text_bytes;
             }
         }
         request.outputs.extend_from_slice(outputs);
         request.output_count += output_count;
         request.bytes += outputs.len();
-        if !request.leases.last().is_some_and(|last| Arc::ptr_eq(last, held)) {
+        if let Some(held) = held.filter(|held| !request.leases.last().is_some_and(|last| Arc::ptr_eq(last, held))) {
             request.leases.push(held.clone());
         }
-        let (outcome, shard) = (request.outcome.clone(), held.shard);
+        let outcome = request.outcome.clone();
         if now {
             self.start(shard, &mut lane);
         } else if !lane.sending && !std::mem::replace(&mut lane.lingering, true) {

@@ -49,6 +49,8 @@ pub struct WatchInfo {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct WatchList {
+    /// The table's [id](crate::TableInfo::id), which tells it from an earlier one with its name.
+    pub table_id: u64,
     /// The version of the table's watches that this brings its reader to.
     pub version: u64,
     /// If so, these are all the watches, and any other that the reader knows is gone.
@@ -121,7 +123,12 @@ impl Table {
             }));
             let Some(next) = next else {
                 let watches = found.into_values().collect();
-                return Ok(WatchList { version: table.watch_version, is_complete: since == 0, watches });
+                return Ok(WatchList {
+                    table_id: table.id.into(),
+                    version: table.watch_version,
+                    is_complete: since == 0,
+                    watches,
+                });
             };
             from = next;
         }

@@ -3,6 +3,7 @@
 mod cli;
 mod files;
 mod serve;
+mod sqs;
 
 use std::process::ExitCode;
 

@@ -13,6 +13,9 @@ use crate::{
 
 /// Of a page, and of the nearest.
 pub const FEATURES_MAX: usize = 10_000;
+/// Of the values in a page, which then ends early, and of the nearest, which are then refused.
+const PAGE_BYTES: usize = 4 << 20;
+const NEAREST_BYTES_MAX: usize = 16 << 20;
 const SCAN_ROWS: u32 = 4096;
 /// A page ends after this many scans, so that a filter that finds little still answers soon.
 const SCANS_PER_PAGE: usize = 64;
@@ -25,6 +28,10 @@ pub type Cursor = (u64, String);
 pub struct Page {
     pub rows: Vec<Row>,
     pub next: Option<Cursor>,
+}
+
+fn bytes<'a>(rows: impl Iterator<Item = &'a Row>) -> usize {
+    rows.map(|row| row.value().len()).sum()
 }
 
 impl Layer {
@@ -41,7 +48,7 @@ impl Layer {
             let RowPage { rows, next, .. } = self.table.scan(&ranges, from, SCAN_ROWS).await?;
             found.extend(rows.into_iter().filter(is_wanted));
             from = found.get(limit).map(|row| (row.index().unwrap_or(0), row.key().to_owned())).or(next);
-            if from.is_none() || found.len() >= limit {
+            if from.is_none() || found.len() >= limit || bytes(found.iter()) >= PAGE_BYTES {
                 break;
             }
         }
@@ -67,6 +74,12 @@ impl Layer {
                 // One that moved between two pages is there twice.
                 let mut seen = HashSet::new();
                 best.retain(|(_, row)| seen.len() < count && seen.insert(row.key().to_owned()));
+                Error::check_size(
+                    "the list of nearest features",
+                    bytes(best.iter().map(|(_, row)| row)),
+                    NEAREST_BYTES_MAX,
+                    "bytes",
+                )?;
                 from = next;
                 if from.is_none() {
                     break;

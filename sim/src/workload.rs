@@ -197,6 +197,7 @@ async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rn
             message = match target {
                 "events" if is_right => message.header("side", "right"),
                 "flaky" => message.priority(rng.u8(..3)).key(format!("{}", rng.u8(..50))),
+                _ if rng.u8(..3) == 0 => message.tenant(rng.u8(..2).to_string()),
                 _ => message,
             };
             let copies = if target != "flaky" && rng.u8(..10) == 0 { 2 } else { 1 };

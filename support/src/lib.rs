@@ -39,6 +39,15 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// A broken invariant must end a whole server, not just its task.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort()
+    }));
+}
+
 /// Lets the process open as many files as it is allowed to ask for.
 pub fn raise_file_limit() -> Result<()> {
     let files = rustix::process::getrlimit(Resource::Nofile).maximum;

@@ -31,8 +31,11 @@ impl Bridge {
             .take()
             .and_then(|out| BufReader::new(out).lines().next())
             .context("the bridge did not start")??;
-        let key = url.trim_start_matches("fabriq://").split('@').next().unwrap_or_default().to_owned();
-        Ok(Self { process, address: line.trim_start_matches("http://").trim_end_matches('/').to_owned(), key })
+        Ok(Self {
+            process,
+            address: line.trim_start_matches("http://").trim_end_matches('/').to_owned(),
+            key: cluster.key(),
+        })
     }
 
     pub fn feed_url(&self, table: &str) -> String {

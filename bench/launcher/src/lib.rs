@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use fabriq_client::{Client, ClusterStatus};
 use rustix::process::Pid;
-pub use rustix::process::Signal;
+pub use rustix::{fs::sync as sync_disks, process::Signal};
 
 pub use crate::bridge::Bridge;
 
@@ -43,9 +43,9 @@ pub async fn wait_for<T>(what: &str, limit: Duration, mut probe: impl AsyncFnMut
 pub struct Process(pub Child);
 
 impl Process {
-    pub fn signal(&self, signal: Signal) {
+    pub fn signal(&self, sent: Signal) {
         // It is not reaped until it is waited for, so the id is still its own.
-        let _ = rustix::process::kill_process(Pid::from_child(&self.0), signal);
+        signal(self.0.id(), sent);
     }
 
     pub async fn exit(&mut self, limit: Duration) -> Result<ExitStatus> {
@@ -58,6 +58,16 @@ impl Drop for Process {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    let _ = Pid::from_raw(pid as i32).map(|pid| rustix::process::kill_process(pid, signal));
+}
+
+/// A named figure from a process's file, such as `status` or `io`.
+pub fn proc_figure(pid: u32, file: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok()).unwrap_or(f64::NAN)
 }
 
 /// The processor time of a process so far, user and system.
@@ -97,10 +107,7 @@ impl Node {
 
     /// A figure from `/proc/PID/status`, such as `VmRSS` or `VmHWM`, in megabytes.
     pub fn memory_mb(&self, field: &str) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid().unwrap_or(0))).unwrap_or_default();
-        let kilobytes =
-            status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
-        kilobytes.unwrap_or(f64::NAN) * 1024.0 / 1e6
+        proc_figure(self.pid().unwrap_or(0), "status", field) * 1024.0 / 1e6
     }
 
     /// The whole response to an HTTP GET.
@@ -219,6 +226,11 @@ impl Cluster {
 
     pub fn url(&self) -> String {
         self.url_of(0..self.nodes.len())
+    }
+
+    /// `KEY:SECRET`.
+    pub fn key(&self) -> String {
+        self.url().trim_start_matches("fabriq://").split('@').next().unwrap_or_default().to_owned()
     }
 
     pub async fn client(&self) -> Result<Client> {

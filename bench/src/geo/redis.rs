@@ -32,7 +32,7 @@ impl Redis {
         // No rewrite of its log, which would compete with the measured work.
         command.args(["--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]);
         let process = Process(
-            command.stdout(Stdio::null()).spawn().context("cannot run redis-server; `make bench` installs it")?,
+            command.stdout(Stdio::null()).spawn().context("cannot run redis-server; `make figures` installs it")?,
         );
         let client = redis::Client::open(("127.0.0.1", port))?;
         let answers = async || redis::cmd("PING").exec(&mut client.get_connection().ok()?).ok();

@@ -5,7 +5,8 @@
 //! ```text
 //! message    = u32 body length (top bit: has attributes), [u32 attributes length, attribute*], body
 //! attribute  = u8 tag, u32 length, value
-//! tags       = 1 key, 2 deduplication id, 3 delay (u64 µs), 4 priority (u8), 5 header (u16 name length, name, value)
+//! tags       = 1 key, 2 deduplication id, 3 delay (u64 µs), 4 priority (u8), 5 header (u16 name length, name, value),
+//!              6 tenant
 //! ```
 
 use std::ops::Range;
@@ -25,6 +26,7 @@ const DEDUP_ID: u8 = 2;
 const DELAY: u8 = 3;
 const PRIORITY: u8 = 4;
 const HEADER: u8 = 5;
+const TENANT: u8 = 6;
 
 /// A message with no body and no attributes. It keeps the place of a finished one in a shrunk batch.
 pub const EMPTY_MESSAGE: &[u8] = &[0; 4];
@@ -35,6 +37,7 @@ pub struct MessageRef<'a> {
     pub body: &'a [u8],
     pub key: Option<&'a str>,
     pub dedup_id: Option<&'a str>,
+    pub tenant: Option<&'a str>,
     pub delay: Option<Micros>,
     pub priority: u8,
     pub headers: Vec<(&'a str, &'a [u8])>,
@@ -45,7 +48,8 @@ impl<'a> MessageRef<'a> {
     pub fn check(&self) -> Result<(), Fault> {
         check_size("the message body", self.body.len(), limits::BODY_BYTES_MAX, "bytes")?;
         let names = self.headers.iter().map(|(name, _)| ("a header name", Some(*name)));
-        for (what, label) in [("the key", self.key), ("the deduplication id", self.dedup_id)].into_iter().chain(names) {
+        let labels = [("the key", self.key), ("the deduplication id", self.dedup_id), ("the tenant", self.tenant)];
+        for (what, label) in labels.into_iter().chain(names) {
             match label {
                 Some("") => return Err(Fault::invalid(format!("{what} is empty"))),
                 Some(label) => check_size(what, label.len(), limits::LABEL_BYTES_MAX, "bytes")?,
@@ -73,11 +77,8 @@ impl<'a> MessageRef<'a> {
             out.extend_from_slice(&(pieces.iter().map(|piece| piece.len()).sum::<usize>() as u32).to_le_bytes());
             pieces.iter().for_each(|piece| out.extend_from_slice(piece));
         };
-        if let Some(key) = self.key {
-            attribute(KEY, &[key.as_bytes()]);
-        }
-        if let Some(id) = self.dedup_id {
-            attribute(DEDUP_ID, &[id.as_bytes()]);
+        for (tag, label) in [(KEY, self.key), (DEDUP_ID, self.dedup_id), (TENANT, self.tenant)] {
+            label.inspect(|label| attribute(tag, &[label.as_bytes()]));
         }
         if let Some(delay) = self.delay {
             attribute(DELAY, &[&delay.to_le_bytes()]);
@@ -110,6 +111,7 @@ impl<'a> MessageRef<'a> {
             match tag {
                 KEY => message.key = Some(str::from_utf8(value).ok()?),
                 DEDUP_ID => message.dedup_id = Some(str::from_utf8(value).ok()?),
+                TENANT => message.tenant = Some(str::from_utf8(value).ok()?),
                 DELAY => message.delay = Some(u64::from_le_bytes(value.try_into().ok()?)),
                 PRIORITY => message.priority = u8::from_le_bytes(value.try_into().ok()?),
                 HEADER => {

@@ -12,7 +12,8 @@ crate::archived! {
     pub struct Fault {
         pub code: Code,
         pub detail: String,
-        /// For refused outputs, the queue or topic that refused them.
+        /// For refused outputs, the queue or topic that refused them. For a dead-letter queue that cannot be deleted, a
+        /// queue that uses it.
         pub target: Option<String>,
     }
 }

@@ -9,11 +9,11 @@ const DAY: Micros = 86_400 * SECOND;
 
 pub const NAME_BYTES_MAX: usize = 128;
 pub const BODY_BYTES_MAX: usize = 1 << 20;
-/// Of an ordering key, a deduplication id or a header's name.
+/// Of an ordering key, a deduplication id, a tenant or a header's name.
 pub const LABEL_BYTES_MAX: usize = 512;
 pub const HEADERS_MAX: usize = 64;
 /// Names and values together.
-pub const HEADER_BYTES_MAX: usize = 1 << 20;
+pub const HEADER_BYTES_MAX: usize = (1 << 20) + (8 << 10);
 /// A longer reason for a nack is cut to its end.
 pub const ERROR_BYTES_MAX: usize = 2048;
 pub const BATCH_MESSAGES_MAX: u32 = 4096;
@@ -29,6 +29,8 @@ pub const PEEK_MAX: u32 = 1000;
 /// Pops and consumers that one connection may have open.
 pub const POPS_PER_CONNECTION_MAX: usize = 10_000;
 pub const QUEUES_MAX: usize = 100_000;
+/// The names and values of a queue's notes together.
+pub const NOTE_BYTES_MAX: usize = 56 << 10;
 pub const SUBSCRIPTIONS_MAX: usize = 256;
 pub const TABLES_MAX: usize = 1000;
 pub const VALUE_BYTES_MAX: usize = 64 << 10;

@@ -31,6 +31,8 @@ crate::records! {
         95 => RowCounts,
         96 => Tables,
         97 => Watches,
+        98 => Regained,
+        99 => Recalled,
     }
 }
 
@@ -104,7 +106,11 @@ crate::archived! {
         pub count: u32,
         /// Counts this delivery.
         pub attempt: u32,
+        pub rank: u16,
+        pub sequence: u64,
         pub stored_at: Micros,
+        /// Zero before the first lease.
+        pub first_leased_at: Micros,
         /// The consumer must send `Start` before it works on these.
         pub on_trial: bool,
         pub progress: u64,
@@ -117,17 +123,28 @@ crate::archived! {
         pub queue: String,
         pub attempts: u32,
         pub error: String,
+        pub died_at: Micros,
     }
 
     pub struct Leased {
         pub shard: GroupId,
         pub lease: u64,
+        pub granted_at: Micros,
         pub duration: Micros,
         /// Requests between nodes that it took to find these messages.
         pub hops: u8,
         /// The hops found nothing, and every leader was asked; `hops` counts from there.
         pub swept: bool,
         pub messages: Messages,
+    }
+
+    pub struct Regained {
+        pub leases: Vec<Leased>,
+    }
+
+    /// The entry and offset of the message, if there is one.
+    pub struct Recalled {
+        pub first: Option<(u64, u32)>,
     }
 
     pub struct Opened {
@@ -193,13 +210,20 @@ crate::archived! {
 
     pub struct Listing {
         pub entries: Vec<Listed>,
+        pub now: Micros,
+        /// When a queue with the name that the page starts from was deleted, if within the last minute; else zero.
+        pub deleted_at: Micros,
     }
 
+    #[derive(Default)]
     pub struct Listed {
         pub name: String,
         pub is_topic: bool,
         pub settings: Vec<Setting>,
         pub subscriptions: Vec<Subscription>,
+        pub created_at: Micros,
+        /// Zero for never.
+        pub purged_at: Micros,
     }
 }
 

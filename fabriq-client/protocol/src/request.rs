@@ -12,6 +12,10 @@ use crate::{
     },
 };
 
+/// A push whose target starts with this stores nothing. Each message claims its deduplication id in the queue that the
+/// rest names, for the key whose hash is its body. A duplicate's `entry` is the hash that claimed the id first.
+pub const CLAIM_PREFIX: &str = "^";
+
 crate::records! {
     /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.
     pub enum Request {
@@ -33,6 +37,8 @@ crate::records! {
         28 => GetRow,
         29 => Scan,
         30 => CountRows,
+        31 => Regain,
+        32 => Recall,
         40 => Admin,
         41 => List,
         42 => ListTables,
@@ -63,6 +69,28 @@ crate::archived! {
         pub wait: Option<Micros>,
         /// Zero for the queue's own setting.
         pub lease: Micros,
+        pub terms: Terms,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct Terms {
+        /// A key's head comes with the messages that follow it.
+        pub with_followers: bool,
+        /// Unless zero, marks the leases for [`Regain`].
+        pub tag: u64,
+    }
+
+    /// Asks again for a shard's untouched leases with this tag.
+    pub struct Regain {
+        pub queue: String,
+        pub tag: u64,
+    }
+
+    /// Asks for the first message with this deduplication id, under the key with this hash.
+    pub struct Recall {
+        pub queue: String,
+        pub key: u64,
+        pub id: String,
     }
 
     /// Sent under the id of a `Pop`. Not answered.
@@ -122,6 +150,18 @@ crate::archived! {
         Start,
         /// Creates these outputs and raises the message's progress to this, unless it is there already.
         Advance(u64, Vec<String>),
+        /// Like `Renew`, but zero ends the attempt at once, and a finished message is refused.
+        Hide(Micros),
+        /// Takes the first position's message back into the lease, if it has been ready in this queue ever since.
+        Reclaim(String, Seat),
+    }
+
+    /// Where a message returns to when its lease ends.
+    #[derive(Copy)]
+    pub struct Seat {
+        pub rank: u16,
+        pub sequence: u64,
+        pub attempt: u32,
     }
 
     /// Releases every lease of `holder` but those in `keep`, and bars new ones.
@@ -155,7 +195,7 @@ crate::archived! {
     pub struct Cursor {
         /// Letters that died after this are left, so that a redrive ends.
         pub until: Micros,
-        pub priority: u8,
+        pub rank: u16,
         pub sequence: u64,
     }
 

@@ -1,8 +1,10 @@
 //! The settings of queues and topics.
 
+use std::collections::BTreeMap;
+
 use crate::{
     Micros, SECOND,
-    fault::Fault,
+    fault::{Code, Fault},
     limits::{self, check_span},
 };
 
@@ -37,6 +39,20 @@ impl Setting {
     pub const BACKOFF_MIN: u16 = 10;
     pub const BACKOFF_MAX: u16 = 11;
     pub const PAUSED: u16 = 12;
+    pub const DEAD_LETTER_ON_POP: u16 = 13;
+    /// For these three the text is a note's name and then its value, and the number is the length of the name.
+    pub const NOTE: u16 = 14;
+    pub const NO_NOTE: u16 = 15;
+    /// Refuses the whole change unless the note has this value. A missing note counts as empty.
+    pub const IF_NOTE: u16 = 16;
+
+    pub fn note(key: u16, name: &str, value: &str) -> Self {
+        Self { key, number: name.len() as u64, text: [name, value].concat() }
+    }
+
+    fn as_note(&self) -> Option<(&str, &str)> {
+        self.text.split_at_checked(self.number as usize)
+    }
 
     pub fn number(key: u16, number: u64) -> Self {
         Self { key, number, text: String::new() }
@@ -58,6 +74,10 @@ pub struct Settings {
     pub backoff_min: Micros,
     pub backoff_max: Micros,
     pub paused: bool,
+    /// A message that is out of attempts stays until a pop would get it.
+    pub dead_letter_on_pop: bool,
+    /// What gateways keep about the queue. The cluster does not act on these.
+    pub notes: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -75,6 +95,8 @@ impl Default for Settings {
             backoff_min: 0,
             backoff_max: 300 * SECOND,
             paused: false,
+            dead_letter_on_pop: false,
+            notes: BTreeMap::new(),
         }
     }
 }
@@ -90,7 +112,7 @@ impl Settings {
     }
 
     /// Returns whether the setting is known.
-    fn set(&mut self, &Setting { key, number, ref text }: &Setting) -> bool {
+    fn set(&mut self, setting @ &Setting { key, number, ref text }: &Setting) -> bool {
         match key {
             Setting::LEASE => self.lease = number,
             Setting::MAX_ATTEMPTS => self.max_attempts = number.try_into().unwrap_or(u32::MAX),
@@ -104,17 +126,36 @@ impl Settings {
             Setting::BACKOFF_MIN => self.backoff_min = number,
             Setting::BACKOFF_MAX => self.backoff_max = number,
             Setting::PAUSED => self.paused = number != 0,
+            Setting::DEAD_LETTER_ON_POP => self.dead_letter_on_pop = number != 0,
+            Setting::NOTE => self.notes.extend(setting.as_note().map(|(name, value)| (name.into(), value.into()))),
+            Setting::NO_NOTE => drop(setting.as_note().and_then(|(name, _)| self.notes.remove(name))),
+            Setting::IF_NOTE => {}
             _ => return false,
         }
         true
     }
 
+    /// A note's value, or the empty string.
+    pub fn note(&self, name: &str) -> &str {
+        self.notes.get(name).map_or("", String::as_str)
+    }
+
+    pub fn note_bytes(&self) -> usize {
+        self.notes.iter().map(|(name, value)| 32 + name.len() + value.len()).sum()
+    }
+
     /// These settings with `changes` applied, if the result makes sense by itself.
     pub fn changed(&self, changes: &[Setting]) -> Result<Self, Fault> {
+        let mut conditions =
+            changes.iter().filter(|change| change.key == Setting::IF_NOTE).filter_map(Setting::as_note);
+        if conditions.any(|(name, value)| self.note(name) != value) {
+            return Err(Fault::new(Code::CONFLICT, "the queue was changed meanwhile"));
+        }
         let mut new = self.clone();
         if let Some(unknown) = changes.iter().find(|change| !new.set(change)) {
             return Err(Fault::invalid(format!("this cluster has no queue setting {}; upgrade it", unknown.key)));
         }
+        limits::check_size("the list of tags and attributes", new.note_bytes(), limits::NOTE_BYTES_MAX, "bytes")?;
         limits::check_lease(new.lease)?;
         check_span("the delay", new.delay, 0, limits::DELAY_MAX)?;
         check_span("the deduplication window", new.dedup_window, SECOND, limits::DEDUP_WINDOW_MAX)?;
@@ -132,7 +173,7 @@ impl Settings {
     }
 
     pub fn to_list(&self) -> Vec<Setting> {
-        vec![
+        let mut list = vec![
             Setting::number(Setting::LEASE, self.lease),
             Setting::number(Setting::MAX_ATTEMPTS, self.max_attempts.into()),
             Setting { key: Setting::DEAD_LETTER, number: 0, text: self.dead_letter.clone() },
@@ -145,6 +186,9 @@ impl Settings {
             Setting::number(Setting::BACKOFF_MIN, self.backoff_min),
             Setting::number(Setting::BACKOFF_MAX, self.backoff_max),
             Setting::number(Setting::PAUSED, self.paused.into()),
-        ]
+            Setting::number(Setting::DEAD_LETTER_ON_POP, self.dead_letter_on_pop.into()),
+        ];
+        list.extend(self.notes.iter().map(|(name, value)| Setting::note(Setting::NOTE, name, value)));
+        list
     }
 }

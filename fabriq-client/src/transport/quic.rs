@@ -95,13 +95,15 @@ async fn write_frames<T>(
     }
 }
 
-pub(crate) struct QuicDialer {
+/// Connects over QUIC.
+pub struct QuicDialer {
     config: quinn::ClientConfig,
     /// Each connection holds this for reading while it lives.
     connections: Arc<RwLock<()>>,
 }
 
 impl QuicDialer {
+    /// A dialer that trusts the cluster with this fingerprint.
     pub fn new(fingerprint: [u8; 32]) -> Self {
         Self { config: tls::client_config(fingerprint, CLIENT_ALPN), connections: Arc::default() }
     }

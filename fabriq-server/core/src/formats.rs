@@ -18,7 +18,7 @@ use crate::{
     catalog::{QueueRow, Roster, Topic},
     peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
     replica::{Applied, Ballot},
-    shard::{Meta, leases, memory, op::Op, outbox, queue, references, rows, tables},
+    shard::{Meta, leases, lines, memory, op::Op, outbox, queue, references, rows, tables},
 };
 
 /// A record in words, and encoded again.
@@ -42,7 +42,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<Meta>,
     decode_as::<queue::Run>,
     decode_as::<queue::Tally>,
-    decode_as::<queue::KeyLine>,
+    decode_as::<lines::Line>,
     decode_as::<references::Referenced>,
     decode_as::<references::Sparse>,
     decode_as::<memory::Session>,
@@ -124,8 +124,16 @@ mod tests {
         let mut bytes = Vec::new();
         MessageRef { body: b"a", ..MessageRef::default() }.write(&mut bytes);
         let headers = vec![("h", &b"v"[..])];
-        MessageRef { body: b"b", key: Some("k"), dedup_id: Some("d"), delay: Some(2), priority: 3, headers }
-            .write(&mut bytes);
+        MessageRef {
+            body: b"b",
+            key: Some("k"),
+            dedup_id: Some("d"),
+            tenant: None,
+            delay: Some(2),
+            priority: 3,
+            headers,
+        }
+        .write(&mut bytes);
         bytes
     }
 
@@ -194,7 +202,7 @@ mod tests {
             BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
             PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
             WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
-            WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
+            NOTE_BYTES_MAX            WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
         );
         let manual = include_str!("../../../docs/limits.md");
         rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));

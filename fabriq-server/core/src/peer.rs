@@ -6,6 +6,7 @@ use fabriq_protocol::{
     codec::{ALIGNMENT, Buffer, DecodeError, Record, Shared},
     records,
     reply::Leased,
+    request::Terms,
 };
 
 use crate::QueueId;
@@ -249,6 +250,7 @@ archived! {
         pub max: u32,
         pub duration: Micros,
         pub prefetch: bool,
+        pub terms: Terms,
     }
 
     pub struct Fetched {
@@ -270,6 +272,8 @@ archived! {
     pub struct Stock {
         pub available: u64,
         pub oldest: Micros,
+        /// All of it is the backlog of tenants.
+        pub is_crowd: bool,
     }
 
     /// One request of a sweep.

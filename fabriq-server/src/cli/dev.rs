@@ -18,7 +18,7 @@ use tokio::{
 use super::{output, stop_signal};
 use crate::{
     files,
-    serve::{directory, secret::Secret},
+    serve::{directory, http::Https, secret::Secret},
 };
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
@@ -38,6 +38,8 @@ pub struct Dev {
     /// The first node's UDP and TCP port. The others take the next ones
     #[arg(long, default_value_t = 7400, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
+    #[command(flatten)]
+    https: Https,
 }
 
 enum State {
@@ -55,6 +57,7 @@ struct Member {
 struct Supervisor {
     directory: PathBuf,
     secret: Secret,
+    https: Https,
     members: Vec<Member>,
 }
 
@@ -65,7 +68,7 @@ impl Dev {
         let _ = std::fs::remove_file(directory.join(DEV_INFO_FILE));
         let stop = stop_signal()?;
         let secret = Secret::read(&directory.join("secret"), true)?;
-        let mut supervisor = Supervisor { members: self.members(&directory)?, directory, secret };
+        let mut supervisor = Supervisor { members: self.members(&directory)?, directory, secret, https: self.https };
         let result = tokio::select! {
             result = supervisor.run() => result,
             () = stop => Ok(()),
@@ -116,6 +119,7 @@ impl Supervisor {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
         command.arg("--secret-file").arg(self.directory.join("secret"));
+        command.envs(self.https.environment());
         // A first node that was wiped must rejoin, not found a second cluster.
         let others_have_data =
             self.members[1..].iter().any(|other| other.directory.join(directory::IDENTITY_FILE).exists());
@@ -195,7 +199,7 @@ impl Supervisor {
                 State::Removed => return None,
             };
             Some(
-                json!({ "pid": pid, "address": member.address, "http": format!("http://{}", member.address), "data_dir": member.directory.to_string_lossy() }),
+                json!({ "pid": pid, "address": member.address, "http": format!("{}://{}", self.https.scheme(), member.address), "data_dir": member.directory.to_string_lossy() }),
             )
         };
         let (key, nodes) = (self.secret.first_key(), self.members.iter().filter_map(node).collect::<Value>());

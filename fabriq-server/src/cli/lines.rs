@@ -14,6 +14,7 @@ const DELIVERY_FIELDS: [&str; 7] = ["id", "attempt", "hops", "swept", "lease", "
 pub struct Fields {
     pub body: Vec<u8>,
     pub key: Option<String>,
+    pub tenant: Option<String>,
     pub delay: Option<Duration>,
     pub dedup_id: Option<String>,
     pub priority: Option<u8>,
@@ -42,6 +43,7 @@ pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
                 exact_body = Some(BASE64_STANDARD.decode(text(value)).context("`body_base64` is not base64")?)
             }
             "key" => fields.key = Some(text(value)),
+            "tenant" => fields.tenant = Some(text(value)),
             "dedup_id" => fields.dedup_id = Some(text(value)),
             "delay" => {
                 let delay = match value.as_f64() {
@@ -60,7 +62,7 @@ pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
             }
             name if DELIVERY_FIELDS.contains(&name) => {}
             _ => bail!(
-                "it has the unknown field {name:?}; there are body, body_base64, key, delay, dedup_id, priority and headers"
+                "it has the unknown field {name:?}; there are body, body_base64, key, delay, dedup_id, priority, tenant and headers"
             ),
         }
     }

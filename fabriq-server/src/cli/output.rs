@@ -40,6 +40,9 @@ pub fn message_json(message: &StoredMessage) -> Value {
     if str::from_utf8(message.body()).is_err() {
         json["body_base64"] = BASE64_STANDARD.encode(message.body()).into();
     }
+    if let Some(tenant) = message.tenant() {
+        json["tenant"] = tenant.into();
+    }
     if let Some(origin) = message.origin() {
         json["origin"] = json!({ "queue": origin.queue, "attempts": origin.attempts, "error": origin.error });
     }

@@ -30,12 +30,15 @@ pub struct Push {
     /// Take a message from each line of --file
     #[arg(long, conflicts_with_all = ["jsonl", "bodies"])]
     lines: bool,
-    /// Each line is {"body", "key"?, "delay"?, "dedup_id"?, "priority"?, "headers"?}, and flags fill what it leaves out
+    /// Each line is {"body", "key"?, "delay"?, "dedup_id"?, "priority"?, "tenant"?, "headers"?}, and flags fill the rest
     #[arg(long, conflicts_with = "bodies")]
     jsonl: bool,
     /// Messages with one key are delivered in order, one at a time
     #[arg(long, value_name = "K")]
     key: Option<String>,
+    /// Tenants share the queue fairly: one with a backlog does not hold up the others
+    #[arg(long, value_name = "T")]
+    tenant: Option<String>,
     /// Hold the messages back for this long, such as 5s
     #[arg(long, value_name = "TIME", value_parser = duration)]
     delay: Option<Duration>,
@@ -136,6 +139,9 @@ impl Sender<'_> {
         let mut message = Message::new(fields.body).priority(fields.priority.or(flags.priority).unwrap_or(0));
         if let Some(key) = fields.key.or_else(|| flags.key.clone()) {
             message = message.key(key);
+        }
+        if let Some(tenant) = fields.tenant.or_else(|| flags.tenant.clone()) {
+            message = message.tenant(tenant);
         }
         if let Some(delay) = fields.delay.or(flags.delay) {
             message = message.delay(delay);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_client::internals::{read_frame, read_record};
+use fabriq_client::internals::{Inbox, read_frame, read_record};
 use fabriq_core::{ClientId, Input};
 use fabriq_protocol::{codec::Record, fault::Fault, frame::Envelope, limits, reply::Reply, request::Request};
 use quinn::{Connection, RecvStream, SendStream};
@@ -18,7 +18,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::driver::Handle;
+use super::driver::{Handle, Sink};
 
 const HELLO_WITHIN: Duration = Duration::from_secs(5);
 /// A frame that has begun must be whole in this time, and a reply taken.
@@ -104,6 +104,20 @@ impl Clients {
         }
     }
 
+    /// Serves a client of the node's own, whose requests its callers bound.
+    pub fn serve_inside(&self, inbox: Arc<Inbox>) -> mpsc::UnboundedSender<(Envelope, Request)> {
+        let (client, node) = (self.last_id.fetch_add(1, Relaxed) + 1, self.node.clone());
+        let (requests, mut queue) = mpsc::unbounded_channel();
+        node.connected(client, Sink::Inside(inbox));
+        tokio::spawn(async move {
+            while let Some((envelope, request)) = queue.recv().await {
+                node.input(Input::Request { client, envelope, request });
+            }
+            node.input(Input::ClientClosed(client));
+        });
+        requests
+    }
+
     pub async fn serve(&self, connection: Connection) {
         let Ok(Ok((mut send, mut receive))) = timeout(HELLO_WITHIN, connection.accept_bi()).await else { return };
         let client = self.last_id.fetch_add(1, Relaxed) + 1;
@@ -118,7 +132,7 @@ impl Clients {
         let for_core = replies(Some(verdict));
         let own = Replies { backlog: for_core.backlog.clone(), ..replies(None) };
         drop(queue);
-        self.node.connected(client, for_core);
+        self.node.connected(client, Sink::Remote(for_core));
         let reading = async {
             self.read(client, &mut receive, own, accepted).await;
             self.node.input(Input::ClientClosed(client));

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use fabriq_client::internals::Inbox;
 use fabriq_core::{ClientId, Input, Node, Now, Output, TICK, store::Write};
 use fabriq_protocol::{frame::Envelope, reply::Member};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
@@ -14,40 +15,60 @@ use super::{clients::Replies, peers::Peers};
 
 const EVENTS_PER_TURN: usize = 1024;
 
+/// Where a client's replies go.
+pub enum Sink {
+    Remote(Replies),
+    Inside(Arc<Inbox>),
+}
+
 enum Event {
     /// The permit is the input's share of a budget, held until the core has taken it.
     Input(Input, Option<OwnedSemaphorePermit>),
-    Connected(ClientId, Replies),
+    Connected(ClientId, Sink),
     Inspect(Box<dyn FnOnce(&Node) + Send>),
 }
 
 /// The way into the loop. What is sent once the loop has ended is dropped, since the process is ending too.
 #[derive(Clone)]
-pub struct Handle(mpsc::UnboundedSender<Event>);
+pub struct Handle {
+    events: mpsc::UnboundedSender<Event>,
+    catalog_version: watch::Receiver<u64>,
+}
 
-pub struct Events(mpsc::UnboundedReceiver<Event>);
+pub struct Events {
+    queue: mpsc::UnboundedReceiver<Event>,
+    catalog_version: watch::Sender<u64>,
+}
 
 impl Handle {
     pub fn new() -> (Self, Events) {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(sender), Events(receiver))
+        let ((events, queue), (versions, catalog_version)) = (mpsc::unbounded_channel(), watch::channel(0));
+        (Self { events, catalog_version }, Events { queue, catalog_version: versions })
+    }
+
+    pub fn catalog_version(&self) -> u64 {
+        *self.catalog_version.borrow()
+    }
+
+    pub fn catalog_versions(&self) -> watch::Receiver<u64> {
+        self.catalog_version.clone()
     }
 
     pub fn input(&self, input: Input) {
-        let _ = self.0.send(Event::Input(input, None));
+        let _ = self.events.send(Event::Input(input, None));
     }
 
     pub fn budgeted(&self, input: Input, permit: OwnedSemaphorePermit) {
-        let _ = self.0.send(Event::Input(input, Some(permit)));
+        let _ = self.events.send(Event::Input(input, Some(permit)));
     }
 
-    pub fn connected(&self, client: ClientId, replies: Replies) {
-        let _ = self.0.send(Event::Connected(client, replies));
+    pub fn connected(&self, client: ClientId, replies: Sink) {
+        let _ = self.events.send(Event::Connected(client, replies));
     }
 
     pub async fn inspect<T: Send + 'static>(&self, look: impl FnOnce(&Node) -> T + Send + 'static) -> Option<T> {
         let (sender, receiver) = oneshot::channel();
-        let _ = self.0.send(Event::Inspect(Box::new(|node| drop(sender.send(look(node))))));
+        let _ = self.events.send(Event::Inspect(Box::new(|node| drop(sender.send(look(node))))));
         receiver.await.ok()
     }
 }
@@ -78,7 +99,7 @@ pub struct Driver {
 impl Driver {
     /// Returns when the node has been removed from its cluster.
     pub async fn run(mut self) {
-        let mut clients: HashMap<ClientId, Replies> = HashMap::new();
+        let mut clients: HashMap<ClientId, Sink> = HashMap::new();
         let mut ticks = tokio::time::interval(Duration::from_micros(TICK));
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
@@ -86,7 +107,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => events.push(Event::Input(Input::Tick, None)),
-                _ = self.events.0.recv_many(&mut events, EVENTS_PER_TURN) => {}
+                _ = self.events.queue.recv_many(&mut events, EVENTS_PER_TURN) => {}
             }
             let now = self.clocks.now();
             for event in events.drain(..) {
@@ -102,15 +123,17 @@ impl Driver {
                 }
             }
             self.node.flush();
+            let version = self.node.catalog_version();
+            self.events.catalog_version.send_if_modified(|told| std::mem::replace(told, version) != version);
             while let Some(output) = self.node.poll_output() {
                 match output {
                     Output::Write(write) => self.writes.send(write).expect("the writer runs as long as the process"),
                     Output::Frame { to, lane, frame } => self.peers.send(to, lane, frame.encode()),
-                    Output::Reply { client, call, reply } => {
-                        if let Some(replies) = clients.get_mut(&client) {
-                            replies.send(Envelope::call(call), &reply);
-                        }
-                    }
+                    Output::Reply { client, call, reply } => match clients.get_mut(&client) {
+                        Some(Sink::Remote(replies)) => replies.send(Envelope::call(call), &reply),
+                        Some(Sink::Inside(inbox)) => inbox.deliver(call, reply),
+                        None => {}
+                    },
                     Output::Members(members) => {
                         self.peers.set_members(&members);
                         self.members.send_replace(members);

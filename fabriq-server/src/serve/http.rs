@@ -1,14 +1,58 @@
-//! The HTTP port: health, readiness and metrics.
+//! The HTTP port: its certificate, and health, readiness and metrics.
 
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Context;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use fabriq_core::Node;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::TlsAcceptor;
 
 use super::driver::Handle;
 
 /// Only this many queues get series of their own: the deepest.
 const QUEUE_SERIES_MAX: usize = 1000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "HTTPS")]
+pub struct Https {
+    /// A certificate chain in PEM. With it, the HTTP port speaks only HTTPS
+    #[arg(long, env = "FABRIQ_HTTP_CERT", value_name = "FILE", requires = "http_key")]
+    http_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "FABRIQ_HTTP_KEY", value_name = "FILE", requires = "http_cert")]
+    http_key: Option<PathBuf>,
+}
+
+impl Https {
+    pub fn scheme(&self) -> &'static str {
+        if self.http_cert.is_some() { "https" } else { "http" }
+    }
+
+    pub fn acceptor(&self) -> anyhow::Result<Option<TlsAcceptor>> {
+        let (Some(cert), Some(key)) = (&self.http_cert, &self.http_key) else { return Ok(None) };
+        let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
+        let config = rustls::ServerConfig::builder_with_provider(fabriq_client::internals::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(
+                chain.with_context(|| format!("cannot read certificates from {}", cert.display()))?,
+                PrivateKeyDer::from_pem_file(key)
+                    .with_context(|| format!("cannot read a private key from {}", key.display()))?,
+            )
+            .with_context(|| format!("{} is not the certificate of the key in {}", cert.display(), key.display()))?;
+        Ok(Some(Arc::new(config).into()))
+    }
+
+    /// What gives a child the same settings.
+    pub fn environment(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        [("FABRIQ_HTTP_CERT", &self.http_cert), ("FABRIQ_HTTP_KEY", &self.http_key)]
+            .into_iter()
+            .filter_map(|(name, file)| Some((name, file.as_ref()?)))
+    }
+}
 
 pub fn router(node: Handle) -> Router {
     Router::new()

@@ -4,8 +4,9 @@ mod clients;
 pub mod directory;
 mod driver;
 mod gossip;
-mod http;
+pub mod http;
 mod identity;
+mod inside;
 mod peers;
 mod rocks;
 pub mod secret;
@@ -29,12 +30,16 @@ use tokio::{
 use self::{
     clients::Clients,
     directory::{Directory, Identity},
-    driver::{Clocks, Driver, Handle},
+    driver::{Clocks, Driver},
     gossip::Gossip,
     peers::Peers,
     secret::Secret,
 };
-use crate::files;
+pub use self::{driver::Handle, inside::Inside};
+use crate::{
+    files,
+    sqs::{self, Sqs},
+};
 
 const CLIENTS_MAX: usize = 20_000;
 /// Counted apart from clients, so that those can never keep nodes from each other.
@@ -80,9 +85,16 @@ pub struct Serve {
     /// How much log is kept for a node that is away. One that misses more gets snapshots
     #[arg(long, value_name = "SIZE", default_value = "512MiB")]
     max_log: ByteSize,
+    /// After SIGTERM, go on serving HTTP for this long while /readyz fails, so that a load balancer can turn away
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = fabriq_support::duration)]
+    stop_delay: Duration,
     /// Stop when the parent process does
     #[arg(long, hide = true)]
     supervised: bool,
+    #[command(flatten)]
+    https: http::Https,
+    #[command(flatten)]
+    sqs: sqs::Options,
 }
 
 fn host_and_port(address: &str) -> Result<String, &'static str> {
@@ -94,12 +106,7 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         ensure!(self.snapshot_rate >= ByteSize::kib(64), "--snapshot-rate must be at least 64KiB");
         fabriq_support::start_log("error,fabriq=info");
-        // A broken invariant must end the whole node, not just its task.
-        let report = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            std::process::abort()
-        }));
+        fabriq_support::abort_on_panic();
         if self.supervised {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         }
@@ -145,6 +152,7 @@ impl Serve {
 
     async fn serve(mut self) -> Result<()> {
         let directory = Directory::lock(&self.data_dir)?;
+        let tls = self.https.acceptor()?;
         let is_new = !self.data_dir.join(directory::IDENTITY_FILE).exists();
         let secret = Secret::read(&self.secret_file, self.found && is_new)?;
         let (endpoint, http, address) = self.bind(&secret).await?;
@@ -165,8 +173,14 @@ impl Serve {
             storage::start(&rocks, directory.watermark(), self.disk_reserve.map(|size| size.0), &gauges, &node)?;
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
         let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
-        tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone())), peers.clone()));
-        tokio::spawn(fabriq_support::http::serve(http, http::router(node.clone())));
+        let (clients, others) =
+            (Arc::new(Clients::new(node.clone())), Arc::new(internals::QuicDialer::new(secret.fingerprint())));
+        tokio::spawn(accept(endpoint.clone(), clients.clone(), peers.clone()));
+        let inside = Inside { cluster, address: address.clone(), node_secret: secret.node_secret(), clients, others };
+        let sqs =
+            Sqs::start(self.sqs.clone(), self.https.scheme(), node.clone(), inside, secret.handle_secret(cluster));
+        let (router, stop_http) = (http::router(node.clone()).merge(sqs.router()), watch::Sender::new(false));
+        let http = tokio::spawn(fabriq_support::http::serve(http, tls, router, stop_http.clone()));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
         let gossip = tokio::spawn(
             Gossip { config, peers, incoming, members: member_changes.clone(), gauges, node: node.clone() }.run(),
@@ -177,6 +191,7 @@ impl Serve {
         let result = tokio::select! {
             () = &mut stop => {
                 drain(&node).await;
+                sleep(self.stop_delay).await;
                 Ok(())
             }
             _ = driver => {
@@ -186,6 +201,9 @@ impl Serve {
             ended = gossip => ended?.context("gossip has ended"),
             () = keep_url(member_changes, &secret, url_file) => Ok(()),
         };
+        stop_http.send_replace(true);
+        sqs.stop();
+        let _ = timeout(DRAIN_WITHIN, http).await;
         endpoint.close(0u32.into(), b"the node is stopping");
         let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;
         rocks.stop_background_work();

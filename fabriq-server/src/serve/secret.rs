@@ -60,6 +60,11 @@ impl Secret {
         hex::encode(self.derive("node secret"))
     }
 
+    /// Signs the SQS receipt handles of one cluster.
+    pub fn handle_secret(&self, cluster: u64) -> [u8; 32] {
+        self.derive(&format!("receipt handles {cluster}"))
+    }
+
     /// The access key that a cluster is founded with.
     pub fn first_key(&self) -> AccessKey {
         let id = format!("FQ{}", hex::encode_upper(&self.derive("first key id")[..9]));

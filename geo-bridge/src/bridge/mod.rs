@@ -20,7 +20,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{Code, Layer, Result, layer::KIND, matcher::Watches};
+use crate::{Code, Error, Layer, Result, layer::KIND, matcher::Watches};
 
 /// How often the list of tables is read, to find new ones and watches that have ended.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -29,8 +29,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// One table, with this bridge's copy of its watches.
 struct Mirror {
     layer: Layer,
+    table_id: u64,
     watches: RwLock<Watches>,
     syncing: Mutex<()>,
+    last_fault: std::sync::Mutex<Option<Code>>,
 }
 
 impl Mirror {
@@ -45,11 +47,23 @@ impl Mirror {
     async fn sync(&self) -> Result<()> {
         let (_turn, known) = (self.syncing.lock().await, self.read().version);
         let list = self.layer.table.watches(known).await?;
+        if list.table_id != self.table_id {
+            return Err(Error::new(Code::NotFound, "the table has been made anew"));
+        }
         // A catalog leader that has been deposed may answer with less than is known.
         if list.version > known {
             self.write().update(list);
         }
         Ok(())
+    }
+
+    /// A change that was not finished comes again. This says why, once for each new cause.
+    fn note(&self, finished: Result<()>) {
+        if let Err(error) = finished
+            && crate::lock(&self.last_fault).replace(error.code) != Some(error.code)
+        {
+            tracing::warn!("a change of `{}` will be tried again: {error}", self.layer.table.name());
+        }
     }
 
     async fn reach(&self, version: u64) -> Result<()> {
@@ -93,7 +107,7 @@ pub async fn run(client: Client) {
                 served.retain(|id, _| tables.iter().any(|table| table.id == *id));
                 for table in tables {
                     let Ok(layer) = Layer::new(&client, &table.name) else { continue };
-                    let (version, _) = served.entry(table.id).or_insert_with(|| serve(layer));
+                    let (version, _) = served.entry(table.id).or_insert_with(|| serve(layer, table.id));
                     version.send_if_modified(|version| {
                         std::mem::replace(version, table.watch_version) != table.watch_version
                     });
@@ -106,9 +120,15 @@ pub async fn run(client: Client) {
     }
 }
 
-fn serve(layer: Layer) -> (watch::Sender<u64>, JoinSet<()>) {
+fn serve(layer: Layer, table_id: u64) -> (watch::Sender<u64>, JoinSet<()>) {
     let what = format!("table `{}`", layer.table.name());
-    let mirror = Arc::new(Mirror { layer, watches: RwLock::default(), syncing: Mutex::new(()) });
+    let mirror = Arc::new(Mirror {
+        layer,
+        table_id,
+        watches: RwLock::default(),
+        syncing: Mutex::new(()),
+        last_fault: None.into(),
+    });
     let ((version, versions), mut tasks, pumped) = (watch::channel(0), JoinSet::new(), mirror.clone());
     tasks.spawn(persist(what.clone(), move || pump::run(pumped.clone())));
     tasks.spawn(persist(what, move || upkeep::run(mirror.clone(), versions.clone())));

@@ -99,8 +99,7 @@ pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
                 while tasks.try_join_next().is_some() {}
                 let mirror = mirror.clone();
                 tasks.spawn(async move {
-                    // The change comes again when its lease ends.
-                    let _ = finish_slowly(&mirror, delivery, &change).await;
+                    mirror.note(finish_slowly(&mirror, delivery, &change).await);
                 });
             }
         }
@@ -135,8 +134,7 @@ async fn finish_slowly(mirror: &Mirror, delivery: Delivery, change: &RowChange) 
 
 async fn confirm(mirror: Arc<Mirror>, mut settlements: mpsc::Receiver<Settlement>) {
     while let Some(settlement) = settlements.recv().await {
-        // A change that was not finished comes again.
-        let _ = check(&mirror, settlement).await;
+        mirror.note(check(&mirror, settlement).await);
     }
 }
 

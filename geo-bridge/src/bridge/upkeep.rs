@@ -1,12 +1,15 @@
 //! Forgets watches that have ended, once no change can concern them any more.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use fabriq_client::{ErrorKind, Message};
 use tokio::{sync::watch, time::sleep};
 
 use super::{Mirror, RETRY_AFTER, feeds, pump::QUEUE_FULL};
 use crate::{Result, matcher};
+
+/// Each try reads watches from the catalog, so one that waits for room in a full queue is not made often.
+const FULL_PAUSE: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>) -> Result<()> {
     loop {
@@ -60,5 +63,8 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
     }
     table.forget_watches(&forgotten).await?;
     due.into_keys().for_each(|id| mirror.write().remove(id));
+    if !full.is_empty() {
+        sleep(FULL_PAUSE).await;
+    }
     Ok(())
 }

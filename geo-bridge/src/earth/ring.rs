@@ -13,6 +13,8 @@ pub(super) struct Ring {
     line: LineString,
     /// Its west is from -180 up to 180.
     pub bounds: Rect,
+    /// If it goes round the earth: the latitude of its pole, and the point where it was cut open to reach that.
+    cap: Option<(f64, Point)>,
 }
 
 /// Takes each edge the short way round. With `keep_full_width`, one from -180 to 180 goes the whole way.
@@ -50,6 +52,7 @@ impl Ring {
             let latitudes: f64 = line.array_windows().map(|[from, to]| (from.y + to.y) * (to.x - from.x)).sum();
             let pole = 90f64.copysign(latitudes / (last.x - first.x));
             line.extend([Coord { y: pole, ..last }, Coord { y: pole, ..first }, first]);
+            return Ok(Self { cap: Some((pole, points[0].canonical())), ..Self::unrolled(line)? });
         }
         Self::unrolled(line)
     }
@@ -65,11 +68,19 @@ impl Ring {
         if east - west > 540.0 {
             return Err(Error::invalid("a polygon's ring winds round the earth more than once"));
         }
-        Ok(Self { line: LineString::new(line), bounds: Rect { west, south, east, north } })
+        Ok(Self { line: LineString::new(line), bounds: Rect { west, south, east, north }, cap: None })
     }
 
     /// Where a canonical point lies.
     pub fn position(&self, point: Point) -> CoordPos {
+        if let Some((pole, cut)) = self.cap
+            && point.lat != cut.lat
+            && (point.lat == pole || point.lon == cut.lon)
+        {
+            // The cut is no edge, so a point on it lies where one just beside it does.
+            let beside = Point { lon: point.lon + 1e-9, ..point };
+            return if point.lat == pole { CoordPos::Inside } else { self.position(beside) };
+        }
         if point.lat.abs() == 90.0 && (self.bounds.south..=self.bounds.north).contains(&point.lat) {
             return CoordPos::OnBoundary;
         }

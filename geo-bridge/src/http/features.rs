@@ -1,10 +1,10 @@
 //! The routes that write, read and find features.
 
-use axum::http::StatusCode;
+use axum::{extract::State, http::StatusCode};
 use fabriq_client::WriteOutcome;
 use serde_json::{Value, json};
 
-use super::{Json, Object, Place, json_list};
+use super::{Json, Object, Place, Shared, json_list};
 use crate::{
     Error, Result,
     earth::{Area, Point},
@@ -19,6 +19,9 @@ const PAGE: usize = 1000;
 
 impl Place {
     fn required_version(&self) -> Result<u64> {
+        if self.ttl.is_some() {
+            return Err(Error::invalid("editing, saving and reverting keep a feature's expiry; set `ttl` with PUT"));
+        }
         self.version.ok_or_else(|| Error::invalid("give the version that you last read, as `?version=N`"))
     }
 
@@ -104,11 +107,15 @@ fn collection<'a>(features: impl Iterator<Item = Feature<'a>>, next: Option<Curs
     Json(format!(r#"{{"type":"FeatureCollection","features":{},"next":{next}}}"#, json_list(features)))
 }
 
-pub async fn query(Place { layer, .. }: Place, Object(mut body): Object) -> Result<Json> {
+pub async fn query(State(app): State<Shared>, Place { layer, .. }: Place, Object(mut body): Object) -> Result<Json> {
+    let _turn = app.queries.acquire().await;
     let filter = Filter::new(body.remove("filter"))?;
     let (limit, cursor) = (take(&mut body, "limit")?, take(&mut body, "cursor")?.map(parse_cursor).transpose()?);
     if let Some((lon, lat, count)) = take::<(f64, f64, usize)>(&mut body, "nearest")? {
         check_used(&body)?;
+        if cursor.is_some() {
+            return Err(Error::invalid("`nearest` has no pages, and takes no `cursor`"));
+        }
         let found = layer.nearest(Point::new(lon, lat)?, count.min(limit.unwrap_or(count)), &filter).await?;
         let features =
             found.iter().filter_map(|(metres, row)| Some(Feature { distance: Some(*metres), ..Feature::of(row)? }));

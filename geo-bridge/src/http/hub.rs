@@ -66,24 +66,33 @@ struct Hub {
     opened: watch::Receiver<Option<Result<()>>>,
 }
 
-pub(super) struct Hubs {
+#[derive(Clone)]
+pub(crate) struct Hubs {
     client: Client,
     tables: Arc<Mutex<HashMap<String, Hub>>>,
+    /// Each feed holds a receiver until it is closed.
+    stop: watch::Sender<bool>,
 }
 
 impl Hubs {
     pub fn new(client: Client) -> Self {
-        Self { client, tables: Arc::default() }
+        Self { client, tables: Arc::default(), stop: watch::Sender::default() }
+    }
+
+    /// Closes every feed, so that no table goes on making changes for a bridge that is gone.
+    pub async fn close(&self) {
+        self.stop.send_replace(true);
+        self.stop.closed().await;
     }
 
     /// Every change of a write that begins after this returns comes in a round, until the receiver fails.
-    pub async fn subscribe(&self, table: &str) -> Result<Rounds> {
+    pub(super) async fn subscribe(&self, table: &str) -> Result<Rounds> {
         let layer = Layer::new(&self.client, table)?;
         let (rounds, mut opened) = {
             let mut tables = lock(&self.tables);
             let hub = tables.entry(table.to_owned()).or_insert_with(|| {
                 let ((rounds, _), (opening, opened)) = (broadcast::channel(ROUNDS_BEHIND_MAX), watch::channel(None));
-                tokio::spawn(run(layer, self.tables.clone(), rounds.clone(), opening));
+                tokio::spawn(run(layer, self.tables.clone(), rounds.clone(), opening, self.stop.subscribe()));
                 Hub { rounds, opened }
             });
             (hub.rounds.subscribe(), hub.opened.clone())
@@ -98,6 +107,7 @@ async fn run(
     tables: Arc<Mutex<HashMap<String, Hub>>>,
     rounds: broadcast::Sender<Arc<[Item]>>,
     opening: watch::Sender<Option<Result<()>>>,
+    mut stop: watch::Receiver<bool>,
 ) {
     let (table, feed) = (layer.table.name().to_owned(), Feed::new(layer));
     let relay = async {
@@ -109,6 +119,7 @@ async fn run(
         loop {
             tokio::select! {
                 biased;
+                _ = stop.wait_for(|stop| *stop) => return Err(Error::new(Code::Unavailable, "the bridge is stopping")),
                 Err(error) = &mut alive => return Err(error),
                 now = ticks.tick() => {
                     if !items.is_empty() {

@@ -16,28 +16,29 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post, put},
 };
-use fabriq_client::Client;
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-pub(crate) use self::{access::Access, map::Tiles};
-use self::{access::Caller, access::Place, hub::Hubs};
+pub(crate) use self::{access::Access, hub::Hubs, map::Tiles};
+use self::{access::Caller, access::Place};
 use crate::{Code, Error, Layer, Result};
 
 const BODY_BYTES_MAX: usize = 8 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(20);
 const BODIES_MAX: usize = 256;
+const QUERIES_MAX: usize = 64;
 
 struct App {
     access: Access,
     hubs: Hubs,
     bodies: Semaphore,
+    queries: Semaphore,
 }
 
 type Shared = Arc<App>;
 
-/// `client` is the bridge's own. Each request is carried out with its caller's key.
-pub(crate) fn router(client: Client, access: Access, tiles: Tiles) -> Router {
+/// Each request is carried out with its caller's key.
+pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles) -> Router {
     let feature = "/v1/tables/{table}/features/{name}";
     Router::new()
         .route("/healthz", get("ok\n"))
@@ -55,7 +56,12 @@ pub(crate) fn router(client: Client, access: Access, tiles: Tiles) -> Router {
         .route("/v1/tables/{table}/feed", get(socket::open))
         .merge(map::router(tiles))
         .fallback(async || Error::new(Code::NotFound, "there is no such route; see /openapi.json"))
-        .with_state(Arc::new(App { access, hubs: Hubs::new(client), bodies: Semaphore::new(BODIES_MAX) }))
+        .with_state(Arc::new(App {
+            access,
+            hubs,
+            bodies: Semaphore::new(BODIES_MAX),
+            queries: Semaphore::new(QUERIES_MAX),
+        }))
 }
 
 /// JSON that is already text.

@@ -154,7 +154,13 @@ fn document(text: impl Read, newlines: u64, sink: Sink<Value>) -> Result<Result<
         Walker { state: &state, sink, stopped: None },
         serde_json::Deserializer::from_reader(Meter { text, state: &state }),
     );
-    let walked = Level { walker: &mut walker, is_list: false }.deserialize(&mut json).and_then(|()| json.end());
+    // More may follow, where a file's first line is too long to tell that it has a feature on each.
+    let walked = loop {
+        match (Level { walker: &mut walker, is_list: false }).deserialize(&mut json).map(|()| json.end()) {
+            Ok(Err(error)) if error.is_syntax() => walker.begin_item(),
+            walked => break walked.flatten(),
+        }
+    };
     match (walked, walker.stopped) {
         (_, Some(error)) => Err(error),
         (Err(_), _) if state.get().is_too_large() => Err(too_large(state.get().start.max(1))),

@@ -119,3 +119,13 @@ fn queries_give_what_brute_force_gives() {
         }
     });
 }
+
+#[test]
+fn a_band_round_a_pole_leaves_out_its_whole_hole() {
+    let ring = |lat: f64| [0.0, 120.0, -120.0, 0.0].map(|lon| [lon, lat]);
+    let band = area(polygon(json!([ring(70.0), ring(80.0)])));
+    for lon in [0.0, 60.0, 180.0, -180.0, -1.0] {
+        let found = [60.0, 70.0, 75.0, 80.0, 85.0, 90.0].map(|lat| band.contains(Point { lon, lat }));
+        assert_eq!(found, [false, true, true, true, false, false], "at {lon}");
+    }
+}

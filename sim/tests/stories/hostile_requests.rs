@@ -39,8 +39,9 @@ fn batch(count: usize, rng: &mut Rng) -> Bytes {
             body: &[0; 5000][..rng.usize(..2) * 5000],
             key,
             dedup_id,
+            tenant: label(rng),
             delay,
-            priority: rng.u8(..3),
+            priority: rng.u8(..4).saturating_sub(1),
             headers: Vec::new(),
         }
         .write(&mut bytes);
@@ -71,7 +72,7 @@ fn writes(rng: &mut Rng) -> Bytes {
 
 fn change(rng: &mut Rng) -> Change {
     let setting = |rng: &mut Rng| Setting {
-        key: rng.u16(..14),
+        key: rng.u16(..18),
         number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]),
         text: name(rng),
     };
@@ -105,7 +106,13 @@ fn change(rng: &mut Rng) -> Change {
 }
 
 fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
-    match rng.u8(..30) {
+    match rng.u8(..33) {
+        30 => Regain { queue: name(rng), tag: rng.u64(..3) }.into(),
+        31 => Recall { queue: name(rng), key: number(rng), id: name(rng) }.into(),
+        32 => {
+            let target = format!("{CLAIM_PREFIX}{}", name(rng));
+            Push { session, sequence: step, in_doubt: false, target, batch: batch(rng.usize(..6), rng) }.into()
+        }
         24..28 => Push {
             session,
             sequence: step.saturating_sub(rng.u64(..9)),
@@ -135,6 +142,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                 credit: number(rng) as u32,
                 wait,
                 lease: [0, 100_000, number(rng)][rng.usize(..3)],
+                terms: Terms { with_followers: rng.bool(), tag: rng.u64(..3) },
             }
             .into()
         }
@@ -149,8 +157,13 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                     Action::Renew(number(rng).wrapping_add(100_000)),
                     Action::Start,
                     Action::Advance(number(rng), vec![name(rng); rng.usize(..3)]),
+                    Action::Hide(number(rng)),
+                    Action::Reclaim(
+                        name(rng),
+                        Seat { rank: rng.u16(..3), sequence: number(rng), attempt: rng.u32(..3) },
+                    ),
                 ];
-                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..8)].clone());
+                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..actions.len())].clone());
                 Settlement { lease, first: number(rng) as u32, count: number(rng) as u32, action }
             };
             Settle {
@@ -164,7 +177,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
         18 => Cancel { holder: rng.u64(..60), keep: vec![number(rng)] }.into(),
         19 => Peek { queue: name(rng), max: number(rng) as u32 }.into(),
         20 => {
-            let cursor = rng.bool().then(|| Cursor { until: number(rng), priority: rng.u8(..), sequence: number(rng) });
+            let cursor = rng.bool().then(|| Cursor { until: number(rng), rank: rng.u16(..), sequence: number(rng) });
             Redrive { queue: name(rng), cursor }.into()
         }
         21 => Fence { catalog_version: number(rng) }.into(),

@@ -3,6 +3,7 @@
 mod checker;
 mod cluster_faults;
 mod features;
+mod gateway;
 mod hostile_requests;
 mod membership;
 mod queue_faults;

@@ -105,3 +105,11 @@ def test_a_handle_of_another_queue_is_invalid(create):
         ours.hide(foreign, 0)
     ours.settles_at(in_flight=1)
     theirs.settles_at(in_flight=1)
+
+
+def test_changing_visibility_with_a_superseded_handle_succeeds_and_does_nothing(queue):
+    queue.send()
+    old = queue.one(VisibilityTimeout=0)
+    queue.one(VisibilityTimeout=600)
+    queue.change_message_visibility(ReceiptHandle=old["ReceiptHandle"], VisibilityTimeout=0)
+    assert queue.poll(wait=0) == []

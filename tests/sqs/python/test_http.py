@@ -97,6 +97,13 @@ def test_a_presigned_get(wire, queue):
     queue.settles_at(visible=2)
 
 
+def test_a_presigned_url_cannot_be_turned_to_another_action(wire, queue):
+    request = wire.sign(wire.form("SendMessage", {"MessageBody": "a"}, f"/{ACCOUNT}/{queue.name}", "GET"), expires=60)
+    request.headers["X-Amz-Target"] = "AmazonSQS.DeleteQueue"
+    assert wire.send(request).error() == (400, "IncompleteSignature")
+    queue.settles_at()
+
+
 def test_a_json_reply_has_the_usual_headers(wire, queue):
     empty = dict.fromkeys(["AttributeNames", "MessageAttributeNames", "MessageSystemAttributeNames"], ())
     reply = wire.call(wire.json("ReceiveMessage", {"QueueUrl": queue.url, **empty}, f"/{ACCOUNT}/{queue.name}"))

@@ -38,3 +38,25 @@ fn every_benchmark_runs_and_gives_numbers() {
     let figures = report["figures"].as_array().unwrap();
     assert!(figures.len() > 50 && figures.iter().all(|figure| figure["value"].is_number()), "{report}");
 }
+
+#[tokio::test]
+async fn the_comparison_runs_every_workload_here_and_on_a_named_endpoint() {
+    let (cluster, directory) = (Cluster::start(1).await.unwrap(), tempfile::tempdir().unwrap());
+    let (file, endpoint) = (directory.path().join("results"), format!("http://{}", cluster.nodes[0].address));
+    let mut command = Command::new(program("fabriq-bench"));
+    command.args(["compare", "--systems", "fabriq,fabriq-sqs,sqs", "--runs", "1", "--time", "300ms"]);
+    command.args(["--sqs-endpoint", &endpoint, "--sqs-key", &cluster.key()]);
+    stdout_of(command.arg("--json").arg(&file).arg("--charts").arg(directory.path()));
+    let report: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let (results, is_positive) = (report["results"].as_array().unwrap(), |figure: &Value| figure.as_f64() > Some(0.0));
+    assert_eq!(results.len(), 3 * 6);
+    for result in results {
+        assert!(is_positive(&result["messages_per_s"]) && is_positive(&result["p99_ms"]), "{result}");
+        assert_eq!(is_positive(&result["rss_mb"]), result["system"] != "sqs", "{result}");
+    }
+    for chart in ["throughput", "latency", "kill"] {
+        assert!(
+            std::fs::read_to_string(directory.path().join(chart).with_extension("svg")).unwrap().contains("fabriq")
+        );
+    }
+}

@@ -7,7 +7,7 @@ mod tables;
 use std::collections::BTreeMap;
 
 use fabriq_protocol::{
-    CATALOG, GroupId, NodeId, archived,
+    CATALOG, GroupId, Micros, NodeId, archived,
     codec::Record,
     fault::Fault,
     records,
@@ -46,6 +46,10 @@ archived! {
         pub retired: Vec<NodeId>,
         pub placement: Vec<Vec<NodeId>>,
         pub keys: Vec<AccessKey>,
+        /// The time of the last change.
+        now: Micros,
+        /// The queues that were deleted in the minute before that, and when.
+        deleted: Vec<(String, Micros)>,
         /// The latest tokens, and the refusal that each got.
         tokens: Vec<(u64, Option<Fault>)>,
     }
@@ -58,6 +62,8 @@ archived! {
     pub struct QueueRow {
         name: String,
         settings: Vec<Setting>,
+        created_at: Micros,
+        purged_at: Micros,
     }
 
     pub struct Topic {
@@ -69,6 +75,8 @@ archived! {
 pub(crate) struct QueueInfo {
     pub name: String,
     pub settings: Settings,
+    created_at: Micros,
+    purged_at: Micros,
 }
 
 /// Queues and topics share one space of names.
@@ -95,9 +103,10 @@ impl Catalog {
         let topics: Table<1, Topic> = space.resident_table(TableId::Topics);
         let (mut queues, mut names) = (BTreeMap::new(), BTreeMap::new());
         for (&[id], row) in queue_rows.resident() {
+            let (name, settings) = (row.name.clone(), Settings::from_list(&row.settings));
             queues.insert(
                 id as QueueId,
-                QueueInfo { name: row.name.clone(), settings: Settings::from_list(&row.settings) },
+                QueueInfo { name, settings, created_at: row.created_at, purged_at: row.purged_at },
             );
             names.insert(row.name.clone(), Named::Queue(id as QueueId));
         }
@@ -117,7 +126,8 @@ impl Catalog {
         };
     }
 
-    pub fn apply(&mut self, index: u64, admin: &Admin) -> Reply {
+    pub fn apply(&mut self, index: u64, time: Micros, admin: &Admin) -> Reply {
+        self.roster.now = self.roster.now.max(time);
         let earlier = self.roster.tokens.iter().rfind(|(token, _)| *token == admin.token);
         let refusal = earlier.map(|(_, refusal)| refusal.clone()).unwrap_or_else(|| {
             let before = std::mem::replace(&mut self.roster.version, index);

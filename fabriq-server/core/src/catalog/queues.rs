@@ -1,6 +1,7 @@
 //! Changes to queues and topics.
 
 use fabriq_protocol::{
+    Micros, SECOND,
     batch::MessageRef,
     fault::{Code, Fault},
     limits,
@@ -13,6 +14,8 @@ use super::{Catalog, Named, QueueInfo, QueueRow, Topic};
 use crate::QueueId;
 
 const PAGE_MAX: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+const DELETIONS_KEPT_FOR: Micros = 60 * SECOND;
 const FILTER_BYTES_MAX: usize = 4096;
 
 fn conflict(detail: String) -> Result<(), Fault> {
@@ -28,10 +31,16 @@ impl Catalog {
         Ok(self.roster.last_id)
     }
 
-    pub(super) fn put_queue(&mut self, id: QueueId, name: String, settings: Settings) {
-        self.queue_rows.insert([id.into()], QueueRow { name: name.clone(), settings: settings.to_list() });
+    pub(super) fn add_queue(&mut self, id: QueueId, name: String, settings: Settings) {
+        self.put_queue(id, QueueInfo { name, settings, created_at: self.roster.now, purged_at: 0 });
+    }
+
+    fn put_queue(&mut self, id: QueueId, info: QueueInfo) {
+        let QueueInfo { ref name, ref settings, created_at, purged_at } = info;
+        self.queue_rows
+            .insert([id.into()], QueueRow { name: name.clone(), settings: settings.to_list(), created_at, purged_at });
         self.names.insert(name.clone(), Named::Queue(id));
-        self.queues.insert(id, QueueInfo { name, settings });
+        self.queues.insert(id, info);
     }
 
     pub(super) fn take_queue(&mut self, id: QueueId) -> QueueInfo {
@@ -73,7 +82,7 @@ impl Catalog {
             None => {
                 self.check_dead_letter(&name, &settings)?;
                 let id = self.claim(&name)?;
-                self.put_queue(id, name, settings);
+                self.add_queue(id, name, settings);
                 Ok(())
             }
         }
@@ -84,7 +93,7 @@ impl Catalog {
         self.check_plain(id, Some(&set.settings))?;
         let settings = info.settings.changed(&set.settings)?;
         self.check_dead_letter(&set.name, &settings)?;
-        self.put_queue(id, set.name, settings);
+        self.put_queue(id, QueueInfo { name: set.name, settings, ..*info });
         Ok(())
     }
 
@@ -92,23 +101,25 @@ impl Catalog {
     pub(super) fn purge_queue(&mut self, name: &str) -> Result<(), Fault> {
         let info = self.take_queue(self.plain_queue(name)?.0);
         let id = self.claim(name)?;
-        self.put_queue(id, info.name, info.settings);
+        self.put_queue(id, QueueInfo { purged_at: self.roster.now, ..info });
         Ok(())
     }
 
     pub(super) fn delete_queue(&mut self, name: &str) -> Result<(), Fault> {
         let (id, _) = self.plain_queue(name)?;
-        if let Some(source) = self.queues.values().find(|queue| queue.settings.dead_letter == name) {
-            let source = &source.name;
-            return conflict(format!(
-                "`{name}` is the dead-letter queue of `{source}`; change or delete `{source}` first"
-            ));
-        }
         let feeds = |topic: &&Topic| topic.subscriptions.iter().any(|subscription| subscription.queue == name);
         if let Some(topic) = self.topics.resident().values().find(feeds) {
             return conflict(format!("`{name}` subscribes to topic `{}`; unsubscribe it first", topic.name));
         }
-        self.take_queue(id);
+        if let Some(QueueInfo { name: source, .. }) =
+            self.queues.values().find(|queue| queue.settings.dead_letter == name)
+        {
+            let detail = format!("`{name}` is the dead-letter queue of `{source}`; change or delete `{source}` first");
+            return Err(Fault { target: Some(source.clone()), ..Fault::new(Code::CONFLICT, detail) });
+        }
+        let (name, now) = (self.take_queue(id).name, self.roster.now);
+        self.roster.deleted.retain(|(_, at)| at + DELETIONS_KEPT_FOR > now);
+        self.roster.deleted.push((name, now));
         Ok(())
     }
 
@@ -172,24 +183,33 @@ impl Catalog {
         Ok(())
     }
 
-    /// A page ends early where topics make it large; only an empty one is the end.
-    pub fn list(&self, list: &List) -> Listing {
-        let listed = |(name, named): (&String, &Named)| match *named {
+    pub fn describe(&self, name: &str) -> Option<Listed> {
+        let listed = Listed { name: name.to_owned(), ..Listed::default() };
+        Some(match *self.names.get(name)? {
             Named::Queue(id) => {
-                let settings = self.queues[&id].settings.to_list();
-                Listed { name: name.clone(), is_topic: false, settings, subscriptions: Vec::new() }
+                let &QueueInfo { ref settings, created_at, purged_at, .. } = &self.queues[&id];
+                Listed { settings: settings.to_list(), created_at, purged_at, ..listed }
             }
             Named::Topic(id) => {
-                let subscriptions = self.topic(id).subscriptions.clone();
-                Listed { name: name.clone(), is_topic: true, settings: Vec::new(), subscriptions }
+                Listed { is_topic: true, subscriptions: self.topic(id).subscriptions.clone(), ..listed }
             }
-        };
-        let mut room = 2 * PAGE_MAX;
+        })
+    }
+
+    /// A page ends early where subscriptions or notes make it large; only an empty one is the end.
+    pub fn list(&self, list: &List, now: Micros) -> Listing {
+        let mut room = PAGE_BYTES;
         let fits = |entry: &Listed| {
-            room = room.saturating_sub(entry.subscriptions.len());
+            let notes: usize = entry.settings.iter().map(|setting| setting.text.len()).sum();
+            room = room.saturating_sub(entry.subscriptions.len() * FILTER_BYTES_MAX + notes);
             room > 0
         };
         let page = self.names.range(list.from.clone()..).take(PAGE_MAX.min(list.max as usize));
-        Listing { entries: page.map(listed).take_while(fits).collect() }
+        let deleted_at = self.roster.deleted.iter().rfind(|(name, _)| *name == list.from).map_or(0, |(_, at)| *at);
+        Listing {
+            entries: page.filter_map(|(name, _)| self.describe(name)).take_while(fits).collect(),
+            now,
+            deleted_at,
+        }
     }
 }

@@ -138,7 +138,7 @@ impl Catalog {
             Err(_) => {
                 check_size("the number of tables", self.tables.all().count() + 1, limits::TABLES_MAX, "tables")?;
                 let id = self.claim(&queue)?;
-                self.put_queue(id, queue, Settings { lease: LEASE, ..Settings::default() });
+                self.add_queue(id, queue, Settings { lease: LEASE, ..Settings::default() });
                 self.tables.entries.insert([id.into()], TableEntry { id, name, kind, watch_version: 0, forgotten: 0 });
                 return Ok(());
             }

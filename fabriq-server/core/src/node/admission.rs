@@ -7,7 +7,7 @@ use fabriq_protocol::{
     batch::Batch,
     fault::{Code, Fault},
     limits::{self, check_size},
-    request::{Action, Push, Settle, Settlement},
+    request::{Action, CLAIM_PREFIX, Push, Settle, Settlement},
     settings::Settings,
     table,
 };
@@ -56,7 +56,12 @@ impl Node {
             return self.write_rows(caller, group, &push, &batch);
         }
         let mut effects = Effects::new();
-        let (targets, accepted, refusal) = match self.check_disk(group).and_then(|()| self.targets(&push.target)) {
+        let claimed = push.target.strip_prefix(CLAIM_PREFIX);
+        let targets = self.check_disk(group).and_then(|()| self.targets(claimed.unwrap_or(&push.target)));
+        let (targets, accepted, refusal) = match targets {
+            Ok(targets) if claimed.is_some() => {
+                (targets.into_iter().map(|target| Target { claims: true, ..target }).collect(), batch.count(), None)
+            }
             Ok(targets) => {
                 let (accepted, refusal) = self.admit(&batch, 0..batch.count(), &targets, &mut effects, None);
                 (targets, accepted, refusal)
@@ -110,6 +115,15 @@ impl Node {
                 Action::Release => Verdict::Release,
                 Action::Renew(duration) => limits::check_lease(duration).map(|()| Verdict::Renew(duration))?,
                 Action::Start => Verdict::Start,
+                Action::Hide(duration) => {
+                    limits::check_span("the lease", duration, 0, limits::LEASE_MAX)?;
+                    failing.push(lease);
+                    Verdict::Hide(duration)
+                }
+                Action::Reclaim(name, seat) => match self.catalog.plain_queue(&name) {
+                    Ok((queue, _)) => Verdict::Reclaim(queue, seat),
+                    Err(_) => continue,
+                },
             };
             steps.push(Step { lease, first, count, verdict });
         }
@@ -188,7 +202,7 @@ impl Node {
         let target = |name: &str, filter: &[(String, Vec<u8>)]| {
             let (queue, info) = self.catalog.plain_queue(name)?;
             let Settings { delay, dedup_window, .. } = info.settings;
-            Ok(Target { queue, delay, dedup_window, filter: filter.to_vec() })
+            Ok(Target { queue, delay, dedup_window, claims: false, filter: filter.to_vec() })
         };
         match self.catalog.names.get(name) {
             Some(&Named::Topic(id)) => {

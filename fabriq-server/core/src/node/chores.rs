@@ -131,6 +131,7 @@ impl Node {
             backoff_max: settings.backoff_max,
             retention: settings.retention,
             dead_letter_expired: settings.dead_letter_expired,
+            dead_letter_on_pop: settings.dead_letter_on_pop,
         })
     }
 

@@ -52,6 +52,8 @@ struct Demand {
     /// The last sweep that found every shard empty.
     proved: u64,
     went_by_age: bool,
+    /// Counts the fetches that went round the leaders.
+    turns: usize,
     next_lookup: Micros,
 }
 
@@ -152,13 +154,26 @@ impl Node {
         };
         let known = demand.sources.iter().filter_map(stocked).min_by_key(|(_, stock)| stock.oldest);
         let known = known.filter(|_| search.hops < HOPS_MAX);
+        let found = (local.available > 0).then_some(local).or(known.map(|(_, stock)| stock));
+        if let Some(owner) =
+            owner.filter(|_| found.is_some() && now >= demand.next_lookup && self.peers.shard_leaders.len() > 1)
+        {
+            demand.next_lookup = now + LOOKUP_EVERY;
+            self.send(owner, Lookup { queue });
+        }
+        let demand = self.demands.of(queue);
+        if found.is_some_and(|stock| stock.is_crowd) && search.hops == 0 {
+            // A quiet tenant's message may be on any node.
+            let leaders = self.peers.shard_leaders.iter();
+            demand.turns += 1;
+            let turn = leaders.clone().nth(demand.turns % leaders.len().max(1)).filter(|&&node| node != id);
+            if let Some(&node) = turn.filter(|node| !matches!(demand.sources.get(node), Some(Source::Armed))) {
+                return Some((node, u64::MAX));
+            }
+        }
         if local.available > 0 {
             let older = known.filter(|(_, stock)| stock.oldest + OLDER_BY < local.oldest && !demand.went_by_age);
             demand.went_by_age = older.is_some();
-            if let Some(owner) = owner.filter(|_| now >= demand.next_lookup && self.peers.shard_leaders.len() > 1) {
-                demand.next_lookup = now + LOOKUP_EVERY;
-                self.send(owner, Lookup { queue });
-            }
             return Some(older.map_or((id, local.available), |(node, stock)| (node, stock.available)));
         }
         if let Some((node, stock)) = known {
@@ -197,20 +212,21 @@ impl Node {
     fn fetch(&mut self, id: WaiterId, node: NodeId, available: u64, mut search: Search) {
         let is_local = node == self.config.id;
         let waiter = self.waiters.get(id).expect("it is hungry");
-        let wanted = if is_local { available } else { available.max(FETCH_MESSAGES_MIN) };
+        let wanted =
+            if is_local && !waiter.terms.with_followers { available } else { available.max(FETCH_MESSAGES_MIN) };
         let max = wanted.min(waiter.credit.min(FETCH_MESSAGES_MAX).into()) as u32;
         waiter.credit -= max;
         waiter.errands += 1;
         waiter.search = Search::default();
         search.hops += u8::from(!is_local);
-        let (queue, holder, duration, prefetch) =
-            (waiter.queue, waiter.holder, waiter.duration, waiter.deadline.is_none());
+        let (queue, holder, duration, prefetch, terms) =
+            (waiter.queue, waiter.holder, waiter.duration, waiter.deadline.is_none(), waiter.terms);
         if waiter.is_hungry() {
             waiter.in_line = true;
             self.demands.line_up(queue, id, false);
         }
         let errand = self.send_errand(node, queue, Purpose::Fetch { waiter: id, reserved: max, search, served: false });
-        let fetch = Fetch { errand, queue, holder, max, duration, prefetch };
+        let fetch = Fetch { errand, queue, holder, max, duration, prefetch, terms };
         if is_local {
             return self.handle_fetch(node, &fetch);
         }

@@ -102,7 +102,8 @@ impl Node {
         let outcome = if is_conf_change || entry.data.is_empty() {
             Outcome::Reply(Done.into())
         } else if group == CATALOG {
-            Outcome::Reply(self.catalog.apply(entry.index, &Stamp::split::<Admin>(&entry.data).1))
+            let (stamp, admin) = Stamp::split::<Admin>(&entry.data);
+            Outcome::Reply(self.catalog.apply(entry.index, stamp.time, &admin))
         } else {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
             let batch = batch_of(&op);

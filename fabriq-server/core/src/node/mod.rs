@@ -25,8 +25,9 @@ use std::{
 use fabriq_protocol::{
     CATALOG, GroupId, MILLISECOND, Micros, NodeId,
     frame::Envelope,
-    reply::{Counts, Health, Member, Reply},
+    reply::{Counts, Health, Listed, Member, Reply},
     request::Request,
+    settings::Settings,
 };
 
 use self::{
@@ -320,6 +321,28 @@ impl Node {
             open_pops: self.waiters.count() as u64,
             ..self.counters.clone()
         }
+    }
+
+    pub fn catalog_version(&self) -> u64 {
+        self.catalog.roster.version
+    }
+
+    pub fn leads_catalog(&self) -> bool {
+        self.serves(CATALOG)
+    }
+
+    pub fn access_keys(&self) -> &[AccessKey] {
+        &self.catalog.roster.keys
+    }
+
+    /// A queue or topic, as this node's copy of the catalog has it.
+    pub fn describe(&self, name: &str) -> Option<Listed> {
+        self.catalog.describe(name)
+    }
+
+    /// The queues whose settings are wanted, by name.
+    pub fn queues_where(&self, wanted: impl Fn(&Settings) -> bool) -> Vec<String> {
+        self.catalog.queues.values().filter(|info| wanted(&info.settings)).map(|info| info.name.clone()).collect()
     }
 
     pub fn shards_led(&self) -> usize {

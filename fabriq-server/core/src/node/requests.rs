@@ -6,7 +6,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     frame::Envelope,
     limits::{self, check_size},
-    reply::{Counts, Done, Messages, Redriven, Reply},
+    reply::{Counts, Done, Messages, Recalled, Redriven, Regained, Reply},
     request::{Admin, Change, Cursor, Hello, Peek, Redrive, Request},
     table::Tables,
 };
@@ -148,7 +148,7 @@ impl Node {
                 self.check_load(admin.change.len())?;
                 self.propose(group, &admin, asker, Vec::new());
             }
-            Request::List(list) => self.answer(caller, self.catalog.list(&list)),
+            Request::List(list) => self.answer(caller, self.catalog.list(&list, self.clock.cluster())),
             Request::ListTables(_) => {
                 self.answer(caller, Tables { tables: self.catalog.tables.all().cloned().collect() })
             }
@@ -192,6 +192,16 @@ impl Node {
                 let messages = self.peek(group, &peek)?;
                 self.answer(caller, messages);
             }
+            Request::Regain(regain) => {
+                let granted = self.shards[&group].regain(self.catalog.queue(&regain.queue)?.0, regain.tag);
+                let leases = granted.into_iter().map(|granted| self.read_lease(group, granted)).collect();
+                self.answer(caller, Regained { leases });
+            }
+            Request::Recall(recall) => {
+                let queue = self.catalog.queue(&recall.queue)?.0;
+                let seen = self.shards.get_mut(&group).and_then(|shard| shard.recall(queue, recall.key, &recall.id));
+                self.answer(caller, Recalled { first: seen.map(|seen| (seen.entry, seen.offset)) });
+            }
             Request::Redrive(redrive) => self.redrive(caller, group, &redrive)?,
             _ => return Err(Fault::invalid("this request is not for a leader")),
         }
@@ -225,7 +235,7 @@ impl Node {
         Ok(Counts { oldest_age, ..queues.tally(id).map(|tally| tally.counts()).unwrap_or_default() })
     }
 
-    fn ready_runs(&mut self, group: GroupId, name: &str, cursor: (u8, u64), limit: usize) -> Result<Vec<Run>, Fault> {
+    fn ready_runs(&mut self, group: GroupId, name: &str, cursor: (u16, u64), limit: usize) -> Result<Vec<Run>, Fault> {
         let id = self.catalog.queue(name)?.0;
         let queue = self.shards.get_mut(&group).and_then(|shard| shard.queues.inspect(id));
         Ok(queue.map(|queue| queue.ready_runs(cursor.0, cursor.1, limit)).unwrap_or_default())
@@ -234,7 +244,7 @@ impl Node {
     fn peek(&mut self, group: GroupId, peek: &Peek) -> Result<Messages, Fault> {
         check_size("the peek", peek.max as usize, limits::PEEK_MAX as usize, "messages")?;
         let (mut runs, mut left, mut bytes) = (Vec::new(), peek.max, 0);
-        for mut run in self.ready_runs(group, &peek.queue, (u8::MAX, 0), peek.max as usize)? {
+        for mut run in self.ready_runs(group, &peek.queue, (u16::MAX, 0), peek.max as usize)? {
             if left == 0 || bytes > PEEK_BYTES_MAX {
                 break;
             }
@@ -247,18 +257,14 @@ impl Node {
     }
 
     fn redrive(&mut self, caller: Caller, group: GroupId, redrive: &Redrive) -> Result<(), Fault> {
-        let start = Cursor { until: self.shard_time(group), priority: u8::MAX, sequence: 0 };
-        let Cursor { until, priority, sequence } = redrive.cursor.unwrap_or(start);
-        let runs = self.ready_runs(group, &redrive.queue, (priority, sequence), REDRIVE_RUNS_MAX)?;
-        let cursor = runs.last().map(|run| Cursor { until, priority: run.priority, sequence: run.end() });
+        let start = Cursor { until: self.shard_time(group), rank: u16::MAX, sequence: 0 };
+        let Cursor { until, rank, sequence } = redrive.cursor.unwrap_or(start);
+        let runs = self.ready_runs(group, &redrive.queue, (rank, sequence), REDRIVE_RUNS_MAX)?;
+        let cursor = runs.last().map(|run| Cursor { until, rank: run.rank, sequence: run.end() });
         let queue = self.catalog.queue(&redrive.queue)?.0;
         let letter = |run: &Run| {
             let origin = self.catalog.plain_queue(&run.origin.as_ref()?.queue).ok()?.0;
-            (run.ready_at <= until && origin != queue).then_some(Letter {
-                priority: run.priority,
-                end: run.end(),
-                origin,
-            })
+            (run.ready_at <= until && origin != queue).then_some(Letter { rank: run.rank, end: run.end(), origin })
         };
         let letters: Vec<Letter> = runs.iter().filter_map(letter).collect();
         if letters.is_empty() {

@@ -18,6 +18,7 @@ use crate::{
     shard::{
         Granted, Run, Shard,
         op::{Finish, Grant, Step, Verdict},
+        queue::{CROWD, PLAIN},
     },
 };
 
@@ -46,12 +47,20 @@ struct Job {
 struct Offer {
     shard: GroupId,
     available: u64,
-    /// The highest priority that no lease has claimed, and how many have it.
-    priority: u8,
-    at_priority: u64,
+    /// The highest rank that no lease has claimed, and how many have it.
+    rank: u16,
+    at_rank: u64,
+    behind_key: u64,
     oldest: Micros,
-    oldest_priority: u8,
+    oldest_rank: u16,
     suspect: bool,
+}
+
+impl Offer {
+    /// The most that a lease of its top rank could hold.
+    fn size(&self, fetch: &Fetch) -> u64 {
+        self.at_rank + if fetch.terms.with_followers { self.behind_key } else { 0 }
+    }
 }
 
 #[derive(Default)]
@@ -100,16 +109,19 @@ impl Node {
                 continue;
             }
             let mut through = 0;
-            let unclaimed = lanes.iter().find_map(|&(priority, count)| {
+            let unclaimed = lanes.iter().find_map(|&(rank, count)| {
                 through += count;
-                (through > pending.claimed && priority > 0).then(|| (priority, through - pending.claimed))
+                (through > pending.claimed && rank > PLAIN).then(|| (rank, through - pending.claimed))
             });
-            let (priority, at_priority) = unclaimed.unwrap_or((0, available));
+            let (crowd, behind_key) =
+                stored.as_ref().map_or((0, 0), |stored| (stored.tally.crowd(), stored.tally.behind_key));
+            let (rank, at_rank) =
+                unclaimed.unwrap_or(if available > crowd { (PLAIN, available - crowd) } else { (CROWD, available) });
             let suspect =
-                stored.as_mut().and_then(|stored| stored.head(stored.top_priority()?)).is_some_and(|head| head.suspect);
-            let oldest = stored.and_then(|stored| stored.oldest()).map(|run| (run.ready_at, run.priority));
-            let (oldest, oldest_priority) = oldest.unwrap_or((self.clock.cluster(), priority));
-            offers.push(Offer { shard: group, available, priority, at_priority, oldest, oldest_priority, suspect });
+                stored.as_mut().and_then(|stored| stored.head(stored.top_rank()?)).is_some_and(|head| head.suspect);
+            let oldest = stored.and_then(|stored| stored.oldest()).map(|run| (run.ready_at, run.rank));
+            let (oldest, oldest_rank) = oldest.unwrap_or((self.clock.cluster(), rank));
+            offers.push(Offer { shard: group, available, rank, at_rank, behind_key, oldest, oldest_rank, suspect });
         }
         offers
     }
@@ -118,7 +130,8 @@ impl Node {
     pub(super) fn stock(&mut self, queue: QueueId) -> Stock {
         let offers = self.offers(queue);
         let oldest = offers.iter().map(|offer| offer.oldest).min().unwrap_or(0);
-        Stock { available: offers.iter().map(|offer| offer.available).sum(), oldest }
+        let is_crowd = offers.iter().all(|offer| offer.rank == CROWD);
+        Stock { available: offers.iter().map(|offer| offer.available).sum(), oldest, is_crowd }
     }
 
     /// The stock, and in the same step, if there is none, the promise of a wake-up.
@@ -130,25 +143,29 @@ impl Node {
         stock
     }
 
-    /// The shards to lease from, in order, and whether to ignore priority.
+    /// The shards to lease from, in order, and whether to ignore rank.
     fn choose_offers(&mut self, fetch: &Fetch) -> (Vec<Offer>, bool) {
         let mut offers = self.offers(fetch.queue);
         offers.sort_by_key(|offer| offer.oldest);
-        let top = offers.iter().map(|offer| offer.priority).max().unwrap_or(0);
+        let top = offers.iter().map(|offer| offer.rank).max().unwrap_or(0);
         let is_passed_over =
-            |offer: &Offer| offer.oldest_priority < top && offer.oldest + PASSED_OVER < self.clock.cluster();
+            |offer: &Offer| offer.oldest_rank < top && offer.oldest + PASSED_OVER < self.clock.cluster();
         if let Some(at) = offers.iter().position(is_passed_over).filter(|_| self.rng.u32(..OLDEST_FIRST_SHARE) == 0) {
             let offer = offers.swap_remove(at);
-            return (vec![Offer { at_priority: offer.available, ..offer }], true);
+            return (vec![Offer { at_rank: offer.available, ..offer }], true);
         }
-        offers.retain(|offer| offer.priority == top);
+        offers.retain(|offer| offer.rank == top);
+        if top == CROWD {
+            // Tenants take turns whatever the age of their backlogs.
+            self.rng.shuffle(&mut offers);
+        }
         // A message that may crash its consumer could be on its last attempt, which a pop must get alone.
         let cut =
             offers.iter().position(|offer| offer.suspect && !fetch.prefetch).map_or(FETCH_SHARDS_MAX, |at| at.max(1));
         let mut left = u64::from(fetch.max);
         let needed = offers.iter().take_while(|offer| {
             let before = left;
-            left = left.saturating_sub(offer.at_priority);
+            left = left.saturating_sub(offer.size(fetch));
             before > 0
         });
         offers.truncate(needed.count().min(cut).min(FETCH_SHARDS_MAX));
@@ -180,25 +197,25 @@ impl Node {
             max: 0,
             bytes_max: FETCH_BYTES / offers.len() as u32,
             duration: if fetch.duration > 0 { fetch.duration } else { settings.lease },
-            max_attempts: settings.max_attempts,
+            max_attempts: if settings.dead_letter_on_pop { 0 } else { settings.max_attempts },
             prefetch: fetch.prefetch,
             alone: offers.len() == 1,
             ignore_priority,
-            retention: (settings.retention > 0).then(|| self.rule(fetch.queue)).flatten(),
+            terms: fetch.terms,
+            rule: (settings.retention > 0 || settings.dead_letter_on_pop).then(|| self.rule(fetch.queue)).flatten(),
         };
         let mut left = fetch.max;
         for offer in offers {
-            grant.max = offer.at_priority.min(left.into()) as u32;
+            grant.max = offer.size(fetch).min(left.into()) as u32;
             left -= grant.max;
-            let claim = Pending { claimed: grant.max.into(), ..Pending::default() };
+            let claim = Pending { claimed: offer.at_rank.min(grant.max.into()), ..Pending::default() };
             self.propose(offer.shard, &grant, Asker::Fetch(self.supply.last_job), vec![(fetch.queue, claim)]);
         }
     }
 
     pub(super) fn fetch_granted(&mut self, id: u64, shard: GroupId, granted: Option<Granted>) {
-        if let Some(Granted { lease, duration, runs }) = granted {
-            let leased =
-                Leased { shard, lease, duration, hops: 0, swept: false, messages: self.read_messages(shard, runs) };
+        if let Some(granted) = granted {
+            let leased = self.read_lease(shard, granted);
             let job = self.supply.jobs.get_mut(&id).expect("a job lasts until its last proposal ends");
             job.served = true;
             let (home, errand) = (job.home, job.errand);
@@ -230,13 +247,46 @@ impl Node {
         self.send(home, FetchDone { errand, broken, stock, holders });
     }
 
+    pub(super) fn read_lease(
+        &mut self,
+        shard: GroupId,
+        Granted { lease, granted_at, duration, runs }: Granted,
+    ) -> Leased {
+        Leased { shard, lease, granted_at, duration, hops: 0, swept: false, messages: self.read_messages(shard, runs) }
+    }
+
     /// Gathers the bodies of runs, each with whether it is on trial.
     pub(super) fn read_messages(&mut self, shard: GroupId, runs: Vec<(Run, bool)>) -> Messages {
         let (mut spans, mut pieces) = (Vec::with_capacity(runs.len()), Vec::with_capacity(runs.len()));
-        for (Run { entry, offset, count, attempts, stored_at, progress, origin, .. }, on_trial) in runs {
+        for (run, on_trial) in runs {
+            let Run {
+                entry,
+                offset,
+                count,
+                attempts,
+                rank,
+                sequence,
+                stored_at,
+                first_leased_at,
+                progress,
+                origin,
+                ..
+            } = run;
             let batch = self.batch(shard, entry);
             pieces.push(batch.bytes().slice(batch.span(offset..offset + count)));
-            spans.push(Span { entry, offset, count, attempt: attempts, stored_at, on_trial, progress, origin });
+            spans.push(Span {
+                entry,
+                offset,
+                count,
+                attempt: attempts,
+                rank,
+                sequence,
+                stored_at,
+                first_leased_at,
+                on_trial,
+                progress,
+                origin,
+            });
         }
         let batch = <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[only]| only);
         Messages { spans, batch }

@@ -7,7 +7,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     limits::{self, check_size},
     reply::{Done, Leased, Reply, Subscribed},
-    request::{Credit, Pop},
+    request::{Credit, Pop, Terms},
 };
 
 use super::{ClientId, Node};
@@ -34,6 +34,7 @@ pub(super) struct Waiter {
     pub queue: QueueId,
     pub holder: u64,
     pub duration: Micros,
+    pub terms: Terms,
     /// Not counting what errands have reserved.
     pub credit: u32,
     /// `None` for a consumer.
@@ -137,6 +138,7 @@ impl Node {
             queue,
             holder: pop.holder,
             duration: pop.lease,
+            terms: pop.terms,
             credit: pop.credit,
             deadline: pop.wait.map(|wait| self.now() + wait),
             errands: 0,

@@ -5,10 +5,15 @@ use fabriq_protocol::{Micros, reply::Origin, ring};
 use super::{
     CHORE_STEPS_MAX, Run, Shard,
     op::{Return, Rule},
+    queue::PLAIN,
 };
 use crate::QueueId;
 
 impl Rule {
+    pub(super) fn is_spent(&self, run: &Run) -> bool {
+        self.max_attempts > 0 && run.attempts >= self.max_attempts
+    }
+
     /// Doubles with each attempt up to the longest, less up to half as jitter. `seed` is the same on every replica.
     fn backoff(&self, attempts: u32, seed: u64) -> Micros {
         let doubled = self.backoff_min.saturating_mul(1 << attempts.saturating_sub(1).min(40));
@@ -22,21 +27,19 @@ impl Shard {
     pub(super) fn retry(&mut self, queue: QueueId, run: Run, delay: Option<Micros>, error: &str, rules: &[Rule]) {
         let (now, rule) = (self.meta.now, rules.iter().find(|rule| rule.queue == queue));
         match rule {
-            Some(rule) if rule.max_attempts > 0 && run.attempts >= rule.max_attempts => {
-                self.dead_letter(rule, run, error)
-            }
+            Some(rule) if rule.is_spent(&run) && !rule.dead_letter_on_pop => self.dead_letter(rule, run, error),
             _ => {
                 let delay = delay.or_else(|| Some(rule?.backoff(run.attempts, now ^ run.sequence))).unwrap_or(0);
-                self.queues.change(queue).place(now + delay, run, now);
+                self.queues.change(queue).give_back(now + delay, run, now);
             }
         }
     }
 
-    fn dead_letter(&mut self, rule: &Rule, run: Run, error: &str) {
+    pub(super) fn dead_letter(&mut self, rule: &Rule, run: Run, error: &str) {
         self.queues.change(rule.queue).tally.dead_lettered += u64::from(run.count);
         // A letter that dies again still belongs to the queue where it began.
         let queue = run.origin.as_ref().map_or(&rule.name, |origin| &origin.queue).clone();
-        let origin = Origin { queue, attempts: run.attempts, error: error.to_owned() };
+        let origin = Origin { queue, attempts: run.attempts, error: error.to_owned(), died_at: self.meta.now };
         self.relocate(rule.queue, rule.dead_letter, Run { origin: Some(Box::new(origin)), ..run });
     }
 
@@ -44,7 +47,14 @@ impl Shard {
     fn relocate(&mut self, from: QueueId, to: QueueId, run: Run) {
         let now = self.meta.now;
         self.queues.change(from).finish(&run, now);
-        let run = self.sequenced(Run { attempts: 0, ready_at: now, suspect: false, abandoned: 0, ..run });
+        let run = self.meta.sequenced(Run {
+            attempts: 0,
+            rank: run.rank.max(PLAIN),
+            ready_at: now,
+            suspect: false,
+            abandoned: 0,
+            ..run
+        });
         self.queues.change(to).admit(run, now);
     }
 
@@ -71,7 +81,7 @@ impl Shard {
         let Some((due, mut run)) = self.queues.change(queue).take_due(now) else { return false };
         // A first delay ends at the tail. A retry goes back to where it was.
         if due == run.ready_at {
-            run = self.sequenced(run);
+            run = self.meta.sequenced(run);
         }
         self.queues.change(queue).place(now, run, now);
         true
@@ -80,8 +90,8 @@ impl Shard {
     fn end_retention(&mut self, rule: &Rule) -> bool {
         let (now, queue) = (self.meta.now, self.queues.change(rule.queue));
         let old = queue.oldest().filter(|run| rule.retention > 0 && run.ready_at + rule.retention <= now);
-        let Some((priority, end)) = old.map(|run| (run.priority, run.end())) else { return false };
-        let run = queue.take(priority, end, u32::MAX).expect("it is the oldest");
+        let Some((rank, end)) = old.map(|run| (run.rank, run.end())) else { return false };
+        let run = queue.take(rank, end, u32::MAX).expect("it is the oldest");
         queue.tally.expired += u64::from(run.count);
         if rule.dead_letter_expired {
             self.dead_letter(rule, run, "the queue's retention ran out");
@@ -96,10 +106,10 @@ impl Shard {
     pub(super) fn redrive(&mut self, op: &Return) -> u64 {
         let (mut moved, mut followers) = (0, 0);
         for letter in &op.letters {
-            let mut next = Some((letter.priority, letter.end));
-            while let Some((priority, end)) = next {
+            let mut next = Some((letter.rank, letter.end));
+            while let Some((rank, end)) = next {
                 let queue = self.queues.change(op.queue);
-                let Some(run) = queue.take(priority, end, u32::MAX) else { break };
+                let Some(run) = queue.take(rank, end, u32::MAX) else { break };
                 // A key's next letter goes along at once, or a long line would take an entry for each.
                 let same_origin = |follower: &&Run| {
                     follower.ready_at <= op.until
@@ -107,9 +117,7 @@ impl Shard {
                             == run.origin.as_ref().map(|origin| &origin.queue)
                 };
                 let follower = run.key.and_then(|key| queue.follower(key)).filter(same_origin);
-                next = follower
-                    .filter(|_| followers < CHORE_STEPS_MAX)
-                    .map(|follower| (follower.priority, follower.end()));
+                next = follower.filter(|_| followers < CHORE_STEPS_MAX).map(|follower| (follower.rank, follower.end()));
                 followers += 1;
                 moved += u64::from(run.count);
                 self.relocate(op.queue, letter.origin, Run { origin: None, ..run });

@@ -14,6 +14,7 @@ use super::{
     Run, Shard,
     memory::Seen,
     op::{Store, Target},
+    queue::PLAIN,
     references::Referenced,
 };
 use crate::{
@@ -23,6 +24,11 @@ use crate::{
 
 /// A larger message is a run by itself, so that the size of a lease is known without reading bodies.
 const LARGE_MESSAGE_BYTES: usize = 4096;
+/// A tenant's turn is one run, so this bounds how long it keeps the others waiting.
+const TURN_MESSAGES_MAX: usize = 16;
+/// These stand for a key in the scope of a deduplication id.
+const NO_KEY: u64 = 0;
+const ANY_KEY: u64 = 1;
 
 /// The entry being applied, and the holds on its messages so far.
 pub(super) struct Intake<'a> {
@@ -40,7 +46,7 @@ impl<'a> Intake<'a> {
 
 impl Target {
     pub fn plain(queue: QueueId) -> Self {
-        Self { queue, delay: 0, dedup_window: 0, filter: Vec::new() }
+        Self { queue, delay: 0, dedup_window: 0, claims: false, filter: Vec::new() }
     }
 
     /// About what it takes in a record.
@@ -82,7 +88,7 @@ impl Shard {
             for offset in messages.clone() {
                 let traits = self.traits(intake, offset, target);
                 match (&mut open, traits) {
-                    (Some((run, same)), Some(traits)) if *same == traits && !traits.single => run.end += 1,
+                    (Some((run, same)), Some(traits)) if *same == traits && run.len() < traits.run_max => run.end += 1,
                     _ => {
                         let closed = std::mem::replace(&mut open, traits.map(|traits| (offset..offset + 1, traits)));
                         self.admit(intake, target.queue, closed);
@@ -95,36 +101,46 @@ impl Shard {
 
     /// How a message is to be queued in `target`, or `None` if it is filtered out or a duplicate.
     fn traits(&mut self, intake: &mut Intake, offset: u32, target: &Target) -> Option<Traits> {
-        let large = intake.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES;
+        let run_max = if intake.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES { 1 } else { usize::MAX };
         if !intake.batch.has_attributes() {
-            return target.filter.is_empty().then_some(Traits {
-                delay: target.delay,
-                key: None,
-                priority: 0,
-                single: large,
-            });
+            let plain = Traits { delay: target.delay, key: None, tenant: 0, priority: 0, run_max };
+            return (target.filter.is_empty() && !target.claims).then_some(plain);
         }
         let message = intake.batch.message(offset);
         if !target.accepts(&message) {
             return None;
         }
+        let key = message.key.map(|key| ring::hash(key.as_bytes()));
         if let Some(id) = message.dedup_id {
-            let seen = Seen { entry: intake.entry, offset, until: self.meta.now + target.dedup_window };
-            if let Some(first) = self.memory.deduplicate(dedup_hash(target.queue, message.key, id), seen, self.meta.now)
-            {
+            let (scope, entry) = match target.claims {
+                true => (ANY_KEY, u64::from_le_bytes(message.body.try_into().ok()?)),
+                false => (key.unwrap_or(NO_KEY), intake.entry),
+            };
+            let seen = Seen { entry, offset, until: self.meta.now + target.dedup_window };
+            if let Some(first) = self.memory.deduplicate(dedup_hash(target.queue, scope, id), seen, self.meta.now) {
                 intake.duplicates.push(Duplicate { position: offset, entry: first.entry, offset: first.offset });
                 return None;
             }
         }
-        let key = message.key.map(|key| ring::hash(key.as_bytes()));
+        // The complement keeps a tenant's line apart from that of a key with its name.
+        let tenant = message.tenant.filter(|_| key.is_none() && message.priority == 0);
+        let (tenant, run_max) = match tenant {
+            Some(tenant) => (!ring::hash(tenant.as_bytes()), run_max.min(TURN_MESSAGES_MAX)),
+            None => (0, if key.is_some() { 1 } else { run_max }),
+        };
         let delay = message.delay.unwrap_or(target.delay);
-        Some(Traits { delay, key, priority: message.priority, single: large || key.is_some() })
+        (!target.claims).then_some(Traits { delay, key, tenant, priority: message.priority, run_max })
+    }
+
+    /// The first message with this deduplication id, under the key with this hash.
+    pub fn recall(&mut self, queue: QueueId, key: u64, id: &str) -> Option<Seen> {
+        self.memory.recall(dedup_hash(queue, key, id), self.meta.now)
     }
 
     fn admit(&mut self, intake: &mut Intake, queue: QueueId, run: Option<(Range<u32>, Traits)>) {
         let Some((messages, traits)) = run else { return };
         let now = self.meta.now;
-        let run = self.sequenced(Run {
+        let run = self.meta.sequenced(Run {
             sequence: 0,
             entry: intake.entry,
             offset: messages.start,
@@ -133,8 +149,10 @@ impl Shard {
             attempts: 0,
             stored_at: now,
             ready_at: now + traits.delay,
+            first_leased_at: 0,
             key: traits.key,
-            priority: traits.priority,
+            tenant: traits.tenant,
+            rank: PLAIN + u16::from(traits.priority),
             suspect: false,
             abandoned: 0,
             progress: 0,
@@ -149,15 +167,15 @@ impl Shard {
 struct Traits {
     delay: u64,
     key: Option<u64>,
+    tenant: u64,
     priority: u8,
-    single: bool,
+    run_max: usize,
 }
 
 /// Part of the stored format.
-fn dedup_hash(queue: QueueId, key: Option<&str>, id: &str) -> u128 {
-    let key = key.unwrap_or_default();
+fn dedup_hash(queue: QueueId, key: u64, id: &str) -> u128 {
     let mut hasher = Xxh3Default::new();
-    for part in [&queue.to_le_bytes(), &(key.len() as u32).to_le_bytes(), key.as_bytes(), id.as_bytes()] {
+    for part in [&queue.to_le_bytes()[..], &key.to_le_bytes(), id.as_bytes()] {
         hasher.update(part);
     }
     hasher.digest128()

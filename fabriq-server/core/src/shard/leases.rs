@@ -1,4 +1,4 @@
-//! Leases: granting, settling, cancelling and expiry.
+//! Leases: settling, cancelling and expiry.
 
 use std::{collections::BTreeSet, ops::Range};
 
@@ -8,13 +8,14 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     records,
     reply::{Refusal, Settled},
+    request::Seat,
 };
 
 use super::{
     Run, Shard,
     intake::Intake,
     memory::{QUICK_LEASE, Receipt},
-    op::{Expire, Finish, Grant, Parcel, Revoke, Rule, Step, Verdict},
+    op::{Expire, Finish, Parcel, Revoke, Rule, Step, Verdict},
 };
 use crate::{
     QueueId,
@@ -26,36 +27,33 @@ use crate::{
 const ABANDONED_FREE_MAX: u8 = 3;
 /// Keeps a worker from spinning on an input whose output is refused.
 const REFUSED_PAUSE: Micros = SECOND;
+/// A reclaimed message is held this long, for the settlement that follows.
+const RECLAIMED_FOR: Micros = 5 * SECOND;
 /// Bounds a reply. Only settlements that overlap each other come near it.
 const REFUSALS_MAX: usize = 100_000;
 
 records! { 142 => Lease }
 
 archived! {
+    #[derive(Default)]
     pub struct Lease {
         pub queue: QueueId,
-        holder: u64,
-        granted_at: Micros,
+        pub holder: u64,
+        pub tag: u64,
+        pub granted_at: Micros,
         /// What is still held, by position.
-        parts: Vec<Part>,
+        pub parts: Vec<Part>,
         /// The ranges of positions that went back. What is neither held nor here was acked.
-        returned: Vec<(u32, u32)>,
+        pub returned: Vec<(u32, u32)>,
     }
 
-    struct Part {
-        position: u32,
-        deadline: Micros,
+    pub struct Part {
+        pub position: u32,
+        pub deadline: Micros,
         /// A last attempt that waits in a consumer's buffer. If it expires there, it does not count.
-        unstarted: bool,
-        run: Run,
+        pub unstarted: bool,
+        pub run: Run,
     }
-}
-
-/// A new lease: each run, and whether it is on trial.
-pub(crate) struct Granted {
-    pub lease: u64,
-    pub duration: Micros,
-    pub runs: Vec<(Run, bool)>,
 }
 
 impl Lease {
@@ -98,13 +96,19 @@ impl Lease {
 pub(crate) struct Leases {
     table: Table<1, Lease>,
     deadlines: BTreeSet<(Micros, u64)>,
+    tags: BTreeSet<(u64, u64)>,
 }
 
 impl Leases {
     pub fn open(space: &Space) -> Self {
         let table: Table<1, Lease> = space.resident_table(TableId::Leases);
         let deadlines = table.resident().iter().filter_map(|(&[number], lease)| Some((lease.deadline()?, number)));
-        Self { deadlines: deadlines.collect(), table }
+        let tags = table.resident().iter().map(|(&[number], lease)| (lease.tag, number)).filter(|(tag, _)| *tag != 0);
+        Self { deadlines: deadlines.collect(), tags: tags.collect(), table }
+    }
+
+    pub fn tagged(&self, tag: u64) -> impl Iterator<Item = (u64, &Lease)> {
+        self.tags.range((tag, 0)..=(tag, u64::MAX)).map(|&(_, number)| (number, &self.table.resident()[&[number]]))
     }
 
     pub fn count(&self) -> usize {
@@ -133,6 +137,7 @@ impl Leases {
     /// Takes a lease out to change it. [`Shard::put_back`] must follow.
     fn take(&mut self, number: u64) -> Option<Lease> {
         let lease = self.table.remove([number])?;
+        self.tags.remove(&(lease.tag, number));
         self.deadlines.remove(&(lease.deadline()?, number));
         Some(lease)
     }
@@ -143,61 +148,21 @@ impl Leases {
 }
 
 impl Shard {
-    fn put_back(&mut self, number: u64, lease: Lease) {
+    pub(super) fn put_back(&mut self, number: u64, lease: Lease) {
         if let Some(deadline) = lease.deadline() {
             self.leases.deadlines.insert((deadline, number));
+            self.leases.tags.extend((lease.tag != 0).then_some((lease.tag, number)));
             self.leases.table.insert([number], lease);
         } else if !lease.returned.is_empty() || self.meta.now - lease.granted_at > QUICK_LEASE {
             self.memory.keep_receipt(number, Receipt { returned: lease.returned }, self.meta.now);
         }
     }
 
-    pub(super) fn grant(&mut self, op: &Grant) -> Option<Granted> {
-        self.mature(op.retention.as_slice());
-        if self.queues.tally(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
-            return None;
-        }
-        let (now, queue) = (self.meta.now, self.queues.change(op.queue));
-        let (mut parts, mut position, mut bytes) = (Vec::new(), 0, 0);
-        while position < op.max && bytes < op.bytes_max {
-            let head =
-                if op.ignore_priority { queue.oldest() } else { queue.top_priority().and_then(|top| queue.head(top)) };
-            let Some(head) = head else { break };
-            // A last attempt after a crash decides the message's fate, so it must not share the blame for another's:
-            // a consumer says when it starts on it, and a pop gets it alone.
-            let on_trial = head.suspect && op.max_attempts > 0 && head.attempts + 1 >= op.max_attempts;
-            let alone = on_trial && !op.prefetch;
-            if alone && !(op.alone && parts.is_empty()) {
-                break;
-            }
-            let fitting = ((op.bytes_max - bytes) / (head.bytes / head.count)).clamp(1, op.max - position);
-            let (priority, end) = (head.priority, head.end());
-            let mut run = queue.take(priority, end, if alone { 1 } else { fitting }).expect("it is the head");
-            run.attempts = run.attempts.saturating_add(1);
-            let part = Part { position, deadline: now + op.duration, unstarted: on_trial && op.prefetch, run };
-            position += part.run.count;
-            bytes += part.run.bytes;
-            parts.push(part);
-            if alone {
-                break;
-            }
-        }
-        if parts.is_empty() {
-            return None;
-        }
-        queue.tally.leased += u64::from(position);
-        self.meta.last_lease += 1;
-        let runs = parts.iter().map(|part| (part.run.clone(), part.unstarted)).collect();
-        let lease = Lease { queue: op.queue, holder: op.holder, granted_at: now, parts, returned: Vec::new() };
-        self.put_back(self.meta.last_lease, lease);
-        Some(Granted { lease: self.meta.last_lease, duration: op.duration, runs })
-    }
-
     pub(super) fn settle(&mut self, entry: u64, op: Finish, batch: &Batch) -> Settled {
         let (mut refusals, mut outputs) = (Vec::new(), Vec::new());
         for steps in op.steps.chunk_by(|one, next| one.lease == next.lease) {
             let number = steps[0].lease;
-            let Some(mut lease) = self.leases.take(number) else {
+            let Some(mut lease) = self.leases.take(number).or_else(|| self.reopen(steps)) else {
                 self.answer_from_receipt(steps, &mut refusals);
                 continue;
             };
@@ -213,18 +178,43 @@ impl Shard {
         Settled { refusals }
     }
 
+    /// The positions that went back from a lease that has ended, unless that is forgotten.
+    fn returned_from(&mut self, number: u64) -> Option<Vec<(u32, u32)>> {
+        let is_recent = number > self.meta.forgotten_lease && number <= self.meta.last_lease;
+        self.memory.receipts.get([number]).map(|receipt| receipt.returned.clone()).or(is_recent.then(Vec::new))
+    }
+
+    /// A lease that has ended, for steps that may take a message back into it.
+    fn reopen(&mut self, steps: &[Step]) -> Option<Lease> {
+        let (queue, number) = steps.iter().find_map(|step| match step.verdict {
+            Verdict::Reclaim(queue, _) if step.lease <= self.meta.last_lease => Some((queue, step.lease)),
+            _ => None,
+        })?;
+        let returned = self.returned_from(number).unwrap_or_else(|| vec![(0, u32::MAX)]);
+        (!returned.is_empty()).then(|| Lease { queue, returned, ..Lease::default() })
+    }
+
+    fn reclaim(&mut self, lease: &mut Lease, position: u32, seat: Seat) -> Option<()> {
+        let at = lease.returned.iter().position(|&(start, end)| (start..end).contains(&position))?;
+        self.queues.inspect(lease.queue)?;
+        let queue = self.queues.change(lease.queue);
+        let run = queue.take_seated(seat)?;
+        queue.tally.leased += 1;
+        let (start, end) = lease.returned.swap_remove(at);
+        lease.returned.extend([(start, position), (position + 1, end)].into_iter().filter(|(start, end)| start < end));
+        let part = Part { position, deadline: self.meta.now + RECLAIMED_FOR, unstarted: false, run };
+        lease.parts.insert(lease.parts.partition_point(|part| part.position < position), part);
+        Some(())
+    }
+
     fn answer_from_receipt(&mut self, steps: &[Step], refusals: &mut Vec<Refusal>) {
-        let number = steps[0].lease;
-        match self.memory.receipts.get([number]) {
-            Some(receipt) => {
-                for step in steps {
-                    refuse_returned(step, &receipt.returned, refusals);
-                }
-            }
-            None if number > self.meta.forgotten_lease && number <= self.meta.last_lease => {}
-            None => {
-                let fault = Fault::new(Code::FORGOTTEN, "the lease ended more than ten minutes ago");
-                refusals.extend(steps.iter().map(|step| step.refusal(step.positions(), fault.clone())));
+        let Some(returned) = self.returned_from(steps[0].lease) else {
+            let fault = Fault::new(Code::FORGOTTEN, "the lease ended more than ten minutes ago");
+            return refusals.extend(steps.iter().map(|step| step.refusal(step.positions(), fault.clone())));
+        };
+        for step in steps {
+            if refuse_returned(step, &returned, refusals) && matches!(step.verdict, Verdict::Hide(_)) {
+                refusals.push(step.finished());
             }
         }
     }
@@ -240,7 +230,12 @@ impl Shard {
     ) {
         let (now, held) = (self.meta.now, lease.isolate(&step.positions()));
         match &step.verdict {
-            Verdict::Renew(duration) => lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration),
+            Verdict::Hide(_) if held.is_empty() => refusals.extend(intact.then(|| step.finished())),
+            Verdict::Reclaim(queue, seat) if *queue == lease.queue => drop(self.reclaim(lease, step.first, *seat)),
+            Verdict::Reclaim(..) => {}
+            Verdict::Renew(duration) | Verdict::Hide(duration @ 1..) => {
+                lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration)
+            }
             Verdict::Start => lease.parts[held].iter_mut().for_each(|part| part.unstarted = false),
             Verdict::Advance(to, parcels) => {
                 let parts = &mut lease.parts[held];
@@ -297,6 +292,9 @@ impl Shard {
             Verdict::Nack { delay, error } => {
                 return self.retry(queue, Run { suspect: false, ..run }, *delay, error, rules);
             }
+            Verdict::Hide(_) => {
+                return self.retry(queue, Run { suspect: false, ..run }, Some(0), "its consumer gave it up", rules);
+            }
             Verdict::Abandon if run.abandoned >= ABANDONED_FREE_MAX => {
                 return self.retry(queue, Run { suspect: true, ..run }, None, "its consumers keep vanishing", rules);
             }
@@ -306,7 +304,7 @@ impl Shard {
         run.abandoned += u8::from(*verdict == Verdict::Abandon);
         run.attempts -= 1;
         let now = self.meta.now;
-        self.queues.change(queue).place(now + pause, run, now);
+        self.queues.change(queue).give_back(now + pause, run, now);
     }
 
     pub(super) fn revoke(&mut self, op: &Revoke) {
@@ -347,6 +345,10 @@ impl Step {
         self.first..self.first.saturating_add(self.count)
     }
 
+    fn finished(&self) -> Refusal {
+        self.refusal(self.positions(), Fault::new(Code::NOT_FOUND, "the message is finished"))
+    }
+
     fn refusal(&self, positions: Range<u32>, fault: Fault) -> Refusal {
         Refusal { lease: self.lease, first: positions.start, count: positions.len() as u32, fault }
     }
@@ -355,7 +357,7 @@ impl Step {
 /// Refuses the positions of a step that have gone back to the queue, and returns whether none has.
 fn refuse_returned(step: &Step, returned: &[(u32, u32)], refusals: &mut Vec<Refusal>) -> bool {
     // Giving back what is already back is a success, and is what a retry looks like.
-    if matches!(step.verdict, Verdict::Nack { .. } | Verdict::Release | Verdict::Abandon)
+    if matches!(step.verdict, Verdict::Nack { .. } | Verdict::Release | Verdict::Abandon | Verdict::Reclaim(..))
         || planted::is(Bug::AcceptStaleAck)
     {
         return true;

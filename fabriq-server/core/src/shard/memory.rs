@@ -95,12 +95,16 @@ impl Memory {
         self.cancelled.get([holder]).is_some()
     }
 
+    pub fn recall(&mut self, id: u128, now: Micros) -> Option<Seen> {
+        self.dedup.get([(id >> 64) as u64, id as u64]).filter(|earlier| earlier.until > now).cloned()
+    }
+
     /// Returns the earlier message with this id, or else remembers this one.
     pub fn deduplicate(&mut self, id: u128, message: Seen, now: Micros) -> Option<Seen> {
-        let id = [(id >> 64) as u64, id as u64];
-        if let Some(earlier) = self.dedup.get(id).filter(|earlier| earlier.until > now) {
-            return Some(earlier.clone());
+        if let Some(earlier) = self.recall(id, now) {
+            return Some(earlier);
         }
+        let id = [(id >> 64) as u64, id as u64];
         self.agenda.insert([message.until, DEDUP, id[0], id[1]], Present);
         self.dedup.insert(id, message);
         None

@@ -1,8 +1,10 @@
 //! The state machine of a shard. Applying an entry reads nothing but the entry and this state.
 
 mod aging;
+mod grants;
 mod intake;
 pub mod leases;
+pub mod lines;
 pub mod memory;
 pub mod op;
 pub mod outbox;
@@ -19,7 +21,7 @@ use fabriq_protocol::{
     reply::{Done, Redriven, Reply},
 };
 
-pub(crate) use self::{leases::Granted, queue::Run};
+pub(crate) use self::{grants::Granted, queue::Run};
 use self::{
     leases::Leases, memory::Memory, op::Op, outbox::Outbox, queue::Queues, references::References, tables::Tables,
 };
@@ -44,6 +46,15 @@ archived! {
         last_lease: u64,
         /// Nothing is known of a lease up to this number that has no record.
         forgotten_lease: u64,
+    }
+}
+
+impl Meta {
+    /// Gives a run the next places in the shard's order.
+    fn sequenced(&mut self, run: Run) -> Run {
+        let run = Run { sequence: self.next_sequence, ..run };
+        self.next_sequence = run.end();
+        run
     }
 }
 
@@ -107,13 +118,6 @@ impl Shard {
             Op::Mark(_) | Op::Remnant(_) => {}
         }
         Outcome::Reply(Done.into())
-    }
-
-    /// Gives a run the next places in the shard's order.
-    fn sequenced(&mut self, run: Run) -> Run {
-        let run = Run { sequence: self.meta.next_sequence, ..run };
-        self.meta.next_sequence = run.end();
-        run
     }
 
     /// Lets go of the bodies of messages that have left their queue.

@@ -1,7 +1,14 @@
 //! The entries of a shard's log. Each carries the settings that applying it needs.
 
 use bytes::Bytes;
-use fabriq_protocol::{GroupId, Micros, archived, codec::Shared, fault::Fault, records, reply::Pushed};
+use fabriq_protocol::{
+    GroupId, Micros, archived,
+    codec::Shared,
+    fault::Fault,
+    records,
+    reply::Pushed,
+    request::{Seat, Terms},
+};
 
 use super::tables::Sweep;
 use crate::QueueId;
@@ -47,6 +54,8 @@ archived! {
         pub queue: QueueId,
         pub delay: Micros,
         pub dedup_window: Micros,
+        /// The messages only [claim](fabriq_protocol::request::CLAIM_PREFIX) their deduplication ids.
+        pub claims: bool,
         pub filter: Vec<(String, Vec<u8>)>,
     }
 
@@ -70,8 +79,9 @@ archived! {
         /// The holder gets nothing else with this lease.
         pub alone: bool,
         pub ignore_priority: bool,
-        /// Where the queue has a retention, what has outlived it expires first.
-        pub retention: Option<Rule>,
+        pub terms: Terms,
+        /// Where the queue has a retention or dead-letters on a pop, that comes first.
+        pub rule: Option<Rule>,
     }
 
     /// Settles parts of leases.
@@ -104,6 +114,8 @@ archived! {
         Start,
         /// Creates these outputs and raises the progress to this, unless it is there already.
         Advance(u64, Vec<Parcel>),
+        Hide(Micros),
+        Reclaim(QueueId, Seat),
     }
 
     /// What becomes of a queue's messages that fail or grow old.
@@ -118,6 +130,7 @@ archived! {
         pub backoff_max: Micros,
         pub retention: Micros,
         pub dead_letter_expired: bool,
+        pub dead_letter_on_pop: bool,
     }
 
     /// Cancels a pop.
@@ -153,7 +166,7 @@ archived! {
     }
 
     pub struct Letter {
-        pub priority: u8,
+        pub rank: u16,
         pub end: u64,
         pub origin: QueueId,
     }

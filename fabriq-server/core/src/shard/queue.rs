@@ -1,18 +1,26 @@
-//! One queue on one shard: runs of message ids that are ready, delayed, or behind their key's head.
+//! One queue on one shard: runs of message ids that are ready, delayed, or in a line behind another.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fabriq_protocol::{
     Micros, archived, records,
     reply::{Counts, Origin},
+    request::Seat,
 };
 
+use super::lines::Lines;
 use crate::{
     QueueId,
     store::{Space, Table, keys::TableId},
 };
 
-records! { 130 => Run, 131 => Tally, 132 => KeyLine }
+/// The rank of a tenant's backlog. Any other message's rank is `PLAIN` plus its priority.
+pub(crate) const CROWD: u16 = 0;
+pub(crate) const PLAIN: u16 = 1;
+/// A tenant with more runs than this waiting on a shard is wholly in the crowd there.
+const QUIET_RUNS_MAX: u64 = 2;
+
+records! { 130 => Run, 131 => Tally }
 
 archived! {
     /// Neighbours in one batch that have shared their fate so far. A message with a key is always alone.
@@ -28,8 +36,11 @@ archived! {
         pub stored_at: Micros,
         /// When its first delay ends. Age and retention count from here.
         pub ready_at: Micros,
+        pub first_leased_at: Micros,
         pub key: Option<u64>,
-        pub priority: u8,
+        /// Zero for none, and from the first time that it is taken.
+        pub tenant: u64,
+        pub rank: u16,
         /// The last attempt ended in silence, so one of these may crash its consumer.
         pub suspect: bool,
         /// How often a consumer vanished before it confirmed the delivery.
@@ -42,8 +53,8 @@ archived! {
     /// A queue's counts on a shard.
     #[derive(Default)]
     pub struct Tally {
-        /// Ready messages by priority, the highest first.
-        pub ready: Vec<(u8, u64)>,
+        /// Ready messages by rank, the highest first. Those in tenants' lines count as the crowd's.
+        pub ready: Vec<(u16, u64)>,
         pub delayed: u64,
         pub behind_key: u64,
         pub leased: u64,
@@ -52,12 +63,6 @@ archived! {
         pub acked: u64,
         pub expired: u64,
         pub dead_lettered: u64,
-    }
-
-    /// A key whose head is ready, delayed or leased. Its followers have the turns `next..end`.
-    pub struct KeyLine {
-        next: u64,
-        end: u64,
     }
 }
 
@@ -84,6 +89,24 @@ impl Tally {
         self.ready.iter().map(|(_, count)| count).sum()
     }
 
+    pub fn crowd(&self) -> u64 {
+        self.ready.last().filter(|(rank, _)| *rank == CROWD).map_or(0, |(_, count)| *count)
+    }
+
+    fn add_ready(&mut self, rank: u16, count: u32) {
+        match self.ready.binary_search_by(|(other, _)| rank.cmp(other)) {
+            Ok(at) => self.ready[at].1 += u64::from(count),
+            Err(at) => self.ready.insert(at, (rank, count.into())),
+        }
+    }
+
+    fn remove_ready(&mut self, rank: u16, removed: u32) {
+        self.ready.retain_mut(|(other, count)| {
+            *count -= if *other == rank { u64::from(removed) } else { 0 };
+            *count > 0
+        });
+    }
+
     pub fn messages(&self) -> u64 {
         self.ready() + self.delayed + self.behind_key + self.leased
     }
@@ -99,10 +122,9 @@ pub(crate) struct Queue {
     id: QueueId,
     space: Space,
     pub tally: Tally,
-    lanes: BTreeMap<u8, Table<1, Run>>,
+    lanes: BTreeMap<u16, Table<1, Run>>,
     delayed: Table<2, Run>,
-    keys: Table<1, KeyLine>,
-    behind_key: Table<2, Run>,
+    lines: Lines,
 }
 
 impl Queue {
@@ -111,10 +133,9 @@ impl Queue {
         Self {
             id,
             space: space.clone(),
-            lanes: tally.ready.iter().map(|&(priority, _)| (priority, lane(space, id, priority))).collect(),
+            lanes: tally.ready.iter().map(|&(rank, _)| (rank, lane(space, id, rank))).collect(),
             delayed: space.table(TableId::Delayed, &scope, 64).known_empty(tally.delayed == 0),
-            keys: space.table(TableId::Keys, &scope, 2048).known_empty(tally.messages() == 0),
-            behind_key: space.table(TableId::BehindKey, &scope, 1024).known_empty(tally.behind_key == 0),
+            lines: Lines::open(space, &scope, &tally),
             tally,
         }
     }
@@ -123,64 +144,86 @@ impl Queue {
     pub fn admit(&mut self, run: Run, now: Micros) {
         self.tally.pushed += u64::from(run.count);
         self.tally.bytes += u64::from(run.bytes);
-        if let Some(key) = run.key {
-            if let Some(line) = self.keys.get_mut([key]) {
-                self.behind_key.insert([key, line.end], run);
-                line.end += 1;
-                self.tally.behind_key += 1;
-                return;
-            }
-            self.keys.insert([key], KeyLine { next: 0, end: 0 });
+        let head = match run.key {
+            Some(key) => self.lines.join(key, run),
+            None => Some(run),
+        };
+        match head {
+            Some(head) => self.place(head.ready_at, head, now),
+            None => self.tally.behind_key += 1,
         }
-        self.place(run.ready_at, run, now);
     }
 
     /// Makes messages of this queue ready at `due`.
     pub fn place(&mut self, due: Micros, run: Run, now: Micros) {
-        let count = u64::from(run.count);
+        let count = run.count;
         if due > now {
-            self.tally.delayed += count;
+            self.tally.delayed += u64::from(count);
             self.delayed.insert([due, run.end()], run);
             return;
         }
-        match self.tally.ready.binary_search_by(|(priority, _)| run.priority.cmp(priority)) {
-            Ok(at) => self.tally.ready[at].1 += count,
-            Err(at) => self.tally.ready.insert(at, (run.priority, count)),
+        let tenant = run.tenant;
+        let head = if tenant == 0 { Some(run) } else { self.lines.join(tenant, run) };
+        self.tally.add_ready(head.as_ref().map_or(CROWD, |head| head.rank), count);
+        if let Some(head) = head.or_else(|| self.demote(tenant)) {
+            self.put_in_lane(head);
         }
-        let new_lane = || lane(&self.space, self.id, run.priority).known_empty(true);
-        self.lanes.entry(run.priority).or_insert_with(new_lane).insert([run.end()], run);
+    }
+
+    /// Takes out the head of a tenant that has turned out to have a backlog, and counts it as the crowd's.
+    fn demote(&mut self, tenant: u64) -> Option<Run> {
+        let head = self.lanes.get_mut(&PLAIN)?.remove([self.lines.first_of_long(tenant, QUIET_RUNS_MAX)?])?;
+        self.tally.remove_ready(PLAIN, head.count);
+        self.tally.add_ready(CROWD, head.count);
+        Some(Run { rank: CROWD, ..head })
+    }
+
+    fn put_in_lane(&mut self, run: Run) {
+        let new_lane = || lane(&self.space, self.id, run.rank).known_empty(true);
+        self.lanes.entry(run.rank).or_insert_with(new_lane).insert([run.end()], run);
+    }
+
+    /// Takes back messages whose lease has ended.
+    pub fn give_back(&mut self, due: Micros, run: Run, now: Micros) {
+        let Some(key) = run.key else { return self.place(due, run, now) };
+        self.tally.behind_key += 1;
+        let head = self.lines.give_back(key, due, run);
+        self.move_up(head, now);
     }
 
     /// Notes that messages, already taken out, have left this queue for good. Their key's next one moves up.
     pub fn finish(&mut self, run: &Run, now: Micros) {
         self.tally.bytes -= u64::from(run.bytes);
-        let Some(key) = run.key else { return };
-        match self.take_follower(key) {
-            Some(next) => self.place(next.ready_at, next, now),
-            None => drop(self.keys.remove([key])),
-        }
+        let head = run.key.and_then(|key| self.lines.leave(key, run.sequence));
+        self.move_up(head, now);
     }
 
-    fn take_follower(&mut self, key: u64) -> Option<Run> {
-        let line = self.keys.get_mut([key]).filter(|line| line.next < line.end)?;
-        let next = self.behind_key.remove([key, line.next]).expect("a key's line has no gaps");
-        line.next += 1;
-        self.tally.behind_key -= 1;
-        Some(next)
+    fn move_up(&mut self, head: Option<(Micros, Run)>, now: Micros) {
+        if let Some((due, head)) = head {
+            self.tally.behind_key -= 1;
+            self.place(due, head, now);
+        }
     }
 
     /// The message that would move up if this key's head left.
     pub fn follower(&mut self, key: u64) -> Option<&Run> {
-        self.behind_key.get([key, self.keys.get([key])?.next])
+        self.lines.follower(key)
     }
 
-    pub fn top_priority(&self) -> Option<u8> {
-        self.tally.ready.first().map(|&(priority, _)| priority)
+    /// Takes the message that follows one just taken, to be leased with it.
+    pub fn take_follower(&mut self, last: &Run, wanted: impl Fn(&Run) -> bool) -> Option<Run> {
+        let key = last.key.filter(|&key| self.lines.follower(key).is_some_and(wanted))?;
+        self.tally.behind_key -= 1;
+        self.lines.extend_party(key, last.sequence)
     }
 
-    /// The first ready run of a priority.
-    pub fn head(&mut self, priority: u8) -> Option<&Run> {
-        Some(self.lanes.get_mut(&priority)?.first()?.1)
+    pub fn top_rank(&self) -> Option<u16> {
+        self.tally.ready.first().map(|&(rank, _)| rank)
+    }
+
+    /// The first ready run of a rank.
+    pub fn head(&mut self, rank: u16) -> Option<&Run> {
+        Some(self.lanes.get_mut(&rank)?.first()?.1)
     }
 
     /// The run that has been ready longest.
@@ -188,26 +231,46 @@ impl Queue {
         self.lanes.values_mut().filter_map(|lane| Some(lane.first()?.1)).min_by_key(|run| run.ready_at)
     }
 
-    /// Up to `limit` ready runs, in the order of delivery, from this priority and sequence on.
-    pub fn ready_runs(&mut self, priority: u8, sequence: u64, limit: usize) -> Vec<Run> {
+    /// Up to `limit` ready runs, in the order of delivery, from this rank and sequence on.
+    pub fn ready_runs(&mut self, rank: u16, sequence: u64, limit: usize) -> Vec<Run> {
         let mut runs = Vec::new();
-        for (&lane_priority, lane) in self.lanes.range_mut(..=priority).rev() {
-            let from = if lane_priority == priority { sequence.saturating_add(1) } else { 0 };
+        for (&lane_rank, lane) in self.lanes.range_mut(..=rank).rev() {
+            let from = if lane_rank == rank { sequence.saturating_add(1) } else { 0 };
             runs.extend(lane.scan([from], limit - runs.len()).map(|(_, run)| run.clone()));
         }
         runs
     }
 
     /// Takes up to `max` messages off the front of a ready run.
-    pub fn take(&mut self, priority: u8, end: u64, max: u32) -> Option<Run> {
-        let lane = self.lanes.get_mut(&priority)?;
-        let run =
-            if max < lane.get([end])?.count { lane.get_mut([end])?.split_front(max) } else { lane.remove([end])? };
-        self.tally.ready.retain_mut(|(lane_priority, count)| {
-            *count -= if *lane_priority == priority { u64::from(run.count) } else { 0 };
-            *count > 0
-        });
+    pub fn take(&mut self, rank: u16, end: u64, max: u32) -> Option<Run> {
+        self.take_turn(rank, end, max, |next| next)
+    }
+
+    /// The same. Where that uses up a tenant's run, `seat` gives the tenant's next one its place in the crowd.
+    pub fn take_turn(&mut self, rank: u16, end: u64, max: u32, seat: impl FnOnce(Run) -> Run) -> Option<Run> {
+        let lane = self.lanes.get_mut(&rank)?;
+        let is_whole = max >= lane.get([end])?.count;
+        let mut run = if is_whole { lane.remove([end])? } else { lane.get_mut([end])?.split_front(max) };
+        if let tenant @ 1.. = std::mem::take(&mut run.tenant)
+            && is_whole
+            && let Some((_, next)) = self.lines.leave(tenant, run.sequence)
+        {
+            self.put_in_lane(seat(Run { rank: CROWD, ..next }));
+        }
+        self.tally.remove_ready(rank, run.count);
         Some(run)
+    }
+
+    /// Takes one message out of the middle of the ready ones, if it is still where its last lease left it.
+    pub fn take_seated(&mut self, Seat { rank, sequence, attempt }: Seat) -> Option<Run> {
+        let lane = self.lanes.get_mut(&rank)?;
+        let ([end], run) = lane.scan([sequence.checked_add(1)?], 1).next()?;
+        let before = sequence.checked_sub(run.sequence).filter(|_| run.attempts == attempt && attempt > 0)?;
+        if before > 0 {
+            let front = lane.get_mut([end])?.split_front(before as u32);
+            lane.insert([front.end()], front);
+        }
+        self.take(rank, end, 1)
     }
 
     pub fn next_due(&mut self) -> Option<Micros> {
@@ -224,8 +287,8 @@ impl Queue {
 
     /// Takes and finishes any run that is not leased.
     pub fn discard_one(&mut self) -> Option<Run> {
-        let run = match self.oldest().map(|run| (run.priority, run.end())) {
-            Some((priority, end)) => self.take(priority, end, u32::MAX)?,
+        let run = match self.oldest().map(|run| (run.rank, run.end())) {
+            Some((rank, end)) => self.take(rank, end, u32::MAX)?,
             None => self.take_due(Micros::MAX)?.1,
         };
         self.finish(&run, Micros::MAX);
@@ -233,18 +296,17 @@ impl Queue {
     }
 
     pub fn checkpoint(&mut self) {
-        self.lanes.retain(|priority, lane| {
+        self.lanes.retain(|rank, lane| {
             lane.checkpoint();
-            self.tally.ready.iter().any(|(ready, _)| ready == priority)
+            self.tally.ready.iter().any(|(ready, _)| ready == rank)
         });
         self.delayed.checkpoint();
-        self.keys.checkpoint();
-        self.behind_key.checkpoint();
+        self.lines.checkpoint();
     }
 }
 
-fn lane(space: &Space, queue: QueueId, priority: u8) -> Table<1, Run> {
-    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &[priority]].concat(), 384)
+fn lane(space: &Space, queue: QueueId, rank: u16) -> Table<1, Run> {
+    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &rank.to_be_bytes()].concat(), 384)
 }
 
 /// The queues that have something on a shard.

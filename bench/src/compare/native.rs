@@ -1,0 +1,78 @@
+//! Runs a workload against fabriq, through its SDK.
+
+use std::{cell::RefCell, collections::VecDeque};
+
+use anyhow::{Context, Result, ensure};
+use fabriq_client::{Client, ConsumeOptions, Message, Settlement};
+use futures_util::future::try_join_all;
+
+use crate::load::{Load, Outcome, Run};
+
+const PREFETCH_MAX: u64 = 16 << 10;
+/// Each side lets the other and the connections run after this much.
+const STEP_BYTES: usize = 200 << 10;
+
+async fn send(client: &Client, queue: &str, run: &Run) -> Result<()> {
+    let Load { body_bytes, clients, keys, .. } = run.load;
+    let sender = async |_| {
+        while let Some(time) = run.turn().await {
+            client.push(queue, run.body(body_bytes, time, 0).1).await?;
+        }
+        anyhow::Ok(())
+    };
+    if clients > 0 {
+        return try_join_all((0..clients).map(sender)).await.map(drop);
+    }
+    let (mut producer, mut keys, step) =
+        (client.producer(queue), (0..keys).cycle(), STEP_BYTES.div_ceil(body_bytes) as u64);
+    while let Some(time) = run.turn().await {
+        let key = keys.next();
+        let (number, body) = run.body(body_bytes, time, key.unwrap_or(0));
+        producer.send(key.map(|key| key.to_string()).into_iter().fold(Message::new(body), Message::key)).await?;
+        if number.is_multiple_of(step) {
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(producer.flush().await?)
+}
+
+async fn consume(client: &Client, queue: &str, run: &Run, acks: &RefCell<VecDeque<Settlement>>) -> Result<()> {
+    let Load { body_bytes, window, .. } = run.load;
+    let prefetch = if window == 0 { PREFETCH_MAX } else { window.min(PREFETCH_MAX) };
+    let mut consumer = client.consume_with(queue, ConsumeOptions::new().prefetch(prefetch as u32)).await?;
+    for count in 0usize.. {
+        let delivery = consumer.receive().await?.context("the stream has ended")?;
+        ensure!(delivery.body().len() == body_bytes, "a body came back with another length");
+        run.receive(delivery.body())?;
+        acks.borrow_mut().push_back(delivery.ack());
+        run.finish(1);
+        if count.is_multiple_of(STEP_BYTES.div_ceil(body_bytes)) {
+            let finished = || acks.borrow_mut().pop_front_if(|ack| ack.is_finished());
+            while let Some(ack) = finished() {
+                ack.await?;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(())
+}
+
+pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
+    let (client, queue, acks) =
+        (fabriq_client::connect(url).await?, format!("fabriq-bench-{}", fastrand::u64(..)), RefCell::default());
+    client.create_queue(&queue).await?;
+    let run = Run::new(load);
+    run.play(send(&client, &queue, &run), consume(&client, &queue, &run, &acks)).await?;
+    for ack in acks.into_inner() {
+        ack.await?;
+    }
+    let (outcome, stats) = (run.outcome()?, client.queue_stats(&queue).await?);
+    ensure!(
+        [stats.pushed, stats.acked] == [outcome.messages; 2],
+        "{} were moved, and the queue says {stats:?}",
+        outcome.messages
+    );
+    client.delete_queue(&queue).await?;
+    client.close().await?;
+    Ok(outcome)
+}

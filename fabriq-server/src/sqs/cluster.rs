@@ -1,0 +1,136 @@
+//! The cluster as the SQS layer reaches it: a client inside the node, and the node's copy of the catalog.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use fabriq_client::{ErrorKind, MessageId, internals::Gateway};
+use fabriq_core::{AccessKey, Node};
+use fabriq_protocol::{limits, reply::Listing, request::SetQueue, settings::Setting};
+use tokio::sync::watch;
+
+use super::{
+    attributes::{Queue, note_of, set_note},
+    error::{self, Result, no_queue},
+    handle::Handles,
+};
+use crate::serve::Handle;
+
+/// How often an edit is tried again when another has come between.
+const EDITS_MAX: usize = 20;
+/// With this much in replies that clients have not yet read, polls wait.
+const UNSENT_BYTES_MAX: usize = 128 << 20;
+
+/// What has been read of one version of the catalog.
+#[derive(Default)]
+pub struct Known {
+    version: u64,
+    keys: Vec<AccessKey>,
+    queues: Mutex<HashMap<String, Arc<Queue>>>,
+}
+
+impl Known {
+    pub fn secret_of(&self, key: &str) -> Option<&str> {
+        self.keys.iter().find(|known| known.id == key).map(|known| known.secret.as_str())
+    }
+}
+
+pub struct Cluster {
+    pub gateway: Gateway,
+    pub node: Handle,
+    pub handles: Handles,
+    pub id: u64,
+    pub stopping: watch::Receiver<bool>,
+    pub unsent_bytes: watch::Receiver<usize>,
+    pub known: Mutex<Arc<Known>>,
+}
+
+fn ended() -> error::Error {
+    error::UNAVAILABLE.with("The node is stopping.")
+}
+
+impl Cluster {
+    pub async fn stopping(&self) {
+        let _ = self.stopping.clone().wait_for(|stopping| *stopping).await;
+    }
+
+    pub async fn room_for_replies(&self) {
+        if *self.unsent_bytes.borrow() >= UNSENT_BYTES_MAX {
+            let _ = self.unsent_bytes.clone().wait_for(|bytes| *bytes < UNSENT_BYTES_MAX).await;
+        }
+    }
+
+    /// A message's id in the form of a UUID, which some clients insist on.
+    pub fn uuid(&self, id: MessageId) -> String {
+        let (shard, entry, offset) = Gateway::parts(id);
+        format!(
+            "{:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}",
+            self.id as u32,
+            entry >> 48,
+            entry & ((1 << 48) - 1)
+        )
+    }
+
+    pub async fn known(&self) -> Result<Arc<Known>> {
+        let known = self.known.lock().expect("a panic ends the node").clone();
+        if known.version == self.node.catalog_version() {
+            return Ok(known);
+        }
+        let read = |node: &Node| Known {
+            version: node.catalog_version(),
+            keys: node.access_keys().to_vec(),
+            ..Known::default()
+        };
+        let known = Arc::new(self.node.inspect(read).await.ok_or_else(ended)?);
+        *self.known.lock().expect("a panic ends the node") = known.clone();
+        Ok(known)
+    }
+
+    /// A queue by this node's copy of the catalog, which serves through elections. Only the leader can say there is none.
+    pub async fn queue(&self, name: &str) -> Result<Arc<Queue>> {
+        let (known, owned) = (self.known().await?, name.to_owned());
+        if let Some(queue) = known.queues.lock().expect("a panic ends the node").get(name) {
+            return Ok(queue.clone());
+        }
+        let Some(queue) = self.node.inspect(move |node| node.describe(&owned)).await.flatten().and_then(Queue::new)
+        else {
+            return self.current(name).await.map(Arc::new);
+        };
+        Ok(known.queues.lock().expect("a panic ends the node").entry(name.to_owned()).or_insert(queue.into()).clone())
+    }
+
+    /// A queue by the catalog's leader, and what else that says of the name.
+    pub async fn look_up(&self, name: &str) -> Result<(Option<Queue>, Listing)> {
+        let mut listing = self.gateway.list(&name[..name.floor_char_boundary(limits::NAME_BYTES_MAX)], 1).await?;
+        Ok((listing.entries.pop().filter(|listed| listed.name == name).and_then(Queue::new), listing))
+    }
+
+    pub async fn current(&self, name: &str) -> Result<Queue> {
+        self.look_up(name).await?.0.ok_or_else(no_queue)
+    }
+
+    /// The queues whose dead letters go to this one, by name.
+    pub async fn sources_of(&self, name: &str) -> Result<Vec<String>> {
+        let name = name.to_owned();
+        let sources = self.node.inspect(move |node| node.queues_where(|settings| settings.dead_letter == name));
+        let mut sources = sources.await.ok_or_else(ended)?;
+        sources.sort_unstable();
+        Ok(sources)
+    }
+
+    /// Replaces a queue's note with what `edit` makes of it, as one step.
+    pub async fn edit_note<T>(&self, queue: &str, note: &str, edit: impl Fn(&str) -> Result<(String, T)>) -> Result<T> {
+        for _ in 0..EDITS_MAX {
+            let queue = self.current(queue).await?;
+            let (new, result) = edit(queue.noted(note))?;
+            let settings =
+                vec![Setting::note(Setting::IF_NOTE, &note_of(note), queue.noted(note)), set_note(note, &new)];
+            match self.gateway.change(SetQueue { name: queue.name, settings }).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                edited => return Ok(edited.map(|()| result)?),
+            }
+        }
+        Err(error::UNAVAILABLE.with("The queue keeps being changed by others."))
+    }
+}

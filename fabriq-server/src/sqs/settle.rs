@@ -1,0 +1,87 @@
+//! The actions on receipt handles.
+
+use fabriq_client::{ErrorKind, internals::Ticket};
+use fabriq_protocol::{SECOND, request::Action};
+use futures_util::future::join_all;
+use serde_json::Value;
+
+use super::{
+    Call,
+    attributes::{Queue, VISIBILITY_MAX},
+    error::{self, Error, Result, shown},
+    now,
+    params::{Params, batch_reply, missing},
+};
+
+fn stale(handle: &str, reason: &str) -> Error {
+    error::BAD_VALUE.with(format!("Value {handle} for parameter ReceiptHandle is invalid. Reason: {reason}."))
+}
+
+/// A standard queue's handle works until the message is received again, and a FIFO queue's until its time is up.
+fn late(queue: &Queue) -> Option<&str> {
+    (!queue.is_fifo()).then_some(&queue.name)
+}
+
+impl Call<'_> {
+    fn ticket<'a>(&self, queue: &Queue, params: Params<'a>) -> Result<(&'a str, Ticket)> {
+        let handle = params.required("ReceiptHandle")?;
+        let invalid = || {
+            error::BAD_HANDLE
+                .with(format!("The input receipt handle \"{}\" is not a valid receipt handle.", shown(handle)))
+        };
+        Ok((handle, self.cluster.handles.open(queue, handle).ok_or_else(invalid)?))
+    }
+
+    async fn delete(&self, queue: &Queue, params: Params<'_>) -> Result<Value> {
+        let (handle, ticket) = self.ticket(queue, params)?;
+        match self.cluster.gateway.settle(ticket, Action::Ack, late(queue)).await {
+            Err(error)
+                if error.kind() == ErrorKind::LeaseLost && queue.is_fifo() && queue.purged_at < ticket.granted_at =>
+            {
+                Err(stale(handle, "The receipt handle has expired"))
+            }
+            Err(error) if ![ErrorKind::LeaseLost, ErrorKind::NotFound].contains(&error.kind()) => Err(error.into()),
+            _ => Ok(Value::Null),
+        }
+    }
+
+    async fn change_visibility(&self, queue: &Queue, params: Params<'_>) -> Result<Value> {
+        let seconds =
+            params.number("VisibilityTimeout", 0..=VISIBILITY_MAX)?.ok_or_else(|| missing("VisibilityTimeout"))?;
+        let (handle, ticket) = self.ticket(queue, params)?;
+        let spent = now().saturating_sub(ticket.granted_at) / SECOND;
+        error::BAD_VALUE.unless(spent + u64::from(seconds) <= VISIBILITY_MAX.into(), || {
+            format!("Value {seconds} for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [{VISIBILITY_MAX} seconds].")
+        })?;
+        match self.cluster.gateway.settle(ticket, Action::Hide(u64::from(seconds) * SECOND), late(queue)).await {
+            // The message has been received again, and a standard queue's old handle then does nothing.
+            Err(error)
+                if error.kind() == ErrorKind::LeaseLost && !queue.is_fifo() && queue.purged_at < ticket.granted_at =>
+            {
+                Ok(Value::Null)
+            }
+            Err(error) if [ErrorKind::LeaseLost, ErrorKind::NotFound].contains(&error.kind()) => {
+                Err(stale(handle, "Message does not exist or is not available for visibility timeout change"))
+            }
+            changed => Ok(changed.map(|()| Value::Null)?),
+        }
+    }
+
+    pub async fn delete_message(&self) -> Result<Value> {
+        self.delete(&*self.queue().await?, self.params).await
+    }
+
+    pub async fn change_message_visibility(&self) -> Result<Value> {
+        self.change_visibility(&*self.queue().await?, self.params).await
+    }
+
+    pub async fn delete_message_batch(&self) -> Result<Value> {
+        let (queue, entries) = (self.queue().await?, self.params.entries()?);
+        Ok(batch_reply(&entries, join_all(entries.iter().map(|entry| self.delete(&queue, *entry))).await))
+    }
+
+    pub async fn change_message_visibility_batch(&self) -> Result<Value> {
+        let (queue, entries) = (self.queue().await?, self.params.entries()?);
+        Ok(batch_reply(&entries, join_all(entries.iter().map(|entry| self.change_visibility(&queue, *entry))).await))
+    }
+}
