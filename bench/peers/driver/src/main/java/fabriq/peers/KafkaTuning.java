@@ -23,13 +23,16 @@ record KafkaTuning(int partitions, Map<String, Object> producer, Map<String, Obj
         batch.size=1064960
         """;
 
-    /** Without the linger, the waiting senders split into small batches, which a broker serves one after another. */
+    /** Keeps the waiting senders in one batch: a broker would serve several small ones one after another. */
     private static final String PRODUCER_UNBATCHED = """
         linger.ms=1
+        max.in.flight.requests.per.connection=1
         """;
 
+    /** A broker serves a connection's requests in turn, so more in flight would only queue in front of a message. */
     private static final String PRODUCER_PACED = """
         linger.ms=0
+        max.in.flight.requests.per.connection=1
         batch.size=65536
         """;
 
