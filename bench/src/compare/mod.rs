@@ -22,7 +22,7 @@ use crate::{
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
 const KILL_RATE: u64 = 5000;
 /// A JVM is warmed for this many times a run's length on each workload.
-const WARM_UP: f64 = 1.5;
+const WARM_UP: f64 = 2.5;
 
 #[derive(clap::Args)]
 pub struct Compare {

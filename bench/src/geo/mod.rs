@@ -158,7 +158,7 @@ impl Scene {
 
 pub async fn run(report: &mut Report) -> Result<()> {
     fabriq_support::raise_file_limit()?;
-    let (size, total, fences) = (report.amount(200_000), report.amount(600_000), report.amount(23_000));
+    let (size, total, fences) = (report.amount(200_000), report.amount(400_000), report.amount(23_000));
     let (mut few, mut many) = (Scene::start(1, size, 10).await?, Scene::start(1, size, fences).await?);
     let (redis, mut rounds) = (Redis::start(few.cluster.directory.path(), size).await?, Vec::new());
     for _ in 0..ROUNDS {

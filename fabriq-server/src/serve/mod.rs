@@ -113,7 +113,11 @@ impl Serve {
         fabriq_support::raise_file_limit()?;
         // The writer and RocksDB have threads of their own, so one core is left to them.
         let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .on_thread_start(rocks::stop_counting)
+            .enable_all()
+            .build()?;
         runtime.block_on(self.serve())
     }
 

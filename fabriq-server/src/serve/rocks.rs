@@ -41,6 +41,11 @@ pub fn is_damage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Corruption | ErrorKind::NotFound) || signs.iter().any(|sign| text.contains(sign))
 }
 
+/// Spares this thread RocksDB's counters, which nothing reads.
+pub fn stop_counting() {
+    rocksdb::perf::set_perf_stats(rocksdb::PerfStatsLevel::Disable);
+}
+
 fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
@@ -55,7 +60,6 @@ fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {
     options.set_compression_type(DBCompressionType::Lz4);
     options.set_write_buffer_size(memtable_bytes);
     options.set_max_write_buffer_number(4);
-    options.add_compact_on_deletion_collector_factory(8192, 4096, 0.5);
     options
 }
 
@@ -68,6 +72,7 @@ impl Rocks {
         log.set_min_blob_size(BLOB_BYTES_MIN);
         log.set_blob_file_size(32 << 20);
         log.set_blob_gc_age_cutoff(1.0);
+        log.add_compact_on_deletion_collector_factory(8192, 4096, 0.5);
         let mut options = Options::default();
         options.create_if_missing(create);
         options.create_missing_column_families(create);
@@ -80,10 +85,12 @@ impl Rocks {
         // The default would silently drop everything after a damaged record, votes and confirmed entries included.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         options.set_track_and_verify_wals_in_manifest(true);
-        let families = [
-            ColumnFamilyDescriptor::new(STATE, family_options(&cache, 8 << 20)),
-            ColumnFamilyDescriptor::new(LOG, log),
-        ];
+        let mut state = family_options(&cache, 8 << 20);
+        state.set_level_zero_file_num_compaction_trigger(8);
+        // Most of what reaches the first levels is soon overwritten or deleted.
+        state.set_level_compaction_dynamic_level_bytes(false);
+        state.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::None, DBCompressionType::Lz4]);
+        let families = [ColumnFamilyDescriptor::new(STATE, state), ColumnFamilyDescriptor::new(LOG, log)];
         Ok(Self { db: Arc::new(DB::open_cf_descriptors(&options, path, families)?), frozen: None, damage_mark })
     }
 
@@ -127,6 +134,8 @@ impl Rocks {
         }
         let mut options = WriteOptions::default();
         options.set_sync(write.sync);
+        // The rows are in order, so each is looked for where the last went.
+        options.set_memtable_insert_hint_per_batch(true);
         self.or_stop(self.db.write_opt(batch, &options));
     }
 

@@ -73,6 +73,7 @@ pub fn start(
 }
 
 fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, gauges: &Gauges, node: &Handle) {
+    super::rocks::stop_counting();
     for write in queue {
         rocks.write(&write);
         if write.sync {

@@ -13,7 +13,8 @@ use crate::{
     watch::Event,
 };
 
-const PREFETCH: u32 = 4096;
+/// Enough to take changes faster than a client can write them, so that the change queue stays in memory.
+const PREFETCH: u32 = 24 << 10;
 /// A change with more outputs than this is finished in parts.
 const PART_OUTPUTS: usize = 500;
 const PART_BYTES: usize = 1 << 20;

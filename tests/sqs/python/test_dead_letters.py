@@ -157,3 +157,13 @@ def test_bad_move_tasks_are_refused(sqs, source, dead):
     with refused("ResourceNotFoundException", "InvalidParameterValue"):
         sqs.cancel_message_move_task(TaskHandle="garbage")
     assert "Results" not in sqs.list_message_move_tasks(SourceArn=dead.arn())
+
+
+def test_deleting_a_dead_letter_queue_detaches_its_sources(source, dead):
+    dead.delete_queue()
+    assert "RedrivePolicy" not in source.attributes("All")
+
+
+def test_a_dead_letter_queue_in_another_region_is_refused(queue, dead):
+    with refused("InvalidParameterValue"):
+        queue.set(RedrivePolicy=redrive_policy(dead, 1).replace("us-east-1", "eu-west-1"))

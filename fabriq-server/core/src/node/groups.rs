@@ -17,9 +17,13 @@ use crate::{
 
 /// A leader whose disk has been silent this long stops its heartbeats, so that another takes over.
 const DISK_STALL: Micros = 5 * SECOND;
-/// A group is checkpointed each second, or at the next tick once it has applied this much.
+/// A group is checkpointed in its turn, or sooner once it has applied this much and more for each new row. A checkpoint
+/// frees bodies, and writes the rows that would mostly be gone a moment later.
 const CHECKPOINT_BYTES: usize = 64 << 10;
-const CHECKPOINT_TICKS: u64 = 10;
+const CHECKPOINT_BYTES_PER_ROW: usize = 2048;
+const CHECKPOINT_ROWS_MAX: usize = 6000;
+const CHECKPOINT_BYTES_MAX: usize = 2 << 20;
+const CHECKPOINT_TICKS: u64 = 16;
 /// A replica that is catching up may hold this many times the log that an absent one may.
 const CATCH_UP_PATIENCE: usize = 64;
 const SHRINKS_PER_CHECKPOINT: usize = 32;
@@ -38,7 +42,10 @@ impl Node {
         }
         for group in self.replicas.keys().copied().collect::<Vec<_>>() {
             let is_turn = (self.ticks + u64::from(group)).is_multiple_of(CHECKPOINT_TICKS);
-            if self.unsaved.get(&group).is_some_and(|&bytes| bytes >= CHECKPOINT_BYTES)
+            let rows = self.shards.get(&group).map_or(0, |shard| shard.new_rows);
+            let due = CHECKPOINT_BYTES_MAX.min(CHECKPOINT_BYTES + rows * CHECKPOINT_BYTES_PER_ROW);
+            if rows >= CHECKPOINT_ROWS_MAX
+                || self.unsaved.get(&group).is_some_and(|&bytes| bytes >= due)
                 || is_turn && self.is_untidy(group)
             {
                 self.checkpoint(group);

@@ -18,7 +18,7 @@ const CONFIRM_WITHIN: Micros = 4 * SECOND;
 /// How long past its wait a pop may go on trying to prove the queue empty.
 const PROOF_WITHIN: Micros = 2 * SECOND;
 const UNCONFIRMED_BYTES_MAX: usize = 4 << 20;
-const ERRANDS_PER_CONSUMER: u8 = 4;
+const ERRANDS_PER_CONSUMER: u8 = 8;
 
 /// A connection and a call on it.
 pub(super) type WaiterId = (ClientId, u64);

@@ -158,6 +158,7 @@ impl Shard {
             progress: 0,
             origin: None,
         });
+        self.new_rows += 1;
         self.queues.change(queue).admit(run, now);
     }
 }

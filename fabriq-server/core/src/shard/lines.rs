@@ -36,17 +36,17 @@ impl Lines {
     pub fn open(space: &Space, scope: &[u8], tally: &Tally) -> Self {
         Self {
             lines: space.table(TableId::Keys, scope, 2048).known_empty(tally.messages() == 0),
-            followers: space.table(TableId::BehindKey, scope, 1024).known_empty(tally.behind_key + tally.crowd() == 0),
+            followers: space.table(TableId::BehindKey, scope, 2048).known_empty(tally.behind_key + tally.crowd() == 0),
         }
     }
 
     /// Returns the run if it is the head of a new line.
     pub fn join(&mut self, id: u64, run: Run) -> Option<Run> {
         let Some(line) = self.lines.get_mut([id]) else {
-            self.lines.insert([id], Line { first: run.end(), ..Line::default() });
+            self.lines.add([id], Line { first: run.end(), ..Line::default() });
             return Some(run);
         };
-        self.followers.insert([id, line.end], run);
+        self.followers.add([id, line.end], run);
         line.end += 1;
         None
     }
@@ -103,7 +103,7 @@ impl Lines {
         let head = back.next();
         for (_, run) in back.rev() {
             line.next -= 1;
-            self.followers.insert([id, line.next], run);
+            self.followers.add([id, line.next], run);
         }
         head
     }

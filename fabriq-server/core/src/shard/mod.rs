@@ -77,6 +77,8 @@ pub(crate) struct Shard {
     pub references: References,
     pub outbox: Outbox,
     pub tables: Tables,
+    /// About how many rows have been made since the checkpoint.
+    pub new_rows: usize,
 }
 
 impl Shard {
@@ -91,6 +93,7 @@ impl Shard {
             references: References::open(&space),
             outbox: Outbox::open(&space),
             tables: Tables::open(&space, shards),
+            new_rows: 0,
             space,
         }
     }
@@ -126,6 +129,7 @@ impl Shard {
     }
 
     pub fn checkpoint(&mut self) {
+        self.new_rows = 0;
         self.space.store.put(self.space.home.single(TableId::Meta), self.meta.encode());
         self.queues.checkpoint();
         self.leases.checkpoint();

@@ -159,7 +159,7 @@ impl Queue {
         let count = run.count;
         if due > now {
             self.tally.delayed += u64::from(count);
-            self.delayed.insert([due, run.end()], run);
+            self.delayed.add([due, run.end()], run);
             return;
         }
         let tenant = run.tenant;
@@ -180,7 +180,7 @@ impl Queue {
 
     fn put_in_lane(&mut self, run: Run) {
         let new_lane = || lane(&self.space, self.id, run.rank).known_empty(true);
-        self.lanes.entry(run.rank).or_insert_with(new_lane).insert([run.end()], run);
+        self.lanes.entry(run.rank).or_insert_with(new_lane).add([run.end()], run);
     }
 
     /// Takes back messages whose lease has ended.
@@ -306,7 +306,7 @@ impl Queue {
 }
 
 fn lane(space: &Space, queue: QueueId, rank: u16) -> Table<1, Run> {
-    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &rank.to_be_bytes()].concat(), 384)
+    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &rank.to_be_bytes()].concat(), 512)
 }
 
 /// The queues that have something on a shard.

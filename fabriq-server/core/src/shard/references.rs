@@ -63,7 +63,7 @@ impl References {
 
     pub fn add(&mut self, entry: u64, referenced: Referenced) {
         if referenced.weight > 0 {
-            self.entries.insert([entry], referenced);
+            self.entries.add([entry], referenced);
         }
     }
 

@@ -123,9 +123,17 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self.changed.entry(key).or_insert(maybe_stored);
     }
 
+    /// Inserts a row that is known to be absent. If it is gone again by the checkpoint, the store never hears of it.
+    pub fn add(&mut self, key: [u64; N], value: V) {
+        self.rows.insert(key, value);
+        self.changed.entry(key).or_insert(false);
+    }
+
     pub fn remove(&mut self, key: [u64; N]) -> Option<V> {
-        self.load(key);
-        let row = self.rows.remove(&key)?;
+        let row = self.rows.remove(&key).or_else(|| {
+            self.load(key);
+            self.rows.remove(&key)
+        })?;
         match self.changed.entry(key) {
             Entry::Occupied(maybe_stored) if !maybe_stored.get() => drop(maybe_stored.remove()),
             entry => drop(entry.or_insert(true)),
@@ -229,10 +237,10 @@ mod tests {
             for step in 0..4000 {
                 let (key, value) = ([rng.u64(..keys)], Opened { session: step });
                 match rng.u8(..40) {
-                    0..16 if step % 2000 < 1200 => {
-                        table.insert(key, value.clone());
-                        model.insert(key, value);
-                    }
+                    0..16 if step % 2000 < 1200 => match model.insert(key, value.clone()) {
+                        None if rng.bool() => table.add(key, value),
+                        _ => table.insert(key, value),
+                    },
                     0..20 => assert_eq!(table.pop_first(), model.pop_first()),
                     20 if model.remove(&key).is_some() => table.discard(key),
                     20..24 => assert_eq!(table.remove(key), model.remove(&key)),
