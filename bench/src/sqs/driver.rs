@@ -12,7 +12,7 @@ use crate::load::{Load, Outcome, Run};
 
 const BATCH_BYTES: usize = 512 << 10;
 /// With no more than this ahead, the queue stays short and every connection has work.
-const WINDOW_MAX: u64 = 8000;
+const WINDOW_MAX: u64 = 12_000;
 
 #[derive(Deserialize, Default)]
 #[serde(rename_all = "PascalCase", default)]
@@ -101,14 +101,13 @@ pub async fn drive(endpoints: &[Endpoint], load: Load, by_group: bool) -> Result
         json!({ "QueueName": format!("fabriq-bench-{}{suffix}", fastrand::u64(..)), "Attributes": attributes });
     let url = open(1).await?[0].call::<Reply>("CreateQueue", create.to_string()).await?.queue_url;
     let batch = (BATCH_BYTES / load.body_bytes).clamp(1, 10);
-    let count = if batch == 1 {
-        8
-    } else if load.rate > 0 {
-        16
-    } else {
-        64
+    let (count, receivers) = match load {
+        _ if batch == 1 => (8, 16),
+        Load { rate: 1.., .. } => (16, 32),
+        Load { clients: 1.., .. } => (load.clients, 64),
+        _ => (384, 192),
     };
-    let (senders, receivers) = (open(count).await?, open(2 * count).await?);
+    let (senders, receivers) = (open(count).await?, open(receivers).await?);
     let flow = Flow {
         url: json!(url),
         run: Run::new(Load { window: load.window.min(WINDOW_MAX), ..load }),

@@ -28,7 +28,10 @@ pub async fn start(directory: &Path) -> Result<(Process, Endpoint)> {
     fetch
         .args(["-q", "-B", "dependency:copy-dependencies", &format!("-DoutputDirectory={}", jars.display()), "-f"])
         .arg(pom);
-    ensure!(fetch.status().context("cannot run mvn; `make bench` installs it")?.success(), "cannot fetch ElasticMQ");
+    ensure!(
+        fetch.stdout(std::io::stderr()).status().context("cannot run mvn; `make bench` installs it")?.success(),
+        "cannot fetch ElasticMQ"
+    );
 
     let (port, mut java) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), Command::new("java"));
     java.args(["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-Dpekko.loglevel=OFF", "-Dpekko.stdout-loglevel=OFF"]);

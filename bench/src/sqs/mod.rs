@@ -25,6 +25,7 @@ async fn rate(endpoints: &[Endpoint], load: Load, by_group: bool) -> Result<f64>
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
+    fabriq_support::raise_file_limit()?;
     let (cluster, load) = (Cluster::start(3).await?, Load::batched(report.seconds(4.0).as_secs_f64()));
     for (name, keys, by_group) in
         [("standard", 0, false), ("FIFO", 10_000, false), ("FIFO, deduplicated by group", 10_000, true)]
