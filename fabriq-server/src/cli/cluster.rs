@@ -69,7 +69,8 @@ fn problems(status: &ClusterStatus) -> Vec<String> {
         let up = status.nodes.iter().filter(|node| node.alive && shard.voters.contains(&node.id)).count();
         up * 2 <= shard.voters.len()
     };
-    let faults: [(&dyn Fn(&ShardStatus) -> bool, &str); 3] = [
+    type Test<'a> = &'a dyn Fn(&ShardStatus) -> bool;
+    let faults: [(Test, &str); 3] = [
         (&lacks_majority, "no majority"),
         (&|shard| shard.leader.is_none(), "no leader"),
         (&|shard| !shard.placed, "copies still to be moved"),

@@ -34,6 +34,8 @@ const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
 
+type Work = Box<dyn FnOnce(Rocks, &Gauges, Handle) + Send>;
+
 /// What the threads tell each other, and gossip.
 #[derive(Default)]
 pub struct Gauges {
@@ -60,7 +62,7 @@ pub fn start(
 ) -> Result<mpsc::Sender<Arc<Write>>> {
     let watermark = File::options().write(true).create(true).truncate(false).open(watermark)?;
     let (writes, queue) = mpsc::channel();
-    let spawn = |name: &str, work: Box<dyn FnOnce(Rocks, &Gauges, Handle) + Send>| {
+    let spawn = |name: &str, work: Work| {
         let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
         thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges, node))
     };

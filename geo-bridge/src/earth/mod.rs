@@ -70,7 +70,7 @@ impl Point {
     }
 }
 
-/// A box in plain degrees. Its east may lie past 180, or its west before -180, until it is [cut](Self::cut).
+/// A box in plain degrees. Its east may lie past 180, or its west before -180, until it is cut.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rect {
     pub west: f64,

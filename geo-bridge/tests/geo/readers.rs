@@ -5,7 +5,9 @@ use geo_bridge::read::{self, Columns};
 use crate::*;
 
 /// The good rows, and the line and cause of each bad one.
-fn load(file: impl AsRef<[u8]>, columns: &Columns) -> Result<(Vec<Draft>, Vec<(u64, String)>), String> {
+type Loaded = (Vec<Draft>, Vec<(u64, String)>);
+
+fn load(file: impl AsRef<[u8]>, columns: &Columns) -> Result<Loaded, String> {
     let (mut good, mut bad) = (Vec::new(), Vec::new());
     let mut sink = |line, draft: geo_bridge::Result<Draft>| {
         match draft {

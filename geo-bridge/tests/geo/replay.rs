@@ -165,7 +165,8 @@ fn replay_gives_the_query_under_faults() {
 fn the_replay_catches_a_lost_a_repeated_and_a_late_notification() {
     let good = simulate(0, Setup::nodes(3), run).into_iter().max_by_key(Vec::len).unwrap();
     let places: Vec<usize> = (0..good.len()).filter(|&at| good[at]["id"] == good[good.len() / 2]["id"]).collect();
-    let forgeries: [&dyn Fn(&mut Vec<Value>); 3] =
+    type Forgery<'a> = &'a dyn Fn(&mut Vec<Value>);
+    let forgeries: [Forgery; 3] =
         [&|all| drop(all.remove(places[0])), &|all| all.insert(places[1], good[places[1]].clone()), &|all| {
             all.swap(places[0], places[1])
         }];

@@ -59,7 +59,8 @@ fn the_checker_catches_each_kind_of_false_history() {
         let copy = history.received[place].clone();
         history.received.push(fabriq_sim::history::Received { lease: copy.lease + later, ..copy });
     };
-    let forgeries: [(&str, &dyn Fn(&mut History)); 10] = [
+    type Forgery<'a> = &'a dyn Fn(&mut History);
+    let forgeries: [(&str, Forgery); 10] = [
         ("nothing lost", &|history| history.received.retain(|received| received.token != token)),
         ("finished once", &|history| again(history, plain, 1)),
         ("held by one", &|history| again(history, plain, 0)),

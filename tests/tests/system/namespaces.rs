@@ -31,8 +31,10 @@ fn enter(test: &str) -> bool {
     if !probe.is_ok_and(|probe| probe.status.success()) {
         assert!(std::env::var_os("CI").is_none(), "CI must be able to make namespaces, and have iproute2 and nftables");
         // Written past the test harness, which hides what a passing test prints.
-        writeln!(stderr(), "SKIPPED namespaces::{test}: it needs the right to make namespaces, iproute2 and nftables")
-            .unwrap();
+        let _ = writeln!(
+            stderr(),
+            "SKIPPED namespaces::{test}: it needs the right to make namespaces, iproute2 and nftables"
+        );
         return false;
     }
     let inner = unshare()

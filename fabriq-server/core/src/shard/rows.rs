@@ -21,6 +21,9 @@ use crate::{
 /// Stands for a cached row's allocations and its place in the map.
 const OVERHEAD_BYTES: usize = 112;
 
+/// An entry of the index: the index key and the row's key.
+type Indexed = (u64, Bytes);
+
 records! { 144 => Expiring }
 
 archived! {
@@ -43,7 +46,7 @@ pub(crate) struct Rows {
     id: QueueId,
     changed: HashMap<Bytes, Bytes>,
     /// Entries of the index that have come or gone since the checkpoint.
-    reindexed: BTreeMap<(u64, Bytes), bool>,
+    reindexed: BTreeMap<Indexed, bool>,
     /// By time and version.
     expiries: Table<2, Expiring>,
     /// Rows that were read, which only a leader does.
@@ -123,7 +126,7 @@ impl Rows {
     }
 
     /// Some entries of the index from `from` up to the index key `last`, and the first that is not among them.
-    fn index_page(&self, from: &(u64, Bytes), last: u64, limit: usize) -> (Vec<(u64, Bytes)>, Option<(u64, Bytes)>) {
+    fn index_page(&self, from: &Indexed, last: u64, limit: usize) -> (Vec<Indexed>, Option<Indexed>) {
         // No key is text that starts with this byte.
         let end = (last, Bytes::from_static(&[0xff]));
         let (start, stop) = (self.index_key(from.0, &from.1), self.index_key(end.0, &end.1));
