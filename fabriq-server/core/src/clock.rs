@@ -25,11 +25,13 @@ pub(crate) struct Clock {
     offset: i64,
     /// Two clocks have agreed on `offset`.
     confirmed: bool,
+    /// The latest time in any shard of this node.
+    logged: Micros,
 }
 
 impl Clock {
     pub fn new(now: Now) -> Self {
-        Self { now, peers: BTreeMap::new(), offset: offset(now.wall, now), confirmed: false }
+        Self { now, peers: BTreeMap::new(), offset: offset(now.wall, now), confirmed: false, logged: 0 }
     }
 
     pub fn cluster(&self) -> Micros {
@@ -47,6 +49,10 @@ impl Clock {
         }
     }
 
+    pub fn note_logged(&mut self, time: Micros) {
+        self.logged = self.logged.max(time);
+    }
+
     pub fn retain(&mut self, is_member: impl Fn(NodeId) -> bool) {
         self.peers.retain(|peer, _| is_member(*peer));
     }
@@ -57,9 +63,11 @@ impl Clock {
         let mut offsets: Vec<i64> = self.peers.values().map(|(offset, _)| *offset).chain([own]).collect();
         offsets.sort_unstable();
         let (low, high) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
-        // In a tie, go on as before; with nothing to go by, late is safer than early.
-        let stay_high = self.confirmed && high.abs_diff(self.offset) < low.abs_diff(self.offset);
-        let median = if stay_high { high } else { low };
+        // In a tie, go on as before. With nothing to go by, late is safer than early, but not behind the log.
+        let is_past = |offset| self.now.monotonic.saturating_add_signed(offset) + AGREEMENT < self.logged;
+        let is_high =
+            if self.confirmed { high.abs_diff(self.offset) < low.abs_diff(self.offset) } else { is_past(low) };
+        let median = if is_high { high } else { low };
         self.offset = if own.abs_diff(median) <= AGREEMENT { own } else { median };
         self.confirmed |= offsets.iter().filter(|offset| offset.abs_diff(median) <= AGREEMENT).count() > 1;
     }
@@ -75,6 +83,16 @@ mod tests {
 
     const NOON: Micros = 1_800_000_000 * SECOND;
     const HOUR: Micros = 3600 * SECOND;
+
+    #[test]
+    fn of_two_clocks_after_a_restart_one_behind_the_log_is_wrong() {
+        for (own, other) in [(NOON, NOON - HOUR), (NOON - HOUR, NOON), (NOON, NOON + HOUR), (NOON + HOUR, NOON)] {
+            let mut clock = Clock::new(Now { monotonic: 0, wall: own });
+            clock.note_logged(NOON - 5 * SECOND);
+            clock.observe(2, other);
+            assert_eq!(clock.cluster(), NOON);
+        }
+    }
 
     #[test]
     fn one_wrong_clock_of_three_is_outvoted() {

@@ -113,6 +113,7 @@ impl Node {
             Outcome::Reply(self.catalog.apply(entry.index, stamp.time, &admin))
         } else {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
+            self.clock.note_logged(stamp.time);
             let batch = batch_of(&op);
             let shard = self.shards.get_mut(&group).expect("a replica that applies has state");
             let outcome = shard.apply(entry.index, stamp, op, &batch);

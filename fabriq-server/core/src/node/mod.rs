@@ -231,6 +231,7 @@ impl Node {
             rng,
             config,
         };
+        node.shards.values().for_each(|shard| node.clock.note_logged(shard.meta.now));
         node.catalog_changed();
         node
     }
