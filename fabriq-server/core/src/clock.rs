@@ -2,7 +2,7 @@
 //!
 //! So a minority of wrong clocks changes nothing, even on the nodes that have them.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND};
 
@@ -63,13 +63,17 @@ impl Clock {
         let mut offsets: Vec<i64> = self.peers.values().map(|(offset, _)| *offset).chain([own]).collect();
         offsets.sort_unstable();
         let (low, high) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
-        // In a tie, go on as before. With nothing to go by, late is safer than early, but not behind the log.
-        let is_past = |offset| self.now.monotonic.saturating_add_signed(offset) + AGREEMENT < self.logged;
-        let is_high =
-            if self.confirmed { high.abs_diff(self.offset) < low.abs_diff(self.offset) } else { is_past(low) };
+        // A tie goes to the side where more agree, and else on as before. With nothing to go by, late is safer than
+        // early, but not behind the log.
+        let support = |side: i64| offsets.iter().filter(|offset| offset.abs_diff(side) <= AGREEMENT).count();
+        let is_high = match support(high).cmp(&support(low)) {
+            Ordering::Equal if self.confirmed => high.abs_diff(self.offset) < low.abs_diff(self.offset),
+            Ordering::Equal => self.now.monotonic.saturating_add_signed(low) + AGREEMENT < self.logged,
+            order => order.is_gt(),
+        };
         let median = if is_high { high } else { low };
         self.offset = if own.abs_diff(median) <= AGREEMENT { own } else { median };
-        self.confirmed |= offsets.iter().filter(|offset| offset.abs_diff(median) <= AGREEMENT).count() > 1;
+        self.confirmed |= support(median) > 1;
     }
 }
 
@@ -92,6 +96,15 @@ mod tests {
             clock.observe(2, other);
             assert_eq!(clock.cluster(), NOON);
         }
+    }
+
+    #[test]
+    fn delayed_readings_and_a_wrong_clock_do_not_outvote_as_many_that_agree() {
+        let mut clock = Clock::new(Now { monotonic: 0, wall: NOON });
+        for (peer, behind) in [(2, HOUR), (3, 2 * SECOND), (4, 2 * SECOND), (5, 0), (6, 0)] {
+            clock.observe(peer, NOON - behind);
+        }
+        assert_eq!(clock.cluster(), NOON);
     }
 
     #[test]

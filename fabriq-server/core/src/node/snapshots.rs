@@ -125,8 +125,10 @@ impl Node {
             }
             is_wanted && !is_stuck
         });
-        for (group, _) in
-            self.transfers.receiving.extract_if(.., |_, receiving| now > receiving.progress_at + 6 * GIVE_UP_AFTER)
+        // A throttled sender may have a chunk for every shard to send before the next for this one.
+        let round = self.config.tuning.snapshot_chunk_bytes as u64 * u64::from(self.config.shards);
+        let patience = 2 * GIVE_UP_AFTER + round * SECOND / self.config.tuning.snapshot_bytes_per_second as u64;
+        for (group, _) in self.transfers.receiving.extract_if(.., |_, receiving| now > receiving.progress_at + patience)
         {
             self.replicas.get_mut(&group).expect("an evicted group is forgotten").abandon_staging();
         }
