@@ -1,0 +1,64 @@
+// Recent readings of each queue. The cluster keeps only totals, so rates and charts begin when the console opens.
+
+/** @import {Queue, Total} from "./types.js" */
+/**
+ * @typedef {"ready" | "leased" | "delayed" | "oldest_age_ms"} Level
+ * @typedef {{at: number} & Partial<Record<Level | Total, number>>} Sample Its totals have become rates per second.
+ */
+
+const KEPT_MS = 5 * 60_000;
+/** Readings further apart than this give no rate, and no line joins them. */
+export const GAP_MS = 20_000;
+/** Readings closer than this would give a rate that is mostly noise. */
+const APART_MS = 1000;
+/** @type {Total[]} */
+const TOTALS = ["pushed", "acked", "expired", "dead_lettered"];
+/** @type {(Level | Total)[]} */
+const SUMMED = ["ready", "leased", "delayed", ...TOTALS];
+
+/** @type {Map<string, {last: Queue, samples: Sample[]}>} */
+const histories = new Map();
+
+/** @param {Queue[]} queues @param {number} at */
+export function record(queues, at = Date.now()) {
+  for (const queue of queues) {
+    const { last, samples } = histories.get(queue.name) ?? { last: queue, samples: [] };
+    const elapsed = at - (samples.at(-1)?.at ?? -Infinity);
+    if (elapsed < APART_MS) continue;
+    const { ready, leased, delayed, oldest_age_ms } = queue;
+    /** @type {Sample} */
+    const sample = { at, ready, leased, delayed, oldest_age_ms };
+    // A purge starts the totals again.
+    if (elapsed <= GAP_MS && TOTALS.every((total) => queue[total] >= last[total])) {
+      for (const total of TOTALS) sample[total] = ((queue[total] - last[total]) * 1000) / elapsed;
+    }
+    histories.set(queue.name, { last: queue, samples: [...samples, sample] });
+  }
+  for (const [name, history] of histories) {
+    history.samples = history.samples.filter((sample) => at - sample.at <= KEPT_MS);
+    if (!history.samples.length) histories.delete(name);
+  }
+}
+
+/** @param {string} name */
+export const samplesOf = (name) => histories.get(name)?.samples ?? [];
+
+/** Several queues as one: the sums, and the greatest age. @param {Queue[]} queues */
+export function together(queues) {
+  /** @type {Map<number, Sample>} */
+  const sums = new Map();
+  const histories = queues.map((queue) => samplesOf(queue.name));
+  // A moment at which most of them were not read, as on one queue's own page, would look like a fall.
+  /** @type {Map<number, number>} */
+  const counts = new Map();
+  for (const sample of histories.flat()) {
+    const sum = sums.get(sample.at) ?? { at: sample.at };
+    for (const name of SUMMED) if (sample[name] !== undefined) sum[name] = (sum[name] ?? 0) + sample[name];
+    sum.oldest_age_ms = Math.max(sum.oldest_age_ms ?? 0, sample.oldest_age_ms ?? 0);
+    sums.set(sample.at, sum);
+    counts.set(sample.at, (counts.get(sample.at) ?? 0) + 1);
+  }
+  return [...sums.values()].filter(({ at }) => (counts.get(at) ?? 0) * 2 > queues.length).sort((a, b) => a.at - b.at);
+}
+
+export const forget = () => histories.clear();

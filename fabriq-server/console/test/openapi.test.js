@@ -1,0 +1,145 @@
+// Holds openapi.json against what a node really takes and answers.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { after, before, test } from "node:test";
+import Ajv from "ajv/dist/2020.js";
+import addFormats from "ajv-formats";
+import { Cluster } from "./cluster.js";
+
+const source = readFileSync(new URL("../../openapi.json", import.meta.url), "utf8");
+// Clients must put up with new members, but here each one has to be described.
+const closed = JSON.parse(source, (_, part) => (part?.properties ? { ...part, additionalProperties: false } : part));
+const ajv = addFormats(new Ajv({ strict: false })).addSchema({ components: closed.components }, "api");
+
+const operations = Object.fromEntries(Object.entries(closed.paths).flatMap(([path, item]) => Object.entries(item)
+  .filter(([, operation]) => operation.operationId)
+  .map(([method, operation]) => [operation.operationId, { ...operation, path, method: method.toUpperCase() }])));
+
+const resolve = (part) => part.$ref?.split("/").slice(1).reduce((inner, name) => inner[name], closed) ?? part;
+
+function conform(value, schema) {
+  const validate = ajv.compile(JSON.parse(JSON.stringify(schema).replaceAll('"#/', '"api#/')));
+  assert(validate(value), `${ajv.errorsText(validate.errors)} in ${JSON.stringify(value)}`);
+}
+
+let cluster;
+/** The last body with which each operation succeeded. */
+const succeeded = new Map();
+
+/** Calls an operation with its path's parameters in order, and checks the answer against the description. */
+async function send(id, names, { query = "", ...options } = {}) {
+  const { path, method, responses } = operations[id];
+  const remaining = [...names];
+  const answer = await cluster.request(method, path.replace(/{\w+}/g, () => remaining.shift()) + query, options);
+  const described = responses[answer.status] ?? (answer.status >= 400 && responses.default);
+  assert(described, `${id} answered ${answer.status}`);
+  const { content } = resolve(described);
+  assert(content ? content[answer.type] : !answer.text, `${id} answered with ${answer.type}: ${answer.text}`);
+  if (answer.json) conform(answer.json, content[answer.type].schema);
+  return answer;
+}
+
+async function ok(id, names = [], body = undefined, query = "") {
+  if (body) conform(body, resolve(operations[id].requestBody).content["application/json"].schema);
+  const { status, text, json } = await send(id, names, { body, query });
+  assert(status < 300, `${id}: ${status} ${text}`);
+  succeeded.set(id, body);
+  return json;
+}
+
+before(async () => (cluster = await Cluster.start(2)));
+after(() => cluster?.remove());
+
+test("the checker refuses a missing, a mistyped and an undescribed member", () => {
+  const stored = { $ref: "#/components/schemas/Stored" };
+  conform({ id: "a" }, stored);
+  for (const wrong of [{}, { id: 1 }, { id: "a", more: 1 }]) assert.throws(() => conform(wrong, stored));
+});
+
+test("the open routes", async () => {
+  assert.deepEqual(await ok("describe"), JSON.parse(source));
+  for (const id of ["health", "ready", "metrics", "console"]) {
+    await ok(id);
+    assert.equal((await send(id, [], { key: "" })).status, 200);
+  }
+});
+
+test("queues and messages", async () => {
+  await ok("createQueue", ["dead"]);
+  await ok("createQueue", ["q"], { lease: "10m", max_attempts: 1, dead_letter: "dead", retention: 86_400 });
+  const { settings } = await ok("showQueue", ["q"]);
+  await ok("setQueue", ["q"], { ...settings, retention: null, max_messages: 1000 });
+  await ok("createQueue", ["dead"], { lease: "30s" });
+  await ok("setQueue", ["q"], { paused: false });
+  const { next } = await ok("listQueues", [], undefined, "?limit=1");
+  assert.equal((await ok("listQueues", [], undefined, `?prefix=&cursor=${encodeURIComponent(next)}`)).next, null);
+
+  const full = { body_base64: "/wA=", key: "k", delay: 0, dedup_id: "d", priority: 3, tenant: "t" };
+  await ok("push", ["q"], { messages: [full, { body: "b", headers: { a: "b" } }] });
+  assert.equal((await ok("peek", ["q"], undefined, "?count=5")).messages.length, 2);
+  const pop = async () => (await ok("pop", ["q"], { max: 1, wait: "60s", lease: 600 })).messages[0].receipt;
+  const [first, second] = [await pop(), await pop()];
+  await ok("renew", ["q"], { receipts: [first], lease: "10m" });
+  await ok("nack", ["q"], { receipts: [first], error: "no", delay: "0s" });
+  const { results } = await ok("ack", ["q"], { receipts: [first, second] });
+  assert.deepEqual(results.map(({ error }) => error?.code), ["conflict", undefined]);
+
+  await cluster.holds("dead", 1);
+  assert.equal((await ok("peek", ["dead"])).messages[0].origin.error, "no");
+  assert.deepEqual(await ok("redrive", ["dead"]), { moved: 1 });
+  await ok("purgeQueue", ["q"]);
+  await ok("deleteQueue", ["q"]);
+});
+
+test("topics", async () => {
+  await ok("createTopic", ["t"]);
+  await ok("subscribe", ["t", "dead"], { filter: { region: "eu" } });
+  await ok("publish", ["t"], { body: "b" });
+  assert.equal((await ok("listTopics")).topics[0].subscriptions.length, 1);
+  await ok("unsubscribe", ["t", "dead"]);
+  await ok("deleteTopic", ["t"]);
+});
+
+test("keys", async () => {
+  const { id, secret } = await ok("createKey", [], { name: "k", rights: [{ scope: "pop", prefix: "a" }] });
+  assert(!JSON.stringify(await ok("listKeys")).includes(secret));
+  await ok("showOwnKey");
+  await ok("revokeKey", [id]);
+});
+
+test("errors have the described form and status", async () => {
+  for (const [status, code, id, name, options] of [
+    [400, "invalid", "pop", "dead", { body: { mx: 1 } }],
+    [400, "invalid", "peek", "dead", { query: "?cont=1" }],
+    [403, "forbidden", "purgeQueue", "dead", { headers: { "sec-fetch-site": "cross-site" } }],
+    [403, "forbidden", "purgeQueue", "dead", { headers: { "sec-fetch-site": "same-site" } }],
+    [404, "not_found", "showQueue", "missing", {}],
+    [409, "conflict", "createQueue", "dead", { body: { lease: "1s" } }],
+    [413, "too_large", "push", "dead", { body: { body: "x".repeat(2 ** 20 + 1) } }],
+  ]) {
+    const answer = await send(id, [name], options);
+    assert.deepEqual([answer.status, answer.json?.error?.code], [status, code], `${id}: ${answer.text}`);
+  }
+});
+
+test("each route needs the scope that is described", async () => {
+  const allows = { push: ["push", "any", "key"], pop: ["pop", "any", "key"], other: ["key"] };
+  allows.admin = ["admin", "pop", ...allows.push];
+  for (const [kind, allowed] of Object.entries(allows)) {
+    const key = await cluster.createKey(kind, kind === "other" ? ["admin", "z"] : [kind, "scoped"]);
+    for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
+      if (!path.startsWith("/v1/")) continue;
+      const [names, body] = [["scoped", "scoped-too"], succeeded.get(id)];
+      assert.equal((await send(id, names, { body, key: "" })).status, 401, id);
+      const { status, text } = await send(id, names, { body, key });
+      assert.equal(status !== 403, allowed.includes(scope), `${id} with ${kind}: ${status} ${text}`);
+    }
+  }
+});
+
+test("the cluster, and with it every operation", async () => {
+  await ok("showCluster");
+  await ok("removeNode", [cluster.info.nodes[1].address]);
+  assert.deepEqual([...succeeded.keys()].sort(), Object.keys(operations).sort());
+});
