@@ -2,7 +2,7 @@
 
 use std::{env, path::Path, process::Command};
 
-fn main() {
+pub fn main() {
     println!("cargo::rerun-if-env-changed=ROCKSDB_LIB_DIR");
     // With no directory named, or another than ours, librocksdb-sys needs no help.
     let Some(directory) = env::var_os("ROCKSDB_LIB_DIR") else {

@@ -159,10 +159,20 @@ impl Client {
     where
         R: TryFrom<Reply, Error = Reply> + Send + 'static,
     {
+        self.ask_each((0..self.shards).map(|shard| (shard, request.clone()))).await
+    }
+
+    pub(crate) async fn ask_each<R>(
+        &self,
+        requests: impl Iterator<Item = (GroupId, Request)>,
+    ) -> Result<Vec<(GroupId, R)>, Error>
+    where
+        R: TryFrom<Reply, Error = Reply> + Send + 'static,
+    {
         let mut calls = JoinSet::new();
-        for shard in 0..self.shards {
-            let (router, request) = (self.router.clone(), request.clone());
-            calls.spawn(async move { Ok((shard, router.call(shard, router.deadline(), |_| request.clone()).await?)) });
+        for (group, request) in requests {
+            let router = self.router.clone();
+            calls.spawn(async move { Ok((group, router.call(group, router.deadline(), |_| request.clone()).await?)) });
         }
         calls.join_all().await.into_iter().collect::<Result<_, _>>().map_err(Error::harmless)
     }
@@ -230,6 +240,20 @@ impl Client {
         }
     }
 
+    /// Up to `max` (at most 1,000) queues whose names are `from` or later. Only an empty page is the end.
+    pub async fn list_queues_from(&self, from: &str, max: u32) -> Result<Vec<QueueInfo>, Error> {
+        let mut from = from.to_owned();
+        loop {
+            let mut page = self.page(from, max).await?;
+            let Some(last) = page.last() else { return Ok(Vec::new()) };
+            from = format!("{}\0", last.name);
+            page.retain(|listed| !listed.is_topic);
+            if !page.is_empty() {
+                return Ok(page.into_iter().map(QueueInfo::new).collect());
+            }
+        }
+    }
+
     /// All queues, by name.
     pub async fn list_queues(&self) -> Result<Vec<QueueInfo>, Error> {
         Ok(self.list(false).await?.map(QueueInfo::new).collect())
@@ -282,8 +306,8 @@ impl Client {
     /// Sends each dead letter in a queue back to the tail of its origin, with its attempts reset, and returns how many
     /// moved. `progress` is told the count so far.
     ///
-    /// Letters that are leased, that die while this runs, or whose origin no longer exists stay where they are. Across
-    /// a fail-over the count may fall short, though every letter moves once.
+    /// Letters that are leased, that die while this runs, or whose origin is gone or closed to this client's key stay
+    /// where they are. Across a fail-over the count may fall short, though every letter moves once.
     pub async fn redrive(&self, queue: &str, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
         let (queue, mut total) = (checked(queue)?, 0);
         for shard in 0..self.shards {

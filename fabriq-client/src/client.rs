@@ -3,7 +3,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use fabriq_protocol::{limits, request::Hello};
-use ring::rand::SystemRandom;
 use tokio::time::Instant;
 
 use crate::{
@@ -29,10 +28,8 @@ pub async fn connect(url: &str) -> Result<Client, Error> {
 /// [`connect`], with options.
 pub async fn connect_with(url: &str, options: ConnectOptions) -> Result<Client, Error> {
     let url = Url::parse(url)?;
-    let seed = ring::rand::generate(&SystemRandom::new())
-        .map_err(|_| Error::unavailable("the system gives no random numbers"))?;
     let dialer = Box::new(QuicDialer::new(url.fingerprint));
-    connect_through(dialer, url.hello, url.addresses, options, u64::from_le_bytes(seed.expose())).await
+    connect_through(dialer, url.hello, url.addresses, options, u64::from_le_bytes(crate::random()?)).await
 }
 
 /// Connects through any transport. All of the client's randomness comes from `seed`.

@@ -214,13 +214,13 @@ impl Delivery {
     /// Says that this attempt failed. The message returns after the queue's back-off, or is dead-lettered with
     /// `error` if that was its last attempt.
     pub fn nack(self, error: &str) -> Settlement {
-        self.settle(nack(None, error), &[])
+        self.settle(Action::nack(None, error), &[])
     }
 
     /// [`nack`](Self::nack), with this delay in place of the queue's back-off.
     pub fn nack_with_delay(self, error: &str, delay: Duration) -> Settlement {
         match limits::check_span("the delay", micros(delay), 0, limits::DELAY_MAX) {
-            Ok(()) => self.settle(nack(Some(delay), error), &[]),
+            Ok(()) => self.settle(Action::nack(Some(micros(delay)), error), &[]),
             Err(fault) => self.fail(Error::from_fault(fault)),
         }
     }
@@ -271,11 +271,6 @@ impl Delivery {
         let settlement = self.nack(error.detail());
         Settlement { outcome: Promise::fulfilled(Err(error)), ..settlement }
     }
-}
-
-fn nack(delay: Option<Duration>, error: &str) -> Action {
-    let start = error.ceil_char_boundary(error.len().saturating_sub(limits::ERROR_BYTES_MAX));
-    Action::Nack { delay: delay.map(micros), error: error[start..].to_owned() }
 }
 
 fn encode_outputs<T: Into<String>, M: Into<Message>>(

@@ -12,8 +12,10 @@ pub enum ErrorKind {
     Invalid,
     /// A size or count is past its limit.
     TooLarge,
-    /// The access key is wrong, or the node is not of the URL's cluster.
+    /// The access key is wrong or revoked, or the node is not of the URL's cluster.
     Denied,
+    /// The access key lacks the right.
+    Forbidden,
     /// There is no such queue, topic, table, watch or node.
     NotFound,
     /// The change contradicts what exists.
@@ -55,6 +57,7 @@ impl Error {
             Code::INVALID => ErrorKind::Invalid,
             Code::TOO_LARGE => ErrorKind::TooLarge,
             Code::DENIED => ErrorKind::Denied,
+            Code::FORBIDDEN => ErrorKind::Forbidden,
             Code::NOT_FOUND => ErrorKind::NotFound,
             Code::CONFLICT => ErrorKind::Conflict,
             Code::QUEUE_FULL => ErrorKind::QueueFull,

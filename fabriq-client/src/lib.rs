@@ -20,6 +20,7 @@
 //! | take what is there, or wait a while | [`Client::pop`], [`Client::pop_with`] |
 //! | take a stream of messages | [`Client::consume`] |
 //! | run a function for each message | [`Client::work`] |
+//! | give a program a key of its own | [`Client::create_key`] |
 //! | keep rows, and hear of their changes | [`Client::create_table`] |
 //!
 //! Every [`Error`] says whether the operation failed or [its outcome is unknown](Error::is_outcome_unknown).
@@ -27,12 +28,15 @@
 #![warn(missing_docs)]
 
 mod admin;
+#[cfg(feature = "internals")]
+mod backup;
 mod client;
 mod consumer;
 mod delivery;
 mod error;
 #[cfg(feature = "internals")]
 mod gateway;
+mod keys;
 mod message;
 mod options;
 mod producer;
@@ -54,6 +58,7 @@ pub use crate::{
     consumer::Consumer,
     delivery::{Delivery, Settlement},
     error::{Error, ErrorKind},
+    keys::{KeyInfo, NewKey, Right, Scope},
     message::{Message, MessageId, Origin, StoredMessage},
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
     producer::{Confirmation, Producer},
@@ -70,12 +75,13 @@ pub use crate::{
 pub mod internals {
     pub use crate::{
         admin::join,
+        backup::Backup,
         client::connect_through,
         gateway::{Gateway, Receive, Received, Ticket},
         transport::{
             BoxFuture, Dialer, Inbox, Outbox,
             quic::{QuicDialer, endpoint, read_frame, read_record, resolve, transport_config},
-            tls::{client_config, fingerprint, provider},
+            tls::{client_config, fingerprint, provider, server_name},
         },
     };
 }
@@ -83,6 +89,12 @@ pub mod internals {
 /// A poisoned lock here guards nothing that a panic could have left half done.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
+    filled.map(|()| bytes).map_err(|_| Error::unavailable("the system gives no random numbers"))
 }
 
 fn micros(duration: std::time::Duration) -> fabriq_protocol::Micros {

@@ -3,8 +3,8 @@
 use fabriq_protocol::{
     NodeId,
     frame::Envelope,
-    reply::{Copies, Leader, Status},
-    request::{GetStatus, Remove},
+    reply::{Copies, Leader, Reply, Status},
+    request::{GetStatus, Remove, Request},
 };
 
 use crate::{Client, Error, ErrorKind, router::expect};
@@ -43,6 +43,8 @@ pub struct NodeStatus {
     pub disk_free_bytes: Option<u64>,
     /// The version of fabriq that it runs, once it has said.
     pub version: Option<String>,
+    /// The leases that it has handed to its clients since it started, by their [hops](crate::Delivery::hops).
+    pub pops_by_hops: [u64; 4],
 }
 
 /// One Raft group. Nodes are named by their ids.
@@ -95,11 +97,12 @@ impl ClusterStatus {
 }
 
 impl Client {
-    async fn status(&self) -> Result<Status, Error> {
+    /// Asks the home node something that it knows by itself.
+    pub(crate) async fn ask_home<R: TryFrom<Reply, Error = Reply>>(&self, request: Request) -> Result<R, Error> {
         let deadline = self.router.deadline();
         loop {
             let (_, link) = self.router.home(0, deadline).await?;
-            match link.call(Envelope::default(), GetStatus.into()).next().await {
+            match link.call(Envelope::default(), request.clone()).next().await {
                 Ok(reply) => return expect(reply),
                 Err(error) if tokio::time::Instant::now() >= deadline => return Err(error),
                 Err(_) => {}
@@ -109,7 +112,7 @@ impl Client {
 
     /// The cluster as the home node sees it. This needs no majority.
     pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
-        let Status { topology, health, groups } = self.status().await?;
+        let Status { topology, health, groups } = self.ask_home(GetStatus.into()).await?;
         let mut shards: Vec<ShardStatus> = topology.leaders.iter().zip(&groups).map(ShardStatus::new).collect();
         let catalog = shards.pop().ok_or_else(|| Error::new(ErrorKind::Other, "the node's status has no catalog"))?;
         let nodes = topology.members.into_iter().zip(health).map(|(member, health)| NodeStatus {
@@ -119,6 +122,7 @@ impl Client {
             alive: health.alive,
             leaving: member.leaving,
             disk_full: health.disk_full,
+            pops_by_hops: health.pops_by_hops,
             disk_free_bytes: (!health.version.is_empty()).then_some(health.disk_free_bytes),
             version: Some(health.version).filter(|version| !version.is_empty()),
         });
@@ -128,7 +132,7 @@ impl Client {
     /// Starts to remove the node with this id or address, live or dead, and returns its id. Its replicas are copied
     /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
     pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
-        let members = self.status().await?.topology.members;
+        let members = self.ask_home::<Status>(GetStatus.into()).await?.topology.members;
         let Some(member) = members.iter().find(|member| name(member.id) == node || member.address == node) else {
             let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
             return Err(Error::new(

@@ -142,6 +142,19 @@ impl Table {
         Ok(parse_rows(self.client.read::<Rows>(shard, get.into()).await?.batch)?.pop())
     }
 
+    /// Like [`get`](Self::get), but never behind: the row is as it was at some moment of this call. That costs a commit,
+    /// and takes the right to write.
+    pub async fn get_confirmed(&self, key: &str) -> Result<Option<Row>, Error> {
+        loop {
+            let row = self.get(key).await?;
+            // No row has this version, so the write only reports the one that it has.
+            let current = self.write(RowWrite::delete(key).if_version(u64::MAX)).await.map_err(Error::harmless)?;
+            if current == WriteOutcome::Conflict(row.as_ref().map_or(0, Row::version)) {
+                return Ok(row);
+            }
+        }
+    }
+
     /// Up to `max` rows whose index key is in one of up to 64 `ranges`, from the start or from a page's `next`.
     ///
     /// Pages are no snapshot: a row whose index key changes meanwhile may be missed, or come twice.

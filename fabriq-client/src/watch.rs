@@ -21,7 +21,14 @@ impl Watch {
     /// The cluster keeps `definition` and does not look into it. When the watch begins and when it ends, each row whose
     /// index key is in one of up to 64 `ranges` is [restamped](crate::Cause::Restamped), unless a write comes first.
     pub fn new(name: impl Into<String>, definition: impl Into<Vec<u8>>, ranges: &[RangeInclusive<u64>]) -> Self {
-        Self(NewWatch { name: name.into(), definition: definition.into(), ranges: ends(ranges) })
+        Self(NewWatch { name: name.into(), target: String::new(), definition: definition.into(), ranges: ends(ranges) })
+    }
+
+    /// Names the queue or topic that is to get its notifications. Only a key that may push there can add the watch,
+    /// so whoever serves watches for others should push nowhere else.
+    #[must_use]
+    pub fn target(self, target: impl Into<String>) -> Self {
+        Self(NewWatch { target: target.into(), ..self.0 })
     }
 }
 
@@ -33,6 +40,8 @@ pub struct WatchInfo {
     pub id: u64,
     /// No two live watches of a table have the same.
     pub name: String,
+    /// Its [target](Watch::target), or nothing.
+    pub target: String,
     /// As it was added.
     pub definition: Vec<u8>,
     /// The version of the table's watches that added it.
@@ -73,7 +82,11 @@ impl Table {
                 steps.push(Vec::new());
                 bytes = 0;
             }
-            bytes += 64 + watch.name.len() + watch.definition.len() + size_of_val(watch.ranges.as_slice());
+            bytes += 64
+                + watch.target.len()
+                + watch.name.len()
+                + watch.definition.len()
+                + size_of_val(watch.ranges.as_slice());
             steps.last_mut().expect("there is one now").push(watch);
         }
         for watches in steps {
@@ -118,8 +131,9 @@ impl Table {
                 continue;
             }
             found.extend(watches.into_iter().map(|WatchEntry { id, watch, added, ended, changed, note }| {
-                let (NewWatch { name, definition, .. }, ended) = (watch, Some(ended).filter(|ended| *ended > 0));
-                (id, WatchInfo { id, name, definition, added, ended, changed, note })
+                let (NewWatch { name, target, definition, .. }, ended) =
+                    (watch, Some(ended).filter(|ended| *ended > 0));
+                (id, WatchInfo { id, name, target, definition, added, ended, changed, note })
             }));
             let Some(next) = next else {
                 let watches = found.into_values().collect();

@@ -194,7 +194,7 @@ impl Ledger {
             Some(Err(error)) => {
                 self.report.unconfirmed += 1;
                 match error.kind() {
-                    ErrorKind::NotFound | ErrorKind::Denied => self.fatal = Some(error),
+                    ErrorKind::NotFound | ErrorKind::Denied | ErrorKind::Forbidden => self.fatal = Some(error),
                     ErrorKind::QueueFull | ErrorKind::DiskFull => self.rest_until = Some(Instant::now() + REST),
                     _ => {}
                 }

@@ -1,24 +1,49 @@
-//! Small files that must be whole and private, and the lock on a directory.
+//! Files that must be whole and private, and the lock on a directory.
 
 use std::{
     fs::{self, File, TryLockError},
     io::Write,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 
-/// Replaces a file in one durable step. Only its owner can read it.
+/// A file that replaces another in one durable step, or if dropped before, goes. Only its owner can read it.
+pub struct Staged {
+    pub file: File,
+    staged: PathBuf,
+    path: PathBuf,
+}
+
+impl Staged {
+    pub fn new(path: &Path) -> Result<Self> {
+        let staged = path.with_added_extension("new");
+        let _ = fs::remove_file(&staged);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&staged);
+        Ok(Self {
+            file: file.with_context(|| format!("cannot write {}", path.display()))?,
+            staged,
+            path: path.to_owned(),
+        })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.file.sync_all().with_context(|| format!("cannot write {}", self.path.display()))?;
+        rename(&self.staged, &self.path)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.staged);
+    }
+}
+
 pub fn write_private(path: &Path, contents: &str) -> Result<()> {
-    let staged = path.with_added_extension("new");
-    let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&staged)?;
-        file.write_all(contents.as_bytes())?;
-        file.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
-    rename(&staged, path)
+    let mut staged = Staged::new(path)?;
+    staged.file.write_all(contents.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+    staged.commit()
 }
 
 pub fn rename(from: &Path, to: &Path) -> Result<()> {

@@ -1,17 +1,20 @@
 //! The `fabriq` binary: a node, a development cluster, and the commands that use one.
 
+mod api;
+mod backup;
 mod cli;
+mod fields;
 mod files;
+mod gateway;
 mod serve;
 mod sqs;
+mod views;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    fabriq_support::exit("fabriq", cli::Cli::parse().run())
+    fabriq_support::exit("fabriq", cli::run())
 }

@@ -57,6 +57,11 @@ impl<'a> Content<'a> {
     }
 }
 
+/// An id for a feature that has none.
+pub fn mint_id() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
 /// A feature that is within the limits and about to be written.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Draft {

@@ -52,6 +52,12 @@ impl Layer {
         if Self::names(client).await?.iter().any(|found| found == name) {
             return Ok(layer);
         }
+        // A list leaves out what the key has no right to.
+        if let Err(error) = layer.table.stats().await
+            && error.kind() == ErrorKind::Forbidden
+        {
+            return Err(error.into());
+        }
         Err(Error::new(Code::NotFound, format!("there is no table of features named `{name}`")))
     }
 
@@ -99,6 +105,11 @@ impl Layer {
     /// Changes a feature and marks it dirty.
     pub async fn edit(&self, draft: &Draft, version: u64) -> Result<u64> {
         self.revise(&draft.id, version, |old| draft.content().value(old.saved.or(Some(old.content)))).await
+    }
+
+    /// Changes a feature and leaves it clean.
+    pub async fn replace(&self, draft: &Draft, version: u64) -> Result<u64> {
+        self.revise(&draft.id, version, |_| draft.content().value(None)).await
     }
 
     pub async fn save(&self, id: &str, version: u64) -> Result<u64> {

@@ -5,17 +5,20 @@
 pub mod bridge;
 pub mod cli;
 pub mod earth;
-mod error;
 pub mod feature;
 pub mod filter;
+mod follow;
 mod http;
 mod layer;
 pub mod matcher;
+mod payload;
 pub mod query;
 pub mod read;
+mod thrift;
 pub mod watch;
 
-pub use error::{Code, Error, Result};
+use fabriq_support::error;
+pub use fabriq_support::error::{Code, Error, Result};
 pub use layer::Layer;
 
 /// A poisoned lock here guards nothing that a panic could have left half done.

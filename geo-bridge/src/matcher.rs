@@ -81,8 +81,10 @@ impl Watches {
                 entry.info = info;
                 continue;
             }
-            self.feeds.extend((definition == FEED_DEFINITION).then_some(info.id));
+            // The cluster has checked the right to push to the target, and to nothing that the definition names.
+            self.feeds.extend((definition == FEED_DEFINITION && info.name == info.target).then_some(info.id));
             let fence = serde_json::from_slice(&definition).ok().and_then(|object| Fence::new(object).ok());
+            let fence = fence.filter(|fence| fence.queue == info.target);
             let entry = Entry { info, fence };
             bounds.extend(entry.bounds());
             self.entries.insert(entry.info.id, entry);
@@ -105,16 +107,19 @@ impl Watches {
         self.ended.remove(&id);
     }
 
+    pub fn live(&self) -> usize {
+        self.entries.len() - self.ended.len()
+    }
+
     pub fn get(&self, id: u64) -> Option<&Entry> {
         self.entries.get(&id)
     }
 
     /// The watches that push to this queue, and have not been cut off.
     pub fn feeding(&self, queue: &str) -> Vec<u64> {
-        let queue_of = |entry: &Entry| entry.fence.as_ref().map_or(&entry.info.name, |fence| &fence.queue) == queue;
         self.entries
             .values()
-            .filter(|entry| entry.info.note.is_empty() && queue_of(entry))
+            .filter(|entry| entry.info.note.is_empty() && entry.info.target == queue)
             .map(|entry| entry.info.id)
             .collect()
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use fabriq_client::{Watch, WatchInfo};
+use fabriq_support::api::{check_used, take};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
     Error, Layer, Result,
     earth::{Area, grid},
-    error::excerpt,
     filter::Filter,
     layer::OWN_KIND,
 };
@@ -39,17 +39,6 @@ pub struct Fence {
     pub events: BTreeSet<Event>,
     /// A feature that has entered leaves only when it is this many metres outside.
     pub margin: f64,
-}
-
-/// Takes a member out of an object. Null is as good as absent.
-pub(crate) fn take<T: serde::de::DeserializeOwned>(object: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
-    let value = object.remove(name).unwrap_or_default();
-    serde_json::from_value(value).map_err(|error| Error::invalid(format!("`{name}`: {error}")))
-}
-
-/// Refuses an object that has members left, since a misspelt one would otherwise be passed over.
-pub(crate) fn check_used(object: &Map<String, Value>) -> Result<()> {
-    object.keys().next().map_or(Ok(()), |name| Err(Error::invalid(format!("the member {} is unknown", excerpt(name)))))
 }
 
 impl Fence {
@@ -114,7 +103,8 @@ impl Layer {
                     "`{queue}` holds a table's changes, and cannot take notifications"
                 )));
             }
-            if topics.iter().all(|topic| topic.name != *queue) {
+            // A key that may only push to the queue cannot make it, even where it exists.
+            if topics.iter().all(|topic| topic.name != *queue) && self.client.queue_info(queue).await.is_err() {
                 self.client.create_queue(queue).await?;
             }
         }
@@ -122,7 +112,7 @@ impl Layer {
             self.client.create_table(&self.margins_name(), OWN_KIND).await?;
         }
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
-            Watch::new(name, json, &grid::cover(&fence.area.bounds(fence.margin)))
+            Watch::new(name, json, &grid::cover(&fence.area.bounds(fence.margin))).target(fence.queue)
         };
         Ok(self.table.add_watches(watches.into_iter().map(watch)).await?)
     }

@@ -18,4 +18,4 @@ pub fn sized(quick: usize, full: usize) -> usize {
 }
 
 pub use network::{Host, Weather};
-pub use sim::{Setup, Sim, eventually, simulate};
+pub use sim::{Setup, Sim, eventually, simulate, simulate_on};

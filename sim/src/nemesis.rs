@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fabriq_client::{Client, ConnectOptions};
+use fabriq_client::{Client, ConnectOptions, internals::Backup};
 use fabriq_core::{Tuning, store::keys};
 use fastrand::Rng;
 use tokio::{
@@ -103,7 +103,7 @@ impl Nemesis {
         let (sim, rng) = (self.sim.clone(), &mut self.rng);
         let (nodes, hosts) = (sim.nodes(), sim.hosts());
         let node = nodes[rng.usize(..nodes.len())];
-        let name = match rng.u8(..24) {
+        let name = match rng.u8(..25) {
             0 | 1 => {
                 sim.kill(node);
                 "kill"
@@ -170,6 +170,11 @@ impl Nemesis {
             20 => {
                 self.changes.spawn_local(async move { sim.stop(node).await });
                 "stop"
+            }
+            21 => {
+                let admin = self.admin.clone();
+                self.changes.spawn_local(async move { drop(Backup::begin(&admin).await) });
+                "begin a backup, also of"
             }
             _ => self.change_members(node),
         };

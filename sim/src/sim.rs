@@ -9,7 +9,7 @@ use fabriq_client::{
     Client, ClusterStatus, ConnectOptions, Error,
     internals::{self, BoxFuture, Dialer, Inbox, Outbox},
 };
-use fabriq_core::{AccessKey, Counters, Input, NODE_KEY, Tuning};
+use fabriq_core::{AccessKey, Counters, Input, Tuning};
 use fabriq_protocol::{
     reply::Reply,
     request::{Hello, Join},
@@ -23,7 +23,7 @@ use crate::{
     Host, Weather,
     disk::ModelDisk,
     network::Connection,
-    world::{self, Machine, NODE_SECRET, Traffic, World},
+    world::{self, Machine, Traffic, World},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +41,11 @@ impl Setup {
 
 /// Runs a story in simulated time, against a cluster that has settled. The same seed gives the same run.
 pub fn simulate<T>(seed: u64, setup: Setup, story: impl AsyncFnOnce(Sim) -> T) -> T {
+    simulate_on(Arc::default(), seed, setup, story)
+}
+
+/// The same, with the cluster founded on a disk that may be [filled](fabriq_core::founding::fill).
+pub fn simulate_on<T>(disk: Arc<ModelDisk>, seed: u64, setup: Setup, story: impl AsyncFnOnce(Sim) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -48,7 +53,7 @@ pub fn simulate<T>(seed: u64, setup: Setup, story: impl AsyncFnOnce(Sim) -> T) -
         .expect("it needs no I/O");
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let sim = Sim {
-            world: Arc::new(Mutex::new(World::new(seed, setup))),
+            world: Arc::new(Mutex::new(World::new(seed, setup, disk))),
             stirred: Arc::default(),
             start: Instant::now(),
         };
@@ -144,7 +149,7 @@ impl Sim {
         self.locked().machines[node].node.as_ref().map(|node| node.counters()).unwrap_or_default()
     }
 
-    async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
+    pub async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
         let client = {
             let mut world = self.locked();
             world.clients += 1;
@@ -214,8 +219,7 @@ impl Sim {
         let (node, zone) = (self.rng().u64(1..), self.locked().machines[machine].zone.clone());
         let join = Join { node, address: world::address(machine), zone, replaces: 0 };
         let others: Vec<usize> = self.nodes().into_iter().filter(|&other| other != machine).take(8).collect();
-        let key = AccessKey { id: NODE_KEY.to_owned(), secret: NODE_SECRET.to_owned() };
-        let (client, _) = self.connect(key, &others, ConnectOptions::new()).await;
+        let (client, _) = self.connect(world::node_key(), &others, ConnectOptions::new()).await;
         eventually("the node joins", Duration::from_secs(300), async || {
             internals::join(&client, join.clone()).await.is_ok()
         })

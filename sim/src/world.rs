@@ -3,11 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fabriq_core::{
-    AccessKey, Config, Input, Node, Now, Output, TICK,
+    AccessKey, Config, Input, NODE_KEY, Node, Now, Output, TICK, founding,
     peer::{Frame, Lane, PeerMessage},
     store::Write,
 };
-use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND, reply::Health};
+use fabriq_protocol::{
+    MILLISECOND, Micros, NodeId, SECOND,
+    reply::{Health, Member},
+};
 
 use crate::{
     Host, Setup,
@@ -15,12 +18,15 @@ use crate::{
     network::{Connection, Network},
 };
 
-pub(crate) const NODE_SECRET: &str = "node secret";
 const EPOCH: Micros = 1_800_000_000 * SECOND;
 const STALL_RETRY_MS: u64 = 40;
 
 pub(crate) fn access_key() -> AccessKey {
     AccessKey { id: "key".to_owned(), secret: "secret".to_owned() }
+}
+
+pub(crate) fn node_key() -> AccessKey {
+    AccessKey { id: NODE_KEY.to_owned(), secret: "node secret".to_owned() }
 }
 
 pub(crate) fn address(machine: usize) -> String {
@@ -87,14 +93,15 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub fn new(seed: u64, setup: Setup) -> Self {
+    /// Founds a cluster on this disk.
+    pub fn new(seed: u64, setup: Setup, disk: Arc<ModelDisk>) -> Self {
         let mut world = Self {
             setup,
             now: 0,
             rng: fastrand::Rng::with_seed(seed),
             events: BTreeMap::new(),
             last_event: 0,
-            machines: vec![Machine::default()],
+            machines: vec![Machine { disk: disk.clone(), ..Machine::default() }],
             network: Network::default(),
             connections: BTreeMap::new(),
             last_connection: 0,
@@ -103,8 +110,8 @@ impl World {
             trace: 0,
         };
         world.machines[0].id = world.rng.u64(1..);
-        let (config, disk) = (world.config(0), world.machines[0].disk.clone());
-        disk.write(&Node::founding_write(&config, access_key(), disk.clone()));
+        let founder = Member { id: world.machines[0].id, address: address(0), zone: String::new(), leaving: false };
+        disk.write(&founding::found(disk.clone(), founder, setup.shards));
         disk.sync();
         world.start(0);
         world
@@ -113,8 +120,8 @@ impl World {
     fn config(&mut self, machine: usize) -> Config {
         let Machine { id, run, ref zone, .. } = self.machines[machine];
         let (shards, tuning) = (self.setup.shards, self.setup.tuning);
-        let (address, zone, node_secret) = (address(machine), zone.clone(), NODE_SECRET.to_owned());
-        Config { id, cluster: 1, shards, boot: run, address, zone, node_secret, seed: self.rng.u64(..), tuning }
+        let (address, zone, keys) = (address(machine), zone.clone(), vec![node_key(), access_key()]);
+        Config { id, cluster: 1, shards, boot: run, address, zone, keys, seed: self.rng.u64(..), tuning }
     }
 
     fn clocks(&self, machine: usize) -> Now {
@@ -227,7 +234,7 @@ impl World {
                         self.stir(client, 1);
                     }
                 }
-                Output::Members(_) => {}
+                Output::Members(_) | Output::Disconnect(_) => {}
                 Output::Removed => (self.machines[machine].node, self.machines[machine].removed) = (None, true),
             }
         }

@@ -1,4 +1,4 @@
-//! How a command finds its cluster: `--url`, then `FABRIQ_URL`, then the default `fabriq dev` cluster.
+//! How a command finds its cluster: `--url`, then `FABRIQ_URL`, then a file, then the default `fabriq dev` cluster.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -15,6 +15,9 @@ pub struct Connection {
     /// The cluster: fabriq://KEY:SECRET@host:port,...?ca=FINGERPRINT [default: that of `fabriq dev`]
     #[arg(long, global = true, env = "FABRIQ_URL", hide_env_values = true)]
     url: Option<String>,
+    /// A file that holds the URL, such as a node's client.url. --url takes precedence
+    #[arg(long, global = true, env = "FABRIQ_URL_FILE", value_name = "FILE")]
+    url_file: Option<PathBuf>,
     /// How long each request to the cluster is retried
     #[arg(long, global = true, value_name = "TIME", default_value = "15s", value_parser = crate::duration)]
     request_timeout: Duration,
@@ -30,6 +33,10 @@ impl Connection {
     pub fn url(&self) -> Result<String> {
         if let Some(url) = self.url.clone().filter(|url| !url.is_empty()) {
             return Ok(url);
+        }
+        if let Some(path) = &self.url_file {
+            return std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read the URL from {}", path.display()));
         }
         let info = std::fs::read(dev_directory()?.join(DEV_INFO_FILE)).ok();
         let info = info.and_then(|info| serde_json::from_slice::<Value>(&info).ok());

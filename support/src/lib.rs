@@ -1,10 +1,15 @@
-//! What fabriq's programs share: finding the cluster, signals, logs, progress and an HTTP listener. This crate is
-//! internal to them.
+//! What fabriq's programs share: settings, finding the cluster, signals, logs, metrics, progress and HTTP. This crate
+//! is internal to them.
 
+pub mod api;
 pub mod connection;
+pub mod error;
 pub mod http;
+pub mod observe;
+pub mod settings;
+pub mod tls;
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -52,16 +57,6 @@ pub fn abort_on_panic() {
 pub fn raise_file_limit() -> Result<()> {
     let files = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?)
-}
-
-/// Logs to standard error what `FABRIQ_LOG` selects, or else `default`.
-pub fn start_log(default: &str) {
-    tracing_subscriber::fmt()
-        .with_env_filter(tracing_subscriber::EnvFilter::try_from_env("FABRIQ_LOG").unwrap_or_else(|_| default.into()))
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .init();
 }
 
 /// A running count on standard error. It shows only on a terminal, and is gone when dropped.

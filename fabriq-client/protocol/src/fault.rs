@@ -33,6 +33,8 @@ impl Code {
     pub const QUEUE_FULL: Code = Code(9);
     pub const DISK_FULL: Code = Code(10);
     pub const LEASE_LOST: Code = Code(11);
+    /// The access key is good, and lacks the right.
+    pub const FORBIDDEN: Code = Code(12);
 }
 
 impl Fault {

@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to fabriq. Its bytes are stable and its Rust items are not: programs use `fabriq-client`.
 
+pub mod access;
+pub mod backup;
 pub mod batch;
 pub mod codec;
 pub mod fault;

@@ -40,6 +40,9 @@ pub const BATCH_WRITES_MAX: u32 = 256;
 pub const RANGES_MAX: usize = 64;
 pub const WATCH_BYTES_MAX: usize = 3 << 20;
 pub const ALL_WATCHES_BYTES_MAX: usize = 128 << 20;
+pub const KEYS_MAX: usize = 1000;
+/// Of one key.
+pub const RIGHTS_MAX: usize = 64;
 pub const SHARDS_MAX: u16 = 1024;
 pub const LEASE_MIN: Micros = 100 * MILLISECOND;
 pub const LEASE_MAX: Micros = DAY / 2;

@@ -4,6 +4,8 @@ use bytes::Bytes;
 
 use crate::{
     CATALOG, GroupId, Micros, NodeId,
+    access::Keys,
+    backup::{BackupPage, Held},
     codec::Shared,
     fault::Fault,
     request::Cursor,
@@ -13,6 +15,9 @@ use crate::{
 
 crate::records! {
     pub enum Reply {
+        70 => Keys,
+        71 => Held,
+        72 => BackupPage,
         80 => Fault,
         81 => Done,
         82 => Topology,
@@ -80,6 +85,8 @@ crate::archived! {
         pub disk_full: bool,
         pub disk_free_bytes: u64,
         pub version: String,
+        /// The leases that it has handed to its clients since it started.
+        pub pops_by_hops: [u64; 4],
     }
 
     #[derive(Default)]

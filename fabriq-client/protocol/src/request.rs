@@ -4,6 +4,8 @@ use bytes::Bytes;
 
 use crate::{
     Micros, NodeId,
+    access::{CreateKey, GetKey, ListKeys, RevokeKey},
+    backup::{Hold, ReadBackup, Resume},
     codec::Shared,
     settings::{Setting, Subscription},
     table::{
@@ -26,6 +28,7 @@ crate::records! {
         5 => Pop,
         6 => Credit,
         7 => Stop,
+        8 => GetKey,
         20 => Open,
         21 => Push,
         22 => Settle,
@@ -39,10 +42,14 @@ crate::records! {
         30 => CountRows,
         31 => Regain,
         32 => Recall,
+        33 => Hold,
+        34 => Resume,
+        35 => ReadBackup,
         40 => Admin,
         41 => List,
         42 => ListTables,
         43 => ListWatches,
+        44 => ListKeys,
     }
 }
 
@@ -215,6 +222,14 @@ crate::archived! {
     }
 }
 
+impl Action {
+    /// A reason that is too long is cut to its end.
+    pub fn nack(delay: Option<Micros>, error: &str) -> Self {
+        let start = error.ceil_char_boundary(error.len().saturating_sub(crate::limits::ERROR_BYTES_MAX));
+        Self::Nack { delay, error: error[start..].to_owned() }
+    }
+}
+
 crate::records! {
     /// A change to the catalog. These are also the entries of its log.
     pub enum Change {
@@ -235,6 +250,8 @@ crate::records! {
         64 => AddWatches,
         65 => EndWatches,
         66 => ForgetWatches,
+        67 => CreateKey,
+        68 => RevokeKey,
     }
 }
 

@@ -223,6 +223,8 @@ crate::archived! {
     /// A node does not look into the definition. It restamps the rows in the ranges when the watch begins and ends.
     pub struct NewWatch {
         pub name: String,
+        /// Where its notifications may go, or nothing. Whoever adds the watch must have the right to push there.
+        pub target: String,
         pub definition: Vec<u8>,
         pub ranges: Vec<(u64, u64)>,
     }

@@ -98,6 +98,7 @@ async fn write_frames<T>(
 /// Connects over QUIC.
 pub struct QuicDialer {
     config: quinn::ClientConfig,
+    name: String,
     /// Each connection holds this for reading while it lives.
     connections: Arc<RwLock<()>>,
 }
@@ -105,15 +106,20 @@ pub struct QuicDialer {
 impl QuicDialer {
     /// A dialer that trusts the cluster with this fingerprint.
     pub fn new(fingerprint: [u8; 32]) -> Self {
-        Self { config: tls::client_config(fingerprint, CLIENT_ALPN), connections: Arc::default() }
+        Self {
+            config: tls::client_config(fingerprint, CLIENT_ALPN),
+            name: tls::server_name(fingerprint),
+            connections: Arc::default(),
+        }
     }
 }
 
 impl Dialer for QuicDialer {
     fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>> {
-        let (config, address, alive) = (self.config.clone(), address.to_owned(), self.connections.clone());
+        let (config, name, address, alive) =
+            (self.config.clone(), self.name.clone(), address.to_owned(), self.connections.clone());
         Box::pin(async move {
-            let connection = connect(config, &address).await?;
+            let connection = connect(config, &name, &address).await?;
             let (send, receive) = connection.open_bi().await.map_err(|error| Error::unavailable(error.to_string()))?;
             let (requests, queue) = mpsc::unbounded_channel();
             let (alive, probe) = (alive.read_owned().await, connection.clone());
@@ -138,7 +144,7 @@ pub async fn resolve(address: &str) -> io::Result<SocketAddr> {
     found.ok_or_else(|| io::Error::other("the name has no address"))
 }
 
-async fn connect(config: quinn::ClientConfig, address: &str) -> Result<Connection, Error> {
+async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Result<Connection, Error> {
     let unavailable = |error: &dyn std::fmt::Display| Error::unavailable(error.to_string());
     let remote = resolve(address).await.map_err(|error| unavailable(&error))?;
     let local: IpAddr = match remote.ip() {
@@ -148,7 +154,7 @@ async fn connect(config: quinn::ClientConfig, address: &str) -> Result<Connectio
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     let endpoint = endpoint((local, 0).into(), EndpointConfig::default(), None).map_err(|error| unavailable(&error))?;
-    let connecting = endpoint.connect_with(config, remote, "fabriq").map_err(|error| unavailable(&error))?;
+    let connecting = endpoint.connect_with(config, remote, name).map_err(|error| unavailable(&error))?;
     connecting.await.map_err(|error| match error {
         ConnectionError::TransportError(error) if error.code == quinn::TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {
             Error::new(

@@ -16,6 +16,11 @@ pub fn fingerprint(public_key: &[u8]) -> [u8; 32] {
     ring::digest::digest(&ring::digest::SHA256, public_key).as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
 
+/// The name under which a caller asks for a key. A node has several while the cluster's secret is rotated.
+pub fn server_name(fingerprint: [u8; 32]) -> String {
+    format!("k{}.fabriq", hex::encode(&fingerprint[..8]))
+}
+
 /// Named outright, since a program may also link another provider and so have no default.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without CMake or a C++ compiler")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {

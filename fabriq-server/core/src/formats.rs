@@ -7,6 +7,7 @@ use std::fmt::Debug;
 
 use bytes::Bytes;
 use fabriq_protocol::{
+    backup::BackupHead,
     batch::Batch,
     codec::{DecodeError, Record},
     reply::Reply,
@@ -32,6 +33,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<Request>,
     decode_as::<Change>,
     decode_as::<Reply>,
+    decode_as::<BackupHead>,
     decode_as::<PeerHello>,
     decode_as::<FrameHead>,
     decode_as::<PeerMessage>,
@@ -202,7 +204,8 @@ mod tests {
             BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
             PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
             WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
-            NOTE_BYTES_MAX            WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
+            NOTE_BYTES_MAX
+            KEYS_MAX RIGHTS_MAX WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
         );
         let manual = include_str!("../../../docs/limits.md");
         rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));

@@ -6,6 +6,8 @@
 mod catalog;
 mod clock;
 pub mod formats;
+pub mod founding;
+mod image;
 mod node;
 pub mod peer;
 pub mod placement;
@@ -14,9 +16,8 @@ mod replica;
 mod shard;
 pub mod store;
 
-pub use catalog::AccessKey;
 pub use clock::Now;
-pub use node::{ClientId, Config, Counters, Input, NODE_KEY, Node, Output, TICK, Tuning};
+pub use node::{AccessKey, ClientId, Config, Counters, Input, NODE_KEY, Node, Output, TICK, Tuning};
 
 /// A queue, as shards know it. Ids are never reused, and a purge gives a queue a new one. Never zero.
 pub type QueueId = u32;

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use fabriq_protocol::{
     GroupId, Micros, NodeId, archived,
+    backup::ChunkRow,
     codec::{ALIGNMENT, Buffer, DecodeError, Record, Shared},
     records,
     reply::Leased,
@@ -10,6 +11,10 @@ use fabriq_protocol::{
 };
 
 use crate::QueueId;
+
+/// The oldest and the newest dialect of the protocol between nodes that this release speaks. Two nodes link if they share
+/// one, and a release may use a newer one only once every member has said that it speaks it.
+pub const DIALECTS: (u16, u16) = (1, 1);
 
 /// Heartbeats and votes have their own stream, so that they never wait behind bodies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +107,10 @@ archived! {
         pub address: String,
         /// Derived from the cluster's secret. TLS has already proved the other side.
         pub secret: String,
+        /// Its release, for people.
+        pub version: String,
+        /// Its [`DIALECTS`].
+        pub dialects: (u16, u16),
     }
 
     pub struct FrameHead {
@@ -190,14 +199,6 @@ archived! {
         pub last: bool,
     }
 
-    pub struct ChunkRow {
-        /// The key's first byte, and what follows its group and generation.
-        pub space: u8,
-        pub key: Vec<u8>,
-        #[rkyv(with = Shared)]
-        pub value: Bytes,
-    }
-
     pub struct ChunkTaken {
         pub transfer: u64,
         pub number: u64,
@@ -209,6 +210,8 @@ archived! {
     pub struct Relay {
         pub client: u64,
         pub call: u64,
+        /// The serial of the client's access key.
+        pub key: u32,
         pub group: GroupId,
         #[rkyv(with = Shared)]
         pub request: Bytes,

@@ -107,7 +107,7 @@ impl Supervisor {
     }
 
     fn url(&self) -> String {
-        self.secret.url(&self.secret.first_key(), &self.addresses())
+        self.secret.url(&self.secret.root_key(), &self.addresses())
     }
 
     fn start(&mut self, index: usize) -> Result<()> {
@@ -120,6 +120,9 @@ impl Supervisor {
         command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
         command.arg("--secret-file").arg(self.directory.join("secret"));
         command.envs(self.https.environment());
+        for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {
+            command.env_remove(variable);
+        }
         // A first node that was wiped must rejoin, not found a second cluster.
         let others_have_data =
             self.members[1..].iter().any(|other| other.directory.join(directory::IDENTITY_FILE).exists());
@@ -173,6 +176,8 @@ impl Supervisor {
             self.directory.display()
         );
         output::print(url)?;
+        let (scheme, key) = (self.https.scheme(), self.secret.root_key());
+        eprintln!("Its console: {scheme}://{}/console/#key={}:{}", self.addresses()[0], key.id, key.secret);
         loop {
             let index = self.next_event().await;
             if self.attend(index)? {
@@ -202,7 +207,7 @@ impl Supervisor {
                 json!({ "pid": pid, "address": member.address, "http": format!("{}://{}", self.https.scheme(), member.address), "data_dir": member.directory.to_string_lossy() }),
             )
         };
-        let (key, nodes) = (self.secret.first_key(), self.members.iter().filter_map(node).collect::<Value>());
+        let (key, nodes) = (self.secret.root_key(), self.members.iter().filter_map(node).collect::<Value>());
         let info = json!({ "url": self.url(), "access_key": key.id, "secret_key": key.secret, "nodes": nodes });
         files::write_private(&self.directory.join(DEV_INFO_FILE), &format!("{info:#}\n"))
     }

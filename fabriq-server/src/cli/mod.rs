@@ -2,7 +2,7 @@
 
 mod cluster;
 mod dev;
-mod lines;
+mod key;
 mod output;
 mod pop;
 mod push;
@@ -12,14 +12,22 @@ mod work;
 
 use anyhow::Result;
 use fabriq_client::Client;
-use fabriq_support::{connection::Connection, duration, stop_signal};
+use fabriq_support::{
+    connection::Connection,
+    duration,
+    settings::{self, Completions},
+    stop_signal,
+};
 
-use crate::serve::Serve;
+use crate::{backup, serve::Serve};
+
+const VARIABLES: &str = "FABRIQ";
+const SERVERS: &[&str] = &["serve"];
 
 /// A replicated work queue. Start with `fabriq dev`, then `fabriq queue create`, `push` and `pop`
 #[derive(clap::Parser)]
 #[command(name = "fabriq", version, max_term_width = 110)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -31,9 +39,15 @@ enum Command {
     /// Run a cluster on this machine, each node in its own process
     Dev(dev::Dev),
     /// Run one node
-    Serve(Serve),
+    Serve(Box<Serve>),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Make the first node of a new cluster from a backup
+    Restore(backup::Restore),
+    /// Make the first node of a new cluster from the survivors of one that has lost its majority
+    Recover(backup::Recover),
+    /// Print a shell's completions
+    Completions(Completions),
 }
 
 #[derive(clap::Subcommand)]
@@ -53,18 +67,30 @@ enum ClientCommand {
     Pop(pop::Pop),
     /// Run a command for each message
     Work(work::Work),
+    /// Make, list and revoke access keys
+    #[command(subcommand)]
+    Key(key::Key),
+    /// Write all that a live cluster holds, as of one moment, to a file
+    Backup(backup::Backup),
+}
+
+pub fn run() -> Result<()> {
+    settings::parse::<Cli>(VARIABLES, SERVERS)?.run()
 }
 
 impl Cli {
-    pub fn run(self) -> Result<()> {
+    fn run(self) -> Result<()> {
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
         let command = match self.command {
             Command::Serve(serve) => return serve.run(),
             Command::Dev(dev) => return runtime()?.block_on(dev.run()),
+            Command::Restore(restore) => return restore.run(),
+            Command::Recover(recover) => return recover.run(),
+            Command::Completions(completions) => return completions.print::<Self>(VARIABLES, SERVERS),
             Command::Client(command) => command,
         };
         let runtime = runtime()?;
-        let result = runtime.block_on(self.connection.run(async |client| command.run(client).await));
+        let result = runtime.block_on(self.connection.run(async |client| command.run(client, &self.connection).await));
         // A read of standard input may still be blocked.
         runtime.shutdown_background();
         result
@@ -72,13 +98,15 @@ impl Cli {
 }
 
 impl ClientCommand {
-    async fn run(self, client: &Client) -> Result<()> {
+    async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         match self {
             Self::Cluster(command) => command.run(client).await,
             Self::Queue(command) => command.run(client).await,
             Self::Topic(command) => command.run(client).await,
             Self::Push(command) => command.run(client).await,
             Self::Pop(command) => command.run(client).await,
+            Self::Key(command) => command.run(client, &connection.url()?).await,
+            Self::Backup(command) => command.run(client).await,
             Self::Work(command) => command.run(client).await,
         }
     }

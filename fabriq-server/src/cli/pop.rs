@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use indicatif::ProgressBar;
 use tokio::io::AsyncWriteExt;
 
-use super::{duration, output, stop_signal};
+use super::{duration, stop_signal};
 
 const CHUNK_MESSAGES: u32 = 1024;
 const UNCONFIRMED_MAX: usize = 16 * CHUNK_MESSAGES as usize;
@@ -108,7 +108,7 @@ impl Pop {
         let mut text = Vec::new();
         for delivery in deliveries {
             if self.json {
-                let mut json = output::message_json(delivery);
+                let mut json = crate::views::message(delivery);
                 (json["hops"], json["swept"], json["lease"]) =
                     (delivery.hops().into(), delivery.swept().into(), delivery.lease().into());
                 serde_json::to_writer(&mut text, &json)?;

@@ -3,15 +3,12 @@
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, pin::Pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fabriq_client::{Client, Message, Producer};
+use fabriq_client::{Client, Producer};
 use fabriq_protocol::limits;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use super::{
-    duration,
-    lines::{self, Fields},
-    name_and_value,
-};
+use super::{duration, name_and_value};
+use crate::fields::{self, Fields};
 
 /// JSON can spell each byte of a body and its headers with six.
 const JSON_LINE_BYTES_MAX: usize = 6 * (limits::BODY_BYTES_MAX + limits::HEADER_BYTES_MAX);
@@ -121,7 +118,7 @@ impl Push {
             line.pop_if(|last| *last == b'\n');
             ensure!(line.len() <= limit, "line {number} is too large: the limit is {limit} bytes");
             let fields =
-                if self.jsonl { lines::parse(&line) } else { Ok(Some(Fields { body: line, ..Fields::default() })) };
+                if self.jsonl { fields::parse(&line) } else { Ok(Some(Fields { body: line, ..Fields::default() })) };
             if let Some(fields) = fields.with_context(|| format!("line {number}"))? {
                 sender.send(fields).await.with_context(|| format!("line {number}"))?;
             }
@@ -134,29 +131,22 @@ const SAME_DEDUP_ID: &str =
     "--dedup-id is for one message, since all after the first would be dropped; give each its own with --jsonl";
 
 impl Sender<'_> {
-    async fn send(&mut self, fields: Fields) -> Result<()> {
+    async fn send(&mut self, mut fields: Fields) -> Result<()> {
         let flags = self.flags;
-        let mut message = Message::new(fields.body).priority(fields.priority.or(flags.priority).unwrap_or(0));
-        if let Some(key) = fields.key.or_else(|| flags.key.clone()) {
-            message = message.key(key);
-        }
-        if let Some(tenant) = fields.tenant.or_else(|| flags.tenant.clone()) {
-            message = message.tenant(tenant);
-        }
-        if let Some(delay) = fields.delay.or(flags.delay) {
-            message = message.delay(delay);
-        }
         if fields.dedup_id.is_none() && flags.dedup_id.is_some() {
             ensure!(!std::mem::replace(&mut self.has_used_dedup_id, true), SAME_DEDUP_ID);
         }
-        if let Some(id) = fields.dedup_id.or_else(|| flags.dedup_id.clone()) {
-            message = message.dedup_id(id);
-        }
         let inherited = flags.headers.iter().filter(|(name, _)| fields.headers.iter().all(|(own, _)| own != name));
-        for (name, value) in fields.headers.iter().chain(inherited) {
-            message = message.header(name, value.as_str());
-        }
-        self.producer.send(message).await?;
+        fields.headers.extend(inherited.cloned().collect::<Vec<_>>());
+        let fields = Fields {
+            key: fields.key.or_else(|| flags.key.clone()),
+            tenant: fields.tenant.or_else(|| flags.tenant.clone()),
+            dedup_id: fields.dedup_id.or_else(|| flags.dedup_id.clone()),
+            delay: fields.delay.or(flags.delay),
+            priority: fields.priority.or(flags.priority),
+            ..fields
+        };
+        self.producer.send(fields).await?;
         self.sent += 1;
         if self.sent.is_multiple_of(256) {
             self.progress.set_position(self.producer.confirmed());

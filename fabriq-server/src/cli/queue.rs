@@ -4,10 +4,11 @@ use std::{io::Write, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fabriq_client::{Client, QueueInfo, QueueOptions};
-use serde_json::{Value, json};
+use fabriq_client::{Client, QueueOptions};
+use serde_json::Value;
 
 use super::{duration, output};
+use crate::views;
 
 #[derive(clap::Subcommand)]
 pub enum Queue {
@@ -143,7 +144,7 @@ impl Queue {
             Self::Purge { name } => client.purge_queue(&name).await?,
             Self::Delete { name } => client.delete_queue(&name).await?,
             Self::List { json: true } => {
-                output::print(client.list_queues().await?.iter().map(settings_json).collect::<Value>())?
+                output::print(client.list_queues().await?.iter().map(views::settings).collect::<Value>())?
             }
             Self::List { json: false } => {
                 client.list_queues().await?.iter().try_for_each(|queue| output::print(&queue.name))?
@@ -152,7 +153,7 @@ impl Queue {
             Self::Peek { name, count, json } => {
                 for message in client.peek(&name, count).await? {
                     if json {
-                        output::print(output::message_json(&message))?;
+                        output::print(views::message(&message))?;
                     } else {
                         std::io::stdout().write_all(&[message.body(), b"\n"].concat())?;
                     }
@@ -165,7 +166,9 @@ impl Queue {
                 eprintln!("redriven: {moved}");
                 let left = client.queue_stats(&name).await?;
                 if let left @ 1.. = left.ready + left.leased + left.delayed {
-                    eprintln!("left in `{name}`: {left} (leased, newly dead, or with no origin that still exists)");
+                    eprintln!(
+                        "left in `{name}`: {left} (leased, newly dead, or with an origin that is gone or closed to this key)"
+                    );
                 }
             }
         }
@@ -173,43 +176,12 @@ impl Queue {
     }
 }
 
-fn settings_json(queue: &QueueInfo) -> Value {
-    let span = |span: Duration| humantime::format_duration(span).to_string();
-    json!({
-        "name": queue.name,
-        "lease": span(queue.lease),
-        "max_attempts": queue.max_attempts,
-        "dead_letter": queue.dead_letter,
-        "max_messages": queue.max_messages,
-        "max_bytes": queue.max_bytes,
-        "delay": span(queue.delay),
-        "dedup_window": span(queue.dedup_window),
-        "retention": queue.retention.map(span),
-        "dead_letter_expired": queue.dead_letter_expired,
-        "backoff": span(queue.backoff),
-        "max_backoff": span(queue.max_backoff),
-        "paused": queue.paused,
-    })
-}
-
 async fn stats(client: &Client, name: &str, as_json: bool) -> Result<()> {
-    let (stats, settings) = (client.queue_stats(name).await?, settings_json(&client.queue_info(name).await?));
-    let mut counts = json!({
-        "ready": stats.ready,
-        "leased": stats.leased,
-        "delayed": stats.delayed,
-        "behind_key": stats.behind_key,
-        "bytes": stats.bytes,
-        "oldest_age_ms": stats.oldest_age.as_millis() as u64,
-        "pushed": stats.pushed,
-        "acked": stats.acked,
-        "expired": stats.expired,
-        "dead_lettered": stats.dead_lettered,
-    });
+    let mut counts = views::queue(&client.queue_info(name).await?, &client.queue_stats(name).await?);
     if as_json {
-        counts["settings"] = settings;
         return Ok(output::print(counts)?);
     }
+    let settings = counts["settings"].take();
     let fields = [&counts, &settings].into_iter().filter_map(Value::as_object).flatten();
     let row = |(name, value): (&String, &Value)| {
         vec![name.clone(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)]

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use fabriq_client::{Client, Subscription, TopicInfo};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{name_and_value, output};
+use crate::views;
 
 #[derive(clap::Subcommand)]
 pub enum Topic {
@@ -54,7 +55,7 @@ impl Topic {
                 client.subscribe(&name, filter.into_iter().fold(Subscription::new(queue), narrow)).await?;
             }
             Self::List { json: true } => {
-                output::print(client.list_topics().await?.iter().map(topic_json).collect::<Value>())?
+                output::print(client.list_topics().await?.iter().map(views::topic).collect::<Value>())?
             }
             Self::List { json: false } => {
                 let row = |topic: TopicInfo| {
@@ -67,13 +68,4 @@ impl Topic {
         }
         Ok(())
     }
-}
-
-fn topic_json(topic: &TopicInfo) -> Value {
-    let subscription = |subscription: &Subscription| {
-        let filter =
-            subscription.filter.iter().map(|(name, value)| (name.clone(), String::from_utf8_lossy(value).into()));
-        json!({ "queue": subscription.queue, "filter": filter.collect::<Map<_, _>>() })
-    };
-    json!({ "name": topic.name, "subscriptions": topic.subscriptions.iter().map(subscription).collect::<Value>() })
 }

@@ -6,6 +6,7 @@
 //! | `db/` | RocksDB |
 //! | `watermark` | how far the database was synced, to catch a log that lost its end |
 //! | `client.url` | the URL for clients |
+//! | `found` | the operator's word that this empty node is to found the cluster |
 //! | `damaged`, `removed` | marks that this identity is over |
 
 use std::{
@@ -22,6 +23,8 @@ use crate::files;
 const FORMAT: u64 = 1;
 pub const IDENTITY_FILE: &str = "node.json";
 pub const REMOVED_FILE: &str = "removed";
+const FOUND_FILE: &str = "found";
+const FOUND_LOOK_EVERY: std::time::Duration = std::time::Duration::from_millis(200);
 pub const URL_FILE: &str = "client.url";
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -83,6 +86,21 @@ impl Directory {
 
     pub fn damage_mark(&self) -> PathBuf {
         self.path.join("damaged")
+    }
+
+    /// Returns when the operator has marked this node as the founder.
+    pub async fn founder_mark(&self) {
+        while !self.path.join(FOUND_FILE).exists() {
+            tokio::time::sleep(FOUND_LOOK_EVERY).await;
+        }
+    }
+
+    pub fn unmark_founder(&self) -> Result<()> {
+        let mark = self.path.join(FOUND_FILE);
+        if mark.exists() {
+            fs::remove_file(mark)?;
+        }
+        Ok(())
     }
 
     pub fn inspect(&self) -> Result<Contents> {

@@ -25,7 +25,7 @@ enum Event {
     /// The permit is the input's share of a budget, held until the core has taken it.
     Input(Input, Option<OwnedSemaphorePermit>),
     Connected(ClientId, Sink),
-    Inspect(Box<dyn FnOnce(&Node) + Send>),
+    Inspect(Box<dyn FnOnce(&mut Node) + Send>),
 }
 
 /// The way into the loop. What is sent once the loop has ended is dropped, since the process is ending too.
@@ -66,7 +66,7 @@ impl Handle {
         let _ = self.events.send(Event::Connected(client, replies));
     }
 
-    pub async fn inspect<T: Send + 'static>(&self, look: impl FnOnce(&Node) -> T + Send + 'static) -> Option<T> {
+    pub async fn inspect<T: Send + 'static>(&self, look: impl FnOnce(&mut Node) -> T + Send + 'static) -> Option<T> {
         let (sender, receiver) = oneshot::channel();
         let _ = self.events.send(Event::Inspect(Box::new(|node| drop(sender.send(look(node))))));
         receiver.await.ok()
@@ -119,7 +119,7 @@ impl Driver {
                         self.node.handle(now, input);
                     }
                     Event::Connected(client, replies) => drop(clients.insert(client, replies)),
-                    Event::Inspect(look) => look(&self.node),
+                    Event::Inspect(look) => look(&mut self.node),
                 }
             }
             self.node.flush();
@@ -134,6 +134,7 @@ impl Driver {
                         Some(Sink::Inside(inbox)) => inbox.deliver(call, reply),
                         None => {}
                     },
+                    Output::Disconnect(client) => drop(clients.remove(&client)),
                     Output::Members(members) => {
                         self.peers.set_members(&members);
                         self.members.send_replace(members);

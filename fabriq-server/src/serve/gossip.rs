@@ -105,7 +105,9 @@ impl Gossip {
         let transport = Once(Mutex::new(Some(Links { peers: peers.clone(), incoming })));
         let gossip = chitchat::spawn_chitchat(settings, facts, &transport).await?;
         loop {
-            let health = gossip.with_chitchat(|chitchat| exchange(chitchat, &gauges, &peers)).await;
+            let [first, second] = node.inspect(|node| node.counters().leases_by_hops).await.unwrap_or_default();
+            let pops = std::array::from_fn(|hops| first[hops] + second[hops]);
+            let health = gossip.with_chitchat(|chitchat| exchange(chitchat, &gauges, pops, &peers)).await;
             // chitchat needs an introduction to a member that it has never met, or has forgotten.
             let strangers: Vec<NodeId> =
                 members.borrow().iter().map(|member| member.id).filter(|id| !health.contains_key(id)).collect();
@@ -119,9 +121,10 @@ impl Gossip {
 }
 
 /// Publishes this node's load, and reads every node's.
-fn exchange(chitchat: &mut Chitchat, gauges: &Gauges, peers: &Peers) -> BTreeMap<NodeId, Health> {
+fn exchange(chitchat: &mut Chitchat, gauges: &Gauges, pops: [u64; 4], peers: &Peers) -> BTreeMap<NodeId, Health> {
     let own = chitchat.self_node_state();
     own.set("disk_free", gauges.free_bytes.load(Relaxed) / FREE_BYTES_STEP * FREE_BYTES_STEP);
+    own.set("pops", serde_json::json!(pops));
     own.set("disk_full", gauges.full.load(Relaxed));
     let live: Vec<&ChitchatId> = chitchat.live_nodes().collect();
     // The states of one node come in the order of its starts, so the latest wins.
@@ -134,6 +137,7 @@ fn exchange(chitchat: &mut Chitchat, gauges: &Gauges, peers: &Peers) -> BTreeMap
             alive: live.contains(&id),
             disk_full: state.get("disk_full") == Some("true"),
             disk_free_bytes: state.get("disk_free").and_then(|bytes| bytes.parse().ok()).unwrap_or(0),
+            pops_by_hops: state.get("pops").and_then(|pops| serde_json::from_str(pops).ok()).unwrap_or_default(),
             version: state.get("version").unwrap_or_default().to_owned(),
         };
         (node, health)

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use fabriq_client::{ErrorKind, internals};
-use fabriq_core::{AccessKey, NODE_KEY, Node};
-use fabriq_protocol::{NodeId, request::Join};
+use fabriq_core::founding;
+use fabriq_protocol::{NodeId, reply::Member, request::Join};
 
 use super::{
     Serve,
@@ -31,13 +31,14 @@ impl Serve {
         endpoint: &quinn::Endpoint,
         address: &str,
     ) -> Result<(Identity, Rocks)> {
-        let mut contents = directory.inspect()?;
+        let (mut contents, mut may_be_marked) = (directory.inspect()?, true);
         loop {
             contents = match contents {
                 Contents::Node(identity) => match open(directory)? {
                     Ok(rocks) => {
                         let identity = Identity { boot: identity.boot + 1, ..identity };
                         directory.save(identity)?;
+                        directory.unmark_founder()?;
                         return Ok((identity, rocks));
                     }
                     Err(why) => {
@@ -59,19 +60,20 @@ impl Serve {
                     Contents::Nothing
                 }
                 Contents::Nothing if self.found => {
-                    let identity = Identity { node: mint(), cluster: mint(), shards: self.shards, boot: 0 };
-                    let rocks = create(directory)?;
-                    rocks.write(&Node::founding_write(
-                        &self.config(identity, secret, address),
-                        secret.first_key(),
-                        Arc::new(rocks.clone()),
-                    ));
-                    drop(rocks);
-                    directory.adopt(identity)?;
+                    directory.unmark_founder()?;
+                    let place = (address.to_owned(), self.zone.clone().unwrap_or_default());
+                    let identity = found(directory, create(directory)?, self.shards, place)?;
                     tracing::info!("founded cluster {:016x} with {} shards", identity.cluster, identity.shards);
                     Contents::Node(identity)
                 }
-                Contents::Nothing => Contents::Node(self.enter(directory, secret, address, 0).await?),
+                Contents::Nothing => tokio::select! {
+                    biased;
+                    () = directory.founder_mark(), if may_be_marked => {
+                        (self.found, may_be_marked) = (true, false);
+                        Contents::Nothing
+                    }
+                    entered = self.enter(directory, secret, address, 0) => Contents::Node(entered?),
+                },
                 Contents::Damaged(why, node) => {
                     let shown = directory.path().display();
                     if self.others(directory, address).is_empty() {
@@ -97,8 +99,11 @@ impl Serve {
     /// Joins as a new member. It keeps trying while the cluster is away, since nodes start in any order.
     async fn enter(&self, directory: &Directory, secret: &Secret, address: &str, replaces: NodeId) -> Result<Identity> {
         let others = self.others(directory, address);
-        anyhow::ensure!(!others.is_empty(), "--join names no node but this one; start the first node with --found");
-        let url = secret.url(&AccessKey { id: NODE_KEY.to_owned(), secret: secret.node_secret() }, &others);
+        anyhow::ensure!(
+            !others.is_empty(),
+            "the directory is empty, and --join names no other node; start the first node with --found"
+        );
+        let url = secret.url(&secret.node_key(), &others);
         let join =
             Join { node: mint(), address: address.to_owned(), zone: self.zone.clone().unwrap_or_default(), replaces };
         let topology = loop {
@@ -125,7 +130,24 @@ impl Serve {
     }
 }
 
-fn create(directory: &Directory) -> Result<Rocks> {
+/// Makes the new database, with whatever it was filled with, that of the first node of a new cluster.
+pub(crate) fn found(
+    directory: &Directory,
+    rocks: Rocks,
+    shards: u16,
+    (address, zone): (String, String),
+) -> Result<Identity> {
+    let identity = Identity { node: mint(), cluster: mint(), shards, boot: 0 };
+    rocks.write(&founding::found(
+        Arc::new(rocks.clone()),
+        Member { id: identity.node, address, zone, leaving: false },
+        shards,
+    ));
+    drop(rocks);
+    directory.adopt(identity).map(|()| identity)
+}
+
+pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
     directory.clear()?;
     Rocks::open(&directory.new_database(), true, directory.damage_mark()).context("cannot create the database")
 }

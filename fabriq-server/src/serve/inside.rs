@@ -6,7 +6,6 @@ use fabriq_client::{
     Client, ConnectOptions, Error,
     internals::{self, BoxFuture, Dialer, Inbox, Outbox, QuicDialer},
 };
-use fabriq_core::NODE_KEY;
 use fabriq_protocol::request::Hello;
 
 use super::{clients::Clients, secret};
@@ -15,14 +14,12 @@ use super::{clients::Clients, secret};
 pub struct Inside {
     pub cluster: u64,
     pub(super) address: String,
-    pub(super) node_secret: String,
     pub(super) clients: Arc<Clients>,
     pub(super) others: Arc<QuicDialer>,
 }
 
 impl Inside {
-    pub async fn connect(&self) -> Result<Client, Error> {
-        let hello = Hello { key: NODE_KEY.to_owned(), secret: self.node_secret.clone() };
+    pub async fn connect(&self, hello: Hello) -> Result<Client, Error> {
         let (addresses, seed) = (vec![self.address.clone()], u64::from_le_bytes(secret::random()));
         internals::connect_through(Box::new(self.clone()), hello, addresses, ConnectOptions::new(), seed).await
     }

@@ -5,10 +5,11 @@ pub mod directory;
 mod driver;
 mod gossip;
 pub mod http;
-mod identity;
+pub mod identity;
 mod inside;
+mod metrics;
 mod peers;
-mod rocks;
+pub mod rocks;
 pub mod secret;
 mod storage;
 
@@ -17,9 +18,15 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use fabriq_client::internals;
-use fabriq_core::{Config, Input, Node, Tuning, peer::PeerHello};
+use fabriq_core::{
+    Config, Input, Node, Tuning,
+    peer::{DIALECTS, PeerHello},
+};
 use fabriq_protocol::{limits, reply::Member};
-use fabriq_support::stop_signal;
+use fabriq_support::{
+    observe::{Logging, Metrics},
+    stop_signal,
+};
 use rustix::process::Signal;
 use tokio::{
     net::TcpListener,
@@ -37,7 +44,8 @@ use self::{
 };
 pub use self::{driver::Handle, inside::Inside};
 use crate::{
-    files,
+    api, files,
+    gateway::Gateways,
     sqs::{self, Sqs},
 };
 
@@ -50,7 +58,6 @@ const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 const LAST_WORDS: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("start").required(true).args(["found", "join"]))]
 pub struct Serve {
     /// Where the node keeps its data. A directory that holds a node starts that node again
     #[arg(long, value_name = "DIR")]
@@ -64,7 +71,7 @@ pub struct Serve {
     /// Start a new cluster, if the directory is empty
     #[arg(long)]
     found: bool,
-    /// Join the cluster of these nodes, if the directory is empty
+    /// Join the cluster of these nodes, if the directory is empty. Making the file `found` there founds it instead
     #[arg(long, value_name = "ADDR,...", value_delimiter = ',', value_parser = host_and_port)]
     join: Vec<String>,
     /// The address at which others reach this node [default: the one it listens on]
@@ -92,6 +99,8 @@ pub struct Serve {
     #[arg(long, hide = true)]
     supervised: bool,
     #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
     https: http::Https,
     #[command(flatten)]
     sqs: sqs::Options,
@@ -105,7 +114,8 @@ fn host_and_port(address: &str) -> Result<String, &'static str> {
 impl Serve {
     pub fn run(self) -> Result<()> {
         ensure!(self.snapshot_rate >= ByteSize::kib(64), "--snapshot-rate must be at least 64KiB");
-        fabriq_support::start_log("error,fabriq=info");
+        ensure!(!self.found || self.join.is_empty(), "give --found or --join, not both");
+        self.logging.start("error,fabriq=info");
         fabriq_support::abort_on_panic();
         if self.supervised {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -130,14 +140,14 @@ impl Serve {
             boot: identity.boot,
             address: address.to_owned(),
             zone: self.zone.clone().unwrap_or_default(),
-            node_secret: secret.node_secret(),
+            keys: secret.accepted().flat_map(|secret| [secret.node_key(), secret.root_key()]).collect(),
             seed: u64::from_le_bytes(secret::random()),
             tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, ..Tuning::default() },
         }
     }
 
     /// Binds both ports, and returns them with the address to advertise.
-    async fn bind(&self, secret: &Secret) -> Result<(quinn::Endpoint, TcpListener, String)> {
+    async fn bind(&self, secret: &Secret) -> Result<(quinn::Endpoint, std::net::TcpListener, String)> {
         let listen: SocketAddr =
             internals::resolve(&self.listen).await.with_context(|| format!("cannot resolve {}", self.listen))?;
         ensure!(
@@ -151,7 +161,7 @@ impl Serve {
         let address = self.advertise.clone().unwrap_or_else(|| listen.to_string());
         let endpoint = internals::endpoint(listen, secret.endpoint_config(&address), Some(secret.server_config()))
             .with_context(advice)?;
-        Ok((endpoint, http, address))
+        Ok((endpoint, http.into_std()?, address))
     }
 
     async fn serve(mut self) -> Result<()> {
@@ -163,6 +173,7 @@ impl Serve {
         let mut stop = std::pin::pin!(stop_signal()?);
         let (identity, rocks) = tokio::select! {
             established = self.establish(&directory, &secret, &endpoint, &address) => established?,
+            ended = http::wait(http.try_clone()?, tls.clone()) => return ended,
             () = &mut stop => return Ok(()),
         };
 
@@ -170,9 +181,18 @@ impl Serve {
         let ((node, events), (gossip, incoming), (members, member_changes)) =
             (Handle::new(), mpsc::channel(256), watch::channel(Vec::new()));
         let Identity { node: from, cluster, boot, .. } = identity;
-        let hello = PeerHello { cluster, from, boot, to: 0, address: address.clone(), secret: secret.node_secret() };
+        let hello = PeerHello {
+            cluster,
+            from,
+            boot,
+            to: 0,
+            address: address.clone(),
+            secret: secret.node_key().secret,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            dialects: DIALECTS,
+        };
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
-        let (clocks, gauges) = (Clocks::start(), Arc::default());
+        let (clocks, gauges, metrics) = (Clocks::start(), Arc::default(), Metrics::install()?);
         let writes =
             storage::start(&rocks, directory.watermark(), self.disk_reserve.map(|size| size.0), &gauges, &node)?;
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
@@ -180,11 +200,15 @@ impl Serve {
         let (clients, others) =
             (Arc::new(Clients::new(node.clone())), Arc::new(internals::QuicDialer::new(secret.fingerprint())));
         tokio::spawn(accept(endpoint.clone(), clients.clone(), peers.clone()));
-        let inside = Inside { cluster, address: address.clone(), node_secret: secret.node_secret(), clients, others };
-        let sqs =
-            Sqs::start(self.sqs.clone(), self.https.scheme(), node.clone(), inside, secret.handle_secret(cluster));
-        let (router, stop_http) = (http::router(node.clone()).merge(sqs.router()), watch::Sender::new(false));
-        let http = tokio::spawn(fabriq_support::http::serve(http, tls, router, stop_http.clone()));
+        let gateways =
+            Gateways::new(node.clone(), Inside { cluster, address: address.clone(), clients, others }, &secret);
+        let router = http::router(node.clone())
+            .merge(metrics::router(metrics, node.clone(), gauges.clone()))
+            .merge(api::router(gateways.clone()))
+            .merge(Sqs::start(self.sqs.clone(), self.https.scheme(), gateways.clone()).router());
+        let stop_http = watch::Sender::new(false);
+        let http =
+            tokio::spawn(fabriq_support::http::serve(TcpListener::from_std(http)?, tls, router, stop_http.clone()));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
         let gossip = tokio::spawn(
             Gossip { config, peers, incoming, members: member_changes.clone(), gauges, node: node.clone() }.run(),
@@ -203,10 +227,10 @@ impl Serve {
                 files::write_private(&self.data_dir.join(directory::REMOVED_FILE), "")
             }
             ended = gossip => ended?.context("gossip has ended"),
-            () = keep_url(member_changes, &secret, url_file) => Ok(()),
+            () = keep_url(member_changes, (from, &address), &secret, url_file) => Ok(()),
         };
         stop_http.send_replace(true);
-        sqs.stop();
+        gateways.stop();
         let _ = timeout(DRAIN_WITHIN, http).await;
         endpoint.close(0u32.into(), b"the node is stopping");
         let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;
@@ -238,11 +262,13 @@ async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Pee
 }
 
 /// Rewrites the URL file whenever the members change. Never returns.
-async fn keep_url(mut members: watch::Receiver<Vec<Member>>, secret: &Secret, path: PathBuf) {
+async fn keep_url(mut members: watch::Receiver<Vec<Member>>, own: (u64, &str), secret: &Secret, path: PathBuf) {
     while members.changed().await.is_ok() {
-        let staying = |member: &Member| (!member.leaving).then(|| member.address.clone());
+        let staying = |member: &Member| {
+            (!member.leaving).then(|| if member.id == own.0 { own.1.to_owned() } else { member.address.clone() })
+        };
         let addresses: Vec<String> = members.borrow_and_update().iter().filter_map(staying).collect();
-        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&secret.first_key(), &addresses))) {
+        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&secret.root_key(), &addresses))) {
             tracing::warn!("{error:#}");
         }
     }
@@ -253,7 +279,7 @@ async fn keep_url(mut members: watch::Receiver<Vec<Member>>, secret: &Secret, pa
 async fn drain(node: &Handle) {
     node.input(Input::Drain);
     let drained = async {
-        while node.inspect(Node::is_drained).await == Some(false) {
+        while node.inspect(|node| node.is_drained()).await == Some(false) {
             sleep(Duration::from_millis(10)).await;
         }
     };

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use fabriq_client::internals::{self, read_record};
 use fabriq_core::{
     Input,
-    peer::{Frame, Lane, PeerHello},
+    peer::{DIALECTS, Frame, Lane, PeerHello},
 };
 use fabriq_protocol::{NodeId, codec::Record, reply::Member};
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
@@ -65,7 +65,9 @@ struct Drain {
 pub struct Peers {
     endpoint: Endpoint,
     config: quinn::ClientConfig,
+    server_name: String,
     hello: PeerHello,
+    accepted: Vec<String>,
     node: Handle,
     gossip: mpsc::Sender<(NodeId, Bytes)>,
     peers: Mutex<HashMap<NodeId, Peer>>,
@@ -83,7 +85,8 @@ impl Peers {
         transport.max_idle_timeout(IDLE_TIMEOUT.try_into().ok()).keep_alive_interval(Some(IDLE_TIMEOUT / 3));
         let mut config = internals::client_config(secret.fingerprint(), PEER_ALPN);
         config.transport_config(Arc::new(transport));
-        Arc::new(Self { endpoint, config, hello, node, gossip, peers: Mutex::default() })
+        let (server_name, accepted) = (internals::server_name(secret.fingerprint()), node_secrets(secret));
+        Arc::new(Self { endpoint, config, server_name, hello, accepted, node, gossip, peers: Mutex::default() })
     }
 
     fn peers(&self) -> MutexGuard<'_, HashMap<NodeId, Peer>> {
@@ -149,7 +152,7 @@ impl Peers {
 
     async fn dial(&self, to: NodeId, address: &str) -> Result<Connection> {
         let remote = internals::resolve(address).await?;
-        let connection = self.endpoint.connect_with(self.config.clone(), remote, "fabriq")?.await?;
+        let connection = self.endpoint.connect_with(self.config.clone(), remote, &self.server_name)?.await?;
         let (mut send, mut receive) = connection.open_bi().await?;
         send.write_all(&PeerHello { to, ..self.hello.clone() }.encode()).await?;
         send.finish()?;
@@ -179,7 +182,11 @@ impl Peers {
     }
 
     async fn greet(&self, connection: &Connection) -> Result<NodeId> {
-        let (hello, mut send) = read_hello(connection, &self.hello.secret).await?;
+        let (hello, mut send) = read_hello(connection, &self.accepted).await?;
+        if hello.dialects.0 > DIALECTS.1 || hello.dialects.1 < DIALECTS.0 {
+            tracing::warn!("{} runs fabriq {}, too far from this release to link with", hello.address, hello.version);
+            anyhow::bail!("it speaks no dialect of ours");
+        }
         ensure!(hello.cluster == self.hello.cluster, "it is of another cluster");
         ensure!(hello.from != self.hello.from && [0, self.hello.from].contains(&hello.to), "it looks for another node");
         self.learn(hello.from, &hello.address, hello.boot);
@@ -213,10 +220,17 @@ pub fn is_peer(connection: &Connection) -> bool {
     handshake.is_some_and(|handshake| handshake.protocol.as_deref() == Some(PEER_ALPN))
 }
 
-async fn read_hello(connection: &Connection, secret: &str) -> Result<(PeerHello, SendStream)> {
+fn node_secrets(secret: &Secret) -> Vec<String> {
+    secret.accepted().map(|secret| secret.node_key().secret).collect()
+}
+
+async fn read_hello(connection: &Connection, accepted: &[String]) -> Result<(PeerHello, SendStream)> {
     let (send, mut receive) = connection.accept_bi().await?;
     let hello = PeerHello::decode(&receive.read_to_end(HELLO_BYTES_MAX).await?.into())?;
-    ensure!(bool::from(hello.secret.as_bytes().ct_eq(secret.as_bytes())), "it has another secret");
+    ensure!(
+        accepted.iter().any(|secret| hello.secret.as_bytes().ct_eq(secret.as_bytes()).into()),
+        "it has another secret"
+    );
     Ok((hello, send))
 }
 
@@ -225,7 +239,7 @@ async fn read_hello(connection: &Connection, secret: &str) -> Result<(PeerHello,
 pub async fn caller(endpoint: &Endpoint, secret: &Secret) -> Option<String> {
     let hello = async |incoming: quinn::Incoming| {
         let connection = incoming.await.ok().filter(is_peer)?;
-        read_hello(&connection, &secret.node_secret()).await.ok().map(|(hello, _)| hello)
+        read_hello(&connection, &node_secrets(secret)).await.ok().map(|(hello, _)| hello)
     };
     let listening = async {
         loop {

@@ -4,10 +4,13 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use fabriq_client::internals;
-use fabriq_core::AccessKey;
+use fabriq_core::{AccessKey, NODE_KEY};
 use fabriq_protocol::{CLIENT_ALPN, NodeId};
 use ring::{hkdf, hmac, rand::SystemRandom};
-use rustls::{server::AlwaysResolvesServerRawPublicKeys, sign::CertifiedKey};
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
 
 use crate::files;
 
@@ -19,7 +22,28 @@ const SECRET_BYTES_MIN: usize = 16;
 /// What precedes the seed in the PKCS #8 form of an Ed25519 key (RFC 8410).
 const ED25519_PKCS8_PREFIX: [u8; 16] = [48, 46, 2, 1, 0, 48, 5, 6, 3, 43, 101, 112, 4, 34, 4, 32];
 
-pub struct Secret(hkdf::Prk);
+const SECRETS_MAX: usize = 4;
+
+/// The secret that a node uses, and while it is rotated, the others that it accepts.
+pub struct Secret {
+    own: hkdf::Prk,
+    others: Vec<Secret>,
+}
+
+/// Shows each caller the key that it has pinned.
+#[derive(Debug)]
+struct TlsKeys(Vec<(String, Arc<CertifiedKey>)>);
+
+impl ResolvesServerCert for TlsKeys {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let asked = self.0.iter().find(|(name, _)| hello.server_name() == Some(name));
+        asked.or(self.0.first()).map(|(_, key)| key.clone())
+    }
+
+    fn only_raw_public_keys(&self) -> bool {
+        true
+    }
+}
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
@@ -35,38 +59,53 @@ impl Secret {
         let contents = std::fs::read(path).with_context(|| {
             format!("cannot read the secret file {}; copy it from the founding node", path.display())
         })?;
-        let secret = contents.trim_ascii();
-        ensure!(
-            secret.len() >= SECRET_BYTES_MIN,
-            "the secret in {} has {} bytes and needs at least {SECRET_BYTES_MIN}; `--found` makes a good one if the file is missing",
-            path.display(),
-            secret.len()
-        );
-        Ok(Self::new(secret))
+        Self::parse(&contents).with_context(|| format!("the secret file {}", path.display()))
     }
 
-    fn new(secret: &[u8]) -> Self {
-        Self(hkdf::Salt::new(hkdf::HKDF_SHA256, b"fabriq").extract(secret))
+    fn parse(contents: &[u8]) -> Result<Self> {
+        let text = str::from_utf8(contents).context("it is not text; make one with `openssl rand -hex 32`")?;
+        let lines: Vec<&str> =
+            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let shortest = lines.iter().map(|line| line.len()).min().unwrap_or(0);
+        ensure!(
+            shortest >= SECRET_BYTES_MIN,
+            "a secret, which is one line, has {shortest} bytes and needs at least {SECRET_BYTES_MIN}; `--found` makes a good one if the file is missing"
+        );
+        ensure!(
+            lines.len() <= SECRETS_MAX,
+            "it has {} secrets, one on each line, and may have {SECRETS_MAX}",
+            lines.len()
+        );
+        let new = |line: &&str| Self {
+            own: hkdf::Salt::new(hkdf::HKDF_SHA256, b"fabriq").extract(line.as_bytes()),
+            others: Vec::new(),
+        };
+        Ok(Self { others: lines[1..].iter().map(new).collect(), ..new(&lines[0]) })
+    }
+
+    /// This one first.
+    pub fn accepted(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.others)
     }
 
     fn derive(&self, label: &str) -> [u8; 32] {
         let (mut bytes, info) = ([0; 32], [label.as_bytes()]);
-        self.0.expand(&info, hkdf::HKDF_SHA256).and_then(|key| key.fill(&mut bytes)).expect("32 bytes are in range");
+        self.own.expand(&info, hkdf::HKDF_SHA256).and_then(|key| key.fill(&mut bytes)).expect("32 bytes are in range");
         bytes
     }
 
     /// What one node shows another.
-    pub fn node_secret(&self) -> String {
-        hex::encode(self.derive("node secret"))
+    pub fn node_key(&self) -> AccessKey {
+        AccessKey { id: NODE_KEY.to_owned(), secret: hex::encode(self.derive("node secret")) }
     }
 
-    /// Signs the SQS receipt handles of one cluster.
+    /// Signs the receipts of one cluster.
     pub fn handle_secret(&self, cluster: u64) -> [u8; 32] {
         self.derive(&format!("receipt handles {cluster}"))
     }
 
-    /// The access key that a cluster is founded with.
-    pub fn first_key(&self) -> AccessKey {
+    /// The access key that may do everything.
+    pub fn root_key(&self) -> AccessKey {
         let id = format!("FQ{}", hex::encode_upper(&self.derive("first key id")[..9]));
         AccessKey { id, secret: hex::encode(&self.derive("first key secret")[..20]) }
     }
@@ -89,11 +128,12 @@ impl Secret {
     }
 
     pub fn server_config(&self) -> quinn::ServerConfig {
+        let named = |secret: &Self| (internals::server_name(secret.fingerprint()), Arc::new(secret.tls_key()));
         let mut tls = rustls::ServerConfig::builder_with_provider(internals::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring has TLS 1.3")
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(Arc::new(self.tls_key()))));
+            .with_cert_resolver(Arc::new(TlsKeys(self.accepted().map(named).collect())));
         tls.alpn_protocols = vec![CLIENT_ALPN.to_vec(), PEER_ALPN.to_vec()];
         let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
@@ -121,9 +161,11 @@ mod tests {
 
     #[test]
     fn a_secret_always_gives_the_same_url() {
-        let secret = Secret::new(b"0123456789abcdef");
+        let secret =
+            Secret::parse(b"\xef\xbb\xbf\r\n 0123456789abcdef \r\n\r\nanother secret, also accepted\n").unwrap();
+        assert_eq!(secret.accepted().count(), 2);
         assert_eq!(
-            secret.url(&secret.first_key(), &["a:1".into(), "b:2".into()]),
+            secret.url(&secret.root_key(), &["a:1".into(), "b:2".into()]),
             concat!(
                 "fabriq://FQ5D02986B08E6A65250:e595eaaf5b1a8a50c93d94e083513d221cf6e2ce@a:1,b:2",
                 "?ca=cc4e4c86cc73dabb04c59a0d025258f4b736d758b7a54d1cb6d6f9a1ea834091"

@@ -76,9 +76,13 @@ pub fn start(
 
 fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, gauges: &Gauges, node: &Handle) {
     super::rocks::stop_counting();
+    metrics::describe_histogram!("fabriq_disk_sync_seconds", "How long each synced write took.");
+    let syncs = metrics::histogram!("fabriq_disk_sync_seconds");
     for write in queue {
+        let started = Instant::now();
         rocks.write(&write);
         if write.sync {
+            syncs.record(started.elapsed());
             let sequence = rocks.sequence();
             // A watermark that cannot be written merely lags.
             let _ = watermark.write_all_at(&[sequence.to_le_bytes(), (!sequence).to_le_bytes()].concat(), 0);

@@ -6,59 +6,38 @@ use std::{
 };
 
 use fabriq_client::{ErrorKind, MessageId, internals::Gateway};
-use fabriq_core::{AccessKey, Node};
-use fabriq_protocol::{limits, reply::Listing, request::SetQueue, settings::Setting};
-use tokio::sync::watch;
+use fabriq_protocol::{access::Scope, limits, reply::Listing, request::SetQueue, settings::Setting};
 
 use super::{
     attributes::{Queue, note_of, set_note},
     error::{self, Result, no_queue},
-    handle::Handles,
 };
-use crate::serve::Handle;
+use crate::gateway::{Gateways, Key};
 
 /// How often an edit is tried again when another has come between.
 const EDITS_MAX: usize = 20;
-/// With this much in replies that clients have not yet read, polls wait.
-const UNSENT_BYTES_MAX: usize = 128 << 20;
-
-/// What has been read of one version of the catalog.
+/// The queues that have been read of one version of the catalog.
 #[derive(Default)]
 pub struct Known {
     version: u64,
-    keys: Vec<AccessKey>,
     queues: Mutex<HashMap<String, Arc<Queue>>>,
 }
 
-impl Known {
-    pub fn secret_of(&self, key: &str) -> Option<&str> {
-        self.keys.iter().find(|known| known.id == key).map(|known| known.secret.as_str())
-    }
-}
-
-pub struct Cluster {
+/// The cluster, for one access key.
+pub struct Cluster<'a> {
     pub gateway: Gateway,
-    pub node: Handle,
-    pub handles: Handles,
-    pub id: u64,
-    pub stopping: watch::Receiver<bool>,
-    pub unsent_bytes: watch::Receiver<usize>,
-    pub known: Mutex<Arc<Known>>,
+    pub key: &'a Key,
+    pub shared: &'a Gateways,
+    pub known: &'a Mutex<Arc<Known>>,
 }
 
-fn ended() -> error::Error {
-    error::UNAVAILABLE.with("The node is stopping.")
+pub fn ended() -> error::Error {
+    error::UNAVAILABLE.with("The node is starting or stopping.")
 }
 
-impl Cluster {
-    pub async fn stopping(&self) {
-        let _ = self.stopping.clone().wait_for(|stopping| *stopping).await;
-    }
-
-    pub async fn room_for_replies(&self) {
-        if *self.unsent_bytes.borrow() >= UNSENT_BYTES_MAX {
-            let _ = self.unsent_bytes.clone().wait_for(|bytes| *bytes < UNSENT_BYTES_MAX).await;
-        }
+impl Cluster<'_> {
+    pub fn check(&self, scope: Scope, name: &str) -> Result<()> {
+        self.key.entry.check(scope, name).map_err(|fault| error::FORBIDDEN.with(fault.detail))
     }
 
     /// A message's id in the form of a UUID, which some clients insist on.
@@ -66,34 +45,29 @@ impl Cluster {
         let (shard, entry, offset) = Gateway::parts(id);
         format!(
             "{:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}",
-            self.id as u32,
+            self.shared.inside.cluster as u32,
             entry >> 48,
             entry & ((1 << 48) - 1)
         )
     }
 
-    pub async fn known(&self) -> Result<Arc<Known>> {
-        let known = self.known.lock().expect("a panic ends the node").clone();
-        if known.version == self.node.catalog_version() {
-            return Ok(known);
+    fn known(&self) -> Arc<Known> {
+        let (version, mut known) =
+            (self.shared.node.catalog_version(), self.known.lock().expect("a panic ends the node"));
+        if known.version < version {
+            *known = Arc::new(Known { version, ..Known::default() });
         }
-        let read = |node: &Node| Known {
-            version: node.catalog_version(),
-            keys: node.access_keys().to_vec(),
-            ..Known::default()
-        };
-        let known = Arc::new(self.node.inspect(read).await.ok_or_else(ended)?);
-        *self.known.lock().expect("a panic ends the node") = known.clone();
-        Ok(known)
+        known.clone()
     }
 
     /// A queue by this node's copy of the catalog, which serves through elections. Only the leader can say there is none.
     pub async fn queue(&self, name: &str) -> Result<Arc<Queue>> {
-        let (known, owned) = (self.known().await?, name.to_owned());
+        let (known, owned) = (self.known(), name.to_owned());
         if let Some(queue) = known.queues.lock().expect("a panic ends the node").get(name) {
             return Ok(queue.clone());
         }
-        let Some(queue) = self.node.inspect(move |node| node.describe(&owned)).await.flatten().and_then(Queue::new)
+        let Some(queue) =
+            self.shared.node.inspect(move |node| node.describe(&owned)).await.flatten().and_then(Queue::new)
         else {
             return self.current(name).await.map(Arc::new);
         };
@@ -113,7 +87,7 @@ impl Cluster {
     /// The queues whose dead letters go to this one, by name.
     pub async fn sources_of(&self, name: &str) -> Result<Vec<String>> {
         let name = name.to_owned();
-        let sources = self.node.inspect(move |node| node.queues_where(|settings| settings.dead_letter == name));
+        let sources = self.shared.node.inspect(move |node| node.queues_where(|settings| settings.dead_letter == name));
         let mut sources = sources.await.ok_or_else(ended)?;
         sources.sort_unstable();
         Ok(sources)

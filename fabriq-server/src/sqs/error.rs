@@ -56,6 +56,7 @@ pub const TOO_SLOW: Kind = plain("RequestTimeout", 408);
 pub const UNSIGNED: Kind = plain("MissingAuthenticationToken", 403);
 pub const INCOMPLETE_SIGNATURE: Kind = plain("IncompleteSignature", 400);
 pub const UNKNOWN_KEY: Kind = plain("InvalidClientTokenId", 403);
+pub const FORBIDDEN: Kind = Kind { shape: "AccessDeniedException", ..plain("AccessDenied", 403) };
 pub const BAD_SIGNATURE: Kind = plain("SignatureDoesNotMatch", 403);
 pub const UNAVAILABLE: Kind = plain("ServiceUnavailable", 503);
 
@@ -81,6 +82,10 @@ pub fn no_queue() -> Error {
     NO_QUEUE.with("The specified queue does not exist.")
 }
 
+pub fn unknown_key() -> Error {
+    UNKNOWN_KEY.with("The security token included in the request is invalid.")
+}
+
 /// As much of a client's text as belongs in a message.
 pub fn shown(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
@@ -91,6 +96,8 @@ impl From<fabriq_client::Error> for Error {
         let kind = match error.kind() {
             ErrorKind::NotFound => return no_queue(),
             ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict | ErrorKind::LeaseLost => BAD_VALUE,
+            ErrorKind::Denied => return unknown_key(),
+            ErrorKind::Forbidden => FORBIDDEN,
             ErrorKind::QueueFull => OVER_LIMIT,
             _ => UNAVAILABLE,
         };

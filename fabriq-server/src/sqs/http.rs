@@ -12,13 +12,13 @@ use axum::{
     response::Response,
 };
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 
 use super::{
-    Call, Sqs,
+    Call, Sqs, cluster,
     error::{self, Error, Result, shown},
     params::{self, Params, fields},
-    query,
+    query, scope_of,
     signature::Claim,
 };
 
@@ -34,28 +34,6 @@ const JSON: &str = "application/x-amz-json-1.0";
 
 fn text<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
     request.headers.get(name)?.to_str().ok()
-}
-
-/// A large reply, which is counted until it has been sent.
-struct Unsent(Vec<u8>, watch::Sender<usize>);
-
-impl Unsent {
-    fn new(body: Vec<u8>, all: &watch::Sender<usize>) -> Self {
-        all.send_modify(|all| *all += body.len());
-        Self(body, all.clone())
-    }
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.1.send_modify(|all| *all -= self.0.len());
-    }
 }
 
 pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
@@ -90,12 +68,7 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
             }
         }
     };
-    let body = if body.len() > SMALL_BODY_BYTES {
-        Bytes::from_owner(Unsent::new(body, &sqs.unsent_bytes))
-    } else {
-        body.into()
-    };
-    response.body(body.into()).expect("each header is ours")
+    response.body(sqs.gateways.counted(body).into()).expect("each header is ours")
 }
 
 /// The action and its reply.
@@ -116,11 +89,8 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
 
     let query = query::pairs(request.uri.query().unwrap_or_default().as_bytes())?;
     let claim = Claim::read(request, &query, SystemTime::now())?;
-    let cluster = sqs.cluster().await?;
-    let known = cluster.known().await?;
-    let secret = known
-        .secret_of(claim.key)
-        .ok_or_else(|| error::UNKNOWN_KEY.with("The security token included in the request is invalid."))?;
+    let keys = sqs.gateways.keys().await.ok_or_else(cluster::ended)?;
+    let key = keys.get(claim.key).ok_or_else(error::unknown_key)?;
     let (body, _room) = match body {
         Ok(body) => (body, None),
         Err(body) => {
@@ -131,7 +101,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
             (body, room)
         }
     };
-    claim.verify(secret, &body)?;
+    claim.verify(&key.secret, &body)?;
 
     let input =
         if is_json { params::parse(&body)? } else { query::parse(query.iter().cloned().chain(query::pairs(&body)?))? };
@@ -140,8 +110,10 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
     let action = if is_json { text(request, "x-amz-target") } else { params.text("Action")? };
     let action = action.ok_or_else(|| error::NO_ACTION.with("The request names no action."))?;
     let action = action.strip_prefix("AmazonSQS.").unwrap_or(action);
+    let cluster = &sqs.cluster(key).await?;
     let call = Call {
         cluster,
+        scope: scope_of(action),
         options: &sqs.options,
         params,
         path,

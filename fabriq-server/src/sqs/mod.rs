@@ -4,7 +4,6 @@ mod attributes;
 mod cluster;
 mod content;
 mod error;
-mod handle;
 mod http;
 mod labels;
 mod mover;
@@ -17,36 +16,34 @@ mod settle;
 mod signature;
 mod tasks;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use fabriq_client::internals::Gateway;
-use fabriq_protocol::Micros;
+use fabriq_protocol::{Micros, access::Scope};
 use serde_json::Value;
-use tokio::sync::{OnceCell, Semaphore, watch};
+use tokio::sync::Semaphore;
 
 use self::{
     attributes::Queue,
-    cluster::Cluster,
+    cluster::{Cluster, Known},
     error::{Result, no_queue},
-    handle::Handles,
     params::{Params, missing},
 };
-use crate::serve::{Handle, Inside};
+use crate::gateway::{Gateways, Key};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "SQS")]
 pub struct Options {
     /// The public address in queue URLs, such as https://sqs.example.com [default: each request's Host header]
-    #[arg(long, env = "FABRIQ_SQS_URL", value_name = "URL", value_parser = base_url)]
+    #[arg(long, value_name = "URL", value_parser = base_url)]
     sqs_url: Option<String>,
     /// The account id in queue URLs and ARNs
-    #[arg(long, env = "FABRIQ_SQS_ACCOUNT", value_name = "ID", default_value = "000000000000", value_parser = account)]
+    #[arg(long, value_name = "ID", default_value = "000000000000", value_parser = account)]
     sqs_account: String,
     /// The region in ARNs
-    #[arg(long, env = "FABRIQ_SQS_REGION", value_name = "REGION", default_value = "us-east-1", value_parser = region)]
+    #[arg(long, value_name = "REGION", default_value = "us-east-1", value_parser = region)]
     sqs_region: String,
     /// For tests: let a queue be purged again, or made again after its deletion, within 60 s
-    #[arg(long, env = "FABRIQ_SQS_NO_COOLDOWNS", value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, value_parser = clap::builder::BoolishValueParser::new())]
     sqs_no_cooldowns: bool,
 }
 
@@ -94,70 +91,43 @@ fn now() -> Micros {
 pub struct Sqs {
     options: Options,
     scheme: &'static str,
-    node: Handle,
-    inside: Inside,
-    handle_secret: [u8; 32],
-    /// Made for the first request.
-    cluster: OnceCell<Arc<Cluster>>,
+    gateways: Arc<Gateways>,
+    known: Mutex<Arc<Known>>,
     large_bodies: Semaphore,
-    unsent_bytes: watch::Sender<usize>,
-    stopping: watch::Sender<bool>,
 }
 
 impl Sqs {
-    pub fn start(
-        options: Options,
-        scheme: &'static str,
-        node: Handle,
-        inside: Inside,
-        handle_secret: [u8; 32],
-    ) -> Arc<Self> {
-        let (cluster, unsent_bytes, stopping) = Default::default();
+    pub fn start(options: Options, scheme: &'static str, gateways: Arc<Gateways>) -> Arc<Self> {
         let large_bodies = Semaphore::new(http::LARGE_BODIES_BYTES);
-        let sqs = Arc::new(Self {
-            options,
-            scheme,
-            node,
-            inside,
-            handle_secret,
-            cluster,
-            large_bodies,
-            unsent_bytes,
-            stopping,
-        });
+        let sqs = Arc::new(Self { options, scheme, gateways, known: Mutex::default(), large_bodies });
         tokio::spawn(mover::supervise(sqs.clone()));
         sqs
     }
 
-    /// Takes every path, since a queue's URL is one.
-    pub fn router(self: &Arc<Self>) -> axum::Router {
-        axum::Router::new().fallback(http::serve).with_state(self.clone())
+    /// Takes every other path, since a queue's URL is one.
+    pub fn router(self: Arc<Self>) -> axum::Router {
+        axum::Router::new().fallback(http::serve).with_state(self)
     }
 
-    /// From now on polls are answered empty.
-    pub fn stop(&self) {
-        self.stopping.send_replace(true);
+    async fn cluster<'a>(&'a self, key: &'a Key) -> Result<Cluster<'a>> {
+        Ok(Cluster { gateway: self.gateways.of(key).await?, key, shared: &self.gateways, known: &self.known })
     }
+}
 
-    async fn cluster(&self) -> Result<&Arc<Cluster>> {
-        let connect = async || {
-            Ok(Arc::new(Cluster {
-                gateway: Gateway::at_home(self.inside.connect().await?),
-                node: self.node.clone(),
-                handles: Handles::new(&self.handle_secret),
-                id: self.inside.cluster,
-                stopping: self.stopping.subscribe(),
-                unsent_bytes: self.unsent_bytes.subscribe(),
-                known: Default::default(),
-            }))
-        };
-        self.cluster.get_or_try_init(connect).await
+/// What an action takes on its queue. The cluster checks again, but some answers come from this node's catalog.
+fn scope_of(action: &str) -> Scope {
+    match action.trim_end_matches("Batch") {
+        "SendMessage" => Scope::PUSH,
+        "ReceiveMessage" | "DeleteMessage" | "ChangeMessageVisibility" => Scope::POP,
+        _ if action.starts_with("Get") || action.starts_with("List") => Scope::SEE,
+        _ => Scope::ADMIN,
     }
 }
 
 /// One request whose signature is good.
 struct Call<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a Cluster<'a>,
+    scope: Scope,
     options: &'a Options,
     params: Params<'a>,
     scheme: &'a str,
@@ -207,10 +177,14 @@ impl Call<'_> {
         let mut segments = url.trim_end_matches('/').rsplit('/');
         let name = segments.next().filter(|name| !name.is_empty()).ok_or_else(|| missing("QueueUrl"))?;
         if segments.next().is_none_or(|account| account == self.options.sqs_account) {
-            Ok(name)
+            self.allowed(name)
         } else {
             Err(no_queue())
         }
+    }
+
+    fn allowed<'a>(&self, name: &'a str) -> Result<&'a str> {
+        self.cluster.check(self.scope, name).map(|()| name)
     }
 
     async fn queue(&self) -> Result<Arc<Queue>> {

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fabriq_client::{Delivery, ErrorKind, Message, PopOptions};
+use fabriq_client::{Client, Delivery, ErrorKind, Message, PopOptions};
 use fabriq_core::Node;
 use futures_util::future::join_all;
 use tokio::{
@@ -13,7 +13,6 @@ use tokio::{
 
 use super::{
     Sqs,
-    cluster::Cluster,
     error::{self, Result},
     tasks::{Status, Task},
 };
@@ -27,26 +26,22 @@ const STEPS_PER_SECOND: u32 = 10;
 
 /// Never returns.
 pub async fn supervise(sqs: Arc<Sqs>) {
-    let (mut versions, mut runners) = (sqs.node.catalog_versions(), BTreeMap::<String, JoinHandle<()>>::new());
+    let (mut versions, mut runners) = (sqs.gateways.node.catalog_versions(), BTreeMap::<String, JoinHandle<()>>::new());
     loop {
         versions.mark_unchanged();
-        let look = |node: &Node| (node.leads_catalog(), node.queues_where(|settings| Task::active(settings).is_some()));
-        let (leads, sources) = sqs.node.inspect(look).await.unwrap_or_default();
+        let look =
+            |node: &mut Node| (node.leads_catalog(), node.queues_where(|settings| Task::active(settings).is_some()));
+        let (leads, sources) = sqs.gateways.node.inspect(look).await.unwrap_or_default();
         runners.retain(|_, runner| !runner.is_finished());
-        if leads
-            && !sources.is_empty()
-            && let Ok(cluster) = sqs.cluster().await
-        {
-            for source in &sources {
-                let (cluster, source) = (cluster.clone(), source.clone());
-                runners.entry(source.clone()).or_insert_with(|| {
-                    tokio::spawn(async move {
-                        if let Err(error) = run(&cluster, &source).await {
-                            tracing::info!("the move task of `{source}` was interrupted: {}", error.message);
-                        }
-                    })
-                });
-            }
+        for source in sources.iter().filter(|_| leads) {
+            let (sqs, source) = (sqs.clone(), source.clone());
+            runners.entry(source.clone()).or_insert_with(|| {
+                tokio::spawn(async move {
+                    if let Err(error) = run(&sqs, &source).await {
+                        tracing::info!("the move task of `{source}` was interrupted: {}", error.message);
+                    }
+                })
+            });
         }
         if sources.is_empty() {
             let _ = versions.changed().await;
@@ -55,15 +50,25 @@ pub async fn supervise(sqs: Arc<Sqs>) {
     }
 }
 
-async fn run(cluster: &Cluster, source: &str) -> Result<()> {
-    while cluster.node.inspect(Node::leads_catalog).await == Some(true)
+/// The root key keeps the books, and the key that started a task moves its messages.
+async fn run(sqs: &Sqs, source: &str) -> Result<()> {
+    while sqs.gateways.node.inspect(|node| node.leads_catalog()).await == Some(true)
+        && let Some(keys) = sqs.gateways.keys().await
+        && let Some(root) = keys.values().find(|key| key.entry.created_at == 0)
+        && let cluster = sqs.cluster(root).await?
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)
     {
-        let mut stint = Stint { cluster, source, task: &task, moved: 0 };
-        let end = if task.status == Status::Cancelling { Ok(Some(Status::Cancelled)) } else { stint.work().await };
+        let (end, moved) = match task.starter(&keys, source) {
+            _ if task.status == Status::Cancelling => (Ok(Some(Status::Cancelled)), 0),
+            Some(key) => {
+                let mut stint = Stint { client: sqs.gateways.of(key).await?.0, source, task: &task, moved: 0 };
+                (stint.work().await, stint.moved)
+            }
+            None => (Err(error::FORBIDDEN.with("The access key that started the task has been revoked.")), 0),
+        };
         let report = |tasks: &mut Vec<Task>| {
             let Some(stored) = tasks.iter_mut().find(|stored| stored.id == task.id) else { return Ok(()) };
-            stored.moved += stint.moved;
+            stored.moved += moved;
             match &end {
                 Ok(end) => stored.status = end.unwrap_or(stored.status),
                 Err(error) if error.kind == error::UNAVAILABLE => {}
@@ -78,7 +83,7 @@ async fn run(cluster: &Cluster, source: &str) -> Result<()> {
 
 /// The work between two reports.
 struct Stint<'a> {
-    cluster: &'a Cluster,
+    client: Client,
     source: &'a str,
     task: &'a Task,
     moved: u64,
@@ -87,7 +92,7 @@ struct Stint<'a> {
 impl Stint<'_> {
     /// Returns the task's new status, if it has ended.
     async fn work(&mut self) -> Result<Option<Status>> {
-        let (client, started, rate) = (&self.cluster.gateway.0, Instant::now(), self.task.rate);
+        let (client, started, rate) = (&self.client, Instant::now(), self.task.rate);
         while started.elapsed() < REPORT_EVERY {
             let left = self.task.to_move.saturating_sub(self.task.moved + self.moved);
             let max = left.min(rate.map_or(STEP_MAX, |rate| rate.div_ceil(STEPS_PER_SECOND)).into()) as u32;

@@ -1,7 +1,5 @@
 //! The actions on queues themselves.
 
-use std::time::SystemTime;
-
 use fabriq_client::ErrorKind;
 use fabriq_protocol::{
     Micros, SECOND,
@@ -23,7 +21,7 @@ const COOLDOWN: Micros = 60 * SECOND;
 const PAGE_MAX: u32 = 1000;
 
 pub fn modified_now() -> Setting {
-    set_note("LastModifiedTimestamp", &SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string())
+    set_note("LastModifiedTimestamp", &(super::now() / SECOND).to_string())
 }
 
 impl Call<'_> {
@@ -36,7 +34,8 @@ impl Call<'_> {
     }
 
     pub async fn create_queue(&self) -> Result<Value> {
-        let (name, mut asked) = (self.params.required("QueueName")?, self.params.text_map("Attributes")?);
+        let (name, mut asked) =
+            (self.allowed(self.params.required("QueueName")?)?, self.params.text_map("Attributes")?);
         asked.retain(|(name, value)| !(*name == "FifoQueue" && value.eq_ignore_ascii_case("false")));
         let stem = if asked.iter().any(|(name, _)| *name == "FifoQueue") {
             name.strip_suffix(FIFO_SUFFIX)
@@ -77,6 +76,7 @@ impl Call<'_> {
         if queue.settings.dead_letter.is_empty() {
             return Ok(());
         }
+        self.allowed(&queue.settings.dead_letter)?;
         let reason = match self.cluster.look_up(&queue.settings.dead_letter).await?.0 {
             None => "Dead letter target does not exist.",
             Some(target) if target.is_fifo() != queue.is_fifo() => {
@@ -91,7 +91,7 @@ impl Call<'_> {
     }
 
     pub async fn get_queue_url(&self) -> Result<Value> {
-        let queue = self.cluster.current(self.params.required("QueueName")?).await?;
+        let queue = self.cluster.current(self.allowed(self.params.required("QueueName")?)?).await?;
         let owner = self.params.text("QueueOwnerAWSAccountId")?;
         if owner.is_some_and(|owner| owner != self.options.sqs_account) {
             Err(no_queue())
@@ -103,7 +103,7 @@ impl Call<'_> {
     /// The URLs of the first of these names, which rise, and where asked for, the token of the next page.
     fn page(&self, field: &str, mut names: Vec<String>) -> Result<Value> {
         let (max, token) = (self.params.number("MaxResults", 1..=PAGE_MAX)?, self.next_token()?);
-        names.retain(|name| *name >= token);
+        names.retain(|name| *name >= token && self.allowed(name).is_ok());
         let rest = names.split_off(names.len().min(max.unwrap_or(PAGE_MAX) as usize));
         let next = rest.first().filter(|_| max.is_some()).map(hex::encode);
         Ok(fields([(field, names.iter().map(|name| self.url(name)).collect()), ("NextToken", next.into())]))

@@ -54,7 +54,7 @@ impl Call<'_> {
 
         let received = tokio::select! {
             biased;
-            () = self.cluster.stopping() => Vec::new(),
+            () = self.cluster.shared.stopping() => Vec::new(),
             polled = self.poll(&queue, Receive { max, wait, lease, terms }, visibility) => polled?,
             () = tokio::time::sleep(wait + HOLD_FOR) => Vec::new(),
         };
@@ -63,7 +63,7 @@ impl Call<'_> {
 
     async fn poll(&self, queue: &Queue, receive: Receive, visibility: Duration) -> Result<Vec<Received>> {
         let gateway = &self.cluster.gateway;
-        self.cluster.room_for_replies().await;
+        self.cluster.shared.room_for_replies().await;
         if receive.terms.tag != 0 {
             let mut again = gateway.regain(&queue.name, receive.terms.tag).await?;
             again.retain(|one| one.ticket.granted_at + ATTEMPT_VALID_FOR > now());
@@ -101,7 +101,10 @@ impl Call<'_> {
         let digest = content::md5(body.as_bytes());
         fields([
             ("MessageId", self.cluster.uuid(message.id()).into()),
-            ("ReceiptHandle", self.cluster.handles.seal(queue, received.ticket).into()),
+            (
+                "ReceiptHandle",
+                self.cluster.shared.receipts.seal((&queue.name, queue.created_at), received.ticket).into(),
+            ),
             ("MD5OfBody", digest.into()),
             ("Body", body.into()),
             (

@@ -29,7 +29,7 @@ impl Call<'_> {
             error::BAD_HANDLE
                 .with(format!("The input receipt handle \"{}\" is not a valid receipt handle.", shown(handle)))
         };
-        Ok((handle, self.cluster.handles.open(queue, handle).ok_or_else(invalid)?))
+        Ok((handle, self.cluster.shared.receipts.open((&queue.name, queue.created_at), handle).ok_or_else(invalid)?))
     }
 
     async fn delete(&self, queue: &Queue, params: Params<'_>) -> Result<Value> {

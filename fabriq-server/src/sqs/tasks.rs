@@ -1,7 +1,8 @@
 //! The actions on move tasks. A queue's tasks are a note in the catalog, the newest first.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use fabriq_protocol::{MILLISECOND, settings::Settings};
+use fabriq_protocol::{MILLISECOND, access::Scope, settings::Settings};
+use ring::hmac;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use super::{
     now,
     params::fields,
 };
+use crate::gateway::{Key, Keys};
 
 const NOTE: &str = "MoveTasks";
 const TASKS_KEPT: usize = 10;
@@ -38,6 +40,9 @@ pub struct Task {
     pub to_move: u64,
     pub failure: Option<String>,
     started_ms: u64,
+    /// The access key that it runs under. Any admin of the queue can write notes, so the key has signed the task.
+    key: String,
+    signature: String,
 }
 
 fn parse(note: &str) -> Vec<Task> {
@@ -53,12 +58,24 @@ impl Task {
         parse(settings.notes.get(&note_of(NOTE))?).into_iter().find(Self::is_active)
     }
 
+    fn sign(&self, key: &Key, source: &str) -> String {
+        let text = json!(["move task", self.id, source, self.destination, self.to_move]).to_string();
+        hex::encode(
+            &hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.secret.as_bytes()), text.as_bytes()).as_ref()[..16],
+        )
+    }
+
+    /// The key that started it, unless that is revoked.
+    pub fn starter<'a>(&self, keys: &'a Keys, source: &str) -> Option<&'a Key> {
+        keys.get(&self.key).map(|key| &**key).filter(|key| self.sign(key, source) == self.signature)
+    }
+
     fn handle(&self, source: &str) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(format!("{}:{source}", self.id))
     }
 }
 
-impl Cluster {
+impl Cluster<'_> {
     pub async fn edit_tasks<T>(&self, source: &str, edit: impl Fn(&mut Vec<Task>) -> Result<T>) -> Result<T> {
         let edit = |note: &str| {
             let mut tasks = parse(note);
@@ -69,10 +86,12 @@ impl Cluster {
 }
 
 impl Call<'_> {
-    async fn resource(&self, parameter: &str) -> Result<Queue> {
+    async fn resource(&self, parameter: &str, scope: Scope) -> Result<Queue> {
         let arn = self.params.required(parameter)?;
         error::BAD_VALUE.unless(arn.starts_with("arn:"), || format!("The parameter {parameter} is not an ARN."))?;
-        let found = self.cluster.look_up(self.options.name_in_arn(arn).unwrap_or_default()).await?.0;
+        let name = self.options.name_in_arn(arn).unwrap_or_default();
+        self.cluster.check(scope, name)?;
+        let found = self.cluster.look_up(name).await?.0;
         found.ok_or_else(|| {
             error::NO_RESOURCE
                 .with(format!("The resource that you specified for the {parameter} parameter doesn't exist."))
@@ -80,14 +99,16 @@ impl Call<'_> {
     }
 
     pub async fn start_message_move_task(&self) -> Result<Value> {
-        let (source, rate) =
-            (self.resource("SourceArn").await?, self.params.number("MaxNumberOfMessagesPerSecond", 1..=500)?);
+        let (source, rate) = (
+            self.resource("SourceArn", self.scope).await?,
+            self.params.number("MaxNumberOfMessagesPerSecond", 1..=500)?,
+        );
         let is_dead_letter_queue = !self.cluster.sources_of(&source.name).await?.is_empty();
         error::BAD_VALUE
             .unless(is_dead_letter_queue, || "Source queue must be configured as a Dead Letter Queue.".into())?;
         let mut destination = None;
         if self.params.text("DestinationArn")?.is_some_and(|arn| !arn.is_empty()) {
-            let queue = self.resource("DestinationArn").await?;
+            let queue = self.resource("DestinationArn", Scope::PUSH).await?;
             error::BAD_VALUE.unless(queue.is_fifo() == source.is_fifo() && queue.name != source.name, || {
                 "The destination must be another queue of the same type as the source.".into()
             })?;
@@ -103,7 +124,10 @@ impl Call<'_> {
             to_move,
             failure: None,
             started_ms: now() / MILLISECOND,
+            key: self.cluster.key.entry.id.clone(),
+            signature: String::new(),
         };
+        let task = Task { signature: task.sign(self.cluster.key, &source.name), ..task };
         let start = |tasks: &mut Vec<Task>| {
             error::BAD_VALUE.unless(!tasks.iter().any(Task::is_active), || {
                 "There is already a task running. Only one active task is allowed for a source queue arn at a given time.".into()
@@ -117,7 +141,7 @@ impl Call<'_> {
 
     pub async fn list_message_move_tasks(&self) -> Result<Value> {
         let (source, max) =
-            (self.resource("SourceArn").await?, self.params.number("MaxResults", 1..=TASKS_KEPT as u32)?);
+            (self.resource("SourceArn", self.scope).await?, self.params.number("MaxResults", 1..=TASKS_KEPT as u32)?);
         let entry = |task: Task| {
             fields([
                 ("TaskHandle", (task.status == Status::Running).then(|| task.handle(&source.name)).into()),
@@ -146,6 +170,7 @@ impl Call<'_> {
             .unwrap_or_default();
         let missing = || error::NO_RESOURCE.with("Task does not exist, or is not running.");
         let (_, source) = text.split_once(':').ok_or_else(missing)?;
+        self.allowed(source)?;
         let cancel = |tasks: &mut Vec<Task>| {
             let task = tasks
                 .iter_mut()

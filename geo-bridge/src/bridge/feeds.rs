@@ -20,6 +20,8 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const HEARTBEAT_LIFE: Duration = Duration::from_secs(10);
 const BACKLOG_MAX: u64 = 500_000;
 
+const QUEUE_PREFIX: &str = "geo-bridge.feed.";
+
 fn heartbeat(queue: &str) -> String {
     format!("{queue} lives")
 }
@@ -31,7 +33,7 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub fn new(layer: Layer) -> Self {
-        Self { layer, queue: format!("geo-bridge.feed.{:016x}", fastrand::u64(..)) }
+        Self { layer, queue: format!("{QUEUE_PREFIX}{:016x}", fastrand::u64(..)) }
     }
 
     /// Every change of a write that begins after this returns comes through the consumer.
@@ -41,7 +43,7 @@ impl Feed {
         self.beat().await?;
         register.write(RowWrite::put(queue, self.layer.table.name().as_bytes()).index(0)).await?;
         client.create_queue_with(queue, QueueOptions::new().max_messages(BACKLOG_MAX)).await?;
-        self.layer.table.add_watches([Watch::new(queue, FEED_DEFINITION, &[])]).await?;
+        self.layer.table.add_watches([Watch::new(queue, FEED_DEFINITION, &[]).target(queue)]).await?;
         Ok(client.consume_with(queue, ConsumeOptions::new().prefetch(4096)).await?)
     }
 
@@ -69,6 +71,10 @@ impl Feed {
 }
 
 pub(super) async fn erase(client: &Client, queue: &str) -> Result<()> {
+    // A watch that merely looks like a feed must not have the bridge delete a queue for it.
+    if !queue.starts_with(QUEUE_PREFIX) {
+        return Ok(());
+    }
     unless_gone(client.delete_queue(queue).await)?;
     let register = client.table(REGISTER)?;
     for key in [queue, &heartbeat(queue)] {

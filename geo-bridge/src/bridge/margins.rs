@@ -27,17 +27,13 @@ impl<'a> Margins<'a> {
     }
 
     pub async fn before(&self) -> Result<Vec<u64>> {
-        loop {
-            let row = self.table.get(self.id).await?;
-            let sides = row.as_ref().and_then(|row| serde_json::from_slice::<Vec<(u64, Vec<u64>)>>(row.value()).ok());
-            if let Some((_, watches)) = sides.into_iter().flatten().find(|(generation, _)| *generation == self.old) {
-                return Ok(watches);
-            }
-            // A read may be behind, and a condition is not. This one can never hold, so it only reports the version.
-            let current = self.table.write(RowWrite::delete(self.id).if_version(u64::MAX)).await?;
-            if current == fabriq_client::WriteOutcome::Conflict(row.map_or(0, |row| row.version())) {
-                return Ok(Vec::new());
-            }
+        let find = |row: Option<Row>| {
+            let sides: Vec<(u64, Vec<u64>)> = serde_json::from_slice(row?.value()).ok()?;
+            sides.into_iter().find(|(generation, _)| *generation == self.old).map(|(_, watches)| watches)
+        };
+        match find(self.table.get(self.id).await?) {
+            Some(watches) => Ok(watches),
+            None => Ok(find(self.table.get_confirmed(self.id).await?).unwrap_or_default()),
         }
     }
 

@@ -9,11 +9,15 @@ mod upkeep;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    sync::{
+        Arc, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use fabriq_client::Client;
+use fabriq_support::observe::report;
 use tokio::{
     sync::{Mutex, watch},
     task::JoinSet,
@@ -33,6 +37,39 @@ struct Mirror {
     watches: RwLock<Watches>,
     syncing: Mutex<()>,
     last_fault: std::sync::Mutex<Option<Code>>,
+    changes: AtomicU64,
+    notifications: AtomicU64,
+}
+
+/// How a bridge is doing.
+#[derive(Default)]
+pub struct Vitals {
+    is_up: AtomicBool,
+    mirrors: std::sync::Mutex<Vec<Weak<Mirror>>>,
+}
+
+impl Vitals {
+    /// Whether the cluster answered the last look.
+    pub fn is_up(&self) -> bool {
+        self.is_up.load(Relaxed)
+    }
+
+    pub fn report(&self) {
+        report("geo_bridge_cluster_up", "1 while the cluster answers.", &[], u8::from(self.is_up()).into());
+        for mirror in crate::lock(&self.mirrors).iter().filter_map(Weak::upgrade) {
+            for (name, help, value) in [
+                ("geo_bridge_changes_total", "Changes that this bridge has matched.", mirror.changes.load(Relaxed)),
+                (
+                    "geo_bridge_notifications_total",
+                    "Notifications that it has pushed.",
+                    mirror.notifications.load(Relaxed),
+                ),
+                ("geo_bridge_watches", "The table's live watches.", mirror.read().live() as u64),
+            ] {
+                report(name, help, &[("queue", &mirror.layer.table.change_queue())], value as f64);
+            }
+        }
+    }
 }
 
 impl Mirror {
@@ -93,21 +130,23 @@ async fn persist<F: Future<Output = Result<()>>>(what: String, mut work: impl Fn
 }
 
 /// Serves every table of features, for as long as it is polled.
-pub async fn run(client: Client) {
+pub async fn run(client: Client, vitals: Arc<Vitals>) {
     // By table id: the version of its watches, and its tasks, which end when dropped.
     let mut served: BTreeMap<u64, (watch::Sender<u64>, JoinSet<()>)> = BTreeMap::new();
     let (mut sweeper, sweeping) = (JoinSet::new(), client.clone());
     sweeper.spawn(persist("clearing out feeds".to_owned(), move || feeds::sweep(sweeping.clone())));
     let mut is_lost = false;
     loop {
-        match client.list_tables().await {
+        let listed = client.list_tables().await;
+        vitals.is_up.store(listed.is_ok(), Relaxed);
+        match listed {
             Ok(mut tables) => {
                 is_lost = false;
                 tables.retain(|table| table.kind == KIND);
                 served.retain(|id, _| tables.iter().any(|table| table.id == *id));
                 for table in tables {
                     let Ok(layer) = Layer::new(&client, &table.name) else { continue };
-                    let (version, _) = served.entry(table.id).or_insert_with(|| serve(layer, table.id));
+                    let (version, _) = served.entry(table.id).or_insert_with(|| serve(layer, table.id, &vitals));
                     version.send_if_modified(|version| {
                         std::mem::replace(version, table.watch_version) != table.watch_version
                     });
@@ -120,7 +159,7 @@ pub async fn run(client: Client) {
     }
 }
 
-fn serve(layer: Layer, table_id: u64) -> (watch::Sender<u64>, JoinSet<()>) {
+fn serve(layer: Layer, table_id: u64, vitals: &Vitals) -> (watch::Sender<u64>, JoinSet<()>) {
     let what = format!("table `{}`", layer.table.name());
     let mirror = Arc::new(Mirror {
         layer,
@@ -128,7 +167,12 @@ fn serve(layer: Layer, table_id: u64) -> (watch::Sender<u64>, JoinSet<()>) {
         watches: RwLock::default(),
         syncing: Mutex::new(()),
         last_fault: None.into(),
+        changes: 0.into(),
+        notifications: 0.into(),
     });
+    let mut mirrors = crate::lock(&vitals.mirrors);
+    mirrors.retain(|mirror| mirror.strong_count() > 0);
+    mirrors.push(Arc::downgrade(&mirror));
     let ((version, versions), mut tasks, pumped) = (watch::channel(0), JoinSet::new(), mirror.clone());
     tasks.spawn(persist(what.clone(), move || pump::run(pumped.clone())));
     tasks.spawn(persist(what, move || upkeep::run(mirror.clone(), versions.clone())));

@@ -1,6 +1,6 @@
 //! From a table's changes to notifications.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use fabriq_client::{Cause, ConsumeOptions, Delivery, ErrorKind, Message, RowChange, Settlement};
 use serde_json::{Value, json};
@@ -93,9 +93,10 @@ pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
                 verdict.map(|verdict| part(table.name(), &watches, &delivery, &change, &verdict, delivery.progress()));
             first.filter(|part| part.until.is_none())
         };
+        mirror.changes.fetch_add(1, Relaxed);
         match whole {
             Some(Part { outputs, .. }) if outputs.is_empty() => drop(delivery.ack()),
-            Some(Part { outputs, .. }) => drop(unconfirmed.send(delivery.ack_and_push(outputs)).await),
+            Some(Part { outputs, .. }) => drop(unconfirmed.send((outputs.len(), delivery.ack_and_push(outputs))).await),
             None => {
                 while tasks.try_join_next().is_some() {}
                 let mirror = mirror.clone();
@@ -124,27 +125,30 @@ async fn finish_slowly(mirror: &Mirror, delivery: Delivery, change: &RowChange) 
             part(mirror.layer.table.name(), &watches, &delivery, change, &watches.judge(change, &lingered), after)
         };
         let Some(until) = until else {
-            check(mirror, delivery.ack_and_push(outputs)).await?;
+            check(mirror, (outputs.len(), delivery.ack_and_push(outputs))).await?;
             break;
         };
-        check(mirror, delivery.push_part(until, outputs)).await?;
+        check(mirror, (outputs.len(), delivery.push_part(until, outputs))).await?;
         after = until;
     }
     if lingering.is_empty() && !lingered.is_empty() { margins.clear().await } else { Ok(()) }
 }
 
-async fn confirm(mirror: Arc<Mirror>, mut settlements: mpsc::Receiver<Settlement>) {
+async fn confirm(mirror: Arc<Mirror>, mut settlements: mpsc::Receiver<(usize, Settlement)>) {
     while let Some(settlement) = settlements.recv().await {
         mirror.note(check(&mirror, settlement).await);
     }
 }
 
 /// Cuts off the watches of a queue that has refused their notifications, so that they hold up no others.
-async fn check(mirror: &Mirror, settlement: Settlement) -> Result<()> {
-    let Err(error) = settlement.await else { return Ok(()) };
+async fn check(mirror: &Mirror, (outputs, settlement): (usize, Settlement)) -> Result<()> {
+    let Err(error) = settlement.await else {
+        mirror.notifications.fetch_add(outputs as u64, Relaxed);
+        return Ok(());
+    };
     let note = match error.kind() {
         ErrorKind::QueueFull => Some(QUEUE_FULL),
-        ErrorKind::NotFound | ErrorKind::Invalid => Some(QUEUE_GONE),
+        ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden => Some(QUEUE_GONE),
         _ => None,
     };
     let ids = error.target().map(|queue| mirror.read().feeding(queue)).unwrap_or_default();

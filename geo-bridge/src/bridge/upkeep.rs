@@ -56,7 +56,9 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
                     _ => {}
                 }
             }
-            None if watch.definition == crate::watch::FEED_DEFINITION => feeds::erase(client, &watch.name).await?,
+            None if watch.definition == crate::watch::FEED_DEFINITION && watch.name == watch.target => {
+                feeds::erase(client, &watch.name).await?
+            }
             _ => {}
         }
         forgotten.push(watch.id);

@@ -1,5 +1,6 @@
 //! The command line. Data goes to standard output; progress and errors go to standard error.
 
+mod follow;
 mod import;
 mod query;
 mod serve;
@@ -8,15 +9,23 @@ mod watch;
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result};
-use fabriq_support::connection::Connection;
+use fabriq_support::{
+    connection::Connection,
+    observe::{Logging, Metrics},
+    settings::{self, Completions},
+};
 use serde_json::{Map, Value, json};
+use tokio::net::TcpListener;
 
 use crate::read::{self, Shape};
+
+const VARIABLES: &str = "GEO_BRIDGE";
+const SERVERS: &[&str] = &["serve", "follow"];
 
 /// Turns writes of map features into notifications that clients pop from fabriq
 #[derive(clap::Parser)]
 #[command(name = "geo-bridge", version, max_term_width = 110)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -25,8 +34,16 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
+    /// Print a shell's completions
+    Completions(Completions),
+}
+
+#[derive(clap::Subcommand)]
+enum ClientCommand {
     /// Match changes against watches, and serve the HTTP API and the live map. Run any number
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Load points from CSV, GeoJSON or GeoJSON lines
     Import(import::Import),
     /// Add, list and remove the areas whose changes go to a queue
@@ -34,17 +51,43 @@ enum Command {
     Watch(watch::Watch),
     /// Print the features in an area, or the nearest, as a GeoJSON Feature per line
     Query(query::Query),
+    /// Mirror a Cassandra table into a table of features
+    Follow(Box<follow::Follow>),
+}
+
+pub fn run() -> Result<()> {
+    settings::parse::<Cli>(VARIABLES, SERVERS)?.run()
+}
+
+fn start_server(logging: &Logging) -> Result<Metrics> {
+    logging.start("error,geo_bridge=info,scylla=off");
+    fabriq_support::abort_on_panic();
+    fabriq_support::raise_file_limit()?;
+    Metrics::install()
+}
+
+/// Listens for HTTP, and prints where.
+async fn listen(address: &str) -> Result<TcpListener> {
+    let advice = || format!("cannot listen on {address}; if the port is in use, choose another with --listen");
+    let listener = TcpListener::bind(address).await.with_context(advice)?;
+    println!("http://{}/", listener.local_addr()?);
+    Ok(listener)
 }
 
 impl Cli {
-    pub fn run(self) -> Result<()> {
+    fn run(self) -> Result<()> {
+        let command = match self.command {
+            Command::Completions(completions) => return completions.print::<Self>(VARIABLES, SERVERS),
+            Command::Client(command) => *command,
+        };
         let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 8));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-        let result = runtime.block_on(self.connection.run(async |client| match self.command {
-            Command::Serve(serve) => serve.run(client, &self.connection).await,
-            Command::Import(import) => import.run(client).await,
-            Command::Watch(watch) => watch.run(client).await,
-            Command::Query(query) => query.run(client).await,
+        let result = runtime.block_on(self.connection.run(async |client| match command {
+            ClientCommand::Serve(serve) => serve.run(client, &self.connection).await,
+            ClientCommand::Import(import) => import.run(client).await,
+            ClientCommand::Watch(watch) => watch.run(client).await,
+            ClientCommand::Query(query) => query.run(client).await,
+            ClientCommand::Follow(follow) => follow.run(client).await,
         }));
         // A read of standard input may still be blocked.
         runtime.shutdown_background();

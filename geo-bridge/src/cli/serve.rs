@@ -1,15 +1,15 @@
 //! `geo-bridge serve`.
 
-use std::time::Duration;
+use std::{io::Write, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fabriq_client::Client;
-use fabriq_support::connection::Connection;
-use tokio::net::TcpListener;
+use fabriq_support::{connection::Connection, observe::Logging};
 
 use crate::{
-    bridge,
+    bridge::{self, Vitals},
     http::{self, Access, Hubs, Tiles},
+    thrift::Thrift,
 };
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
@@ -21,23 +21,27 @@ pub struct Serve {
     listen: String,
     #[command(flatten)]
     tiles: Tiles,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    thrift: Thrift,
 }
 
 impl Serve {
     pub async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
-        fabriq_support::start_log("error,geo_bridge=info");
-        fabriq_support::abort_on_panic();
-        fabriq_support::raise_file_limit()?;
-        let advice =
-            || format!("cannot listen on {}; if the port is in use, choose another with --listen", self.listen);
-        let (listener, stop) =
-            (TcpListener::bind(&self.listen).await.with_context(advice)?, fabriq_support::stop_signal()?);
-        eprintln!("geo-bridge serves its map and API; sign in with the KEY:SECRET of the cluster's URL at");
-        println!("http://{}/", listener.local_addr()?);
-        let hubs = Hubs::new(client.clone());
-        let router = http::router(hubs.clone(), Access::new(&connection.url()?, connection.options()), self.tiles);
+        let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
+        let (thrift, listener) = (self.thrift.bind(client).await?, super::listen(&self.listen).await?);
+        tracing::info!("geo-bridge serves its map and API; sign in with an access key, as KEY:SECRET");
+        let (hubs, vitals) = (Hubs::new(client.clone()), Arc::<Vitals>::default());
+        let access = Access::new(connection.url()?.trim(), connection.options());
+        let router = http::router(hubs.clone(), access, self.tiles, metrics, vitals.clone());
         let mut tasks = tokio::task::JoinSet::new();
-        tasks.spawn(bridge::run(client.clone()));
+        if let Some(thrift) = thrift {
+            // Whoever wanted only the first line may have stopped reading.
+            let _ = writeln!(std::io::stdout(), "thrift://{}", thrift.address()?);
+            tasks.spawn(thrift.run());
+        }
+        tasks.spawn(bridge::run(client.clone(), vitals));
         tasks.spawn(fabriq_support::http::serve(listener, None, router, Default::default()));
         tokio::select! {
             Some(ended) = tasks.join_next() => Ok(ended?),

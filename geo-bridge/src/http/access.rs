@@ -2,18 +2,18 @@
 
 use std::{
     collections::HashMap,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use axum::{
     extract::{FromRequestParts, Path, Query},
-    http::{header, request::Parts},
+    http::request::Parts,
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::{Client, ConnectOptions};
+use fabriq_client::{Client, ConnectOptions, ErrorKind};
+use fabriq_support::api::{credentials, denied};
 use serde::Deserialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::Shared;
 use crate::{Code, Error, Layer, Result, lock};
@@ -21,6 +21,7 @@ use crate::{Code, Error, Layer, Result, lock};
 /// Keys that are being checked with the cluster at once.
 const CHECKS_MAX: usize = 16;
 const CHECK_WAIT_MAX: Duration = Duration::from_secs(2);
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 const KEY_BYTES_MAX: usize = 512;
 /// For this long, a table that held features is taken to still hold them.
 const TABLE_KNOWN_FOR: Duration = Duration::from_secs(2);
@@ -30,29 +31,26 @@ pub(crate) struct Access {
     cluster: String,
     options: ConnectOptions,
     /// By the keys that the cluster has accepted.
-    clients: Mutex<HashMap<String, Client>>,
+    clients: Arc<Mutex<HashMap<String, Admitted>>>,
     checks: Semaphore,
     tables: Mutex<HashMap<String, Instant>>,
 }
 
-fn denied() -> Error {
-    Error::new(Code::Denied, "give one of the cluster's access keys, as `Authorization: Bearer KEY:SECRET`")
+#[derive(Clone)]
+pub(crate) struct Admitted {
+    pub client: Client,
+    /// Closes when the key is revoked.
+    pub revoked: watch::Receiver<()>,
 }
 
 impl Access {
     pub fn new(url: &str, options: ConnectOptions) -> Self {
         let cluster = url.rsplit('@').next().unwrap_or_default().to_owned();
-        Self {
-            cluster,
-            options,
-            clients: Mutex::default(),
-            checks: Semaphore::new(CHECKS_MAX),
-            tables: Mutex::default(),
-        }
+        Self { cluster, options, clients: Arc::default(), checks: Semaphore::new(CHECKS_MAX), tables: Mutex::default() }
     }
 
     /// `key` is `KEY:SECRET`.
-    pub async fn client(&self, key: &str) -> Result<Client> {
+    pub async fn admit(&self, key: &str) -> Result<Admitted> {
         let known = || lock(&self.clients).get(key).cloned();
         if let Some(client) = known() {
             return Ok(client);
@@ -66,11 +64,27 @@ impl Access {
             return Ok(client);
         }
         match fabriq_client::connect_with(&format!("fabriq://{key}@{}", self.cluster), self.options.clone()).await {
-            Ok(client) => Ok(lock(&self.clients).entry(key.to_owned()).or_insert(client).clone()),
+            Ok(client) => {
+                Ok(lock(&self.clients).entry(key.to_owned()).or_insert_with(|| self.follow(key, client)).clone())
+            }
             Err(error) => {
                 Err(Some(Error::from(error)).filter(|error| error.code != Code::Denied).unwrap_or_else(denied))
             }
         }
+    }
+
+    /// A socket's changes come through the bridge's own key, so the cluster would never refuse it anything.
+    fn follow(&self, key: &str, client: Client) -> Admitted {
+        let ((valid, revoked), clients, key, checked) =
+            (watch::channel(()), self.clients.clone(), key.to_owned(), client.clone());
+        tokio::spawn(async move {
+            while !checked.own_key().await.is_err_and(|error| error.kind() == ErrorKind::Denied) {
+                tokio::time::sleep(RECHECK_EVERY).await;
+            }
+            lock(&clients).remove(&key);
+            drop(valid);
+        });
+        Admitted { client, revoked }
     }
 
     pub async fn layer(&self, client: &Client, table: &str) -> Result<Layer> {
@@ -94,13 +108,7 @@ impl FromRequestParts<Shared> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let key = given.and_then(|(scheme, key)| match scheme.to_ascii_lowercase().as_str() {
-            "bearer" => Some(key.trim().to_owned()),
-            "basic" => String::from_utf8(BASE64_STANDARD.decode(key.trim()).ok()?).ok(),
-            _ => None,
-        });
-        app.access.client(&key.ok_or_else(denied)?).await.map(Self)
+        Ok(Self(app.access.admit(&credentials(parts)?).await?.client))
     }
 }
 

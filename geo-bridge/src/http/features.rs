@@ -2,17 +2,17 @@
 
 use axum::{extract::State, http::StatusCode};
 use fabriq_client::WriteOutcome;
+use fabriq_support::api::{self, check_used, take};
 use serde_json::{Value, json};
 
 use super::{Json, Object, Place, Shared, json_list};
 use crate::{
     Error, Result,
     earth::{Area, Point},
-    feature::{Draft, Feature},
+    feature::{Draft, Feature, mint_id},
     filter::Filter,
     query::{Cursor, FEATURES_MAX, Page},
     read::geojson,
-    watch::{check_used, take},
 };
 
 const PAGE: usize = 1000;
@@ -73,7 +73,7 @@ pub async fn write_many(place: Place, Object(body): Object) -> Result<Json> {
     Error::check_size("the collection", features.len(), FEATURES_MAX, "features")?;
     let draft = |(index, feature): (usize, &Value)| {
         // Two features that are alike are still two.
-        let id = feature["id"].is_null().then(|| format!("{:032x}", fastrand::u128(..)));
+        let id = feature["id"].is_null().then(mint_id);
         Draft::from_json(feature, id, None)
             .map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
     };
@@ -82,19 +82,13 @@ pub async fn write_many(place: Place, Object(body): Object) -> Result<Json> {
     for draft in &drafts {
         pending.push(place.layer.send(draft, None, place.ttl).await?);
     }
-    let mut errors = Vec::new();
     for (Draft { id, .. }, write) in drafts.iter().zip(pending) {
-        results.push(match write.await.map_err(Error::from) {
-            Ok(WriteOutcome::Done(version)) => json!({ "id": id, "version": version }),
-            Ok(_) => json!({ "id": id, "ignored": true }),
-            Err(error) => json!({ "id": id, "error": errors.push_mut(error) }),
-        });
+        results.push(write.await.map_err(Error::from).map(|outcome| match outcome {
+            WriteOutcome::Done(version) => json!({ "id": id, "version": version }),
+            _ => json!({ "id": id, "ignored": true }),
+        }));
     }
-    // Where nothing went well, the status says so.
-    match errors.iter().max_by_key(|error| error.outcome_unknown).filter(|_| errors.len() == results.len()) {
-        Some(error) => Err(error.clone()),
-        None => Ok(Json(json!({ "results": results }).to_string())),
-    }
+    api::results(results, |at, error| json!({ "id": drafts[at].id, "error": error }))
 }
 
 fn parse_cursor(text: String) -> Result<Cursor> {

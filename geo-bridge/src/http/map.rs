@@ -1,6 +1,6 @@
 //! The live map's files, which are in the binary.
 
-use axum::{Router, http::header, routing::get};
+use axum::{Router, routing::get};
 use serde_json::json;
 
 use super::{Json, Shared};
@@ -18,27 +18,10 @@ pub(crate) struct Tiles {
     attribution: Option<String>,
 }
 
-fn media_type(name: &str) -> &'static str {
-    match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("js") => "text/javascript; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "application/json",
-    }
-}
-
 pub(super) fn router(Tiles { tiles, attribution }: Tiles) -> Router<Shared> {
     if FILES.is_empty() {
         return Router::new().route("/", get("This geo-bridge was built without its `map` feature.\n"));
     }
     let config = json!({ "tiles": tiles, "attribution": attribution.unwrap_or_default() }).to_string();
-    FILES.iter().fold(Router::new().route("/config.json", get(async move || Json(config))), |router, &(name, bytes)| {
-        let headers = [
-            (header::CONTENT_TYPE, media_type(name)),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ];
-        router.route(if name == "/index.html" { "/" } else { name }, get((headers, bytes)))
-    })
+    fabriq_support::api::pages("", FILES, POLICY).route("/config.json", get(async move || Json(config)))
 }

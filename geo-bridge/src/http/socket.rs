@@ -10,6 +10,7 @@ use axum::{
     response::Response,
 };
 use fabriq_client::Row;
+use fabriq_support::api::{check_used, denied, take};
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::Semaphore,
@@ -18,8 +19,8 @@ use tokio::{
 
 use super::{
     Shared,
-    access::Names,
-    hub::{Item, Rounds},
+    access::{Admitted, Names},
+    hub::Item,
     json_list, parse_object,
 };
 use crate::{
@@ -28,7 +29,6 @@ use crate::{
     feature::Feature,
     filter::Filter,
     query::Page,
-    watch::{check_used, take},
 };
 
 const HELLO_WITHIN: Duration = Duration::from_secs(5);
@@ -40,7 +40,14 @@ const FEATURES_IN_VIEW_MAX: usize = 50_000;
 const SNAPSHOT_PAGE: usize = 2000;
 /// Tells the client to connect again, and so to get a new snapshot.
 const RESYNCHRONISE: u16 = 4008;
-static SOCKETS: Semaphore = Semaphore::const_new(10_000);
+const SOCKETS_MAX: usize = 10_000;
+
+static SOCKETS: Semaphore = Semaphore::const_new(SOCKETS_MAX);
+
+pub fn report() {
+    let open = SOCKETS_MAX - SOCKETS.available_permits();
+    fabriq_support::observe::report("geo_bridge_sockets", "Open WebSockets.", &[], open as f64);
+}
 
 struct View {
     area: Area,
@@ -120,24 +127,28 @@ impl Socket {
         }
     }
 
-    async fn greet(&mut self, app: &Shared, table: &str) -> Result<(Layer, Rounds, Map<String, Value>)> {
+    async fn greet(&mut self, app: &Shared) -> Result<(Admitted, Map<String, Value>)> {
         let denied = || Error::new(Code::Denied, r#"the first message must be {"auth": "KEY:SECRET", "bbox": [...]}"#);
         let Ok(Some(Ok(Message::Text(hello)))) = timeout(HELLO_WITHIN, self.0.recv()).await else {
             return Err(denied());
         };
         let mut hello = parse_object(hello.as_bytes()).map_err(|_| denied())?;
         let key: String = take(&mut hello, "auth").ok().flatten().ok_or_else(denied)?;
-        let layer = app.access.layer(&app.access.client(&key).await?, table).await?;
-        Ok((layer, app.hubs.subscribe(table).await?, hello))
+        Ok((app.access.admit(&key).await?, hello))
     }
 
     async fn serve(&mut self, app: &Shared, table: &str) -> Result<()> {
-        let (layer, mut rounds, hello) = self.greet(app, table).await?;
+        let (Admitted { client, mut revoked }, hello) = self.greet(app).await?;
+        let layer = app.access.layer(&client, table).await?;
+        // Any read shows whether the key may hear of the changes.
+        layer.table.get(table).await?;
+        let mut rounds = app.hubs.subscribe(table).await?;
         let mut view = self.show(&layer, Ok(hello)).await?;
         let (mut pings, mut has_answered) = (interval_at(Instant::now() + PING_EVERY, PING_EVERY), true);
         loop {
             tokio::select! {
                 biased;
+                _ = revoked.changed() => return Err(denied()),
                 message = self.0.recv() => match message {
                     Some(Ok(Message::Text(text))) => view = self.show(&layer, parse_object(text.as_bytes())).await?,
                     Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use fabriq_core::{AccessKey, Config, Input, Node, Now, Output, Tuning, formats};
 use fabriq_protocol::{
-    CATALOG,
+    CATALOG, backup,
     batch::MessageRef,
     codec::Record,
     frame::Envelope,
-    reply::Reply,
+    reply::{Member, Reply},
     request::*,
     settings::{Setting, Subscription},
     table::{self, WriteRef},
@@ -82,7 +82,12 @@ fn change(rng: &mut Rng) -> Change {
         16 => table::DeleteTable { name: name(rng) }.into(),
         17 | 18 => table::AddWatches {
             table: table(),
-            watches: vec![table::NewWatch { name: name(rng), definition: Vec::new(), ranges: ranges(rng) }],
+            watches: vec![table::NewWatch {
+                name: name(rng),
+                target: name(rng),
+                definition: Vec::new(),
+                ranges: ranges(rng),
+            }],
         }
         .into(),
         19 => table::EndWatches {
@@ -129,7 +134,15 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
         }
         .into(),
         29 => table::CountRows { table: name(rng) }.into(),
-        0 => Open.into(),
+        0 => match rng.u8(..40) {
+            0 => backup::Hold { backup: rng.u64(..2) }.into(),
+            1..8 => backup::Resume { backup: rng.u64(..2) }.into(),
+            8..20 => {
+                let from = [b'l', b's', rng.u8(..)].into_iter().skip(rng.usize(..3)).chain(number(rng).to_be_bytes());
+                backup::ReadBackup { backup: rng.u64(..2), from: from.take(rng.usize(..12)).collect() }.into()
+            }
+            _ => Open.into(),
+        },
         1..7 => {
             Push { session, sequence: step, in_doubt: rng.bool(), target: name(rng), batch: batch(rng.usize(..6), rng) }
                 .into()
@@ -190,7 +203,7 @@ fn no_sequence_of_requests_panics_a_node() {
     let mut leases = 0;
     for seed in 0..sized(60, 1000) as u64 {
         let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(ModelDisk::default()));
-        let (address, zone, node_secret) = Default::default();
+        let (address, zone) = Default::default();
         let config = Config {
             id: 1,
             cluster: 1,
@@ -198,11 +211,12 @@ fn no_sequence_of_requests_panics_a_node() {
             boot: 1,
             address,
             zone,
-            node_secret,
+            keys: vec![AccessKey { id: "k".into(), secret: "s".into() }],
             seed,
             tuning: Tuning::default(),
         };
-        disk.write(&Node::founding_write(&config, AccessKey { id: "k".into(), secret: "s".into() }, disk.clone()));
+        let founder = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
+        disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1));
         let (mut node, mut now, mut session, mut lease) =
             (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
         let hello = Hello { key: "k".into(), secret: "s".into() };

@@ -1,5 +1,6 @@
 //! The state machine of the catalog: members, placement, queues, topics, tables and access keys.
 
+pub(crate) mod keys;
 mod members;
 mod queues;
 mod tables;
@@ -45,18 +46,15 @@ archived! {
         /// Removed members, which may never return.
         pub retired: Vec<NodeId>,
         pub placement: Vec<Vec<NodeId>>,
-        pub keys: Vec<AccessKey>,
+        /// By serial.
+        pub keys: Vec<keys::Key>,
+        pub last_key: keys::Serial,
         /// The time of the last change.
         now: Micros,
         /// The queues that were deleted in the minute before that, and when.
         deleted: Vec<(String, Micros)>,
         /// The latest tokens, and the refusal that each got.
         tokens: Vec<(u64, Option<Fault>)>,
-    }
-
-    pub struct AccessKey {
-        pub id: String,
-        pub secret: String,
     }
 
     pub struct QueueRow {
@@ -115,13 +113,18 @@ impl Catalog {
         Self { tables: tables::Tables::open(&space), space, roster, queue_rows, topics, queues, names }
     }
 
-    /// Makes this the catalog of a new cluster.
-    pub fn found(&mut self, founder: Member, shards: u16, key: AccessKey) {
+    /// Makes this the catalog of a new cluster, with whatever queues and keys it has. Its shards have met no later
+    /// version, and no queue with a higher id.
+    pub fn found(&mut self, founder: Member, shards: u16, version: u64, last_id: QueueId) {
         self.roster = Roster {
-            version: 1,
+            version,
+            drop_version: if last_id > 0 { version } else { 0 },
+            last_id: self.roster.last_id.max(last_id),
+            last_watch: self.roster.last_watch,
             placement: vec![vec![founder.id]; usize::from(shards) + 1],
             members: vec![founder],
-            keys: vec![key],
+            keys: std::mem::take(&mut self.roster.keys),
+            last_key: self.roster.last_key,
             ..Roster::default()
         };
     }
@@ -160,6 +163,8 @@ impl Catalog {
             Change::AddWatches(add) => self.add_watches(add),
             Change::EndWatches(end) => self.end_watches(end),
             Change::ForgetWatches(forget) => self.forget_watches(&forget),
+            Change::CreateKey(create) => self.roster.create_key(create),
+            Change::RevokeKey(revoke) => self.roster.revoke_key(&revoke.id),
             Change::Join(join) => self.roster.join(join),
             Change::Remove(remove) => self.roster.remove(remove.node),
             Change::Removed(removed) => self.roster.retire(removed.node),

@@ -197,14 +197,18 @@ impl Catalog {
     }
 
     /// A page ends early where subscriptions or notes make it large; only an empty one is the end.
-    pub fn list(&self, list: &List, now: Micros) -> Listing {
+    pub fn list(&self, list: &List, now: Micros, is_shown: impl Fn(&str) -> bool) -> Listing {
         let mut room = PAGE_BYTES;
         let fits = |entry: &Listed| {
             let notes: usize = entry.settings.iter().map(|setting| setting.text.len()).sum();
             room = room.saturating_sub(entry.subscriptions.len() * FILTER_BYTES_MAX + notes);
             room > 0
         };
-        let page = self.names.range(list.from.clone()..).take(PAGE_MAX.min(list.max as usize));
+        let page = self
+            .names
+            .range(list.from.clone()..)
+            .filter(|(name, _)| is_shown(name))
+            .take(PAGE_MAX.min(list.max as usize));
         let deleted_at = self.roster.deleted.iter().rfind(|(name, _)| *name == list.from).map_or(0, |(_, at)| *at);
         Listing {
             entries: page.filter_map(|(name, _)| self.describe(name)).take_while(fits).collect(),

@@ -163,6 +163,7 @@ impl Catalog {
         for watch in add.watches {
             check_size("the watch's name", watch.name.len(), limits::LABEL_BYTES_MAX, "bytes")?;
             check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")?;
+            check_size("the watch's target", watch.target.len(), limits::NAME_BYTES_MAX, "bytes")?;
             check_size("the watch", watch.ranges.len(), limits::RANGES_MAX, "ranges")?;
             if watch.name.is_empty() || !names.insert(watch.name.clone()) {
                 return Err(Fault::invalid(format!("the watch name {:?} is empty or given twice", watch.name)));

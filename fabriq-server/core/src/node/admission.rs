@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use fabriq_protocol::{
     GroupId,
+    access::Scope,
     batch::Batch,
     fault::{Code, Fault},
     limits::{self, check_size},
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     QueueId,
-    catalog::Named,
+    catalog::{Named, keys::Serial},
     peer::Usage,
     shard::op::{Finish, Parcel, Step, Store, Target, Verdict},
 };
@@ -36,6 +37,7 @@ pub(super) type Effects = BTreeMap<QueueId, Pending>;
 /// The outputs of one `Settle`, as they are worked through.
 #[derive(Default)]
 struct Outputs {
+    key: Serial,
     batch: Batch,
     used: u32,
     admitted_until: u32,
@@ -81,7 +83,7 @@ impl Node {
 
     pub(super) fn settle(&mut self, caller: Caller, group: GroupId, settle: Settle) -> Result<(), Fault> {
         check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
-        let mut outputs = Outputs { batch: Batch::parse(settle.outputs)?, ..Outputs::default() };
+        let mut outputs = Outputs { key: caller.key, batch: Batch::parse(settle.outputs)?, ..Outputs::default() };
         self.check_load(outputs.batch.bytes().len())?;
         let (mut steps, mut failing) = (Vec::new(), Vec::new());
         for Settlement { lease, first, count, action } in settle.settlements {
@@ -173,11 +175,13 @@ impl Node {
             return Err(Fault::invalid("the request names more outputs than it holds"));
         }
         limits::check_name(name)?;
+        let allowed = self.key(outputs.key)?.check(Scope::PUSH, name);
         let blamed = |fault| Fault { target: Some(name.to_owned()), ..fault };
-        let targets = match self.check_disk(group).and_then(|()| self.targets(name).map_err(blamed)) {
-            Ok(targets) => targets,
-            Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
-        };
+        let targets =
+            match self.check_disk(group).and_then(|()| allowed.and_then(|()| self.targets(name)).map_err(blamed)) {
+                Ok(targets) => targets,
+                Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
+            };
         // An output that leaves for another shard takes a copy of its targets along.
         let each: usize = targets.iter().map(Target::bytes).sum();
         let fitting =

@@ -114,7 +114,7 @@ impl Node {
         } else {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
             self.clock.note_logged(stamp.time);
-            let batch = batch_of(&op);
+            let batch = op.parsed_batch();
             let shard = self.shards.get_mut(&group).expect("a replica that applies has state");
             let outcome = shard.apply(entry.index, stamp, op, &batch);
             match self.leads.get_mut(&group) {
@@ -188,7 +188,7 @@ impl Node {
                 break;
             };
             let entry = log.entry(index);
-            let batch = shard.references.shrink(index, &batch_of(&Stamp::split(&entry.data).1)).into();
+            let batch = shard.references.shrink(index, &Stamp::split::<Op>(&entry.data).1.parsed_batch()).into();
             log.put(&Entry { data: Stamp::default().before(&Remnant { batch }), ..entry });
         }
         shard.checkpoint();
@@ -197,7 +197,7 @@ impl Node {
     /// The messages of an entry that still has unfinished ones.
     pub(super) fn batch(&mut self, group: GroupId, index: u64) -> Arc<Batch> {
         self.bodies.get(group, index).unwrap_or_else(|| {
-            let batch = Arc::new(batch_of(&Stamp::split(&self.replicas[&group].log().entry(index).data).1));
+            let batch = Arc::new(Stamp::split::<Op>(&self.replicas[&group].log().entry(index).data).1.parsed_batch());
             self.bodies.insert(group, index, batch.clone());
             batch
         })
@@ -217,6 +217,7 @@ impl Node {
         if roster.drop_version != std::mem::replace(&mut self.demands.drop_version, roster.drop_version) {
             self.forget_dropped_queues();
         }
+        self.dismiss_revoked();
         // A queue may have been resumed, and a leader that waited for this version may now serve.
         self.touched.extend(self.supply.watched().chain(self.waiters.queues()));
         for group in self.leads.keys().copied().collect::<Vec<_>>() {
@@ -224,8 +225,4 @@ impl Node {
             self.after_apply(group);
         }
     }
-}
-
-fn batch_of(op: &Op) -> Batch {
-    op.batch().map_or_else(Batch::default, |bytes| Batch::parse(bytes.clone()).expect("its leader checked it"))
 }

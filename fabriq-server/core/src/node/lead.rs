@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use bytes::Bytes;
 use fabriq_protocol::{
     CATALOG, GroupId, Micros, NodeId, SECOND,
     codec::Record,
@@ -32,6 +33,8 @@ pub(super) enum Asker {
         node: NodeId,
         from: GroupId,
     },
+    /// With the id of a backup.
+    Hold(Caller, u64),
     Chore,
     Nobody,
 }
@@ -82,12 +85,14 @@ pub(super) struct Lead {
     pub agenda: Agenda,
     pub forwarding: Forwarding,
     pub drafts: Drafts,
+    /// The backup for which the group stands still, and until when at most.
+    pub hold: Option<(u64, Micros)>,
 }
 
 impl Lead {
-    /// A message may have deposed the replica earlier in this turn.
+    /// Whether it may propose. A message may have deposed the replica earlier in this turn.
     pub fn is_current(&self, replica: &Replica) -> bool {
-        replica.is_leader() && replica.term() == self.term && !replica.is_handing_over()
+        replica.is_leader() && replica.term() == self.term && !replica.is_handing_over() && self.hold.is_none()
     }
 
     pub fn pending(&self, queue: QueueId) -> Pending {
@@ -114,6 +119,7 @@ impl Node {
             self.end_lead(group);
             let Some(term) = term else { return };
             self.counters.elections += 1;
+            self.correct_totals(group, u64::wrapping_sub);
             let lead = Lead {
                 term,
                 serving: false,
@@ -128,6 +134,7 @@ impl Node {
                 agenda: Agenda::default(),
                 forwarding: Forwarding::default(),
                 drafts: Drafts::default(),
+                hold: None,
             };
             self.leads.insert(group, lead);
         }
@@ -141,14 +148,24 @@ impl Node {
         }
     }
 
+    pub(super) fn end_hold(&mut self, group: GroupId) {
+        let expires_from = self.now() + RENEWAL_GRACE;
+        let lead = self.lead(group);
+        (lead.hold, lead.expires_from) = (None, expires_from);
+        self.touched.extend(self.shards.get(&group).iter().flat_map(|shard| shard.queues.holding()));
+    }
+
     pub(super) fn end_lead(&mut self, group: GroupId) {
         let Some(lead) = self.leads.remove(&group) else { return };
+        self.correct_totals(group, u64::wrapping_add);
         self.peers.report_due = true;
         self.touched.extend(self.shards.get(&group).iter().flat_map(|shard| shard.queues.holding()));
         let fault = Fault::interrupted(format!("{} changed its leader", describe(group)));
         for proposal in lead.proposals {
             match proposal.asker {
-                Asker::Call(caller) | Asker::Redrive(caller, _) => self.answer(caller, fault.clone()),
+                Asker::Call(caller) | Asker::Redrive(caller, _) | Asker::Hold(caller, _) => {
+                    self.answer(caller, fault.clone())
+                }
                 Asker::Fetch(job) => self.fetch_interrupted(job),
                 Asker::Forward { .. } | Asker::Chore | Asker::Nobody => {}
             }
@@ -181,7 +198,10 @@ impl Node {
         effects: Vec<(QueueId, Pending)>,
     ) {
         let stamp = Stamp { time: self.shard_time(group), catalog_version: self.catalog.roster.version };
-        let data = stamp.before(record);
+        self.append(group, stamp.before(record), asker, effects);
+    }
+
+    pub(super) fn append(&mut self, group: GroupId, data: Bytes, asker: Asker, effects: Vec<(QueueId, Pending)>) {
         let bytes = data.len();
         let index = self.replica(group).propose(data);
         let lead = self.leads.get_mut(&group).expect("the node leads this group");
@@ -219,6 +239,7 @@ impl Node {
             (Asker::Forward { node, from }, Outcome::Arrived(expected)) => {
                 self.send(node, Delivered { from, to: group, expected })
             }
+            (Asker::Hold(caller, backup), _) => self.held(caller, group, backup),
             (Asker::Chore, _) => lead.agenda.chore_done(),
             _ => {}
         }

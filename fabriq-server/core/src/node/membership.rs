@@ -8,6 +8,7 @@ use fabriq_protocol::{
 
 use super::{Node, lead::Asker, requests::Caller};
 use crate::{
+    catalog::keys::NODE_SERIAL,
     peer::{Evict, Stray},
     placement,
     replica::Shape,
@@ -107,7 +108,7 @@ impl Node {
         if self.catalog.roster.member(node).is_some_and(|member| member.address != address || member.zone != zone) {
             let admin = self.admin(&Join { node, address, zone, replaces: 0 }.into());
             // With no leader to take it, the next second brings another try.
-            let _ = self.relay(Caller { node, client: 0, call: 0 }, CATALOG, admin.into());
+            let _ = self.relay(Caller { node, client: 0, call: 0, key: NODE_SERIAL }, CATALOG, admin.into());
         }
     }
 

@@ -1,11 +1,14 @@
 //! A node: its replicas, the groups it leads, its clients' pops, and what it knows of its peers.
 
+mod access;
 mod admission;
+mod backups;
 mod bodies;
 mod chores;
 mod demand;
 mod drafts;
 mod forwarding;
+mod gauges;
 mod groups;
 mod lead;
 mod lists;
@@ -25,18 +28,25 @@ use std::{
 use fabriq_protocol::{
     CATALOG, GroupId, MILLISECOND, Micros, NodeId,
     frame::Envelope,
-    reply::{Counts, Health, Listed, Member, Reply},
+    reply::{Health, Listed, Member, Reply},
     request::Request,
     settings::Settings,
 };
 
+pub use self::{
+    access::{AccessKey, NODE_KEY},
+    gauges::Counters,
+};
 use self::{
-    bodies::Bodies, demand::Demands, lead::Lead, lists::Lists, peers::Peers, requests::Authority, snapshots::Transfers,
-    supply::Supply, waiters::Waiters,
+    backups::Backups, bodies::Bodies, demand::Demands, gauges::Corrections, lead::Lead, lists::Lists, peers::Peers,
+    snapshots::Transfers, supply::Supply, waiters::Waiters,
 };
 use crate::{
-    AccessKey, Now, QueueId,
-    catalog::Catalog,
+    Now, QueueId,
+    catalog::{
+        Catalog,
+        keys::{Key, Serial},
+    },
     clock::Clock,
     peer::{Frame, Lane, PeerMessage},
     replica::Replica,
@@ -46,9 +56,6 @@ use crate::{
 
 /// How often a driver sends [`Input::Tick`]. A late tick is sent once, not made up for.
 pub const TICK: Micros = 100 * MILLISECOND;
-
-/// The access key with which a node asks to join. Its secret comes from the cluster's secret.
-pub const NODE_KEY: &str = "node";
 
 /// Names a client's connection for as long as the node runs. Never zero, never reused.
 pub type ClientId = u64;
@@ -62,7 +69,8 @@ pub struct Config {
     pub boot: u64,
     pub address: String,
     pub zone: String,
-    pub node_secret: String,
+    /// The nodes' keys and the root keys: one of each for every secret that the node accepts.
+    pub keys: Vec<AccessKey>,
     pub seed: u64,
     pub tuning: Tuning,
 }
@@ -126,24 +134,12 @@ pub enum Output {
     },
     /// To be answered with [`Input::Written`]. There is one at a time.
     Write(Arc<Write>),
+    /// Close this connection, once its replies are out.
+    Disconnect(ClientId),
     /// The members have changed.
     Members(Vec<Member>),
     /// This node has been removed from the cluster, and should stop.
     Removed,
-}
-
-/// Totals since the node started, and the numbers of connections and pops now.
-#[derive(Debug, Clone, Default)]
-pub struct Counters {
-    /// Leases delivered from this home node, by hops; then the same for those found after a sweep.
-    pub leases_by_hops: [[u64; 4]; 2],
-    pub sweeps: u64,
-    /// Elections won, including hand-overs.
-    pub elections: u64,
-    pub snapshots_installed: u64,
-    pub snapshot_bytes_sent: u64,
-    pub connections: u64,
-    pub open_pops: u64,
 }
 
 pub struct Node {
@@ -160,7 +156,10 @@ pub struct Node {
     unsaved: BTreeMap<GroupId, usize>,
     leads: BTreeMap<GroupId, Lead>,
     peers: Peers,
-    clients: BTreeMap<ClientId, Authority>,
+    clients: BTreeMap<ClientId, Serial>,
+    derived_keys: Vec<Key>,
+    backups: Backups,
+    corrections: Corrections,
     supply: Supply,
     lists: Lists,
     demands: Demands,
@@ -179,21 +178,6 @@ pub struct Node {
 }
 
 impl Node {
-    /// The first write of a new cluster, which must be durable before [`Node::open`].
-    pub fn founding_write(config: &Config, key: AccessKey, disk: Arc<dyn Disk>) -> Arc<Write> {
-        let store = Store::new(disk);
-        for group in (0..config.shards).chain([CATALOG]) {
-            Replica::found(&store, config.id, group);
-        }
-        let mut catalog = Catalog::open(Replica::open(&store, config.id, CATALOG).log().space.clone());
-        let founder =
-            Member { id: config.id, address: config.address.clone(), zone: config.zone.clone(), leaving: false };
-        catalog.found(founder, config.shards, key);
-        catalog.checkpoint();
-        store.sync();
-        store.start_write().expect("something was written")
-    }
-
     pub fn open(config: Config, disk: Arc<dyn Disk>, now: Now) -> Self {
         let store = Store::new(disk);
         let mut replicas: BTreeMap<GroupId, Replica> =
@@ -215,6 +199,9 @@ impl Node {
             leads: BTreeMap::new(),
             peers: Peers::default(),
             clients: BTreeMap::new(),
+            derived_keys: config.keys.iter().cloned().map(Key::from).collect(),
+            backups: Backups::default(),
+            corrections: Corrections::default(),
             supply: Supply::default(),
             lists: Lists::default(),
             demands: Demands::new(rng.u64(..1 << 62)),
@@ -251,6 +238,7 @@ impl Node {
                 self.writing_since = None;
                 self.replicas.values_mut().for_each(|replica| replica.written(write));
                 self.transfers_written(write);
+                self.backups_written(write);
             }
             Input::DiskFull(full) => {
                 self.peers.report_due |= self.disk_full != full;
@@ -272,6 +260,7 @@ impl Node {
         self.tick_peers();
         self.tick_membership();
         self.tick_transfers();
+        self.tick_backups();
         self.tick_chores();
         self.tick_lists();
         self.tick_errands();
@@ -316,24 +305,12 @@ impl Node {
         !self.draining && self.topology().leaders.iter().all(|leader| leader.node != 0)
     }
 
-    pub fn counters(&self) -> Counters {
-        Counters {
-            connections: self.clients.len() as u64,
-            open_pops: self.waiters.count() as u64,
-            ..self.counters.clone()
-        }
-    }
-
     pub fn catalog_version(&self) -> u64 {
         self.catalog.roster.version
     }
 
     pub fn leads_catalog(&self) -> bool {
         self.serves(CATALOG)
-    }
-
-    pub fn access_keys(&self) -> &[AccessKey] {
-        &self.catalog.roster.keys
     }
 
     /// A queue or topic, as this node's copy of the catalog has it.
@@ -344,23 +321,6 @@ impl Node {
     /// The queues whose settings are wanted, by name.
     pub fn queues_where(&self, wanted: impl Fn(&Settings) -> bool) -> Vec<String> {
         self.catalog.queues.values().filter(|info| wanted(&info.settings)).map(|info| info.name.clone()).collect()
-    }
-
-    pub fn shards_led(&self) -> usize {
-        self.leads.range(..CATALOG).count()
-    }
-
-    /// The share of each queue on the shards that this node leads.
-    pub fn queue_counts(&self) -> BTreeMap<&str, Counts> {
-        let mut totals: BTreeMap<&str, Counts> = BTreeMap::new();
-        for queues in self.leads.keys().filter_map(|group| Some(&self.shards.get(group)?.queues)) {
-            for id in queues.known().collect::<BTreeSet<_>>() {
-                if let (Some(info), Some(tally)) = (self.catalog.queues.get(&id), queues.tally(id)) {
-                    totals.entry(&info.name).or_default().add(&tally.counts());
-                }
-            }
-        }
-        totals
     }
 
     /// The monotonic clock, for this node's own timers.

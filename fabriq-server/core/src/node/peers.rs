@@ -287,7 +287,7 @@ impl Node {
         Copies { voters, learners, target }
     }
 
-    pub(super) fn status(&self) -> Status {
+    pub fn status(&self) -> Status {
         let roster = &self.catalog.roster;
         let health = |member: &Member| Health {
             alive: self.is_alive(member.id),

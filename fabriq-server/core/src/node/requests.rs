@@ -2,23 +2,26 @@
 
 use fabriq_protocol::{
     CATALOG, GroupId, NodeId,
+    access::{Keys, Scope},
     codec::Record,
     fault::{Code, Fault},
     frame::Envelope,
     limits::{self, check_size},
     reply::{Counts, Done, Messages, Recalled, Redriven, Regained, Reply},
-    request::{Admin, Change, Cursor, Hello, Peek, Redrive, Request},
+    request::{Cursor, Peek, Push, Redrive, Request},
     table::Tables,
 };
 
 use super::{
-    ClientId, NODE_KEY, Node, Output,
+    ClientId, Node, Output,
     lead::{Asker, describe},
 };
 use crate::{
+    catalog::keys::Serial,
     peer::{Relay, Relayed},
     shard::{
         Run,
+        memory::session_of,
         op::{Letter, OpenSession, Return, Revoke},
     },
     store::decode,
@@ -26,15 +29,7 @@ use crate::{
 
 const PEEK_BYTES_MAX: u32 = 1 << 20;
 const REDRIVE_RUNS_MAX: usize = 1024;
-const CHANGE_BYTES_MAX: usize = 64 << 10;
 const FENCES_MAX: usize = 100_000;
-
-/// What a connection has proved.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Authority {
-    Client,
-    Node,
-}
 
 /// Where an answer goes. Client zero is the node itself, which wants none.
 #[derive(Clone, Copy)]
@@ -42,10 +37,11 @@ pub(super) struct Caller {
     pub node: NodeId,
     pub client: ClientId,
     pub call: u64,
+    pub key: Serial,
 }
 
 impl Node {
-    pub(super) fn answer(&mut self, Caller { node, client, call }: Caller, reply: impl Into<Reply>) {
+    pub(super) fn answer(&mut self, Caller { node, client, call, .. }: Caller, reply: impl Into<Reply>) {
         if node != self.config.id {
             self.send(node, Relayed { client, call, reply: reply.into().encode() });
         } else if client != 0 {
@@ -72,54 +68,40 @@ impl Node {
         if let Request::Hello(hello) = &request {
             self.clients.insert(client, self.authenticate(hello)?);
         }
-        let authority = *self.clients.get(&client).ok_or_else(|| Fault::new(Code::DENIED, "say hello first"))?;
+        let key = *self.clients.get(&client).ok_or_else(|| Fault::new(Code::DENIED, "say hello first"))?;
+        if let Request::Pop(_) = request {
+            self.authorize(key, group, &request)?;
+        }
         match request {
             Request::Hello(_) | Request::GetTopology(_) => self.reply(client, call, self.topology()),
             Request::Ping(_) => self.reply(client, call, Done),
             Request::GetStatus(_) => self.reply(client, call, self.status()),
+            Request::GetKey(_) => self.reply(client, call, Keys { keys: vec![self.key(key)?.clone()] }),
             Request::Pop(pop) => self.open_waiter((client, call), pop)?,
             Request::Credit(credit) => self.credit((client, call), &credit),
             Request::Stop(_) => self.stop_waiter((client, call)),
             request => {
-                if let Request::Admin(admin) = &request {
-                    check_change(admin, authority)?;
-                }
-                let caller = Caller { node: self.config.id, client, call };
+                let caller = Caller { node: self.config.id, client, call, key };
                 if relay { self.relay(caller, group, request) } else { self.serve(caller, group, request) }?;
             }
         }
         Ok(())
     }
 
-    fn authenticate(&self, hello: &Hello) -> Result<Authority, Fault> {
-        if self.catalog.roster.version == 0 {
-            return Err(Fault::elsewhere("the node is still joining its cluster"));
-        }
-        let key = self.catalog.roster.keys.iter().find(|key| key.id == hello.key);
-        let (secret, authority) = match key {
-            _ if hello.key == NODE_KEY => (Some(&self.config.node_secret), Authority::Node),
-            key => (key.map(|key| &key.secret), Authority::Client),
-        };
-        if secret.is_some_and(|secret| subtle::ConstantTimeEq::ct_eq(secret.as_bytes(), hello.secret.as_bytes()).into())
-        {
-            return Ok(authority);
-        }
-        Err(Fault::new(Code::DENIED, "the access key or its secret is wrong; check KEY:SECRET in the URL"))
-    }
-
-    /// Has the group's leader serve a request, wherever it is.
+    /// Has the group's leader serve a request, wherever it is. One that is down would never say why it does not.
     pub(super) fn relay(&mut self, caller: Caller, group: GroupId, request: Request) -> Result<(), Fault> {
-        match self.leader_of(group).filter(|&leader| leader != self.config.id) {
-            Some(leader) => {
-                self.send(leader, Relay { client: caller.client, call: caller.call, group, request: request.encode() })
-            }
+        match self.leader_of(group).filter(|&leader| leader != self.config.id && self.is_alive(leader)) {
+            Some(leader) => self.send(
+                leader,
+                Relay { client: caller.client, call: caller.call, key: caller.key, group, request: request.encode() },
+            ),
             None => self.serve(caller, group, request)?,
         }
         Ok(())
     }
 
     pub(super) fn handle_relay(&mut self, node: NodeId, relay: &Relay) {
-        let caller = Caller { node, client: relay.client, call: relay.call };
+        let caller = Caller { node, client: relay.client, call: relay.call, key: relay.key };
         let request = Request::decode(&relay.request).map_err(|error| Fault::invalid(error.to_string()));
         if let Err(fault) = request.and_then(|request| self.serve(caller, relay.group, request)) {
             self.answer(caller, fault);
@@ -127,30 +109,55 @@ impl Node {
     }
 
     pub(super) fn handle_relayed(&mut self, relayed: &Relayed) {
-        self.answer(
-            Caller { node: self.config.id, client: relayed.client, call: relayed.call },
-            decode::<Reply>(&relayed.reply),
-        );
+        if relayed.client != 0 {
+            self.reply(relayed.client, relayed.call, decode::<Reply>(&relayed.reply));
+        }
     }
 
     fn serve(&mut self, caller: Caller, group: GroupId, request: Request) -> Result<(), Fault> {
-        let is_for_catalog =
-            matches!(request, Request::Admin(_) | Request::List(_) | Request::ListTables(_) | Request::ListWatches(_));
-        if if is_for_catalog { group != CATALOG } else { group >= self.config.shards } {
+        let fits = match request {
+            Request::Admin(_)
+            | Request::List(_)
+            | Request::ListTables(_)
+            | Request::ListWatches(_)
+            | Request::ListKeys(_) => group == CATALOG,
+            Request::Hold(_) | Request::Resume(_) | Request::ReadBackup(_) if group == CATALOG => true,
+            _ => group < self.config.shards,
+        };
+        if !fits {
             return Err(Fault::invalid(format!("this request cannot go to group {group}")));
         }
-        if !self.serves(group) {
+        let may_be_held = matches!(request, Request::Resume(_) | Request::ReadBackup(_));
+        if !(self.serves(group) || may_be_held && self.leads.contains_key(&group)) {
             return Err(self.why_not_served(group));
         }
+        self.authorize(caller.key, group, &request)?;
         let asker = Asker::Call(caller);
         match request {
             Request::Admin(admin) => {
                 self.check_load(admin.change.len())?;
                 self.propose(group, &admin, asker, Vec::new());
             }
-            Request::List(list) => self.answer(caller, self.catalog.list(&list, self.clock.cluster())),
+            Request::List(list) => {
+                let key = self.key(caller.key)?;
+                self.answer(
+                    caller,
+                    self.catalog.list(&list, self.clock.cluster(), |name| key.allows(Scope::SEE, name)),
+                );
+            }
             Request::ListTables(_) => {
-                self.answer(caller, Tables { tables: self.catalog.tables.all().cloned().collect() })
+                let key = self.key(caller.key)?;
+                let tables = self.catalog.tables.all().filter(|table| key.allows(Scope::SEE, &table.name));
+                self.answer(caller, Tables { tables: tables.cloned().collect() });
+            }
+            Request::ListKeys(_) => {
+                self.answer(caller, Keys { keys: self.access_keys().map(|(key, _)| key.clone()).collect() })
+            }
+            Request::Hold(hold) => self.hold(caller, group, hold.backup),
+            Request::Resume(resume) => self.resume(caller, group, resume.backup)?,
+            Request::ReadBackup(read) => {
+                let page = self.read_backup(group, &read)?;
+                self.answer(caller, page);
             }
             Request::ListWatches(list) => self.answer(caller, self.catalog.list_watches(&list)?),
             Request::GetRow(get) => {
@@ -168,9 +175,11 @@ impl Node {
             }
             Request::Open(_) => {
                 self.check_load(0)?;
-                self.propose(group, &OpenSession, asker, Vec::new());
+                self.propose(group, &OpenSession { key: caller.key }, asker, Vec::new());
             }
-            Request::Push(push) => self.push(caller, group, push)?,
+            Request::Push(push) => {
+                self.push(caller, group, Push { session: session_of(caller.key, push.session), ..push })?
+            }
             Request::Settle(settle) => self.settle(caller, group, settle)?,
             Request::Cancel(cancel) => {
                 self.check_load(size_of_val(cancel.keep.as_slice()))?;
@@ -214,7 +223,7 @@ impl Node {
         let address =
             |&node: &NodeId| self.catalog.roster.member(node).map_or("unknown", |member| member.address.as_str());
         let missing: Vec<&str> = voters.iter().filter(|&&node| !self.is_alive(node)).map(address).collect();
-        let group = describe(group);
+        let (is_held, group) = (self.leads.get(&group).is_some_and(|lead| lead.hold.is_some()), describe(group));
         Fault::elsewhere(if missing.len() * 2 >= voters.len().max(1) {
             format!(
                 "{group} has no majority: {} of its {} nodes cannot be reached ({})",
@@ -222,6 +231,8 @@ impl Node {
                 voters.len(),
                 missing.join(", ")
             )
+        } else if is_held {
+            format!("{group} stands still for a backup")
         } else {
             format!("{group} is changing its leader")
         })
@@ -230,8 +241,7 @@ impl Node {
     fn count(&mut self, group: GroupId, name: &str) -> Result<Counts, Fault> {
         let (id, now) = (self.catalog.queue(name)?.0, self.shard_time(group));
         let queues = &mut self.shards.get_mut(&group).expect("the node leads it").queues;
-        let oldest_age =
-            queues.inspect(id).and_then(|queue| Some(now.saturating_sub(queue.oldest()?.ready_at))).unwrap_or(0);
+        let oldest_age = queues.oldest_age(id, now);
         Ok(Counts { oldest_age, ..queues.tally(id).map(|tally| tally.counts()).unwrap_or_default() })
     }
 
@@ -262,8 +272,10 @@ impl Node {
         let runs = self.ready_runs(group, &redrive.queue, (rank, sequence), REDRIVE_RUNS_MAX)?;
         let cursor = runs.last().map(|run| Cursor { until, rank: run.rank, sequence: run.end() });
         let queue = self.catalog.queue(&redrive.queue)?.0;
+        let key = self.key(caller.key)?;
         let letter = |run: &Run| {
-            let origin = self.catalog.plain_queue(&run.origin.as_ref()?.queue).ok()?.0;
+            let name = &run.origin.as_ref().filter(|origin| key.allows(Scope::PUSH, &origin.queue))?.queue;
+            let origin = self.catalog.plain_queue(name).ok()?.0;
             (run.ready_at <= until && origin != queue).then_some(Letter { rank: run.rank, end: run.end(), origin })
         };
         let letters: Vec<Letter> = runs.iter().filter_map(letter).collect();
@@ -273,20 +285,5 @@ impl Node {
             self.propose(group, &Return { queue, until, letters }, Asker::Redrive(caller, cursor), Vec::new());
         }
         Ok(())
-    }
-}
-
-/// Every replica will decode the change, so it must be sound before it enters the log.
-fn check_change(admin: &Admin, authority: Authority) -> Result<(), Fault> {
-    match Change::decode(&admin.change).map_err(|error| Fault::invalid(error.to_string()))? {
-        Change::AddWatches(_) => Ok(()),
-        _ if admin.change.len() > CHANGE_BYTES_MAX => {
-            check_size("the change", admin.change.len(), CHANGE_BYTES_MAX, "bytes")
-        }
-        Change::Join(join) if authority == Authority::Node && join.node != 0 => Ok(()),
-        Change::Join(_) | Change::Removed(_) | Change::Place(_) => {
-            Err(Fault::new(Code::DENIED, "only the cluster may do that"))
-        }
-        _ => Ok(()),
     }
 }

@@ -4,62 +4,20 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use bytes::Bytes;
 use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND};
 
 use super::{Node, TICK};
 use crate::{
     catalog::Catalog,
-    peer::{Chunk, ChunkRow, ChunkTaken},
-    replica::Applied,
+    image::Reader,
+    peer::{Chunk, ChunkTaken},
     shard::Shard,
-    store::{
-        Disk, decode,
-        keys::{Home, LOG, STATE, TableId},
-    },
+    store::keys::Home,
 };
 
 const TRANSFERS_PER_PEER: usize = 4;
 const RESEND_AFTER: Micros = SECOND;
 const GIVE_UP_AFTER: Micros = 10 * SECOND;
-
-/// Reads one replica's state, and then the entries that it refers to.
-struct Reader {
-    disk: Box<dyn Disk>,
-    home: Home,
-    applied: u64,
-    next_key: Vec<u8>,
-}
-
-impl Reader {
-    fn new(disk: Box<dyn Disk>, home: Home) -> Self {
-        let applied: Applied = decode(&disk.get(&home.single(TableId::Applied)).expect("it was just checkpointed"));
-        Self { disk, home, applied: applied.index, next_key: home.key(STATE, &[]) }
-    }
-
-    /// The next rows, and whether they are the last.
-    fn read(&mut self, bytes_max: usize) -> (Vec<ChunkRow>, bool) {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        loop {
-            let space = self.next_key[0];
-            let end = if space == STATE { self.home.key(STATE, &[u8::MAX]) } else { self.home.entry(self.applied + 1) };
-            self.disk.scan(&self.next_key.clone(), &end, &mut |key, value| {
-                self.next_key = [key, &[0]].concat();
-                let key = &key[Home::PREFIX_BYTES..];
-                let reference = || self.home.key(STATE, &[&[TableId::References as u8], key].concat());
-                if space == STATE || self.disk.get(&reference()).is_some() {
-                    rows.push(ChunkRow { space, key: key.to_vec(), value: Bytes::copy_from_slice(value) });
-                }
-                bytes += key.len() + value.len();
-                bytes < bytes_max
-            });
-            if bytes >= bytes_max || space == LOG {
-                return (rows, bytes < bytes_max);
-            }
-            self.next_key = self.home.entry(0);
-        }
-    }
-}
 
 struct Sending {
     group: GroupId,

@@ -95,6 +95,10 @@ impl Waiters {
         self.all.get_mut(&id)
     }
 
+    pub fn of(&self, client: ClientId) -> Vec<WaiterId> {
+        self.all.range((client, 0)..=(client, u64::MAX)).map(|(&id, _)| id).collect()
+    }
+
     pub fn sender_of(&mut self, id: WaiterId, errand: u64) -> Option<&mut Waiter> {
         self.get(id).filter(|waiter| errand > waiter.born_after)
     }
@@ -247,9 +251,8 @@ impl Node {
     }
 
     pub(super) fn drop_waiters_of(&mut self, client: ClientId) {
-        let ids: Vec<WaiterId> = self.waiters.all.range((client, 0)..=(client, u64::MAX)).map(|(&id, _)| id).collect();
         // What it has not confirmed stays leased for now: it may have arrived, and the client is then back soon to say so.
-        for id in ids {
+        for id in self.waiters.of(client) {
             let waiter = self.waiters.get(id).expect("it was just listed");
             (waiter.ending, waiter.ended) = (None, true);
             self.review_waiter(id);

@@ -97,6 +97,11 @@ impl Log {
         self.applied.truncated_index + self.slots.len() as u64
     }
 
+    /// The term and index of the last entry.
+    pub fn end(&self) -> (u64, u64) {
+        (self.slots.back().map_or(self.applied.truncated_term, |(term, _)| *term), self.last())
+    }
+
     /// Also finds a truncated entry that still holds messages.
     pub fn entry(&self, index: u64) -> Entry {
         let in_tail = self.tail.front().and_then(|first| self.tail.get(index.checked_sub(first.index)? as usize));

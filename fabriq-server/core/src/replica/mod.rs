@@ -136,13 +136,13 @@ impl Replica {
 
     /// Writes the first state of a group whose only voter is this node. The log starts truncated, so that every
     /// newcomer begins with a snapshot.
-    pub fn found(store: &Store, id: NodeId, group: GroupId) {
-        let ballot = Ballot { term: 1, commit: 1, generation: 1, last_generation: 1, ..Ballot::default() };
+    pub fn found(store: &Store, id: NodeId, group: GroupId, (term, index): (u64, u64)) {
+        let ballot = Ballot { term, commit: index, generation: 1, last_generation: 1, ..Ballot::default() };
         let applied = Applied {
-            index: 1,
-            term: 1,
-            truncated_index: 1,
-            truncated_term: 1,
+            index,
+            term,
+            truncated_index: index,
+            truncated_term: term,
             voters: vec![id],
             ..Applied::default()
         };

@@ -8,7 +8,10 @@ use fabriq_protocol::{
 };
 
 use super::{CHORE_STEPS_MAX, Meta};
-use crate::store::{Space, Table, keys::TableId};
+use crate::{
+    catalog::keys::{SERIAL_BITS, Serial},
+    store::{Space, Table, keys::TableId},
+};
 
 /// A lease that is wholly acked within this time needs no receipt: that it has none says so. Receipts are kept this
 /// much longer, so that no later lease is forgotten before such a lease's ten minutes are over.
@@ -43,6 +46,11 @@ archived! {
 
     /// The value of a row whose key says it all.
     pub struct Present;
+}
+
+/// A session's id starts with its key, so that no other key can send under it.
+pub(crate) fn session_of(key: Serial, number: u64) -> u64 {
+    u64::from(key) << (u64::BITS - SERIAL_BITS) | number & u64::MAX >> SERIAL_BITS
 }
 
 pub(crate) struct Memory {

@@ -43,7 +43,7 @@ archived! {
         /// The newest catalog that a leader has acted on. A node with an older one may not serve the shard.
         pub catalog_version: u64,
         next_sequence: u64,
-        last_lease: u64,
+        pub last_lease: u64,
         /// Nothing is known of a lease up to this number that has no record.
         forgotten_lease: u64,
     }
@@ -105,7 +105,11 @@ impl Shard {
         match op {
             Op::Grant(grant) => return Outcome::Granted(self.grant(&grant)),
             Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),
-            Op::OpenSession(_) => return Outcome::Reply(self.memory.open_session(index, self.meta.now).into()),
+            Op::OpenSession(open) => {
+                return Outcome::Reply(
+                    self.memory.open_session(memory::session_of(open.key, index), self.meta.now).into(),
+                );
+            }
             Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
             Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
             Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),

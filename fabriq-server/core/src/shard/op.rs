@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use fabriq_protocol::{
     GroupId, Micros, archived,
+    batch::Batch,
     codec::Shared,
     fault::Fault,
     records,
@@ -11,7 +12,7 @@ use fabriq_protocol::{
 };
 
 use super::tables::Sweep;
-use crate::QueueId;
+use crate::{QueueId, catalog::keys::Serial};
 
 records! {
     pub enum Op {
@@ -37,7 +38,10 @@ archived! {
     /// Does nothing but record its time and catalog version.
     pub struct Mark;
 
-    pub struct OpenSession;
+    pub struct OpenSession {
+        /// The session is this key's alone.
+        pub key: Serial,
+    }
 
     /// A push. The batch is cut to what was admitted, and `refusal` says why.
     pub struct Store {
@@ -206,6 +210,10 @@ archived! {
 }
 
 impl Op {
+    pub fn parsed_batch(&self) -> Batch {
+        self.batch().map_or_else(Batch::default, |bytes| Batch::parse(bytes.clone()).expect("its leader checked it"))
+    }
+
     /// The messages that this entry holds.
     pub fn batch(&self) -> Option<&Bytes> {
         match self {

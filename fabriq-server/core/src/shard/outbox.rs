@@ -1,7 +1,7 @@
 //! Outputs whose key belongs to another shard. They wait here until that shard has them, and each pair of shards
 //! numbers its forwards for good, so that they arrive once and in order.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use fabriq_protocol::{GroupId, archived, batch::Batch, records};
 
@@ -45,6 +45,19 @@ impl Outbox {
     pub fn waiting(&self) -> impl Iterator<Item = (GroupId, Link)> {
         let links = self.links.resident().iter();
         links.filter(|(_, link)| link.delivered < link.made).map(|(&[shard], link)| (shard as GroupId, *link))
+    }
+
+    /// The numbers of the forwards that wait for that shard.
+    pub fn sent_to(&self, shard: GroupId) -> Range<u64> {
+        self.links.resident().get(&[shard.into()]).map_or(0..0, |link| link.delivered..link.made)
+    }
+
+    /// Makes the next forward that is expected from a shard one of those that it has waiting, or the one after.
+    pub fn expect_from(&mut self, shard: GroupId, waiting: Range<u64>) {
+        let received = self.links.resident().get(&[shard.into()]).map_or(0, |link| link.received);
+        if !(waiting.start..=waiting.end).contains(&received) {
+            self.link(shard).received = received.clamp(waiting.start, waiting.end);
+        }
     }
 
     fn link(&mut self, shard: GroupId) -> &mut Link {

@@ -339,6 +339,11 @@ impl Queues {
         self.open.get(&id).map(|queue| &queue.tally).or_else(|| self.tallies.resident().get(&[id.into()]))
     }
 
+    /// How long the oldest ready message has been ready.
+    pub fn oldest_age(&mut self, id: QueueId, now: Micros) -> Micros {
+        self.inspect(id).and_then(|queue| Some(now.saturating_sub(queue.oldest()?.ready_at))).unwrap_or(0)
+    }
+
     pub fn change(&mut self, id: QueueId) -> &mut Queue {
         if self.touched.last() != Some(&id) {
             self.touched.push(id);

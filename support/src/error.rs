@@ -1,4 +1,4 @@
-//! The one error type, as the HTTP API gives it.
+//! The error of the HTTP APIs.
 
 use std::fmt;
 
@@ -12,6 +12,7 @@ pub enum Code {
     Invalid,
     TooLarge,
     Denied,
+    Forbidden,
     NotFound,
     Conflict,
     Full,
@@ -59,8 +60,9 @@ impl From<fabriq_client::Error> for Error {
             ErrorKind::Invalid => Code::Invalid,
             ErrorKind::TooLarge => Code::TooLarge,
             ErrorKind::Denied => Code::Denied,
+            ErrorKind::Forbidden => Code::Forbidden,
             ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::Conflict => Code::Conflict,
+            ErrorKind::Conflict | ErrorKind::LeaseLost => Code::Conflict,
             ErrorKind::QueueFull | ErrorKind::DiskFull => Code::Full,
             _ => Code::Unavailable,
         };

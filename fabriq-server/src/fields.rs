@@ -1,13 +1,14 @@
-//! One line of `push --jsonl`.
+//! A message as JSON: a line of `push --jsonl`, or the body of an HTTP push.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fabriq_client::Message;
 use serde_json::{Map, Value};
 
 /// What `pop --json` adds. These are passed over, so that its output can be pushed again.
-const DELIVERY_FIELDS: [&str; 7] = ["id", "attempt", "hops", "swept", "lease", "stored_at", "origin"];
+const DELIVERY_FIELDS: [&str; 8] = ["id", "receipt", "attempt", "hops", "swept", "lease", "stored_at", "origin"];
 
 /// A message, with `None` wherever the command's flags apply.
 #[derive(Debug, Default, PartialEq)]
@@ -35,38 +36,57 @@ pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
     let object: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
         anyhow!("it is not a JSON object such as {{\"body\": \"text\"}} (at column {})", error.column())
     })?;
-    let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
-    for (name, value) in object.into_iter().filter(|(_, value)| !value.is_null()) {
-        match name.to_ascii_lowercase().as_str() {
-            "body" => body = Some(text(value).into_bytes()),
-            "body_base64" => {
-                exact_body = Some(BASE64_STANDARD.decode(text(value)).context("`body_base64` is not base64")?)
-            }
-            "key" => fields.key = Some(text(value)),
-            "tenant" => fields.tenant = Some(text(value)),
-            "dedup_id" => fields.dedup_id = Some(text(value)),
-            "delay" => {
-                let delay = match value.as_f64() {
-                    Some(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-                    None => super::duration(&text(value)),
-                };
-                fields.delay = Some(delay.map_err(|error| anyhow!("`delay`: {error}"))?);
-            }
-            "priority" => {
-                fields.priority =
-                    Some(text(value).parse().ok().context("`priority` must be a whole number from 0 to 255")?)
-            }
-            "headers" => {
-                let Value::Object(headers) = value else { bail!("`headers` must be an object of names and values") };
-                fields.headers = headers.into_iter().map(|(name, value)| (name, text(value))).collect();
-            }
-            name if DELIVERY_FIELDS.contains(&name) => {}
-            _ => bail!(
-                "it has the unknown field {name:?}; there are body, body_base64, key, delay, dedup_id, priority, tenant and headers"
-            ),
-        }
+    Fields::new(object).map(Some)
+}
+
+/// Text such as `30s`, or a number of seconds.
+pub fn span(value: Value) -> Result<Duration, String> {
+    match value.as_f64() {
+        Some(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        None => fabriq_support::duration(&text(value)),
     }
-    Ok(Some(Fields { body: exact_body.or(body).context("it has no `body`")?, ..fields }))
+}
+
+impl From<Fields> for Message {
+    fn from(Fields { body, key, tenant, delay, dedup_id, priority, headers }: Fields) -> Self {
+        let message = key.into_iter().fold(Message::new(body).priority(priority.unwrap_or(0)), Message::key);
+        let message = dedup_id.into_iter().fold(tenant.into_iter().fold(message, Message::tenant), Message::dedup_id);
+        let message = delay.into_iter().fold(message, Message::delay);
+        headers.into_iter().fold(message, |message, (name, value)| message.header(name, value))
+    }
+}
+
+impl Fields {
+    pub fn new(object: Map<String, Value>) -> Result<Self> {
+        let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
+        for (name, value) in object.into_iter().filter(|(_, value)| !value.is_null()) {
+            match name.to_ascii_lowercase().as_str() {
+                "body" => body = Some(text(value).into_bytes()),
+                "body_base64" => {
+                    exact_body = Some(BASE64_STANDARD.decode(text(value)).context("`body_base64` is not base64")?)
+                }
+                "key" => fields.key = Some(text(value)),
+                "tenant" => fields.tenant = Some(text(value)),
+                "dedup_id" => fields.dedup_id = Some(text(value)),
+                "delay" => fields.delay = Some(span(value).map_err(|error| anyhow!("`delay`: {error}"))?),
+                "priority" => {
+                    fields.priority =
+                        Some(text(value).parse().ok().context("`priority` must be a whole number from 0 to 255")?)
+                }
+                "headers" => {
+                    let Value::Object(headers) = value else {
+                        bail!("`headers` must be an object of names and values")
+                    };
+                    fields.headers = headers.into_iter().map(|(name, value)| (name, text(value))).collect();
+                }
+                name if DELIVERY_FIELDS.contains(&name) => {}
+                _ => bail!(
+                    "it has the unknown field {name:.60?}; there are body, body_base64, key, delay, dedup_id, priority, tenant and headers"
+                ),
+            }
+        }
+        Ok(Fields { body: exact_body.or(body).context("it has no `body`")?, ..fields })
+    }
 }
 
 #[cfg(test)]

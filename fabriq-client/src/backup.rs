@@ -1,0 +1,51 @@
+//! Reads a whole cluster as it was at one moment.
+
+use std::collections::VecDeque;
+
+use fabriq_protocol::{
+    CATALOG, GroupId,
+    backup::{BackupHead, BackupPage, Held, Hold, ReadBackup, Resume},
+    reply::Done,
+};
+
+use crate::{Client, Error};
+
+const READS_AT_ONCE: usize = 8;
+
+/// A backup that is being read. A [`Conflict`](crate::ErrorKind::Conflict) means that a leader has changed, and that
+/// it has to begin again.
+pub struct Backup {
+    client: Client,
+    id: u64,
+    /// Whose it is, and of when.
+    pub head: BackupHead,
+    /// The groups take turns, since a node drops a view that is not read.
+    unread: VecDeque<(GroupId, Vec<u8>)>,
+}
+
+impl Backup {
+    /// Holds every group still at once, for as long as that takes.
+    pub async fn begin(client: &Client) -> Result<Self, Error> {
+        let (backup, groups) = (client.router.random(), (0..client.shards).chain([CATALOG]));
+        let held = client.ask_each::<Held>(groups.clone().map(|group| (group, Hold { backup }.into()))).await;
+        let resumed = client.ask_each::<Done>(groups.clone().map(|group| (group, Resume { backup }.into()))).await;
+        let at = held?.iter().map(|(_, held)| held.at).max().unwrap_or(0);
+        let head =
+            resumed.map(|_| BackupHead { cluster: client.router.topology().cluster, shards: client.shards, at })?;
+        Ok(Self { client: client.clone(), id: backup, head, unread: groups.map(|group| (group, Vec::new())).collect() })
+    }
+
+    /// How many groups have pages left.
+    pub fn groups_left(&self) -> usize {
+        self.unread.len()
+    }
+
+    /// Some more pages.
+    pub async fn read(&mut self) -> Result<Vec<BackupPage>, Error> {
+        let turns = self.unread.drain(..self.unread.len().min(READS_AT_ONCE));
+        let reads = turns.map(|(group, from)| (group, ReadBackup { backup: self.id, from }.into()));
+        let pages: Vec<BackupPage> = self.client.ask_each(reads).await?.into_iter().map(|(_, page)| page).collect();
+        self.unread.extend(pages.iter().filter_map(|page| Some((page.group, page.next.clone()?))));
+        Ok(pages)
+    }
+}

@@ -1,0 +1,123 @@
+//! The HTTP API, which `openapi.json` describes, and the console.
+
+mod cluster;
+mod messages;
+mod queues;
+mod topics;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{FromRequestParts, Path, Query},
+    http::request::Parts,
+    response::Redirect,
+    routing::{any, delete, get, post, put},
+};
+use fabriq_client::{Client, internals::Gateway};
+use fabriq_protocol::access::Scope;
+use fabriq_support::{
+    api::{self, Json},
+    error::{Code, Error, Result},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use subtle::ConstantTimeEq;
+
+use crate::{
+    fields,
+    gateway::{Gateways, Key},
+};
+
+const CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
+const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
+
+pub fn router(gateways: Arc<Gateways>) -> Router {
+    let unknown = async |_: Call| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
+    Router::new()
+        .route("/v1/queues", get(queues::list))
+        .route("/v1/queues/{name}", get(queues::show).put(queues::create).patch(queues::set).delete(queues::delete))
+        .route("/v1/queues/{name}/purge", post(queues::purge))
+        .route("/v1/queues/{name}/redrive", post(queues::redrive))
+        .route("/v1/queues/{name}/messages", get(messages::peek).post(messages::push))
+        .route("/v1/queues/{name}/pop", post(messages::pop))
+        .route("/v1/queues/{name}/ack", post(messages::ack))
+        .route("/v1/queues/{name}/nack", post(messages::nack))
+        .route("/v1/queues/{name}/renew", post(messages::renew))
+        .route("/v1/topics", get(topics::list))
+        .route("/v1/topics/{name}", put(topics::create).delete(topics::delete))
+        .route("/v1/topics/{name}/messages", post(messages::push))
+        .route("/v1/topics/{name}/subscriptions/{queue}", put(topics::subscribe).delete(topics::unsubscribe))
+        .route("/v1/cluster", get(cluster::status))
+        .route("/v1/cluster/nodes/{name}", delete(cluster::remove_node))
+        .route("/v1/keys", get(cluster::list_keys).post(cluster::create_key))
+        .route("/v1/keys/{name}", delete(cluster::revoke_key))
+        .route("/v1/key", get(cluster::own_key))
+        .route("/v1/", any(unknown))
+        .route("/v1/{*unknown}", any(unknown))
+        .route("/openapi.json", get(async || Json(include_str!("../../openapi.json"))))
+        .route("/console", get(async || Redirect::temporary("/console/")))
+        .merge(api::pages("/console", CONSOLE, POLICY))
+        .with_state(gateways)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Names {
+    name: String,
+    queue: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    prefix: Option<String>,
+    cursor: Option<String>,
+    limit: Option<u32>,
+    count: Option<u32>,
+}
+
+/// A request with a good key.
+struct Call {
+    shared: Arc<Gateways>,
+    key: Arc<Key>,
+    gateway: Gateway,
+    /// The path's first name, and a subscription's queue.
+    name: String,
+    queue: String,
+    parameters: Parameters,
+}
+
+impl Call {
+    fn client(&self) -> &Client {
+        &self.gateway.0
+    }
+
+    /// For what the cluster would take for missing, or refuse along with other callers' work.
+    fn check(&self, scope: Scope) -> Result<()> {
+        self.key.entry.check(scope, &self.name).map_err(|fault| Error::new(Code::Forbidden, fault))
+    }
+}
+
+impl FromRequestParts<Arc<Gateways>> for Call {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Gateways>) -> Result<Self> {
+        let given = api::credentials(parts)?;
+        let (id, secret) = given.split_once(':').ok_or_else(api::denied)?;
+        let keys =
+            shared.keys().await.ok_or_else(|| Error::new(Code::Unavailable, "the node is starting or stopping"))?;
+        let key =
+            keys.get(id).filter(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into()).ok_or_else(api::denied)?;
+        let Path(Names { name, queue }) = Path::from_request_parts(parts, shared).await.map_err(Error::invalid)?;
+        let Query(parameters) = Query::try_from_uri(&parts.uri).map_err(Error::invalid)?;
+        Ok(Self { shared: shared.clone(), key: key.clone(), gateway: shared.of(key).await?, name, queue, parameters })
+    }
+}
+
+fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Duration>> {
+    api::take(object, name)?
+        .map(fields::span)
+        .transpose()
+        .map_err(|error| Error::invalid(format!("`{name}`: {error:.200}")))
+}

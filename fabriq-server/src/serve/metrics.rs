@@ -1,0 +1,104 @@
+//! A node's `/metrics`.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use axum::{Router, http::StatusCode, routing::get};
+use fabriq_core::{Counters, Node};
+use fabriq_protocol::{
+    SECOND,
+    reply::{Copies, Counts, Status},
+};
+use fabriq_support::observe::{Metrics, report};
+
+use super::{driver::Handle, storage::Gauges};
+
+/// Only this many queues get series of their own: the deepest.
+const QUEUE_SERIES_MAX: usize = 1000;
+
+pub fn router(metrics: Metrics, node: Handle, gauges: Arc<Gauges>) -> Router {
+    let render = async move || {
+        let read = |node: &mut Node| (node.counters(), node.status(), node.queue_counts());
+        let (counters, status, queues) = node.inspect(read).await.ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
+        Ok::<_, StatusCode>(metrics.render(|| {
+            report_node(&counters, &gauges);
+            report_cluster(&status);
+            report_queues(queues);
+        }))
+    };
+    Router::new().route("/metrics", get(render))
+}
+
+fn report_node(counters: &Counters, gauges: &Gauges) {
+    report("fabriq_build_info", "The release that runs.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
+    for (round, by_hops) in ["1", "2"].into_iter().zip(counters.leases_by_hops) {
+        for (hops, count) in ["0", "1", "2", "3"].into_iter().zip(by_hops) {
+            let help = "Leases delivered by this home node, by hops. Round 2 follows a sweep.";
+            report("fabriq_pops_total", help, &[("hops", hops), ("round", round)], count as f64);
+        }
+    }
+    for (name, help, value) in [
+        ("fabriq_sweeps_total", "Rounds of asking every leader about a queue.", counters.sweeps),
+        ("fabriq_elections_total", "Elections won, including hand-overs.", counters.elections),
+        (
+            "fabriq_snapshots_installed_total",
+            "Snapshots of a group received and installed.",
+            counters.snapshots_installed,
+        ),
+        ("fabriq_snapshot_sent_bytes_total", "Bytes of snapshots sent.", counters.snapshot_bytes_sent),
+        ("fabriq_shards_led", "Shards that this node leads.", counters.shards_led),
+        ("fabriq_connections", "Clients connected to this node.", counters.connections),
+        ("fabriq_open_pops", "Pops and consumers whose home is this node.", counters.open_pops),
+        ("fabriq_disk_free_bytes", "Free space on the node's disk.", gauges.free_bytes.load(Relaxed)),
+        ("fabriq_disk_full", "1 while the disk is down to its reserve.", gauges.full.load(Relaxed).into()),
+    ] {
+        report(name, help, &[], value as f64);
+    }
+}
+
+fn report_cluster(Status { topology, health, groups }: &Status) {
+    let members = topology.members.iter().zip(health);
+    let up: Vec<_> = members.filter(|(_, health)| health.alive).map(|(member, _)| member.id).collect();
+    for (state, count) in [("up", up.len()), ("down", health.len() - up.len())] {
+        report("fabriq_nodes", "Members, as this node sees them.", &[("state", state)], count as f64);
+    }
+    let shards = usize::from(topology.shards());
+    let unled = topology.leaders[..shards].iter().filter(|leader| leader.node == 0).count();
+    report("fabriq_shards_without_leader", "Shards for which this node knows no leader.", &[], unled as f64);
+    let is_short = |Copies { voters, target, .. }: &&Copies| {
+        // Of two nodes only one votes.
+        !voters.iter().all(|voter| up.contains(voter)) || voters.len() < target.len() && target.len() > 2
+    };
+    let short = groups[..shards].iter().filter(is_short).count();
+    report(
+        "fabriq_shards_short_of_copies",
+        "Shards with a voter that is down or still to be added.",
+        &[],
+        short as f64,
+    );
+}
+
+fn report_queues(mut queues: Vec<(String, Counts)>) {
+    queues.sort_by_key(|(_, counts)| {
+        std::cmp::Reverse((counts.ready + counts.behind_key + counts.leased + counts.delayed, counts.pushed > 0))
+    });
+    let hidden = queues.len().saturating_sub(QUEUE_SERIES_MAX);
+    report("fabriq_queues_not_shown", "Queues past the limit on series.", &[], hidden as f64);
+    for (name, counts) in queues.iter().take(QUEUE_SERIES_MAX) {
+        let queue = ("queue", name.as_str());
+        let Counts { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered } =
+            *counts;
+        for (state, count) in [("ready", ready + behind_key), ("leased", leased), ("delayed", delayed)] {
+            let help = "Messages on the shards that this node leads. Sum over the nodes.";
+            report("fabriq_queue_messages", help, &[queue, ("state", state)], count as f64);
+        }
+        for (event, count) in
+            [("pushed", pushed), ("acked", acked), ("expired", expired), ("dead_lettered", dead_lettered)]
+        {
+            let help = "What has happened to messages under this node's lead. Sum the rates over the nodes.";
+            report("fabriq_queue_events_total", help, &[queue, ("event", event)], count as f64);
+        }
+        report("fabriq_queue_bytes", "The size of those messages. Sum over the nodes.", &[queue], bytes as f64);
+        let help = "How long the oldest ready one has been ready. Take the maximum over the nodes.";
+        report("fabriq_queue_oldest_age_seconds", help, &[queue], oldest_age as f64 / SECOND as f64);
+    }
+}

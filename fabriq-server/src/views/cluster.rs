@@ -1,0 +1,81 @@
+//! What a cluster's status comes to.
+
+use fabriq_client::{ClusterStatus, NodeStatus, ShardStatus};
+use serde_json::{Value, json};
+
+pub fn replicas(status: &ClusterStatus, node: &String) -> usize {
+    status.shards.iter().filter(|shard| shard.voters.contains(node) || shard.learners.contains(node)).count()
+}
+
+pub fn leaders(status: &ClusterStatus, node: &String) -> usize {
+    status.shards.iter().filter(|shard| shard.leader.as_ref() == Some(node)).count()
+}
+
+/// The fewest voting copies that any shard has.
+pub fn copies(status: &ClusterStatus) -> usize {
+    status.shards.iter().map(|shard| shard.voters.len()).min().unwrap_or(0)
+}
+
+pub fn problems(status: &ClusterStatus) -> Vec<String> {
+    let mut problems = Vec::new();
+    for node in &status.nodes {
+        let faults = [
+            (!node.alive, "is down"),
+            (node.disk_full, "has a full disk, so pushes are refused"),
+            (node.leaving, "is leaving"),
+        ];
+        problems.extend(
+            faults
+                .iter()
+                .filter(|(has, _)| *has)
+                .map(|(_, fault)| format!("node {} ({}) {fault}", node.address, node.id)),
+        );
+    }
+    let lacks_majority = |shard: &ShardStatus| {
+        let up = status.nodes.iter().filter(|node| node.alive && shard.voters.contains(&node.id)).count();
+        up * 2 <= shard.voters.len()
+    };
+    type Test<'a> = &'a dyn Fn(&ShardStatus) -> bool;
+    let faults: [(Test, &str); 3] = [
+        (&lacks_majority, "no majority"),
+        (&|shard| shard.leader.is_none(), "no leader"),
+        (&|shard| !shard.placed, "copies still to be moved"),
+    ];
+    for (has, fault) in faults {
+        if let count @ 1.. = status.shards.iter().filter(|shard| has(shard)).count() {
+            problems.push(format!("{count} of {} shards have {fault}", status.shards.len()));
+        }
+        if has(&status.catalog) {
+            problems.push(format!("the catalog has {fault}"));
+        }
+    }
+    problems
+}
+
+pub fn status(status: &ClusterStatus) -> Value {
+    let node = |node: &NodeStatus| {
+        json!({
+            "id": node.id,
+            "address": node.address,
+            "zone": node.zone,
+            "alive": node.alive,
+            "leaving": node.leaving,
+            "leaders": leaders(status, &node.id),
+            "replicas": replicas(status, &node.id),
+            "disk_full": node.disk_full,
+            "disk_free_bytes": node.disk_free_bytes,
+            "version": node.version,
+        })
+    };
+    let group = |group: &ShardStatus| json!({ "leader": group.leader, "term": group.term, "voters": group.voters, "learners": group.learners, "placed": group.placed });
+    json!({
+        "cluster": status.id,
+        "healthy": status.is_healthy(),
+        "copies": copies(status),
+        "problems": problems(status),
+        "pops_by_hops": (0..4).map(|hops| status.nodes.iter().map(|node| node.pops_by_hops[hops]).sum::<u64>()).collect::<Value>(),
+        "nodes": status.nodes.iter().map(node).collect::<Value>(),
+        "shards": status.shards.iter().map(group).collect::<Value>(),
+        "catalog": group(&status.catalog),
+    })
+}

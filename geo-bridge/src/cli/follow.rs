@@ -1,0 +1,62 @@
+//! `geo-bridge follow`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::{Router, routing::get};
+use fabriq_client::Client;
+use fabriq_support::observe::Logging;
+
+use crate::{
+    Layer,
+    follow::{Follower, cassandra},
+};
+
+#[derive(clap::Args)]
+pub struct Follow {
+    /// The table that is to mirror the source. A missing one is made, and whatever else it holds is deleted
+    table: String,
+    /// The pause between two scans
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = fabriq_support::duration)]
+    every: Duration,
+    /// Scan once, and exit
+    #[arg(long)]
+    once: bool,
+    /// Serve /metrics and /healthz here
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    source: cassandra::Settings,
+}
+
+impl Follow {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
+        let following = async {
+            let source = cassandra::Cassandra::connect(self.source).await?;
+            let follower = Follower::new(Layer::create(client, &self.table).await?, source);
+            if let Some(address) = &self.listen {
+                let router = Router::new()
+                    .route("/healthz", get("ok\n"))
+                    .route("/metrics", get(async move || metrics.render(|| ())));
+                tokio::spawn(fabriq_support::http::serve(
+                    super::listen(address).await?,
+                    None,
+                    router,
+                    Default::default(),
+                ));
+            }
+            if self.once {
+                return follower.scan(true).await;
+            }
+            tokio::join!(follower.keep_scanning(self.every), follower.keep_listening());
+            Ok(())
+        };
+        tokio::select! {
+            ended = following => ended,
+            () = stop => Ok(()),
+        }
+    }
+}

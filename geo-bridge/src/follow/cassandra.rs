@@ -1,0 +1,240 @@
+//! Reads the source table and its outbox.
+
+use std::{ops::ControlFlow, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use scylla::{
+    client::{execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder},
+    cluster::metadata::Table,
+    response::PagingState,
+    statement::{Consistency, prepared::PreparedStatement},
+    value::{CqlTimestamp, CqlValue, Row},
+};
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Sighting,
+    columns::{self, Column, Columns, Names, quoted, spelt},
+};
+
+const BUCKETS: i32 = 16;
+/// For more ids than this, a search is a scan.
+const SEARCHED_IDS_MAX: usize = 100;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Level {
+    LocalQuorum,
+    LocalOne,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cassandra")]
+pub struct Settings {
+    /// Some of its nodes
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', required = true)]
+    cassandra: Vec<String>,
+    /// The table to follow
+    #[arg(long, value_name = "KEYSPACE.TABLE")]
+    source: String,
+    /// A table in which writers note the ids that they change, so that those are mirrored at once
+    #[arg(long, value_name = "KEYSPACE.TABLE")]
+    outbox: Option<String>,
+    /// The role to log in as. It needs only SELECT
+    #[arg(long, value_name = "NAME", requires = "password_file")]
+    username: Option<String>,
+    /// A file that holds its password
+    #[arg(long, value_name = "FILE", requires = "username")]
+    password_file: Option<PathBuf>,
+    /// Use TLS, and trust this authority, in PEM. A node's certificate must name its IP address
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// The most rows that a scan reads in a second
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate: u32,
+    /// The most rows that it reads at once
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    page: u32,
+    /// How many replicas answer a read. With local-one, one that is behind can make a feature seem deleted
+    #[arg(long, value_name = "LEVEL", default_value = "local-quorum", ignore_case = true)]
+    consistency: Level,
+    #[command(flatten)]
+    names: Names,
+}
+
+/// An entry of the outbox.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Note {
+    pub at: String,
+    pub id: String,
+    pub grid: Option<String>,
+}
+
+pub struct Cassandra {
+    session: Session,
+    columns: Columns,
+    rate: u32,
+    all: PreparedStatement,
+    in_grid: PreparedStatement,
+    by_id: PreparedStatement,
+    outbox: Option<PreparedStatement>,
+}
+
+/// A table's name as CQL, and its schema.
+fn find_table(session: &Session, name: &str) -> Result<(String, Table)> {
+    let ((keyspace, table), state) =
+        (name.split_once('.').context("expected KEYSPACE.TABLE")?, session.get_cluster_state());
+    let keyspace = spelt(keyspace, |name| state.get_keyspace(name).is_some());
+    let tables = &state.get_keyspace(&keyspace).context("its keyspace does not exist")?.tables;
+    let table = spelt(table, |name| tables.contains_key(name));
+    Ok((format!("{}.{}", quoted(&keyspace), quoted(&table)), tables.get(&table).context("it does not exist")?.clone()))
+}
+
+fn outbox_query(session: &Session, name: &str, columns: &Columns) -> Result<String> {
+    let (name, table) = find_table(session, name)?;
+    ensure!(
+        table.partition_key == ["bucket"] && table.clustering_key.first().is_some_and(|key| key == "at"),
+        "its primary key must be (bucket, at)"
+    );
+    let mut selected = vec![Column::time(&table, "at")?, columns.id.counterpart(&table)?];
+    if table.columns.contains_key(&columns.grid.name) {
+        selected.push(columns.grid.counterpart(&table)?);
+    }
+    let selected: Vec<String> = selected.iter().map(|column| quoted(&column.name)).collect();
+    let buckets: Vec<String> = (0..BUCKETS).map(|bucket| bucket.to_string()).collect();
+    Ok(format!(
+        "SELECT {} FROM {name} WHERE bucket IN ({}) AND at > minTimeuuid(?)",
+        selected.join(", "),
+        buckets.join(", ")
+    ))
+}
+
+impl Cassandra {
+    pub async fn connect(settings: Settings) -> Result<Self> {
+        let level = match settings.consistency {
+            Level::LocalQuorum => Consistency::LocalQuorum,
+            Level::LocalOne => Consistency::LocalOne,
+        };
+        let mut builder = SessionBuilder::new()
+            .known_nodes(&settings.cassandra)
+            .default_execution_profile_handle(ExecutionProfile::builder().consistency(level).build().into_handle())
+            .tls_context(settings.ca_file.as_deref().map(fabriq_support::tls::client).transpose()?);
+        if let Some((name, file)) = settings.username.zip(settings.password_file) {
+            let password = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            builder = builder.user(name, password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        }
+        let connected = builder.build().await.map_err(|error| anyhow::anyhow!("{error}"));
+        let session =
+            connected.with_context(|| format!("cannot connect to Cassandra at {}", settings.cassandra.join(",")))?;
+
+        let source = || format!("the source {}", settings.source);
+        let (name, table) = find_table(&session, &settings.source).with_context(source)?;
+        let columns = Columns::new(&table, &settings.names).with_context(source)?;
+        let prepare = async |query: String| {
+            let mut statement = session.prepare(query).await?;
+            statement.set_page_size(settings.page.min(settings.rate) as i32);
+            statement.set_is_idempotent(true);
+            anyhow::Ok(statement)
+        };
+        let (all, grid, id) = (
+            format!("SELECT {} FROM {name}", columns.selection()),
+            quoted(&columns.grid.name),
+            quoted(&columns.id.name),
+        );
+        let in_grid =
+            prepare(format!("{all} WHERE {grid} = ? AND {id} = ? ALLOW FILTERING")).await.with_context(source)?;
+        let by_id = prepare(format!("{all} WHERE {id} = ? ALLOW FILTERING")).await.with_context(source)?;
+        let (all, mut outbox) = (prepare(all).await.with_context(source)?, None);
+        if let Some(name) = &settings.outbox {
+            let prepared = async { prepare(outbox_query(&session, name, &columns)?).await };
+            outbox = Some(prepared.await.with_context(|| format!("the outbox {name}"))?);
+        }
+        Ok(Self { session, columns, rate: settings.rate, all, in_grid, by_id, outbox })
+    }
+
+    async fn page(
+        &self,
+        statement: &PreparedStatement,
+        values: &[CqlValue],
+        from: PagingState,
+    ) -> Result<(Vec<Row>, Option<PagingState>)> {
+        let (result, next) = self
+            .session
+            .execute_single_page(statement, values, from)
+            .await
+            .map_err(|error| anyhow::anyhow!("{error}"))?;
+        let rows = result.into_rows_result()?.rows()?.collect::<Result<_, _>>()?;
+        Ok((rows, ControlFlow::continue_value(next.into_paging_control_flow())))
+    }
+
+    async fn select(&self, statement: &PreparedStatement, values: &[CqlValue]) -> Result<Vec<Row>> {
+        let (mut rows, mut next) = (Vec::new(), Some(PagingState::start()));
+        while let Some(from) = next {
+            let page = self.page(statement, values, from).await?;
+            rows.extend(page.0);
+            next = page.1;
+        }
+        Ok(rows)
+    }
+
+    /// Gives `take` every row, a page at a time and no faster than the rate, while the next page is read.
+    pub async fn scan(&self, mut take: impl AsyncFnMut(Vec<Sighting>) -> Result<()>) -> Result<()> {
+        let (mut due, (mut rows, mut next)) = (Instant::now(), self.page(&self.all, &[], PagingState::start()).await?);
+        loop {
+            due += Duration::from_secs(rows.len() as u64) / self.rate;
+            let reading = async {
+                let Some(from) = next else { return Ok(None) };
+                sleep_until(due).await;
+                // Time that was lost is not made up for with a burst.
+                due = due.max(Instant::now() - Duration::from_millis(10));
+                self.page(&self.all, &[], from).await.map(Some)
+            };
+            match tokio::try_join!(biased; reading, take(sightings(rows)))?.0 {
+                Some(page) => (rows, next) = page,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    pub async fn in_grid(&self, id: &str, grid: &str) -> Result<Vec<Sighting>> {
+        let Some((grid, id)) = self.columns.grid.value(grid).zip(self.columns.id.value(id)) else {
+            return Ok(Vec::new());
+        };
+        self.select(&self.in_grid, &[grid, id]).await.map(sightings)
+    }
+
+    /// The rows with these ids, which are sorted, wherever they are.
+    pub async fn search(&self, ids: &[&str]) -> Result<Vec<Sighting>> {
+        let mut found = Vec::new();
+        if ids.len() > SEARCHED_IDS_MAX {
+            let keep = async |page: Vec<Sighting>| {
+                found.extend(page.into_iter().filter(|row| ids.binary_search(&row.id.as_str()).is_ok()));
+                Ok(())
+            };
+            self.scan(keep).await?;
+        } else {
+            for id in ids.iter().filter_map(|id| self.columns.id.value(id)) {
+                found.extend(sightings(self.select(&self.by_id, &[id]).await?));
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn has_outbox(&self) -> bool {
+        self.outbox.is_some()
+    }
+
+    /// The outbox's entries from after this time.
+    pub async fn notes(&self, after: jiff::Timestamp) -> Result<Vec<Note>> {
+        let (outbox, after) =
+            (self.outbox.as_ref().context("there is no outbox")?, CqlTimestamp(after.as_millisecond()));
+        let note = |row: Row| {
+            let mut texts = row.columns.into_iter().map(columns::text);
+            Some(Note { at: texts.next()??, id: texts.next()??, grid: texts.next().flatten() })
+        };
+        Ok(self.select(outbox, &[CqlValue::Timestamp(after)]).await?.into_iter().filter_map(note).collect())
+    }
+}
+
+fn sightings(rows: Vec<Row>) -> Vec<Sighting> {
+    rows.into_iter().map(|row| columns::sighting(row.columns)).collect()
+}

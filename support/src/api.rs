@@ -1,0 +1,153 @@
+//! What the HTTP APIs of nodes and bridges share: keys, JSON bodies, errors and embedded pages.
+
+use std::time::Duration;
+
+use axum::{
+    Router,
+    extract::{FromRequest, Request},
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
+
+use crate::error::{Code, Error, Result, excerpt};
+
+const BODY_BYTES_MAX: usize = 8 << 20;
+const BODY_WITHIN: Duration = Duration::from_secs(20);
+
+/// So many bodies are read at once.
+static BODIES: Semaphore = Semaphore::const_new(256);
+
+pub fn denied() -> Error {
+    Error::new(Code::Denied, "give one of the cluster's access keys, as `Authorization: Bearer KEY:SECRET`")
+}
+
+/// The `KEY:SECRET` that a request gives.
+pub fn credentials(request: &Parts) -> Result<String> {
+    let given = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let key = given.and_then(|(scheme, key)| match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(key.trim().to_owned()),
+        "basic" => String::from_utf8(BASE64_STANDARD.decode(key.trim()).ok()?).ok(),
+        _ => None,
+    });
+    let key = key.ok_or_else(denied)?;
+    // A browser may remember a key that was typed into an address, and attach it to another site's requests.
+    if request.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site" || site == "same-site") {
+        return Err(Error::new(Code::Forbidden, "pages of other sites may not use this API"));
+    }
+    Ok(key)
+}
+
+/// JSON that is already text.
+pub struct Json<T = String>(pub T);
+
+impl From<Value> for Json {
+    fn from(value: Value) -> Self {
+        Self(value.to_string())
+    }
+}
+
+impl<T: IntoResponse> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        let headers = [
+            (header::CONTENT_TYPE, "application/json"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::CACHE_CONTROL, "no-store"),
+        ];
+        (headers, self.0).into_response()
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match self.code {
+            Code::Invalid => StatusCode::BAD_REQUEST,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::Denied => StatusCode::UNAUTHORIZED,
+            Code::Forbidden => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::Full => StatusCode::TOO_MANY_REQUESTS,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let mut response = (status, Json::from(json!({ "error": self }))).into_response();
+        if self.code == Code::Denied {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// The results of a batch. Where nothing went well, the status says so.
+pub fn results(results: Vec<Result<Value>>, failed: impl Fn(usize, Error) -> Value) -> Result<Json> {
+    let errors = || results.iter().filter_map(|result| result.as_ref().err());
+    if let Some(error) =
+        errors().max_by_key(|error| error.outcome_unknown).filter(|_| errors().count() == results.len())
+    {
+        return Err(error.clone());
+    }
+    let results = results.into_iter().enumerate().map(|(at, result)| result.unwrap_or_else(|error| failed(at, error)));
+    Ok(json!({ "results": results.collect::<Value>() }).into())
+}
+
+/// A request's body: a JSON object, or nothing.
+pub struct Object(pub Map<String, Value>);
+
+pub fn parse_object(text: &[u8]) -> Result<Map<String, Value>> {
+    serde_json::from_slice(text).map_err(|error| Error::invalid(format!("this is not a JSON object: {error}")))
+}
+
+impl<S: Sync> FromRequest<S> for Object {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let read = async {
+            let _turn = BODIES.acquire().await;
+            axum::body::to_bytes(request.into_body(), BODY_BYTES_MAX).await
+        };
+        let body =
+            tokio::time::timeout(BODY_WITHIN, read).await.map_err(|_| Error::invalid("the body came too slowly"))?;
+        let too_large =
+            |_| Error::new(Code::TooLarge, format!("the body is cut short, or over {BODY_BYTES_MAX} bytes"));
+        let body = body.map_err(too_large)?;
+        parse_object(if body.is_empty() { b"{}" } else { &body }).map(Self)
+    }
+}
+
+/// Takes a member out of an object. Null is as good as absent.
+pub fn take<T: serde::de::DeserializeOwned>(object: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
+    let value = object.remove(name).unwrap_or_default();
+    serde_json::from_value(value).map_err(|error| Error::invalid(format!("`{name}`: {:.200}", error.to_string())))
+}
+
+/// Refuses an object that has members left, since a misspelt one would otherwise be passed over.
+pub fn check_used(object: &Map<String, Value>) -> Result<()> {
+    object.keys().next().map_or(Ok(()), |name| Err(Error::invalid(format!("the member {} is unknown", excerpt(name)))))
+}
+
+/// Serves files that are in the binary, below `base`, under this content security policy.
+pub fn pages<S: Clone + Send + Sync + 'static>(
+    base: &str,
+    files: &'static [(&str, &[u8])],
+    policy: &'static str,
+) -> Router<S> {
+    files.iter().fold(Router::new(), |router, &(name, bytes)| {
+        let media_type = match name.rsplit('.').next() {
+            Some("html") => "text/html; charset=utf-8",
+            Some("js") => "text/javascript; charset=utf-8",
+            Some("css") => "text/css; charset=utf-8",
+            Some("svg") => "image/svg+xml",
+            _ => "application/json",
+        };
+        let headers = [
+            (header::CONTENT_TYPE, media_type),
+            (header::CONTENT_SECURITY_POLICY, policy),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        router.route(&format!("{base}{}", if name == "/index.html" { "/" } else { name }), get((headers, bytes)))
+    })
+}

@@ -1,0 +1,47 @@
+//! TLS with the operator's certificates.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use fabriq_client::internals::provider;
+use rustls::{
+    ClientConfig, RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let chain = chain.with_context(|| format!("cannot read certificates from {}", path.display()))?;
+    ensure!(!chain.is_empty(), "cannot read certificates from {}: it holds none in PEM", path.display());
+    Ok(chain)
+}
+
+fn roots(path: &Path) -> Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?.into_iter().try_for_each(|root| roots.add(root)).with_context(|| path.display().to_string())?;
+    Ok(roots.into())
+}
+
+/// With `client_ca`, each client must show a certificate from that authority.
+pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Arc<ServerConfig>> {
+    let clients = match client_ca {
+        Some(path) => WebPkiClientVerifier::builder_with_provider(roots(path)?, provider()).build()?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(clients)
+        .with_single_cert(
+            certificates(cert)?,
+            PrivateKeyDer::from_pem_file(key)
+                .with_context(|| format!("cannot read a private key from {}", key.display()))?,
+        )
+        .with_context(|| format!("{} is not the certificate of the key in {}", cert.display(), key.display()))?;
+    Ok(config.into())
+}
+
+pub fn client(ca: &Path) -> Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots(ca)?).with_no_client_auth().into())
+}
