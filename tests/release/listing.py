@@ -1,0 +1,66 @@
+"""The listing in surface/ of all that users may rely on. Run as a program, it adds what is new."""
+
+import argparse
+import functools
+import os
+import sys
+
+import read_documents
+import read_help
+import read_rustdoc
+from checkout import BINARIES, ROOT, output
+
+DIRECTORY = ROOT / "tests/release/surface"
+
+
+@functools.cache
+def client_pages():
+    if not (directory := os.environ.get("FABRIQ_DOC_DIR")):
+        # As `make lint` runs it, so that after that there is nothing to do.
+        flags = ["--workspace", "--locked", "--no-deps", "--lib"]
+        output("cargo", "doc", *flags, env=os.environ | {"RUSTDOCFLAGS": "--deny warnings"})
+        directory = os.environ.get("CARGO_TARGET_DIR", "target") + "/doc"
+    return ROOT / directory / "fabriq_client"
+
+
+SOURCES = {
+    "client": lambda: read_rustdoc.entries(client_pages(), read_rustdoc.members),
+    "client-traits": lambda: read_rustdoc.entries(client_pages(), read_rustdoc.traits),
+    "fabriq-commands": lambda: read_help.entries(BINARIES / "fabriq"),
+    "fabriq-http": lambda: read_documents.openapi((ROOT / "fabriq-server/openapi.json").read_text()),
+    "geo-bridge-commands": lambda: read_help.entries(BINARIES / "geo-bridge"),
+    "geo-bridge-http": lambda: read_documents.openapi((ROOT / "geo-bridge/openapi.json").read_text()),
+    "geo-bridge-thrift": lambda: read_documents.thrift((ROOT / "geo-bridge/geospatial.thrift").read_text()),
+    "metrics": lambda: read_documents.metrics((ROOT / "docs/monitoring.md").read_text()),
+}
+
+
+def listed(file):
+    return set(file.read_text().splitlines()) if file.exists() else set()
+
+
+def problems(file, entries):
+    promised, present = listed(file), set(entries)
+    gone = [f"{file.name}: gone or changed, which breaks users: {entry}" for entry in sorted(promised - present)]
+    new = [f"{file.name}: new, so run `tests/release/run update`: {entry}" for entry in sorted(present - promised)]
+    return gone + new
+
+
+def update(file, entries, force=False):
+    kept = set(entries) | (set() if force else listed(file))
+    file.write_text("".join(f"{entry}\n" for entry in sorted(kept)))
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tests/release/run update")
+    parser.add_argument("--force", action="store_true", help="also drop the entries that are gone")
+    force, remaining = parser.parse_args().force, []
+    for name, source in SOURCES.items():
+        file, entries = DIRECTORY / f"{name}.txt", set(source())
+        update(file, entries, force)
+        remaining += problems(file, entries)
+    sys.exit("\n".join(remaining) or None)
+
+
+if __name__ == "__main__":
+    main()
