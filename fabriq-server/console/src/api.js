@@ -75,13 +75,13 @@ export const seesEverything = () => session.key?.rights.some((right) => right.pr
 export function rights() {
   if (!session.key) return "";
   const each = session.key.rights.map(({ scope, prefix }) => `${scope} on ${prefix ? `${prefix}*` : "every name"}`);
-  return `The key “${session.key.name}” has ${each.join(", ") || "no rights"}.`;
+  return `This key has ${each.join(", ") || "no rights"}.`;
 }
 
 /** @param {unknown} error */
 export function explain(error) {
   if (!(error instanceof ApiError)) return String(error);
-  const reason = error.message.replace(/\.?$/, ".");
+  const reason = error.message.replace(/`([^`]*)`/g, "“$1”").replace(/\.?$/, ".");
   const doubt = error.outcomeUnknown ? " It may have taken effect anyway." : "";
   if (error.code === "forbidden") return `Not allowed: ${reason} ${rights()}`;
   if (error.code === "unavailable") return `The cluster is unavailable: ${reason}${doubt}`;

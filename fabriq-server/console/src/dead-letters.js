@@ -12,7 +12,7 @@ import { empty, prefixField, queueLink, table } from "./widgets.js";
 
 /** Only a queue's settings name its dead-letter queue, so finding them means reading every queue. */
 const SEARCHED_MAX = 1000;
-const EVERY_MS = 5000;
+const EVERY_MS = 10_000;
 const SOURCES_SHOWN = 3;
 /** @type {[string, string][]} */
 const COLUMNS = [["Dead-letter queue", ""], ["Takes from", "medium"], ["Letters", "number"], ["Oldest", "number"]];
@@ -52,6 +52,11 @@ export function deadLetters(chosen, signal) {
   /** @type {string | undefined} */
   let open;
   let reading = new AbortController();
+  const filter = prefixField("", search);
+
+  /** @param {string} name */
+  const panel = (name) =>
+    messagePanel(name, signal, { title: `Messages in ${name}`, onRedriven: () => search(filter.value.trim()) });
 
   /** @param {string} prefix */
   function search(prefix) {
@@ -63,7 +68,7 @@ export function deadLetters(chosen, signal) {
       const found = deadLetterQueues(queues);
       const wanted = chosen ?? (found.find(({ name }) => name === open) ?? found.at(0))?.name;
       if (!wanted) patch(letters);
-      else if (wanted !== open) letters.replaceChildren(messagePanel(wanted, signal, `Messages in ${wanted}`));
+      else if (wanted !== open) letters.replaceChildren(panel(wanted));
       open = wanted;
       patch(list, found.length ? table(COLUMNS, found.map((each) => row(each, open))) : nothing());
       patch(summary, next && `Only the first ${whole(queues.length)} queues were searched. Filter to reach the rest.`);
@@ -71,5 +76,5 @@ export function deadLetters(chosen, signal) {
   }
 
   search("");
-  return [el("div", "heading", el("h1", "", "Dead letters"), summary, prefixField("", search)), live.element];
+  return [el("div", "heading", el("h1", "", "Dead letters"), summary, filter), live.element];
 }

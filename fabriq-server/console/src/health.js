@@ -51,6 +51,7 @@ export function watchHealth(signal) {
       session.key ??= await read("key", signal);
       patch(byId("key-name"), session.key?.name);
       latest = /** @type {Cluster} */ (await read("cluster", signal));
+      latest.nodes.sort((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
       isFresh = true;
       judge(latest);
     } catch (error) {

@@ -9,30 +9,33 @@
 const KEPT_MS = 5 * 60_000;
 /** Readings further apart than this give no rate, and no line joins them. */
 export const GAP_MS = 20_000;
-/** Readings closer than this would give a rate that is mostly noise. */
+/** Readings closer than this would give a rate that is mostly noise, so the last one stands. */
 const APART_MS = 1000;
 /** @type {Total[]} */
 const TOTALS = ["pushed", "acked", "expired", "dead_lettered"];
 /** @type {(Level | Total)[]} */
 const SUMMED = ["ready", "leased", "delayed", ...TOTALS];
 
-/** @type {Map<string, {last: Queue, samples: Sample[]}>} */
+/** @typedef {Queue & {at: number}} Reading */
+/** The next rates are measured from `base`. @type {Map<string, {base: Reading, samples: Sample[]}>} */
 const histories = new Map();
+
+/** None across a long gap, or a purge, which starts the totals again. @param {Reading} from @param {Reading} to */
+function rates(from, to) {
+  const elapsed = to.at - from.at;
+  if (elapsed > GAP_MS || TOTALS.some((total) => to[total] < from[total])) return {};
+  return Object.fromEntries(TOTALS.map((total) => [total, ((to[total] - from[total]) * 1000) / elapsed]));
+}
 
 /** @param {Queue[]} queues @param {number} at */
 export function record(queues, at = Date.now()) {
   for (const queue of queues) {
-    const { last, samples } = histories.get(queue.name) ?? { last: queue, samples: [] };
-    const elapsed = at - (samples.at(-1)?.at ?? -Infinity);
-    if (elapsed < APART_MS) continue;
+    const reading = { ...queue, at };
+    const { base, samples } = histories.get(queue.name) ?? { base: reading, samples: [] };
     const { ready, leased, delayed, oldest_age_ms } = queue;
-    /** @type {Sample} */
-    const sample = { at, ready, leased, delayed, oldest_age_ms };
-    // A purge starts the totals again.
-    if (elapsed <= GAP_MS && TOTALS.every((total) => queue[total] >= last[total])) {
-      for (const total of TOTALS) sample[total] = ((queue[total] - last[total]) * 1000) / elapsed;
-    }
-    histories.set(queue.name, { last: queue, samples: [...samples, sample] });
+    const isTooSoon = at - base.at < APART_MS;
+    samples.push({ ...(isTooSoon ? samples.at(-1) : rates(base, reading)), at, ready, leased, delayed, oldest_age_ms });
+    histories.set(queue.name, { base: isTooSoon ? base : reading, samples });
   }
   for (const [name, history] of histories) {
     history.samples = history.samples.filter((sample) => at - sample.at <= KEPT_MS);

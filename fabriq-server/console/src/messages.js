@@ -95,13 +95,15 @@ function redriveControl(name, tell) {
  * Reads only when asked, so that a message stays still while it is studied.
  * @param {string} name @param {AbortSignal} signal
  */
-export function messagePanel(name, signal, title = "Messages") {
+export function messagePanel(name, signal, { title = "Messages", onRedriven = () => {} } = {}) {
   const [list, summary, outcome] = [el("div", ""), el("p", "muted summary"), el("p", { role: "status" })];
   const count = el("select", { "aria-label": "How many" }, ...COUNTS.map((n) => new Option(`First ${n}`, n)));
   const redrive = redriveControl(name, (text, tone) => {
     outcome.className = `notice ${tone}`;
     patch(outcome, text);
-    if (tone === "good") look();
+    if (tone !== "good") return;
+    look();
+    onRedriven();
   });
   let reading = new AbortController();
 

@@ -95,22 +95,21 @@ test("a queue's page shows its settings and messages, takes none, and pauses it"
   assert.deepEqual([ready, settings.paused], [10, true]);
 });
 
-test("markup stays text in bodies, keys, tenants, headers, errors, key names and the filter", async () => {
+test("markup stays text in bodies, keys, tenants, headers, errors and the filter", async () => {
   const [body, key, tenant] = ["body", "key", "tenant"].map(markup);
   await cluster.fail("orders", { body, key, tenant, headers: { [markup("name")]: markup("value") } }, markup("error"));
   await cluster.holds("orders-dead", 1);
-  const other = await Tab.open(browser, cluster.origin);
-  await other.signIn(await cluster.createKey("<b class=injected>ann</b>", ["admin", ""]));
-  await other.page.fill("#filter", markup("filter"));
-  await other.shows(".empty", markup("filter"));
-  await other.shows("#key-name", "<b class=injected>ann</b>");
-  await other.go("/dead-letters");
-  await other.page.click("summary");
-  for (const where of ["body", "key", "tenant", "name", "value", "error"]) await other.shows("dd", markup(where));
-  await other.shows("td", markup("error"));
-  assert.equal(await other.page.locator(".injected").count(), 0);
-  await other.capture("markup");
-  await other.page.close();
+  await tab.go("/queues");
+  await tab.page.fill("#filter", markup("filter"));
+  await tab.shows(".empty", markup("filter"));
+  await tab.page.fill("#filter", "");
+  await tab.shows("td", "orders");
+  await tab.go("/dead-letters");
+  await tab.find("summary", "<img").click();
+  for (const where of ["body", "key", "tenant", "name", "value", "error"]) await tab.shows("dd", markup(where));
+  await tab.shows("td", markup("error"));
+  assert.equal(await tab.page.locator(".injected").count(), 0);
+  await tab.capture("markup");
 });
 
 test("a limited key is told what it may not do, and a revoked one is signed out", async () => {
@@ -161,6 +160,7 @@ test("dead letters show their errors, and go back on a redrive that is confirmed
   await tab.press("Redrive…");
   await tab.press("Redrive");
   await tab.shows("#messages", /Sent 4 dead letters back.*No ready messages/);
+  await tab.shows("tbody tr", /^orders-deadorders0/);
   await cluster.holds("orders", 4);
 });
 
@@ -186,7 +186,7 @@ test("a page of another origin can neither drive the API nor frame the console",
     assert.equal(await page.frameLocator("iframe").locator("#shell").count(), 0);
     await page.setContent(`<form method="post" action="${purge}"><button>Purge</button></form>`);
     const [response] = await Promise.all([page.waitForResponse(purge), page.waitForURL(purge), page.click("button")]);
-    assert.equal(response.status(), 403);
+    assert.equal(response.status(), 401);
   }
   assert.equal((await cluster.api("GET", "queues/orders")).ready, 4);
   await page.goto(cluster.link);

@@ -11,7 +11,7 @@ test("a rate is the difference of two totals, and is unknown at first, after a p
   for (const [at, pushed] of [[0, 500], [2000, 600], [2100, 601], [6000, 640], [8000, 5], [10_000, 7], [99_000, 9]]) {
     record([queue("a", { pushed })], at);
   }
-  assert.deepEqual(samplesOf("a").map(({ pushed }) => pushed), [undefined, 50, 10, undefined, 1, undefined]);
+  assert.deepEqual(samplesOf("a").map(({ pushed }) => pushed), [undefined, 50, 50, 10, undefined, 1, undefined]);
 });
 
 test("queues add up, and one that appears with a large total makes no spike", () => {
@@ -20,6 +20,13 @@ test("queues add up, and one that appears with a large total makes no spike", ()
   record(both, 2000);
   const { pushed, ready, oldest_age_ms } = together(both).at(-1);
   assert.deepEqual([pushed, ready, oldest_age_ms], [10, 3, 7]);
+});
+
+test("the sum has every queue, even one that was read a moment before", () => {
+  const all = ["a", "b", "c"].map((name) => queue(name, { ready: 1 }));
+  record(all.slice(0, 1), 0);
+  record(all, 100);
+  assert.deepEqual(together(all).map(({ ready }) => ready), [3]);
 });
 
 test("old readings are dropped", () => {

@@ -24,7 +24,7 @@ function conform(value, schema) {
 }
 
 let cluster;
-/** The last body with which each operation succeeded. */
+/** The last body with which each operation succeeded. None names another queue, so the test of scopes reuses them. */
 const succeeded = new Map();
 
 /** Calls an operation with its path's parameters in order, and checks the answer against the description. */

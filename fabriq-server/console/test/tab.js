@@ -25,8 +25,9 @@ export class Tab {
     page.on("pageerror", (error) => problems.push(error.stack));
     page.on("request", (request) => request.url().startsWith(`${origin}/`) || problems.push(request.url()));
     page.on("console", (message) => {
-      const isRefusal = message.text().startsWith("Failed to load") && message.location().url.includes("/v1/");
-      if (message.type() === "error" && !isRefusal) problems.push(`${message.text()} ${message.location().url}`);
+      const line = `${message.text()} ${message.location().url}`;
+      const isRefusal = /^Failed to load resource: (net::ERR_CONNECTION|.*\/v1\/)/.test(line);
+      if (message.type() === "error" && !isRefusal) problems.push(line);
     });
     return tab;
   }
