@@ -59,7 +59,7 @@ service Geospatial {
   Feature getFeature(1: string id)
     throws (1: InvalidFeature invalid, 2: Unavailable unavailable, 3: NotFound not_found)
 
-  /** A rectangle with more than 10,000 features is invalid. */
+  /** A rectangle with more than 10,000 features, or 16 MiB of payloads, is invalid. */
   list<Feature> getFeaturesInRect(1: Rectangle rect)
     throws (1: InvalidFeature invalid, 2: Unavailable unavailable)
 
