@@ -1,5 +1,5 @@
 # Three nodes and a bridge on one machine. After `make dist`, in this directory:
-#   docker compose up --detach
+#   docker compose up --build --detach
 #   docker compose exec node1 touch /var/lib/fabriq/found    # once, to start a new cluster
 name: fabriq
 

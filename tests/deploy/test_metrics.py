@@ -1,0 +1,139 @@
+"""Prometheus scrapes a real node and bridge. The rules, the dashboard and the manual must fit what it finds."""
+
+import json
+import re
+import shutil
+import subprocess
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from follower import follower
+from load import ok, traffic
+from machines import cluster
+from sandbox import World
+from support import DEPLOY, ROOT, eventually, http, need, tool
+
+PROMETHEUS = "127.0.0.1:9090"
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
+RULES = [
+    rule
+    for group in yaml.safe_load((DEPLOY / "monitoring/alerts.yml").read_text())["groups"]
+    for rule in group["rules"]
+]
+DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
+VARIABLES = {"$job": "fabriq", "$queue": ".*", "$bridge": "geo-bridge.*", "$__rate_interval": "10m"}
+METRIC = r"(?:fabriq|geo_bridge)_\w+"
+
+
+def query(expression):
+    for name, value in VARIABLES.items():
+        expression = expression.replace(name, value)
+    return json.loads(ok(http(f"http://{PROMETHEUS}/api/v1/query?{urlencode({'query': expression})}")))["data"][
+        "result"
+    ]
+
+
+def check(expression, caption=""):
+    """The expression parses, its selectors find series, and those have the labels that it and its caption name."""
+    query(expression)
+    named = set(re.findall(r"{{ *(?:\$labels\.)?(\w+) *}}", caption))
+    named.update(*(re.findall(r"\w+", labels) for labels in re.findall(r"(?:by|ignoring) \((.*?)\)", expression)))
+    selectors = re.findall(rf"\b({METRIC}|up)\b({{.*?}})?", expression)
+    assert selectors, f"{expression} names no metric"
+    for metric, matchers in selectors:
+        # Over a range, so that one failed scrape does not count.
+        series = query(f"{metric}{matchers}[10m]")
+        assert series, f"nothing matches {metric}{matchers}"
+        missing = {*named, *re.findall(r"(\w+)(?:=|!=|=~|!~)\"", matchers)} - series[0]["metric"].keys()
+        assert not missing, f"{metric} lacks the labels {missing}"
+
+
+def start_prometheus(directory, jobs):
+    """With the example configuration, but for its targets and its pace."""
+    config = yaml.safe_load((DEPLOY / "monitoring/prometheus.yml").read_text())
+    config["global"]["scrape_interval"] = "2s"
+    for job in config["scrape_configs"]:
+        job["static_configs"] = [{"targets": jobs[job["job_name"]]}]
+    (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
+    shutil.copy(DEPLOY / "monitoring/alerts.yml", directory)
+    return subprocess.Popen(
+        [
+            "prometheus",
+            f"--web.listen-address={PROMETHEUS}",
+            "--log.level=warn",
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+        ],
+        cwd=directory,
+    )
+
+
+@pytest.fixture(scope="module")
+def pages(image):
+    """The text of each /metrics, while Prometheus runs and has two samples of each series."""
+    need(shutil.which("prometheus"), "prometheus")
+    world = World()
+    try:
+        machines = cluster(world, image, size=1)
+        traffic(machines)
+        jobs = {"fabriq": [machines[0].address], "geo-bridge": [machines[0].bridge_address, follower()]}
+        targets = sum(jobs.values(), [])
+        with start_prometheus(world.folder("prometheus"), jobs) as prometheus:
+            try:
+                eventually(lambda: http(f"http://{PROMETHEUS}/-/ready")[0] == 200, "Prometheus")
+                eventually(lambda: len(query("sum_over_time(up[10m]) >= 2")) == len(targets), "two scrapes of each")
+                yield [ok(http(f"http://{target}/metrics")) for target in targets]
+            finally:
+                prometheus.kill()
+    finally:
+        world.end()
+
+
+def test_promtool_finds_no_fault_in_the_metrics(pages):
+    for page in pages:
+        assert tool("promtool", "check", "metrics", stdin=page) == (0, "")
+    assert tool("promtool", "check", "metrics", stdin=pages[0].replace("_sweeps_total", "_sweeps"))[0] != 0
+
+
+def test_the_rules_use_only_what_exists(pages):
+    for rule in RULES:
+        check(rule["expr"], rule["annotations"]["summary"])
+
+
+def test_the_dashboard_uses_only_what_exists_and_each_panel_has_data(pages):
+    for target in (target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])):
+        check(target["expr"], target.get("legendFormat", ""))
+        eventually(lambda target=target: query(target["expr"]), f"data for {target['expr']}", within=30)
+    for variable in DASHBOARD["templating"]["list"]:
+        if variable["type"] == "query":
+            selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+            check(f"count by ({label}) ({selector})")
+
+
+@pytest.mark.parametrize(
+    ("expression", "caption", "complaint"),
+    [
+        ("sum(fabriq_connections", "", "parse error"),
+        ("fabriq_connection", "", "nothing matches"),
+        ('fabriq_nodes{state="dead"}', "", "nothing matches"),
+        ('fabriq_nodes{status!="up"}', "", "lacks the labels"),
+        ("sum by (name) (fabriq_queue_bytes)", "", "lacks the labels"),
+        ("fabriq_disk_full", "{{ $labels.node }}", "lacks the labels"),
+    ],
+)
+def test_a_planted_fault_is_found(pages, expression, caption, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        check(expression, caption)
+
+
+def test_the_manual_lists_exactly_the_metrics_that_exist(pages):
+    served = set(re.findall(r"^# TYPE (\w+) (\w+)", "".join(pages), re.MULTILINE))
+    assert set(re.findall(rf"^\| `({METRIC}).*?` \| (\w+) \|", MANUAL, re.MULTILINE)) == served
+
+
+def test_each_alert_has_a_case_and_a_row_in_the_manual():
+    alerts = {rule["alert"] for rule in RULES}
+    assert set(re.findall(r"alertname: (\w+)", (ROOT / "tests/deploy/alert-cases.yml").read_text())) == alerts
+    assert set(re.findall(r"^\| `((?:Fabriq|GeoBridge)\w+)`", MANUAL, re.MULTILINE)) == alerts
