@@ -1,13 +1,20 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
 MAP = npm --prefix geo-bridge/map
+CONSOLE = npm --prefix fabriq-server/console
+# The suites in other languages, each with a script `tests/NAME/run`.
+SUITES = sqs clients deploy release cassandra
 NPM_FLAGS = --ignore-scripts --no-audit --no-fund
 
-.PHONY: build demo test lint bench figures simulate long-test fuzz
+.PHONY: build dist demo test lint bench figures simulate long-test fuzz
 
 build:
 	@scripts/setup
 	cargo build $(CARGO_FLAGS) --release
+
+dist: build
+	@scripts/setup dist
+	scripts/dist
 
 demo: build
 	target/release/fabriq-bench demo $(if $(FOR),--for $(FOR))
@@ -23,12 +30,15 @@ figures: build
 simulate: build
 	target/release/fabriq-sim run --seeds 10000
 
+test: export FABRIQ_BIN = $(CURDIR)/target/$(if $(PROFILE),release,debug)/fabriq
 test:
 	@scripts/setup test
 	$(MAP) ci $(NPM_FLAGS)
+	$(CONSOLE) ci $(NPM_FLAGS)
 	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
 	cargo test $(CARGO_FLAGS) $(PROFILE)
-	FABRIQ_BIN=$(CURDIR)/target/$(if $(PROFILE),release,debug)/fabriq tests/sqs/run test
+	$(CONSOLE) test
+	set -e; for suite in $(SUITES); do tests/$$suite/run test; done
 
 long-test:
 	FABRIQ_LONG=1 $(MAKE) test PROFILE=--release
@@ -41,9 +51,11 @@ lint:
 	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
 	$(MAP) ci $(NPM_FLAGS)
 	$(MAP) run lint
-	tests/sqs/run lint
+	$(CONSOLE) ci $(NPM_FLAGS)
+	$(CONSOLE) run lint
+	set -e; for suite in $(SUITES); do tests/$$suite/run lint; done
 	bench/peers/run lint
-	shellcheck bench/peers/run scripts/setup scripts/rocksdb tests/sqs/run .ci/run
+	shellcheck bench/peers/run scripts/setup scripts/rocksdb $(SUITES:%=tests/%/run) .ci/run
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
 fuzz:

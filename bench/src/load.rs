@@ -75,6 +75,7 @@ pub struct Run {
     sent: Cell<u64>,
     finished: Cell<u64>,
     is_filled: Cell<bool>,
+    is_awaited: Cell<bool>,
     changed: Notify,
 }
 
@@ -84,7 +85,7 @@ impl Run {
         let schedule = (load.rate > 0).then(|| Schedule::new(Duration::from_secs(1) / load.rate as u32, total));
         let (rng, last_of_key) = (fastrand::Rng::with_seed(1), vec![0; load.keys as usize]);
         let book = Book { ledger: Ledger::new(0), rng, latencies: Vec::new(), last_of_key, timeline: Vec::new() };
-        let (sent, finished, is_filled, changed) = Default::default();
+        let (sent, finished, is_filled, is_awaited, changed) = Default::default();
         let started = schedule.as_ref().map_or_else(Instant::now, |schedule| schedule.due_at()(0));
         Self {
             load,
@@ -94,12 +95,14 @@ impl Run {
             sent,
             finished,
             is_filled,
+            is_awaited,
             changed,
         }
     }
 
     async fn until(&self, holds: impl Fn() -> bool) {
         while !holds() {
+            self.is_awaited.set(true);
             self.changed.notified().await;
         }
     }
@@ -145,7 +148,9 @@ impl Run {
     /// Notes that consumers are done with so many more.
     pub fn finish(&self, count: u64) {
         self.finished.set(self.finished.get() + count);
-        self.changed.notify_waiters();
+        if self.is_awaited.take() {
+            self.changed.notify_waiters();
+        }
     }
 
     /// Runs the two sides until all that was sent is finished. `consuming` ends only with an error.

@@ -118,14 +118,9 @@ impl Pusher {
                         let (deadline, outcome) = (self.router.deadline(), Promise::new());
                         let is_table = name.starts_with(table::TARGET_PREFIX);
                         let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
-                        pile.batches.push_back(Unsent {
-                            bytes: Vec::new(),
-                            count: 0,
-                            count_max,
-                            permits: 0,
-                            deadline,
-                            outcome,
-                        });
+                        // After a full batch comes most likely another, which is then spared its growing.
+                        let bytes = Vec::with_capacity(pile.batches.back().map_or(0, |full| full.bytes.len()));
+                        pile.batches.push_back(Unsent { bytes, count: 0, count_max, permits: 0, deadline, outcome });
                     }
                     let batch = pile.batches.back_mut().expect("there is one now");
                     message.write(&mut batch.bytes);

@@ -24,9 +24,7 @@ fn command<C: Parser>(prefix: &str, servers: &[&str]) -> Command {
         None => arg,
     };
     let extend = |server: Command| server.arg(config.clone()).mut_args(with_variable);
-    let mut command = servers.iter().fold(C::command(), |command, server| command.mut_subcommand(server, extend));
-    command.build();
-    command
+    servers.iter().fold(C::command(), |command, server| command.mut_subcommand(server, extend))
 }
 
 /// The flags that a file stands for, but for those that were given otherwise.
@@ -68,20 +66,18 @@ fn flags(text: &str, server: &Command, given: &ArgMatches) -> Result<Vec<OsStrin
 
 /// Parses the program's command line. Where that is wrong or asks for help, the program ends.
 pub fn parse<C: Parser>(prefix: &str, servers: &[&str]) -> Result<C> {
-    let (command, mut words) = (command::<C>(prefix, servers), Vec::from_iter(std::env::args_os()));
-    let lenient = servers
-        .iter()
-        .fold(command.clone(), |command, server| command.mut_subcommand(server, |server| server.ignore_errors(true)));
+    let (mut strict, mut words) = (command::<C>(prefix, servers), Vec::from_iter(std::env::args_os()));
+    strict.build();
     let mut file = None;
-    if let Ok(first) = lenient.try_get_matches_from(&words)
+    if let Ok(first) = command::<C>(prefix, servers).ignore_errors(true).try_get_matches_from(&words)
         && let Some((name, given)) = first.subcommand().filter(|(name, _)| servers.contains(name))
-        && let Some((path, server)) = given.get_one::<PathBuf>(CONFIG).zip(command.find_subcommand(name))
+        && let Some((path, server)) = given.get_one::<PathBuf>(CONFIG).zip(strict.find_subcommand(name))
     {
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         words.extend(flags(&text, server, given).with_context(|| path.display().to_string())?);
         file = Some(path.clone());
     }
-    let parsed = command.try_get_matches_from(words).and_then(|matches| C::from_arg_matches(&matches));
+    let parsed = strict.try_get_matches_from(words).and_then(|matches| C::from_arg_matches(&matches));
     Ok(parsed.unwrap_or_else(|error| {
         if let Some(file) = file.filter(|_| error.use_stderr()) {
             eprintln!("with the keys of {} taken as flags:", file.display());

@@ -6,6 +6,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     time::{Duration, Instant},
@@ -78,10 +79,14 @@ pub fn cpu_time(pid: u32) -> Duration {
     Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
-/// The size of the files below a directory.
+/// The size of the files below a directory, without their holes.
 pub fn disk_bytes(path: &Path) -> u64 {
     let size = |entry: fs::DirEntry| {
-        if entry.path().is_dir() { disk_bytes(&entry.path()) } else { entry.metadata().map_or(0, |file| file.len()) }
+        if entry.path().is_dir() {
+            disk_bytes(&entry.path())
+        } else {
+            entry.metadata().map_or(0, |file| file.len().min(file.blocks() * 512))
+        }
     };
     fs::read_dir(path).into_iter().flatten().flatten().map(size).sum()
 }

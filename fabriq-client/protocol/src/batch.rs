@@ -20,6 +20,7 @@ use crate::{
     ring,
 };
 
+const COUNT_MAX: usize = limits::BATCH_MESSAGES_MAX as usize;
 const HAS_ATTRIBUTES: u32 = 1 << 31;
 const KEY: u8 = 1;
 const DEDUP_ID: u8 = 2;
@@ -151,14 +152,21 @@ impl Batch {
         let malformed = || Fault::invalid("the batch of messages is malformed");
         let (mut rest, mut ends, mut has_attributes) = (&bytes[..], Vec::new(), false);
         while !rest.is_empty() {
-            check_size("the batch", ends.len() + 1, limits::BATCH_MESSAGES_MAX as usize, "messages")?;
             let mut message = rest;
             let (attributes, body) = split_message(&mut rest).ok_or_else(malformed)?;
             if !attributes.is_empty() || body.len() > limits::BODY_BYTES_MAX {
                 has_attributes = true;
                 MessageRef::read(&mut message).ok_or_else(malformed)?.check()?;
+                ends.push((bytes.len() - rest.len()) as u32);
+            } else {
+                // Where the next ones are as long, their places are known without waiting for memory each time.
+                let (size, start) = (message.len() - rest.len(), bytes.len() - message.len());
+                let alike = message.chunks_exact(size).take(COUNT_MAX + 1).take_while(|next| next[..4] == message[..4]);
+                let count = if size == 4 + body.len() { alike.count() } else { 1 };
+                ends.extend((1..=count).map(|number| (start + number * size) as u32));
+                rest = &message[count * size..];
             }
-            ends.push((bytes.len() - rest.len()) as u32);
+            check_size("the batch", ends.len().min(COUNT_MAX + 1), COUNT_MAX, "messages")?;
         }
         Ok(Self { bytes, ends, has_attributes })
     }

@@ -8,8 +8,8 @@ use rkyv::{
     Archive, Deserialize, Place, Serialize,
     api::high::{HighSerializer, HighValidator},
     bytecheck::CheckBytes,
-    rancor::{Failure, Fallible, Strategy},
-    ser::{Allocator, Writer, allocator::ArenaHandle},
+    rancor::{Failure, Strategy},
+    ser::{Positional, Writer, allocator::ArenaHandle},
     util::AlignedVec,
     vec::{ArchivedVec, VecResolver},
     with::{ArchiveWith, DeserializeWith, SerializeWith},
@@ -19,6 +19,9 @@ use rkyv::{
 pub const ALIGNMENT: usize = 8;
 const HEADER_BYTES: usize = 8;
 const VERSION: u8 = 1;
+/// Most records fit in this.
+const FIRST_BYTES: usize = 128;
+const SHARED_BYTES_MIN: usize = 4096;
 
 // Any crate in a program can switch rkyv's layout with a feature, which would change our formats unseen.
 const _: () = assert!(align_of::<rkyv::Archived<u64>>() == 8, "rkyv's `unaligned` feature breaks fabriq's formats");
@@ -34,33 +37,100 @@ pub enum DecodeError {
     Malformed(&'static str),
 }
 
-/// Bytes being encoded, aligned so that they can be decoded in place.
-#[derive(Default)]
-pub struct Buffer(AlignedVec);
+/// Bytes being encoded. Long byte strings are not copied in, so they can go out as they are, or be copied just once.
+pub struct Buffer {
+    own: AlignedVec,
+    /// Each with its place among the own bytes.
+    shared: Vec<(usize, Bytes)>,
+    shared_bytes: usize,
+}
+
+/// The place of a length that is not known yet.
+#[derive(Clone, Copy)]
+pub struct Blank {
+    own: usize,
+    end: usize,
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self { own: AlignedVec::with_capacity(FIRST_BYTES), shared: Vec::new(), shared_bytes: 0 }
+    }
+}
 
 impl Buffer {
     pub fn put(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        self.own.extend_from_slice(bytes);
+    }
+
+    fn share(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARED_BYTES_MIN {
+            return self.put(bytes);
+        }
+        self.shared.push((self.own.len(), bytes.clone()));
+        self.shared_bytes += bytes.len();
     }
 
     /// Pads with zeros up to where the next record may start.
     pub fn align(&mut self) {
-        self.0.resize(self.0.len().next_multiple_of(ALIGNMENT), 0);
+        self.put(&[0; ALIGNMENT][..self.position().wrapping_neg() % ALIGNMENT]);
     }
 
     pub fn position(&self) -> usize {
-        self.0.len()
+        self.own.len() + self.shared_bytes
     }
 
-    /// Fills in a length that was not known when its place was written.
-    pub fn patch_length(&mut self, at: usize, length: usize) {
-        self.0[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
+    /// Puts a header whose first four bytes are for [`Self::fill_in`].
+    pub fn put_header(&mut self, header: &[u8]) -> Blank {
+        let own = self.own.len();
+        self.put(header);
+        Blank { own, end: self.position() }
     }
 
+    /// Gives a header the length of all that follows it.
+    pub fn fill_in(&mut self, Blank { own, end }: Blank) {
+        let length = (self.position() - end) as u32;
+        self.own[own..own + 4].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// The bytes, in pieces.
+    pub fn into_chunks(self) -> Vec<Bytes> {
+        let (own, mut done, mut chunks) =
+            (Bytes::from_owner(self.own), 0, Vec::with_capacity(2 * self.shared.len() + 1));
+        for (at, shared) in self.shared {
+            chunks.extend([own.slice(done..at), shared]);
+            done = at;
+        }
+        chunks.push(own.slice(done..));
+        chunks.retain(|chunk| !chunk.is_empty());
+        chunks
+    }
+
+    /// The bytes, aligned so that they can be decoded in place.
     pub fn freeze(self) -> Bytes {
-        Bytes::from_owner(self.0)
+        if self.shared.is_empty() {
+            return Bytes::from_owner(self.own);
+        }
+        let mut whole = AlignedVec::<16>::with_capacity(self.position());
+        self.into_chunks().iter().for_each(|chunk| whole.extend_from_slice(chunk));
+        Bytes::from_owner(whole)
     }
 }
+
+impl Positional for Buffer {
+    fn pos(&self) -> usize {
+        self.position()
+    }
+}
+
+impl Writer<Failure> for Buffer {
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        self.put(bytes);
+        Ok(())
+    }
+}
+
+type Encoder<'a, 'b> = HighSerializer<&'b mut Buffer, ArenaHandle<'a>, Failure>;
 
 /// A value, or one of a family of values, that is sent or stored.
 pub trait Record: Sized {
@@ -140,11 +210,11 @@ macro_rules! archived {
 #[doc(hidden)]
 pub fn write<T>(kind: u8, record: &T, buffer: &mut Buffer)
 where
-    T: for<'a, 'b> Serialize<HighSerializer<&'b mut AlignedVec, ArenaHandle<'a>, Failure>>,
+    T: for<'a, 'b> Serialize<Encoder<'a, 'b>>,
 {
     debug_assert!(buffer.position().is_multiple_of(ALIGNMENT));
     buffer.put(&[kind, VERSION, 0, 0, 0, 0, 0, 0]);
-    rkyv::api::high::to_bytes_in(record, &mut buffer.0).expect("records are far below rkyv's 2 GiB limit");
+    rkyv::api::high::to_bytes_in(record, buffer).expect("records are far below rkyv's 2 GiB limit");
 }
 
 #[doc(hidden)]
@@ -181,7 +251,7 @@ pub fn unknown(bytes: &[u8]) -> DecodeError {
 #[doc(hidden)]
 pub struct Source(Bytes);
 
-/// Archives a [`Bytes`] field so that decoding shares the source and copies nothing.
+/// Archives a [`Bytes`] field so that encoding and decoding share it and copy nothing.
 pub struct Shared;
 
 impl ArchiveWith<Bytes> for Shared {
@@ -193,11 +263,13 @@ impl ArchiveWith<Bytes> for Shared {
     }
 }
 
-impl<S: Fallible + Allocator + Writer + ?Sized> SerializeWith<Bytes, S> for Shared {
-    fn serialize_with(field: &Bytes, serializer: &mut S) -> Result<VecResolver, S::Error> {
+impl SerializeWith<Bytes, Encoder<'_, '_>> for Shared {
+    fn serialize_with(field: &Bytes, encoder: &mut Encoder) -> Result<VecResolver, Failure> {
         // These bytes are often a record themselves, which decodes in place only if aligned.
-        rkyv::ser::WriterExt::align(serializer, ALIGNMENT)?;
-        ArchivedVec::serialize_from_slice(field, serializer)
+        encoder.writer.align();
+        let start = encoder.writer.position();
+        encoder.writer.share(field);
+        Ok(VecResolver::from_pos(start))
     }
 }
 

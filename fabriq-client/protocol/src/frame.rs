@@ -4,8 +4,6 @@
 //! u32 length of the record, u16 group, u16 flags (1: relay to the group's leader), u64 call id
 //! ```
 
-use bytes::Bytes;
-
 use crate::{
     GroupId,
     codec::{Buffer, Record},
@@ -31,15 +29,13 @@ impl Envelope {
     }
 
     /// The whole frame for `record`.
-    pub fn seal(self, record: &impl Record) -> Bytes {
-        let mut buffer = Buffer::default();
-        buffer.put(&[0; 4]);
-        buffer.put(&self.group.to_le_bytes());
-        buffer.put(&(if self.relay { RELAY } else { 0 }).to_le_bytes());
-        buffer.put(&self.id.to_le_bytes());
+    pub fn seal(self, record: &impl Record) -> Buffer {
+        let (mut buffer, flags) = (Buffer::default(), if self.relay { RELAY } else { 0 });
+        let header = u128::from(self.group) << 32 | u128::from(flags) << 48 | u128::from(self.id) << 64;
+        let length = buffer.put_header(&header.to_le_bytes());
         record.write(&mut buffer);
-        buffer.patch_length(0, buffer.position() - HEADER_BYTES);
-        buffer.freeze()
+        buffer.fill_in(length);
+        buffer
     }
 
     /// Reads a header and the length of its record, which is refused past `limit` before anything is allocated.

@@ -81,17 +81,13 @@ pub async fn read_record(stream: &mut RecvStream, length: usize) -> Option<Bytes
 }
 
 /// Writes what is queued, all of it at once, until the queue or the stream ends.
-async fn write_frames<T>(
-    stream: &mut SendStream,
-    queue: &mut mpsc::UnboundedReceiver<T>,
-    encode: impl Fn(&T) -> Bytes,
-) {
-    let mut items = Vec::new();
-    while queue.recv_many(&mut items, 64).await > 0 {
-        if stream.write_all_chunks(&mut items.iter().map(&encode).collect::<Vec<_>>()).await.is_err() {
+async fn write_frames(stream: &mut SendStream, queue: &mut mpsc::UnboundedReceiver<(Envelope, Request)>) {
+    let mut requests = Vec::new();
+    while queue.recv_many(&mut requests, 64).await > 0 {
+        let frames = requests.drain(..).flat_map(|(envelope, request)| envelope.seal(&request).into_chunks());
+        if stream.write_all_chunks(&mut frames.collect::<Vec<_>>()).await.is_err() {
             return;
         }
-        items.clear();
     }
 }
 
@@ -186,7 +182,7 @@ async fn carry(
         }
     };
     let writing = async {
-        write_frames(&mut send, &mut queue, |(envelope, request)| envelope.seal(request)).await;
+        write_frames(&mut send, &mut queue).await;
         // The node closes its side once it has read everything.
         let _ = send.finish();
         tokio::time::sleep(GOODBYE_WITHIN).await;

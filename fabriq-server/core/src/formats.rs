@@ -75,7 +75,7 @@ pub fn fuzz(bytes: &[u8]) {
         assert_eq!(decode_any(&again), Some(Ok((meaning, again.clone()))));
     }
     if let Ok(frame) = Frame::decode(bytes.clone()) {
-        assert_eq!(Frame::decode(frame.encode().slice(8..)), Ok(frame));
+        assert_eq!(Frame::decode(frame.encode().freeze().slice(8..)), Ok(frame));
     }
     if let Some(row) = RowRef::parse(&bytes) {
         assert_eq!(RowRef::parse(&row.encode()), Some(row));
@@ -113,7 +113,7 @@ mod tests {
     use fabriq_protocol::{batch::MessageRef, frame::Envelope, request::Ping, ring};
 
     use super::*;
-    use crate::peer::Missed;
+    use crate::peer::{Missed, Relay};
 
     fn golden() -> impl Iterator<Item = (Bytes, &'static str)> {
         let line = |line: &'static str| {
@@ -140,7 +140,7 @@ mod tests {
     }
 
     fn frame() -> Bytes {
-        Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![Missed.into()] }.encode()
+        Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![Missed.into()] }.encode().freeze()
     }
 
     #[test]
@@ -160,7 +160,7 @@ mod tests {
     fn batches_frames_and_hashes_keep_their_bytes() {
         let attributes = "01010000006b 020100000064 03080000000200000000000000 040100000003 050400000001006876";
         assert_eq!(hex::encode(batch()), format!("0100000061 01000080 28000000 {attributes} 62").replace(' ', ""));
-        let ping = Envelope { id: 3, group: 2, relay: true }.seal(&Ping);
+        let ping = Envelope { id: 3, group: 2, relay: true }.seal(&Ping).freeze();
         assert_eq!(hex::encode(ping), "08000000 0200 0100 0300000000000000 0201000000000000".replace(' ', ""));
         let head = "2000000000000000 a001000000000000 0100000000000000 0200000000000000 0300000000000000";
         assert_eq!(
@@ -168,6 +168,19 @@ mod tests {
             format!("3800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', "")
         );
         assert_eq!((ring::hash(b""), ring::shard_of(ring::hash(b""), 32)), (0x2d06_8005_38d3_94c2, 5));
+    }
+
+    #[test]
+    fn long_byte_strings_of_any_length_go_out_uncopied_and_come_back_whole() {
+        for length in 4090..4110 {
+            let request = Bytes::from(vec![7; length]);
+            let relay = Relay { client: 1, call: 2, key: 3, group: 4, request: request.clone() };
+            let frame = Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![relay.into(); 2] };
+            let chunks = frame.encode().into_chunks();
+            assert_eq!(chunks.iter().any(|chunk| chunk.as_ptr() == request.as_ptr()), length >= 4096);
+            assert_eq!(chunks.concat(), frame.encode().freeze());
+            assert_eq!(Frame::decode(frame.encode().freeze().slice(8..)), Ok(frame));
+        }
     }
 
     fn row() -> Bytes {
@@ -213,5 +226,75 @@ mod tests {
             rows.len(),
             include_str!("../../../fabriq-client/protocol/src/limits.rs").matches("pub const").count()
         );
+    }
+}
+
+#[test]
+fn print_golden() {
+    use fabriq_protocol::{access::*, backup::*, reply::*, table::*};
+    let rights =
+        vec![Right { scope: Scope::PUSH, prefix: "orders.".into() }, Right { scope: Scope::ADMIN, prefix: "".into() }];
+    let entry = KeyEntry { id: "FK01".into(), name: "shop".into(), rights: rights.clone(), created_at: 7 };
+    let watch = NewWatch { name: "w".into(), target: "q".into(), definition: vec![1, 2], ranges: vec![(3, 4)] };
+    let watched = WatchEntry { id: 5, watch: watch.clone(), added: 6, ended: 7, changed: 8, note: "n".into() };
+    let member = Member { id: 9, address: "node-0:7400".into(), zone: "a".into(), leaving: true };
+    let mut roster = Roster::default();
+    (roster.version, roster.drop_version, roster.members_version, roster.planned_for, roster.placement_version) =
+        (1, 2, 3, 4, 5);
+    (roster.members, roster.retired, roster.placement, roster.last_key) =
+        (vec![member.clone()], vec![8], vec![vec![9], vec![9]], 2);
+    roster.keys = vec![crate::catalog::keys::Key { serial: 2, secret: "s".into(), entry: entry.clone() }];
+    let topology = Topology { cluster: 1, node: 9, members: vec![member], leaders: vec![Leader { node: 9, term: 2 }] };
+    let health = vec![Health {
+        alive: true,
+        disk_full: false,
+        disk_free_bytes: 3,
+        version: "0.1.0".into(),
+        pops_by_hops: [4, 5, 6, 7],
+    }];
+    for bytes in [
+        GetKey.encode(),
+        ListKeys.encode(),
+        Hold { backup: 1 }.encode(),
+        Resume { backup: 1 }.encode(),
+        ReadBackup { backup: 1, from: vec![115, 4] }.encode(),
+        CreateKey { id: "FK01".into(), secret: "s".into(), name: "shop".into(), rights }.encode(),
+        RevokeKey { id: "FK01".into() }.encode(),
+        Keys { keys: vec![entry] }.encode(),
+        Held { at: 2 }.encode(),
+        BackupHead { cluster: 1, shards: 2, at: 3 }.encode(),
+        BackupPage {
+            group: 1,
+            rows: vec![ChunkRow { space: 115, key: vec![1], value: "v".into() }],
+            next: Some(vec![115, 2]),
+        }
+        .encode(),
+        Status { topology, health, groups: vec![Copies { voters: vec![9], learners: vec![8], target: vec![9, 8] }] }
+            .encode(),
+        Watches {
+            table: TableEntry { id: 1, name: "t".into(), kind: "k".into(), watch_version: 2, forgotten: 3 },
+            watches: vec![watched.clone()],
+            next: Some((9, 10)),
+        }
+        .encode(),
+        AddWatches { table: "t".into(), watches: vec![watch] }.encode(),
+        watched.encode(),
+        roster.encode(),
+        crate::shard::op::OpenSession { key: 2 }.encode(),
+        crate::peer::Relay { client: 1, call: 2, key: 3, group: 4, request: fabriq_protocol::request::Open.encode() }
+            .encode(),
+        PeerHello {
+            cluster: 1,
+            from: 2,
+            boot: 3,
+            to: 4,
+            address: "node-0:7400".into(),
+            secret: "s".into(),
+            version: "0.1.0".into(),
+            dialects: (1, 2),
+        }
+        .encode(),
+    ] {
+        println!("GOLDEN {} {}", hex::encode(&bytes), decode_any(&bytes).unwrap().unwrap().0);
     }
 }

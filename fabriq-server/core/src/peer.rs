@@ -32,20 +32,19 @@ pub struct Frame {
 
 impl Frame {
     /// A `u32` length, four zeros, and then each record in the same way, padded to eight bytes.
-    pub fn encode(&self) -> Bytes {
+    pub fn encode(&self) -> Buffer {
         fn part(buffer: &mut Buffer, record: &impl Record) {
-            let start = buffer.position();
-            buffer.put(&[0; 8]);
+            let length = buffer.put_header(&[0; 8]);
             record.write(buffer);
-            buffer.patch_length(start, buffer.position() - start - 8);
+            buffer.fill_in(length);
             buffer.align();
         }
         let mut buffer = Buffer::default();
-        buffer.put(&[0; 8]);
+        let length = buffer.put_header(&[0; 8]);
         part(&mut buffer, &self.head);
         self.messages.iter().for_each(|message| part(&mut buffer, message));
-        buffer.patch_length(0, buffer.position() - 8);
-        buffer.freeze()
+        buffer.fill_in(length);
+        buffer
     }
 
     /// Decodes what follows the frame's first eight bytes. Messages of a later version are passed over.
@@ -256,6 +255,7 @@ archived! {
         pub terms: Terms,
     }
 
+    /// With no batch, the home node is to read the bodies from its own copy of the shard.
     pub struct Fetched {
         pub errand: u64,
         pub leased: Leased,

@@ -1,1 +1,66 @@
+//! The fixtures that the system tests open hold every kind of record that can be stored.
 
+use std::{collections::BTreeSet, fs::File, path::Path, process::Command};
+
+use bytes::Bytes;
+use fabriq_core::{
+    formats,
+    peer::LogEntry,
+    store::{Disk, keys},
+};
+use fabriq_protocol::codec::Record;
+
+use crate::serve::rocks::Rocks;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
+const STATE: u8 = b's';
+const TABLES: u8 = 23;
+const STAMP_BYTES: usize = 16;
+
+/// The kind of a log entry's record, which must decode.
+fn entry_kind(value: &Bytes) -> Option<u8> {
+    let entry = LogEntry::decode(value).unwrap();
+    let record = (!entry.is_conf_change && !entry.data.is_empty()).then(|| entry.data.slice(STAMP_BYTES..))?;
+    formats::decode_any(&record).unwrap().unwrap();
+    Some(record[0])
+}
+
+#[test]
+fn the_directories_hold_every_table_and_every_kind_of_entry() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut unpack = Command::new("tar");
+    assert!(
+        unpack
+            .arg("-xzf")
+            .arg(Path::new(FIXTURES).join("nodes.tar.gz"))
+            .current_dir(&directory)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (mut spaces, mut tables, mut entries) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for node in ["node-0/db", "node-1/db"] {
+        let rocks = Rocks::open(&directory.path().join(node), false, Default::default()).unwrap();
+        for space in b'a'..=b'z' {
+            rocks.scan(&[space], &[space + 1], &mut |key, value| {
+                spaces.insert(space);
+                tables.extend(key.get(7).filter(|_| space == STATE).copied());
+                entries.extend((space == keys::LOG).then(|| entry_kind(&Bytes::copy_from_slice(value))).flatten());
+                true
+            });
+        }
+    }
+    assert_eq!((spaces, tables), (BTreeSet::from(*b"blmrs"), (0..TABLES).collect()));
+    assert_eq!(entries, [40].into_iter().chain(100..=114).collect());
+}
+
+#[test]
+fn the_backup_holds_every_table() {
+    let mut tables = BTreeSet::new();
+    let file = File::open(Path::new(FIXTURES).join("backup")).unwrap();
+    super::file::read(file, |page| {
+        tables.extend(page.rows.iter().filter(|row| row.space == STATE).map(|row| row.key[0]))
+    })
+    .unwrap();
+    assert_eq!(tables, (0..TABLES).collect());
+}

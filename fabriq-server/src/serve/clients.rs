@@ -54,15 +54,16 @@ struct Backlog {
 
 /// A reply that counts against its client and the node until it is dropped.
 struct Unsent {
-    frame: Bytes,
+    chunks: Vec<Bytes>,
+    bytes: usize,
     backlog: Arc<Backlog>,
     all: Arc<AtomicUsize>,
 }
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.all.fetch_sub(self.frame.len(), Relaxed);
-        if self.backlog.bytes.fetch_sub(self.frame.len(), Relaxed) > UNSENT_BYTES_PAUSE {
+        self.all.fetch_sub(self.bytes, Relaxed);
+        if self.backlog.bytes.fetch_sub(self.bytes, Relaxed) > UNSENT_BYTES_PAUSE {
             self.backlog.shrunk.notify_one();
         }
     }
@@ -85,9 +86,15 @@ impl Replies {
             return self.connection.close(0u32.into(), b"the client does not read its replies");
         }
         let frame = envelope.seal(reply);
-        self.backlog.bytes.fetch_add(frame.len(), Relaxed);
-        self.all.fetch_add(frame.len(), Relaxed);
-        let _ = self.queue.send(Unsent { frame, backlog: self.backlog.clone(), all: self.all.clone() });
+        let bytes = frame.position();
+        self.backlog.bytes.fetch_add(bytes, Relaxed);
+        self.all.fetch_add(bytes, Relaxed);
+        let _ = self.queue.send(Unsent {
+            chunks: frame.into_chunks(),
+            bytes,
+            backlog: self.backlog.clone(),
+            all: self.all.clone(),
+        });
         if let Some(verdict) = self.verdict.take() {
             let _ = verdict.send(matches!(reply, Reply::Topology(_)));
         }
@@ -211,7 +218,7 @@ impl Clients {
 async fn write(stream: &mut SendStream, queue: &mut mpsc::UnboundedReceiver<Unsent>) -> Option<()> {
     let mut unsent = Vec::new();
     while queue.recv_many(&mut unsent, 64).await > 0 {
-        let mut frames: Vec<Bytes> = unsent.iter().map(|reply| reply.frame.clone()).collect();
+        let mut frames: Vec<Bytes> = unsent.iter_mut().flat_map(|reply| reply.chunks.drain(..)).collect();
         let mut done = 0;
         while done < frames.len() {
             done += timeout(FRAME_WITHIN, stream.write_chunks(&mut frames[done..])).await.ok()?.ok()?.chunks;

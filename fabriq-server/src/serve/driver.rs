@@ -128,7 +128,7 @@ impl Driver {
             while let Some(output) = self.node.poll_output() {
                 match output {
                     Output::Write(write) => self.writes.send(write).expect("the writer runs as long as the process"),
-                    Output::Frame { to, lane, frame } => self.peers.send(to, lane, frame.encode()),
+                    Output::Frame { to, lane, frame } => self.peers.send(to, lane, frame.encode().into_chunks()),
                     Output::Reply { client, call, reply } => match clients.get_mut(&client) {
                         Some(Sink::Remote(replies)) => replies.send(Envelope::call(call), &reply),
                         Some(Sink::Inside(inbox)) => inbox.deliver(call, reply),

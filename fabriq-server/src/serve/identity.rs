@@ -99,10 +99,14 @@ impl Serve {
     /// Joins as a new member. It keeps trying while the cluster is away, since nodes start in any order.
     async fn enter(&self, directory: &Directory, secret: &Secret, address: &str, replaces: NodeId) -> Result<Identity> {
         let others = self.others(directory, address);
-        anyhow::ensure!(
-            !others.is_empty(),
-            "the directory is empty, and --join names no other node; start the first node with --found"
-        );
+        if others.is_empty() {
+            anyhow::ensure!(!self.join.is_empty(), "the directory is empty; give --found or --join");
+            tracing::warn!(
+                "cannot join yet: --join names no other node; make the file `found` in {} to found a cluster",
+                directory.path().display()
+            );
+            std::future::pending::<()>().await;
+        }
         let url = secret.url(&secret.node_key(), &others);
         let join =
             Join { node: mint(), address: address.to_owned(), zone: self.zone.clone().unwrap_or_default(), replaces };
@@ -159,8 +163,8 @@ fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
         Ok(rocks) if rocks.sequence() < storage::read_watermark(&directory.watermark()) => {
             Ok(Err("writes that were synced are missing".to_owned()))
         }
-        Ok(rocks) => Ok(Ok(rocks)),
-        Err(error) if rocks::is_damage(&error) => Ok(Err(error.into_string())),
+        Ok(rocks) => Ok(rocks.check_files().map(|()| rocks)),
+        Err(error) if error.downcast_ref().is_some_and(rocks::is_damage) => Ok(Err(error.to_string())),
         Err(error) => Err(error).with_context(|| format!("cannot open {}", directory.database().display())),
     }
 }

@@ -53,12 +53,12 @@ struct Peer {
 }
 
 struct Queue {
-    frames: mpsc::UnboundedSender<Bytes>,
+    frames: mpsc::UnboundedSender<Vec<Bytes>>,
     bytes: Arc<AtomicUsize>,
 }
 
 struct Drain {
-    frames: mpsc::UnboundedReceiver<Bytes>,
+    frames: mpsc::UnboundedReceiver<Vec<Bytes>>,
     bytes: Arc<AtomicUsize>,
 }
 
@@ -109,7 +109,7 @@ impl Peers {
         }
     }
 
-    pub fn send(self: &Arc<Self>, to: NodeId, lane: Lane, frame: Bytes) {
+    pub fn send(self: &Arc<Self>, to: NodeId, lane: Lane, frame: Vec<Bytes>) {
         let mut peers = self.peers();
         let Some(Peer { address, queues, .. }) = peers.get_mut(&to) else { return };
         if queues.as_ref().is_none_or(|queues| queues[0].frames.is_closed()) {
@@ -122,14 +122,14 @@ impl Peers {
         }
         let queue = &queues.as_ref().expect("they were just made")[lane as usize];
         if queue.bytes.load(Relaxed) < QUEUE_BYTES_MAX {
-            queue.bytes.fetch_add(frame.len(), Relaxed);
+            queue.bytes.fetch_add(frame.iter().map(Bytes::len).sum(), Relaxed);
             let _ = queue.frames.send(frame);
         }
     }
 
     pub fn send_gossip(self: &Arc<Self>, to: NodeId, message: &[u8]) {
         let frame = [&(message.len() as u32).to_le_bytes(), &GOSSIP_FRAME.to_le_bytes(), message].concat();
-        self.send(to, Lane::Control, frame.into());
+        self.send(to, Lane::Control, vec![frame.into()]);
     }
 
     /// Runs one link until it fails. The next frame then starts another.
@@ -255,10 +255,10 @@ impl Drain {
     async fn write_to(&mut self, stream: &mut SendStream) -> Result<()> {
         let mut frames = Vec::new();
         while self.frames.recv_many(&mut frames, 64).await > 0 {
-            let bytes = frames.iter().map(Bytes::len).sum();
-            stream.write_all_chunks(&mut frames).await?;
+            let mut chunks: Vec<Bytes> = frames.drain(..).flatten().collect();
+            let bytes = chunks.iter().map(Bytes::len).sum();
+            stream.write_all_chunks(&mut chunks).await?;
             self.bytes.fetch_sub(bytes, Relaxed);
-            frames.clear();
         }
         Ok(())
     }

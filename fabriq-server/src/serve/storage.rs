@@ -25,6 +25,7 @@ use super::{driver::Handle, rocks::Rocks};
 const SPACE_CHECK_EVERY: Duration = Duration::from_millis(200);
 /// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
 const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;
+const COLLECT_EVERY: Duration = Duration::from_millis(200);
 const RECLAIM_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A node counts as quiet while it writes less than this between two checks.
 const QUIET_BYTES: u64 = 256 << 10;
@@ -70,6 +71,7 @@ pub fn start(
     spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
     spawn("space", Box::new(move |_, gauges, node| watch_space(&probe, reserve, gauges, &node)))?;
     spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
+    spawn("collect", Box::new(|rocks, gauges, _| collect(&rocks, gauges)))?;
     spawn("scrub", Box::new(|rocks, _, _| scrub(&rocks)))?;
     Ok(writes)
 }
@@ -112,6 +114,18 @@ fn watch_space(file: &File, reserve: Option<u64>, gauges: &Gauges, node: &Handle
     }
 }
 
+/// Frees finished files of bodies while they are still in the page cache, so that the writer can use them again.
+fn collect(rocks: &Rocks, gauges: &Gauges) {
+    let mut seen = 0;
+    loop {
+        let (started, deletions) = (Instant::now(), gauges.deletions.load(Relaxed));
+        if std::mem::replace(&mut seen, deletions) != deletions {
+            rocks.collect();
+        }
+        thread::sleep(COLLECT_EVERY.max(started.elapsed() * 4));
+    }
+}
+
 /// Compacts when there may be something to gain and the node is quiet, or short of space, or has not for a while.
 fn reclaim(rocks: &Rocks, gauges: &Gauges) {
     let (mut last, mut took, mut unreclaimed) = (Instant::now(), Duration::ZERO, 0);
@@ -120,11 +134,12 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
         let written = gauges.written_bytes.swap(0, Relaxed);
         unreclaimed += written;
         let is_full = gauges.full.load(Relaxed);
-        let may_gain = gauges.deletions.load(Relaxed) > 0
-            && (is_full || unreclaimed + rocks.body_file_bytes() > RECLAIM_BYTES_MIN);
+        let may_gain = || {
+            gauges.deletions.load(Relaxed) > 0 && (is_full || unreclaimed + rocks.body_file_bytes() > RECLAIM_BYTES_MIN)
+        };
         let is_due = written < QUIET_BYTES || is_full || last.elapsed() > RECLAIM_WHILE_BUSY_EVERY;
         // On a large database a round takes long, so rounds get at most a twentieth of the time.
-        if may_gain && is_due && last.elapsed() > took * 20 {
+        if is_due && last.elapsed() > took * 20 && may_gain() {
             gauges.deletions.store(0, Relaxed);
             let started = Instant::now();
             rocks.reclaim(gauges.free_bytes.load(Relaxed) > rocks.body_file_bytes() / 2);

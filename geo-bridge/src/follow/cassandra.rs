@@ -75,7 +75,10 @@ pub struct Cassandra {
     rate: u32,
     all: PreparedStatement,
     in_grid: PreparedStatement,
-    by_id: PreparedStatement,
+    /// Where an index allows it.
+    by_id: Option<PreparedStatement>,
+    /// Where the server can filter so. It reads the whole table in one request, but sends little.
+    by_ids: Option<PreparedStatement>,
     outbox: Option<PreparedStatement>,
 }
 
@@ -142,13 +145,14 @@ impl Cassandra {
         );
         let in_grid =
             prepare(format!("{all} WHERE {grid} = ? AND {id} = ? ALLOW FILTERING")).await.with_context(source)?;
-        let by_id = prepare(format!("{all} WHERE {id} = ? ALLOW FILTERING")).await.with_context(source)?;
+        let by_id = prepare(format!("{all} WHERE {id} = ?")).await.ok();
+        let by_ids = prepare(format!("{all} WHERE {id} IN ? ALLOW FILTERING")).await.ok();
         let (all, mut outbox) = (prepare(all).await.with_context(source)?, None);
         if let Some(name) = &settings.outbox {
             let prepared = async { prepare(outbox_query(&session, name, &columns)?).await };
             outbox = Some(prepared.await.with_context(|| format!("the outbox {name}"))?);
         }
-        Ok(Self { session, columns, rate: settings.rate, all, in_grid, by_id, outbox })
+        Ok(Self { session, columns, rate: settings.rate, all, in_grid, by_id, by_ids, outbox })
     }
 
     async fn page(
@@ -204,19 +208,28 @@ impl Cassandra {
 
     /// The rows with these ids, which are sorted, wherever they are.
     pub async fn search(&self, ids: &[&str]) -> Result<Vec<Sighting>> {
-        let mut found = Vec::new();
-        if ids.len() > SEARCHED_IDS_MAX {
-            let keep = async |page: Vec<Sighting>| {
-                found.extend(page.into_iter().filter(|row| ids.binary_search(&row.id.as_str()).is_ok()));
-                Ok(())
-            };
-            self.scan(keep).await?;
-        } else {
-            for id in ids.iter().filter_map(|id| self.columns.id.value(id)) {
-                found.extend(sightings(self.select(&self.by_id, &[id]).await?));
+        let (values, mut found) = (ids.iter().filter_map(|id| self.columns.id.value(id)), Vec::new());
+        match (&self.by_id, &self.by_ids) {
+            _ if ids.len() > SEARCHED_IDS_MAX => {}
+            (Some(by_id), _) => {
+                for id in values {
+                    found.extend(sightings(self.select(by_id, &[id]).await?));
+                }
+                return Ok(found);
             }
+            // On a large table this times out.
+            (None, Some(by_ids))
+                if let Ok(rows) = self.select(by_ids, &[CqlValue::List(values.clone().collect())]).await =>
+            {
+                return Ok(sightings(rows));
+            }
+            _ => {}
         }
-        Ok(found)
+        let keep = async |page: Vec<Sighting>| {
+            found.extend(page.into_iter().filter(|row| ids.binary_search(&row.id.as_str()).is_ok()));
+            Ok(())
+        };
+        self.scan(keep).await.map(|()| found)
     }
 
     pub fn has_outbox(&self) -> bool {

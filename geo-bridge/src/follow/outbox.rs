@@ -81,7 +81,7 @@ impl Follower {
         let reads = stream::iter(places).map(|(id, grid)| self.source.in_grid(id, grid));
         let found = reads.buffer_unordered(READS_AT_ONCE).try_concat().await?;
         self.settle(&mut mirrored, found, &mut Tally::default()).await?;
-        for note in &new {
+        for note in new.iter().chain(&listener.again) {
             if let Some((id, _)) = mirrored.remove_entry(&note.id) {
                 let _ = listener.unfound.try_send(id);
             }

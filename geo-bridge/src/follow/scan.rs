@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{Follower, ROWS, SCAN_SECONDS, SCANS, Sighting, Tally, confirm, digest, note_failure, stored_digest};
 
 const MIRROR_PAGE: u32 = 8192;
-const UNCONFIRMED_MAX: usize = 16 << 10;
 
 /// What a scan keeps of a mirrored feature.
 struct Known {
@@ -81,6 +80,7 @@ impl Follower {
         let mut writes = VecDeque::new();
         let take = async |page: Vec<Sighting>| {
             tally.rows += page.len() as u64;
+            let earlier = writes.len();
             counter!(ROWS).increment(page.len() as u64);
             for sighting in page {
                 match (&sighting.feature, known.get_mut(&place(&sighting.id))) {
@@ -100,7 +100,7 @@ impl Follower {
                     (Ok(_), Some(_)) => {}
                 }
             }
-            tally.written += confirm(writes.drain(..writes.len().saturating_sub(UNCONFIRMED_MAX))).await?;
+            tally.written += confirm(writes.drain(..earlier)).await?;
             Ok(())
         };
         self.source.scan(take).await?;

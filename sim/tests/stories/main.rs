@@ -1,5 +1,7 @@
 //! Stories in simulated time, on the production core and client.
 
+mod access;
+mod backups;
 mod checker;
 mod cluster_faults;
 mod features;

@@ -45,7 +45,7 @@ impl Raw {
     }
 
     async fn call(&mut self, request: impl Into<Request>) -> Reply {
-        self.exchange(&Envelope::call(1).seal(&request.into())).await
+        self.exchange(&Envelope::call(1).seal(&request.into()).freeze()).await
     }
 
     async fn is_closed_by_the_node(&self) -> bool {
@@ -68,7 +68,7 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
     assert!(stranger.is_closed_by_the_node().await);
 
     let mut raw = Raw::greeted(&cluster).await;
-    let mut garbled = Envelope::call(1).seal(&Peek { queue: "a long queue name".into(), max: 1 }).to_vec();
+    let mut garbled = Envelope::call(1).seal(&Peek { queue: "a long queue name".into(), max: 1 }).freeze().to_vec();
     garbled[24..].fill(0x80);
     assert_eq!(code(raw.exchange(&garbled).await), Code::INVALID);
     garbled[16] = 255;
@@ -111,7 +111,7 @@ async fn slow_and_silent_clients_are_cut_off_while_others_are_served() {
     stalled.send.write_all(&[&(4u32 << 20).to_le_bytes()[..], &[0; 100]].concat()).await.unwrap();
     let mut deaf = Raw::greeted(&cluster).await;
     // It asks for ten gigabytes, and reads none.
-    let peeks = Envelope::call(1).seal(&Peek { queue: "q".into(), max: 1 }).repeat(10_000);
+    let peeks = Envelope::call(1).seal(&Peek { queue: "q".into(), max: 1 }).freeze().repeat(10_000);
     deaf.send.write_all(&peeks).await.unwrap();
     cli.ok("queue create other");
     cli.ok("push other served");

@@ -28,7 +28,9 @@ async fn survives(harms: &[(&str, Harm)]) {
     cli.ok("queue create q");
     for (round, &(file, harm)) in harms.iter().enumerate() {
         let victim = round % 3;
-        let rows: String = (0..2000).map(|row| format!("{round} {row} {:x}\n", fastrand::u128(..))).collect();
+        // Only a large write reaches the files of bodies.
+        let width = if file == ".bodies" { 300 } else { 0 };
+        let rows: String = (0..2000).map(|row| format!("{round} {row:width$} {:x}\n", fastrand::u128(..))).collect();
         cli.feed("push q", rows.as_bytes());
         sent += &rows;
         let old = cluster
@@ -84,6 +86,11 @@ async fn survives(harms: &[(&str, Harm)]) {
 async fn flipped_bits_are_found() {
     let places = [0.0, 0.5, 0.9].map(Harm::Flip);
     survives(&[".log", ".blob", ".sst"].map(|file| places.map(|harm| (file, harm))).concat()).await;
+}
+
+#[tokio::test]
+async fn damaged_files_of_bodies_are_found() {
+    survives(&[Harm::Flip(0.5), Harm::Truncate(0.5), Harm::Delete].map(|harm| (".bodies", harm))).await;
 }
 
 #[tokio::test]

@@ -1,15 +1,20 @@
 //! Tests of real processes: the `fabriq` binary, on real sockets and disks.
 
+mod access;
+mod backups;
 mod bad_input;
 mod commands;
 mod connections;
 mod damage;
 mod dev;
+mod examples;
 mod faults;
+mod fixtures;
 mod geo;
 mod membership;
 mod namespaces;
 mod programs;
+mod settings;
 mod work;
 
 use std::{
@@ -94,6 +99,29 @@ async fn cluster(nodes: usize) -> (Cluster, Cli) {
     let cli = Cli::fabriq(&cluster);
     cli.ok("queue create q");
     (cluster, cli)
+}
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
+}
+
+/// The status and the JSON of a request's answer.
+fn request(agent: &ureq::Agent, method: &str, url: String, key: &str, body: &str) -> (u16, Value) {
+    let request =
+        ureq::http::Request::builder().method(method).uri(url).header("authorization", format!("Bearer {key}"));
+    let mut response = agent.run(request.body(body).unwrap()).unwrap();
+    (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap_or_default())
+}
+
+/// Starts a cluster whose first node, or nodes, have directories already.
+async fn start_on(cluster: &mut Cluster, nodes: usize) -> Client {
+    (0..nodes).for_each(|node| cluster.run(node).unwrap());
+    until("it has a URL", async || cluster.nodes[0].directory.join("client.url").exists()).await;
+    let serving = async || {
+        let client = cluster.client().await.ok()?;
+        client.cluster_status().await.ok()?.shards.iter().all(|shard| shard.leader.is_some()).then_some(client)
+    };
+    wait_for("it serves", PATIENCE, serving).await.unwrap()
 }
 
 async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {

@@ -5,7 +5,7 @@ use fabriq_sim::history::Outcome;
 
 use crate::*;
 
-fn assert_no_errors(history: &History) {
+pub fn assert_no_errors(history: &History) {
     // The workload's `flaky` queue has a limit, and refuses pushes by design.
     let pushes = history.sent.iter().filter(|sent| sent.queues != ["flaky"]).map(|sent| sent.outcome);
     let acks = history.received.iter().filter_map(|received| Some(received.ack?.1));

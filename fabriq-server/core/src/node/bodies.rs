@@ -1,8 +1,16 @@
-//! The batches that were stored or read last, so that a consumer that keeps up never reads the disk.
+//! Reads bodies. The batches that were stored or read last are kept, so a consumer that keeps up never reads the disk.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fabriq_protocol::{GroupId, batch::Batch};
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId,
+    batch::Batch,
+    reply::{Leased, Span},
+};
+
+use super::Node;
+use crate::{replica::Stamp, shard::op::Op};
 
 /// Stands for the entry around a batch and its place in the maps.
 const OVERHEAD_BYTES: usize = 512;
@@ -47,5 +55,34 @@ impl Bodies {
             self.by_age.remove(&age);
             self.bytes -= batch.bytes().len() + OVERHEAD_BYTES;
         }
+    }
+}
+
+impl Node {
+    /// The messages of an entry that still has unfinished ones.
+    pub(super) fn batch(&mut self, group: GroupId, index: u64) -> Arc<Batch> {
+        self.bodies.get(group, index).unwrap_or_else(|| {
+            let batch = Arc::new(Stamp::split::<Op>(&self.replicas[&group].log().entry(index).data).1.parsed_batch());
+            self.bodies.insert(group, index, batch.clone());
+            batch
+        })
+    }
+
+    pub(super) fn read_bodies(&mut self, shard: GroupId, spans: &[Span]) -> Bytes {
+        let piece = |span: &Span| {
+            let batch = self.batch(shard, span.entry);
+            batch.bytes().slice(batch.span(span.offset..span.offset + span.count))
+        };
+        let pieces: Vec<Bytes> = spans.iter().map(piece).collect();
+        <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[only]| only)
+    }
+
+    /// Whether this node's copy of the shard has a lease's bodies. The leader has seen it store their entries, which
+    /// are committed. They stay until the messages finish, which is after the lease was granted and has ended.
+    pub(super) fn has_bodies(&self, leased: &Leased) -> bool {
+        self.shards.get(&leased.shard).is_some_and(|shard| {
+            (shard.meta.last_lease < leased.lease || shard.leases.is_whole(leased.lease))
+                && leased.messages.spans.iter().all(|span| span.entry <= self.replicas[&leased.shard].log().last())
+        })
     }
 }

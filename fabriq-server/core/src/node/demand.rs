@@ -238,7 +238,13 @@ impl Node {
         self.send(node, fetch);
     }
 
-    pub(super) fn handle_fetched(&mut self, Fetched { errand, leased }: Fetched) {
+    pub(super) fn handle_fetched(&mut self, Fetched { errand, mut leased }: Fetched) {
+        if leased.messages.batch.is_empty() {
+            if !self.has_bodies(&leased) {
+                return self.abandon(leased.shard, leased.lease, false);
+            }
+            leased.messages.batch = self.read_bodies(leased.shard, &leased.messages.spans);
+        }
         let Some(Errand { purpose: Purpose::Fetch { waiter, reserved, search, served }, .. }) =
             self.demands.errands.get_mut(&errand)
         else {

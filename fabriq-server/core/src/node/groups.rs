@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND, batch::Batch, reply::Done, request::Admin, ring};
+use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND, reply::Done, request::Admin, ring};
 use raft::eraftpb::{Entry, EntryType, MessageType};
 
 use super::{Node, Output};
@@ -123,7 +123,11 @@ impl Node {
                     self.touched.extend(shard.queues.touched.drain(..));
                     self.bodies.insert(group, entry.index, Arc::new(batch));
                 }
-                None => shard.queues.touched.clear(),
+                None => {
+                    if shard.queues.touched.drain(..).any(|queue| self.waiters.count_of(queue) > 0) {
+                        self.bodies.insert(group, entry.index, Arc::new(batch));
+                    }
+                }
             }
             outcome
         };
@@ -192,15 +196,6 @@ impl Node {
             log.put(&Entry { data: Stamp::default().before(&Remnant { batch }), ..entry });
         }
         shard.checkpoint();
-    }
-
-    /// The messages of an entry that still has unfinished ones.
-    pub(super) fn batch(&mut self, group: GroupId, index: u64) -> Arc<Batch> {
-        self.bodies.get(group, index).unwrap_or_else(|| {
-            let batch = Arc::new(Stamp::split::<Op>(&self.replicas[&group].log().entry(index).data).1.parsed_batch());
-            self.bodies.insert(group, index, batch.clone());
-            batch
-        })
     }
 
     pub(super) fn catalog_changed(&mut self) {

@@ -7,7 +7,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     frame::Envelope,
     limits::{self, check_size},
-    reply::{Counts, Done, Messages, Recalled, Redriven, Regained, Reply},
+    reply::{Counts, Done, Leased, Messages, Recalled, Redriven, Regained, Reply},
     request::{Cursor, Peek, Push, Redrive, Request},
     table::Tables,
 };
@@ -203,7 +203,10 @@ impl Node {
             }
             Request::Regain(regain) => {
                 let granted = self.shards[&group].regain(self.catalog.queue(&regain.queue)?.0, regain.tag);
-                let leases = granted.into_iter().map(|granted| self.read_lease(group, granted)).collect();
+                let mut leases: Vec<_> = granted.into_iter().map(|granted| granted.into_lease(group)).collect();
+                for Leased { messages, .. } in &mut leases {
+                    messages.batch = self.read_bodies(group, &messages.spans);
+                }
                 self.answer(caller, Regained { leases });
             }
             Request::Recall(recall) => {
@@ -253,7 +256,7 @@ impl Node {
 
     fn peek(&mut self, group: GroupId, peek: &Peek) -> Result<Messages, Fault> {
         check_size("the peek", peek.max as usize, limits::PEEK_MAX as usize, "messages")?;
-        let (mut runs, mut left, mut bytes) = (Vec::new(), peek.max, 0);
+        let (mut spans, mut left, mut bytes) = (Vec::new(), peek.max, 0);
         for mut run in self.ready_runs(group, &peek.queue, (u16::MAX, 0), peek.max as usize)? {
             if left == 0 || bytes > PEEK_BYTES_MAX {
                 break;
@@ -261,9 +264,9 @@ impl Node {
             let run = if run.count > left { run.split_front(left) } else { run };
             left -= run.count;
             bytes += run.bytes;
-            runs.push((run, false));
+            spans.push(run.into_span(false));
         }
-        Ok(self.read_messages(group, runs))
+        Ok(Messages { batch: self.read_bodies(group, &spans), spans })
     }
 
     fn redrive(&mut self, caller: Caller, group: GroupId, redrive: &Redrive) -> Result<(), Fault> {

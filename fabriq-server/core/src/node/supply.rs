@@ -3,10 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use fabriq_protocol::{
-    GroupId, Micros, NodeId, SECOND,
-    reply::{Leased, Messages, Span},
-};
+use fabriq_protocol::{GroupId, Micros, NodeId, SECOND};
 
 use super::{
     Node,
@@ -16,7 +13,7 @@ use crate::{
     QueueId,
     peer::{Abandon, Fetch, FetchDone, Fetched, Stock, Wake, Watch, Watched},
     shard::{
-        Granted, Run, Shard,
+        Granted, Shard,
         op::{Finish, Grant, Step, Verdict},
         queue::{CROWD, PLAIN},
     },
@@ -215,10 +212,12 @@ impl Node {
 
     pub(super) fn fetch_granted(&mut self, id: u64, shard: GroupId, granted: Option<Granted>) {
         if let Some(granted) = granted {
-            let leased = self.read_lease(shard, granted);
             let job = self.supply.jobs.get_mut(&id).expect("a job lasts until its last proposal ends");
             job.served = true;
-            let (home, errand) = (job.home, job.errand);
+            let (home, errand, mut leased) = (job.home, job.errand, granted.into_lease(shard));
+            if !leased.messages.spans.iter().all(|span| self.replicas[&shard].has_reached(home, span.entry)) {
+                leased.messages.batch = self.read_bodies(shard, &leased.messages.spans);
+            }
             self.send(home, Fetched { errand, leased });
         }
         self.end_proposal(id, false);
@@ -245,51 +244,6 @@ impl Node {
         let holders = (is_owner && !served).then(|| self.holders(queue));
         let stock = if home == self.config.id { Stock::default() } else { self.stock_or_watch(home, queue) };
         self.send(home, FetchDone { errand, broken, stock, holders });
-    }
-
-    pub(super) fn read_lease(
-        &mut self,
-        shard: GroupId,
-        Granted { lease, granted_at, duration, runs }: Granted,
-    ) -> Leased {
-        Leased { shard, lease, granted_at, duration, hops: 0, swept: false, messages: self.read_messages(shard, runs) }
-    }
-
-    /// Gathers the bodies of runs, each with whether it is on trial.
-    pub(super) fn read_messages(&mut self, shard: GroupId, runs: Vec<(Run, bool)>) -> Messages {
-        let (mut spans, mut pieces) = (Vec::with_capacity(runs.len()), Vec::with_capacity(runs.len()));
-        for (run, on_trial) in runs {
-            let Run {
-                entry,
-                offset,
-                count,
-                attempts,
-                rank,
-                sequence,
-                stored_at,
-                first_leased_at,
-                progress,
-                origin,
-                ..
-            } = run;
-            let batch = self.batch(shard, entry);
-            pieces.push(batch.bytes().slice(batch.span(offset..offset + count)));
-            spans.push(Span {
-                entry,
-                offset,
-                count,
-                attempt: attempts,
-                rank,
-                sequence,
-                stored_at,
-                first_leased_at,
-                on_trial,
-                progress,
-                origin,
-            });
-        }
-        let batch = <[Bytes; 1]>::try_from(pieces).map_or_else(|pieces| pieces.concat().into(), |[only]| only);
-        Messages { spans, batch }
     }
 
     pub(super) fn handle_watch(&mut self, home: NodeId, Watch { errand, queue }: Watch) {

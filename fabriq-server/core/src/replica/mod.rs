@@ -208,6 +208,13 @@ impl Replica {
         counted.map(|(_, progress)| progress.matched).min().unwrap_or(0)
     }
 
+    /// On a leader, whether another member is known to have the log up to here on its disk.
+    pub fn has_reached(&self, node: NodeId, index: u64) -> bool {
+        node != self.raw.raft.id
+            && self.is_leader()
+            && self.raw.raft.prs().get(node).is_some_and(|progress| progress.matched >= index)
+    }
+
     fn save_ballot(&self) {
         self.store().put(keys::replica(self.group()), self.ballot.encode());
     }

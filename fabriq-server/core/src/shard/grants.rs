@@ -1,6 +1,10 @@
 //! Which messages a new lease gets.
 
-use fabriq_protocol::Micros;
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId, Micros,
+    reply::{Leased, Messages, Span},
+};
 
 use super::{
     CHORE_STEPS_MAX, Run, Shard,
@@ -20,7 +24,41 @@ pub(crate) struct Granted {
     pub runs: Vec<(Run, bool)>,
 }
 
+impl Run {
+    pub fn into_span(self, on_trial: bool) -> Span {
+        let Self {
+            entry,
+            offset,
+            count,
+            attempts: attempt,
+            rank,
+            sequence,
+            stored_at,
+            first_leased_at,
+            progress,
+            origin,
+            ..
+        } = self;
+        Span { entry, offset, count, attempt, rank, sequence, stored_at, first_leased_at, on_trial, progress, origin }
+    }
+}
+
 impl Granted {
+    /// The reply, but for its bodies.
+    pub fn into_lease(self, shard: GroupId) -> Leased {
+        let Self { lease, granted_at, duration, runs } = self;
+        let spans = runs.into_iter().map(|(run, on_trial)| run.into_span(on_trial)).collect();
+        Leased {
+            shard,
+            lease,
+            granted_at,
+            duration,
+            hops: 0,
+            swept: false,
+            messages: Messages { spans, batch: Bytes::new() },
+        }
+    }
+
     fn new(number: u64, lease: &Lease, duration: Micros) -> Self {
         let runs = lease.parts.iter().map(|part| (part.run.clone(), part.unstarted)).collect();
         Self { lease: number, granted_at: lease.granted_at, duration, runs }

@@ -119,6 +119,11 @@ impl Leases {
         self.table.resident().get(&[number]).map(|lease| lease.queue)
     }
 
+    /// Whether the lease is open, and none of it has gone back.
+    pub fn is_whole(&self, number: u64) -> bool {
+        self.table.resident().get(&[number]).is_some_and(|lease| lease.returned.is_empty())
+    }
+
     pub fn overdue(&self, now: Micros) -> impl Iterator<Item = u64> {
         self.deadlines.range(..=(now, u64::MAX)).map(|&(_, number)| number)
     }

@@ -1,5 +1,6 @@
 //! geo-bridge as real processes.
 
+mod access;
 mod api;
 mod commands;
 mod sockets;
@@ -23,19 +24,14 @@ fn point(lon: f64, lat: f64, properties: Value) -> Value {
 impl Site {
     async fn start() -> Self {
         let cluster = Cluster::start(1).await.unwrap();
-        let http = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into();
+        let http = agent();
         let site = Self { bridge: Bridge::start(&cluster).unwrap(), cluster, http };
         site.ok("PUT", "", Value::Null);
         site
     }
 
     fn request(&self, method: &str, path: &str, key: &str, body: &str) -> (u16, Value) {
-        let request =
-            ureq::http::Request::builder().method(method).uri(format!("http://{}{path}", self.bridge.address));
-        let mut response =
-            self.http.run(request.header("authorization", format!("Bearer {key}")).body(body).unwrap()).unwrap();
-        let body = serde_json::from_reader(response.body_mut().as_reader()).unwrap_or_default();
-        (response.status().as_u16(), body)
+        request(&self.http, method, format!("http://{}{path}", self.bridge.address), key, body)
     }
 
     /// A request about the table `t`.

@@ -1,8 +1,13 @@
-//! RocksDB as the core's disk: log entries in one column family, with blob files, and everything else in another.
+//! RocksDB as the core's disk: log entries in one column family, with large ones in files of our own, and everything else
+//! in another.
+
+mod collector;
+mod files;
 
 use std::{
+    io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, Weak},
 };
 
 use bytes::Bytes;
@@ -13,10 +18,18 @@ use rocksdb::{
     WriteBatch, WriteOptions,
 };
 
+use self::{
+    collector::Collector,
+    files::{Appender, Files, Place},
+};
+
 const LOG: &str = "log";
 const STATE: &str = "default";
 /// Larger entries go to blob files, which compaction does not rewrite.
 const BLOB_BYTES_MIN: u64 = 1024;
+/// Entries of this size go to our own files, if a write has enough of them to be worth a second sync.
+const FILED_BYTES_MIN: usize = 2 << 10;
+const FILED_WRITE_BYTES_MIN: usize = 64 << 10;
 
 self_cell::self_cell! {
     struct Frozen {
@@ -30,8 +43,26 @@ self_cell::self_cell! {
 pub struct Rocks {
     db: Arc<DB>,
     frozen: Option<Arc<Frozen>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
     /// Written when damage is found, so that the next start rebuilds the node.
     damage_mark: PathBuf,
+    files: Files,
+    appender: Mutex<Appender>,
+    collector: Mutex<Collector>,
+    views: Mutex<Vec<Weak<Frozen>>>,
+}
+
+impl Shared {
+    fn appender(&self) -> MutexGuard<'_, Appender> {
+        self.appender.lock().expect("a panic ends the node")
+    }
+
+    fn views(&self) -> MutexGuard<'_, Vec<Weak<Frozen>>> {
+        self.views.lock().expect("a panic ends the node")
+    }
 }
 
 /// Whether an error means that stored data is wrong or gone, as opposed to a full disk or a missing permission.
@@ -64,10 +95,10 @@ fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {
 }
 
 impl Rocks {
-    pub fn open(path: &Path, create: bool, damage_mark: PathBuf) -> Result<Self, Error> {
+    pub fn open(path: &Path, create: bool, damage_mark: PathBuf) -> anyhow::Result<Self> {
         let cache = Cache::new_lru_cache(16 << 20);
         // Most bodies are deleted while still in the memtable, and then reach no file but the write-ahead log.
-        let mut log = family_options(&cache, 32 << 20);
+        let mut log = family_options(&cache, 16 << 20);
         log.set_enable_blob_files(true);
         log.set_min_blob_size(BLOB_BYTES_MIN);
         log.set_blob_file_size(32 << 20);
@@ -77,7 +108,7 @@ impl Rocks {
         options.create_if_missing(create);
         options.create_missing_column_families(create);
         options.set_max_background_jobs(3);
-        options.set_max_total_wal_size(128 << 20);
+        options.set_max_total_wal_size(64 << 20);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
         options.set_max_manifest_file_size(16 << 20);
@@ -91,7 +122,9 @@ impl Rocks {
         state.set_level_compaction_dynamic_level_bytes(false);
         state.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::None, DBCompressionType::Lz4]);
         let families = [ColumnFamilyDescriptor::new(STATE, state), ColumnFamilyDescriptor::new(LOG, log)];
-        Ok(Self { db: Arc::new(DB::open_cf_descriptors(&options, path, families)?), frozen: None, damage_mark })
+        let (db, files) = (Arc::new(DB::open_cf_descriptors(&options, path, families)?), Files::new(path));
+        let (appender, (collector, views)) = (Appender::new(files.clone())?.into(), Default::default());
+        Ok(Self { db, frozen: None, shared: Arc::new(Shared { damage_mark, files, appender, collector, views }) })
     }
 
     fn family(&self, key: &[u8]) -> &ColumnFamily {
@@ -108,26 +141,65 @@ impl Rocks {
     }
 
     /// After a failed read or write nothing more can be promised, so the node stops and its peers take over.
+    fn stop(&self, why: &str, is_damage: bool) -> ! {
+        tracing::error!("stopping, since the database failed: {why}");
+        if is_damage {
+            let _ = crate::files::write_private(&self.shared.damage_mark, why);
+        }
+        std::process::abort()
+    }
+
     fn or_stop<T>(&self, result: Result<T, Error>) -> T {
+        result.unwrap_or_else(|error| self.stop(error.as_ref(), is_damage(&error)))
+    }
+
+    fn or_stop_io<T>(&self, result: io::Result<T>) -> T {
+        use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
         result.unwrap_or_else(|error| {
-            tracing::error!("stopping, since the database failed: {error}");
-            if is_damage(&error) {
-                let _ = crate::files::write_private(&self.damage_mark, error.as_ref());
-            }
-            std::process::abort()
+            let is_unreadable = rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
+            self.stop(
+                &error.to_string(),
+                is_unreadable || matches!(error.kind(), InvalidData | NotFound | UnexpectedEof),
+            )
         })
     }
 
+    fn place(&self, key: &[u8]) -> Option<Place> {
+        Place::parse(&self.or_stop(self.db.get_pinned_cf_opt(self.family(key), key, &self.read_options()))?)
+    }
+
+    /// The value that a stored one stands for, if it is a place.
+    fn filed(&self, key: &[u8], stored: &[u8]) -> Option<Bytes> {
+        Place::parse(stored).filter(|_| key[0] == keys::LOG).map(|place| self.or_stop_io(self.shared.files.read(place)))
+    }
+
     pub fn write(&self, write: &Write) {
-        let bytes = write.rows.iter().map(|(key, value)| 16 + key.len() + value.as_ref().map_or(0, Bytes::len));
-        let mut batch = WriteBatch::with_capacity_bytes(bytes.sum());
+        let puts = || write.rows.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let large = puts().filter(|(key, value)| key[0] == keys::LOG && value.len() >= FILED_BYTES_MIN);
+        let is_worthwhile = large.map(|(_, value)| value.len()).sum::<usize>() >= FILED_WRITE_BYTES_MIN;
+        let is_filed = |key: &[u8], value: &[u8]| {
+            key[0] == keys::LOG && (is_worthwhile && value.len() >= FILED_BYTES_MIN || Place::parse(value).is_some())
+        };
+        let filed: Vec<&Bytes> = puts().filter(|(key, value)| is_filed(key, value)).map(|(_, value)| value).collect();
+        let inline = puts().filter(|(key, value)| !is_filed(key, value)).map(|(key, value)| key.len() + value.len());
+        let mut batch =
+            WriteBatch::with_capacity_bytes(inline.sum::<usize>() + 32 * write.rows.len() + 64 * filed.len());
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let family = |key: &[u8]| if key[0] == keys::LOG { log } else { state };
         for (from, to) in &write.deleted_ranges {
             batch.delete_range_cf(family(from), from, to);
         }
+        // Held until the places are in the database, so that their file is not closed and taken for finished.
+        let mut appender = self.shared.appender();
+        let mut places =
+            if filed.is_empty() { Vec::new() } else { self.or_stop_io(appender.append(&filed)) }.into_iter();
         for (key, value) in &write.rows {
             match value {
+                Some(value) if is_filed(key, value) => {
+                    let place = places.next().expect("each has one");
+                    batch.put_cf(log, key, place.encode());
+                    batch.put_cf(state, collector::row_key(place.file, place.offset), key);
+                }
                 Some(value) => batch.put_cf(family(key), key, value),
                 None => batch.delete_cf(family(key), key),
             }
@@ -150,11 +222,14 @@ impl Rocks {
 
     /// The size of the files that hold bodies, finished or not.
     pub fn body_file_bytes(&self) -> u64 {
-        self.log_property("rocksdb.live-blob-file-size") + self.log_property("rocksdb.live-sst-files-size")
+        let files = &self.shared.files;
+        let filed: u64 = self.or_stop_io(files.list()).into_iter().map(|file| files.size(file).1).sum();
+        filed + self.log_property("rocksdb.live-blob-file-size") + self.log_property("rocksdb.live-sst-files-size")
     }
 
     /// Gives back the space of what was deleted. Left alone, RocksDB does that only as more is written.
     pub fn reclaim(&self, may_rewrite: bool) {
+        self.trim_files();
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
@@ -178,7 +253,7 @@ impl Rocks {
 impl Disk for Rocks {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
         self.or_stop(self.db.get_pinned_cf_opt(self.family(key), key, &self.read_options()))
-            .map(|value| Bytes::copy_from_slice(&value))
+            .map(|value| self.filed(key, &value).unwrap_or_else(|| Bytes::copy_from_slice(&value)))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
@@ -186,14 +261,20 @@ impl Disk for Rocks {
         options.set_iterate_upper_bound(to);
         let mut rows = self.db.raw_iterator_cf_opt(self.family(from), options);
         rows.seek(from);
-        while rows.item().is_some_and(|(key, value)| visit(key, value)) {
+        while rows.item().is_some_and(|(key, value)| visit(key, self.filed(key, value).as_deref().unwrap_or(value))) {
             rows.next();
         }
         self.or_stop(rows.status());
     }
 
     fn freeze(&self) -> Box<dyn Disk> {
-        let frozen = self.frozen.clone().unwrap_or_else(|| Arc::new(Frozen::new(self.db.clone(), |db| db.snapshot())));
+        let frozen = self.frozen.clone().unwrap_or_else(|| {
+            let mut views = self.shared.views();
+            let view = Arc::new(Frozen::new(self.db.clone(), |db| db.snapshot()));
+            views.retain(|view| view.strong_count() > 0);
+            views.push(Arc::downgrade(&view));
+            view
+        });
         Box::new(Self { frozen: Some(frozen), ..self.clone() })
     }
 }
@@ -229,6 +310,32 @@ mod tests {
     }
 
     #[test]
+    fn files_follow_the_live_values_and_damage_to_them_is_found() {
+        let directory = tempfile::tempdir().unwrap();
+        let rocks = Rocks::open(directory.path(), true, PathBuf::new()).unwrap();
+        let set = |number: u8, value: Option<Bytes>| {
+            rocks.write(&Write { rows: [(vec![keys::LOG, number], value)].into(), ..Write::default() })
+        };
+        let value = |number: u8| Some(Bytes::from(vec![number; 1 << 20]));
+        (0..100).for_each(|number| set(number, value(number)));
+        let view = rocks.freeze();
+        (0..100).filter(|number| number % 40 != 5).for_each(|number| set(number, None));
+        rocks.reclaim(false);
+        assert_eq!(view.get(&[keys::LOG, 99]), value(99));
+        drop(view);
+        rocks.reclaim(false);
+        assert!(rocks.body_file_bytes() < 4 << 20 && rocks.check_files().is_ok());
+        assert_eq!(rocks.get(&[keys::LOG, 85]), value(85));
+
+        let place = rocks.place(&[keys::LOG, 45]).unwrap();
+        let file = std::fs::File::options().write(true).open(directory.path().join("000002.bodies")).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, &[0], place.end() - 1).unwrap();
+        assert!(rocks.shared.files.read(place).unwrap_err().to_string().contains("checksum"));
+        file.set_len(place.end() - 1).unwrap();
+        assert!(rocks.check_files().unwrap_err().contains("cut short"));
+    }
+
+    #[test]
     fn rocksdb_behaves_as_the_simulators_disk() {
         for seed in 0..4 {
             let (mut rng, directory, model) =
@@ -239,7 +346,10 @@ mod tests {
                 let mut write = Write { sync: rng.u8(..20) == 0, ..Write::default() };
                 write.deleted_ranges.extend((rng.u8(..10) == 0).then(|| range(&mut rng)));
                 for _ in 0..rng.u8(..5) {
-                    let value = step.to_le_bytes().repeat([0, 1, BLOB_BYTES_MIN as usize][rng.usize(..3)]);
+                    let mut value =
+                        step.to_le_bytes().repeat([0, 1, 7, BLOB_BYTES_MIN as usize, 17_001][rng.usize(..5)]);
+                    // Some look like the place of another.
+                    value.iter_mut().take(8 * rng.usize(..2)).for_each(|byte| *byte = 0xff);
                     write.rows.insert(range(&mut rng).0, (rng.u8(..3) > 0).then(|| value.into()));
                 }
                 rocks.write(&write);
@@ -252,6 +362,11 @@ mod tests {
                         drop(rocks);
                         rocks = open();
                         assert!(rocks.sequence() >= sequence, "the watermark would cry wolf");
+                        rocks.check_files().unwrap();
+                    }
+                    6..30 => {
+                        rocks.shared.appender().close();
+                        rocks.collect();
                     }
                     2..6 => frozen = vec![(rocks.freeze(), model.freeze())],
                     _ => {}

@@ -1,0 +1,177 @@
+//! What a release stored opens whole in every later one.
+//!
+//! `tests/fixtures/format-N` holds two directories of a cluster of three, killed under load, and a backup of it. They
+//! are never replaced: a new format adds its own, which the ignored test here writes.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use fabriq_client::{
+    Message, PopOptions, QueueOptions, Right, RowWrite, Scope, StoredMessage, Subscription, WorkOptions,
+};
+
+use crate::*;
+
+const TOKENS: usize = 60;
+const YEAR: Duration = Duration::from_secs(365 * 86_400);
+
+fn fixture(format: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}/{name}"))
+}
+
+fn planned() -> Cluster {
+    let mut cluster = Cluster::empty().unwrap();
+    (0..3).for_each(|_| drop(cluster.plan(&["--shards", "4"])));
+    fs::write(cluster.secret_file(), "the secret of the fixtures").unwrap();
+    cluster
+}
+
+fn padded(numbers: impl Iterator<Item = usize>) -> String {
+    numbers.map(|number| format!("{number:100}\n")).collect()
+}
+
+async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
+    let (cli, geo) = (Cli::fabriq(cluster), Cli::geo_bridge(cluster));
+    for (queue, count) in [("later", 1), ("held", 1), ("purged", 0), ("t.changes", 2)] {
+        let stats = client.queue_stats(queue).await.unwrap();
+        assert_eq!(stats.ready + stats.delayed + stats.leased, count, "{queue}");
+    }
+    for queue in ["shrunk", "sparse"] {
+        assert!(sorted(&cli.ok(&format!("pop {queue} --all"))) == sorted(&padded(0..10)), "{queue}");
+    }
+    assert_eq!(cli.ok("pop large"), "large ".repeat(30_000) + "\n");
+    assert_eq!(cli.ok("pop keyed --all"), lines(0..5));
+    let rich = client.pop("rich").await.unwrap().unwrap();
+    assert_eq!(
+        (rich.priority(), rich.tenant(), rich.dedup_id(), rich.header("h")),
+        (7, Some("t"), Some("d"), Some(&b"v"[..]))
+    );
+    let letter = client.pop("dead").await.unwrap().unwrap().origin().unwrap();
+    assert_eq!((&*letter.queue, letter.attempts, &*letter.error), ("failing", 1, "again"));
+    assert_eq!(client.queue_info("failing").await.unwrap().dead_letter.as_deref(), Some("dead"));
+    assert_eq!(client.list_topics().await.unwrap()[0].subscriptions, [Subscription::new("rich").header("h", "v")]);
+
+    let key = fs::read_to_string(fixture(format, "key")).unwrap();
+    let shop = fabriq_client::connect(&cluster.url().replace(&cluster.key(), key.trim())).await.unwrap();
+    assert_eq!(shop.own_key().await.unwrap().rights, [Right::new(Scope::Push, "rich")]);
+    assert_eq!(client.table("rows").unwrap().stats().await.unwrap().rows, 1);
+    assert_eq!(geo.json("query t --nearest 0,0,1")[0]["properties"]["name"], "Kiel");
+    let _bridge = fabriq_launcher::Bridge::start(cluster).unwrap();
+    assert_eq!(cli.json("pop fence --wait 60s")[0]["id"], "a");
+    assert_eq!(sorted(&cli.ok(&format!("pop ring --count {TOKENS} --wait 60s"))), sorted(&lines(0..TOKENS)));
+    assert_eq!(cli.ok("pop ring --wait 2s"), "");
+}
+
+#[tokio::test]
+async fn the_directories_of_format_1_open_whole() {
+    let mut cluster = planned();
+    let mut unpack = Command::new("tar");
+    assert!(
+        unpack.arg("-xzf").arg(fixture(1, "nodes.tar.gz")).current_dir(&cluster.directory).status().unwrap().success()
+    );
+    let client = start_on(&mut cluster, 2).await;
+    is_whole(&cluster, &client, 1).await;
+}
+
+#[tokio::test]
+async fn the_backup_of_format_1_opens_whole() {
+    let mut cluster = planned();
+    let (file, directory) = (fixture(1, "backup"), &cluster.nodes[0].directory);
+    Cli::at(String::new()).ok(&format!("restore {} --data-dir {}", file.display(), directory.display()));
+    let client = start_on(&mut cluster, 1).await;
+    is_whole(&cluster, &client, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "writes the fixtures of a new format: give its number as FORMAT"]
+async fn write() {
+    let (format, mut cluster) = (std::env::var("FORMAT").unwrap().parse().unwrap(), planned());
+    fs::create_dir(fixture(format, "")).unwrap();
+    cluster.launch().await.unwrap();
+    let (client, cli, geo) = (cluster.client_at(0).await.unwrap(), Cli::fabriq(&cluster), Cli::geo_bridge(&cluster));
+    for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief"] {
+        client.create_queue(queue).await.unwrap();
+    }
+    let thin = async |queue: &str| {
+        cli.feed(&format!("push {queue}"), padded(0..100).as_bytes());
+        let mut all = Vec::new();
+        while all.len() < 100 {
+            all.extend(client.pop_with(queue, PopOptions::new().max(100)).await.unwrap());
+        }
+        for delivery in all {
+            let is_kept = str::from_utf8(delivery.body()).unwrap().trim().len() == 1;
+            if is_kept { delivery.release() } else { delivery.ack() }.await.unwrap();
+        }
+    };
+    thin("shrunk").await;
+    // No client can see a batch being rewritten, or an id being forgotten, so this waits out their timers.
+    let timers = || tokio::time::sleep(Duration::from_secs(9));
+    timers().await;
+
+    // From here on the log is kept for the third node, and its consumer's pop is cancelled.
+    let _consumer = cluster.client_at(2).await.unwrap().consume("keyed").await.unwrap();
+    cluster.kill(2);
+    cli.ok("queue set brief --dedup-window 1s --lease 1s");
+    cli.ok("push brief x --dedup-id soon --delay 1s");
+    cli.ok("pop brief --wait 60s --no-ack");
+    timers().await;
+    drop(_consumer);
+    thin("sparse").await;
+    cli.ok("push purged x");
+    cli.ok("queue purge purged");
+    cli.feed("push keyed --key k", lines(0..5).as_bytes());
+    client.push("large", "large ".repeat(30_000)).await.unwrap();
+    client.push("later", Message::new("x").delay(YEAR)).await.unwrap();
+    cli.ok("push held x");
+    let _held = client.pop_with("held", PopOptions::new().lease(Duration::from_secs(3600))).await.unwrap();
+    cli.ok("topic create news");
+    cli.ok("topic subscribe news rich --filter h=v");
+    cli.ok("push news x --priority 7 --tenant t --dedup-id d --header h=v");
+    client.create_queue_with("failing", QueueOptions::new().max_attempts(1).dead_letter("dead")).await.unwrap();
+    cli.ok("push failing x");
+    client.pop("failing").await.unwrap().unwrap().nack("first").await.unwrap();
+    cli.ok("queue redrive dead");
+    client.pop("failing").await.unwrap().unwrap().nack("again").await.unwrap();
+    let key = client.create_key("shop", [Right::new(Scope::Push, "rich")]).await.unwrap();
+    fs::write(fixture(format, "key"), format!("{}:{}\n", key.id, key.secret)).unwrap();
+    client
+        .create_table("rows", "")
+        .await
+        .unwrap()
+        .write(RowWrite::put("k", b"v").index(1).ttl(10 * YEAR))
+        .await
+        .unwrap();
+    geo.ok("watch add t --queue fence --circle 10,54,50000");
+    geo.feed("import t -", b"id,lon,lat,name\na,10.1,54.3,Kiel\nb,139.7,35.7,Tokyo\n");
+
+    // Tokens that pass from shard to shard keep the outboxes busy.
+    cli.feed("push ring", lines(0..TOKENS).as_bytes());
+    let pass = |token: StoredMessage| async move {
+        tokio::time::sleep(Duration::from_millis(30)).await;
+        Ok::<_, String>(vec![("ring".to_owned(), Message::new(token.body()).key(token.id().to_string()))])
+    };
+    let options = WorkOptions::new().concurrency(4).lease(Duration::from_secs(2));
+    let stop = async {
+        until("every shard has had a checkpoint", async || acked(&client, "ring").await > 250).await;
+        let mut backup =
+            Process(cli.command(&format!("backup {}", fixture(format, "backup").display())).spawn().unwrap());
+        assert!(backup.exit(PATIENCE).await.unwrap().success());
+        (0..2).for_each(|node| cluster.kill(node));
+    };
+    tokio::select! {
+        ended = client.work("ring", options, std::future::pending(), pass) => panic!("{ended:?}"),
+        () = stop => {}
+    }
+    let mut pack = Command::new("tar");
+    pack.args(["--exclude=LOG*", "--exclude=client.url", "--owner=0", "--group=0", "--numeric-owner", "-czf"]);
+    assert!(
+        pack.arg(fixture(format, "nodes.tar.gz"))
+            .args(["node-0", "node-1"])
+            .current_dir(&cluster.directory)
+            .status()
+            .unwrap()
+            .success()
+    );
+}
