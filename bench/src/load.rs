@@ -114,9 +114,7 @@ impl Run {
             return Some(self.started.elapsed()).filter(|time| time.as_secs_f64() < self.load.seconds);
         };
         let mut schedule = schedule.lock().await;
-        let due = schedule.due_at()(schedule.next().await?) - self.started;
-        // A system that cannot keep up gets a little longer, and no more.
-        (self.started.elapsed().as_secs_f64() < self.load.seconds + 1.0).then_some(due)
+        Some(schedule.due_at()(schedule.next().await?) - self.started)
     }
 
     /// The next body, with its number. It does not compress.

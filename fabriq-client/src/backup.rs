@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use fabriq_protocol::{
     CATALOG, GroupId,
     backup::{BackupHead, BackupPage, Held, Hold, ReadBackup, Resume},
-    reply::Done,
+    reply::{Done, Listing},
+    request::{Fence, List},
 };
 
 use crate::{Client, Error};
@@ -27,6 +28,9 @@ impl Backup {
     /// Holds every group still at once, for as long as that takes.
     pub async fn begin(client: &Client) -> Result<Self, Error> {
         let (backup, groups) = (client.router.random(), (0..client.shards).chain([CATALOG]));
+        // Where a group has no leader, the others are not to stand still in vain.
+        client.ask_every_shard::<Done>(Fence { catalog_version: 0 }.into()).await?;
+        client.read::<Listing>(CATALOG, List { from: String::new(), max: 0 }.into()).await?;
         let held = client.ask_each::<Held>(groups.clone().map(|group| (group, Hold { backup }.into()))).await;
         let resumed = client.ask_each::<Done>(groups.clone().map(|group| (group, Resume { backup }.into()))).await;
         let at = held?.iter().map(|(_, held)| held.at).max().unwrap_or(0);

@@ -17,8 +17,9 @@ pub struct Staged {
 }
 
 impl Staged {
-    pub fn new(path: &Path) -> Result<Self> {
-        let staged = path.with_added_extension("new");
+    /// Until then it has this extension added to its name.
+    pub fn new(path: &Path, extension: &str) -> Result<Self> {
+        let staged = path.with_added_extension(extension);
         let _ = fs::remove_file(&staged);
         let file = File::options().write(true).create_new(true).mode(0o600).open(&staged);
         Ok(Self {
@@ -41,7 +42,7 @@ impl Drop for Staged {
 }
 
 pub fn write_private(path: &Path, contents: &str) -> Result<()> {
-    let mut staged = Staged::new(path)?;
+    let mut staged = Staged::new(path, "new")?;
     staged.file.write_all(contents.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
     staged.commit()
 }

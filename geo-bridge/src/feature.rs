@@ -21,7 +21,7 @@ use crate::{
 const FORMAT: u8 = 1;
 /// A dirty feature holds two sets in one row.
 const PROPERTY_BYTES_MAX: usize = 30_000;
-const ID_BYTES_MAX: usize = 512;
+pub(crate) const ID_BYTES_MAX: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Content<'a> {

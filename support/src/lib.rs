@@ -9,7 +9,7 @@ pub mod observe;
 pub mod settings;
 pub mod tls;
 
-use std::{process::ExitCode, time::Duration};
+use std::{fmt::Display, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -17,8 +17,15 @@ use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|error| format!("{text:?} is not a duration such as 500ms, 30s, 5m, 2h or 7d ({error})"))
+    let refuse = |why: &dyn Display| {
+        format!("{} is not a duration such as 500ms, 30s, 5m, 2h or 7d ({why})", error::excerpt(text))
+    };
+    // The library panics on some sums near 2^64 seconds, which these bounds keep out of reach. It skips spaces in numbers.
+    let mut numbers = text.split(char::is_alphabetic);
+    if text.len() > 64 || numbers.any(|number| number.bytes().filter(u8::is_ascii_digit).count() > 11) {
+        return Err(refuse(&"it is too long"));
+    }
+    humantime::parse_duration(text).map_err(|error| refuse(&error))
 }
 
 /// Reports how a program ended. A reader of its output that has gone away is no failure.
@@ -68,4 +75,20 @@ pub fn counter(what: &str) -> ProgressBar {
         progress.enable_steady_tick(Duration::from_millis(120));
     }
     progress
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_duration_panics() {
+        assert_eq!(duration("1m 30s"), Ok(Duration::from_secs(90)));
+        assert!(duration(&"99999999999y".repeat(5)).is_ok());
+        for text in
+            ["18446744073709551615s 1000000000ns", "18446744073 709551615s 1000000000ns", &"99999999999y".repeat(6)]
+        {
+            assert!(duration(text).unwrap_err().contains("too long"), "{text}");
+        }
+    }
 }

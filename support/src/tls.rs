@@ -1,6 +1,9 @@
 //! TLS with the operator's certificates.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use fabriq_client::internals::provider;
@@ -9,6 +12,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
+use tokio_rustls::TlsAcceptor;
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
@@ -44,4 +48,33 @@ pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Arc<S
 pub fn client(ca: &Path) -> Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     Ok(builder.with_root_certificates(roots(ca)?).with_no_client_auth().into())
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "HTTPS")]
+pub struct Https {
+    /// A certificate chain in PEM. With it, the HTTP port speaks only HTTPS
+    #[arg(long, env = "FABRIQ_HTTP_CERT", value_name = "FILE", requires = "http_key")]
+    http_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "FABRIQ_HTTP_KEY", value_name = "FILE", requires = "http_cert")]
+    http_key: Option<PathBuf>,
+}
+
+impl Https {
+    pub fn scheme(&self) -> &'static str {
+        if self.http_cert.is_some() { "https" } else { "http" }
+    }
+
+    pub fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
+        let (Some(cert), Some(key)) = (&self.http_cert, &self.http_key) else { return Ok(None) };
+        Ok(Some(server(cert, key, None)?.into()))
+    }
+
+    /// What gives a child the same settings.
+    pub fn environment(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        [("FABRIQ_HTTP_CERT", &self.http_cert), ("FABRIQ_HTTP_KEY", &self.http_key)]
+            .into_iter()
+            .filter_map(|(name, file)| Some((name, file.as_ref()?)))
+    }
 }

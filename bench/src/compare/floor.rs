@@ -1,7 +1,7 @@
 //! The least that this machine could spend on a message: three synced stores, and four encrypted transfers (to the
 //! leader, to two followers and to the consumer).
 
-use std::{sync::Arc, time::Duration};
+use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -53,15 +53,38 @@ async fn transfer(total: u64) -> Result<()> {
     tokio::try_join!(sending, receiving).map(drop)
 }
 
-/// Microseconds of processor time for one store and for one transfer of a message.
-pub async fn measure(total: u64) -> Result<[f64; 2]> {
+/// Appends batches to a file, with a sync for each.
+fn append(directory: &Path, total: u64) -> Result<()> {
+    let (mut file, batch) = (tempfile::tempfile_in(directory)?, vec![1; BATCH as usize * BODY_BYTES]);
+    Ok((0..total / u64::from(BATCH)).try_for_each(|_| file.write_all(&batch).and_then(|()| file.sync_data()))?)
+}
+
+/// Microseconds of processor time for one message: stored in RocksDB, stored in a plain file, and transferred.
+#[derive(Debug, serde::Serialize)]
+pub struct Floor {
+    pub rocksdb_us: f64,
+    pub file_us: f64,
+    transfer_us: f64,
+}
+
+impl Floor {
+    pub fn with(&self, store_us: f64) -> f64 {
+        3.0 * store_us + 4.0 * self.transfer_us
+    }
+}
+
+pub async fn measure(total: u64) -> Result<Floor> {
     let (place, mut rounds, cpu) = (Cluster::empty()?, Vec::new(), || cpu_time(std::process::id()));
     for _ in 0..ROUNDS {
         let start = cpu();
         baseline::rate(place.directory.path(), total, BATCH)?;
         let stored = cpu();
+        append(place.directory.path(), total)?;
+        let appended = cpu();
         transfer(total).await?;
-        rounds.push([stored - start, cpu() - stored].map(|spent: Duration| spent.as_secs_f64() * 1e6 / total as f64));
+        let spent = [stored - start, appended - stored, cpu() - appended];
+        rounds.push(spent.map(|spent: Duration| spent.as_secs_f64() * 1e6 / total as f64));
     }
-    Ok([0, 1].map(|part| median(rounds.iter().map(|round| round[part]))))
+    let [rocksdb_us, file_us, transfer_us] = [0, 1, 2].map(|part| median(rounds.iter().map(|round| round[part])));
+    Ok(Floor { rocksdb_us, file_us, transfer_us })
 }

@@ -3,6 +3,7 @@
 mod charts;
 mod floor;
 mod native;
+mod results;
 mod system;
 
 use std::{path::PathBuf, time::Duration};
@@ -12,11 +13,11 @@ use clap::ValueEnum;
 use fabriq_launcher::{Signal, signal};
 use serde_json::{Value, json};
 
-use self::system::{Name, Sample, System};
-use crate::{
-    load::Load,
-    report::{Report, Target, median},
+use self::{
+    results::{judge, summary},
+    system::{Name, Sample, System},
 };
+use crate::load::Load;
 
 /// The rates at which latency is measured, and the one at which a node is killed.
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
@@ -97,61 +98,6 @@ impl Workload {
             Self::Curve | Self::Kill => return None,
         })
     }
-}
-
-fn summary(system: &System, workload: Workload, samples: &[Sample]) -> Value {
-    let middle = |of: fn(&Sample) -> f64| median(samples.iter().map(of));
-    // What a system elsewhere uses cannot be seen from here.
-    let local = |of| (!system.pids.is_empty()).then(|| middle(of));
-    let rates = samples.iter().map(|sample| sample.outcome.rate());
-    json!({
-        "system": system.name,
-        "workload": workload,
-        "messages_per_s": middle(|sample| sample.outcome.rate()),
-        "messages_per_s_min": rates.clone().reduce(f64::min),
-        "messages_per_s_max": rates.reduce(f64::max),
-        "p50_ms": middle(|sample| sample.outcome.p50_ms),
-        "p99_ms": middle(|sample| sample.outcome.p99_ms),
-        "p999_ms": middle(|sample| sample.outcome.p999_ms),
-        "rss_mb": local(|sample| sample.rss_bytes / 1e6),
-        "server_cpu_us_per_message": local(|sample| sample.server_cpu.as_secs_f64() * 1e6 / sample.outcome.messages as f64),
-        "driver_cpu_us_per_message": middle(|sample| sample.driver_cpu.as_secs_f64() * 1e6 / sample.outcome.messages as f64),
-        "bytes_written_per_message": local(|sample| sample.written_bytes / sample.outcome.messages as f64),
-        "repeated": samples.iter().map(|sample| sample.outcome.repeated).sum::<u64>(),
-        "ordered": samples.iter().all(|sample| sample.outcome.ordered),
-        "runs": samples.len(),
-    })
-}
-
-/// fabriq's ratios to its peers and to the floor, for the results that there are.
-fn judge(results: &[Value], floor_us: f64) -> Report {
-    let (mut report, least, under) = (Report::new(1.0), Target::AtLeast, Target::Under);
-    let figure = |name: Name, workload: Workload, field: &str| {
-        results.iter().find(|result| result["system"] == json!(name) && result["workload"] == json!(workload))?[field]
-            .as_f64()
-    };
-    let mut targets = vec![
-        (Name::KafkaShareFsync, Workload::Batched, "messages_per_s", least(3.0)),
-        (Name::KafkaShareFsync, Workload::Unbatched, "messages_per_s", least(3.0)),
-        (Name::KafkaShareFsync, Workload::Large, "messages_per_s", least(1.0)),
-        (Name::KafkaShareFsync, Workload::Latency, "p99_ms", under(0.333)),
-        (Name::KafkaShareFsync, Workload::Batched, "rss_mb", under(0.2)),
-        (Name::KafkaClassicDefault, Workload::Batched, "messages_per_s", least(1.0)),
-        (Name::RabbitmqQuorum, Workload::Latency, "p99_ms", under(1.0)),
-    ];
-    let rated = [Workload::Batched, Workload::Unbatched, Workload::Large, Workload::Keyed, Workload::Backlog];
-    targets.extend(rated.map(|workload| (Name::RabbitmqQuorum, workload, "messages_per_s", least(1.0))));
-    for (peer, workload, field, target) in targets {
-        if let Some((ours, theirs)) = figure(Name::Fabriq, workload, field).zip(figure(peer, workload, field)) {
-            report.figure(&format!("over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
-        }
-    }
-    let cpu =
-        ["server", "driver"].map(|side| figure(Name::Fabriq, Workload::Batched, &format!("{side}_cpu_us_per_message")));
-    if let Some(cpu) = cpu.into_iter().sum::<Option<f64>>() {
-        report.figure("CPU per batched message, over the floor", cpu / floor_us, "x", under(2.0));
-    }
-    report
 }
 
 fn word(workload: Workload) -> String {
@@ -237,9 +183,8 @@ impl Compare {
 
     async fn compare(&self) -> Result<()> {
         fabriq_support::raise_file_limit()?;
-        let [store_us, transfer_us] = floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?;
-        let (floor_us, mut systems) = (3.0 * store_us + 4.0 * transfer_us, Vec::new());
-        println!("the floor: 3 x {store_us:.2} + 4 x {transfer_us:.2} = {floor_us:.2} µs of CPU for a message");
+        let (floor, mut systems) = (floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?, Vec::new());
+        println!("µs of CPU for a message: {floor:.2?}");
         for &name in &self.systems {
             let system = self.start(name).await.with_context(|| format!("{name} did not start"))?;
             systems.push((system, self.loads(0.0).map(|_| Vec::new()).collect::<Vec<_>>()));
@@ -249,23 +194,29 @@ impl Compare {
                 self.turn(system, samples).await.with_context(|| system.name)?;
             }
         }
-        let (mut results, mut about, mut curve, mut kills) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (system, samples) in systems {
+        let (mut results, mut about) = (Vec::new(), Vec::new());
+        for (system, samples) in &systems {
             results.extend(
-                self.loads(0.0).zip(samples).map(|((workload, _), samples)| summary(&system, workload, &samples)),
+                self.loads(0.0).zip(samples).map(|((workload, _), samples)| summary(system, workload, samples)),
             );
-            let name = system.name;
-            about.push(
-                json!({ "system": name, "version": system.about["version"], "settings": system.about["settings"] }),
-            );
-            self.last_turn(system, &mut curve, &mut kills).await.context(name)?;
+            about.push(json!({ "system": system.name, "version": system.about["version"], "settings": system.about["settings"] }));
         }
-        let report = json!({
-            "targets": judge(&results, floor_us).figures, "results": results, "latency_against_load": curve, "kills": kills,
-            "floor": { "store_us": store_us, "transfer_us": transfer_us, "total_us": floor_us },
-            "systems": about, "seconds": self.time.as_secs_f64(), "cores": std::thread::available_parallelism()?,
+        let mut report = json!({
+            "targets": judge(&results, &floor).figures,
+            "results": results,
+            "floor": floor,
+            "systems": about,
+            "seconds": self.time.as_secs_f64(),
+            "cores": std::thread::available_parallelism()?,
         });
+        // A system that does not survive its kill is an error, and costs no other result.
+        let (mut curve, mut kills, mut ended) = (Vec::new(), Vec::new(), Ok(()));
+        for (system, _) in systems {
+            let name = system.name;
+            ended = ended.and(self.last_turn(system, &mut curve, &mut kills).await.context(name));
+        }
+        (report["latency_against_load"], report["kills"]) = (curve.into(), kills.into());
         self.json.iter().try_for_each(|path| std::fs::write(path, format!("{report:#}\n")))?;
-        self.charts.iter().try_for_each(|directory| charts::draw(&report, directory))
+        self.charts.iter().try_for_each(|directory| charts::draw(&report, directory)).and(ended)
     }
 }

@@ -12,16 +12,16 @@ const PREFETCH_MAX: u64 = 16 << 10;
 /// Each side lets the other and the connections run after this much.
 const STEP_BYTES: usize = 200 << 10;
 
-async fn send(client: &Client, queue: &str, run: &Run) -> Result<()> {
-    let Load { body_bytes, clients, keys, .. } = run.load;
-    let sender = async |_| {
+async fn send(client: &Client, senders: &[Client], queue: &str, run: &Run) -> Result<()> {
+    let Load { body_bytes, keys, .. } = run.load;
+    let sender = async |client: &Client| {
         while let Some(time) = run.turn().await {
             client.push(queue, run.body(body_bytes, time, 0).1).await?;
         }
         anyhow::Ok(())
     };
-    if clients > 0 {
-        return try_join_all((0..clients).map(sender)).await.map(drop);
+    if !senders.is_empty() {
+        return try_join_all(senders.iter().map(sender)).await.map(drop);
     }
     let (mut producer, mut keys, step) =
         (client.producer(queue), (0..keys).cycle(), STEP_BYTES.div_ceil(body_bytes) as u64);
@@ -61,8 +61,10 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
     let (client, queue, acks) =
         (fabriq_client::connect(url).await?, format!("fabriq-bench-{}", fastrand::u64(..)), RefCell::default());
     client.create_queue(&queue).await?;
+    // Each has connections and sessions of its own, so no two share a request.
+    let senders = try_join_all((0..load.clients).map(|_| fabriq_client::connect(url))).await?;
     let run = Run::new(load);
-    run.play(send(&client, &queue, &run), consume(&client, &queue, &run, &acks)).await?;
+    run.play(send(&client, &senders, &queue, &run), consume(&client, &queue, &run, &acks)).await?;
     for ack in acks.into_inner() {
         ack.await?;
     }
@@ -73,6 +75,6 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
         outcome.messages
     );
     client.delete_queue(&queue).await?;
-    client.close().await?;
+    try_join_all(senders.iter().chain([&client]).map(Client::close)).await?;
     Ok(outcome)
 }

@@ -155,7 +155,7 @@ async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Resu
         ConnectionError::TransportError(error) if error.code == quinn::TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {
             Error::new(
                 ErrorKind::Denied,
-                "it belongs to another cluster: its key does not match the URL's ca fingerprint",
+                "it belongs to another cluster: its key does not match the URL's ca fingerprint, which also changes when the secret is rotated",
             )
         }
         error => unavailable(&error),

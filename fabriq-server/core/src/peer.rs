@@ -248,6 +248,8 @@ archived! {
     pub struct Fetch {
         pub errand: u64,
         pub queue: QueueId,
+        /// The serial of the client's access key, which a home node may not know to be revoked.
+        pub key: u32,
         pub holder: u64,
         pub max: u32,
         pub duration: Micros,

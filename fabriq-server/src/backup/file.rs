@@ -46,7 +46,7 @@ impl<W: Write> Writer<W> {
 
     pub fn finish(mut self) -> io::Result<()> {
         self.put(&[0; 4])?;
-        self.out.write_all(self.digest.finish().as_ref())
+        self.out.write_all(self.digest.finish().as_ref()).and_then(|()| self.out.flush())
     }
 }
 

@@ -7,7 +7,7 @@ mod recover;
 
 use std::{
     fs::File,
-    io::BufReader,
+    io::{BufReader, IsTerminal, Read, Write},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -34,13 +34,13 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Backup {
-    /// The file to write. It holds every message, and the secrets of the access keys
+    /// The file to write, or `-` for standard output. It holds every message, and the secrets of the access keys
     file: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct Restore {
-    /// The backup
+    /// The backup, or `-` for standard input
     file: PathBuf,
     /// An empty directory, which becomes the first node of a new cluster
     #[arg(long, value_name = "DIR", required_unless_present = "check")]
@@ -59,36 +59,58 @@ fn progress(template: &str, length: u64) -> Result<ProgressBar> {
     Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template(template)?))
 }
 
+/// Tries again where a leader has changed.
+async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..TRIES_MAX {
+        match attempt().await {
+            Err(error) if error.downcast_ref().map(fabriq_client::Error::kind) == Some(ErrorKind::Conflict) => {
+                eprintln!("starting again, since the backup {error}");
+            }
+            ended => return ended,
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+    attempt().await
+}
+
+/// Returns what was written, in words.
+async fn write(mut backup: internals::Backup, out: impl Write) -> Result<String> {
+    // A reader that has gone away is a failure here.
+    let cannot_write = |error| anyhow::anyhow!("cannot write the backup: {error}");
+    let progress = progress("{spinner} {bytes} ({bytes_per_sec}), {msg} shards to go", u64::MAX)?;
+    let mut writer = file::Writer::new(out, &backup.head).map_err(cannot_write)?;
+    while backup.groups_left() > 0 {
+        progress.set_message(backup.groups_left().to_string());
+        for page in backup.read().await? {
+            progress.inc(writer.record(&page).map_err(cannot_write)? as u64);
+        }
+    }
+    writer.finish().map_err(cannot_write)?;
+    let size = ByteSize(progress.position());
+    progress.finish_and_clear();
+    Ok(format!("({size}) holds {}", describe(&backup.head)))
+}
+
 impl Backup {
     pub async fn run(self, client: &Client) -> Result<()> {
-        for _ in 1..TRIES_MAX {
-            match self.take(client).await {
-                Err(error) if error.downcast_ref().map(fabriq_client::Error::kind) == Some(ErrorKind::Conflict) => {
-                    eprintln!("starting again, since the backup {error}");
-                }
-                taken => return taken,
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
+        let (shown, begin) = (self.file.display(), async || Ok(internals::Backup::begin(client).await?));
+        if self.file.as_os_str() == "-" {
+            ensure!(!std::io::stdout().is_terminal(), "a backup is not for a terminal; redirect it");
+            eprintln!("the backup {}", write(persist(begin).await?, std::io::stdout()).await?);
+            return Ok(());
         }
-        self.take(client).await
-    }
-
-    async fn take(&self, client: &Client) -> Result<()> {
-        let (mut staged, cannot_write) = (Staged::new(&self.file)?, || format!("cannot write {}", self.file.display()));
-        let mut backup = internals::Backup::begin(client).await?;
-        let progress = progress("{spinner} {bytes} ({bytes_per_sec}), {msg} shards to go", u64::MAX)?;
-        let mut writer = file::Writer::new(&mut staged.file, &backup.head).with_context(cannot_write)?;
-        while backup.groups_left() > 0 {
-            progress.set_message(backup.groups_left().to_string());
-            for page in backup.read().await? {
-                progress.inc(writer.record(&page).with_context(cannot_write)? as u64);
-            }
+        let is_replaceable = self.file.symlink_metadata().ok().is_none_or(|old| old.is_file());
+        ensure!(is_replaceable, "{shown} is not a plain file; `-` writes to standard output");
+        let take = async || {
+            let mut staged = Staged::new(&self.file, &format!("{:08x}.partial", fastrand::u32(..)))?;
+            let written = write(begin().await?, &mut staged.file).await?;
+            staged.commit().map(|()| written)
+        };
+        let stop = fabriq_support::stop_signal()?;
+        tokio::select! {
+            written = persist(take) => eprintln!("{shown} {}", written?),
+            () = stop => anyhow::bail!("stopped, and {shown} is as it was"),
         }
-        writer.finish().with_context(cannot_write)?;
-        let size = ByteSize(progress.position());
-        progress.finish_and_clear();
-        staged.commit()?;
-        eprintln!("{} ({size}) holds {}", self.file.display(), describe(&backup.head));
         Ok(())
     }
 }
@@ -110,6 +132,7 @@ fn rebuild(path: &Path, fill: impl FnOnce(&Rocks) -> Result<u16>) -> Result<()> 
             return directory.clear().and(Err(error));
         }
     };
+    eprintln!("the access keys of that moment work again, even if revoked since: see `fabriq key list`");
     eprintln!(
         "start `fabriq serve --data-dir {}`, and let the other nodes join it with empty directories",
         path.display()
@@ -119,11 +142,16 @@ fn rebuild(path: &Path, fill: impl FnOnce(&Rocks) -> Result<u16>) -> Result<()> 
 
 impl Restore {
     pub fn run(self) -> Result<()> {
-        let (shown, input) = (self.file.display(), File::open(&self.file));
-        let input = input.with_context(|| format!("cannot read {shown}"))?;
-        let progress = progress("{wide_bar} {percent}% ({bytes_per_sec})", input.metadata()?.len())?;
+        let shown = self.file.display();
+        let (input, progress): (Box<dyn Read>, _) = if self.file.as_os_str() == "-" {
+            (Box::new(std::io::stdin()), progress("{spinner} {bytes} ({bytes_per_sec})", u64::MAX)?)
+        } else {
+            let file = File::open(&self.file).with_context(|| format!("cannot read {shown}"))?;
+            let progress = progress("{wide_bar} {percent}% ({bytes_per_sec})", file.metadata()?.len())?;
+            (Box::new(file), progress)
+        };
         let read = |rocks: Option<&Rocks>| {
-            let head = file::read(BufReader::new(progress.wrap_read(&input)), |page| {
+            let head = file::read(BufReader::new(progress.wrap_read(input)), |page| {
                 rocks.inspect(|rocks| rocks.write(&founding::fill(page.group, page.rows)));
             });
             progress.finish_and_clear();

@@ -5,12 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fabriq_core::founding::{self, Survivor};
 use fabriq_protocol::{CATALOG, GroupId};
 
 use crate::serve::{
     directory::{self, Contents, Directory, Identity},
+    identity,
     rocks::Rocks,
 };
 
@@ -25,6 +26,9 @@ pub struct Recover {
     /// Go on where no survivor has a copy of some shard. Its messages and rows are then lost
     #[arg(long)]
     allow_lost_shards: bool,
+    /// Also use a directory that has lost synced writes. One that cannot be read still fails
+    #[arg(long)]
+    allow_damaged: bool,
 }
 
 struct Source {
@@ -33,17 +37,31 @@ struct Source {
     _lock: Directory,
 }
 
-fn open(path: &Path) -> Result<Source> {
-    ensure!(path.join(directory::IDENTITY_FILE).exists(), "{} holds no node", path.display());
+fn open(path: &Path, allow_damaged: bool) -> Result<Source> {
+    let (shown, identity) = (path.display(), Directory::identity_in(path));
+    let identity =
+        identity.with_context(|| format!("{shown} holds no node, or its {} is damaged", directory::IDENTITY_FILE))?;
     let directory = Directory::lock(path)?;
-    let Contents::Node(identity) = directory.inspect()? else { bail!("{} is damaged; leave it out", path.display()) };
-    let rocks = Rocks::open(&directory.database(), false, directory.damage_mark());
-    Ok(Source { identity, rocks: rocks.with_context(|| format!("cannot open {}", path.display()))?, _lock: directory })
+    let opened = match directory.inspect()? {
+        Contents::Damaged(why, _) => Err(why),
+        _ => identity::open(&directory)?,
+    };
+    let rocks = opened.or_else(|why| {
+        ensure!(
+            allow_damaged,
+            "{shown} is damaged ({why}); leave it out, or pass --allow-damaged to take what it still has"
+        );
+        eprintln!("{shown} is damaged ({why}), so confirmed writes may be missing");
+        Rocks::open(&directory.database(), false, directory.damage_mark())
+            .with_context(|| format!("cannot open {shown}"))
+    })?;
+    Ok(Source { identity, rocks, _lock: directory })
 }
 
 impl Recover {
     pub fn run(self) -> Result<()> {
-        let sources: Vec<Source> = self.from.iter().map(|path| open(path)).collect::<Result<_>>()?;
+        let sources: Vec<Source> =
+            self.from.iter().map(|path| open(path, self.allow_damaged)).collect::<Result<_>>()?;
         let Identity { cluster, shards, .. } = sources[0].identity;
         ensure!(
             sources.iter().all(|source| source.identity.cluster == cluster),

@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use fabriq_support::connection::{DEV_INFO_FILE, dev_directory};
+use fabriq_support::{
+    connection::{DEV_INFO_FILE, dev_directory},
+    tls::Https,
+};
 use futures_util::future::{join_all, select_all};
 use serde_json::{Value, json};
 use tokio::{
@@ -18,7 +21,7 @@ use tokio::{
 use super::{output, stop_signal};
 use crate::{
     files,
-    serve::{directory, http::Https, secret::Secret},
+    serve::{directory, secret::Secret},
 };
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);

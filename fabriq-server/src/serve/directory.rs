@@ -103,6 +103,11 @@ impl Directory {
         Ok(())
     }
 
+    pub fn identity_in(path: &Path) -> Option<Identity> {
+        let file: IdentityFile = serde_json::from_slice(&fs::read(path.join(IDENTITY_FILE)).ok()?).ok()?;
+        (file.checksum == file.identity.checksum()).then_some(file.identity)
+    }
+
     pub fn inspect(&self) -> Result<Contents> {
         let (path, shown) = (self.path.join(IDENTITY_FILE), self.path.display());
         ensure!(
@@ -124,9 +129,7 @@ impl Directory {
             format <= FORMAT,
             "{shown} has format {format}, and this fabriq reads up to format {FORMAT}; run a newer fabriq"
         );
-        let file =
-            serde_json::from_value::<IdentityFile>(json).ok().filter(|file| file.checksum == file.identity.checksum());
-        let Some(IdentityFile { identity, .. }) = file else {
+        let Some(identity) = Self::identity_in(&self.path) else {
             return Ok(Contents::Damaged(format!("{IDENTITY_FILE} is corrupt"), 0));
         };
         if let Ok(why) = fs::read_to_string(self.damage_mark()) {

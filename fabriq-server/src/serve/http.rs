@@ -1,6 +1,4 @@
-//! The HTTP port: its certificate, and health and readiness.
-
-use std::path::PathBuf;
+//! Health and readiness, on the HTTP port.
 
 use anyhow::Result;
 use axum::{
@@ -15,35 +13,6 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::driver::Handle;
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "HTTPS")]
-pub struct Https {
-    /// A certificate chain in PEM. With it, the HTTP port speaks only HTTPS
-    #[arg(long, env = "FABRIQ_HTTP_CERT", value_name = "FILE", requires = "http_key")]
-    http_cert: Option<PathBuf>,
-    /// The certificate's private key, in PEM
-    #[arg(long, env = "FABRIQ_HTTP_KEY", value_name = "FILE", requires = "http_cert")]
-    http_key: Option<PathBuf>,
-}
-
-impl Https {
-    pub fn scheme(&self) -> &'static str {
-        if self.http_cert.is_some() { "https" } else { "http" }
-    }
-
-    pub fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
-        let (Some(cert), Some(key)) = (&self.http_cert, &self.http_key) else { return Ok(None) };
-        Ok(Some(fabriq_support::tls::server(cert, key, None)?.into()))
-    }
-
-    /// What gives a child the same settings.
-    pub fn environment(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
-        [("FABRIQ_HTTP_CERT", &self.http_cert), ("FABRIQ_HTTP_KEY", &self.http_key)]
-            .into_iter()
-            .filter_map(|(name, file)| Some((name, file.as_ref()?)))
-    }
-}
 
 pub fn router(node: Handle) -> Router {
     Router::new()

@@ -157,7 +157,7 @@ pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
 }
 
 /// The inner error says what is damaged.
-fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
+pub(crate) fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
     match Rocks::open(&directory.database(), false, directory.damage_mark()) {
         // RocksDB cannot tell a log that was cut short from one whose last write never finished.
         Ok(rocks) if rocks.sequence() < storage::read_watermark(&directory.watermark()) => {

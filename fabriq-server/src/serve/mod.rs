@@ -4,7 +4,7 @@ mod clients;
 pub mod directory;
 mod driver;
 mod gossip;
-pub mod http;
+mod http;
 pub mod identity;
 mod inside;
 mod metrics;
@@ -101,7 +101,7 @@ pub struct Serve {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
-    https: http::Https,
+    https: fabriq_support::tls::Https,
     #[command(flatten)]
     sqs: sqs::Options,
 }

@@ -140,7 +140,8 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
         let is_due = written < QUIET_BYTES || is_full || last.elapsed() > RECLAIM_WHILE_BUSY_EVERY;
         // On a large database a round takes long, so rounds get at most a twentieth of the time.
         if is_due && last.elapsed() > took * 20 && may_gain() {
-            gauges.deletions.store(0, Relaxed);
+            // What an open view holds on to is for a later round.
+            gauges.deletions.store(rocks.has_views().into(), Relaxed);
             let started = Instant::now();
             rocks.reclaim(gauges.free_bytes.load(Relaxed) > rocks.body_file_bytes() / 2);
             (last, took, unreclaimed) = (Instant::now(), started.elapsed(), 0);

@@ -15,12 +15,15 @@ use crate::{
 /// On a feed's message: the JSON list of the fences that the change crossed. The body is the change itself.
 pub(crate) const FENCES_HEADER: &str = "fences";
 /// A row for each feed, which names its table, and one that expires unless its bridge lives.
-const REGISTER: &str = "geo-bridge.feeds";
+const REGISTER: &str = "_geo-bridge.feeds";
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const HEARTBEAT_LIFE: Duration = Duration::from_secs(10);
 const BACKLOG_MAX: u64 = 500_000;
 
-const QUEUE_PREFIX: &str = "geo-bridge.feed.";
+/// A feed holds a table's rows, so its queue is named under the table, where the same keys cover it.
+fn queue_prefix(layer: &Layer) -> String {
+    format!("{}.feed.", layer.table.name())
+}
 
 fn heartbeat(queue: &str) -> String {
     format!("{queue} lives")
@@ -33,7 +36,7 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub fn new(layer: Layer) -> Self {
-        Self { layer, queue: format!("{QUEUE_PREFIX}{:016x}", fastrand::u64(..)) }
+        Self { queue: format!("{}{:010x}", queue_prefix(&layer), fastrand::u64(..1 << 40)), layer }
     }
 
     /// Every change of a write that begins after this returns comes through the consumer.
@@ -64,19 +67,19 @@ impl Feed {
     /// Ends the watch. The queue goes when that is forgotten, so that no output is ever refused for the lack of it.
     pub async fn close(&self) -> Result<()> {
         match self.layer.table.remove_watch(&self.queue).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => erase(&self.layer.client, &self.queue).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => erase(&self.layer, &self.queue).await,
             ended => Ok(ended?),
         }
     }
 }
 
-pub(super) async fn erase(client: &Client, queue: &str) -> Result<()> {
+pub(super) async fn erase(layer: &Layer, queue: &str) -> Result<()> {
     // A watch that merely looks like a feed must not have the bridge delete a queue for it.
-    if !queue.starts_with(QUEUE_PREFIX) {
+    if !queue.starts_with(&queue_prefix(layer)) {
         return Ok(());
     }
-    unless_gone(client.delete_queue(queue).await)?;
-    let register = client.table(REGISTER)?;
+    unless_gone(layer.client.delete_queue(queue).await)?;
+    let register = layer.client.table(REGISTER)?;
     for key in [queue, &heartbeat(queue)] {
         register.write(RowWrite::delete(key)).await?;
     }
@@ -92,7 +95,9 @@ pub(super) async fn sweep(client: Client) -> Result<()> {
         for row in &page.rows {
             if register.get(&heartbeat(row.key())).await?.is_none() {
                 let layer = Layer::new(&client, &String::from_utf8_lossy(row.value()))?;
-                Feed { layer, queue: row.key().to_owned() }.close().await?;
+                if row.key().starts_with(&queue_prefix(&layer)) {
+                    Feed { layer, queue: row.key().to_owned() }.close().await?;
+                }
             }
         }
         from = page.next;

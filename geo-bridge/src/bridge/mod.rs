@@ -16,7 +16,7 @@ use std::{
     time::Duration,
 };
 
-use fabriq_client::Client;
+use fabriq_client::{Client, ErrorKind};
 use fabriq_support::observe::report;
 use tokio::{
     sync::{Mutex, watch},
@@ -129,8 +129,8 @@ async fn persist<F: Future<Output = Result<()>>>(what: String, mut work: impl Fn
     }
 }
 
-/// Serves every table of features, for as long as it is polled.
-pub async fn run(client: Client, vitals: Arc<Vitals>) {
+/// Serves every table of features, until its key is revoked or its URL is outdated by a new secret.
+pub async fn run(client: Client, vitals: Arc<Vitals>) -> Error {
     // By table id: the version of its watches, and its tasks, which end when dropped.
     let mut served: BTreeMap<u64, (watch::Sender<u64>, JoinSet<()>)> = BTreeMap::new();
     let (mut sweeper, sweeping) = (JoinSet::new(), client.clone());
@@ -152,6 +152,7 @@ pub async fn run(client: Client, vitals: Arc<Vitals>) {
                     });
                 }
             }
+            Err(error) if error.kind() == ErrorKind::Denied => return error.into(),
             Err(error) if !std::mem::replace(&mut is_lost, true) => tracing::warn!("listing the tables {error}"),
             Err(_) => {}
         }

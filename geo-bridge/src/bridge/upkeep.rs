@@ -57,7 +57,7 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
                 }
             }
             None if watch.definition == crate::watch::FEED_DEFINITION && watch.name == watch.target => {
-                feeds::erase(client, &watch.name).await?
+                feeds::erase(&mirror.layer, &watch.name).await?
             }
             _ => {}
         }

@@ -42,7 +42,7 @@ impl Follow {
                     .route("/healthz", get("ok\n"))
                     .route("/metrics", get(async move || metrics.render(|| ())));
                 tokio::spawn(fabriq_support::http::serve(
-                    super::listen(address).await?,
+                    super::listen("http", address).await?,
                     None,
                     router,
                     Default::default(),

@@ -67,10 +67,10 @@ fn start_server(logging: &Logging) -> Result<Metrics> {
 }
 
 /// Listens for HTTP, and prints where.
-async fn listen(address: &str) -> Result<TcpListener> {
+async fn listen(scheme: &str, address: &str) -> Result<TcpListener> {
     let advice = || format!("cannot listen on {address}; if the port is in use, choose another with --listen");
     let listener = TcpListener::bind(address).await.with_context(advice)?;
-    println!("http://{}/", listener.local_addr()?);
+    println!("{scheme}://{}/", listener.local_addr()?);
     Ok(listener)
 }
 

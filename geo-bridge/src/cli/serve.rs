@@ -4,7 +4,7 @@ use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use fabriq_client::Client;
-use fabriq_support::{connection::Connection, observe::Logging};
+use fabriq_support::{connection::Connection, observe::Logging, tls::Https};
 
 use crate::{
     bridge::{self, Vitals},
@@ -24,13 +24,16 @@ pub struct Serve {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
+    https: Https,
+    #[command(flatten)]
     thrift: Thrift,
 }
 
 impl Serve {
     pub async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
-        let (thrift, listener) = (self.thrift.bind(client).await?, super::listen(&self.listen).await?);
+        let (tls, thrift) = (self.https.acceptor()?, self.thrift.bind(client).await?);
+        let listener = super::listen(self.https.scheme(), &self.listen).await?;
         tracing::info!("geo-bridge serves its map and API; sign in with an access key, as KEY:SECRET");
         let (hubs, vitals) = (Hubs::new(client.clone()), Arc::<Vitals>::default());
         let access = Access::new(connection.url()?.trim(), connection.options());
@@ -41,10 +44,11 @@ impl Serve {
             let _ = writeln!(std::io::stdout(), "thrift://{}", thrift.address()?);
             tasks.spawn(thrift.run());
         }
-        tasks.spawn(bridge::run(client.clone(), vitals));
-        tasks.spawn(fabriq_support::http::serve(listener, None, router, Default::default()));
+        let bridge = tokio::spawn(bridge::run(client.clone(), vitals));
+        tasks.spawn(fabriq_support::http::serve(listener, tls, router, Default::default()));
         tokio::select! {
             Some(ended) = tasks.join_next() => Ok(ended?),
+            denied = bridge => Err(denied?.into()),
             () = stop => {
                 // Where this fails, another bridge closes them.
                 let _ = tokio::time::timeout(CLOSE_WITHIN, hubs.close()).await;

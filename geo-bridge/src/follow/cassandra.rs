@@ -16,6 +16,7 @@ use super::{
     Sighting,
     columns::{self, Column, Columns, Names, quoted, spelt},
 };
+use crate::feature::ID_BYTES_MAX;
 
 const BUCKETS: i32 = 16;
 /// For more ids than this, a search is a scan.
@@ -236,13 +237,18 @@ impl Cassandra {
         self.outbox.is_some()
     }
 
-    /// The outbox's entries from after this time.
+    /// The outbox's entries from after this time, but for those that can name no feature.
     pub async fn notes(&self, after: jiff::Timestamp) -> Result<Vec<Note>> {
         let (outbox, after) =
             (self.outbox.as_ref().context("there is no outbox")?, CqlTimestamp(after.as_millisecond()));
         let note = |row: Row| {
             let mut texts = row.columns.into_iter().map(columns::text);
-            Some(Note { at: texts.next()??, id: texts.next()??, grid: texts.next().flatten() })
+            let is_key = |text: &String| (1..=ID_BYTES_MAX).contains(&text.len());
+            Some(Note {
+                at: texts.next()??,
+                id: texts.next()?.filter(is_key)?,
+                grid: texts.next().flatten().filter(is_key),
+            })
         };
         Ok(self.select(outbox, &[CqlValue::Timestamp(after)]).await?.into_iter().filter_map(note).collect())
     }

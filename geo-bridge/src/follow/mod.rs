@@ -2,7 +2,8 @@
 //!
 //! One rule makes restarts and rival followers harmless: the mirror is read first, then the source, and a write is
 //! made only where they differ, on condition that the mirror still has the version that was read. So no follower can
-//! repeat or undo another's write.
+//! repeat or undo another's write. The exception is a feature that one follower creates and deletes again while another
+//! is stalled between reading its row and writing it, since an absent feature has no version.
 
 pub mod cassandra;
 mod columns;

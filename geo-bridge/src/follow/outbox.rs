@@ -1,7 +1,7 @@
 //! Mirrors at once the features that writers have noted in the outbox.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -17,16 +17,23 @@ use super::{Follower, GRID, NOTES, READS_AT_ONCE, Tally, cassandra::Note, note_f
 use crate::feature::Feature;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
-/// An entry may appear this long after its time, by the follower's clock. A later one is left to the next scan.
+/// An entry appears some time after its own, by the follower's clock. Each poll looks back a little, and now and then
+/// one looks far. An entry that is later still is left to the next scan.
 const OVERLAP: Duration = Duration::from_secs(2);
+const FAR_OVERLAP: Duration = Duration::from_secs(30);
+const POLLS_PER_FAR: u64 = 25;
 /// Past this many ids that wait for a search, more are left to the next scan.
 const UNFOUND_MAX: usize = 100_000;
 
 struct Listener {
     polled_at: Timestamp,
-    seen: HashSet<Note>,
+    polls: u64,
+    /// With the poll that saw each last.
+    seen: HashMap<Note, u64>,
     /// An entry may show a moment before the rest of its batch, so each is acted on in two polls.
     again: Vec<Note>,
+    /// Those that the last poll has had searched for.
+    searched: BTreeSet<String>,
     unfound: mpsc::Sender<String>,
 }
 
@@ -43,8 +50,14 @@ impl Follower {
         }
         let (unfound, mut to_search) = mpsc::channel(UNFOUND_MAX);
         let polling = async {
-            let mut listener =
-                Listener { polled_at: Timestamp::now(), seen: HashSet::new(), again: Vec::new(), unfound };
+            let mut listener = Listener {
+                polled_at: Timestamp::now(),
+                polls: 1,
+                seen: HashMap::new(),
+                again: Vec::new(),
+                searched: BTreeSet::new(),
+                unfound,
+            };
             let (mut ticks, mut last_failure) = (tokio::time::interval(POLL_EVERY), None);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -65,9 +78,9 @@ impl Follower {
     }
 
     async fn poll(&self, listener: &mut Listener) -> Result<()> {
-        let now = Timestamp::now();
-        let notes: HashSet<Note> = self.source.notes(listener.polled_at - OVERLAP).await?.into_iter().collect();
-        let new: Vec<Note> = notes.difference(&listener.seen).cloned().collect();
+        let (now, poll, is_far) = (Timestamp::now(), listener.polls, listener.polls.is_multiple_of(POLLS_PER_FAR));
+        let notes = self.source.notes(listener.polled_at - if is_far { FAR_OVERLAP } else { OVERLAP }).await?;
+        let new: Vec<Note> = notes.iter().filter(|note| !listener.seen.contains_key(note)).cloned().collect();
 
         let mut grids: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for note in new.iter().chain(&listener.again) {
@@ -81,13 +94,16 @@ impl Follower {
         let reads = stream::iter(places).map(|(id, grid)| self.source.in_grid(id, grid));
         let found = reads.buffer_unordered(READS_AT_ONCE).try_concat().await?;
         self.settle(&mut mirrored, found, &mut Tally::default()).await?;
-        for note in new.iter().chain(&listener.again) {
-            if let Some((id, _)) = mirrored.remove_entry(&note.id) {
-                let _ = listener.unfound.try_send(id);
-            }
-        }
+        let noted: BTreeSet<&String> = new.iter().map(|note| &note.id).collect();
+        let unfound = mirrored.into_keys().filter(|id| !listener.searched.contains(id) || noted.contains(id));
+        listener.searched = unfound.collect();
+        listener.searched.iter().for_each(|id| drop(listener.unfound.try_send(id.clone())));
         counter!(NOTES).increment(new.len() as u64);
-        (listener.polled_at, listener.seen, listener.again) = (now, notes, new);
+        listener.seen.extend(notes.into_iter().map(|note| (note, poll)));
+        if is_far {
+            listener.seen.retain(|_, seen_in| *seen_in == poll);
+        }
+        (listener.polled_at, listener.polls, listener.again) = (now, poll + 1, new);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The Thrift API's listener. The library blocks, so each connection has a thread.
 
 mod service;
+mod timed;
 mod wire;
 
 use std::{
@@ -20,6 +21,7 @@ use thrift::{
 };
 use tokio::{net::TcpListener, runtime::Handle, sync::Semaphore};
 
+use self::timed::Timed;
 use crate::Layer;
 
 const CONNECTIONS_MAX: usize = 256;
@@ -117,36 +119,6 @@ impl Server {
                 drop(place);
             });
         }
-    }
-}
-
-/// A socket on which a trickle of bytes buys no more time.
-struct Timed<'a> {
-    stream: TcpStream,
-    deadline: &'a std::cell::Cell<Instant>,
-}
-
-impl Timed<'_> {
-    fn left(&self) -> io::Result<Option<Duration>> {
-        self.deadline.get().checked_duration_since(Instant::now()).map(Some).ok_or(io::ErrorKind::TimedOut.into())
-    }
-}
-
-impl Read for Timed<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(self.left()?)?;
-        self.stream.read(bytes)
-    }
-}
-
-impl Write for Timed<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(self.left()?)?;
-        self.stream.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
     }
 }
 

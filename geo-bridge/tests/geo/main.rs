@@ -45,12 +45,12 @@ fn draft(id: &str, lon: f64, lat: f64, properties: Value) -> Draft {
 }
 
 /// A bridge on a machine of its own. It stops when dropped.
-struct Bridge(Host, #[expect(dead_code)] JoinSet<()>);
+struct Bridge(Host, #[expect(dead_code)] JoinSet<geo_bridge::Error>);
 
 impl Bridge {
     async fn start(sim: &Sim) -> Self {
         let (client, host) = sim.client_at(&sim.nodes(), ConnectOptions::new()).await;
-        Self(host, JoinSet::from_iter([geo_bridge::bridge::run(client)]))
+        Self(host, JoinSet::from_iter([geo_bridge::bridge::run(client, Default::default())]))
     }
 
     /// Ends it with no last word.

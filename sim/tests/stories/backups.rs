@@ -4,7 +4,7 @@ use std::{cell::Cell, sync::Arc};
 
 use fabriq_client::{StoredMessage, WorkOptions, internals::Backup};
 use fabriq_core::founding::{self, Survivor};
-use fabriq_protocol::{CATALOG, backup::BackupPage};
+use fabriq_protocol::{CATALOG, backup::BackupPage, reply::Reply};
 use fabriq_sim::{Weather, disk::ModelDisk, simulate_on, sized};
 use tokio::time::sleep;
 
@@ -119,10 +119,11 @@ fn shards_of_different_moments_fail_that_check_and_still_make_a_working_cluster(
 #[test]
 fn a_backup_that_is_abandoned_or_loses_a_leader_stops_nothing() {
     with_queue(QueueOptions::new(), async |sim, client| {
-        let (doomed, host) = sim.client_at(&sim.nodes(), ConnectOptions::new()).await;
+        let doomed = sim.client().await;
         back_up(&doomed).await.unwrap();
-        sim.nodes().into_iter().for_each(|node| sim.cut(fabriq_sim::Host::Node(node), host));
+        sim.lose_replies(move |_, reply| matches!(reply, Reply::Held(_)));
         assert!(tokio::time::timeout(secs(1), Backup::begin(&doomed)).await.is_err());
+        sim.mend_network();
         let started = tokio::time::Instant::now();
         client.push("q", "x").await.unwrap();
         assert!((secs(1)..secs(3)).contains(&started.elapsed()), "{:?}", started.elapsed());

@@ -7,7 +7,7 @@ use fabriq_launcher::Signal;
 use crate::*;
 
 #[tokio::test]
-async fn a_key_is_made_used_listed_and_revoked_which_ends_its_consumer() {
+async fn a_key_is_made_used_listed_and_revoked_which_ends_its_consumer_and_its_bridge() {
     let (cluster, root) = cluster(3).await;
     let key = root.json("key create shop --pop q --push q --json").remove(0);
     let (shop, id) = (Cli::at(key["url"].as_str().unwrap().to_owned()), key["id"].as_str().unwrap());
@@ -20,8 +20,11 @@ async fn a_key_is_made_used_listed_and_revoked_which_ends_its_consumer() {
     shop.ok("push q x");
     let client = cluster.client().await.unwrap();
     until("it consumes", async || acked(&client, "q").await == 1).await;
+    let mut bridge = Cli { program: "geo-bridge", url: shop.url.clone() }.command("serve --listen 127.0.0.1:0");
+    let mut bridge = Process(bridge.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    std::io::Read::read_exact(bridge.0.stdout.as_mut().unwrap(), &mut [0; 4]).unwrap();
     root.ok(&format!("key revoke {id}"));
-    assert!(!consumer.exit(PATIENCE).await.unwrap().success());
+    assert!(!consumer.exit(PATIENCE).await.unwrap().success() && !bridge.exit(PATIENCE).await.unwrap().success());
     shop.fails("push q x", b"", &["revoked"]);
 }
 

@@ -6,7 +6,7 @@ use crate::*;
 
 fn planned(nodes: usize) -> Cluster {
     let mut cluster = Cluster::empty().unwrap();
-    (0..nodes).for_each(|_| drop(cluster.plan(&[])));
+    (0..nodes).for_each(|_| _ = cluster.plan(&[]));
     fs::write(cluster.secret_file(), "the secret of another cluster").unwrap();
     cluster
 }
@@ -21,7 +21,8 @@ async fn a_live_cluster_is_backed_up_unnoticed_and_restored_to_another_size() {
     assert!(backup.exit(PATIENCE).await.unwrap().success());
     cli.ok("push q later");
     membership::assert_no_errors(&finish(load).await);
-    cli.ok(&format!("restore {} --check", file.display()));
+    cli.feed("restore - --check", &cli.feed("backup -", b""));
+    cli.fails(&format!("backup {}", source.directory.path().display()), b"", &["not a plain file"]);
 
     let (mut target, whole) = (planned(4), fs::read(&file).unwrap());
     let restore = format!("restore {} --data-dir {}", file.display(), target.nodes[0].directory.display());
@@ -53,7 +54,10 @@ async fn a_cluster_that_has_lost_its_majority_is_recovered() {
         format!("recover --from {} --data-dir {}", old.nodes[2].directory.display(), new.nodes[0].directory.display());
     cli.fails(&recover, b"", &["in use"]);
     old.kill(2);
-    cli.ok(&recover);
+    // A watermark from the future is how a log that has lost its end looks.
+    fs::write(old.nodes[2].directory.join("watermark"), [u64::MAX, 0].map(u64::to_le_bytes).concat()).unwrap();
+    cli.fails(&recover, b"", &["synced are missing", "--allow-damaged"]);
+    cli.ok(&format!("{recover} --allow-damaged"));
     new.launch().await.unwrap();
     assert!(sorted(&(popped + &Cli::fabriq(&new).ok("pop q --all"))) == sorted(&lines(0..20_000)));
 }

@@ -46,7 +46,7 @@ async fn a_wrong_url_fails_quickly() {
     let (mut cluster, cli) = cluster(1).await;
     let (start, ca) = cli.url.split_once("?ca=").unwrap();
     let started = Instant::now();
-    Cli::at(cli.url.replace('@', "0@")).fails("queue list", b"", &["the access key or its secret is wrong"]);
+    Cli::at(cli.url.replace('@', "0@")).fails("queue list", b"", &["the access key is wrong or revoked"]);
     Cli::at(format!("{start}?ca={}", "0".repeat(ca.len()))).fails(
         "queue list",
         b"",

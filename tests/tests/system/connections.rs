@@ -91,6 +91,8 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
         to: 0,
         address: String::new(),
         secret: String::new(),
+        version: String::new(),
+        dialects: fabriq_core::peer::DIALECTS,
     };
     let cluster_id = u64::from_str_radix(&cluster.settle().await.unwrap().id, 16).unwrap();
     impostor.send.write_all(&fabriq_core::peer::PeerHello { cluster: cluster_id, ..hello }.encode()).await.unwrap();

@@ -142,6 +142,12 @@ async fn prices_equal_a_batch_computation() {
             json!([price["supply"], price["demand"], price["multiplier"]]),
         )
     };
+    (0..3)
+        .filter(|&node| town.cluster.nodes[node].process.is_none())
+        .collect::<Vec<_>>()
+        .into_iter()
+        .for_each(|node| town.cluster.run(node).unwrap());
+    town.cluster.settle().await.unwrap();
     let prices = Cli::fabriq(&town.cluster).json("pop heard --all");
     let last: BTreeMap<_, _> = prices.iter().map(figures).collect();
     assert_eq!((prices.len() as u64, &last), (count, &expected));

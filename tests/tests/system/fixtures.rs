@@ -23,7 +23,7 @@ fn fixture(format: u32, name: &str) -> PathBuf {
 
 fn planned() -> Cluster {
     let mut cluster = Cluster::empty().unwrap();
-    (0..3).for_each(|_| drop(cluster.plan(&["--shards", "4"])));
+    (0..3).for_each(|_| _ = cluster.plan(&["--shards", "4"]));
     fs::write(cluster.secret_file(), "the secret of the fixtures").unwrap();
     cluster
 }

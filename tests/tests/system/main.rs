@@ -15,6 +15,7 @@ mod membership;
 mod namespaces;
 mod programs;
 mod settings;
+mod syncs;
 mod work;
 
 use std::{

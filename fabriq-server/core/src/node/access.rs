@@ -88,9 +88,9 @@ impl Node {
                 (Scope::PUSH, name.unwrap_or(&push.target))
             }
             Request::Recall(recall) => (Scope::PUSH, &*recall.queue),
-            Request::Pop(pop) => (Scope::POP, &*pop.queue),
+            Request::Pop(pop) => (self.scope_to_take(&pop.queue), &*pop.queue),
             Request::Peek(peek) => (Scope::POP, &*peek.queue),
-            Request::Regain(regain) => (Scope::POP, &*regain.queue),
+            Request::Regain(regain) => (self.scope_to_take(&regain.queue), &*regain.queue),
             Request::GetRow(get) => (Scope::POP, &*get.table),
             Request::Scan(scan) => (Scope::POP, &*scan.table),
             Request::ListWatches(list) => (Scope::POP, &*list.table),
@@ -117,18 +117,24 @@ impl Node {
         key.check(scope, name)
     }
 
+    /// Whoever takes a table's changes takes them from every watch, which is more than a reader of the table may do.
+    fn scope_to_take(&self, queue: &str) -> Scope {
+        let holds_changes = self.catalog.queue(queue).is_ok_and(|(id, _)| self.catalog.tables.get(id).is_some());
+        if holds_changes { Scope::ADMIN } else { Scope::POP }
+    }
+
     /// Lease numbers can be guessed, so each is held to its queue.
     fn authorize_settle(&self, key: &KeyEntry, group: GroupId, settle: &Settle) -> Result<(), Fault> {
-        let Some(shard) = self.shards.get(&group).filter(|_| !key.allows(Scope::POP, "")) else { return Ok(()) };
+        let Some(shard) = self.shards.get(&group).filter(|_| !key.allows(Scope::ADMIN, "")) else { return Ok(()) };
         for settlement in &settle.settlements {
             if settlement.lease > shard.meta.last_lease {
                 return Err(Fault::new(Code::FORBIDDEN, "the lease has not been granted"));
             }
             if let Action::Reclaim(queue, _) = &settlement.action {
-                key.check(Scope::POP, queue)?;
+                key.check(self.scope_to_take(queue), queue)?;
             }
             if let Some(queue) = shard.leases.queue_of(settlement.lease).and_then(|id| self.catalog.queues.get(&id)) {
-                key.check(Scope::POP, &queue.name)?;
+                key.check(self.scope_to_take(&queue.name), &queue.name)?;
             }
         }
         Ok(())

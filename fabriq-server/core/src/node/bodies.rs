@@ -80,8 +80,9 @@ impl Node {
     /// Whether this node's copy of the shard has a lease's bodies. The leader has seen it store their entries, which
     /// are committed. They stay until the messages finish, which is after the lease was granted and has ended.
     pub(super) fn has_bodies(&self, leased: &Leased) -> bool {
+        let count: u32 = leased.messages.spans.iter().map(|span| span.count).sum();
         self.shards.get(&leased.shard).is_some_and(|shard| {
-            (shard.meta.last_lease < leased.lease || shard.leases.is_whole(leased.lease))
+            (shard.meta.last_lease < leased.lease || shard.leases.held(leased.lease) == count)
                 && leased.messages.spans.iter().all(|span| span.entry <= self.replicas[&leased.shard].log().last())
         })
     }

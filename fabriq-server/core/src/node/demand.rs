@@ -219,14 +219,14 @@ impl Node {
         waiter.errands += 1;
         waiter.search = Search::default();
         search.hops += u8::from(!is_local);
-        let (queue, holder, duration, prefetch, terms) =
-            (waiter.queue, waiter.holder, waiter.duration, waiter.deadline.is_none(), waiter.terms);
+        let (queue, key, holder, duration, prefetch, terms) =
+            (waiter.queue, waiter.key, waiter.holder, waiter.duration, waiter.deadline.is_none(), waiter.terms);
         if waiter.is_hungry() {
             waiter.in_line = true;
             self.demands.line_up(queue, id, false);
         }
         let errand = self.send_errand(node, queue, Purpose::Fetch { waiter: id, reserved: max, search, served: false });
-        let fetch = Fetch { errand, queue, holder, max, duration, prefetch, terms };
+        let fetch = Fetch { errand, queue, key, holder, max, duration, prefetch, terms };
         if is_local {
             return self.handle_fetch(node, &fetch);
         }
@@ -240,7 +240,7 @@ impl Node {
 
     pub(super) fn handle_fetched(&mut self, Fetched { errand, mut leased }: Fetched) {
         if leased.messages.batch.is_empty() {
-            if !self.has_bodies(&leased) {
+            if !self.demands.errands.contains_key(&errand) || !self.has_bodies(&leased) {
                 return self.abandon(leased.shard, leased.lease, false);
             }
             leased.messages.batch = self.read_bodies(leased.shard, &leased.messages.spans);

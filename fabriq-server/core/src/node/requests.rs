@@ -77,7 +77,7 @@ impl Node {
             Request::Ping(_) => self.reply(client, call, Done),
             Request::GetStatus(_) => self.reply(client, call, self.status()),
             Request::GetKey(_) => self.reply(client, call, Keys { keys: vec![self.key(key)?.clone()] }),
-            Request::Pop(pop) => self.open_waiter((client, call), pop)?,
+            Request::Pop(pop) => self.open_waiter((client, call), key, pop)?,
             Request::Credit(credit) => self.credit((client, call), &credit),
             Request::Stop(_) => self.stop_waiter((client, call)),
             request => {

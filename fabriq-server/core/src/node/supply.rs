@@ -179,9 +179,10 @@ impl Node {
             served: false,
             broken: false,
         };
-        job.broken = offers
-            .iter()
-            .any(|offer| self.shards.get_mut(&offer.shard).is_some_and(|shard| shard.memory.is_barred(fetch.holder)));
+        job.broken = self.key(fetch.key).is_err()
+            || offers.iter().any(|offer| {
+                self.shards.get_mut(&offer.shard).is_some_and(|shard| shard.memory.is_barred(fetch.holder))
+            });
         if offers.is_empty() || job.broken {
             return self.finish_job(job);
         }

@@ -11,7 +11,7 @@ use fabriq_protocol::{
 };
 
 use super::{ClientId, Node};
-use crate::{QueueId, peer::Abandon};
+use crate::{QueueId, catalog::keys::Serial, peer::Abandon};
 
 /// A client that has not confirmed a delivery in this time is taken for dead.
 const CONFIRM_WITHIN: Micros = 4 * SECOND;
@@ -31,6 +31,7 @@ struct Unconfirmed {
 }
 
 pub(super) struct Waiter {
+    pub key: Serial,
     pub queue: QueueId,
     pub holder: u64,
     pub duration: Micros,
@@ -123,7 +124,7 @@ impl Waiters {
 }
 
 impl Node {
-    pub(super) fn open_waiter(&mut self, id: WaiterId, pop: Pop) -> Result<(), Fault> {
+    pub(super) fn open_waiter(&mut self, id: WaiterId, key: Serial, pop: Pop) -> Result<(), Fault> {
         if self.draining {
             return Err(Fault::elsewhere("the node is shutting down"));
         }
@@ -139,6 +140,7 @@ impl Node {
         }
         let queue = self.catalog.queue(&pop.queue)?.0;
         let waiter = Waiter {
+            key,
             queue,
             holder: pop.holder,
             duration: pop.lease,

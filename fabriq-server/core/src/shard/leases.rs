@@ -119,9 +119,9 @@ impl Leases {
         self.table.resident().get(&[number]).map(|lease| lease.queue)
     }
 
-    /// Whether the lease is open, and none of it has gone back.
-    pub fn is_whole(&self, number: u64) -> bool {
-        self.table.resident().get(&[number]).is_some_and(|lease| lease.returned.is_empty())
+    /// How many messages a lease still holds.
+    pub fn held(&self, number: u64) -> u32 {
+        self.table.resident().get(&[number]).into_iter().flat_map(|lease| &lease.parts).map(|part| part.run.count).sum()
     }
 
     pub fn overdue(&self, now: Micros) -> impl Iterator<Item = u64> {

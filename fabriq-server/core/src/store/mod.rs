@@ -81,6 +81,7 @@ impl Store {
 
     /// The first `limit` rows of `from..to`. Fewer means that there are no more.
     pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
+        debug_assert!(from[0] != keys::LOG, "a disk may reuse the space of an entry whose deletion is being written");
         let unwritten = self.unwritten();
         let mut rows: BTreeMap<Vec<u8>, Option<Bytes>> = BTreeMap::new();
         for write in unwritten.writing.as_deref().into_iter().chain([&unwritten.gathering]) {

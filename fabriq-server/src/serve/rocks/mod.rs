@@ -245,6 +245,10 @@ impl Rocks {
         }
     }
 
+    pub fn has_views(&self) -> bool {
+        self.shared.views().iter().any(|view| view.strong_count() > 0)
+    }
+
     pub fn stop_background_work(&self) {
         self.db.cancel_all_background_work(true);
     }

@@ -49,6 +49,18 @@ async fn each_route_takes_its_scope() {
 }
 
 #[tokio::test]
+async fn a_reader_of_a_table_cannot_take_its_changes() {
+    let site = Site::start().await;
+    let root = site.cluster.client().await.unwrap();
+    for (scope, is_refused) in [(Scope::Pop, true), (Scope::Admin, false)] {
+        let url = site.cluster.url().replace(&site.bridge.key, &key(&root, &[(scope, "t")]).await);
+        let client = fabriq_client::connect(&url).await.unwrap();
+        let popped = client.pop("t.changes").await;
+        assert_eq!(popped.err().map(|error| error.kind()), is_refused.then_some(fabriq_client::ErrorKind::Forbidden));
+    }
+}
+
+#[tokio::test]
 async fn no_watch_reaches_another_prefix_and_revoking_ends_a_socket() {
     let site = Site::start().await;
     let (root, everywhere) = (site.cluster.client().await.unwrap(), json!([-180, -90, 180, 90]));
@@ -80,6 +92,12 @@ async fn no_watch_reaches_another_prefix_and_revoking_ends_a_socket() {
     );
     let mut socket = open(&own).await;
     while socket.next().await.unwrap()["type"] != "ready" {}
+    let stranger = key(&root, &[(Scope::Admin, "g")]).await;
+    assert_eq!(
+        Cli::at(site.cluster.url().replace(&site.bridge.key, &stranger)).ok("queue list"),
+        "",
+        "no feed is in its reach"
+    );
     root.revoke_key(own.split(':').next().unwrap()).await.unwrap();
     assert_eq!(tokio::time::timeout(PATIENCE, socket.next()).await.unwrap().unwrap()["error"]["code"], "denied");
     assert_eq!(site.request("GET", "/v1/tables", &own, "").0, 401);

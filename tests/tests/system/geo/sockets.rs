@@ -37,9 +37,9 @@ impl Socket {
 async fn nothing_is_left(site: &Site) {
     let client = site.cluster.client().await.unwrap();
     until("the feed is gone", async || {
-        client.list_queues().await.unwrap().iter().all(|queue| !queue.name.starts_with("geo-bridge.feed."))
+        client.list_queues().await.unwrap().iter().all(|queue| !queue.name.starts_with("t.feed."))
             && client.table("t").unwrap().watches(0).await.unwrap().watches.is_empty()
-            && client.table("geo-bridge.feeds").unwrap().stats().await.unwrap().rows == 0
+            && client.table("_geo-bridge.feeds").unwrap().stats().await.unwrap().rows == 0
     })
     .await;
 }

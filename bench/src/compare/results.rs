@@ -1,0 +1,72 @@
+//! What the runs come to: medians, and fabriq's ratios to its targets.
+
+use serde_json::{Value, json};
+
+use super::{
+    Workload,
+    floor::Floor,
+    system::{Name, Sample, System},
+    word,
+};
+use crate::report::{Report, Target, median};
+
+pub fn summary(system: &System, workload: Workload, samples: &[Sample]) -> Value {
+    let middle = |of: fn(&Sample) -> f64| median(samples.iter().map(of));
+    // What a system elsewhere uses cannot be seen from here.
+    let local = |of| (!system.pids.is_empty()).then(|| middle(of));
+    let rates = samples.iter().map(|sample| sample.outcome.rate());
+    json!({
+        "system": system.name,
+        "workload": workload,
+        "messages_per_s": middle(|sample| sample.outcome.rate()),
+        "messages_per_s_min": rates.clone().reduce(f64::min),
+        "messages_per_s_max": rates.reduce(f64::max),
+        "p50_ms": middle(|sample| sample.outcome.p50_ms),
+        "p99_ms": middle(|sample| sample.outcome.p99_ms),
+        "p999_ms": middle(|sample| sample.outcome.p999_ms),
+        "rss_mb": local(|sample| sample.rss_bytes / 1e6),
+        "server_cpu_us_per_message": local(|sample| sample.server_cpu.as_secs_f64() * 1e6 / sample.outcome.messages as f64),
+        "driver_cpu_us_per_message": middle(|sample| sample.driver_cpu.as_secs_f64() * 1e6 / sample.outcome.messages as f64),
+        "bytes_written_per_message": local(|sample| sample.written_bytes / sample.outcome.messages as f64),
+        "repeated": samples.iter().map(|sample| sample.outcome.repeated).sum::<u64>(),
+        "ordered": samples.iter().all(|sample| sample.outcome.ordered),
+        "runs": samples.len(),
+    })
+}
+
+/// fabriq's ratios to its peers and to the floor, for the results that there are.
+pub fn judge(results: &[Value], floor: &Floor) -> Report {
+    let (mut report, least, under) = (Report::new(1.0), Target::AtLeast, Target::Under);
+    let figure = |name: Name, workload: Workload, field: &str| {
+        results.iter().find(|result| result["system"] == json!(name) && result["workload"] == json!(workload))?[field]
+            .as_f64()
+    };
+    let mut targets = vec![
+        (Name::KafkaShareFsync, Workload::Batched, "messages_per_s", least(3.0)),
+        (Name::KafkaShareFsync, Workload::Unbatched, "messages_per_s", least(3.0)),
+        (Name::KafkaShareFsync, Workload::Large, "messages_per_s", least(1.0)),
+        (Name::KafkaShareFsync, Workload::Latency, "p99_ms", under(0.333)),
+        (Name::KafkaShareFsync, Workload::Batched, "rss_mb", under(0.2)),
+        (Name::KafkaClassicDefault, Workload::Batched, "messages_per_s", least(1.0)),
+        (Name::RabbitmqQuorum, Workload::Latency, "p99_ms", under(1.0)),
+    ];
+    let rated = [Workload::Batched, Workload::Unbatched, Workload::Large, Workload::Keyed, Workload::Backlog];
+    targets.extend(rated.map(|workload| (Name::RabbitmqQuorum, workload, "messages_per_s", least(1.0))));
+    for (peer, workload, field, target) in targets {
+        if let Some((ours, theirs)) = figure(Name::Fabriq, workload, field).zip(figure(peer, workload, field)) {
+            report.figure(&format!("over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
+        }
+    }
+    let cpu =
+        ["server", "driver"].map(|side| figure(Name::Fabriq, Workload::Batched, &format!("{side}_cpu_us_per_message")));
+    if let Some(cpu) = cpu.into_iter().sum::<Option<f64>>() {
+        report.figure(
+            "CPU per batched message, over the floor with RocksDB",
+            cpu / floor.with(floor.rocksdb_us),
+            "x",
+            under(2.0),
+        );
+        report.figure("the same, over the floor with plain files", cpu / floor.with(floor.file_us), "x", under(2.0));
+    }
+    report
+}
