@@ -1,7 +1,6 @@
 package fabriq.peers;
 
-import java.nio.ByteBuffer;
-import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -12,13 +11,10 @@ import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.DeleteTopicsOptions;
 import org.apache.kafka.clients.admin.NewTopic;
-import org.apache.kafka.clients.producer.Callback;
-import org.apache.kafka.clients.producer.KafkaProducer;
-import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.config.ConfigResource;
-import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.errors.GroupIdNotFoundException;
 
-/** A topic, a group of the same name, one producer and one consumer. */
+/** A topic, a group of the same name, and their producers and consumers. */
 final class KafkaFlow implements Peer.Flow {
     private static final int DELETE_TIMEOUT_MILLIS = 3000;
 
@@ -26,24 +22,14 @@ final class KafkaFlow implements Peer.Flow {
     private final Admin admin;
     private final Workload workload;
     private final Ledger ledger;
-    private final Body body;
-    private final ByteBuffer key = ByteBuffer.allocate(Integer.BYTES);
-    private final Callback onConfirm;
-    private KafkaProducer<byte[], byte[]> producer;
-    private KafkaReader reader;
+    private final KafkaWriters writers;
+    private final List<KafkaReader> readers = new ArrayList<>();
 
     KafkaFlow(Admin admin, Workload workload, Ledger ledger) {
         this.admin = admin;
         this.workload = workload;
         this.ledger = ledger;
-        body = new Body(workload.bodyBytes());
-        onConfirm = (metadata, failure) -> {
-            if (failure == null) {
-                ledger.confirmed(1);
-            } else {
-                ledger.fail(failure);
-            }
-        };
+        writers = new KafkaWriters(name, workload, ledger);
     }
 
     void connect(String servers, boolean share) throws Exception {
@@ -55,53 +41,76 @@ final class KafkaFlow implements Peer.Flow {
         }
         admin.createTopics(List.of(new NewTopic(name, tuning.partitions(), (short) Children.NODES)
             .configs(Map.of("min.insync.replicas", "2", "max.message.bytes", "4194304")))).all().get();
-
-        Map<String, Object> producing = new HashMap<>(tuning.producer());
-        producing.put("bootstrap.servers", servers);
-        producer = new KafkaProducer<>(producing, new ByteArraySerializer(), new ByteArraySerializer());
-        producer.partitionsFor(name);
+        writers.connect(servers, tuning);
 
         Map<String, Object> consuming = new HashMap<>(tuning.consumer());
         consuming.put("bootstrap.servers", servers);
         consuming.put("group.id", name);
-        reader = share ? new ShareReader(name, consuming, ledger) : new ClassicReader(name, consuming, ledger);
-        reader.start();
-
-        for (int partition = 0; partition < tuning.partitions(); partition++) {
-            producer.send(new ProducerRecord<>(name, partition, null, body.fill(Body.PROBE, 0)));
+        for (int index = 0; index < tuning.consumers(); index++) {
+            readers.add(share ? new ShareReader(name, consuming, ledger) : new ClassicReader(name, consuming, ledger));
+            readers.get(index).start();
         }
-        producer.flush();
-        ledger.awaitProbes(tuning.partitions());
+        awaitAssignments(share);
+
+        int probes = 0;
+        for (int round = 0; round < workload.probeRounds(); round++) {
+            probes += writers.probe(tuning.partitions());
+        }
+        ledger.awaitProbes(probes);
+    }
+
+    /** Probes alone would not show this, as the first consumer to join can take them all. */
+    private void awaitAssignments(boolean share) throws Exception {
+        Patience.until("every consumer to be given a partition", () -> {
+            ledger.check();
+            try {
+                return assignedMembers(share) == readers.size();
+            } catch (ExecutionException failure) {
+                if (failure.getCause() instanceof GroupIdNotFoundException) {
+                    return false;
+                }
+                throw failure;
+            }
+        });
+    }
+
+    private long assignedMembers(boolean share) throws ExecutionException, InterruptedException {
+        if (share) {
+            return admin.describeShareGroups(List.of(name)).all().get().get(name).members().stream()
+                .filter(member -> !member.assignment().topicPartitions().isEmpty()).count();
+        }
+        return admin.describeConsumerGroups(List.of(name)).all().get().get(name).members().stream()
+            .filter(member -> !member.assignment().topicPartitions().isEmpty()).count();
     }
 
     @Override
     public void send(long number, long sentAt) {
-        byte[] keyBytes = workload.keys() == 0 ? null : key.putInt(0, (int) (number % workload.keys())).array();
-        producer.send(new ProducerRecord<>(name, keyBytes, body.fill(number, sentAt)), onConfirm);
+        writers.send(number, sentAt);
     }
 
     @Override
     public void pause() throws Exception {
-        reader.pause();
+        for (KafkaReader reader : readers) {
+            reader.pause();
+        }
     }
 
     @Override
     public void resume() {
-        reader.resume();
+        readers.forEach(KafkaReader::resume);
     }
 
     @Override
     public void flushAcks() {
-        reader.flushAcks();
+        readers.forEach(KafkaReader::flushAcks);
     }
 
     @Override
     public void close() throws InterruptedException {
-        if (producer != null) {
-            producer.close(Duration.ZERO);
-        }
-        if (reader != null) {
-            reader.stop();
+        writers.close();
+        readers.forEach(KafkaReader::stop);
+        for (KafkaReader reader : readers) {
+            reader.awaitStop();
         }
         try {
             admin.deleteTopics(List.of(name), new DeleteTopicsOptions().timeoutMs(DELETE_TIMEOUT_MILLIS)).all().get();

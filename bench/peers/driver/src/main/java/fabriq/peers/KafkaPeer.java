@@ -38,8 +38,8 @@ final class KafkaPeer implements Peer {
     @Override
     public Map<String, Object> settings(Workload workload) {
         KafkaTuning tuning = KafkaTuning.of(workload, share);
-        return Map.of("partitions", tuning.partitions(), "producers", 1, "consumers", 1,
-            "producer", tuning.producer(), "consumer", tuning.consumer(),
+        return Map.of("partitions", tuning.partitions(), "producers", workload.producers(),
+            "consumers", tuning.consumers(), "producer", tuning.producer(), "consumer", tuning.consumer(),
             "acks", share ? "with the next fetch" : "offsets committed every " + ClassicReader.COMMIT_MILLIS + " ms");
     }
 

@@ -31,8 +31,11 @@ abstract class KafkaReader {
 
     final int deliver(ConsumerRecords<ByteBuffer, ByteBuffer> records) {
         long now = System.nanoTime();
-        for (ConsumerRecord<ByteBuffer, ByteBuffer> record : records) {
-            ledger.delivered(record.value(), now);
+        // Held for the whole poll, so that consumers do not contend for it at each record.
+        synchronized (ledger) {
+            for (ConsumerRecord<ByteBuffer, ByteBuffer> record : records) {
+                ledger.delivered(record.value(), now);
+            }
         }
         return records.count();
     }
@@ -70,9 +73,12 @@ abstract class KafkaReader {
         LockSupport.unpark(thread);
     }
 
-    final void stop() throws InterruptedException {
+    final void stop() {
         stopping = true;
         LockSupport.unpark(thread);
+    }
+
+    final void awaitStop() throws InterruptedException {
         thread.join(2 * CLOSE.toMillis());
     }
 }

@@ -3,13 +3,14 @@ package fabriq.peers;
 import java.util.Map;
 
 /** The client settings that suit Kafka best for a workload. */
-record KafkaTuning(int partitions, Map<String, Object> producer, Map<String, Object> consumer) {
+record KafkaTuning(int partitions, int consumers, Map<String, Object> producer, Map<String, Object> consumer) {
     private static final String PRODUCER = """
         acks=all
         enable.idempotence=true
         compression.type=none
         linger.ms=5
-        batch.size=524288
+        # A broker syncs and replicates once for each batch, so bigger ones go faster.
+        batch.size=1048576
         buffer.memory=67108864
         max.request.size=4194304
         send.buffer.bytes=-1
@@ -18,15 +19,20 @@ record KafkaTuning(int partitions, Map<String, Object> producer, Map<String, Obj
         enable.metrics.push=false
         """;
 
+    /** Gives the big batches time to fill. A share group gains nothing by it. */
+    private static final String PRODUCER_CLASSIC_STREAM = """
+        linger.ms=20
+        """;
+
     /** A batch holds a whole message, so that its buffer comes from the producer's pool. */
     private static final String PRODUCER_LARGE = """
         batch.size=1064960
         """;
 
-    /** Keeps the waiting senders in one batch: a broker would serve several small ones one after another. */
+    /** A client has one message in flight, so there is nothing to wait for and no use for a big buffer. */
     private static final String PRODUCER_UNBATCHED = """
-        linger.ms=1
-        max.in.flight.requests.per.connection=1
+        linger.ms=0
+        batch.size=1024
         """;
 
     /** A broker serves a connection's requests in turn, so more in flight would only queue in front of a message. */
@@ -48,7 +54,7 @@ record KafkaTuning(int partitions, Map<String, Object> producer, Map<String, Obj
         enable.metrics.push=false
         """;
 
-    private static final String CONSUMER_PACED = """
+    private static final String CONSUMER_PROMPT = """
         fetch.min.bytes=1
         """;
 
@@ -57,19 +63,34 @@ record KafkaTuning(int partitions, Map<String, Object> producer, Map<String, Obj
         share.acquire.mode=batch_optimized
         """;
 
+    /** Acks ride on fetches and free the record locks, so fetches are kept short. */
+    private static final String CONSUMER_SHARE_STREAM = """
+        fetch.min.bytes=1
+        fetch.max.bytes=1048576
+        max.partition.fetch.bytes=1048576
+        """;
+
     private static final String CONSUMER_CLASSIC = """
         group.protocol=classic
         enable.auto.commit=false
         auto.offset.reset=earliest
         """;
 
+    /** For a stream of small messages, a share consumer for each partition beats both one and two for each. */
+    private static final int SHARE_STREAM_CONSUMERS = Children.NODES;
+
     static KafkaTuning of(Workload workload, boolean share) {
-        String producer = PRODUCER + (workload.clients() > 0 ? PRODUCER_UNBATCHED : "")
-            + (workload.paced() ? PRODUCER_PACED : "") + (workload.large() ? PRODUCER_LARGE : "");
+        boolean unbatched = workload.clients() > 0;
+        boolean prompt = unbatched || workload.paced();
+        boolean stream = !prompt && !workload.large();
+        String producer = PRODUCER + (stream && !share ? PRODUCER_CLASSIC_STREAM : "")
+            + (unbatched ? PRODUCER_UNBATCHED : "") + (workload.paced() ? PRODUCER_PACED : "")
+            + (workload.large() ? PRODUCER_LARGE : "");
         String consumer = CONSUMER + (share ? CONSUMER_SHARE : CONSUMER_CLASSIC)
-            + (workload.paced() ? CONSUMER_PACED : "");
-        // A few messages in flight make one batch in one partition. Otherwise every broker leads a partition.
-        int partitions = workload.clients() > 0 ? 1 : Children.NODES;
-        return new KafkaTuning(partitions, Settings.parse(producer), Settings.parse(consumer));
+            + (stream && share ? CONSUMER_SHARE_STREAM : "") + (prompt ? CONSUMER_PROMPT : "");
+        // Single messages replicate most cheaply in one partition. Otherwise every broker leads a partition.
+        int partitions = unbatched ? 1 : Children.NODES;
+        int consumers = stream && share ? SHARE_STREAM_CONSUMERS : 1;
+        return new KafkaTuning(partitions, consumers, Settings.parse(producer), Settings.parse(consumer));
     }
 }

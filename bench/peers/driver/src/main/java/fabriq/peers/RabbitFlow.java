@@ -6,7 +6,10 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Quorum queues with one publisher and one consumer each. A key belongs to one queue, which keeps its order. */
+/**
+ * Quorum queues with one consumer each, and a publisher for each queue or for each of the workload's clients.
+ * A key belongs to one publisher, which keeps its order.
+ */
 final class RabbitFlow implements Peer.Flow {
     private final RabbitNodes nodes;
     private final Workload workload;
@@ -31,19 +34,41 @@ final class RabbitFlow implements Peer.Flow {
             } finally {
                 RabbitNodes.drop(channel.getConnection());
             }
-            publishers.add(new RabbitPublisher(nodes, node, queues.get(node), workload, ledger));
             consumers.add(new RabbitConsumer(nodes, node, queues.get(node), tuning, ledger));
-            publishers.get(node).connect();
             consumers.get(node).connect();
-            publishers.get(node).send(Body.PROBE, 0);
         }
-        ledger.awaitProbes(tuning.queues());
+        for (int index = 0; index < tuning.publishers(workload); index++) {
+            int node = index % queues.size();
+            publishers.add(new RabbitPublisher(nodes, node, queues.get(node), workload, ledger));
+            publishers.get(index).connect();
+        }
+        for (int round = 0; round < workload.probeRounds(); round++) {
+            for (RabbitPublisher publisher : publishers) {
+                publisher.send(Body.PROBE, 0);
+            }
+        }
+        ledger.awaitProbes(workload.probeRounds() * publishers.size());
     }
 
     @Override
     public void send(long number, long sentAt) throws InterruptedException {
         long turn = workload.keys() > 0 ? number % workload.keys() : number / tuning.runLength();
-        publishers.get((int) (turn % publishers.size())).send(number, sentAt);
+        if (workload.clients() > 0 && workload.keys() == 0) {
+            turn = firstIdleFrom(turn);
+        }
+        publisher(turn).send(number, sentAt);
+    }
+
+    private long firstIdleFrom(long first) {
+        long turn = first;
+        while (turn < first + publishers.size() && !publisher(turn).hasRoom()) {
+            turn++;
+        }
+        return turn;
+    }
+
+    private RabbitPublisher publisher(long turn) {
+        return publishers.get((int) (turn % publishers.size()));
     }
 
     @Override

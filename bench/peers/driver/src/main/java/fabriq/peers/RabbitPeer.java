@@ -26,7 +26,8 @@ final class RabbitPeer implements Peer {
     @Override
     public Map<String, Object> settings(Workload workload) {
         return Map.of("tuning", RabbitTuning.of(workload), "queue_arguments", RabbitNodes.QUEUE_ARGUMENTS,
-            "protocol", "AMQP 0-9-1", "persistent", true, "publisher_confirms", true, "manual_acks", true);
+            "protocol", "AMQP 0-9-1", "persistent", true, "publisher_confirms", true, "manual_acks", true,
+            "publishers", RabbitTuning.of(workload).publishers(workload));
     }
 
     @Override

@@ -44,6 +44,10 @@ final class RabbitPublisher extends RabbitLink {
         inDoubt.forEach(this::publish);
     }
 
+    boolean hasRoom() {
+        return room.availablePermits() > 0;
+    }
+
     void send(long number, long sentAt) throws InterruptedException {
         while (!room.tryAcquire(1, TimeUnit.SECONDS)) {
             if (closed()) {

@@ -5,7 +5,7 @@ import java.util.Map;
 /**
  * One request: send for {@code seconds}, then drain. Zero turns off each of the counts.
  *
- * @param clients how many messages may await their confirm, as if each had its own sender
+ * @param clients so many producers, each with its own connections and one message awaiting its confirm
  * @param rate messages a second; latency then counts from when a message was due
  * @param keys message i has the key i % keys
  * @param backlog nothing is consumed until sending has ended, which a full window also brings about
@@ -22,6 +22,8 @@ record Workload(double seconds, int bodyBytes, int clients, double rate, int key
         "large", new Workload(1, BODY_BYTES_MAX, 0, 0, 0, false, 0),
         "latency", new Workload(1, 200, 0, 1000, 0, false, 0));
 
+    private static final int CLIENT_PROBES = 10;
+
     Workload {
         if (bodyBytes < Body.HEADER_BYTES || bodyBytes > BODY_BYTES_MAX) {
             throw new IllegalArgumentException("body_bytes must be " + Body.HEADER_BYTES + " to " + BODY_BYTES_MAX);
@@ -29,6 +31,15 @@ record Workload(double seconds, int bodyBytes, int clients, double rate, int key
         if (seconds <= 0 || clients < 0 || rate < 0 || keys < 0 || window < 0) {
             throw new IllegalArgumentException("seconds must be positive, and no count negative");
         }
+    }
+
+    int producers() {
+        return Math.max(1, clients);
+    }
+
+    /** How many probes each producer sends to each of its queues before the clock starts. */
+    int probeRounds() {
+        return clients > 0 ? CLIENT_PROBES : 1;
     }
 
     boolean paced() {
