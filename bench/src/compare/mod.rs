@@ -6,7 +6,7 @@ mod native;
 mod results;
 mod system;
 
-use std::{path::PathBuf, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -22,8 +22,10 @@ use crate::load::Load;
 /// The rates at which latency is measured, and the one at which a node is killed.
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
 const KILL_RATE: u64 = 5000;
-/// A JVM is warmed for this many times a run's length on each workload.
-const WARM_UP: f64 = 2.5;
+/// Kafka's rate nearly doubles while its JVMs compile, for a minute or two on two cores. So it is warmed in rounds of
+/// 2.5 runs' length, until three in a row gain under 5% on the best before them.
+const WARM_ROUND: f64 = 2.5;
+const WARM_ROUNDS: RangeInclusive<usize> = 6..=12;
 
 #[derive(clap::Args)]
 pub struct Compare {
@@ -104,6 +106,12 @@ fn word(workload: Workload) -> String {
     json!(workload).as_str().unwrap_or_default().to_owned()
 }
 
+fn is_warm(rates: &[f64]) -> bool {
+    let best = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
+    let (before, last) = rates.split_at(rates.len().saturating_sub(3));
+    rates.len() >= *WARM_ROUNDS.end() || WARM_ROUNDS.contains(&rates.len()) && best(last) < 1.05 * best(before)
+}
+
 impl Compare {
     fn loads(&self, seconds: f64) -> impl Iterator<Item = (Workload, Load)> {
         self.workloads.iter().filter_map(move |&workload| Some((workload, workload.load(seconds)?)))
@@ -112,9 +120,15 @@ impl Compare {
     async fn start(&self, name: Name) -> Result<System> {
         eprintln!("starting and warming {name}");
         let mut system = System::start(name, self).await?;
-        let share = if [Name::Fabriq, Name::FabriqSqs, Name::Sqs].contains(&name) { 0.25 } else { WARM_UP };
-        for (_, load) in self.loads(share * self.time.as_secs_f64()) {
+        let is_kafka = [Name::KafkaShareFsync, Name::KafkaShareDefault, Name::KafkaClassicDefault].contains(&name);
+        let (seconds, mut rates) = (self.time.as_secs_f64(), Vec::new());
+        let share = if is_kafka || name == Name::Elasticmq { 1.5 } else { 0.5 };
+        for (_, load) in self.loads(share * seconds) {
             system.run(load).await?;
+        }
+        while is_kafka && !is_warm(&rates) {
+            rates.push(system.run(Load::batched(WARM_ROUND * seconds)).await?.outcome.rate());
+            eprintln!("  {:.0} msg/s", rates[rates.len() - 1]);
         }
         system.freeze();
         Ok(system)
@@ -219,4 +233,11 @@ impl Compare {
         self.json.iter().try_for_each(|path| std::fs::write(path, format!("{report:#}\n")))?;
         self.charts.iter().try_for_each(|directory| charts::draw(&report, directory)).and(ended)
     }
+}
+
+#[test]
+fn warming_goes_on_while_the_rate_rises_but_not_for_ever() {
+    assert!(!is_warm(&[1.0; 5]) && is_warm(&[1.0; 6]));
+    let rising: Vec<f64> = (1..=12).map(f64::from).collect();
+    assert!(!is_warm(&rising[..11]) && is_warm(&rising));
 }
