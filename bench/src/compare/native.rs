@@ -62,7 +62,10 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
         (fabriq_client::connect(url).await?, format!("fabriq-bench-{}", fastrand::u64(..)), RefCell::default());
     client.create_queue(&queue).await?;
     // Each has connections and sessions of its own, so no two share a request.
-    let senders = try_join_all((0..load.clients).map(|_| fabriq_client::connect(url))).await?;
+    let mut senders = Vec::new();
+    for _ in 0..load.clients {
+        senders.push(fabriq_client::connect(url).await?);
+    }
     let run = Run::new(load);
     run.play(send(&client, &senders, &queue, &run), consume(&client, &queue, &run, &acks)).await?;
     for ack in acks.into_inner() {

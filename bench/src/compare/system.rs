@@ -167,6 +167,10 @@ impl System {
         let before = (cpu(), cpu_time(driver), sum("io", "write_bytes"));
         let outcome: Outcome = match &mut self.driver {
             Driver::Native(url) => native::drive(url, load).await?,
+            // Its FIFO queues slow down with their length, until its requests time out.
+            Driver::Sqs(endpoints) if self.name == Name::Elasticmq && load.keys > 0 => {
+                sqs::driver::drive(endpoints, Load { window: 200, ..load }, true).await?
+            }
             Driver::Sqs(endpoints) => sqs::driver::drive(endpoints, load, true).await?,
             Driver::Peer(peer) => serde_json::from_value(peer.ask(&json!(load))?)?,
         };

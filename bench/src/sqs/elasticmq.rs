@@ -35,8 +35,6 @@ pub async fn start(directory: &Path) -> Result<(Process, Endpoint)> {
 
     let (port, mut java) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), Command::new("java"));
     java.args(["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-Dpekko.loglevel=OFF", "-Dpekko.stdout-loglevel=OFF"]);
-    // Its FIFO queues can keep a request waiting past the default.
-    java.arg("-Dpekko.http.server.request-timeout=120s");
     java.args(["-Drest-sqs.bind-hostname=127.0.0.1", "-Dnode-address.host=127.0.0.1"]);
     java.args([format!("-Drest-sqs.bind-port={port}"), format!("-Dnode-address.port={port}")]);
     java.arg(format!("-Dlogback.configurationFile={}", logging.display()));

@@ -24,7 +24,10 @@ pub fn server_name(fingerprint: [u8; 32]) -> String {
 /// Named outright, since a program may also link another provider and so have no default.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without CMake or a C++ compiler")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // Its first choice is P-384, which takes milliseconds on each side: too long when many clients connect at once.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 /// Settings that accept only a server which proves that it holds the key with this fingerprint.
@@ -92,4 +95,9 @@ impl ServerCertVerifier for Pinned {
     fn requires_raw_public_keys(&self) -> bool {
         true
     }
+}
+
+#[test]
+fn the_cheap_key_exchange_is_offered_first() {
+    assert_eq!(provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
 }
