@@ -1,6 +1,10 @@
 //! The handle, and the ways to get one.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use fabriq_protocol::{limits, request::Hello};
 use tokio::time::Instant;
@@ -29,16 +33,18 @@ pub async fn connect(url: &str) -> Result<Client, Error> {
 pub async fn connect_with(url: &str, options: ConnectOptions) -> Result<Client, Error> {
     let url = Url::parse(url)?;
     let dialer = Box::new(QuicDialer::new(url.fingerprint));
-    connect_through(dialer, url.hello, url.addresses, options, u64::from_le_bytes(crate::random()?)).await
+    let seed = u64::from_le_bytes(crate::random()?);
+    connect_through(dialer, url.hello, url.addresses, options, seed, SystemTime::now()).await
 }
 
-/// Connects through any transport. All of the client's randomness comes from `seed`.
+/// Connects through any transport. All of the client's randomness comes from `seed`, and its calendar from `now`.
 pub async fn connect_through(
     dialer: Box<dyn Dialer>,
     hello: Hello,
     addresses: Vec<String>,
     options: ConnectOptions,
     seed: u64,
+    now: SystemTime,
 ) -> Result<Client, Error> {
     if options.timeout.is_zero() || options.timeout.max(options.connect_timeout) > TIMEOUT_MAX {
         return Err(Error::new(
@@ -56,7 +62,7 @@ pub async fn connect_through(
     router.home(0, Instant::now() + options.connect_timeout).await?;
     let shards = router.topology().shards();
     let (pusher, settler) =
-        (Pusher::new(router.clone(), shards, options.batch_messages), Settler::new(router.clone(), shards));
+        (Pusher::new(router.clone(), shards, options.batch_messages, now), Settler::new(router.clone(), shards));
     Ok(Client { router, shards, pusher, settler })
 }
 

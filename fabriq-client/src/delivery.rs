@@ -263,7 +263,9 @@ impl Delivery {
     fn settle(mut self, action: Action, outputs: &[u8]) -> Settlement {
         self.settled = true;
         let is_last = self.held.let_go(self.positions());
-        self.settlement(self.held.settler.settle(&self.held, self.positions(), action, outputs, is_last))
+        // No other message waits for the plain ack of one without a key.
+        let now = is_last && (action != Action::Ack || self.held.page.may_have_keys());
+        self.settlement(self.held.settler.settle(&self.held, self.positions(), action, outputs, now))
     }
 
     /// What was asked cannot be done, and would be asked again, so the attempt counts as failed.

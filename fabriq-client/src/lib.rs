@@ -45,6 +45,7 @@ mod pusher;
 mod router;
 mod row;
 mod settler;
+mod spread;
 mod status;
 mod table;
 mod transport;
@@ -80,7 +81,8 @@ pub mod internals {
         gateway::{Gateway, Receive, Received, Ticket},
         transport::{
             BoxFuture, Dialer, Inbox, Outbox,
-            quic::{QuicDialer, endpoint, read_frame, read_record, resolve, transport_config},
+            quic::{QuicDialer, read_frame, read_record, resolve, transport_config},
+            socket::endpoint,
             tls::{client_config, fingerprint, provider, server_name},
         },
     };

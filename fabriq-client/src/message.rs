@@ -173,6 +173,10 @@ impl Page {
     pub fn count(&self) -> u32 {
         self.batch.count()
     }
+
+    pub fn may_have_keys(&self) -> bool {
+        self.batch.has_attributes()
+    }
 }
 
 /// A message as a queue holds it. Cloning it copies no bytes.

@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex},
+    time::SystemTime,
 };
 
 use fabriq_protocol::{
@@ -17,7 +18,7 @@ use fabriq_protocol::{
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Confirmation, Error, lock, promise::Promise, router::Router};
+use crate::{Confirmation, Error, lock, promise::Promise, router::Router, spread::Spread};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
@@ -69,7 +70,7 @@ struct State {
     turns: VecDeque<(Arc<str>, Option<GroupId>)>,
     /// For each shard, its session while no batch is using it.
     idle: Vec<Option<Session>>,
-    next_shard: GroupId,
+    spread: Spread,
     dispatch_due: bool,
 }
 
@@ -81,12 +82,12 @@ pub(crate) struct Pusher {
 }
 
 impl Pusher {
-    pub fn new(router: Arc<Router>, shards: u16, batch_messages: u32) -> Arc<Self> {
+    pub fn new(router: Arc<Router>, shards: u16, batch_messages: u32, now: SystemTime) -> Arc<Self> {
         let state = State {
             targets: BTreeMap::new(),
             turns: VecDeque::new(),
             idle: vec![Some(Session::default()); shards.into()],
-            next_shard: (router.random() % u64::from(shards.max(1))) as GroupId,
+            spread: Spread::new(now, router.random()),
             dispatch_due: false,
         };
         Arc::new(Self { router, shards, batch_messages, state: Mutex::new(state) })
@@ -158,10 +159,10 @@ impl Pusher {
             let shard = match pinned {
                 Some(shard) => Some(shard).filter(is_idle),
                 None if pile.in_flight >= limit => None,
-                None => self.router.healthy_shard(
-                    (state.next_shard..self.shards).chain(0..state.next_shard).filter(is_idle),
-                    self.shards,
-                ),
+                None => self.router.choose_shard(|topology, is_healthy| {
+                    let bytes = pile.batches[0].bytes.len();
+                    state.spread.choose(topology, &name, bytes, |shard| is_idle(shard) && is_healthy(*shard))
+                }),
             };
             let Some(shard) = shard else {
                 blocked.push_back((name, pinned));
@@ -171,9 +172,6 @@ impl Pusher {
             pile.in_flight += 1;
             if !pile.batches.is_empty() {
                 state.turns.push_back((name.clone(), pinned));
-            }
-            if pinned.is_none() {
-                state.next_shard = (shard + 1) % self.shards;
             }
             let session = state.idle[usize::from(shard)].take().expect("it is idle");
             self.router.spawn(self.clone().send(name, pinned, shard, session, batch));

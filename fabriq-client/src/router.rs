@@ -140,14 +140,18 @@ impl Router {
         Instant::now() + self.timeout
     }
 
-    /// The first of `shards` whose leader is known and has not been slow, or else the first of all.
-    pub fn healthy_shard(&self, shards: impl Iterator<Item = GroupId> + Clone, all: u16) -> Option<GroupId> {
+    /// Has `choose` pick among the shards whose leader is known and has not been slow, or if there is none, among all.
+    pub fn choose_shard(
+        &self,
+        choose: impl FnOnce(&Topology, &dyn Fn(GroupId) -> bool) -> Option<GroupId>,
+    ) -> Option<GroupId> {
         let state = lock(&self.state);
-        let is_healthy = |shard: &GroupId| {
-            let leader = state.topology.leader(*shard).node;
+        let is_healthy = |shard: GroupId| {
+            let leader = state.topology.leader(shard).node;
             leader != 0 && !state.is_slow(leader)
         };
-        shards.clone().find(is_healthy).or_else(|| shards.take(1).find(|_| !(0..all).any(|shard| is_healthy(&shard))))
+        let has_healthy = (0..state.topology.shards()).any(is_healthy);
+        choose(&state.topology, &|shard| !has_healthy || is_healthy(shard))
     }
 
     /// Starts to connect, unless that is under way or has just failed.

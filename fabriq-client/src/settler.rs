@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::{Error, delivery::Held, lock, promise::Promise, router::Router};
 
-/// A settlement that nobody awaits, of a lease that has more to come, waits this long for company.
+/// A settlement that nobody awaits waits this long for company, if its lease has more to come or it holds nothing up.
 const LINGER: Duration = Duration::from_millis(2);
 const REQUEST_BYTES: usize = 256 << 10;
 const SETTLEMENT_BYTES: usize = 48;

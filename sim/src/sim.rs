@@ -160,9 +160,8 @@ impl Sim {
             let (hello, dialer) =
                 (Hello { key: key.id.clone(), secret: key.secret.clone() }, SimDialer { sim: self.clone(), client });
             let addresses = nodes.iter().copied().map(world::address).collect();
-            match internals::connect_through(Box::new(dialer), hello, addresses, options.clone(), self.rng().u64(..))
-                .await
-            {
+            let (seed, now) = (self.rng().u64(..), std::time::UNIX_EPOCH + Duration::from_millis(self.locked().now));
+            match internals::connect_through(Box::new(dialer), hello, addresses, options.clone(), seed, now).await {
                 Ok(connected) => return (connected, Host::Client(client)),
                 Err(error) => assert!(Instant::now() < deadline, "cannot connect: {error}"),
             }

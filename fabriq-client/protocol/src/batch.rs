@@ -144,16 +144,18 @@ pub struct Batch {
     bytes: Bytes,
     ends: Vec<u32>,
     has_attributes: bool,
+    longest: u32,
 }
 
 impl Batch {
     /// Checks the layout and every limit.
     pub fn parse(bytes: Bytes) -> Result<Self, Fault> {
         let malformed = || Fault::invalid("the batch of messages is malformed");
-        let (mut rest, mut ends, mut has_attributes) = (&bytes[..], Vec::new(), false);
+        let (mut rest, mut ends, mut has_attributes, mut longest) = (&bytes[..], Vec::new(), false, 0);
         while !rest.is_empty() {
             let mut message = rest;
             let (attributes, body) = split_message(&mut rest).ok_or_else(malformed)?;
+            longest = longest.max((message.len() - rest.len()) as u32);
             if !attributes.is_empty() || body.len() > limits::BODY_BYTES_MAX {
                 has_attributes = true;
                 MessageRef::read(&mut message).ok_or_else(malformed)?.check()?;
@@ -168,7 +170,7 @@ impl Batch {
             }
             check_size("the batch", ends.len().min(COUNT_MAX + 1), COUNT_MAX, "messages")?;
         }
-        Ok(Self { bytes, ends, has_attributes })
+        Ok(Self { bytes, ends, has_attributes, longest })
     }
 
     pub fn count(&self) -> u32 {
@@ -182,6 +184,11 @@ impl Batch {
     /// Whether any message is more than a body.
     pub fn has_attributes(&self) -> bool {
         self.has_attributes
+    }
+
+    /// The encoded size of the longest message.
+    pub fn longest(&self) -> usize {
+        self.longest as usize
     }
 
     /// Where these messages are in [`Self::bytes`].

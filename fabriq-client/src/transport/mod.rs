@@ -1,6 +1,7 @@
 //! A link to one node: many calls over one ordered stream, and a watchdog that notices silence.
 
 pub mod quic;
+pub mod socket;
 pub mod tls;
 
 use std::{

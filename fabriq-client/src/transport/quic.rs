@@ -17,17 +17,18 @@ use fabriq_protocol::{
     reply::Reply,
     request::Request,
 };
-use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, RecvStream, SendStream, TransportConfig};
+use quinn::{Connection, ConnectionError, EndpointConfig, RecvStream, SendStream, TransportConfig};
 use tokio::sync::{RwLock, mpsc};
 
-use super::{BoxFuture, Dialer, Inbox, Outbox, tls};
+use super::{
+    BoxFuture, Dialer, Inbox, Outbox,
+    socket::{PACKET_BYTES_MAX, endpoint},
+    tls,
+};
 use crate::{Error, ErrorKind};
 
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(8);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
-/// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
-const PACKET_BYTES_MAX: u16 = 6400;
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
 
 /// The QUIC settings of every link.
@@ -49,19 +50,6 @@ pub fn transport_config() -> TransportConfig {
         .mtu_discovery_config(Some(probing))
         .ack_frequency_config(Some(acks));
     config
-}
-
-/// An endpoint on a socket with buffers large enough for bursts, as far as the system allows.
-pub fn endpoint(
-    address: SocketAddr,
-    mut config: EndpointConfig,
-    server: Option<quinn::ServerConfig>,
-) -> io::Result<Endpoint> {
-    let socket = std::net::UdpSocket::bind(address)?;
-    socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket2::SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-    config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is in range");
-    Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
 }
 
 /// Reads a frame's header. `None` means that the stream has ended.

@@ -24,15 +24,21 @@ pub fn server_name(fingerprint: [u8; 32]) -> String {
 /// Named outright, since a program may also link another provider and so have no default.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without CMake or a C++ compiler")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // Its first choice is P-384, which takes milliseconds on each side: too long when many clients connect at once.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    Arc::new(provider)
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// What a caller offers a node. Offered P-384 in any place, a rustls server takes it, at a further round trip and
+/// milliseconds on each side. Of the ciphers it takes the first.
+fn offer() -> Arc<rustls::crypto::CryptoProvider> {
+    let mut offer = Arc::unwrap_or_clone(provider());
+    offer.kx_groups.retain(|group| group.name() == rustls::NamedGroup::X25519);
+    offer.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(offer)
 }
 
 /// Settings that accept only a server which proves that it holds the key with this fingerprint.
 pub fn client_config(fingerprint: [u8; 32], protocol: &[u8]) -> quinn::ClientConfig {
-    let provider = provider();
+    let provider = offer();
     let pinned = Pinned { fingerprint, algorithms: provider.signature_verification_algorithms };
     let mut tls = rustls::ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -98,6 +104,7 @@ impl ServerCertVerifier for Pinned {
 }
 
 #[test]
-fn the_cheap_key_exchange_is_offered_first() {
-    assert_eq!(provider().kx_groups[0].name(), rustls::NamedGroup::X25519);
+fn only_the_cheap_key_exchange_can_be_chosen_and_the_cheap_cipher_comes_first() {
+    assert!(offer().kx_groups.iter().map(|group| group.name()).eq([rustls::NamedGroup::X25519]));
+    assert_eq!(offer().cipher_suites[0].suite(), rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
 }

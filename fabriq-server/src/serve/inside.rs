@@ -1,6 +1,6 @@
 //! A client inside the node. It reaches its own node through memory, and the others as any client does.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::SystemTime};
 
 use fabriq_client::{
     Client, ConnectOptions, Error,
@@ -21,7 +21,15 @@ pub struct Inside {
 impl Inside {
     pub async fn connect(&self, hello: Hello) -> Result<Client, Error> {
         let (addresses, seed) = (vec![self.address.clone()], u64::from_le_bytes(secret::random()));
-        internals::connect_through(Box::new(self.clone()), hello, addresses, ConnectOptions::new(), seed).await
+        internals::connect_through(
+            Box::new(self.clone()),
+            hello,
+            addresses,
+            ConnectOptions::new(),
+            seed,
+            SystemTime::now(),
+        )
+        .await
     }
 }
 

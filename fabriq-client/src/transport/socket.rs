@@ -1,0 +1,74 @@
+//! The UDP socket under a QUIC endpoint.
+
+use std::{
+    io::{self, IoSliceMut},
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use quinn::{
+    AsyncUdpSocket, Endpoint, EndpointConfig, Runtime, TokioRuntime, UdpPoller,
+    udp::{RecvMeta, Transmit},
+};
+
+/// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
+pub(super) const PACKET_BYTES_MAX: u16 = 6400;
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+/// The kernel joins packets for one read only up to the size of a datagram.
+const READ_BYTES_MAX: usize = 64 << 10;
+
+/// quinn makes room for 64 of the largest packets in each read, which comes to 13 MB for an endpoint. This has it make
+/// room for what a read can hold.
+#[derive(Debug)]
+struct Socket(Arc<dyn AsyncUdpSocket>);
+
+impl AsyncUdpSocket for Socket {
+    fn max_receive_segments(&self) -> usize {
+        self.0.max_receive_segments().min(READ_BYTES_MAX.div_ceil(PACKET_BYTES_MAX.into()))
+    }
+
+    fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
+        self.0.clone().create_io_poller()
+    }
+
+    fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
+        self.0.try_send(transmit)
+    }
+
+    fn poll_recv(
+        &self,
+        context: &mut Context,
+        into: &mut [IoSliceMut],
+        meta: &mut [RecvMeta],
+    ) -> Poll<io::Result<usize>> {
+        self.0.poll_recv(context, into, meta)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    fn max_transmit_segments(&self) -> usize {
+        self.0.max_transmit_segments()
+    }
+
+    fn may_fragment(&self) -> bool {
+        self.0.may_fragment()
+    }
+}
+
+/// An endpoint on a socket with buffers large enough for bursts, as far as the system allows.
+pub fn endpoint(
+    address: SocketAddr,
+    mut config: EndpointConfig,
+    server: Option<quinn::ServerConfig>,
+) -> io::Result<Endpoint> {
+    let socket = std::net::UdpSocket::bind(address)?;
+    socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    socket2::SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is in range");
+    let socket = Arc::new(Socket(TokioRuntime.wrap_udp_socket(socket)?));
+    Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))
+}
