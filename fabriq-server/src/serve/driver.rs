@@ -109,6 +109,10 @@ impl Driver {
                 _ = ticks.tick() => events.push(Event::Input(Input::Tick, None)),
                 _ = self.events.queue.recv_many(&mut events, EVENTS_PER_TURN) => {}
             }
+            // Links that have something ready get it into this turn.
+            tokio::task::yield_now().await;
+            let room = EVENTS_PER_TURN - events.len();
+            events.extend(std::iter::from_fn(|| self.events.queue.try_recv().ok()).take(room));
             let now = self.clocks.now();
             for event in events.drain(..) {
                 match event {

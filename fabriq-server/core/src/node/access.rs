@@ -40,10 +40,13 @@ fn revoked() -> Fault {
 }
 
 impl Node {
+    fn all_keys(&self) -> impl Iterator<Item = &Key> {
+        self.derived_keys.iter().chain(&self.catalog.roster.keys)
+    }
+
     /// The keys that clients may use, each with its secret.
     pub fn access_keys(&self) -> impl Iterator<Item = (&KeyEntry, &str)> {
-        let keys = self.derived_keys.iter().chain(&self.catalog.roster.keys);
-        keys.filter(|key| key.serial != NODE_SERIAL).map(|key| (&key.entry, key.secret.as_str()))
+        self.all_keys().filter(|key| key.serial != NODE_SERIAL).map(|key| (&key.entry, key.secret.as_str()))
     }
 
     pub(super) fn authenticate(&self, hello: &Hello) -> Result<Serial, Fault> {
@@ -52,8 +55,9 @@ impl Node {
         }
         let fits =
             |key: &&Key| key.entry.id == hello.key && key.secret.as_bytes().ct_eq(hello.secret.as_bytes()).into();
-        let key = self.derived_keys.iter().chain(&self.catalog.roster.keys).find(fits);
-        key.map(|key| key.serial)
+        self.all_keys()
+            .find(fits)
+            .map(|key| key.serial)
             .ok_or_else(|| Fault::new(Code::DENIED, "the access key is wrong or revoked; check KEY:SECRET in the URL"))
     }
 

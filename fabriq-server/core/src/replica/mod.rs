@@ -31,6 +31,8 @@ use crate::{
 /// A follower that hears nothing for this many ticks, and a few more by its rank, stands for election.
 const ELECTION_TICKS: usize = 8;
 const STAMP_BYTES: usize = 16;
+/// What one message to a follower carries, unless a single entry is larger.
+const APPEND_BYTES: usize = 256 << 10;
 
 records! { 122 => Ballot }
 
@@ -91,6 +93,8 @@ pub(crate) struct Replica {
     floor: u64,
     /// The commit index a tick ago. A follower that has it has caught up.
     recent_commit: u64,
+    /// The size of the proposals that followers have not been offered yet, if there are any.
+    unsent: Option<usize>,
     pub outgoing: Vec<Message>,
 }
 
@@ -112,7 +116,7 @@ impl Replica {
             max_election_tick: 4 * ELECTION_TICKS,
             pre_vote: true,
             check_quorum: true,
-            max_size_per_msg: 256 << 10,
+            max_size_per_msg: APPEND_BYTES as u64,
             max_inflight_msgs: 16,
             max_committed_size_per_ready: 4 << 20,
             // A shard's followers are in no hurry to apply: the next append or heartbeat tells them.
@@ -128,6 +132,7 @@ impl Replica {
             vote_write: None,
             floor: 0,
             recent_commit: commit,
+            unsent: None,
             outgoing: Vec::new(),
         };
         replica.abandon_staging();
@@ -274,11 +279,20 @@ impl Replica {
 
     /// Returns the entry's index. The caller has checked that this replica leads and is not handing over.
     pub fn propose(&mut self, data: Bytes) -> u64 {
-        let entries = vec![Entry { data, ..Entry::default() }].into();
-        let message =
-            Message { msg_type: MessageType::MsgPropose, from: self.raw.raft.id, entries, ..Message::default() };
-        self.raw.raft.step(message).expect("a leader takes proposals");
+        assert!(self.is_leader() && !self.is_handing_over(), "only a leader takes proposals");
+        if self.unsent.is_some_and(|bytes| bytes + data.len() > APPEND_BYTES) {
+            self.replicate();
+        }
+        *self.unsent.get_or_insert(0) += data.len();
+        assert!(self.raw.raft.append_entry(&mut [Entry { data, ..Entry::default() }]), "Raft has no limit of its own");
         self.raw.raft.raft_log.last_index()
+    }
+
+    /// A turn's proposals share a message, where Raft by itself would send each alone.
+    fn replicate(&mut self) {
+        if self.unsent.take().is_some() && self.is_leader() {
+            self.raw.raft.bcast_append();
+        }
     }
 
     pub fn has_work(&self) -> bool {
@@ -287,6 +301,7 @@ impl Replica {
 
     /// Stores what Raft has to store, and returns the entries to apply. `None` means that nothing has happened.
     pub fn advance(&mut self) -> Option<Vec<Entry>> {
+        self.replicate();
         let mut ready = self.raw.has_ready().then(|| self.raw.ready())?;
         let store = self.store().clone();
         let entries = ready.take_entries();

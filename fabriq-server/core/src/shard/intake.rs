@@ -83,7 +83,13 @@ impl Shard {
 
     /// Puts messages that belong on this shard into each target queue, as runs that are as long as can be.
     pub(super) fn enqueue(&mut self, intake: &mut Intake, messages: Range<u32>, targets: &[Target]) {
+        let are_alike = !intake.batch.has_attributes() && intake.batch.longest() <= LARGE_MESSAGE_BYTES;
         for target in targets {
+            if are_alike && !messages.is_empty() {
+                let run = self.traits(intake, messages.start, target).map(|traits| (messages.clone(), traits));
+                self.admit(intake, target.queue, run);
+                continue;
+            }
             let mut open: Option<(Range<u32>, Traits)> = None;
             for offset in messages.clone() {
                 let traits = self.traits(intake, offset, target);

@@ -174,39 +174,34 @@ impl Rocks {
     }
 
     pub fn write(&self, write: &Write) {
-        let puts = || write.rows.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        let large = puts().filter(|(key, value)| key[0] == keys::LOG && value.len() >= FILED_BYTES_MIN);
+        let is_large = |key: &[u8], value: &[u8]| key[0] == keys::LOG && value.len() >= FILED_BYTES_MIN;
+        let puts = write.rows.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let large = puts.clone().filter(|(key, value)| is_large(key, value));
         let is_worthwhile = large.map(|(_, value)| value.len()).sum::<usize>() >= FILED_WRITE_BYTES_MIN;
-        let is_filed = |key: &[u8], value: &[u8]| {
-            key[0] == keys::LOG && (is_worthwhile && value.len() >= FILED_BYTES_MIN || Place::parse(value).is_some())
-        };
-        let filed: Vec<&Bytes> = puts().filter(|(key, value)| is_filed(key, value)).map(|(_, value)| value).collect();
-        let inline = puts().filter(|(key, value)| !is_filed(key, value)).map(|(key, value)| key.len() + value.len());
-        let mut batch =
-            WriteBatch::with_capacity_bytes(inline.sum::<usize>() + 32 * write.rows.len() + 64 * filed.len());
+        let (filed, inline): (Vec<_>, Vec<_>) = puts.partition(|(key, value)| {
+            is_worthwhile && is_large(key, value) || key[0] == keys::LOG && Place::parse(value).is_some()
+        });
+        let inline_bytes: usize = inline.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let mut batch = WriteBatch::with_capacity_bytes(inline_bytes + 32 * write.rows.len() + 64 * filed.len());
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let family = |key: &[u8]| if key[0] == keys::LOG { log } else { state };
         for (from, to) in &write.deleted_ranges {
             batch.delete_range_cf(family(from), from, to);
         }
+        write.rows.iter().filter(|(_, value)| value.is_none()).for_each(|(key, _)| batch.delete_cf(family(key), key));
+        inline.into_iter().for_each(|(key, value)| batch.put_cf(family(key), key, value));
         // Held until the places are in the database, so that their file is not closed and taken for finished.
         let mut appender = self.shared.appender();
-        let mut places =
-            if filed.is_empty() { Vec::new() } else { self.or_stop_io(appender.append(&filed)) }.into_iter();
-        for (key, value) in &write.rows {
-            match value {
-                Some(value) if is_filed(key, value) => {
-                    let place = places.next().expect("each has one");
-                    batch.put_cf(log, key, place.encode());
-                    batch.put_cf(state, collector::row_key(place.file, place.offset), key);
-                }
-                Some(value) => batch.put_cf(family(key), key, value),
-                None => batch.delete_cf(family(key), key),
+        if !filed.is_empty() {
+            let (keys, values): (Vec<_>, Vec<_>) = filed.into_iter().unzip();
+            for (key, place) in keys.into_iter().zip(self.or_stop_io(appender.append(&values))) {
+                batch.put_cf(log, key, place.encode());
+                batch.put_cf(state, collector::row_key(place.file, place.offset), key);
             }
         }
         let mut options = WriteOptions::default();
         options.set_sync(write.sync);
-        // The rows are in order, so each is looked for where the last went.
+        // The rows are mostly in order, so each is looked for where the last went.
         options.set_memtable_insert_hint_per_batch(true);
         self.or_stop(self.db.write_opt(batch, &options));
     }
