@@ -36,6 +36,10 @@ impl Load {
     pub fn batched(seconds: f64) -> Self {
         Self { seconds, body_bytes: 200, clients: 0, rate: 0, keys: 0, backlog: false, window: 48 << 10 }
     }
+
+    pub fn unbatched(seconds: f64) -> Self {
+        Self { body_bytes: 50, clients: 64, ..Self::batched(seconds) }
+    }
 }
 
 #[derive(Clone, Deserialize)]

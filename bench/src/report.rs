@@ -53,9 +53,6 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 pub fn quantile(values: &mut [f64], share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values
-        .get(((values.len() as f64 * share) as usize).min(values.len().saturating_sub(1)))
-        .copied()
-        .unwrap_or(f64::NAN)
+    let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
+    *values.select_nth_unstable_by(((values.len() as f64 * share) as usize).min(last), f64::total_cmp).1
 }

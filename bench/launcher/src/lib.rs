@@ -250,18 +250,21 @@ impl Cluster {
     /// Waits until every running node sees just the running nodes as members, with copies and leaders in place.
     pub async fn settle(&self) -> Result<ClusterStatus> {
         let running: Vec<usize> = (0..self.nodes.len()).filter(|&index| self.nodes[index].process.is_some()).collect();
-        let mut last = None;
+        let mut last = String::new();
         let settled = wait_for("the cluster settles", SETTLE_WITHIN, async || {
+            let mut settled = None;
             for &index in &running {
-                let status = last.insert(self.client_at(index).await.ok()?.cluster_status().await.ok()?);
+                let asked = async { anyhow::Ok(self.client_at(index).await?.cluster_status().await?) }.await;
+                last = format!("node {index} gave {:?}", asked.as_ref().map(|status| &status.nodes));
+                let status = settled.insert(asked.ok()?);
                 let is_settled = status.is_healthy()
                     && status.nodes.len() == running.len()
                     && status.shards.iter().all(|shard| shard.balanced);
                 is_settled.then_some(())?;
             }
-            last.clone()
+            settled
         });
-        settled.await.with_context(|| format!("{:?}\n{}", last.map(|status| status.nodes), self.logs()))
+        settled.await.with_context(|| format!("{last}\n{}", self.logs()))
     }
 
     pub fn logs(&self) -> String {

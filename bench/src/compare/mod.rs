@@ -22,10 +22,9 @@ use crate::load::Load;
 /// The rates at which latency is measured, and the one at which a node is killed.
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
 const KILL_RATE: u64 = 5000;
-/// Kafka's rate nearly doubles while its JVMs compile, for a minute or two on two cores. So it is warmed in rounds of
-/// 2.5 runs' length, until three in a row gain under 5% on the best before them.
-const WARM_ROUND: f64 = 2.5;
-const WARM_ROUNDS: RangeInclusive<usize> = 6..=12;
+/// Kafka's rate nearly doubles while its JVMs compile, for a minute or two on two cores. So it is warmed in rounds, of
+/// one run's length unbatched and two batched, until two in a row gain under 5% on the best before them.
+const WARM_ROUNDS: RangeInclusive<usize> = 5..=8;
 
 #[derive(clap::Args)]
 pub struct Compare {
@@ -45,7 +44,7 @@ pub struct Compare {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// How long each run sends
-    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = fabriq_support::duration)]
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = fabriq_support::duration)]
     time: Duration,
     /// Use this running cluster as `fabriq`
     #[arg(long, value_name = "URL")]
@@ -65,21 +64,22 @@ pub struct Compare {
     sqs_region: String,
 }
 
+/// Those that leave much to clear away come last, where no other pays for that.
 #[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Workload {
     /// 200-byte messages, as fast as they go
     Batched,
-    /// 50 bytes, from 64 clients with one request in flight each
-    Unbatched,
-    /// 512 KiB messages
-    Large,
-    /// 1,000 a second, timed from when each was due
-    Latency,
     /// 10,000 ordered keys
     Keyed,
+    /// 50 bytes, from 64 clients with one request in flight each
+    Unbatched,
+    /// 1,000 a second, timed from when each was due
+    Latency,
     /// Filling, and then draining
     Backlog,
+    /// 512 KiB messages
+    Large,
     /// Latency at several rates, once
     Curve,
     /// A node is killed under a steady load, once
@@ -92,7 +92,7 @@ impl Workload {
         let batched = Load::batched(seconds);
         Some(match self {
             Self::Batched => batched,
-            Self::Unbatched => Load { body_bytes: 50, clients: 64, ..batched },
+            Self::Unbatched => Load::unbatched(seconds),
             Self::Large => Load { body_bytes: 512 << 10, window: 128, ..batched },
             Self::Latency => Load { rate: 1000, ..batched },
             Self::Keyed => Load { keys: 10_000, ..batched },
@@ -102,13 +102,28 @@ impl Workload {
     }
 }
 
+/// A system, with its runs of each workload so far.
+struct Entrant {
+    system: System,
+    samples: Vec<Vec<Sample>>,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Findings {
+    results: Vec<Value>,
+    systems: Vec<Value>,
+    latency_against_load: Vec<Value>,
+    kills: Vec<Value>,
+    errors: Vec<String>,
+}
+
 fn word(workload: Workload) -> String {
     json!(workload).as_str().unwrap_or_default().to_owned()
 }
 
 fn is_warm(rates: &[f64]) -> bool {
     let best = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
-    let (before, last) = rates.split_at(rates.len().saturating_sub(3));
+    let (before, last) = rates.split_at(rates.len().saturating_sub(2));
     rates.len() >= *WARM_ROUNDS.end() || WARM_ROUNDS.contains(&rates.len()) && best(last) < 1.05 * best(before)
 }
 
@@ -117,50 +132,51 @@ impl Compare {
         self.workloads.iter().filter_map(move |&workload| Some((workload, workload.load(seconds)?)))
     }
 
-    async fn start(&self, name: Name) -> Result<System> {
+    async fn start(&self, name: Name) -> Result<Entrant> {
         eprintln!("starting and warming {name}");
         let mut system = System::start(name, self).await?;
-        let is_kafka = [Name::KafkaShareFsync, Name::KafkaShareDefault, Name::KafkaClassicDefault].contains(&name);
         let (seconds, mut rates) = (self.time.as_secs_f64(), Vec::new());
-        let share = if is_kafka || name == Name::Elasticmq { 1.5 } else { 0.5 };
-        for (_, load) in self.loads(share * seconds) {
+        for (_, load) in self.loads(if name.compiles_as_it_runs() { seconds } else { seconds / 3.0 }) {
             system.run(load).await?;
         }
-        while is_kafka && !is_warm(&rates) {
-            rates.push(system.run(Load::batched(WARM_ROUND * seconds)).await?.outcome.rate());
-            eprintln!("  {:.0} msg/s", rates[rates.len() - 1]);
+        while name.is_kafka() && !is_warm(&rates) {
+            let mut rate = async |load| anyhow::Ok(system.run(load).await?.outcome.rate());
+            let (unbatched, batched) =
+                (rate(Load::unbatched(seconds)).await?, rate(Load::batched(2.0 * seconds)).await?);
+            eprintln!("  {unbatched:.0} msg/s unbatched, {batched:.0} batched");
+            rates.push(batched);
         }
         system.freeze();
-        Ok(system)
+        Ok(Entrant { system, samples: self.loads(0.0).map(|_| Vec::new()).collect() })
     }
 
-    /// One run of each workload.
-    async fn turn(&self, system: &mut System, samples: &mut [Vec<Sample>]) -> Result<()> {
+    /// Thaws a system, and runs each workload once.
+    async fn turn(&self, Entrant { system, samples }: &mut Entrant) -> Result<()> {
+        let seconds = self.time.as_secs_f64();
         system.thaw().await?;
-        for ((workload, load), samples) in self.loads(self.time.as_secs_f64()).zip(samples) {
-            let outcome = &samples.push_mut(system.run(load).await.with_context(|| word(workload))?).outcome;
-            println!(
-                "{:22} {:10} {:9.0} msg/s  p99 {:8.1} ms",
-                system.name,
-                word(workload),
-                outcome.rate(),
-                outcome.p99_ms
-            );
+        // Kafka is at its slowest just after a thaw.
+        system.run(Load::batched(if system.name.is_kafka() { seconds } else { seconds / 3.0 })).await?;
+        for ((workload, load), samples) in self.loads(seconds).zip(samples) {
+            let sample = samples.push_mut(system.run(load).await.with_context(|| word(workload))?);
+            let (rate, p50, p99) = (sample.outcome.rate(), sample.outcome.p50_ms, sample.outcome.p99_ms);
+            println!("{:22} {:10} {rate:9.0} msg/s  p50 {p50:7.1} ms  p99 {p99:7.1} ms", system.name, word(workload));
         }
-        system.freeze();
         Ok(())
     }
 
     /// The runs for the charts, which end the system. The SQS driver has no retries and too few connections for them.
-    async fn last_turn(&self, mut system: System, curve: &mut Vec<Value>, kills: &mut Vec<Value>) -> Result<()> {
+    async fn last_turn(
+        &self,
+        mut system: System,
+        Findings { latency_against_load, kills, .. }: &mut Findings,
+    ) -> Result<()> {
         let (name, seconds) = (system.name, self.time.as_secs_f64());
         if [Name::FabriqSqs, Name::Elasticmq, Name::Sqs].contains(&name) {
             return Ok(());
         }
-        system.thaw().await?;
         for rate in RATES.into_iter().filter(|_| self.workloads.contains(&Workload::Curve)) {
             let outcome = system.run(Load { rate, ..Load::batched(seconds) }).await?.outcome;
-            curve.push(json!({ "system": name, "rate": rate, "messages_per_s": outcome.rate(), "p50_ms": outcome.p50_ms, "p99_ms": outcome.p99_ms }));
+            latency_against_load.push(json!({ "system": name, "rate": rate, "messages_per_s": outcome.rate(), "p50_ms": outcome.p50_ms, "p99_ms": outcome.p99_ms }));
         }
         if let Some(&victim) = system.pids.last().filter(|_| self.workloads.contains(&Workload::Kill)) {
             let (load, after) = (Load { rate: KILL_RATE, window: 0, ..Load::batched(5.0 * seconds) }, self.time);
@@ -195,49 +211,54 @@ impl Compare {
         }
     }
 
-    async fn compare(&self) -> Result<()> {
-        fabriq_support::raise_file_limit()?;
-        let (floor, mut systems) = (floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?, Vec::new());
-        println!("µs of CPU for a message: {floor:.2?}");
-        for &name in &self.systems {
-            let system = self.start(name).await.with_context(|| format!("{name} did not start"))?;
-            systems.push((system, self.loads(0.0).map(|_| Vec::new()).collect::<Vec<_>>()));
-        }
-        for _ in 0..self.runs {
-            for (system, samples) in &mut systems {
-                self.turn(system, samples).await.with_context(|| system.name)?;
+    /// A system that fails is left out from then on. That is an error, and costs no other result.
+    async fn alternate(&self, mut entrants: Vec<Entrant>) -> Findings {
+        let mut findings = Findings::default();
+        for run in 1..=self.runs {
+            for mut entrant in std::mem::take(&mut entrants) {
+                let (name, mut ended) = (entrant.system.name, self.turn(&mut entrant).await);
+                let Entrant { system, samples } = &entrant;
+                if ended.is_ok() && run < self.runs {
+                    system.freeze();
+                    entrants.push(entrant);
+                } else if ended.is_ok() {
+                    let results =
+                        self.loads(0.0).zip(samples).map(|((workload, _), runs)| summary(system, workload, runs));
+                    findings.results.extend(results);
+                    findings.systems.push(json!({ "system": name, "version": system.about["version"], "settings": system.about["settings"] }));
+                    ended = self.last_turn(entrant.system, &mut findings).await;
+                }
+                if let Err(error) = ended {
+                    eprintln!("{name} failed: {error:#}");
+                    findings.errors.push(format!("{name}: {error:#}"));
+                }
             }
         }
-        let (mut results, mut about) = (Vec::new(), Vec::new());
-        for (system, samples) in &systems {
-            results.extend(
-                self.loads(0.0).zip(samples).map(|((workload, _), samples)| summary(system, workload, samples)),
-            );
-            about.push(json!({ "system": system.name, "version": system.about["version"], "settings": system.about["settings"] }));
+        findings
+    }
+
+    async fn compare(&self) -> Result<()> {
+        fabriq_support::raise_file_limit()?;
+        let (floor, mut entrants) = (floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?, Vec::new());
+        println!("µs of CPU for a message: {floor:.2?}");
+        for &name in &self.systems {
+            entrants.push(self.start(name).await.with_context(|| format!("{name} did not start"))?);
         }
-        let mut report = json!({
-            "targets": judge(&results, &floor).figures,
-            "results": results,
-            "floor": floor,
-            "systems": about,
-            "seconds": self.time.as_secs_f64(),
-            "cores": std::thread::available_parallelism()?,
-        });
-        // A system that does not survive its kill is an error, and costs no other result.
-        let (mut curve, mut kills, mut ended) = (Vec::new(), Vec::new(), Ok(()));
-        for (system, _) in systems {
-            let name = system.name;
-            ended = ended.and(self.last_turn(system, &mut curve, &mut kills).await.context(name));
-        }
-        (report["latency_against_load"], report["kills"]) = (curve.into(), kills.into());
+        let findings = self.alternate(entrants).await;
+        let mut report = json!(findings);
+        (report["targets"], report["floor"]) = (json!(judge(&findings.results, &floor).figures), json!(floor));
+        report["seconds"] = self.time.as_secs_f64().into();
+        report["cores"] = std::thread::available_parallelism()?.get().into();
         self.json.iter().try_for_each(|path| std::fs::write(path, format!("{report:#}\n")))?;
-        self.charts.iter().try_for_each(|directory| charts::draw(&report, directory)).and(ended)
+        self.charts.iter().try_for_each(|directory| charts::draw(&report, directory))?;
+        anyhow::ensure!(findings.errors.is_empty(), "{}", findings.errors.join("\n"));
+        Ok(())
     }
 }
 
 #[test]
 fn warming_goes_on_while_the_rate_rises_but_not_for_ever() {
-    assert!(!is_warm(&[1.0; 5]) && is_warm(&[1.0; 6]));
-    let rising: Vec<f64> = (1..=12).map(f64::from).collect();
-    assert!(!is_warm(&rising[..11]) && is_warm(&rising));
+    assert!(!is_warm(&[1.0; 4]) && is_warm(&[1.0; 5]));
+    let rising: Vec<f64> = (1..=8).map(f64::from).collect();
+    assert!(!is_warm(&rising[..7]) && is_warm(&rising));
 }

@@ -61,13 +61,18 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
     let (client, queue, acks) =
         (fabriq_client::connect(url).await?, format!("fabriq-bench-{}", fastrand::u64(..)), RefCell::default());
     client.create_queue(&queue).await?;
-    // Each has connections and sessions of its own, so no two share a request.
-    let mut senders = Vec::new();
+    // Each has connections and sessions of its own, so no two share a request, and the consumer's home may be any node.
+    // Asking every shard makes those connections before the clock starts, as the peers' drivers do.
+    let connect = async || {
+        let client = fabriq_client::connect(url).await?;
+        client.queue_stats(&queue).await.map(|_| client)
+    };
+    let (consumer, mut senders) = (connect().await?, Vec::new());
     for _ in 0..load.clients {
-        senders.push(fabriq_client::connect(url).await?);
+        senders.push(connect().await?);
     }
     let run = Run::new(load);
-    run.play(send(&client, &senders, &queue, &run), consume(&client, &queue, &run, &acks)).await?;
+    run.play(send(&client, &senders, &queue, &run), consume(&consumer, &queue, &run, &acks)).await?;
     for ack in acks.into_inner() {
         ack.await?;
     }
@@ -78,6 +83,6 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
         outcome.messages
     );
     client.delete_queue(&queue).await?;
-    try_join_all(senders.iter().chain([&client]).map(Client::close)).await?;
+    try_join_all(senders.iter().chain([&client, &consumer]).map(Client::close)).await?;
     Ok(outcome)
 }

@@ -31,6 +31,16 @@ pub enum Name {
     Sqs,
 }
 
+impl Name {
+    pub fn is_kafka(self) -> bool {
+        matches!(self, Self::KafkaShareFsync | Self::KafkaShareDefault | Self::KafkaClassicDefault)
+    }
+
+    pub fn compiles_as_it_runs(self) -> bool {
+        self.is_kafka() || self == Self::Elasticmq
+    }
+}
+
 impl std::fmt::Display for Name {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.pad(json!(self).as_str().unwrap_or_default())
