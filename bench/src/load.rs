@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use fabriq_launcher::{Signal, signal};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
 
@@ -30,11 +31,19 @@ pub struct Load {
     pub backlog: bool,
     /// How far sends may run ahead of consumers, or zero for no limit.
     pub window: u64,
+    pub kill: Option<Kill>,
+}
+
+/// A server, and the seconds after the first send at which the driver kills it.
+#[derive(Clone, Copy, Serialize)]
+pub struct Kill {
+    pub pid: u32,
+    pub after: f64,
 }
 
 impl Load {
     pub fn batched(seconds: f64) -> Self {
-        Self { seconds, body_bytes: 200, clients: 0, rate: 0, keys: 0, backlog: false, window: 48 << 10 }
+        Self { seconds, body_bytes: 200, clients: 0, rate: 0, keys: 0, backlog: false, window: 48 << 10, kill: None }
     }
 
     pub fn unbatched(seconds: f64) -> Self {
@@ -173,6 +182,10 @@ impl Run {
             consuming.await
         };
         let watching = async {
+            if let Some(Kill { pid, after }) = self.load.kill {
+                tokio::time::sleep_until((self.started + Duration::from_secs_f64(after)).into()).await;
+                signal(pid, Signal::KILL);
+            }
             loop {
                 let before = (self.sent.get(), self.finished.get());
                 tokio::time::sleep(SILENCE_MAX).await;

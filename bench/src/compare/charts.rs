@@ -47,14 +47,13 @@ fn throughput(area: &Area, report: &Value) -> Result<()> {
         let mut chart = ChartBuilder::on(panel)
             .caption(format!("{workload}: messages a second"), (FONT, 18))
             .margin(8)
-            .build_cartesian_2d(-0.32 * most..1.15 * most, names.len() as f64..0.0)?;
+            .build_cartesian_2d(-0.32 * most..1.3 * most, names.len() as f64..0.0)?;
         for (&(name, colour), row) in names.iter().zip((0..).map(f64::from)) {
-            let rate = results
-                .clone()
-                .find(|result| result["system"] == name)
-                .map_or(0.0, |result| number(&result["messages_per_s"]));
+            let Some(result) = results.clone().find(|result| result["system"] == name) else { continue };
+            let rate = number(&result["messages_per_s"]);
+            let remark = if workload == "keyed" && result["ordered"] == false { ", unordered" } else { "" };
             chart.draw_series([Rectangle::new([(0.0, row + 0.1), (rate, row + 0.9)], colour.filled())])?;
-            let labels = [(name.to_owned(), -0.3 * most), (format!("{rate:.0}"), rate + 0.01 * most)];
+            let labels = [(name.to_owned(), -0.3 * most), (format!("{rate:.0}{remark}"), rate + 0.01 * most)];
             chart.draw_series(labels.map(|(text, at)| Text::new(text, (at, row + 0.2), (FONT, 15))))?;
         }
     }
@@ -68,22 +67,22 @@ fn latency(area: &Area, report: &Value) -> Result<()> {
         .caption("Latency against load", (FONT, 18))
         .margin(16)
         .set_left_and_bottom_label_area_size(56)
-        .build_cartesian_2d((800.0..250_000.0).log_scale(), (0.5..2.0 * worst).log_scale())?;
+        .build_cartesian_2d((700.0..250_000.0).log_scale(), (0.5..2.0 * worst).log_scale())?;
     let plain = |value: &f64| format!("{value:.0}");
     let mut mesh = chart.configure_mesh();
-    mesh.x_desc("messages a second offered").y_desc("p99, ms").label_style((FONT, 14)).light_line_style(TRANSPARENT);
+    mesh.x_desc("messages a second moved").y_desc("p99, ms").label_style((FONT, 14)).light_line_style(TRANSPARENT);
     mesh.x_label_formatter(&plain).y_label_formatter(&plain).draw()?;
     for (name, colour) in systems(report).filter(|(name, _)| points.clone().any(|point| point["system"] == *name)) {
         let own = points
             .clone()
             .filter(|point| point["system"] == name)
-            .map(|point| (number(&point["rate"]), number(&point["p99_ms"])));
+            .map(|point| (number(&point["messages_per_s"]), number(&point["p99_ms"])));
         let line = chart.draw_series(LineSeries::new(own, colour.filled().stroke_width(2)).point_size(3))?;
         line.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2)));
     }
     let mut legend = chart.configure_series_labels();
     Ok(legend
-        .position(SeriesLabelPosition::LowerRight)
+        .position(SeriesLabelPosition::UpperLeft)
         .label_font((FONT, 14))
         .background_style(WHITE.mix(0.8))
         .draw()?)
@@ -91,6 +90,7 @@ fn latency(area: &Area, report: &Value) -> Result<()> {
 
 fn kill(area: &Area, report: &Value) -> Result<()> {
     let (kills, step) = (items(&report["kills"]), TIMELINE_STEP.as_secs_f64());
+    let seconds = step * kills.clone().map(|kill| items(&kill["timeline"]).count()).max().unwrap_or(1) as f64;
     for (panel, kill) in area.split_evenly((kills.clone().count().max(1), 1)).iter().zip(kills) {
         let (name, colour) = systems(report).find(|(name, _)| kill["system"] == *name).unwrap_or(("", BLACK));
         let top = 2.5 * number(&kill["rate"]);
@@ -101,7 +101,7 @@ fn kill(area: &Area, report: &Value) -> Result<()> {
             .margin(8)
             .x_label_area_size(22)
             .y_label_area_size(56)
-            .build_cartesian_2d(0.0..number(&kill["seconds"]), 0.0..top)?;
+            .build_cartesian_2d(0.0..seconds, 0.0..top)?;
         let plain = |value: &f64| format!("{value:.0}");
         chart
             .configure_mesh()
@@ -111,6 +111,8 @@ fn kill(area: &Area, report: &Value) -> Result<()> {
             .x_label_formatter(&plain)
             .y_label_formatter(&plain)
             .draw()?;
+        let killed_at = number(&kill["killed_at_s"]);
+        chart.draw_series(LineSeries::new([(killed_at, 0.0), (killed_at, top)], BLACK.mix(0.4)))?;
         chart.draw_series(LineSeries::new(rates, colour.stroke_width(2)))?;
     }
     Ok(())

@@ -6,22 +6,27 @@ mod native;
 mod results;
 mod system;
 
-use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{
+    ops::RangeInclusive,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use fabriq_launcher::{Signal, signal};
 use serde_json::{Value, json};
 
 use self::{
     results::{judge, summary},
     system::{Name, Sample, System},
 };
-use crate::load::Load;
+use crate::load::{Kill, Load};
 
 /// The rates at which latency is measured, and the one at which a node is killed.
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
 const KILL_RATE: u64 = 5000;
+/// A system that moves less than this share of a rate is offered no higher one.
+const KEPT_UP: f64 = 0.8;
 /// Kafka's rate nearly doubles while its JVMs compile, for a minute or two on two cores. So it is warmed in rounds, of
 /// one run's length unbatched and two batched, until two in a row gain under 5% on the best before them.
 const WARM_ROUNDS: RangeInclusive<usize> = 5..=8;
@@ -117,6 +122,13 @@ struct Findings {
     errors: Vec<String>,
 }
 
+impl Findings {
+    fn note_failure(&mut self, name: Name, error: &anyhow::Error) {
+        eprintln!("{name} failed: {error:#}");
+        self.errors.push(format!("{name}: {error:#}"));
+    }
+}
+
 fn word(workload: Workload) -> String {
     json!(workload).as_str().unwrap_or_default().to_owned()
 }
@@ -177,16 +189,14 @@ impl Compare {
         for rate in RATES.into_iter().filter(|_| self.workloads.contains(&Workload::Curve)) {
             let outcome = system.run(Load { rate, ..Load::batched(seconds) }).await?.outcome;
             latency_against_load.push(json!({ "system": name, "rate": rate, "messages_per_s": outcome.rate(), "p50_ms": outcome.p50_ms, "p99_ms": outcome.p99_ms }));
+            if outcome.rate() < KEPT_UP * rate as f64 {
+                break;
+            }
         }
-        if let Some(&victim) = system.pids.last().filter(|_| self.workloads.contains(&Workload::Kill)) {
-            let (load, after) = (Load { rate: KILL_RATE, window: 0, ..Load::batched(5.0 * seconds) }, self.time);
-            let killer = std::thread::spawn(move || {
-                std::thread::sleep(after);
-                signal(victim, Signal::KILL);
-            });
+        if let Some(&pid) = system.pids.last().filter(|_| self.workloads.contains(&Workload::Kill)) {
+            let kill = Some(Kill { pid, after: seconds });
+            let load = Load { rate: KILL_RATE, window: 0, kill, ..Load::batched(5.0 * seconds) };
             let outcome = system.run(load).await.map(|sample| sample.outcome);
-            killer.join().expect("it does not panic");
-            system.pids.pop();
             let outcome = outcome.context("a node was killed")?;
             kills.push(json!({
                 "system": name, "rate": KILL_RATE, "killed_at_s": seconds, "seconds": load.seconds,
@@ -212,8 +222,14 @@ impl Compare {
     }
 
     /// A system that fails is left out from then on. That is an error, and costs no other result.
-    async fn alternate(&self, mut entrants: Vec<Entrant>) -> Findings {
-        let mut findings = Findings::default();
+    async fn alternate(&self) -> Findings {
+        let (mut findings, mut entrants) = (Findings::default(), Vec::new());
+        for &name in &self.systems {
+            match self.start(name).await.context("it did not start") {
+                Ok(entrant) => entrants.push(entrant),
+                Err(error) => findings.note_failure(name, &error),
+            }
+        }
         for run in 1..=self.runs {
             for mut entrant in std::mem::take(&mut entrants) {
                 let (name, mut ended) = (entrant.system.name, self.turn(&mut entrant).await);
@@ -229,8 +245,7 @@ impl Compare {
                     ended = self.last_turn(entrant.system, &mut findings).await;
                 }
                 if let Err(error) = ended {
-                    eprintln!("{name} failed: {error:#}");
-                    findings.errors.push(format!("{name}: {error:#}"));
+                    findings.note_failure(name, &error);
                 }
             }
         }
@@ -239,15 +254,15 @@ impl Compare {
 
     async fn compare(&self) -> Result<()> {
         fabriq_support::raise_file_limit()?;
-        let (floor, mut entrants) = (floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?, Vec::new());
+        let (began, floor) = (Instant::now(), floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?);
         println!("µs of CPU for a message: {floor:.2?}");
-        for &name in &self.systems {
-            entrants.push(self.start(name).await.with_context(|| format!("{name} did not start"))?);
-        }
-        let findings = self.alternate(entrants).await;
+        let findings = self.alternate().await;
         let mut report = json!(findings);
         (report["targets"], report["floor"]) = (json!(judge(&findings.results, &floor).figures), json!(floor));
         report["seconds"] = self.time.as_secs_f64().into();
+        report["loads"] =
+            self.loads(self.time.as_secs_f64()).map(|(workload, load)| (word(workload), json!(load))).collect();
+        report["minutes"] = (began.elapsed().as_secs_f64() / 60.0).into();
         report["cores"] = std::thread::available_parallelism()?.get().into();
         self.json.iter().try_for_each(|path| std::fs::write(path, format!("{report:#}\n")))?;
         self.charts.iter().try_for_each(|directory| charts::draw(&report, directory))?;

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use crate::load::{Load, Outcome, Run};
 
-const PREFETCH_MAX: u64 = 16 << 10;
+pub const PREFETCH_MAX: u64 = 16 << 10;
 /// Each side lets the other and the connections run after this much.
 const STEP_BYTES: usize = 200 << 10;
 

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run");
+/// Its FIFO queues slow down with their length, until its requests time out.
+const ELASTICMQ_FIFO_WINDOW: u64 = 200;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -108,14 +110,21 @@ impl System {
         let is_own = name == Name::FabriqSqs || name == Name::Fabriq && flags.fabriq_url.is_none();
         let cluster = if is_own { Cluster::start(3).await? } else { Cluster::empty()? };
         let (mut pids, mut process) = (cluster.nodes.iter().filter_map(|node| node.pid()).collect(), None);
-        let mut about = json!({ "version": env!("CARGO_PKG_VERSION"), "settings": "the defaults" });
+        let client = if name == Name::Fabriq {
+            format!("a prefetch of {}", native::PREFETCH_MAX)
+        } else {
+            "plain HTTP".to_owned()
+        };
+        let settings = format!("the defaults, and {client}");
+        let mut about = json!({ "version": env!("CARGO_PKG_VERSION"), "settings": settings });
         let driver = match name {
             Name::Fabriq => Driver::Native(flags.fabriq_url.clone().unwrap_or_else(|| cluster.url())),
             Name::FabriqSqs => Driver::Sqs(sqs::endpoints(&cluster)),
             Name::Elasticmq => {
                 let (started, endpoint) = sqs::elasticmq::start(cluster.directory.path()).await?;
                 (pids, process) = (vec![started.0.id()], Some(started));
-                about = json!({ "version": sqs::elasticmq::version(), "settings": "one node, in memory" });
+                let settings = format!("one node, in memory; a window of {ELASTICMQ_FIFO_WINDOW} for `keyed`");
+                about = json!({ "version": sqs::elasticmq::version(), "settings": settings });
                 Driver::Sqs(vec![endpoint])
             }
             Name::Sqs => {
@@ -177,9 +186,8 @@ impl System {
         let before = (cpu(), cpu_time(driver), sum("io", "write_bytes"));
         let outcome: Outcome = match &mut self.driver {
             Driver::Native(url) => native::drive(url, load).await?,
-            // Its FIFO queues slow down with their length, until its requests time out.
             Driver::Sqs(endpoints) if self.name == Name::Elasticmq && load.keys > 0 => {
-                sqs::driver::drive(endpoints, Load { window: 200, ..load }, true).await?
+                sqs::driver::drive(endpoints, Load { window: ELASTICMQ_FIFO_WINDOW, ..load }, true).await?
             }
             Driver::Sqs(endpoints) => sqs::driver::drive(endpoints, load, true).await?,
             Driver::Peer(peer) => serde_json::from_value(peer.ask(&json!(load))?)?,

@@ -42,6 +42,11 @@ record KafkaTuning(int partitions, int consumers, Map<String, Object> producer, 
         batch.size=65536
         """;
 
+    /** At a high rate, the one request must carry all that has gathered. */
+    private static final String PRODUCER_HEAVY = """
+        batch.size=1048576
+        """;
+
     /** The short wait also bounds how long the last fetch can hold up the last ack. */
     private static final String CONSUMER = """
         fetch.min.bytes=65536
@@ -83,14 +88,15 @@ record KafkaTuning(int partitions, int consumers, Map<String, Object> producer, 
         boolean unbatched = workload.clients() > 0;
         boolean prompt = unbatched || workload.paced();
         boolean stream = !prompt && !workload.large();
+        boolean heavy = workload.rate() >= Workload.HEAVY_RATE;
         String producer = PRODUCER + (stream && !share ? PRODUCER_CLASSIC_STREAM : "")
             + (unbatched ? PRODUCER_UNBATCHED : "") + (workload.paced() ? PRODUCER_PACED : "")
-            + (workload.large() ? PRODUCER_LARGE : "");
+            + (heavy ? PRODUCER_HEAVY : "") + (workload.large() ? PRODUCER_LARGE : "");
         String consumer = CONSUMER + (share ? CONSUMER_SHARE : CONSUMER_CLASSIC)
-            + (stream && share ? CONSUMER_SHARE_STREAM : "") + (prompt ? CONSUMER_PROMPT : "");
+            + ((stream || heavy) && share ? CONSUMER_SHARE_STREAM : "") + (prompt ? CONSUMER_PROMPT : "");
         // Single messages replicate most cheaply in one partition. Otherwise every broker leads a partition.
         int partitions = unbatched ? 1 : Children.NODES;
-        int consumers = stream && share ? SHARE_STREAM_CONSUMERS : 1;
+        int consumers = (stream || heavy) && share ? SHARE_STREAM_CONSUMERS : 1;
         return new KafkaTuning(partitions, consumers, Settings.parse(producer), Settings.parse(consumer));
     }
 }

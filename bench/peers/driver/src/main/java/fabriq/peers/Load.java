@@ -1,5 +1,7 @@
 package fabriq.peers;
 
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.locks.LockSupport;
 
@@ -72,6 +74,10 @@ final class Load {
         long start = ledger.start();
         long duration = (long) (workload.seconds() * 1e9);
         long number = 0;
+        if (workload.kill() != null) {
+            CompletableFuture.delayedExecutor((long) (workload.kill().after() * 1e9), TimeUnit.NANOSECONDS)
+                .execute(() -> ProcessHandle.of(workload.kill().pid()).ifPresent(ProcessHandle::destroyForcibly));
+        }
         while (!cancelled && !(workload.backlog() && ledger.windowFull())) {
             long now = System.nanoTime();
             long due = workload.paced() ? start + (long) (number * 1e9 / workload.rate()) : now;
