@@ -91,6 +91,8 @@ class Cassandra:
         self.kill()
 
     def start(self):
+        version = subprocess.check_output(["java", "--version"], text=True)
+        assert version.split()[1].startswith("17"), f"Cassandra 5 needs Java 17 first on the PATH, not {version}"
         is_first = self.process is None
         properties = [
             *PROPERTIES,

@@ -7,6 +7,7 @@ import time
 
 from cassandra.query import BatchStatement, BatchType
 
+from processes import wait_for
 from server import KEYSPACE
 
 COLUMNS = "grid text, feature_id text, payload text, x double, y double, state text"
@@ -72,6 +73,13 @@ class Source:
             began = time.monotonic()
             self.write(entry)
             is_late = time.monotonic() - began > 1.5
+
+    def add_index(self):
+        """Indexes the id, and waits until the index can be used."""
+        index = self.name.partition(".")[2] + "_id"
+        self.cassandra.execute(f"CREATE INDEX {index} ON {self.name} (feature_id) USING 'sai'")
+        usable = "SELECT index_name, is_queryable FROM system_views.sai_column_indexes"
+        wait_for("the index", lambda: (index, True) in self.cassandra.execute(usable))
 
     def fill(self, rows, grids=10):
         """Puts rows f0, f1, ... into the grids g0, g1, ... in turn. Gives each id's grid."""

@@ -50,14 +50,11 @@ def test_a_cleared_column_arrives_although_no_write_time_rises(source, mirror, s
 
 
 def test_searches_work_with_an_index_on_the_id(source, mirror, scan):
-    index = source.name.partition(".")[2] + "_id"
-    source.cassandra.execute(f"CREATE INDEX {index} ON {source.name} (feature_id) USING 'sai'")
-    usable = "SELECT index_name, is_queryable FROM system_views.sai_column_indexes"
-    wait_for("the index", lambda: (index, True) in source.cassandra.execute(usable))
-    source.fill(3)
+    source.add_index()
+    homes = source.fill(300, grids=2)
     scan(source.name)
-    source.write(source.delete("f0"))
-    assert scan(source.name).deleted == 1
+    source.write(*[source.delete(id, grid=grid) for id, grid in homes.items() if grid == "g0"])
+    assert scan(source.name).deleted == 150
     mirror.check(source.contents())
 
 

@@ -3,6 +3,7 @@
 use std::{ops::ControlFlow, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use scylla::{
     client::{execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder},
     cluster::metadata::Table,
@@ -13,14 +14,15 @@ use scylla::{
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Sighting,
+    READS_AT_ONCE, Sighting,
     columns::{self, Column, Columns, Names, quoted, spelt},
 };
 use crate::feature::ID_BYTES_MAX;
 
 const BUCKETS: i32 = 16;
-/// For more ids than this, a search is a scan.
-const SEARCHED_IDS_MAX: usize = 100;
+/// For more ids than this, a search is a scan: where the id has an index, and where it has none.
+const INDEXED_IDS_MAX: usize = 5000;
+const FILTERED_IDS_MAX: usize = 100;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Level {
@@ -211,16 +213,14 @@ impl Cassandra {
     pub async fn search(&self, ids: &[&str]) -> Result<Vec<Sighting>> {
         let (values, mut found) = (ids.iter().filter_map(|id| self.columns.id.value(id)), Vec::new());
         match (&self.by_id, &self.by_ids) {
-            _ if ids.len() > SEARCHED_IDS_MAX => {}
-            (Some(by_id), _) => {
-                for id in values {
-                    found.extend(sightings(self.select(by_id, &[id]).await?));
-                }
-                return Ok(found);
+            (Some(by_id), _) if ids.len() <= INDEXED_IDS_MAX => {
+                let reads = stream::iter(values).map(async |id| self.select(by_id, &[id]).await);
+                return reads.buffer_unordered(READS_AT_ONCE).try_concat().await.map(sightings);
             }
             // On a large table this times out.
             (None, Some(by_ids))
-                if let Ok(rows) = self.select(by_ids, &[CqlValue::List(values.clone().collect())]).await =>
+                if ids.len() <= FILTERED_IDS_MAX
+                    && let Ok(rows) = self.select(by_ids, &[CqlValue::List(values.clone().collect())]).await =>
             {
                 return Ok(sightings(rows));
             }
