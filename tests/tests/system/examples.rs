@@ -68,6 +68,33 @@ async fn ten_thousand_rides_get_one_driver_each() {
     eprint!("{report}");
 }
 
+#[tokio::test]
+async fn a_ride_is_offered_to_the_free_drivers_from_the_nearest_on() {
+    let mut town = Town::start("dispatch").await;
+    // Their names are in another order than their distances.
+    let mut free: Vec<String> = (0..200).map(|place| format!("driver-{}", place * 77 % 200)).collect();
+    let driver = |(id, place): (&String, u32)| json!({ "type": "Feature", "id": id, "geometry": { "type": "Point", "coordinates": [0.001 * f64::from(place), 0.0] } });
+    let features: Value = free.iter().zip(1..).map(driver).collect();
+    town.call("PUT", "dispatch.drivers", json!({})).await;
+    town.call("POST", "dispatch.drivers/features", json!({ "features": features })).await;
+    town.strike();
+    until("the worker has made its queues", async || town.client.queue_stats("dispatch.rides").await.is_ok()).await;
+
+    let (mut matches, mut passes) = (town.client.consume("dispatch.matches").await.unwrap(), 0);
+    for id in 0..100 {
+        let ride = json!({ "id": format!("ride-{id}"), "pickup": [0.0, 0.0] });
+        town.client.push("dispatch.rides", ride.to_string()).await.unwrap();
+        let matched = tokio::time::timeout(PATIENCE, matches.receive()).await.unwrap().unwrap().unwrap();
+        let ride: Value = serde_json::from_slice(matched.body()).unwrap();
+        matched.ack().await.unwrap();
+        let passed = ride["passed"].as_array().unwrap();
+        assert_eq!(*passed, free[..passed.len()], "{ride}");
+        assert_eq!(ride["driver"][0], free.remove(passed.len()), "{ride}");
+        passes += passed.len();
+    }
+    assert!(passes > 0, "one driver in five passes");
+}
+
 /// The table, the feature, where it was, and when, in seconds since 1970.
 type Event = (&'static str, u32, [f64; 2], i64);
 
