@@ -16,7 +16,7 @@ use fabriq_protocol::{GroupId, limits, reply::Leased, request::Action};
 
 use crate::{
     Client, Error, ErrorKind, Message, StoredMessage,
-    consumer::Intake,
+    fetcher::Intake,
     message::Page,
     micros,
     promise::Promise,
@@ -173,7 +173,8 @@ pub struct Delivery {
 impl Delivery {
     /// Finishes the message. Once that is confirmed it never returns.
     ///
-    /// The ack is on its way when this returns, so a fast consumer can go on and await many of them later.
+    /// The ack is sent whether or not it is awaited, within about 2 ms, so a fast consumer can go on and await many of
+    /// them later. Before the program ends, await them or [close](crate::Client::close) the client.
     pub fn ack(self) -> Settlement {
         self.settle(Action::Ack, &[])
     }

@@ -30,10 +30,12 @@
 mod admin;
 #[cfg(feature = "internals")]
 mod backup;
+mod calls;
 mod client;
 mod consumer;
 mod delivery;
 mod error;
+mod fetcher;
 #[cfg(feature = "internals")]
 mod gateway;
 mod keys;
@@ -75,8 +77,8 @@ pub use crate::{
 #[doc(hidden)]
 pub mod internals {
     pub use crate::{
-        admin::join,
         backup::Backup,
+        calls::join,
         client::connect_through,
         gateway::{Gateway, Receive, Received, Ticket},
         transport::{

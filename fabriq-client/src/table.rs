@@ -126,7 +126,8 @@ impl Table {
 
     /// Queues a write, and waits only while the buffer is full. Writes are batched, and those of one key take effect
     /// in the order sent.
-    pub async fn send(&self, RowWrite { key, write }: RowWrite<'_>) -> Result<PendingWrite, Error> {
+    pub async fn send(&self, write: RowWrite<'_>) -> Result<PendingWrite, Error> {
+        let RowWrite { key, write } = write;
         let body = write.check().map(|()| write.encode()).map_err(Error::from_fault)?;
         let message = MessageRef { body: &body, key: Some(key), ..MessageRef::default() };
         message.check().map_err(Error::from_fault)?;

@@ -1,0 +1,328 @@
+//! The task behind a pop or consumer. It talks to the home node, moves to another when that one fails, and cancels the
+//! leases that were lost on the way.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use fabriq_protocol::{
+    GroupId, NodeId,
+    fault::Code,
+    frame::Envelope,
+    limits,
+    reply::{Counts, Done, Reply},
+    request::{Cancel, Count, Credit, Pop, Stop, Terms},
+};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    Client, Consumer, Error, ErrorKind, delivery::Deliveries, lock, micros, promise::Promise, transport::Call,
+};
+
+const HOME_WITHIN: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A cancellation gets this long to bring lost messages back before the pop goes on without them.
+const CANCEL_WITHIN: Duration = Duration::from_secs(2);
+
+/// What a pop or consumer holds, shared with its deliveries.
+pub(crate) struct Intake {
+    prefetch: AtomicU32,
+    /// Received and not yet settled, and of those, not yet handed out.
+    held: AtomicU32,
+    buffered: AtomicU32,
+    /// The home node's unspent credit.
+    granted: AtomicU32,
+    credit_due: Notify,
+    /// The leases that a cancellation must spare. Those with a time were dropped, and have expired by then.
+    leases: Mutex<BTreeMap<(GroupId, u64), Option<Instant>>>,
+}
+
+impl Intake {
+    pub fn remember(&self, shard: GroupId, lease: u64, count: u32) {
+        lock(&self.leases).insert((shard, lease), None);
+        self.held.fetch_add(count, SeqCst);
+        self.buffered.fetch_add(count, SeqCst);
+        self.granted.store(self.granted.load(SeqCst).saturating_sub(count), SeqCst);
+    }
+
+    pub fn forget(&self, shard: GroupId, lease: u64, expires_in: Option<Duration>) {
+        let mut leases = lock(&self.leases);
+        let Some(expires_in) = expires_in else {
+            leases.remove(&(shard, lease));
+            return;
+        };
+        let now = Instant::now();
+        leases.insert((shard, lease), Some(now + 2 * expires_in + CANCEL_WITHIN));
+        if leases.len().is_power_of_two() {
+            leases.retain(|_, until| until.is_none_or(|until| until > now));
+        }
+    }
+
+    pub fn unbuffer(&self, count: u32) {
+        if self.buffered.fetch_sub(count, SeqCst) == count {
+            self.review();
+        }
+    }
+
+    pub fn free(&self, count: u32) {
+        self.held.fetch_sub(count, SeqCst);
+        self.review();
+    }
+
+    pub fn set_prefetch(&self, prefetch: u32) {
+        self.prefetch.store(prefetch.min(limits::PREFETCH_MAX), SeqCst);
+        self.review();
+    }
+
+    fn review(&self) {
+        if self.credit() > 0 {
+            self.credit_due.notify_one();
+        }
+    }
+
+    /// The credit to grant now. It goes in large steps while the buffer lasts, so that leases stay large.
+    fn credit(&self) -> u32 {
+        let (prefetch, granted) = (self.prefetch.load(SeqCst), self.granted.load(SeqCst));
+        let spare = prefetch.saturating_sub(self.held.load(SeqCst) + granted);
+        if spare >= prefetch / 4 || spare > granted && self.buffered.load(SeqCst) == 0 { spare } else { 0 }
+    }
+
+    fn grant(&self) -> u32 {
+        let credit = self.credit();
+        self.granted.fetch_add(credit, SeqCst);
+        credit
+    }
+}
+
+pub(crate) enum Event {
+    Subscribed,
+    Leased(Deliveries),
+    /// Why the last try came to nothing.
+    Retrying(String),
+    Failed(Error),
+}
+
+/// How one call to a home node ended.
+enum End {
+    Done,
+    /// Try again, perhaps elsewhere. `lost` if leases may have gone astray.
+    Retry {
+        reason: String,
+        lost: bool,
+    },
+    Refused(Error),
+}
+
+pub(crate) struct Fetcher {
+    client: Client,
+    queue: String,
+    lease: Duration,
+    terms: Terms,
+    /// `None` for a consumer.
+    wait_until: Option<Instant>,
+    intake: Arc<Intake>,
+    events: mpsc::UnboundedSender<Event>,
+    has_delivered: bool,
+    stopping: bool,
+    /// When a consumer reports that the cluster is out of reach.
+    give_up: Instant,
+}
+
+impl Fetcher {
+    pub fn start(
+        client: &Client,
+        queue: &str,
+        prefetch: u32,
+        lease: Duration,
+        wait: Option<Duration>,
+        terms: Terms,
+    ) -> Result<Consumer, Error> {
+        limits::check_name(queue)
+            .and_then(|()| limits::check_span("the wait", wait.map_or(0, micros), 0, limits::WAIT_MAX))
+            .map_err(Error::from_fault)?;
+        if !(1..=limits::PREFETCH_MAX).contains(&prefetch) {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                format!("a pop or a prefetch is of 1 to {} messages", limits::PREFETCH_MAX),
+            ));
+        }
+        let (held, buffered, granted, credit_due, leases) = Default::default();
+        let intake = Arc::new(Intake { prefetch: prefetch.into(), held, buffered, granted, credit_due, leases });
+        let (events, receiver) = mpsc::unbounded_channel();
+        let fetcher = Self {
+            client: client.clone(),
+            queue: queue.to_owned(),
+            lease,
+            terms,
+            wait_until: wait.map(|wait| Instant::now() + wait),
+            intake: intake.clone(),
+            events,
+            has_delivered: false,
+            stopping: false,
+            give_up: client.router.deadline(),
+        };
+        client.router.spawn(fetcher.run());
+        Ok(Consumer::new(receiver, intake))
+    }
+
+    fn report(&self, event: Event) {
+        // With nobody left to take them, dropping the deliveries gives them back.
+        let _ = self.events.send(event);
+    }
+
+    async fn stopped(&self) {
+        tokio::select! {
+            biased;
+            () = self.events.closed() => {}
+            () = self.client.router.closing() => {}
+        }
+    }
+
+    async fn run(mut self) {
+        let (router, mut avoid) = (self.client.router.clone(), 0 as NodeId);
+        loop {
+            let home = tokio::select! {
+                biased;
+                () = self.stopped() => return,
+                home = router.home(avoid, Instant::now() + HOME_WITHIN) => home,
+            };
+
+            let (holder, end) = match home {
+                Ok((node, link)) => {
+                    avoid = node;
+                    let (holder, lease) = (router.random(), micros(self.lease));
+                    let wait = self.wait_until.map(|until| micros(until.saturating_duration_since(Instant::now())));
+                    self.intake.granted.store(0, SeqCst);
+                    let pop = Pop {
+                        queue: self.queue.clone(),
+                        holder,
+                        credit: self.intake.grant(),
+                        wait,
+                        lease,
+                        terms: self.terms,
+                    };
+                    (holder, self.follow(link.call(Envelope::default(), pop.into())).await)
+                }
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    (0, End::Retry { reason: error.detail().to_owned(), lost: false })
+                }
+                Err(error) => (0, End::Refused(error)),
+            };
+            let reason = match end {
+                End::Done => return,
+                End::Refused(error) if error.kind() == ErrorKind::NotFound && self.queue_exists().await => {
+                    error.detail().to_owned()
+                }
+                End::Refused(error) => return self.report(Event::Failed(error)),
+                End::Retry { reason, lost } => {
+                    if lost {
+                        self.cancel(holder).await;
+                    }
+                    reason
+                }
+            };
+            if self.wait_until.is_some() && self.has_delivered {
+                return;
+            }
+            if self.wait_until.is_some() {
+                self.report(Event::Retrying(reason));
+            } else if Instant::now() >= self.give_up {
+                self.report(Event::Failed(Error::unavailable(reason)));
+                self.give_up = router.deadline();
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Takes one call's replies and feeds it credit.
+    async fn follow(&mut self, mut call: Call) -> End {
+        let is_consumer = self.wait_until.is_none();
+        self.stopping = false;
+        let mut is_subscribed = false;
+        let end = loop {
+            let reply = tokio::select! {
+                biased;
+                reply = call.next() => reply,
+                () = self.stopped(), if !self.stopping => {
+                    self.stopping = true;
+                    call.follow_up(Stop);
+                    continue;
+                }
+                () = self.intake.credit_due.notified(), if is_consumer && !self.stopping => {
+                    if let more @ 1.. = self.intake.grant() {
+                        call.follow_up(Credit { received: 0, more });
+                    }
+                    continue;
+                }
+            };
+            match reply {
+                Ok(Reply::Subscribed(_)) => {
+                    is_subscribed = true;
+                    self.report(Event::Subscribed);
+                }
+                Ok(Reply::Leased(leased)) => match Deliveries::new(&self.client, &self.intake, leased) {
+                    Ok(deliveries) => {
+                        call.follow_up(Credit { received: 1, more: if is_consumer { self.intake.grant() } else { 0 } });
+                        self.has_delivered = true;
+                        self.report(Event::Leased(deliveries));
+                    }
+                    Err(error) => {
+                        call.follow_up(Stop);
+                        break End::Refused(error);
+                    }
+                },
+                Ok(Reply::Fault(fault)) if [Code::ELSEWHERE, Code::INTERRUPTED].contains(&fault.code) => {
+                    break End::Retry { lost: fault.code == Code::INTERRUPTED, reason: fault.detail };
+                }
+                Ok(Reply::Fault(fault)) => break End::Refused(Error::from_fault(fault)),
+                Ok(_) => break End::Done,
+                Err(error) => break End::Retry { reason: error.detail().to_owned(), lost: true },
+            }
+        };
+        if is_subscribed {
+            self.give_up = self.client.router.deadline();
+        }
+        end
+    }
+
+    /// A home node's catalog may be behind. A shard's leader's is not.
+    async fn queue_exists(&self) -> bool {
+        let count = |_| Count { queue: self.queue.clone() }.into();
+        let counts = self.client.router.call::<Counts>(0, self.client.router.deadline(), count).await;
+        !counts.is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    }
+
+    /// Has every shard release the holder's leases that never arrived here.
+    async fn cancel(&self, holder: u64) {
+        let router = &self.client.router;
+        let cancel_on = |shard: GroupId| {
+            let keep: Vec<u64> =
+                lock(&self.intake.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(key, _)| key.1).collect();
+            let (router, done) = (router.clone(), Promise::new());
+            let finished = done.clone();
+            router.clone().spawn(async move {
+                // Where this fails, the leases expire.
+                let _ = router
+                    .call::<Done>(shard, router.deadline(), |_| Cancel { holder, keep: keep.clone() }.into())
+                    .await;
+                done.fulfil(());
+            });
+            finished
+        };
+        let all: Vec<_> = (0..self.client.shards).map(cancel_on).collect();
+        let _ = timeout(CANCEL_WITHIN, async {
+            for finished in &all {
+                finished.wait().await;
+            }
+        })
+        .await;
+    }
+}
