@@ -103,7 +103,7 @@ pub async fn drive(endpoints: &[Endpoint], load: Load, by_group: bool) -> Result
     let batch = (BATCH_BYTES / load.body_bytes).clamp(1, 10);
     let (count, receivers) = match load {
         _ if batch == 1 => (8, 16),
-        Load { rate: 1.., .. } => (16, 32),
+        Load { rate: 1.., .. } => (64, 32),
         Load { clients: 1.., .. } => (load.clients, 64),
         _ => (384, 192),
     };

@@ -25,7 +25,9 @@ final class ClassicReader extends KafkaReader {
 
     @Override
     void step() {
-        uncommitted += deliver(consumer.poll(POLL));
+        // The poll runs the callbacks of commits, which change `uncommitted`, so that is read only after it.
+        long delivered = deliver(consumer.poll(POLL));
+        uncommitted += delivered;
         boolean due = flushing || System.nanoTime() - committedAt >= COMMIT_MILLIS * 1_000_000;
         if (due && uncommitted > 0 && !committing) {
             commit(uncommitted);

@@ -138,6 +138,9 @@ final class Ledger {
     synchronized void acked(long deliveries) {
         acked += deliveries;
         endedAt = System.nanoTime();
+        if (acked > probes + received.get() + repeated) {
+            fail(new IllegalStateException("more acks than deliveries were counted: " + describe()));
+        }
     }
 
     /** These deliveries' acks failed, as when their broker died. They count only if they come again and are acked. */
