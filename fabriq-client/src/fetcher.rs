@@ -20,7 +20,7 @@ use fabriq_protocol::{
 };
 use tokio::{
     sync::{Notify, mpsc},
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
