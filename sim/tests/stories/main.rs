@@ -60,6 +60,13 @@ async fn push_all(client: &Client, queue: &str, messages: impl IntoIterator<Item
     producer.flush().await.unwrap();
 }
 
+/// Pushes batches of 16 KiB, which is large enough for them to take the shards in turn.
+async fn spread(client: &Client, queue: &str, count: usize) {
+    for number in 0..count {
+        client.push(queue, Message::new(format!("{number:16384}"))).await.unwrap();
+    }
+}
+
 fn numbered(count: usize) -> impl Iterator<Item = Message> {
     (0..count).map(|number| number.to_string().into())
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use fabriq_client::Message;
 use fabriq_core::{Tuning, store::keys};
 use fabriq_sim::{Host, Setup, Sim, eventually, simulate};
 use tokio::time::{Instant, sleep};
@@ -19,13 +18,6 @@ fn slow_snapshots(nodes: usize) -> Setup {
     Setup { tuning, ..Setup::nodes(nodes) }
 }
 
-/// A batch each, so that they spread over the shards.
-async fn spread(client: &Client, queue: &str, count: usize) {
-    for number in 0..count {
-        client.push(queue, Message::new(format!("{number:4000}"))).await.unwrap();
-    }
-}
-
 async fn remove(sim: &Sim, node: usize) {
     let client = sim.client().await;
     eventually("the removal is recorded", secs(60), async || client.remove_node(&sim.address(node)).await.is_ok())
@@ -37,7 +29,7 @@ fn moves_finish_though_nodes_are_killed_in_mid_snapshot() {
     under_load(slow_snapshots(3), async |sim| {
         let client = sim.client().await;
         client.create_queue("ballast").await.unwrap();
-        spread(&client, "ballast", 300).await;
+        spread(&client, "ballast", 75).await;
         let (newcomer, mut rng) = (sim.add_node("").await, sim.rng());
         remove(sim, 0).await;
         for _ in 0..12 {
@@ -47,7 +39,7 @@ fn moves_finish_though_nodes_are_killed_in_mid_snapshot() {
             sim.restart(victim);
         }
         eventually("the leaver is gone", secs(120), async || !sim.nodes().contains(&0)).await;
-        assert_eq!(numbers(drain(&client, "ballast").await), Vec::from_iter(0..300));
+        assert_eq!(numbers(drain(&client, "ballast").await), Vec::from_iter(0..75));
     });
 }
 
@@ -80,7 +72,7 @@ fn growing_and_shrinking_copy_little_more_than_they_must() {
     simulate(1, Setup { shards: 32, ..Setup::nodes(1) }, async |sim| {
         let client = sim.client().await;
         client.create_queue("q").await.unwrap();
-        spread(&client, "q", 640).await;
+        spread(&client, "q", 160).await;
         let installed = |nodes: &[usize]| nodes.iter().map(|&node| sim.counters(node).snapshots_installed).sum::<u64>();
         for _ in 0..2 {
             sim.add_node("").await;
@@ -100,7 +92,7 @@ fn growing_and_shrinking_copy_little_more_than_they_must() {
         remove(&sim, 4).await;
         eventually("both are gone", secs(60), async || sim.nodes().len() == 3).await;
         assert!(installed(&[0, 1, 2]) - before <= 39);
-        assert_eq!(numbers(drain(&client, "q").await), Vec::from_iter(0..640));
+        assert_eq!(numbers(drain(&client, "q").await), Vec::from_iter(0..160));
     });
 }
 
@@ -110,17 +102,17 @@ fn an_absent_node_bounds_the_log_and_catches_up_at_the_throttled_rate() {
         let client = sim.client().await;
         client.create_queue("q").await.unwrap();
         sim.kill(2);
-        spread(&client, "q", 1000).await;
+        spread(&client, "q", 250).await;
         drain(&client, "q").await;
         eventually("the log is cut", secs(3), async || sim.disk(0).bytes(&[keys::LOG]) < 100_000).await;
-        spread(&client, "q", 500).await;
+        spread(&client, "q", 125).await;
         sim.restart(2);
         let started = Instant::now();
         eventually("it catches up", secs(60), async || sim.counters(2).snapshots_installed >= 4).await;
         assert!(started.elapsed() > secs(4), "two senders cannot move 2 MB that fast");
         sim.settle().await;
         sim.kill(0);
-        assert_eq!(take(&client, "q", 500).await.len(), 500);
+        assert_eq!(take(&client, "q", 125).await.len(), 125);
     });
 }
 

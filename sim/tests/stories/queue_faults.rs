@@ -38,7 +38,10 @@ fn one_held_message_stalls_nothing_and_pins_no_space() {
 
 #[test]
 fn visitors_leave_nothing_behind() {
-    with_queue(QueueOptions::new(), async |sim, _| {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        // A shard's first message of a queue leaves that queue's counters.
+        spread(&client, "dead", 4).await;
+        drain(&client, "dead").await;
         let visit = async |count: usize| {
             for _ in 0..count {
                 let visitor = sim.client().await;
@@ -211,6 +214,22 @@ fn a_stuck_key_with_a_long_line_holds_up_no_other() {
 }
 
 #[test]
+fn a_waiting_pop_leaves_a_dead_home_node_within_four_seconds_and_a_half() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        let waiter = client_at(&sim, 0).await;
+        let killing = async {
+            sleep(secs(1)).await;
+            sim.kill(0);
+            let killed = Instant::now();
+            client.push("q", "late").await.unwrap();
+            killed
+        };
+        let (late, killed) = tokio::join!(take_one(&waiter, "q"), killing);
+        assert!(text(&late) == "late" && killed.elapsed().as_millis() < 4500, "{:?}", killed.elapsed());
+    });
+}
+
+#[test]
 fn among_many_long_delays_a_short_one_is_punctual_and_none_is_early() {
     with_queue(QueueOptions::new(), async |sim, client| {
         let (count, started) = (sized(20_000, 1_000_000), Instant::now());
@@ -218,7 +237,9 @@ fn among_many_long_delays_a_short_one_is_punctual_and_none_is_early() {
         push_all(&client, "q", numbered(count).enumerate().map(delayed)).await;
         client.push("q", Message::new("far").delay(Duration::from_millis((1 << 32) + 1000))).await.unwrap();
         let (id, pushed) = (client.push("q", Message::new("soon").delay(secs(2))).await.unwrap(), Instant::now());
-        sim.kill(leader_of(&sim, id).await);
+        let victim = leader_of(&sim, id).await;
+        let client = client_at(&sim, (victim + 1) % 3).await;
+        sim.kill(victim);
         let soon = take_one(&client, "q").await;
         assert!(soon.id() == id && (1990..2500).contains(&pushed.elapsed().as_millis()), "{:?}", pushed.elapsed());
         soon.ack().await.unwrap();
