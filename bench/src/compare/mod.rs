@@ -169,6 +169,10 @@ impl Compare {
         // Kafka is at its slowest just after a thaw.
         system.run(Load::batched(if system.name.is_kafka() { seconds } else { seconds / 3.0 })).await?;
         for ((workload, load), samples) in self.loads(seconds).zip(samples) {
+            if workload == Workload::Latency {
+                // Some disks hold up all syncs for a moment, seconds after an earlier workload's files were deleted.
+                system.run(Load { seconds: 2.0 * seconds, ..load }).await.context("the lead-in to latency")?;
+            }
             let sample = samples.push_mut(system.run(load).await.with_context(|| word(workload))?);
             let (rate, p50, p99) = (sample.outcome.rate(), sample.outcome.p50_ms, sample.outcome.p99_ms);
             println!("{:22} {:10} {rate:9.0} msg/s  p50 {p50:7.1} ms  p99 {p99:7.1} ms", system.name, word(workload));
