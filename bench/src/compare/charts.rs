@@ -82,7 +82,7 @@ fn latency(area: &Area, report: &Value) -> Result<()> {
     }
     let mut legend = chart.configure_series_labels();
     Ok(legend
-        .position(SeriesLabelPosition::LowerRight)
+        .position(SeriesLabelPosition::UpperLeft)
         .label_font((FONT, 14))
         .background_style(WHITE.mix(0.8))
         .draw()?)
