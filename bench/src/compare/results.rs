@@ -15,6 +15,7 @@ pub fn summary(system: &System, workload: Workload, samples: &[Sample]) -> Value
     // What a system elsewhere uses cannot be seen from here.
     let local = |of| (!system.pids.is_empty()).then(|| middle(of));
     let rates = samples.iter().map(|sample| sample.outcome.rate());
+    let p99s = samples.iter().map(|sample| sample.outcome.p99_ms);
     json!({
         "system": system.name,
         "workload": workload,
@@ -23,6 +24,8 @@ pub fn summary(system: &System, workload: Workload, samples: &[Sample]) -> Value
         "messages_per_s_max": rates.reduce(f64::max),
         "p50_ms": middle(|sample| sample.outcome.p50_ms),
         "p99_ms": middle(|sample| sample.outcome.p99_ms),
+        "p99_ms_min": p99s.clone().reduce(f64::min),
+        "p99_ms_max": p99s.reduce(f64::max),
         "p999_ms": middle(|sample| sample.outcome.p999_ms),
         "rss_mb": local(|sample| sample.rss_bytes / 1e6),
         "server_cpu_us_per_message": local(|sample| sample.server_cpu.as_secs_f64() * 1e6 / sample.outcome.messages as f64),
