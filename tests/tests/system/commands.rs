@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use fabriq_client::PopOptions;
+use fabriq_client::{Message, PopOptions};
 use serde_json::json;
 
 use crate::*;
@@ -26,7 +26,8 @@ async fn rows_go_through_five_nodes_once_each_and_pops_reach_every_hop_count() {
     for number in 0..1000 {
         let queue = format!("lone-{number}");
         pusher.create_queue(&queue).await.unwrap();
-        pusher.push(&queue, "x").await.unwrap();
+        // A key chooses the shard. Without one, a client's small pushes keep to one node for seconds.
+        pusher.push(&queue, Message::new("x").key(number.to_string())).await.unwrap();
         let delivery = popper.pop(&queue).await.unwrap().unwrap();
         reached[usize::from(delivery.hops())] |= !delivery.swept();
         if reached == [true; 4] {
