@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `node.json` | the directory's format, and the node's identity |
 //! | `db/` | RocksDB |
-//! | `watermark` | how far the database was synced, to catch a log that lost its end |
+//! | `watermark` | how far the database was synced, to catch a log or a manifest that lost its end |
 //! | `client.url` | the URL for clients |
 //! | `found` | the operator's word that this empty node is to found the cluster |
 //! | `damaged`, `removed` | marks that this identity is over |

@@ -158,6 +158,9 @@ pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
 
 /// The inner error says what is damaged.
 pub(crate) fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
+    if super::manifest::is_cut_short(&directory.database(), &directory.watermark()) {
+        return Ok(Err("the database's manifest is cut short".to_owned()));
+    }
     match Rocks::open(&directory.database(), false, directory.damage_mark()) {
         // RocksDB cannot tell a log that was cut short from one whose last write never finished.
         Ok(rocks) if rocks.sequence() < storage::read_watermark(&directory.watermark()) => {

@@ -7,6 +7,7 @@ mod gossip;
 mod http;
 pub mod identity;
 mod inside;
+mod manifest;
 mod metrics;
 mod peers;
 pub mod rocks;

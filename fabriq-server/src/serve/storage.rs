@@ -20,8 +20,9 @@ use fabriq_core::{
     store::{Disk, Write, keys},
 };
 
-use super::{driver::Handle, rocks::Rocks};
+use super::{driver::Handle, manifest, rocks::Rocks};
 
+const MANIFEST_CHECK_EVERY: Duration = Duration::from_millis(200);
 const SPACE_CHECK_EVERY: Duration = Duration::from_millis(200);
 /// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
 const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;
@@ -67,7 +68,8 @@ pub fn start(
         let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
         thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges, node))
     };
-    let probe = watermark.try_clone()?;
+    let (probe, notes) = (watermark.try_clone()?, watermark.try_clone()?);
+    spawn("manifest", Box::new(move |rocks, _, _| watch_manifest(rocks.path(), &notes)))?;
     spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
     spawn("space", Box::new(move |_, gauges, node| watch_space(&probe, reserve, gauges, &node)))?;
     spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
@@ -93,6 +95,15 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, ga
         gauges.written_bytes.fetch_add(write.rows.values().flatten().map(|value| value.len() as u64).sum(), Relaxed);
         let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();
         gauges.deletions.fetch_add(deletions as u64, Relaxed);
+    }
+}
+
+fn watch_manifest(database: &Path, watermark: &File) {
+    let mut noted = [0; 2];
+    loop {
+        // A note that cannot be written merely lags.
+        let _ = manifest::note(database, watermark, &mut noted);
+        thread::sleep(MANIFEST_CHECK_EVERY);
     }
 }
 

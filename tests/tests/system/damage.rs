@@ -14,6 +14,23 @@ fn largest(cluster: &Cluster, node: usize, name: &str) -> Option<PathBuf> {
     named.max_by_key(|file| file.metadata().map_or(0, |file| file.len())).map(|file| file.path())
 }
 
+/// Returns a length up to which the write-ahead log is synced. Past it may lie a checkpoint, whose loss is no damage.
+async fn grow_log(cluster: &Cluster, node: usize, mut write: impl FnMut()) -> usize {
+    let length = || fs::metadata(largest(cluster, node, ".log").unwrap()).unwrap().len() as usize;
+    let watermark = || fs::read(cluster.nodes[node].directory.join("watermark")).unwrap();
+    let mut write_until = async |what, holds: &dyn Fn() -> bool| {
+        until(what, async || {
+            write();
+            holds()
+        })
+        .await
+    };
+    write_until("its log has grown", &|| length() > 4000).await;
+    let (synced, before) = (length(), watermark());
+    write_until("that much is synced", &|| watermark() != before).await;
+    synced
+}
+
 #[derive(Debug, Clone, Copy)]
 enum Harm {
     /// At this share of the file's length.
@@ -45,16 +62,16 @@ async fn survives(harms: &[(&str, Harm)]) {
         cluster.kill(victim);
         cluster.run(victim).unwrap();
         cluster.settle().await.unwrap();
-        until("its log has grown", async || {
+        let synced = grow_log(&cluster, victim, || {
             cli.ok("push q filler");
             sent += "filler\n";
-            fs::metadata(largest(&cluster, victim, ".log").unwrap()).unwrap().len() > 4000
         })
         .await;
         cluster.kill(victim);
         let path = largest(&cluster, victim, file).unwrap();
         let mut bytes = fs::read(&path).unwrap();
-        let place = |share: f64| ((bytes.len() - 1) as f64 * share) as usize;
+        let length = if file == ".log" { synced } else { bytes.len() };
+        let place = |share: f64| ((length - 1) as f64 * share) as usize;
         match harm {
             Harm::Flip(share) => {
                 (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10)
@@ -101,6 +118,7 @@ async fn truncated_and_missing_files_are_found() {
         (".sst", Harm::Truncate(0.99)),
         ("MANIFEST", Harm::Flip(0.5)),
         ("MANIFEST", Harm::Truncate(0.5)),
+        ("MANIFEST", Harm::Truncate(0.7)),
         ("CURRENT", Harm::Delete),
         (".log", Harm::Delete),
         ("node.json", Harm::Flip(0.5)),

@@ -206,6 +206,10 @@ impl Rocks {
         self.or_stop(self.db.write_opt(batch, &options));
     }
 
+    pub fn path(&self) -> &Path {
+        self.db.path()
+    }
+
     /// Counts the rows ever written, and survives a restart as far as they do.
     pub fn sequence(&self) -> u64 {
         self.db.latest_sequence_number()
