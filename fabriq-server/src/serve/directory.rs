@@ -18,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 use fabriq_protocol::{NodeId, ring};
 use serde::{Deserialize, Serialize};
 
+use super::watermark::Watermark;
 use crate::files;
 
 const FORMAT: u64 = 1;
@@ -80,8 +81,12 @@ impl Directory {
         self.path.join("db.new")
     }
 
-    pub fn watermark(&self) -> PathBuf {
+    fn watermark(&self) -> PathBuf {
         self.path.join("watermark")
+    }
+
+    pub(super) fn open_watermark(&self) -> Result<Watermark> {
+        Watermark::open(&self.watermark()).with_context(|| format!("cannot open {}", self.watermark().display()))
     }
 
     pub fn damage_mark(&self) -> PathBuf {

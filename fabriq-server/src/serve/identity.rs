@@ -8,15 +8,15 @@ use fabriq_core::founding;
 use fabriq_protocol::{NodeId, reply::Member, request::Join};
 
 use super::{
-    Serve,
+    Handle, Serve,
     directory::{Contents, Directory, Identity},
     peers,
     rocks::{self, Rocks},
     secret::{self, Secret},
-    storage,
 };
 
 const JOIN_PAUSE: Duration = Duration::from_millis(200);
+const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 fn mint() -> NodeId {
     u64::from_le_bytes(secret::random()).max(1)
@@ -134,6 +134,26 @@ impl Serve {
     }
 }
 
+/// Logs how many of its copies a new member has, until it has them all.
+pub(super) async fn report_joining(node: Handle, id: NodeId) {
+    let mut told = None;
+    while let Some(status) = node.inspect(|node| node.status()).await {
+        let shards = &status.groups[..status.topology.shards().into()];
+        let is_planned = status.topology.members.iter().any(|member| member.id == id)
+            && shards.iter().all(|shard| !shard.target.is_empty());
+        let due = shards.iter().filter(|shard| shard.target.contains(&id));
+        let (held, due) = (due.clone().filter(|shard| shard.voters.contains(&id)).count(), due.count());
+        let hint = if status.topology.members.len() == 2 { "; they count once a third node has joined" } else { "" };
+        if is_planned && told.replace((held, hint)) != Some((held, hint)) {
+            tracing::info!("this node has {held} of the {due} copies of shards that it is to hold{hint}");
+        }
+        if is_planned && held == due {
+            return;
+        }
+        tokio::time::sleep(REPORT_EVERY).await;
+    }
+}
+
 /// Makes the new database, with whatever it was filled with, that of the first node of a new cluster.
 pub(crate) fn found(
     directory: &Directory,
@@ -158,12 +178,12 @@ pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
 
 /// The inner error says what is damaged.
 pub(crate) fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
-    if super::manifest::is_cut_short(&directory.database(), &directory.watermark()) {
-        return Ok(Err("the database's manifest is cut short".to_owned()));
+    let watermark = directory.open_watermark()?;
+    if watermark.is_manifest_damaged(&directory.database()) {
+        return Ok(Err("the database's manifest is cut short or altered".to_owned()));
     }
     match Rocks::open(&directory.database(), false, directory.damage_mark()) {
-        // RocksDB cannot tell a log that was cut short from one whose last write never finished.
-        Ok(rocks) if rocks.sequence() < storage::read_watermark(&directory.watermark()) => {
+        Ok(rocks) if rocks.sequence() < watermark.sequence() => {
             Ok(Err("writes that were synced are missing".to_owned()))
         }
         Ok(rocks) => Ok(rocks.check_files().map(|()| rocks)),

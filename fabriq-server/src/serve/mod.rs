@@ -7,12 +7,12 @@ mod gossip;
 mod http;
 pub mod identity;
 mod inside;
-mod manifest;
 mod metrics;
 mod peers;
 pub mod rocks;
 pub mod secret;
 mod storage;
+mod watermark;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -195,7 +195,7 @@ impl Serve {
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
         let (clocks, gauges, metrics) = (Clocks::start(), Arc::default(), Metrics::install()?);
         let writes =
-            storage::start(&rocks, directory.watermark(), self.disk_reserve.map(|size| size.0), &gauges, &node)?;
+            storage::start(&rocks, directory.open_watermark()?, self.disk_reserve.map(|size| size.0), &gauges, &node)?;
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
         let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
         let (clients, others) =
@@ -216,6 +216,10 @@ impl Serve {
         );
         let url_file = self.data_dir.join(directory::URL_FILE);
         tracing::info!("node {from:016x} serves at {address}; the URL for clients is in {}", url_file.display());
+
+        if boot == 1 && !self.found {
+            tokio::spawn(identity::report_joining(node.clone(), from));
+        }
 
         let result = tokio::select! {
             () = &mut stop => {

@@ -2,9 +2,6 @@
 //! of checksums.
 
 use std::{
-    fs::File,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -20,10 +17,9 @@ use fabriq_core::{
     store::{Disk, Write, keys},
 };
 
-use super::{driver::Handle, manifest, rocks::Rocks};
+use super::{driver::Handle, rocks::Rocks, watermark::Watermark};
 
-const MANIFEST_CHECK_EVERY: Duration = Duration::from_millis(200);
-const SPACE_CHECK_EVERY: Duration = Duration::from_millis(200);
+const DISK_CHECK_EVERY: Duration = Duration::from_millis(200);
 /// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
 const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;
 const COLLECT_EVERY: Duration = Duration::from_millis(200);
@@ -47,38 +43,30 @@ pub struct Gauges {
     deletions: AtomicU64,
 }
 
-/// How far the database was known to be synced. It is not synced itself, so it may lag but never leads.
-pub fn read_watermark(path: &Path) -> u64 {
-    let bytes = std::fs::read(path).unwrap_or_default();
-    let both = bytes.first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-    Some(both as u64).filter(|sequence| !sequence == (both >> 64) as u64).unwrap_or(0)
-}
-
 /// Starts the threads, and returns the way to the writer.
 pub fn start(
     rocks: &Rocks,
-    watermark: PathBuf,
+    watermark: Watermark,
     reserve: Option<u64>,
     gauges: &Arc<Gauges>,
     node: &Handle,
 ) -> Result<mpsc::Sender<Arc<Write>>> {
-    let watermark = File::options().write(true).create(true).truncate(false).open(watermark)?;
     let (writes, queue) = mpsc::channel();
     let spawn = |name: &str, work: Work| {
         let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
         thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges, node))
     };
-    let (probe, notes) = (watermark.try_clone()?, watermark.try_clone()?);
-    spawn("manifest", Box::new(move |rocks, _, _| watch_manifest(rocks.path(), &notes)))?;
+    let watermark = Arc::new(watermark);
+    let notes = watermark.clone();
     spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
-    spawn("space", Box::new(move |_, gauges, node| watch_space(&probe, reserve, gauges, &node)))?;
+    spawn("disk", Box::new(move |rocks, gauges, node| watch_disk(&rocks, &notes, reserve, gauges, &node)))?;
     spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
     spawn("collect", Box::new(|rocks, gauges, _| collect(&rocks, gauges)))?;
     spawn("scrub", Box::new(|rocks, _, _| scrub(&rocks)))?;
     Ok(writes)
 }
 
-fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, gauges: &Gauges, node: &Handle) {
+fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &Watermark, gauges: &Gauges, node: &Handle) {
     super::rocks::stop_counting();
     metrics::describe_histogram!("fabriq_disk_sync_seconds", "How long each synced write took.");
     let syncs = metrics::histogram!("fabriq_disk_sync_seconds");
@@ -87,9 +75,7 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, ga
         rocks.write(&write);
         if write.sync {
             syncs.record(started.elapsed());
-            let sequence = rocks.sequence();
-            // A watermark that cannot be written merely lags.
-            let _ = watermark.write_all_at(&[sequence.to_le_bytes(), (!sequence).to_le_bytes()].concat(), 0);
+            watermark.note_sequence(rocks.sequence());
         }
         node.input(Input::Written);
         gauges.written_bytes.fetch_add(write.rows.values().flatten().map(|value| value.len() as u64).sum(), Relaxed);
@@ -98,18 +84,9 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &File, ga
     }
 }
 
-fn watch_manifest(database: &Path, watermark: &File) {
-    let mut noted = [0; 2];
+fn watch_disk(rocks: &Rocks, watermark: &Watermark, reserve: Option<u64>, gauges: &Gauges, node: &Handle) {
     loop {
-        // A note that cannot be written merely lags.
-        let _ = manifest::note(database, watermark, &mut noted);
-        thread::sleep(MANIFEST_CHECK_EVERY);
-    }
-}
-
-fn watch_space(file: &File, reserve: Option<u64>, gauges: &Gauges, node: &Handle) {
-    loop {
-        if let Ok(disk) = rustix::fs::fstatvfs(file) {
+        if let Ok(disk) = rustix::fs::statvfs(rocks.path()) {
             let free = disk.f_bavail * disk.f_frsize;
             let reserve = reserve.unwrap_or(DEFAULT_RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 2));
             let was_full = gauges.full.load(Relaxed);
@@ -121,7 +98,8 @@ fn watch_space(file: &File, reserve: Option<u64>, gauges: &Gauges, node: &Handle
                 tracing::warn!("{} bytes of disk are free: {} pushes", free, if full { "refusing" } else { "taking" });
             }
         }
-        thread::sleep(SPACE_CHECK_EVERY);
+        watermark.note_manifest(rocks.path());
+        thread::sleep(DISK_CHECK_EVERY);
     }
 }
 

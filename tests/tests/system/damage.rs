@@ -39,6 +39,40 @@ enum Harm {
     Delete,
 }
 
+/// Kills a node, harms a file, or its first `length` bytes, and waits until the node is rebuilt.
+async fn damage(cluster: &mut Cluster, victim: usize, (file, harm): (&str, Harm), length: Option<usize>) {
+    let members = cluster.settle().await.unwrap().nodes;
+    let old = members.into_iter().find(|node| node.address == cluster.nodes[victim].address).unwrap();
+    cluster.kill(victim);
+    let path = largest(cluster, victim, file).unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let length = length.unwrap_or(bytes.len());
+    let place = |share: f64| ((length - 1) as f64 * share) as usize;
+    match harm {
+        Harm::Flip(share) => {
+            (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10)
+        }
+        Harm::Truncate(share) => bytes.truncate(place(share)),
+        Harm::Delete => {}
+    }
+    fs::write(&path, bytes).unwrap();
+    if matches!(harm, Harm::Delete) {
+        fs::remove_file(&path).unwrap();
+    }
+    // It starts as the preferred leader of its shards. Damage that it finds while running stops it once.
+    cluster.run(victim).unwrap();
+    let rebuilt = wait_for("it is rebuilt", PATIENCE, async || {
+        if cluster.nodes[victim].process.as_mut()?.0.try_wait().unwrap().is_some() {
+            cluster.run(victim).unwrap();
+        }
+        let status = cluster.client_at((victim + 1) % 3).await.ok()?.cluster_status().await.ok()?;
+        status.nodes.iter().all(|node| node.id != old.id).then_some(())
+    });
+    rebuilt.await.unwrap_or_else(|error| panic!("{file} {harm:?}: {error}"));
+    cluster.settle().await.unwrap();
+    assert!(cluster.nodes[victim].log().contains("is damaged"));
+}
+
 async fn survives(harms: &[(&str, Harm)]) {
     let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
     let (cli, mut sent) = (Cli::fabriq(&cluster), String::new());
@@ -50,14 +84,6 @@ async fn survives(harms: &[(&str, Harm)]) {
         let rows: String = (0..2000).map(|row| format!("{round} {row:width$} {:x}\n", fastrand::u128(..))).collect();
         cli.feed("push q", rows.as_bytes());
         sent += &rows;
-        let old = cluster
-            .settle()
-            .await
-            .unwrap()
-            .nodes
-            .into_iter()
-            .find(|node| node.address == cluster.nodes[victim].address)
-            .unwrap();
         // A restart turns the write-ahead log into tables and blob files.
         cluster.kill(victim);
         cluster.run(victim).unwrap();
@@ -67,34 +93,7 @@ async fn survives(harms: &[(&str, Harm)]) {
             sent += "filler\n";
         })
         .await;
-        cluster.kill(victim);
-        let path = largest(&cluster, victim, file).unwrap();
-        let mut bytes = fs::read(&path).unwrap();
-        let length = if file == ".log" { synced } else { bytes.len() };
-        let place = |share: f64| ((length - 1) as f64 * share) as usize;
-        match harm {
-            Harm::Flip(share) => {
-                (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10)
-            }
-            Harm::Truncate(share) => bytes.truncate(place(share)),
-            Harm::Delete => {}
-        }
-        fs::write(&path, bytes).unwrap();
-        if matches!(harm, Harm::Delete) {
-            fs::remove_file(&path).unwrap();
-        }
-        // It starts as the preferred leader of its shards. Damage that it finds while running stops it once.
-        cluster.run(victim).unwrap();
-        let rebuilt = wait_for("it is rebuilt", PATIENCE, async || {
-            if cluster.nodes[victim].process.as_mut()?.0.try_wait().unwrap().is_some() {
-                cluster.run(victim).unwrap();
-            }
-            let status = cluster.client_at((victim + 1) % 3).await.ok()?.cluster_status().await.ok()?;
-            status.nodes.iter().all(|node| node.id != old.id).then_some(())
-        });
-        rebuilt.await.unwrap_or_else(|error| panic!("{file} {harm:?}: {error}"));
-        cluster.settle().await.unwrap();
-        assert!(cluster.nodes[victim].log().contains("is damaged"));
+        damage(&mut cluster, victim, (file, harm), (file == ".log").then_some(synced)).await;
     }
     assert!(sorted(&cli.ok("pop q --all")) == sorted(&sent));
 }
@@ -125,4 +124,16 @@ async fn truncated_and_missing_files_are_found() {
         ("node.json", Harm::Delete),
     ];
     survives(&[&cuts[..], &others].concat()).await;
+}
+
+#[tokio::test]
+async fn the_promises_hold_while_each_node_in_turn_is_damaged() {
+    let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
+    let load = start_load(&cluster).await;
+    let harms = [("MANIFEST", Harm::Flip(0.5)), ("CURRENT", Harm::Delete), ("node.json", Harm::Flip(0.5))];
+    for (victim, harm) in harms.into_iter().enumerate() {
+        damage(&mut cluster, victim, harm, None).await;
+        progress(&load).await;
+    }
+    finish(load).await;
 }

@@ -26,6 +26,11 @@ async fn a_cluster_grows_from_one_to_five_and_shrinks_to_three_under_load() {
             cluster.run(node).unwrap();
         }
         assert!(cluster.settle().await.unwrap().shards.iter().all(|shard| shard.voters.len() == copies));
+        let report = ["once a third node has joined", "has 32 of the 32 copies"][usize::from(copies == 3)];
+        until("the newcomer has said so", async || {
+            zones.len() > 1 || cluster.nodes.last().unwrap().log().contains(report)
+        })
+        .await;
         progress(&load).await;
     }
     let cli = Cli::fabriq(&cluster);

@@ -84,7 +84,9 @@ impl Log {
         let (from, to) = (space.home.entry(applied.truncated_index + 1), space.home.entry(u64::MAX));
         space.store.disk().scan(&from, &to, &mut |key, value| {
             let index = applied.truncated_index + 1 + slots.len() as u64;
-            assert!(key == space.home.entry(index), "the log of group {} lacks entry {index}", space.home.group);
+            if key != space.home.entry(index) {
+                space.store.disk().damaged(&format!("the log of group {} lacks entry {index}", space.home.group));
+            }
             let entry: LogEntry = decode(&Bytes::copy_from_slice(value));
             slots.push_back((entry.term, entry.data.len()));
             true

@@ -27,6 +27,11 @@ pub trait Disk: Send + Sync {
 
     /// A view that later writes do not change.
     fn freeze(&self) -> Box<dyn Disk>;
+
+    /// Ends the process, since rows that were written are not there.
+    fn damaged(&self, why: &str) -> ! {
+        panic!("{why}")
+    }
 }
 
 /// One atomic write: first the ranges are deleted, then the rows are put or deleted.

@@ -280,10 +280,16 @@ impl Disk for Rocks {
         });
         Box::new(Self { frozen: Some(frozen), ..self.clone() })
     }
+
+    fn damaged(&self, why: &str) -> ! {
+        self.stop(why, true)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use fabriq_core::founding::{self, Survivor};
+    use fabriq_protocol::reply::Member;
     use fabriq_sim::disk::ModelDisk;
     use fastrand::Rng;
 
@@ -336,6 +342,25 @@ mod tests {
         assert!(rocks.shared.files.read(place).unwrap_err().to_string().contains("checksum"));
         file.set_len(place.end() - 1).unwrap();
         assert!(rocks.check_files().unwrap_err().contains("cut short"));
+    }
+
+    /// The test runs itself again, since finding the gap ends the process.
+    #[test]
+    fn a_gap_in_a_log_marks_the_node_as_damaged() {
+        if let Some(directory) = std::env::var_os("GAPPED_NODE").map(PathBuf::from) {
+            let rocks = Rocks::open(&directory.join("db"), true, directory.join("damaged")).unwrap();
+            let member = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
+            rocks.write(&founding::found(Arc::new(rocks.clone()), member, 1));
+            let far_entry = [&[keys::LOG, 0, 0, 0, 0, 0, 1][..], &99u64.to_be_bytes()].concat();
+            rocks.write(&Write { rows: [(far_entry, Some(Bytes::new()))].into(), ..Write::default() });
+            return drop(Survivor::open(Arc::new(rocks), 1, 0));
+        }
+        let directory = tempfile::tempdir().unwrap();
+        let mut node = std::process::Command::new(std::env::current_exe().unwrap());
+        node.arg("a_gap_in_a_log").env("GAPPED_NODE", directory.path()).current_dir(&directory);
+        assert!(!node.output().unwrap().status.success());
+        let mark = std::fs::read_to_string(directory.path().join("damaged")).unwrap();
+        assert_eq!(mark, "the log of group 0 lacks entry 2");
     }
 
     #[test]

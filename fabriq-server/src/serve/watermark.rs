@@ -1,0 +1,115 @@
+//! How far the database was known to be synced. RocksDB takes a write-ahead log or a manifest that lost its end for an
+//! unfinished write, and goes on without what was there. It does the same where a record's length is damaged.
+//!
+//! ```text
+//! byte 0:  u64 sequence, then its complement                                  (little-endian)
+//! byte 16: u64 manifest number, u64 its length, u64 the hash of that much, then the complement of each
+//! ```
+//!
+//! The file is not synced itself, and a note that cannot be written is left out. So it may lag but never leads.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use fabriq_protocol::ring::hash;
+
+const SEQUENCE_AT: u64 = 0;
+const MANIFEST_AT: u64 = 16;
+const MANIFEST_PREFIX: &str = "MANIFEST-";
+
+fn manifest_path(database: &Path, number: u64) -> PathBuf {
+    database.join(format!("{MANIFEST_PREFIX}{number:06}"))
+}
+
+pub struct Watermark(File);
+
+impl Watermark {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        File::options().read(true).write(true).create(true).truncate(false).open(path).map(Self)
+    }
+
+    fn write<const N: usize>(&self, at: u64, words: [u64; N]) -> io::Result<()> {
+        let halves = [words, words.map(|word| !word)].map(|half| half.map(u64::to_le_bytes));
+        self.0.write_all_at(halves.as_flattened().as_flattened(), at)
+    }
+
+    /// `None` if the note is missing or torn.
+    fn read<const N: usize>(&self, at: u64) -> Option<[u64; N]> {
+        let mut halves = [[[0; 8]; N]; 2];
+        self.0.read_exact_at(halves.as_flattened_mut().as_flattened_mut(), at).ok()?;
+        let [words, complements] = halves.map(|half| half.map(u64::from_le_bytes));
+        (words.map(|word| !word) == complements).then_some(words)
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.read(SEQUENCE_AT).map_or(0, |[sequence]| sequence)
+    }
+
+    pub fn note_sequence(&self, sequence: u64) {
+        let _ = self.write(SEQUENCE_AT, [sequence]);
+    }
+
+    pub fn note_manifest(&self, database: &Path) {
+        let _ = self.try_note_manifest(database);
+    }
+
+    fn try_note_manifest(&self, database: &Path) -> io::Result<()> {
+        let current = fs::read_to_string(database.join("CURRENT"))?;
+        let number = current.trim().trim_start_matches(MANIFEST_PREFIX).parse().map_err(io::Error::other)?;
+        let (mut manifest, mut bytes) = (File::open(manifest_path(database, number))?, Vec::new());
+        let now = [number, manifest.metadata()?.len()];
+        if self.read::<3>(MANIFEST_AT).is_none_or(|noted| noted[..2] != now) {
+            let length = manifest.read_to_end(&mut bytes)?;
+            manifest.sync_data()?;
+            self.write(MANIFEST_AT, [number, length as u64, hash(&bytes)])?;
+        }
+        Ok(())
+    }
+
+    /// Ask before the database is opened, which replaces its manifest and deletes the files that it has forgotten.
+    pub fn is_manifest_damaged(&self, database: &Path) -> bool {
+        self.read(MANIFEST_AT).is_some_and(|[number, length, noted]| {
+            let manifest = fs::read(manifest_path(database, number));
+            manifest.is_ok_and(|bytes| bytes.get(..length as usize).map(hash) != Some(noted))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_may_grow_but_not_shrink_or_change() {
+        let directory = tempfile::tempdir().unwrap();
+        let (database, watermark) = (directory.path(), Watermark::open(&directory.path().join("watermark")).unwrap());
+        let is_cut_at = |length| {
+            fs::write(manifest_path(database, 7), vec![1; length]).unwrap();
+            watermark.is_manifest_damaged(database)
+        };
+        fs::write(database.join("CURRENT"), "MANIFEST-000007\n").unwrap();
+        assert!(!is_cut_at(100));
+        watermark.note_manifest(database);
+        assert_eq!([0, 99, 100, 101].map(is_cut_at), [true, true, false, false]);
+        fs::write(manifest_path(database, 7), [[1; 50], [2; 50]].concat()).unwrap();
+        assert!(watermark.is_manifest_damaged(database));
+        fs::remove_file(manifest_path(database, 7)).unwrap();
+        assert!(!watermark.is_manifest_damaged(database), "a newer manifest has replaced it");
+    }
+
+    #[test]
+    fn a_sequence_keeps_its_bytes_and_counts_as_none_when_torn() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let watermark = Watermark::open(file.path()).unwrap();
+        assert_eq!(watermark.sequence(), 0);
+        watermark.note_sequence(0x0102);
+        assert_eq!(hex::encode(fs::read(&file).unwrap()), "0201000000000000fdfeffffffffffff");
+        assert_eq!(watermark.sequence(), 0x0102);
+        watermark.0.write_all_at(&[9], 3).unwrap();
+        assert_eq!(watermark.sequence(), 0);
+    }
+}
