@@ -37,7 +37,8 @@ impl Node {
             let rank = voters.iter().position(|&node| node == id).unwrap_or(voters.len());
             let jitter = ring::hash(&(id ^ replica.term() ^ self.ticks >> 5).to_le_bytes()) % 2;
             if !stalled {
-                replica.tick(rank + jitter as usize + if self.draining { 8 } else { 0 });
+                // All groups rest on the same ticks, so that those wake no other node.
+                replica.tick(rank + jitter as usize + if self.draining { 8 } else { 0 }, self.ticks.is_multiple_of(2));
             }
         }
         for group in self.replicas.keys().copied().collect::<Vec<_>>() {

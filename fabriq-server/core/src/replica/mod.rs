@@ -106,7 +106,9 @@ impl Replica {
         let applied = space.store.record(&space.home.single(TableId::Applied)).unwrap_or_default();
         let mut log = Log::open(space, applied);
         let commit = ballot.commit.max(log.applied.index);
-        assert!(commit <= log.last(), "group {group} has lost committed entries");
+        if commit > log.last() {
+            store.disk().damaged(&format!("group {group} has lost committed entries"));
+        }
         log.initial = HardState { term: ballot.term, vote: ballot.vote, commit, ..HardState::default() };
         let config = raft::Config {
             id,
@@ -224,9 +226,10 @@ impl Replica {
         self.store().put(keys::replica(self.group()), self.ballot.encode());
     }
 
-    /// `extra_ticks` staggers elections, so that the preferred leader stands first and votes seldom split.
-    pub fn tick(&mut self, extra_ticks: usize) {
-        self.recent_commit = self.raw.raft.raft_log.committed;
+    /// `extra_ticks` staggers elections, so that the preferred leader stands first and votes seldom split. With
+    /// `may_rest`, a leader that has nothing to tell its followers leaves out this heartbeat.
+    pub fn tick(&mut self, extra_ticks: usize, may_rest: bool) {
+        let told_commit = std::mem::replace(&mut self.recent_commit, self.raw.raft.raft_log.committed);
         if self.is_installing() {
             return;
         }
@@ -239,6 +242,9 @@ impl Replica {
         }
         self.raw.raft.set_randomized_election_timeout(ELECTION_TICKS + 1 + extra_ticks.min(2 * ELECTION_TICKS));
         self.raw.tick();
+        if may_rest && self.is_leader() && told_commit.min(self.floor()) == self.raw.raft.raft_log.last_index() {
+            self.raw.raft.msgs.retain(|message| message.msg_type != MessageType::MsgHeartbeat);
+        }
     }
 
     pub fn step(&mut self, from: NodeId, message: RaftMessage) {
