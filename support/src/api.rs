@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::{
     Router,
+    body::HttpBody,
     extract::{FromRequest, Request},
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -17,9 +18,12 @@ use crate::error::{Code, Error, Result, excerpt};
 
 const BODY_BYTES_MAX: usize = 8 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(20);
+/// Bounds the memory of a parsed body, which its size alone does not. The largest polygon has 300,000.
+const VALUES_MAX: usize = 1_000_000;
+const SMALL_BODY_BYTES: u32 = 32 << 10;
 
-/// So many bodies are read at once.
-static BODIES: Semaphore = Semaphore::const_new(256);
+/// The bytes of larger bodies that may be arriving at once. Small ones never wait for them.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(128 << 20);
 
 pub fn denied() -> Error {
     Error::new(Code::Denied, "give one of the cluster's access keys, as `Authorization: Bearer KEY:SECRET`")
@@ -96,7 +100,21 @@ pub fn results(results: Vec<Result<Value>>, failed: impl Fn(usize, Error) -> Val
 /// A request's body: a JSON object, or nothing.
 pub struct Object(pub Map<String, Value>);
 
+/// Counts the commas and opening brackets outside strings.
+fn count_values(text: &[u8]) -> usize {
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let starts_value = |&&byte: &&u8| {
+        is_quoted ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        !is_quoted && matches!(byte, b',' | b'[' | b'{')
+    };
+    text.iter().filter(starts_value).count()
+}
+
 pub fn parse_object(text: &[u8]) -> Result<Map<String, Value>> {
+    if text.len() > VALUES_MAX && count_values(text) > VALUES_MAX {
+        return Err(Error::new(Code::TooLarge, format!("the JSON has too many values: the limit is {VALUES_MAX}")));
+    }
     serde_json::from_slice(text).map_err(|error| Error::invalid(format!("this is not a JSON object: {error}")))
 }
 
@@ -104,8 +122,9 @@ impl<S: Sync> FromRequest<S> for Object {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let length = request.body().size_hint().upper().unwrap_or(u64::MAX).min(BODY_BYTES_MAX as u64) as u32;
         let read = async {
-            let _turn = BODIES.acquire().await;
+            let _room = if length > SMALL_BODY_BYTES { LARGE_BODIES.acquire_many(length).await.ok() } else { None };
             axum::body::to_bytes(request.into_body(), BODY_BYTES_MAX).await
         };
         let body =
@@ -150,4 +169,39 @@ pub fn pages<S: Clone + Send + Sync + 'static>(
         ];
         router.route(&format!("{base}{}", if name == "/index.html" { "/" } else { name }), get((headers, bytes)))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+
+    use super::*;
+
+    /// With serde_json's `raw_value`, the string would be parsed in turn, with a new allowance of depth.
+    #[test]
+    fn a_string_is_never_parsed_as_more_json() {
+        let object = parse_object(br#"{"a":{"$serde_json::private::RawValue":"[0]"}}"#).unwrap();
+        assert_eq!(object["a"], json!({ "$serde_json::private::RawValue": "[0]" }));
+    }
+
+    #[test]
+    fn the_limit_counts_values_and_not_text() {
+        let parse = |value: Value| parse_object(json!({ "quote": "\\\"\\", "a": value }).to_string().as_bytes());
+        assert!(parse(",[\"".repeat(VALUES_MAX).into()).is_ok() && parse(vec![0; VALUES_MAX - 2].into()).is_ok());
+        assert_eq!(parse(vec![0; VALUES_MAX].into()).unwrap_err().code, Code::TooLarge);
+    }
+
+    #[tokio::test]
+    async fn a_small_body_does_not_wait_for_large_ones() {
+        let read = |spaces| Object::from_request(Request::new(Body::from(format!("{{{:spaces$}}}", ""))), &());
+        let stalled = LARGE_BODIES.try_acquire_many(LARGE_BODIES.available_permits() as u32).unwrap();
+        let mut large = std::pin::pin!(read(64_000));
+        tokio::select! {
+            biased;
+            _ = &mut large => panic!("there was no room"),
+            small = read(10) => assert!(small.is_ok()),
+        }
+        drop(stalled);
+        assert!(large.await.is_ok());
+    }
 }

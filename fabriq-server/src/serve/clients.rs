@@ -196,6 +196,7 @@ impl Clients {
                 if matches!(
                     request,
                     Request::Peek(_)
+                        | Request::Regain(_)
                         | Request::List(_)
                         | Request::Scan(_)
                         | Request::ListWatches(_)

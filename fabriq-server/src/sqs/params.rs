@@ -194,9 +194,6 @@ mod tests {
         assert!(parse(json!({ "MessageBody": "\",".repeat(VALUES_MAX * 2) }).to_string().as_bytes()).is_ok());
         let many = json!({ "Entries": vec![json!({}); VALUES_MAX + 1] }).to_string();
         assert_eq!(parse(many.as_bytes()).unwrap_err().message, too_many_values());
-        // serde_json's own reader would parse this string.
-        let nested = parse(br#"{"a":{"$serde_json::private::RawValue":"[0]"}}"#).unwrap();
-        assert!(nested["a"].is_object());
         for bad in ["[]", "{", "\u{0}", &"{\"a\":".repeat(5000)] {
             assert_eq!(parse(bad.as_bytes()).unwrap_err().kind, error::BAD_JSON);
         }
