@@ -195,25 +195,26 @@ impl Gateway {
         Ok(in_order(leases.into_iter()))
     }
 
-    /// Settles a delivery. It is on its way when this returns. With `late`, the name of its queue, a message whose lease
-    /// has ended is settled too, unless it has been leased again.
+    fn submit(&self, Ticket { shard, lease, position, .. }: Ticket, action: Action) -> Settlement {
+        let settlement = request::Settlement { lease, first: position, count: 1, action };
+        Settlement::new(self.0.settler.submit(shard, None, settlement, &[], true), shard, lease, position)
+    }
+
+    /// Settles a delivery. It is on its way when this returns. With `late`, a gateway with all rights and the name of the
+    /// ticket's queue, a message whose lease has ended is settled too, unless it has been leased again.
     pub fn settle(
         &self,
         ticket: Ticket,
         action: Action,
-        late: Option<&str>,
+        late: Option<(&Self, &str)>,
     ) -> impl Future<Output = Result<(), Error>> {
-        let Ticket { shard, lease, position, seat, .. } = ticket;
-        let submit = move |action| {
-            let settlement = request::Settlement { lease, first: position, count: 1, action };
-            Settlement::new(self.0.settler.submit(shard, None, settlement, &[], true), shard, lease, position)
-        };
-        let first = submit(action.clone());
+        let first = self.submit(ticket, action.clone());
         async move {
             match (first.await, late) {
-                (Err(error), Some(queue)) if error.kind() == ErrorKind::LeaseLost || error.is_forgotten() => {
-                    drop(submit(Action::Reclaim(queue.to_owned(), seat)));
-                    submit(action).await
+                (Err(error), Some((root, queue))) if error.kind() == ErrorKind::LeaseLost || error.is_forgotten() => {
+                    // The second try says how it stands.
+                    let _ = root.submit(ticket, Action::Reclaim(queue.to_owned(), ticket.seat)).await;
+                    self.submit(ticket, action).await
                 }
                 (Err(error), None) if error.is_forgotten() => Err(Error::new(ErrorKind::LeaseLost, error.detail())),
                 (result, _) => result,

@@ -45,12 +45,14 @@ impl Setting {
     pub const NO_NOTE: u16 = 15;
     /// Refuses the whole change unless the note has this value. A missing note counts as empty.
     pub const IF_NOTE: u16 = 16;
+    /// Nodes act on this note with the rights of the key that it names, so only a key with all rights may write it.
+    pub const TASKS_NOTE: &str = "sqs:MoveTasks";
 
     pub fn note(key: u16, name: &str, value: &str) -> Self {
         Self { key, number: name.len() as u64, text: [name, value].concat() }
     }
 
-    fn as_note(&self) -> Option<(&str, &str)> {
+    pub fn as_note(&self) -> Option<(&str, &str)> {
         self.text.split_at_checked(self.number as usize)
     }
 

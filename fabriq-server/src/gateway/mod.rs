@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use fabriq_client::{Error, internals::Gateway};
-use fabriq_core::Node;
+use fabriq_core::{AccessKey, Node};
 use fabriq_protocol::{access::KeyEntry, request::Hello};
 use tokio::sync::{OnceCell, watch};
 
@@ -36,6 +36,7 @@ pub struct Gateways {
     pub inside: Inside,
     pub receipts: Receipts,
     keys: Mutex<(u64, Keys)>,
+    root: Key,
     unsent_bytes: watch::Sender<usize>,
     stopping: watch::Sender<bool>,
 }
@@ -59,7 +60,10 @@ impl Gateways {
     pub fn new(node: Handle, inside: Inside, secret: &Secret) -> Arc<Self> {
         let receipts = Receipts::new(secret.accepted().map(|secret| secret.handle_secret(inside.cluster)));
         let (keys, unsent_bytes, stopping) = Default::default();
-        Arc::new(Self { node, inside, receipts, keys, unsent_bytes, stopping })
+        let AccessKey { id, secret } = secret.root_key();
+        let entry = KeyEntry { id, name: String::new(), rights: Vec::new(), created_at: 0 };
+        let root = Key { entry, secret, gateway: OnceCell::new() };
+        Arc::new(Self { node, inside, receipts, keys, root, unsent_bytes, stopping })
     }
 
     /// `None` while the node has no catalog yet, or is ending.
@@ -83,8 +87,17 @@ impl Gateways {
     }
 
     pub async fn of(&self, key: &Key) -> Result<Gateway, Error> {
+        self.connect(key).await.cloned()
+    }
+
+    /// For what a node does on a key's behalf, once it has checked that key's rights itself.
+    pub async fn root(&self) -> Result<&Gateway, Error> {
+        self.connect(&self.root).await
+    }
+
+    async fn connect<'a>(&self, key: &'a Key) -> Result<&'a Gateway, Error> {
         let hello = || Hello { key: key.entry.id.clone(), secret: key.secret.clone() };
-        key.gateway.get_or_try_init(async || self.inside.connect(hello()).await.map(Gateway::at_home)).await.cloned()
+        key.gateway.get_or_try_init(async || self.inside.connect(hello()).await.map(Gateway::at_home)).await
     }
 
     /// From now on pops are answered empty.

@@ -58,7 +58,7 @@ async fn run(sqs: &Sqs, source: &str) -> Result<()> {
         && let cluster = sqs.cluster(root).await?
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)
     {
-        let (end, moved) = match task.starter(&keys, source) {
+        let (end, moved) = match keys.get(&task.key) {
             _ if task.status == Status::Cancelling => (Ok(Some(Status::Cancelled)), 0),
             Some(key) => {
                 let mut stint = Stint { client: sqs.gateways.of(key).await?.0, source, task: &task, moved: 0 };

@@ -17,12 +17,13 @@ fn stale(handle: &str, reason: &str) -> Error {
     error::BAD_VALUE.with(format!("Value {handle} for parameter ReceiptHandle is invalid. Reason: {reason}."))
 }
 
-/// A standard queue's handle works until the message is received again, and a FIFO queue's until its time is up.
-fn late(queue: &Queue) -> Option<&str> {
-    (!queue.is_fifo()).then_some(&queue.name)
-}
-
 impl Call<'_> {
+    /// A standard queue's handle works until the message is received again, and a FIFO queue's until its time is up.
+    async fn settle(&self, queue: &Queue, ticket: Ticket, action: Action) -> Result<(), fabriq_client::Error> {
+        let late = (!queue.is_fifo()).then_some((self.cluster.shared.root().await?, &*queue.name));
+        self.cluster.gateway.settle(ticket, action, late).await
+    }
+
     fn ticket<'a>(&self, queue: &Queue, params: Params<'a>) -> Result<(&'a str, Ticket)> {
         let handle = params.required("ReceiptHandle")?;
         let invalid = || {
@@ -34,7 +35,7 @@ impl Call<'_> {
 
     async fn delete(&self, queue: &Queue, params: Params<'_>) -> Result<Value> {
         let (handle, ticket) = self.ticket(queue, params)?;
-        match self.cluster.gateway.settle(ticket, Action::Ack, late(queue)).await {
+        match self.settle(queue, ticket, Action::Ack).await {
             Err(error)
                 if error.kind() == ErrorKind::LeaseLost && queue.is_fifo() && queue.purged_at < ticket.granted_at =>
             {
@@ -53,7 +54,7 @@ impl Call<'_> {
         error::BAD_VALUE.unless(spent + u64::from(seconds) <= VISIBILITY_MAX.into(), || {
             format!("Value {seconds} for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [{VISIBILITY_MAX} seconds].")
         })?;
-        match self.cluster.gateway.settle(ticket, Action::Hide(u64::from(seconds) * SECOND), late(queue)).await {
+        match self.settle(queue, ticket, Action::Hide(u64::from(seconds) * SECOND)).await {
             // The message has been received again, and a standard queue's old handle then does nothing.
             Err(error)
                 if error.kind() == ErrorKind::LeaseLost && !queue.is_fifo() && queue.purged_at < ticket.granted_at =>

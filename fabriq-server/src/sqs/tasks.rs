@@ -2,7 +2,6 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use fabriq_protocol::{MILLISECOND, access::Scope, settings::Settings};
-use ring::hmac;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,7 +13,6 @@ use super::{
     now,
     params::fields,
 };
-use crate::gateway::{Key, Keys};
 
 const NOTE: &str = "MoveTasks";
 const TASKS_KEPT: usize = 10;
@@ -40,9 +38,8 @@ pub struct Task {
     pub to_move: u64,
     pub failure: Option<String>,
     started_ms: u64,
-    /// The access key that it runs under. Any admin of the queue can write notes, so the key has signed the task.
-    key: String,
-    signature: String,
+    /// The access key that started it, and that it runs under.
+    pub key: String,
 }
 
 fn parse(note: &str) -> Vec<Task> {
@@ -58,18 +55,6 @@ impl Task {
         parse(settings.notes.get(&note_of(NOTE))?).into_iter().find(Self::is_active)
     }
 
-    fn sign(&self, key: &Key, source: &str) -> String {
-        let text = json!(["move task", self.id, source, self.destination, self.to_move]).to_string();
-        hex::encode(
-            &hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.secret.as_bytes()), text.as_bytes()).as_ref()[..16],
-        )
-    }
-
-    /// The key that started it, unless that is revoked.
-    pub fn starter<'a>(&self, keys: &'a Keys, source: &str) -> Option<&'a Key> {
-        keys.get(&self.key).map(|key| &**key).filter(|key| self.sign(key, source) == self.signature)
-    }
-
     fn handle(&self, source: &str) -> String {
         BASE64_URL_SAFE_NO_PAD.encode(format!("{}:{source}", self.id))
     }
@@ -81,7 +66,8 @@ impl Cluster<'_> {
             let mut tasks = parse(note);
             edit(&mut tasks).map(|result| (json!(tasks).to_string(), result))
         };
-        self.edit_note(source, NOTE, edit).await
+        self.check(Scope::ADMIN, source)?;
+        Cluster { gateway: self.shared.root().await?.clone(), ..*self }.edit_note(source, NOTE, edit).await
     }
 }
 
@@ -125,9 +111,7 @@ impl Call<'_> {
             failure: None,
             started_ms: now() / MILLISECOND,
             key: self.cluster.key.entry.id.clone(),
-            signature: String::new(),
         };
-        let task = Task { signature: task.sign(self.cluster.key, &source.name), ..task };
         let start = |tasks: &mut Vec<Task>| {
             error::BAD_VALUE.unless(!tasks.iter().any(Task::is_active), || {
                 "There is already a task running. Only one active task is allowed for a source queue arn at a given time.".into()
@@ -184,4 +168,9 @@ impl Call<'_> {
             .await
             .map_err(|error| if error.kind == error::NO_QUEUE { missing() } else { error })
     }
+}
+
+#[test]
+fn tasks_are_in_the_note_that_the_cluster_guards() {
+    assert_eq!(note_of(NOTE), fabriq_protocol::settings::Setting::TASKS_NOTE);
 }

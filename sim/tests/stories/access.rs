@@ -5,7 +5,10 @@ use fabriq_client::{
     internals::{Backup, Gateway, Receive},
 };
 use fabriq_core::AccessKey;
-use fabriq_protocol::request::{Action, Terms};
+use fabriq_protocol::{
+    request::{Action, SetQueue, Terms},
+    settings::Setting,
+};
 use fabriq_sim::Host;
 
 use crate::*;
@@ -130,6 +133,14 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
             assert!(is_forbidden(Gateway(client.clone()).settle(guess, Action::Ack, None).await));
         }
         assert_eq!(root.queue_stats("q").await.unwrap().leased, 1);
+
+        // Nor can it take an ended lease for its own, or write a task that would run under another key.
+        let (own, all) = (Gateway(client), Gateway(root));
+        all.settle(ticket, Action::Release, None).await.unwrap();
+        assert!(is_forbidden(own.settle(ticket, Action::Reclaim("a.q".into(), ticket.seat), None).await));
+        let note = |name| SetQueue { name: "a.q".into(), settings: vec![Setting::note(Setting::NOTE, name, "[]")] };
+        assert!(own.change(note("sqs:Policy")).await.is_ok() && all.change(note(Setting::TASKS_NOTE)).await.is_ok());
+        assert!(is_forbidden(own.change(note(Setting::TASKS_NOTE)).await));
     });
 }
 

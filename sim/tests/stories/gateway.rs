@@ -54,7 +54,7 @@ fn a_late_ticket_works_until_the_message_is_leased_again() {
         let gateway = Gateway(client);
         let all = receive(&gateway, 10, Terms::default()).await;
         let late = async |at: usize, action| {
-            gateway.settle(all[at].ticket, action, Some("q")).await.map_err(|error| error.kind())
+            gateway.settle(all[at].ticket, action, Some((&gateway, "q"))).await.map_err(|error| error.kind())
         };
         tokio::time::sleep(secs(10)).await;
         assert_eq!(late(1, Action::Ack).await, Ok(()));

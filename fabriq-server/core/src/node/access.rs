@@ -104,7 +104,8 @@ impl Node {
             Request::ListKeys(_) | Request::Hold(_) | Request::Resume(_) | Request::ReadBackup(_) => (Scope::ADMIN, ""),
             Request::Settle(settle) => return self.authorize_settle(key, group, settle),
             Request::Admin(admin) => return authorize_change(key, serial, admin),
-            // A cancellation names a holder, which only its own client knows.
+            // A cancellation names a holder, which only its own client knows. Reclaimed leases have none.
+            Request::Cancel(cancel) if cancel.holder == 0 => (Scope::ADMIN, ""),
             Request::Hello(_)
             | Request::Ping(_)
             | Request::GetTopology(_)
@@ -134,8 +135,9 @@ impl Node {
             if settlement.lease > shard.meta.last_lease {
                 return Err(Fault::new(Code::FORBIDDEN, "the lease has not been granted"));
             }
-            if let Action::Reclaim(queue, _) = &settlement.action {
-                key.check(self.scope_to_take(queue), queue)?;
+            // An ended lease no longer says whose it was.
+            if let Action::Reclaim(..) = settlement.action {
+                key.check(Scope::ADMIN, "")?;
             }
             if let Some(queue) = shard.leases.queue_of(settlement.lease).and_then(|id| self.catalog.queues.get(&id)) {
                 key.check(self.scope_to_take(&queue.name), &queue.name)?;
@@ -155,6 +157,10 @@ fn authorize_change(key: &KeyEntry, serial: Serial, admin: &Admin) -> Result<(),
     let manages = |name: &str| key.check(Scope::ADMIN, name);
     match change {
         Change::CreateQueue(CreateQueue { name, settings }) | Change::SetQueue(SetQueue { name, settings }) => {
+            let mut notes = settings.iter().filter(|setting| setting.key == Setting::NOTE).filter_map(Setting::as_note);
+            if notes.any(|(note, _)| note == Setting::TASKS_NOTE) {
+                manages("")?;
+            }
             let mut linked =
                 settings.iter().filter(|setting| setting.key == Setting::DEAD_LETTER && !setting.text.is_empty());
             manages(&name).and(linked.try_for_each(|setting| manages(&setting.text)))
