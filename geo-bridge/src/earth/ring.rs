@@ -38,6 +38,19 @@ fn encloses_something(line: &[Coord]) -> bool {
     is_closed(line) && Polygon::new(LineString::new(line.to_vec()), Vec::new()).unsigned_area() > 1e-9
 }
 
+/// Whether the ring comes along 180 degrees, goes from one spelling of it to the other, and turns back along it. Only
+/// as a side that spans the full width is that more than a spike.
+fn has_full_width_side(points: &[Point]) -> bool {
+    let mut corners = points[1..].to_vec();
+    corners.dedup();
+    let round: Vec<Point> = corners.iter().cycle().take(corners.len() + 3).copied().collect();
+    round.array_windows().any(|[before, from, to, after]| {
+        (to.lon - from.lon).abs() == 360.0
+            && (before.lon, after.lon) == (from.lon, to.lon)
+            && (before.lat - from.lat) * (after.lat - to.lat) > 0.0
+    })
+}
+
 impl Ring {
     /// The winding order does not matter. A ring that goes once round the earth holds the nearer pole.
     pub fn new(points: &[Point]) -> Result<Self> {
@@ -45,7 +58,8 @@ impl Ring {
             return Err(Error::invalid("a polygon's ring must have at least four positions, and end where it began"));
         }
         let (short, wide) = (unroll(points, false), unroll(points, true));
-        let mut line = if !encloses_something(&short) && encloses_something(&wide) { wide } else { short };
+        let is_wide = encloses_something(&wide) && (!encloses_something(&short) || has_full_width_side(points));
+        let mut line = if is_wide { wide } else { short };
         if let [first, .., last] = line[..]
             && first != last
         {

@@ -1,8 +1,8 @@
 //! Features from rows with a longitude and a latitude. The other columns become properties.
 
-use std::{cell::Cell, io::Read};
+use std::{cell::Cell, cmp::Reverse, io::Read};
 
-use csv::{ByteRecord, ReaderBuilder, Trim};
+use csv::{ByteRecord, ReaderBuilder};
 use serde_json::{Map, Number, Value};
 
 use super::{Columns, Mark, Meter, Sink, fold, time, too_large, unreadable};
@@ -12,6 +12,8 @@ use crate::{Error, Result, earth::Point, error::excerpt, feature::Draft};
 const HEADER_WITHIN: usize = 100;
 const LON: [&str; 5] = ["longitude", "lon", "lng", "long", "x"];
 const LAT: [&str; 3] = ["latitude", "lat", "y"];
+/// What may follow one of those in the same name, as in `Latitude (decimal degrees)`.
+const UNITS: [&str; 12] = ["", "deg", "degree", "degrees", "dd", "dec", "decimal", "wgs", "wgs84", "84", "n", "e"];
 
 struct Layout {
     separator: u8,
@@ -25,7 +27,7 @@ struct Layout {
 }
 
 fn reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).trim(Trim::All).from_reader(text)
+    ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text)
 }
 
 /// The one column that the first of `tests` to fit any fits.
@@ -47,18 +49,24 @@ fn named(names: &[String], flag: &str, wanted: &str) -> Result<Option<usize>> {
     column(names, flag, &[&|name| name == wanted, &|name| fold(name) == fold(wanted)])
 }
 
-/// A name such as `lon`, `Longitude (deg)`, `stop_lon` or `decimalLongitude`, and only then `x`.
+/// A name such as `lon`, `Longitude (deg)`, `stop_lon` or `decimalLongitude`, then `x`, and only then one such as
+/// `lon_start`, which might be anything.
 fn coordinate(names: &[String], flag: &str, given: &Option<String>, usual: &[&str]) -> Result<Option<usize>> {
     let (letter, words) = usual.split_last().expect("there are usual names");
     let is_word = |word: &str| words.contains(&fold(word).as_str());
-    let split = |name: &str| name.split(|letter: char| !letter.is_alphanumeric()).map(is_word).collect::<Vec<_>>();
-    let tests: [&dyn Fn(&str) -> bool; 4] = [
+    let split = |name: &str| name.split(|letter: char| !letter.is_alphanumeric()).map(fold).collect::<Vec<_>>();
+    let tests: [&dyn Fn(&str) -> bool; 5] = [
         &is_word,
-        &|name| split(name)[0] && split(name).len() <= 4 && !fold(name).starts_with("longname"),
-        &|name| split(name).last() == Some(&true) || fold(name).ends_with(usual[0]),
+        &|name| is_word(&split(name)[0]) && split(name)[1..].iter().all(|unit| UNITS.contains(&unit.as_str())),
+        &|name| split(name).last().is_some_and(|last| is_word(last)) || fold(name).ends_with(usual[0]),
         &|name| fold(name) == *letter,
+        &|name| is_word(&split(name)[0]) && split(name).len() <= 4 && !fold(name).starts_with("longname"),
     ];
     given.as_ref().map_or_else(|| column(names, flag, &tests), |wanted| named(names, flag, wanted))
+}
+
+fn degrees(text: &str) -> Option<f64> {
+    text.trim_end_matches('°').replace(',', ".").replace('−', "-").parse().ok()
 }
 
 impl Layout {
@@ -79,31 +87,34 @@ impl Layout {
         Ok(Some(Self { separator, skip, lon, lat, id, time: required("time", &columns.time)?, names }))
     }
 
-    /// The first row, with any of the usual separators, that names both coordinates and is not a title.
-    fn find(head: &str, columns: &Columns) -> Result<Self> {
-        let mut candidates = Vec::new();
-        for separator in *b",;\t|" {
-            let rows: Vec<_> =
-                reader(head.as_bytes(), separator).into_records().flatten().take(HEADER_WITHIN).collect();
-            for (at, row) in rows.iter().enumerate() {
-                let Some(layout) =
-                    Self::new(row.iter().map(str::to_owned).collect(), separator, at + 1, columns).transpose()
-                else {
-                    continue;
-                };
-                let next = rows[at + 1..].iter().find(|row| row.iter().any(|field| !field.is_empty()));
-                let is_title = next.is_some_and(|next| {
-                    Self::new(next.iter().map(str::to_owned).collect(), separator, 0, columns)
-                        .is_ok_and(|layout| layout.is_some())
-                });
-                if !is_title {
-                    candidates.push((row.position().map(csv::Position::byte), std::cmp::Reverse(row.len()), layout));
-                    break;
-                }
+    fn has_point(&self, fields: Vec<&str>) -> bool {
+        [self.lon, self.lat].into_iter().all(|at| fields.get(at).and_then(|field| degrees(field)).is_some())
+    }
+
+    /// The last row that names both coordinates above the first that has them, since a title may name them too. With
+    /// it comes its rank among those that other separators give.
+    fn with_separator(head: &str, separator: u8, columns: &Columns) -> Option<(impl Ord + use<>, Result<Self>)> {
+        let (mut found, mut lacks_rows) = (None, true);
+        for (at, row) in reader(head.as_bytes(), separator).into_records().flatten().take(HEADER_WITHIN).enumerate() {
+            let fields = || row.iter().map(str::trim);
+            lacks_rows = match &found {
+                None => true,
+                Some((_, Ok(layout))) => !Self::has_point(layout, fields().collect()),
+                Some((_, Err(_))) => fields().filter_map(degrees).count() < 2,
+            };
+            if !lacks_rows {
+                break;
             }
+            let layout = Self::new(fields().map(str::to_owned).collect(), separator, at + 1, columns).transpose();
+            let rank = (row.position().map(csv::Position::byte), Reverse(row.len()));
+            found = layout.map(|layout| (rank, layout)).or(found);
         }
-        let first = candidates.into_iter().min_by_key(|(place, width, _)| (*place, *width));
-        first.map(|(.., layout)| layout).unwrap_or_else(|| {
+        found.map(|(rank, layout)| ((lacks_rows, rank), layout))
+    }
+
+    fn find(head: &str, columns: &Columns) -> Result<Self> {
+        let candidates = b",;\t|".iter().filter_map(|&separator| Self::with_separator(head, separator, columns));
+        candidates.min_by(|one, other| one.0.cmp(&other.0)).map(|(_, layout)| layout).unwrap_or_else(|| {
             let Some(first) = head.lines().find(|line| !line.trim().is_empty()) else {
                 return Err(Error::invalid("the file is empty"));
             };
@@ -121,6 +132,13 @@ impl Layout {
     fn draft(&self, row: &ByteRecord, order: Option<time::DateOrder>) -> Result<Draft> {
         let fields: Result<Vec<&str>, _> = row.iter().map(str::from_utf8).collect();
         let fields = fields.map_err(|_| Error::invalid("it is not UTF-8; save the file as CSV UTF-8"))?;
+        let inner_lines = fields.iter().flat_map(|field| field.split(['\r', '\n']).skip(1));
+        let is_row = |line: &&str| self.has_point(line.split(char::from(self.separator)).map(str::trim).collect());
+        if let swallowed @ 1.. = inner_lines.filter(is_row).count() {
+            return Err(Error::invalid(format!(
+                "a quote in it is not closed on its line, and takes in {swallowed} of the rows after it; close it"
+            )));
+        }
         if fields.iter().skip(self.names.len()).any(|field| !field.is_empty()) {
             return Err(Error::invalid(format!(
                 "it has {} fields, and the header has {}",
@@ -132,14 +150,13 @@ impl Layout {
             let field = fields.get(at).filter(|field| !field.is_empty());
             field.copied().ok_or_else(|| Error::invalid(format!("its `{}` is empty", self.names[at])))
         };
-        let degrees = |at: usize| {
+        let number = |at: usize| {
             let text = required(at)?;
-            let number = text.trim_end_matches('°').replace(',', ".").replace('−', "-").parse();
-            number.map_err(|_| {
+            degrees(text).ok_or_else(|| {
                 Error::invalid(format!("its `{}` is {}, not a number of degrees", self.names[at], excerpt(text)))
             })
         };
-        let point = Point::new(degrees(self.lon)?, degrees(self.lat)?)?;
+        let point = Point::new(number(self.lon)?, number(self.lat)?)?;
         let (mut properties, own) = (Map::new(), [Some(self.lon), Some(self.lat), self.id]);
         for (at, (name, field)) in self.names.iter().zip(&fields).enumerate() {
             if !field.is_empty() && !own.contains(&Some(at)) {
@@ -165,9 +182,10 @@ fn property(field: &str) -> Value {
 
 pub(super) fn read(head: &str, text: impl Read, columns: &Columns, sink: Sink<Draft>) -> Result<()> {
     let (layout, state) = (Layout::find(head, columns)?, Cell::new(Mark::default()));
+    let (mut row, ends_in_return) = (ByteRecord::new(), head.matches(['\r', '\n']).next() == Some("\r"));
     // With a last newline, every row ends in one.
-    let mut rows = reader(Meter { text: text.chain(&b"\n"[..]), state: &state }, layout.separator);
-    let (mut row, ends_in_return) = (ByteRecord::new(), head.contains('\r'));
+    let text = text.chain(if ends_in_return { &b"\r\n"[..] } else { b"\n" });
+    let mut rows = reader(Meter { text, state: &state }, layout.separator);
     for number in 0.. {
         let before = rows.position().line();
         let fault = |error| if state.get().is_too_large() { too_large(before) } else { unreadable(error) };
@@ -175,9 +193,10 @@ pub(super) fn read(head: &str, text: impl Read, columns: &Columns, sink: Sink<Dr
             break;
         }
         state.set(Mark::default());
+        let inner = row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
+        row.trim();
         if number >= layout.skip && row.iter().any(|field| !field.is_empty()) {
             // The reader skips empty lines in silence, and stops at a carriage return, so this counts back from the end.
-            let inner = row.as_slice().iter().filter(|byte| **byte == b'\n').count() as u64;
             let line = (rows.position().line() + u64::from(ends_in_return)).saturating_sub(inner + 1);
             sink(line.max(number as u64 + 1), layout.draft(&row, columns.date_order))?;
         }

@@ -21,6 +21,22 @@ fn a_box_or_polygon_across_180_degrees_goes_the_short_way() {
 }
 
 #[test]
+fn a_ring_that_is_cut_at_180_degrees_is_not_turned_inside_out() {
+    let notched = [[-180, -60], [180, -60], [180, 10], [150, 10], [150, 20], [180, 20], [180, 80], [-180, 80]];
+    let stepping = [[140, 10], [180, 10], [-180, 10], [-170, 10], [-170, 20], [-180, 20], [180, 20], [140, 20]];
+    for (corners, expected) in [(notched, [true, false, false]), (stepping, [false, true, false])] {
+        for (start, is_reversed) in (0..corners.len()).flat_map(|start| [(start, false), (start, true)]) {
+            let mut ring: Vec<_> = corners.iter().cycle().skip(start).take(corners.len() + 1).collect();
+            if is_reversed {
+                ring.reverse();
+            }
+            let holds = |(lon, lat)| area(polygon(json!([ring]))).contains(Point { lon, lat });
+            assert_eq!([(0.0, 15.0), (160.0, 15.0), (0.0, 85.0)].map(holds), expected, "{ring:?}");
+        }
+    }
+}
+
+#[test]
 fn a_circle_on_the_pole_finds_a_feature_at_any_longitude() {
     story(async |world| {
         for lon in (-180..=180).step_by(20) {

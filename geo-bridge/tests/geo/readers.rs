@@ -43,6 +43,8 @@ fn every_spelling_of_a_file_gives_the_same_features() {
         clean.replace(',', ";").replace('.', ","),
         format!("\u{feff}{clean}"),
         format!("sep=,\nStops, by longitude and latitude\n\n{}", clean.replace('\n', "\n,,,\n\n")),
+        format!("Positions (lat, lon)\nExported 2026-03-25\n{clean}"),
+        format!("Positions (lat, lon)\n{}", clean.replace(',', ";")),
         clean.replace("id,lon,lat", "ID,Longitude (deg), LAT "),
         clean.replace("lon,lat", "\"stop_lon\",\"stop_lat\""),
         "Y,X,name,id\n2,-1.5,Zoë,a\n-4.25,3,Zoë,b\n".to_owned(),
@@ -63,6 +65,28 @@ fn every_spelling_of_a_file_gives_the_same_features() {
             String::from_utf8_lossy(&file)
         );
     }
+}
+
+#[test]
+fn the_coordinates_come_from_the_columns_that_a_person_would_take() {
+    for file in [
+        "gps_lat,gps_lon,lat_err,lon_err\n2,1,0.5,0.5",
+        "pickup_lon,pickup_lat,long_haul\n1,2,0",
+        "lat_error,x,y\n5,1,2",
+        "lon_deg,lat_deg,home_lon,home_lat\n1,2,3,4",
+        "lon_start,lat_start\n1,2",
+        "name,lon,lat,active\nLong Beach,1,2,Y",
+    ] {
+        let (good, bad) = load(file, &Columns::default()).unwrap();
+        assert_eq!((good.iter().map(|draft| draft.point).collect(), bad), (vec![Point { lon: 1.0, lat: 2.0 }], vec![]));
+    }
+}
+
+#[test]
+fn a_quote_that_is_never_closed_takes_no_row_in_silence() {
+    let file = "id,lon,lat,note\na,1,2,\"6 inch\nb,3,4,x\nc,5,6,y\n";
+    assert_bad(file, 0, &[(2, "takes in 2 of the rows")]);
+    assert_bad(&format!("{file}d,7,8,2 by 4\"\ne,9,9,z").replace(',', "\t"), 1, &[(2, "takes in 3 of the rows")]);
 }
 
 fn assert_bad(file: &str, good: usize, expected: &[(u64, &str)]) {
@@ -86,6 +110,7 @@ fn a_bad_row_is_reported_with_its_line_and_cause() {
     ];
     for newline in ["\n", "\r\n"] {
         assert_bad(&csv.replace('\n', newline), 1, &causes);
+        assert_bad(&csv.trim().replace('\n', newline), 1, &causes);
     }
     let line = point("c", "[[0,0],[1,1]]").replace("Point", "LineString");
     let features =
