@@ -40,6 +40,18 @@ def test_an_expired_row_is_deleted(source, mirror, follow):
     assert mirror.reach(source.contents()) == {"brief": ["exit deleted"]}
 
 
+def test_a_row_that_outlives_its_position_is_deleted(source, mirror, scan):
+    source.write(source.put("brief"), source.put("lasting"))
+    scan(source.name)
+    mirror.hear()
+    lasting = {"lasting": source.contents()["lasting"]}
+    brief = "WHERE grid = 'g0' AND feature_id = 'brief'"
+    source.cassandra.execute(f"UPDATE {source.name} USING TTL 1 SET x = 1.5, y = 2.5 {brief}")
+    wait_for("it to expire", lambda: source.cassandra.execute(f"SELECT x FROM {source.name} {brief}").one().x is None)
+    assert scan(source.name).deleted == 1
+    assert mirror.check(lasting) == {"brief": ["exit deleted"]}
+
+
 def test_a_cleared_column_arrives_although_no_write_time_rises(source, mirror, scan):
     source.write(source.put("a", state="DIRTY"))
     scan(source.name)

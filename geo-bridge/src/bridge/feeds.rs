@@ -71,6 +71,16 @@ impl Feed {
             ended => Ok(ended?),
         }
     }
+
+    /// Closes it, and waits until a bridge has forgotten the watch. Till then the table makes changes for it.
+    pub async fn close_for_good(&self) -> Result<()> {
+        let before = self.layer.table.watches(u64::MAX).await?.version;
+        self.close().await?;
+        while self.layer.table.watches(before).await?.watches.iter().any(|watch| watch.name == self.queue) {
+            sleep(super::RETRY_AFTER / 4).await;
+        }
+        Ok(())
+    }
 }
 
 pub(super) async fn erase(layer: &Layer, queue: &str) -> Result<()> {

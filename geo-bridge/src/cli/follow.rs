@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use axum::{Router, routing::get};
 use fabriq_client::Client;
 use fabriq_support::observe::Logging;
@@ -56,7 +56,7 @@ impl Follow {
         };
         tokio::select! {
             ended = following => ended,
-            () = stop => Ok(()),
+            () = stop => if self.once { Err(anyhow!("stopped before the scan was complete")) } else { Ok(()) },
         }
     }
 }

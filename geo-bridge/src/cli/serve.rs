@@ -12,7 +12,7 @@ use crate::{
     thrift::Thrift,
 };
 
-const CLOSE_WITHIN: Duration = Duration::from_secs(3);
+const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Serve {

@@ -153,6 +153,7 @@ pub fn sighting(row: Vec<Option<CqlValue>>) -> Sighting {
     let [grid, id, payload, x, y, state] = [(); 6].map(|()| values.next().flatten());
     let time = values.filter_map(|time| time?.as_bigint()?.try_into().ok()).max().unwrap_or(0);
     let (grid, id) = (text(grid).unwrap_or_default(), text(id).unwrap_or_default());
+    let is_nowhere = x.is_none() && y.is_none();
     let read = || {
         let (lon, lat) = degrees(x).zip(degrees(y)).ok_or_else(|| Error::invalid("its x or y is null"))?;
         let is_dirty = match text(state).unwrap_or_default().trim().to_lowercase().as_str() {
@@ -165,5 +166,5 @@ pub fn sighting(row: Vec<Option<CqlValue>>) -> Sighting {
         let properties = serde_json::Value::Object(properties).to_string();
         Ok((Draft::new(Some(id.clone()), Point::new(lon, lat)?, properties, None)?, is_dirty))
     };
-    Sighting { feature: read(), id, grid, time }
+    Sighting { feature: read(), id, grid, time, is_nowhere }
 }

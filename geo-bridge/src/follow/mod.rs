@@ -46,6 +46,8 @@ pub struct Sighting {
     time: u64,
     /// With whether it is dirty, or else why the row is bad.
     feature: crate::Result<(Draft, bool)>,
+    /// It has neither coordinate, as when they have expired before its other columns. Its feature is then gone.
+    is_nowhere: bool,
 }
 
 /// Tells whether two versions of a feature are the same.
@@ -139,7 +141,7 @@ impl Follower {
     ) -> Result<()> {
         found.sort_by(|one, other| (other.time, &other.grid).cmp(&(one.time, &one.grid)));
         let mut writes = Vec::new();
-        for sighting in &found {
+        for sighting in found.iter().filter(|sighting| !sighting.is_nowhere) {
             let Some(row) = mirrored.remove(&sighting.id) else { continue };
             match &sighting.feature {
                 Ok((draft, is_dirty))

@@ -86,7 +86,7 @@ impl Follower {
                 match (&sighting.feature, known.get_mut(&place(&sighting.id))) {
                     (Err(why), known) => {
                         tally.note_bad(&sighting, why);
-                        known.into_iter().for_each(|known| known.is_settled = true);
+                        known.into_iter().for_each(|known| known.is_settled |= !sighting.is_nowhere);
                     }
                     (Ok(feature), None) => writes.push_back(self.write(feature, sighting.time, 0).await?),
                     (Ok((draft, is_dirty)), Some(known)) if known.digest == digest(draft.content(), *is_dirty) => {

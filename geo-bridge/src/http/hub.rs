@@ -148,5 +148,5 @@ async fn run(
     }
     drop(rounds);
     // Where this fails, the feed's heartbeat lapses and any bridge closes it.
-    let _ = feed.close().await;
+    let _ = feed.close_for_good().await;
 }

@@ -79,6 +79,16 @@ async fn the_feed_of_a_killed_bridge_is_cleared_out_by_another() {
 }
 
 #[tokio::test]
+async fn the_last_bridge_leaves_no_feed_when_it_is_stopped() {
+    let mut site = Site::start().await;
+    let mut socket = Socket::open(&site.bridge, &site.bridge.key, [0, 0, 2, 2]).await;
+    socket.snapshot().await;
+    site.bridge.process.signal(fabriq_launcher::Signal::TERM);
+    assert!(site.bridge.process.exit(PATIENCE).await.unwrap().success());
+    nothing_is_left(&site).await;
+}
+
+#[tokio::test]
 async fn a_socket_that_does_not_read_is_cut_off_and_blocks_nobody() {
     let site = Site::start().await;
     let open = async |bbox| Socket::open(&site.bridge, &site.bridge.key, bbox).await;
