@@ -84,7 +84,7 @@ impl Client {
 /// ```
 ///
 /// It follows leaders and reconnects by itself. An [`Unavailable`](crate::ErrorKind::Unavailable) error says that no node has
-/// answered for a whole time-out, and the stream goes on trying; after any other error it ends. Dropping it gives
+/// been able to serve it for a whole time-out, and the stream goes on trying; after any other error it ends. Dropping it gives
 /// back the messages in its buffer.
 pub struct Consumer {
     events: mpsc::UnboundedReceiver<Event>,

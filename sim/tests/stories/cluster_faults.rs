@@ -224,6 +224,41 @@ fn without_a_majority_calls_fail_in_time_and_say_why() {
 }
 
 #[test]
+fn a_consumer_is_told_of_a_lost_majority_and_goes_on_when_that_is_back() {
+    with_queue(QueueOptions::new(), async |sim, pusher| {
+        let client = sim.client_at(&[0], ConnectOptions::new().timeout(secs(5))).await.0;
+        let mut consumer = client.consume("q").await.unwrap();
+        (1..3).for_each(|node| sim.kill(node));
+        let told = timeout(secs(15), consumer.receive()).await.unwrap().unwrap_err();
+        for error in [told, client.consume("q").await.unwrap_err()] {
+            assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("no majority"), "{error}");
+        }
+        (1..3).for_each(|node| sim.restart(node));
+        pusher.push("q", "x").await.unwrap();
+        eventually("it is received", secs(10), async || consumer.receive().await.is_ok_and(|got| got.is_some())).await;
+    });
+}
+
+#[test]
+fn consumers_and_long_pops_leave_a_node_that_is_cut_off_from_its_peers() {
+    with_queue(QueueOptions::new(), async |sim, _| {
+        let (client, pusher) = (client_at(&sim, 0).await, client_at(&sim, 1).await);
+        let mut consumer = client.consume("q").await.unwrap();
+        let pushing = async {
+            sleep(secs(1)).await;
+            for (one, other) in [(0, 1), (0, 2), (1, 0), (2, 0)] {
+                sim.cut(Host::Node(one), Host::Node(other));
+            }
+            sleep(secs(2)).await;
+            pusher.push("q", "x").await.and(pusher.push("dead", "y").await).unwrap();
+        };
+        let all = async { tokio::join!(consumer.receive(), take_one(&client, "dead"), pushing) };
+        let (consumed, popped, ()) = timeout(secs(9), all).await.unwrap();
+        assert_eq!([text(&consumed.unwrap().unwrap()), text(&popped)], ["x", "y"]);
+    });
+}
+
+#[test]
 fn a_client_that_reaches_one_node_is_relayed_to_the_others() {
     with_queue(QueueOptions::new(), async |sim, _| {
         let (client, host) = sim.client_at(&[0], ConnectOptions::new()).await;

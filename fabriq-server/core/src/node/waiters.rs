@@ -17,6 +17,8 @@ use crate::{QueueId, catalog::keys::Serial, peer::Abandon};
 const CONFIRM_WITHIN: Micros = 4 * SECOND;
 /// How long past its wait a pop may go on trying to prove the queue empty.
 const PROOF_WITHIN: Micros = 2 * SECOND;
+/// Longer than an election. While a shard has no leader that this node can hear, its waiters try another this often.
+const STRANDED_TICKS: u64 = 30;
 const UNCONFIRMED_BYTES_MAX: usize = 4 << 20;
 const ERRANDS_PER_CONSUMER: u8 = 8;
 
@@ -81,6 +83,8 @@ pub(super) struct Waiters {
     per_queue: BTreeMap<QueueId, usize>,
     deadlines: BTreeSet<(Micros, WaiterId)>,
     confirming: BTreeSet<WaiterId>,
+    /// For how long some shard has had no leader.
+    unled_ticks: u64,
 }
 
 impl Waiters {
@@ -139,6 +143,9 @@ impl Node {
             limits::check_lease(pop.lease)?;
         }
         let queue = self.catalog.queue(&pop.queue)?.0;
+        if pop.wait.is_none() && self.peers.shard_leaders.is_empty() && self.waiters.unled_ticks >= STRANDED_TICKS {
+            return Err(self.why_not_served(0));
+        }
         let waiter = Waiter {
             key,
             queue,
@@ -274,6 +281,15 @@ impl Node {
             self.drop_waiter(id);
             self.reply(id.0, id.1, Fault::interrupted("the client did not confirm a delivery in time"));
         }
+        let unled = self.unled_shard();
+        self.waiters.unled_ticks = unled.map_or(0, |_| self.waiters.unled_ticks + 1);
+        if let Some(shard) = unled.filter(|_| self.waiters.unled_ticks.is_multiple_of(STRANDED_TICKS)) {
+            self.dismiss_waiters(|_| true, &self.why_not_served(shard).detail);
+        }
+    }
+
+    fn unled_shard(&self) -> Option<GroupId> {
+        (0..self.config.shards).find(|&shard| self.leader_of(shard).is_none())
     }
 
     /// Ends a pop whose wait is over, if it can be ended. Returns whether it still needs a sweep.
@@ -286,10 +302,8 @@ impl Node {
         if proved >= waiter.first_sweep {
             self.end_waiter(id, Done);
         } else if waiter.deadline.is_some_and(|deadline| now > deadline + PROOF_WITHIN) {
-            let unled = (0..self.config.shards).find(|&shard| self.leader_of(shard).is_none());
-            let fault =
-                unled.map_or_else(|| Fault::elsewhere("not every shard answered"), |shard| self.why_not_served(shard));
-            self.end_waiter(id, fault);
+            let fault = self.unled_shard().map(|shard| self.why_not_served(shard));
+            self.end_waiter(id, fault.unwrap_or_else(|| Fault::elsewhere("not every shard answered")));
         } else {
             return true;
         }
