@@ -30,17 +30,25 @@ use crate::{
 pub struct Producer {
     pusher: Arc<Pusher>,
     target: Result<String, Error>,
-    /// This producer's stretches of the batches that it has not yet seen confirmed.
+    tally: Tally,
+}
+
+/// What has become of a producer's messages.
+#[derive(Default)]
+struct Tally {
+    /// Its stretches of the batches that it has not yet seen confirmed.
     unconfirmed: VecDeque<(Arc<Outcome>, Range<u32>)>,
     confirmed: u64,
     unknown: u64,
     error: Option<Error>,
+    /// The pusher's count, when all of `unconfirmed` was last looked through.
+    failures: u64,
 }
 
 impl Producer {
     pub(crate) fn new(pusher: Arc<Pusher>, target: &str) -> Self {
         let target = limits::check_name(target).map(|()| target.to_owned()).map_err(Error::from_fault);
-        Self { pusher, target, unconfirmed: VecDeque::new(), confirmed: 0, unknown: 0, error: None }
+        Self { pusher, target, tally: Tally::default() }
     }
 
     /// Queues a message, and waits only while the buffer is full. Messages with one key are stored in the order sent.
@@ -48,37 +56,44 @@ impl Producer {
     /// The message is sent whether or not its [`Confirmation`] is awaited. An error means that this message was not
     /// queued, either for its own fault or because an earlier one has failed; then [`flush`](Self::flush) clears it.
     pub async fn send(&mut self, message: impl Into<Message>) -> Result<Confirmation, Error> {
-        self.collect();
-        if let Some(error) = &self.error {
-            return Err(error.clone());
-        }
-        let confirmation =
-            self.pusher.push(self.target.as_ref().map_err(Error::clone)?, message.into().checked()?).await?;
+        let (target, message) = (self.target.as_ref().map_err(Error::clone)?, message.into());
+        let confirmation = self.pusher.push_if(target, message.checked()?, |count| self.tally.check(count)).await?;
         let position = confirmation.position;
-        match self.unconfirmed.back_mut() {
+        match self.tally.unconfirmed.back_mut() {
             Some((outcome, run)) if Arc::ptr_eq(outcome, &confirmation.outcome) && run.end == position => run.end += 1,
-            _ => self.unconfirmed.push_back((confirmation.outcome.clone(), position..position + 1)),
+            _ => self.tally.unconfirmed.push_back((confirmation.outcome.clone(), position..position + 1)),
         }
         Ok(confirmation)
     }
 
     /// Waits for every message sent so far, and returns the first error since the last flush. Cancel safe.
     pub async fn flush(&mut self) -> Result<(), Error> {
-        while let Some((outcome, _)) = self.unconfirmed.front() {
+        while let Some((outcome, _)) = self.tally.unconfirmed.front() {
             outcome.wait().await;
-            self.collect();
+            self.tally.collect();
         }
-        self.error.take().map_or(Ok(()), Err)
+        self.tally.error.take().map_or(Ok(()), Err)
     }
 
     /// How many of its messages this producer has seen confirmed. After a flush that is all that were.
     pub fn confirmed(&self) -> u64 {
-        self.confirmed
+        self.tally.confirmed
     }
 
     /// How many of its messages ended with an unknown outcome. The others that are not confirmed were not stored.
     pub fn unknown(&self) -> u64 {
-        self.unknown
+        self.tally.unknown
+    }
+}
+
+impl Tally {
+    /// Fails if an earlier message has. A slow batch must not hide the failure of a later one.
+    fn check(&mut self, failures: u64) -> Result<(), Error> {
+        if std::mem::replace(&mut self.failures, failures) != failures {
+            self.unconfirmed.make_contiguous().sort_by_cached_key(|(outcome, _)| outcome.get().is_none());
+        }
+        self.collect();
+        self.error.clone().map_or(Ok(()), Err)
     }
 
     fn collect(&mut self) {
@@ -103,7 +118,7 @@ impl Producer {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Producer").field("confirmed", &self.confirmed).finish_non_exhaustive()
+        formatter.debug_struct("Producer").field("confirmed", &self.confirmed()).finish_non_exhaustive()
     }
 }
 

@@ -72,6 +72,8 @@ struct State {
     idle: Vec<Option<Session>>,
     spread: Spread,
     dispatch_due: bool,
+    /// Counts the failed batches that were for one shard.
+    failures: u64,
 }
 
 pub(crate) struct Pusher {
@@ -89,18 +91,30 @@ impl Pusher {
             idle: vec![Some(Session::default()); shards.into()],
             spread: Spread::new(now, router.random()),
             dispatch_due: false,
+            failures: 0,
         };
         Arc::new(Self { router, shards, batch_messages, state: Mutex::new(state) })
     }
 
     /// Queues a message that is within the limits, waiting only for room in the buffer.
     pub async fn push(self: &Arc<Self>, name: &str, message: MessageRef<'_>) -> Result<Confirmation, Error> {
+        self.push_if(name, message, |_| Ok(())).await
+    }
+
+    /// `may_go` is given a count of failures that could leave a gap in a key. No other comes until the message is queued.
+    pub async fn push_if(
+        self: &Arc<Self>,
+        name: &str,
+        message: MessageRef<'_>,
+        mut may_go: impl FnMut(u64) -> Result<(), Error>,
+    ) -> Result<Confirmation, Error> {
         let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
         let (shard, mut granted) = (message.shard(self.shards), None);
         loop {
             let room = {
                 let state = &mut *lock(&self.state);
+                may_go(state.failures)?;
                 if !state.targets.contains_key(name) {
                     state.targets.insert(
                         name.into(),
@@ -206,13 +220,14 @@ impl Pusher {
                     batch.outcome.fulfil(Err(error.clone().harmless()));
                 }
                 state.turns.retain(|turn| (&turn.0, turn.1) != (&name, pinned));
+                state.failures += 1;
             }
             target.piles.retain(|_, pile| pile.in_flight > 0 || !pile.batches.is_empty());
             if target.piles.is_empty() && Arc::strong_count(&target.room) == 1 {
                 state.targets.remove(&name);
             }
+            batch.outcome.fulfil(result.map(|pushed| (shard, pushed)));
         }
-        batch.outcome.fulfil(result.map(|pushed| (shard, pushed)));
         self.dispatch();
     }
 

@@ -345,7 +345,9 @@ impl Router {
                     reason = Some(fault.detail);
                 }
                 Some(reply) => {
-                    return expect(reply).map_err(|error| error.clone().in_doubt(in_doubt && error.is_forgotten()));
+                    // These say nothing of an earlier attempt.
+                    let is_blind = |error: &Error| error.is_forgotten() || error.kind() == ErrorKind::Denied;
+                    return expect(reply).map_err(|error| error.clone().in_doubt(in_doubt && is_blind(&error)));
                 }
             }
             if pause >= PAUSE_MAX {

@@ -1,14 +1,19 @@
 //! Gathers acks, nacks and renewals into one request at a time for each shard.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use fabriq_protocol::{
-    GroupId, limits,
+    GroupId,
+    fault::Code,
+    limits,
     reply::Settled,
     request::{Action, Settle, Settlement},
 };
@@ -156,8 +161,25 @@ impl Settler {
         };
         while let Some(request) = next() {
             let settle = Settle { settlements: request.settlements, outputs: request.outputs.into() };
-            let result = self.router.call(shard, request.deadline, |_| settle.clone().into()).await;
+            let is_retry = AtomicBool::new(false);
+            let attempt = |in_doubt| {
+                is_retry.store(in_doubt, Relaxed);
+                settle.clone().into()
+            };
+            let mut result = self.router.call(shard, request.deadline, attempt).await;
+            if let Some(settled) = result.as_mut().ok().filter(|_| is_retry.load(Relaxed)) {
+                doubt_refused_parts(&settle, settled);
+            }
             request.outcome.fulfil(result);
         }
+    }
+}
+
+/// A part leaves its message leased, so its retry can be refused although an unanswered attempt was taken.
+fn doubt_refused_parts(settle: &Settle, settled: &mut Settled) {
+    let parts = settle.settlements.iter().filter(|settlement| matches!(settlement.action, Action::Advance(..)));
+    let parts: BTreeSet<_> = parts.map(|part| (part.lease, part.first)).collect();
+    for refusal in settled.refusals.iter_mut().filter(|refusal| parts.contains(&(refusal.lease, refusal.first))) {
+        refusal.fault.code = Code::FORGOTTEN;
     }
 }

@@ -289,3 +289,32 @@ fn purging_expired_dead_letters_gives_the_space_back() {
         },
     );
 }
+
+#[test]
+fn a_send_that_waited_for_room_does_not_follow_a_failed_batch() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        let (stranded, host) = sim.client_at(&sim.nodes(), ConnectOptions::new().timeout(secs(5))).await;
+        let mut producer = stranded.producer("q");
+        sim.isolate(host);
+        while producer.send(Message::new(vec![0; 100_000]).key("k")).await.is_ok() && producer.unknown() == 0 {}
+        sim.mend_network();
+        assert!(producer.flush().await.is_err());
+        assert_eq!((producer.confirmed(), client.queue_stats("q").await.unwrap().pushed), (0, 0));
+    });
+}
+
+#[test]
+fn a_busy_queue_does_not_hold_up_a_quiet_one_on_the_same_client() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        (0..3).for_each(|node| sim.set_sync_time(node, 20));
+        let (mut quiet, mut busy) = (client.consume("dead").await.unwrap(), client.producer("q"));
+        // With one key, each batch waits for the one before it. They all fit the client's buffer.
+        for number in 0..100_000 {
+            busy.send(Message::new(number.to_string()).key("k")).await.unwrap();
+        }
+        client.push("dead", Message::new("quiet").key("k")).await.unwrap();
+        quiet.receive().await.unwrap().unwrap().ack().await.unwrap();
+        assert!(client.queue_stats("q").await.unwrap().pushed < 20_000);
+        busy.flush().await.unwrap();
+    });
+}

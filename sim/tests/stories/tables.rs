@@ -150,3 +150,16 @@ fn the_next_holder_goes_on_after_the_last_part_and_the_old_one_is_fenced() {
         assert_eq!(drain(&client, "dead").await, ["part 1", "part 2"]);
     });
 }
+
+#[test]
+fn a_part_whose_retry_finds_the_queue_filled_by_itself_is_not_called_failed() {
+    with_queue(QueueOptions::new().max_messages(1), async |sim, client| {
+        client.push("dead", "input").await.unwrap();
+        let (input, mut is_first) = (take_one(&client, "dead").await, true);
+        sim.lose_replies(move |_, reply| {
+            matches!(reply, fabriq_protocol::reply::Reply::Settled(_)) && std::mem::take(&mut is_first)
+        });
+        assert!(input.push_part(1, [("q", "part")]).await.unwrap_err().is_outcome_unknown());
+        assert_eq!(drain(&client, "q").await, ["part"]);
+    });
+}
