@@ -64,7 +64,9 @@ impl Push {
         let mut sender = Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false };
         let sent = self.send_all(&mut sender).await;
         // A refusal by the cluster is the cause, where reading merely stopped at it.
-        let result = sender.producer.flush().await.map_err(anyhow::Error::from).and(sent);
+        let flushed = sender.producer.flush().await;
+        let which = if flushed.is_err() { ", not necessarily the first" } else { "" };
+        let result = flushed.map_err(anyhow::Error::from).and(sent);
         if result.is_ok()
             && sender.sent == 0
             && !client.list_topics().await?.iter().any(|topic| topic.name == self.target)
@@ -74,9 +76,9 @@ impl Push {
         let (confirmed, unknown) = (sender.producer.confirmed(), sender.producer.unknown());
         result.map_err(|error| match (confirmed, unknown) {
             (0, 0) => anyhow!("{error:#}; nothing was pushed"),
-            (1, 0) => anyhow!("{error:#}; 1 message was pushed"),
-            (_, 0) => anyhow!("{error:#}; {confirmed} messages were pushed"),
-            _ => anyhow!("{error:#}; {confirmed} confirmed, and {unknown} that may or may not be stored"),
+            (1, 0) => anyhow!("{error:#}; 1 message was pushed{which}"),
+            (_, 0) => anyhow!("{error:#}; {confirmed} messages were pushed{which}"),
+            _ => anyhow!("{error:#}; {confirmed} confirmed{which}, and {unknown} that may or may not be stored"),
         })
     }
 

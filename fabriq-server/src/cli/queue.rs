@@ -167,7 +167,7 @@ impl Queue {
                 let left = client.queue_stats(&name).await?;
                 if let left @ 1.. = left.ready + left.leased + left.delayed {
                     eprintln!(
-                        "left in `{name}`: {left} (leased, newly dead, or with an origin that is gone or closed to this key)"
+                        "left in `{name}`: {left} (leased, delayed, newly dead, with an origin that is gone or not allowed, or behind one of those in a key)"
                     );
                 }
             }

@@ -1,6 +1,6 @@
 //! `fabriq work`: runs a command for each message.
 
-use std::{ffi::OsString, pin::pin, process::Stdio, sync::Arc, time::Duration};
+use std::{ffi::OsString, io, pin::pin, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use fabriq_client::{Client, Message, Outputs, StoredMessage, WorkOptions};
@@ -9,8 +9,9 @@ use futures_util::future::{Either, select};
 use rustix::process::{Pid, Signal};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::Command,
+    process::{Child, Command},
     signal::unix::{SignalKind, signal},
+    sync::watch,
     time::{sleep, timeout},
 };
 
@@ -18,6 +19,8 @@ use super::{duration, stop_signal};
 
 /// Leaves room in a dead letter's error for how the command ended.
 const STDERR_TAIL_BYTES: usize = limits::ERROR_BYTES_MAX - 128;
+/// How often a command may be missing or forbidden, as it is for a moment while it is replaced.
+const MISSES_MAX: u8 = 3;
 const SPAWN_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// A process that has left the command's group may hold its pipes open for ever.
 const PIPES_CLOSE_WITHIN: Duration = Duration::from_secs(1);
@@ -66,23 +69,37 @@ impl Work {
         // A task times itself, so that it can still say what the command wrote.
         let options = WorkOptions::new().concurrency(self.concurrency).timeout(Duration::MAX).grace(self.grace);
         let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+        let unrunnable = watch::Sender::new(None);
+        let mut failure = unrunnable.subscribe();
         let stop = async move {
             tokio::select! {
                 () = stop => {}
+                _ = failure.changed() => {}
                 _ = hangup.recv() => {}
             }
         };
         let work = Arc::new(self);
         let handler = |task: StoredMessage| {
-            let work = work.clone();
-            async move { work.perform(&task).await.map_err(|error| format!("{error:#}")) }
+            let (work, unrunnable) = (work.clone(), unrunnable.clone());
+            async move {
+                match work.spawn(&task).await {
+                    Ok(child) => work.perform(&task, child).await.map_err(|error| format!("{error:#}")),
+                    // The worker stops, and gives the task back for one that can run it.
+                    Err(error) => {
+                        unrunnable.send_replace(Some(error));
+                        std::future::pending().await
+                    }
+                }
+            }
         };
         let report = client.work(&work.queue, options, stop, handler).await?;
         eprintln!(
             "{} succeeded, {} failed, {} given back, {} unconfirmed",
             report.succeeded, report.failed, report.released, report.unconfirmed
         );
-        Ok(())
+        unrunnable.send_replace(None).map_or(Ok(()), Err).with_context(|| {
+            format!("cannot run {}; if it is a script, check its first line", work.command[0].display())
+        })
     }
 
     fn command_for(&self, task: &StoredMessage) -> Command {
@@ -98,15 +115,24 @@ impl Work {
         command
     }
 
-    async fn perform(&self, task: &StoredMessage) -> Result<Outputs> {
-        let mut child = loop {
-            match self.command_for(task).spawn() {
-                Ok(child) => break child,
-                // The fault is the worker's, such as a lack of processes, so it must not cost the task an attempt.
-                Err(error) => eprintln!("cannot start the command, and will try again: {error}"),
+    /// A failure here is the worker's, such as a lack of processes, so it must not cost the task an attempt.
+    async fn spawn(&self, task: &StoredMessage) -> io::Result<Child> {
+        let mut misses = 0;
+        loop {
+            let error = match self.command_for(task).spawn() {
+                Ok(child) => return Ok(child),
+                Err(error) => error,
+            };
+            misses += u8::from(matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied));
+            if misses == MISSES_MAX {
+                return Err(error);
             }
+            eprintln!("cannot start the command, and will try again: {error}");
             sleep(SPAWN_AGAIN_AFTER).await;
-        };
+        }
+    }
+
+    async fn perform(&self, task: &StoredMessage, mut child: Child) -> Result<Outputs> {
         let group =
             ProcessGroup(child.id().and_then(|id| Pid::from_raw(id as i32)).context("the command has no process id")?);
         let (mut stdin, stdout, stderr) =

@@ -62,6 +62,17 @@ async fn a_stopped_worker_finishes_or_releases_its_tasks_and_leaves_no_child() {
 }
 
 #[tokio::test]
+async fn a_worker_that_cannot_start_its_command_gives_its_tasks_back_and_says_why() {
+    let (cluster, cli) = cluster(1).await;
+    let script = cluster.directory.path().join("script");
+    fs::write(&script, "#!/bin/sh\r\ncat\r\n").unwrap();
+    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    cli.ok("push q task");
+    cli.fails(&format!("work q --grace 1s -- {}", script.display()), b"", &["1 given back", "its first line"]);
+    assert_eq!(cli.json("pop q --json")[0]["attempt"], 1);
+}
+
+#[tokio::test]
 async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() {
     let (mut cluster, cli) = cluster(3).await;
     let (client, count) = (cluster.client().await.unwrap(), 100_000);
