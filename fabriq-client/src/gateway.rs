@@ -212,8 +212,7 @@ impl Gateway {
         async move {
             match (first.await, late) {
                 (Err(error), Some((root, queue))) if error.kind() == ErrorKind::LeaseLost || error.is_forgotten() => {
-                    // The second try says how it stands.
-                    let _ = root.submit(ticket, Action::Reclaim(queue.to_owned(), ticket.seat)).await;
+                    root.submit(ticket, Action::Reclaim(queue.to_owned(), ticket.seat)).await?;
                     self.submit(ticket, action).await
                 }
                 (Err(error), None) if error.is_forgotten() => Err(Error::new(ErrorKind::LeaseLost, error.detail())),

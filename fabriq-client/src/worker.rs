@@ -52,7 +52,8 @@ impl Client {
     /// The lease is renewed while a task runs. A task that returns its outputs is finished with
     /// [`ack_and_push`](Delivery::ack_and_push), so they appear exactly once. One that fails, panics or runs out of
     /// time is nacked with the reason. The worker holds no more than it can start at once, so a busy one starves no
-    /// other. It outlasts outages of the cluster, and ends with an error only where trying again cannot help.
+    /// other. Once it has started, it outlasts outages of the cluster, and ends with an error only where trying
+    /// again cannot help.
     ///
     /// ```no_run
     /// # async fn run(client: fabriq_client::Client) -> Result<(), fabriq_client::Error> {

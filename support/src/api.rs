@@ -1,10 +1,10 @@
 //! What the HTTP APIs of nodes and bridges share: keys, JSON bodies, errors and embedded pages.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::Pin, time::Duration};
 
 use axum::{
     Router,
-    body::HttpBody,
+    body::{Body, HttpBody},
     extract::{FromRequest, Request},
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -20,7 +20,7 @@ const BODY_BYTES_MAX: usize = 8 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(20);
 /// Bounds the memory of a parsed body, which its size alone does not. The largest polygon has 300,000.
 const VALUES_MAX: usize = 1_000_000;
-const SMALL_BODY_BYTES: u32 = 32 << 10;
+const SMALL_BODY_BYTES: usize = 32 << 10;
 
 /// The bytes of larger bodies that may be arriving at once. Small ones never wait for them.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(128 << 20);
@@ -118,20 +118,30 @@ pub fn parse_object(text: &[u8]) -> Result<Map<String, Value>> {
     serde_json::from_slice(text).map_err(|error| Error::invalid(format!("this is not a JSON object: {error}")))
 }
 
+/// A body need not announce its length, so it takes room only once it has turned out to be large.
+async fn read(mut body: Body) -> Option<Vec<u8>> {
+    let length = body.size_hint().upper().unwrap_or(u64::MAX).min(BODY_BYTES_MAX as u64) as u32;
+    let (mut bytes, mut room) = (Vec::new(), None);
+    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+        bytes.extend_from_slice(&frame.ok()?.into_data().unwrap_or_default());
+        if bytes.len() > BODY_BYTES_MAX {
+            return None;
+        }
+        if bytes.len() > SMALL_BODY_BYTES && room.is_none() {
+            room = LARGE_BODIES.acquire_many(length).await.ok();
+        }
+    }
+    Some(bytes)
+}
+
 impl<S: Sync> FromRequest<S> for Object {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let length = request.body().size_hint().upper().unwrap_or(u64::MAX).min(BODY_BYTES_MAX as u64) as u32;
-        let read = async {
-            let _room = if length > SMALL_BODY_BYTES { LARGE_BODIES.acquire_many(length).await.ok() } else { None };
-            axum::body::to_bytes(request.into_body(), BODY_BYTES_MAX).await
-        };
-        let body =
-            tokio::time::timeout(BODY_WITHIN, read).await.map_err(|_| Error::invalid("the body came too slowly"))?;
-        let too_large =
-            |_| Error::new(Code::TooLarge, format!("the body is cut short, or over {BODY_BYTES_MAX} bytes"));
-        let body = body.map_err(too_large)?;
+        let body = tokio::time::timeout(BODY_WITHIN, read(request.into_body())).await;
+        let body = body.map_err(|_| Error::invalid("the body came too slowly"))?.ok_or_else(|| {
+            Error::new(Code::TooLarge, format!("the body is cut short, or over {BODY_BYTES_MAX} bytes"))
+        })?;
         parse_object(if body.is_empty() { b"{}" } else { &body }).map(Self)
     }
 }
@@ -173,8 +183,6 @@ pub fn pages<S: Clone + Send + Sync + 'static>(
 
 #[cfg(test)]
 mod tests {
-    use axum::body::Body;
-
     use super::*;
 
     /// With serde_json's `raw_value`, the string would be parsed in turn, with a new allowance of depth.

@@ -74,7 +74,7 @@ impl Feed {
 
     /// Closes it, and waits until a bridge has forgotten the watch. Till then the table makes changes for it.
     pub async fn close_for_good(&self) -> Result<()> {
-        let before = self.layer.table.watches(u64::MAX).await?.version;
+        let before = self.layer.table.watches(u64::MAX).await.map_or(0, |list| list.version);
         self.close().await?;
         while self.layer.table.watches(before).await?.watches.iter().any(|watch| watch.name == self.queue) {
             sleep(super::RETRY_AFTER / 4).await;

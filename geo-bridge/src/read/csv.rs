@@ -91,25 +91,25 @@ impl Layout {
         [self.lon, self.lat].into_iter().all(|at| fields.get(at).and_then(|field| degrees(field)).is_some())
     }
 
-    /// The last row that names both coordinates above the first that has them, since a title may name them too. With
-    /// it comes its rank among those that other separators give.
+    /// Of the rows that name both coordinates, as a title may too, the last one above a row that has them. With it comes
+    /// its rank among those that other separators give.
     fn with_separator(head: &str, separator: u8, columns: &Columns) -> Option<(impl Ord + use<>, Result<Self>)> {
-        let (mut found, mut lacks_rows) = (None, true);
+        let (mut candidates, mut proved) = (Vec::<(_, Result<Self>)>::new(), None);
         for (at, row) in reader(head.as_bytes(), separator).into_records().flatten().take(HEADER_WITHIN).enumerate() {
             let fields = || row.iter().map(str::trim);
-            lacks_rows = match &found {
-                None => true,
-                Some((_, Ok(layout))) => !Self::has_point(layout, fields().collect()),
-                Some((_, Err(_))) => fields().filter_map(degrees).count() < 2,
-            };
-            if !lacks_rows {
+            proved = candidates.iter().rposition(|(_, layout)| match layout {
+                Ok(layout) => layout.has_point(fields().collect()),
+                Err(_) => fields().filter_map(degrees).count() >= 2,
+            });
+            if let Some(proved) = proved {
+                candidates.truncate(proved + 1);
                 break;
             }
             let layout = Self::new(fields().map(str::to_owned).collect(), separator, at + 1, columns).transpose();
             let rank = (row.position().map(csv::Position::byte), Reverse(row.len()));
-            found = layout.map(|layout| (rank, layout)).or(found);
+            candidates.extend(layout.map(|layout| (rank, layout)));
         }
-        found.map(|(rank, layout)| ((lacks_rows, rank), layout))
+        candidates.pop().map(|(rank, layout)| ((proved.is_none(), rank), layout))
     }
 
     fn find(head: &str, columns: &Columns) -> Result<Self> {

@@ -62,12 +62,12 @@ fn written(text: &str, order: Option<DateOrder>) -> Result<Timestamp, &'static s
     if let Some(time) = text.parse().ok().or_else(|| DateTimeParser::new().parse_timestamp(text).ok()) {
         return Ok(time);
     }
+    let (text, offset) = split_offset(text);
     if let Ok(time) = text.parse::<DateTime>() {
-        return Offset::UTC.to_timestamp(time).map_err(|_| "is out of range");
+        return offset.to_timestamp(time).map_err(|_| "is out of range");
     }
     let words = text.split(|letter: char| letter.is_whitespace() || letter == ',').filter(|word| !word.is_empty());
-    let words = words.collect::<Vec<_>>().join(" ");
-    let (text, offset) = split_offset(&words);
+    let text = &words.collect::<Vec<_>>().join(" ");
     let dotted = &DOTTED[order.map_or(0, |order| order as usize)];
     if let Some(time) = DATES.iter().chain([dotted]).find_map(|date| spelt(text, date, offset)) {
         return Ok(time);
@@ -130,6 +130,8 @@ mod tests {
             "March 25, 2026 2:05:00 PM",
             "Wed, 25 Mar 2026 14:05:00 GMT",
             "2026/03/25 14:05:00+00",
+            "2026-03-25T14:05 UTC",
+            "2026-03-25 14:05:00,000 GMT",
             "2026-03-25 15:05:00 +0100",
             "2026-03-25 14:05:00.000 Z",
             "25-03-2026 08:35 -05:30",

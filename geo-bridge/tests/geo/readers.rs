@@ -112,6 +112,7 @@ fn a_bad_row_is_reported_with_its_line_and_cause() {
         assert_bad(&csv.replace('\n', newline), 1, &causes);
         assert_bad(&csv.trim().replace('\n', newline), 1, &causes);
     }
+    assert_bad("name,lon,lat,active\nLong Beach,,,Y\nOslo,10,59,N\n", 1, &[(2, "`lon` is empty")]);
     let line = point("c", "[[0,0],[1,1]]").replace("Point", "LineString");
     let features =
         [point("a", "[30.6, -96.3]"), point("b", "[1, 2]"), line, point("d", "[1e999, 0]"), point("e", "[\"1\", 2]")];
