@@ -8,8 +8,8 @@ use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND};
 
 /// Within this of the median, a node trusts its own clock, which has no network delay in it.
 const AGREEMENT: u64 = SECOND;
-/// A delayed frame makes a clock look slow, so a lower reading counts only when there has been no higher for this long.
-const SAMPLE_LIFE: Micros = 2 * SECOND;
+/// A delayed frame makes a clock look slow, so lower readings count only when they have kept coming for this long.
+const LOWER_FOR: Micros = 2 * SECOND;
 
 /// A reading of a node's two clocks.
 #[derive(Debug, Clone, Copy, Default)]
@@ -18,10 +18,17 @@ pub struct Now {
     pub wall: Micros,
 }
 
+/// A peer's wall clock less our monotonic one.
+#[derive(Clone, Copy)]
+struct Reading {
+    offset: i64,
+    /// The highest of the lower readings since, and when those began.
+    lower: Option<(i64, Micros)>,
+}
+
 pub(crate) struct Clock {
     pub now: Now,
-    /// For each peer, its wall clock less our monotonic one, and when that was seen.
-    peers: BTreeMap<NodeId, (i64, Micros)>,
+    peers: BTreeMap<NodeId, Reading>,
     offset: i64,
     /// Two clocks have agreed on `offset`.
     confirmed: bool,
@@ -39,13 +46,18 @@ impl Clock {
     }
 
     pub fn observe(&mut self, peer: NodeId, wall: Micros) {
-        let sample = (offset(wall, self.now), self.now.monotonic);
-        let known = self.peers.get(&peer).copied();
-        if known.is_none_or(|(offset, at)| sample.0 > offset || sample.1 > at + SAMPLE_LIFE) {
-            self.peers.insert(peer, sample);
-            if known.is_none_or(|(offset, _)| offset.abs_diff(sample.0) > 100 * MILLISECOND) {
-                self.settle();
+        let (sample, now, known) = (offset(wall, self.now), self.now.monotonic, self.peers.get(&peer).copied());
+        let mut reading = Reading { offset: sample, lower: None };
+        if let Some(known) = known.filter(|known| sample < known.offset) {
+            let (highest, since) = known.lower.map_or((sample, now), |(highest, since)| (highest.max(sample), since));
+            reading.offset = highest;
+            if now <= since + LOWER_FOR {
+                reading = Reading { lower: Some((highest, since)), ..known };
             }
+        }
+        self.peers.insert(peer, reading);
+        if known.is_none_or(|known| known.offset.abs_diff(reading.offset) > 100 * MILLISECOND) {
+            self.settle();
         }
     }
 
@@ -60,7 +72,7 @@ impl Clock {
     /// Takes the median again.
     pub fn settle(&mut self) {
         let own = offset(self.now.wall, self.now);
-        let mut offsets: Vec<i64> = self.peers.values().map(|(offset, _)| *offset).chain([own]).collect();
+        let mut offsets: Vec<i64> = self.peers.values().map(|reading| reading.offset).chain([own]).collect();
         offsets.sort_unstable();
         let (low, high) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
         // A tie goes to the side where more agree, and else on as before. With nothing to go by, late is safer than
@@ -105,6 +117,18 @@ mod tests {
             clock.observe(peer, NOON - behind);
         }
         assert_eq!(clock.cluster(), NOON);
+    }
+
+    #[test]
+    fn frames_that_waited_out_a_pause_do_not_set_the_time_back_but_clocks_that_stay_behind_do() {
+        let mut clock = Clock::new(Now { monotonic: 0, wall: NOON });
+        let mut behind_at = |second: u64, behind: Micros| {
+            clock.now = Now { monotonic: second * SECOND, wall: NOON + second * SECOND };
+            [2, 3].into_iter().for_each(|peer| clock.observe(peer, clock.now.wall - behind));
+            clock.now.wall - clock.cluster()
+        };
+        assert_eq!([behind_at(0, 0), behind_at(5, 4 * SECOND), behind_at(6, 0)], [0; 3]);
+        assert_eq!([7, 8, 9, 10].map(|second| behind_at(second, HOUR)), [0, 0, 0, HOUR]);
     }
 
     #[test]
