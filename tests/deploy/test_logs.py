@@ -6,7 +6,7 @@ import pytest
 
 from load import sqs, traffic
 from machines import cluster
-from support import bearer, http, key_of
+from support import bearer, eventually, http, key_of
 
 
 def programs(machines):
@@ -30,6 +30,7 @@ def node_credential(secret):
 
 def test_logs_are_json_lines_and_a_healthy_cluster_adds_none(world, image):
     machines = cluster(world, image, **{"log-format": "json"})
+    eventually(lambda: all("32 of the 32" in machine.node.log() for machine in machines[1:]), "the joins to end")
     before = [program.log() for program in programs(machines)]
     traffic(machines)
     assert [program.log() for program in programs(machines)] == before
