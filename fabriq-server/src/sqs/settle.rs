@@ -20,7 +20,7 @@ fn stale(handle: &str, reason: &str) -> Error {
 impl Call<'_> {
     /// A standard queue's handle works until the message is received again, and a FIFO queue's until its time is up.
     async fn settle(&self, queue: &Queue, ticket: Ticket, action: Action) -> Result<(), fabriq_client::Error> {
-        let late = (!queue.is_fifo()).then_some((self.cluster.shared.root().await?, &*queue.name));
+        let late = if queue.is_fifo() { None } else { Some((self.cluster.shared.root().await?, &*queue.name)) };
         self.cluster.gateway.settle(ticket, action, late).await
     }
 

@@ -1,6 +1,6 @@
 //! `geo-bridge serve`.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{io::Write, sync::Arc};
 
 use anyhow::Result;
 use fabriq_client::Client;
@@ -11,8 +11,6 @@ use crate::{
     http::{self, Access, Hubs, Tiles},
     thrift::Thrift,
 };
-
-const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -50,8 +48,7 @@ impl Serve {
             Some(ended) = tasks.join_next() => Ok(ended?),
             denied = bridge => Err(denied?.into()),
             () = stop => {
-                // Where this fails, another bridge closes them.
-                let _ = tokio::time::timeout(CLOSE_WITHIN, hubs.close()).await;
+                hubs.close().await;
                 Ok(())
             }
         }

@@ -9,7 +9,7 @@ use std::{
 use fabriq_client::{Client, Delivery, RowChange};
 use tokio::{
     sync::{broadcast, watch},
-    time::{Instant, MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval, timeout},
 };
 
 use crate::{
@@ -26,6 +26,8 @@ const ROUND: Duration = Duration::from_millis(50);
 const ROUNDS_BEHIND_MAX: usize = 128;
 /// A feed outlasts its last socket by this long, for the page that is merely reloading.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long the closing of a feed is waited for, also by a bridge that stops.
+const CLOSE_WITHIN: Duration = Duration::from_secs(10);
 
 pub(super) struct Item {
     pub id: String,
@@ -82,7 +84,8 @@ impl Hubs {
     /// Closes every feed, so that no table goes on making changes for a bridge that is gone.
     pub async fn close(&self) {
         self.stop.send_replace(true);
-        self.stop.closed().await;
+        // Where this fails, another bridge closes them.
+        let _ = timeout(CLOSE_WITHIN, self.stop.closed()).await;
     }
 
     /// Every change of a write that begins after this returns comes in a round, until the receiver fails.
@@ -148,5 +151,5 @@ async fn run(
     }
     drop(rounds);
     // Where this fails, the feed's heartbeat lapses and any bridge closes it.
-    let _ = feed.close_for_good().await;
+    let _ = timeout(CLOSE_WITHIN, feed.close_for_good()).await;
 }
