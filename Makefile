@@ -55,7 +55,9 @@ lint:
 	$(CONSOLE) run lint
 	set -e; for suite in $(SUITES); do tests/$$suite/run lint; done
 	bench/peers/run lint
-	shellcheck bench/peers/run scripts/setup scripts/rocksdb $(SUITES:%=tests/%/run) .ci/run
+	tests/common/run lint
+	shellcheck -x bench/peers/run scripts/setup scripts/rocksdb scripts/dist tests/*/run tests/common/suite.sh .ci/run \
+		$(addprefix deploy/debian/,postinst prerm postrm)
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
 fuzz:

@@ -5,10 +5,13 @@ import pytest
 pytest.register_assert_rewrite("follower", "mirror")
 
 from follower import Follower  # noqa: E402
+from harness import forget_settings  # noqa: E402
 from mirror import Mirror  # noqa: E402
 from server import Cassandra  # noqa: E402
 from source import Source  # noqa: E402
 from stack import Stack  # noqa: E402
+
+forget_settings()
 
 
 @pytest.fixture(scope="session")

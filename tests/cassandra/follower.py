@@ -6,9 +6,9 @@ from http.client import HTTPConnection
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness import BRIDGE
 from processes import PATIENCE_SECONDS
 from server import READER
-from stack import BRIDGE
 
 Scan = namedtuple("Scan", "rows written deleted bad")
 SUMMARY = re.compile(r"scanned (\d+) rows in .*: (\d+) written, (\d+) deleted, (\d+) bad")

@@ -14,6 +14,7 @@ from cassandra.query import SimpleStatement
 from websockets.sync.client import connect
 
 from follower import Follower
+from harness import forget_settings, peak_memory_mib
 from processes import PATIENCE_SECONDS
 from server import FAST_JVM, KEYSPACE, Cassandra
 from source import Source
@@ -129,7 +130,7 @@ class Bench:
                 follower = self.follow(source, rate=UNTHROTTLED, every="1h")
                 with follower.process as process:
                     assert (follower.metric("rows_total"), follower.metric("writes_total")) == (rows, writes)
-                    cells += [f"{rows / follower.metric('scan_seconds'):,.0f}", f"{process.peak_bytes() / 2**20:.0f}"]
+                    cells += [f"{rows / follower.metric('scan_seconds'):,.0f}", f"{peak_memory_mib(process.child):.0f}"]
             print_row(f"{rows:,}", *cells, f"{rows / self.driver_seconds(source, rows):,.0f}")
 
     def latency(self):
@@ -206,6 +207,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows, clients, samples and durations")
     parser.add_argument("--only", choices=parts, help="make one of the measurements")
     options = parser.parse_args()
+    forget_settings()
     with (
         tempfile.TemporaryDirectory(prefix="fabriq-cassandra-") as directory,
         Cassandra(Path(directory), FAST_JVM) as cassandra,

@@ -1,7 +1,7 @@
 """A fabriq table with a watch on the whole world, and the check of what that watch says."""
 
-from processes import wait_for
-from stack import BRIDGE, FABRIQ
+from harness import BRIDGE, FABRIQ
+from processes import eventually
 
 WORLD = "--bbox=-180,-90,180,90"
 
@@ -43,8 +43,8 @@ class Mirror:
             self.notifications += self.stack.json_lines(FABRIQ, "pop", self.queue, "--all")
             return self.stack.is_empty(self.queue)
 
-        wait_for("the bridge to match all changes", lambda: self.stack.is_empty(f"{self.table}.changes"))
-        wait_for("the last notification", pop)
+        eventually(lambda: self.stack.is_empty(f"{self.table}.changes"), "the bridge to match all changes")
+        eventually(pop, "the last notification")
         news = {}
         for notification in self.notifications[known:]:
             news.setdefault(notification["id"], []).append(f"{notification['event']} {notification['reason']}")
@@ -52,7 +52,7 @@ class Mirror:
 
     def reach(self, expected):
         """Waits until the table holds `expected`, and then acts as `check`."""
-        wait_for("the mirror to equal the source", lambda: self.contents() == expected)
+        eventually(lambda: self.contents() == expected, "the mirror to equal the source")
         return self.check(expected)
 
     def check(self, expected):

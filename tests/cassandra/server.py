@@ -1,6 +1,5 @@
 """One Apache Cassandra node on a loopback address, with passwords and TLS."""
 
-import random
 import secrets
 import ssl
 import subprocess
@@ -10,7 +9,8 @@ from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.policies import RoundRobinPolicy
 
-from processes import PATIENCE_SECONDS, ROOT, SUITE, Process, free_port
+from harness import ROOT, certify, free_ports, random_loopback_host
+from processes import PATIENCE_SECONDS, SUITE, Process
 
 LIB = ROOT / "target/cassandra/server/lib"
 KEYSPACE = "geo"
@@ -40,21 +40,13 @@ PROPERTIES = [
 ]
 
 
-def certify(path, *options):
-    """Makes a certificate at `path`, and its key beside it."""
-    key = ["-newkey", "rsa:2048", "-nodes", "-keyout", path.with_suffix(".key")]
-    command = ["openssl", "req", "-x509", *key, "-days", "2", "-subj", f"/CN={path.stem}", "-out", path, *options]
-    subprocess.run(command, check=True, capture_output=True)
-    return path
-
-
 class Cassandra:
     """Serves for the length of a `with` block. The role READER may only read, and only KEYSPACE."""
 
     def __init__(self, directory, jvm=QUICK_JVM):
         self.directory, self.jvm = directory, jvm
-        self.host = "127." + ".".join(str(random.randint(1, 254)) for _ in range(3))
-        self.port = free_port(self.host)
+        self.host = random_loopback_host()
+        self.port, self.storage_port = free_ports(2, self.host)
         self.address = f"{self.host}:{self.port}"
         self.ca_file = certify(directory / "authority.pem")
         self.password = secrets.token_hex(8)
@@ -64,13 +56,11 @@ class Cassandra:
         self.configure()
 
     def configure(self):
-        signer = ["-CA", self.ca_file, "-CAkey", self.ca_file.with_suffix(".key")]
-        extensions = ["-addext", f"subjectAltName=IP:{self.host}", "-addext", "basicConstraints=CA:FALSE"]
-        certificate = certify(self.directory / "node.pem", *signer, *extensions)
+        certificate = certify(self.directory / "node.pem", self.ca_file, self.host)
         keystore = self.directory / "keystore.pem"
         keystore.write_text(certificate.with_suffix(".key").read_text() + certificate.read_text())
         settings = Template((SUITE / "cassandra.yaml").read_text()).substitute(
-            host=self.host, port=self.port, storage_port=free_port(self.host, besides=self.port), keystore=keystore
+            host=self.host, port=self.port, storage_port=self.storage_port, keystore=keystore
         )
         (self.directory / "cassandra.yaml").write_text(settings)
 

@@ -7,7 +7,7 @@ import time
 
 from cassandra.query import BatchStatement, BatchType
 
-from processes import wait_for
+from processes import eventually
 from server import KEYSPACE
 
 COLUMNS = "grid text, feature_id text, payload text, x double, y double, state text"
@@ -79,7 +79,7 @@ class Source:
         index = self.name.partition(".")[2] + "_id"
         self.cassandra.execute(f"CREATE INDEX {index} ON {self.name} (feature_id) USING 'sai'")
         usable = "SELECT index_name, is_queryable FROM system_views.sai_column_indexes"
-        wait_for("the index", lambda: (index, True) in self.cassandra.execute(usable))
+        eventually(lambda: (index, True) in self.cassandra.execute(usable), "the index")
 
     def fill(self, rows, grids=10):
         """Puts rows f0, f1, ... into the grids g0, g1, ... in turn. Gives each id's grid."""

@@ -5,10 +5,8 @@ import os
 import subprocess
 from contextlib import ExitStack
 
-from processes import ENVIRONMENT, PATIENCE_SECONDS, ROOT, Process, free_port
-
-FABRIQ = ROOT / os.environ.get("FABRIQ_BIN", "target/debug/fabriq")
-BRIDGE = FABRIQ.with_name("geo-bridge")
+from harness import BRIDGE, FABRIQ, DevCluster
+from processes import PATIENCE_SECONDS, Process
 
 
 class Stack:
@@ -18,14 +16,10 @@ class Stack:
         self.directory = directory
 
     def __enter__(self):
-        data, port = self.directory / "fabriq", free_port("127.0.0.1")
         with ExitStack() as self.running:
-            command = [FABRIQ, "dev", "--nodes", 1, "--data-dir", data, "--port", port]
-            node = self.running.enter_context(Process(command, self.directory))
-            node.wait_for("the node to serve", (data / "dev.json").exists)
-            cluster = json.loads((data / "dev.json").read_text())
-            self.variables = {"FABRIQ_URL": cluster["url"]}
-            self.key = f"{cluster['access_key']}:{cluster['secret_key']}"
+            cluster = self.running.enter_context(DevCluster(self.directory / "fabriq", nodes=1))
+            self.variables = {"FABRIQ_URL": cluster.url}
+            self.key = f"{cluster.access_key}:{cluster.secret_key}"
             self.bridge_address = self.spawn(BRIDGE, "serve", "--listen", "127.0.0.1:0").printed_address()
             self.running = self.running.pop_all()
         return self
@@ -38,7 +32,7 @@ class Stack:
 
     def run(self, *command):
         """Runs a command that must succeed, and gives what it printed."""
-        environment = ENVIRONMENT | self.variables
+        environment = os.environ | self.variables
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
         assert done.returncode == 0, done.stderr
         return done.stdout

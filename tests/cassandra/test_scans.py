@@ -6,8 +6,8 @@ import time
 import pytest
 
 from follower import Scan
-from processes import wait_for
-from stack import BRIDGE
+from harness import BRIDGE
+from processes import eventually
 
 
 def test_inserts_updates_and_deletes_arrive_once(source, mirror, scan):
@@ -36,7 +36,7 @@ def test_an_expired_row_is_deleted(source, mirror, follow):
     follow(source.name)
     mirror.reach(source.contents())
     source.write(source.put("brief", ttl=1))
-    wait_for("the row to expire", lambda: "brief" not in source.contents())
+    eventually(lambda: "brief" not in source.contents(), "the row to expire")
     assert mirror.reach(source.contents()) == {"brief": ["exit deleted"]}
 
 
@@ -47,7 +47,7 @@ def test_a_row_that_outlives_its_position_is_deleted(source, mirror, scan):
     lasting = {"lasting": source.contents()["lasting"]}
     brief = "WHERE grid = 'g0' AND feature_id = 'brief'"
     source.cassandra.execute(f"UPDATE {source.name} USING TTL 1 SET x = 1.5, y = 2.5 {brief}")
-    wait_for("it to expire", lambda: source.cassandra.execute(f"SELECT x FROM {source.name} {brief}").one().x is None)
+    eventually(lambda: source.cassandra.execute(f"SELECT x FROM {source.name} {brief}").one().x is None, "it to expire")
     assert scan(source.name).deleted == 1
     assert mirror.check(lasting) == {"brief": ["exit deleted"]}
 

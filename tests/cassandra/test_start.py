@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from server import KEYSPACE, READER, certify
+from harness import BRIDGE, certify
+from server import KEYSPACE, READER
 from source import COLUMNS, create_table
-from stack import BRIDGE
 
 
 def names(text, word):

@@ -1,16 +1,12 @@
-import os
-
 import pytest
 
 pytest.register_assert_rewrite("programs")
 
 from features import WORLD  # noqa: E402
+from harness import forget_settings  # noqa: E402
 from programs import Bridge, Node  # noqa: E402
 
-# No cluster, setting or proxy of the developer's may reach a program.
-for name in list(os.environ):
-    if name.startswith(("FABRIQ_", "GEO_")) or name.lower().endswith("_proxy"):
-        del os.environ[name]
+forget_settings()
 
 
 @pytest.fixture(scope="session")

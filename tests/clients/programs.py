@@ -8,32 +8,18 @@ import signal
 import socket
 import subprocess
 import threading
-import time
 import urllib.request
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
-import pytest
 from geospatial import Geospatial
 from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TBufferedTransport, TFramedTransport
 
-ROOT = Path(__file__).resolve().parents[2]
-FABRIQ = ROOT / os.environ.get("FABRIQ_BIN", "target/debug/fabriq")
+from harness import BRIDGE, FABRIQ, eventually, random_loopback_host
+
 PATIENCE = 60
-
-
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, f"waited {PATIENCE} s for {what}"
-        time.sleep(0.05)
-
-
-def skip_outside_ci(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 class Program:
@@ -74,12 +60,12 @@ class Program:
 class Node(Program):
     def __init__(self, directory):
         self.url_file = directory / "data/client.url"
-        address = f"127.{'.'.join(str(random.randrange(2, 255)) for _ in range(3))}:7400"
+        address = f"{random_loopback_host()}:7400"
         files = ["--data-dir", directory / "data", "--secret-file", directory / "secret", "--disk-reserve", "16MiB"]
         super().__init__(FABRIQ, "serve", "--found", "--shards", "2", "--listen", address, *files)
 
     def wait_until_up(self):
-        eventually(lambda: self.url_file.exists() or self.process.poll() is not None, "the node to serve")
+        eventually(lambda: self.url_file.exists() or self.process.poll() is not None, "the node to serve", PATIENCE)
         self.url = self.url_file.read_text().strip()
         self.key = urlsplit(self.url).netloc.partition("@")[0]
 
@@ -94,7 +80,7 @@ class Node(Program):
 
 
 def serve_command(*flags):
-    return [FABRIQ.with_name("geo-bridge"), "serve", "--listen", "127.0.0.1:0", *flags]
+    return [BRIDGE, "serve", "--listen", "127.0.0.1:0", *flags]
 
 
 class Bridge(Program):
@@ -148,10 +134,6 @@ class Bridge(Program):
             text = response.read()
         assert response.status in ([status] if status else [200, 204]), text
         return json.loads(text or "null")
-
-    def peak_memory_mib(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
     def listening_ports(self):
         table = subprocess.check_output(["ss", "--no-header", "-ltnp"], text=True)

@@ -2,36 +2,28 @@
 
 import os
 import ssl
-import subprocess
 from urllib.parse import urlsplit
 
 import pytest
 from thrift.Thrift import TException
 
 from features import HERE, WORLD
-from programs import Bridge, serve_command, skip_outside_ci
+from harness import EC_KEY, certify, need
+from programs import Bridge, serve_command
 
 
 @pytest.fixture
 def isolated():
     """For a test that listens on every address, or would if the bridge were at fault."""
     network = os.readlink("/proc/self/ns/net")
-    if os.environ.get("OUTER_NETWORK", network) == network:
-        skip_outside_ci("tests/clients/run could not make a network namespace")
+    need(os.environ.get("OUTER_NETWORK", network) != network, "a network namespace from tests/clients/run")
 
 
 @pytest.fixture(scope="module")
 def pem(tmp_path_factory):
     directory = tmp_path_factory.mktemp("pem")
     for name, issuer in {"ca": None, "other-ca": None, "server": "ca", "good": "ca", "foreign": "other-ca"}.items():
-        command = "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        command += f" -subj /CN={name} -keyout {name}.key -out {name}.crt"
-        if issuer:
-            command += f" -CA {issuer}.crt -CAkey {issuer}.key"
-            command += " -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
-        else:
-            command += " -addext keyUsage=keyCertSign"
-        subprocess.run(command.split(), cwd=directory, check=True, capture_output=True)
+        certify(directory / f"{name}.crt", issuer and directory / f"{issuer}.crt", key=EC_KEY)
     return directory
 
 

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from features import HERE
-from programs import PATIENCE, ROOT, Bridge, Program, skip_outside_ci
+from harness import ROOT, need
+from programs import PATIENCE, Bridge, Program
 
 BUILT = ROOT / "target/clients"
 CSHARP = BUILT / "csharp/bin/Client/debug/Client.dll"
@@ -31,11 +32,6 @@ def start(language, bridge, key):
 
 def can_run(language):
     return language != "csharp" or (CSHARP.exists() and DOTNET.exists())
-
-
-def need(language):
-    if not can_run(language):
-        skip_outside_ci("C# was skipped: there is no .NET")
 
 
 def parse(line):
@@ -74,7 +70,7 @@ def test_each_client_hears_every_create_edit_and_revert(node):
 
 @pytest.mark.parametrize("language", PLACES)
 def test_a_client_fails_on_a_wrong_key_and_when_its_bridge_stops(node, language, capfd):
-    need(language)
+    need(can_run(language), ".NET")
     with Bridge(node) as bridge:
         with start(language, bridge, node.key + "wrong") as client:
             assert (client.line(), client.process.wait(PATIENCE)) == (None, 1)

@@ -6,7 +6,8 @@ import pytest
 from geospatial.ttypes import Feature, NotFound, Point
 
 from features import CLEAN, DIRTY, HERE, THERE, WORLD, changed, geojson, rectangle
-from programs import FABRIQ, Bridge
+from harness import FABRIQ
+from programs import Bridge
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ import pytest
 from geospatial.ttypes import Feature, InvalidFeature, NotFound, Point, Rectangle, Unavailable
 
 from features import CLEAN, DIRTY, HERE, THERE, WORLD, changed, geojson, rectangle
-from programs import Bridge, Node, eventually
+from harness import eventually
+from programs import PATIENCE, Bridge, Node
 
 
 def test_a_created_feature_is_clean_and_has_its_cell(client):
@@ -179,7 +180,7 @@ def test_every_method_is_unavailable_while_the_cluster_is(tmp_path):
         with Bridge(node, "--request-timeout", "5s", table="buses") as bridge, ThreadPoolExecutor(5) as pool:
             # A shard's first write needs a session, and fails for certain without one. These reach every shard.
             for _ in range(40):
-                eventually(lambda: not failure("createFeature", HERE, ""), "the bridge to reach the node")
+                eventually(lambda: not failure("createFeature", HERE, ""), "the bridge to reach the node", PATIENCE)
             node.pause()
             calls = [("createFeature", HERE, ""), ("updateFeature", created), ("deleteFeature", created)]
             calls += [("getFeature", kept.id), ("getFeaturesInRect", WORLD)]
@@ -189,4 +190,4 @@ def test_every_method_is_unavailable_while_the_cluster_is(tmp_path):
             assert (create.outcome_unknown, get.outcome_unknown, search.outcome_unknown) == (True, False, False)
 
             node.process.send_signal(signal.SIGCONT)
-            eventually(lambda: not failure("getFeature", kept.id), "the node to answer again")
+            eventually(lambda: not failure("getFeature", kept.id), "the node to answer again", PATIENCE)

@@ -12,7 +12,8 @@ from thrift.Thrift import TApplicationException
 from thrift.transport.TTransport import TTransportException
 
 from features import HERE, WORLD
-from programs import PATIENCE, Bridge, eventually
+from harness import eventually, peak_memory_mib
+from programs import PATIENCE, Bridge
 from wire import (
     BOOL,
     BYTE,
@@ -192,7 +193,7 @@ def test_a_connection_beyond_256_is_closed_until_another_ends(node):
         assert all(bridge.client(connection).deleteFeature(Feature(id="none")) is False for connection in connections)
         assert_closed(bridge.connect(), within=PATIENCE)
         connections[0].close()
-        eventually(is_served, "room for a connection")
+        eventually(is_served, "room for a connection", PATIENCE)
 
 
 @pytest.mark.parametrize("framing", [[], ["--thrift-framed"]], ids=["unframed", "framed"])
@@ -208,7 +209,7 @@ def test_memory_stays_level_under_broken_requests(node, framing):
 
     with Bridge(node, *framing) as bridge:
         client = bridge.client()
-        created, before = client.createFeature(HERE, "bus"), bridge.peak_memory_mib()
+        created, before = client.createFeature(HERE, "bus"), peak_memory_mib(bridge.process)
         for _ in range(40):
             round_of_requests()
-        assert bridge.peak_memory_mib() < before + 32
+        assert peak_memory_mib(bridge.process) < before + 32

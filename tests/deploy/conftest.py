@@ -4,9 +4,10 @@ import signal
 
 import pytest
 
+from harness import need
 from image import build
 from sandbox import World
-from support import need, shell
+from support import shell
 
 # As process 1 of its namespace, pytest would ignore SIGTERM.
 signal.signal(signal.SIGTERM, signal.default_int_handler)

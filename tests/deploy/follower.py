@@ -4,7 +4,7 @@ import re
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
-from support import ROOT
+from harness import ROOT
 
 LABELS = {"geo_bridge_follow_scans_total": ['{result="complete"}', '{result="failed"}']}
 

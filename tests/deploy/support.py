@@ -1,27 +1,20 @@
 """Paths, tools, waiting and HTTP."""
 
+import functools
 import json
-import os
 import shutil
 import subprocess
-import time
 import urllib.error
 import urllib.request
-from pathlib import Path
 
-import pytest
+import harness
+from harness import BRIDGE, FABRIQ, ROOT, need
 
-ROOT = Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
-FABRIQ = ROOT / os.environ.get("FABRIQ_BIN", "target/debug/fabriq")
-BINARIES = [FABRIQ, FABRIQ.with_name("geo-bridge")]
+BINARIES = [FABRIQ, BRIDGE]
 WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-
-def need(is_there, what):
-    if not is_there:
-        assert "CI" not in os.environ, f"CI must have {what}"
-        pytest.skip(f"it needs {what}")
+eventually = functools.partial(harness.eventually, within=120, every=0.2)
 
 
 def tool(name, *arguments, stdin=None):
@@ -34,15 +27,6 @@ def tool(name, *arguments, stdin=None):
 def shell(script):
     status, output = tool("sh", "-ec", script)
     assert status == 0, f"{script}: {output}"
-
-
-def eventually(condition, what, within=120):
-    """Returns the first true result of `condition`."""
-    deadline = time.monotonic() + within
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {within} s for {what}"
-        time.sleep(0.2)
-    return result
 
 
 def http(url, method="GET", body=None, headers=None):

@@ -10,10 +10,11 @@ import pytest
 import yaml
 
 from follower import follower
+from harness import ROOT, need
 from load import ok, traffic
 from machines import cluster
 from sandbox import World
-from support import DEPLOY, ROOT, eventually, http, need, tool
+from support import DEPLOY, eventually, http, tool
 
 PROMETHEUS = "127.0.0.1:9090"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from support import DEPLOY, ROOT, tool
+from harness import ROOT
+from support import DEPLOY, tool
 
 
 def systemd(file):

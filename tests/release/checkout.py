@@ -1,11 +1,10 @@
-"""Where the sources and the built programs are."""
+"""The built programs, and commands run in the checkout."""
 
-import os
 import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BINARIES = (ROOT / os.environ.get("FABRIQ_BIN", "target/debug/fabriq")).parent
+from harness import FABRIQ, ROOT
+
+BINARIES = FABRIQ.parent
 PROGRAMS = ("fabriq", "geo-bridge")
 
 

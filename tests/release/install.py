@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from checkout import ROOT, output
+from checkout import output
+from harness import ROOT
 from smoke import PATIENCE_S, Installation
 
 MANIFEST = f"""\

@@ -8,7 +8,8 @@ import sys
 import read_documents
 import read_help
 import read_rustdoc
-from checkout import BINARIES, ROOT, output
+from checkout import BINARIES, output
+from harness import ROOT
 
 DIRECTORY = ROOT / "tests/release/surface"
 

@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 
-from checkout import ROOT, output
+from checkout import output
+from harness import ROOT
 
 # An empty /run also keeps the maintainer scripts from finding the machine's systemd.
 MOUNT = """

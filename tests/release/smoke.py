@@ -7,24 +7,17 @@ import random
 import re
 import select
 import subprocess
-import time
 from contextlib import ExitStack, closing
 from urllib.parse import urlsplit
 
-from checkout import ROOT, output
+from checkout import output
+from harness import ROOT, eventually
 
 PATIENCE_S = 120
 REFERENCES = {
     "text/html": re.compile(r'<(?:script|link|img)\b[^>]*?\b(?:src|href)="([^":#]+)"'),
     "text/javascript": re.compile(r"""(?:\bfrom|^import) ["'](\.[^"']+)["']""", re.MULTILINE),
 }
-
-
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline, f"waited {PATIENCE_S} s for {what}"
-        time.sleep(0.1)
 
 
 def fetch(address, path):
@@ -89,10 +82,10 @@ class Installation(ExitStack):
             self.start("fabriq", "serve", *files, "--listen", self.addresses[index], "--shards", "4", *flags)
 
         serve(0, "--found")
-        eventually(lambda: self.has_healthy(1), "the first node")
+        eventually(lambda: self.has_healthy(1), "the first node", PATIENCE_S)
         serve(1, "--join", self.addresses[0])
         serve(2, "--join", self.addresses[0])
-        eventually(lambda: self.has_healthy(3), "three healthy nodes")
+        eventually(lambda: self.has_healthy(3), "three healthy nodes", PATIENCE_S)
 
     def start_bridge(self):
         bridge = self.start("geo-bridge", "serve", "--listen", "127.0.0.1:0", *self.connection)

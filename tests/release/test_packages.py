@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from checkout import BINARIES, PROGRAMS, ROOT, output
+from checkout import BINARIES, PROGRAMS, output
+from harness import ROOT
 from machine import Machine, UnavailableError
 from smoke import Installation
 

@@ -6,7 +6,8 @@ import listing
 import read_documents
 import read_help
 import read_rustdoc
-from checkout import BINARIES, ROOT, output
+from checkout import BINARIES, output
+from harness import ROOT
 
 
 @pytest.mark.parametrize("name", listing.SOURCES)

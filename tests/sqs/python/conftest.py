@@ -8,16 +8,14 @@ from botocore.exceptions import ClientError
 pytest.register_assert_rewrite("queues", "wire")
 
 from cluster import Cluster  # noqa: E402
+from harness import forget_settings  # noqa: E402
 from queues import Queue, strings, unique  # noqa: E402
 from wire import Wire  # noqa: E402
 
-# No account, proxy or cluster of the developer's may reach a client or a node.
-for name in list(os.environ):
-    if name.startswith(("AWS_", "CELERY_", "FABRIQ_SQS_", "FABRIQ_HTTP_")) or name.lower().endswith("_proxy"):
-        del os.environ[name]
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+forget_settings()
 
 PROTOCOL = botocore.session.get_session().get_service_model("sqs").protocol
+assert os.environ.get("SQS_PROTOCOL", PROTOCOL) == PROTOCOL, f"the wrong botocore was found: {botocore.__file__}"
 
 
 def pytest_report_header():

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from botocore.exceptions import ClientError
 
-from cluster import eventually
+from harness import eventually
 
 MIB = 1 << 20
 LEGACY = "AWS.SimpleQueueService."

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from botocore.exceptions import ClientError
 
-from cluster import eventually
+from harness import eventually
 from queues import COUNTS, bodies, entries, exhaust, numbered, redrive_policy, refused, unique
 
 MINE, THEIRS = "mine-", "theirs-"

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-from cluster import REGION, ROOT, eventually, stop
+from cluster import REGION
+from harness import ROOT, eventually, stop
 
 pytestmark = pytest.mark.once
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from cluster import eventually
+from harness import eventually
 from queues import bodies, exhaust, numbered, redrive_policy, refused, text
 
 BAD_POLICY = ("InvalidParameterValue", "InvalidAttributeValue")

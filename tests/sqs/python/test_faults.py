@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cluster import eventually
+from harness import eventually
 from queues import bodies, numbered, parked_poll
 
 pytestmark = pytest.mark.once

@@ -1,11 +1,10 @@
 """A node with every SQS setting changed."""
 
-import subprocess
-
 import pytest
 from botocore.exceptions import ConnectionError, HTTPClientError
 
 from cluster import Cluster
+from harness import certify
 from queues import refused
 
 pytestmark = pytest.mark.once
@@ -16,9 +15,7 @@ ACCOUNT, REGION, PUBLIC_URL = "123456789012", "eu-west-3", "https://localhost:84
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     directory = tmp_path_factory.mktemp("settings")
-    request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=fabriq -keyout key.pem -out cert.pem"
-    extensions = "-addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(["openssl", *request.split(), *extensions.split()], cwd=directory, check=True, capture_output=True)
+    certificate = certify(directory / "fabriq.pem")
     with Cluster(
         directory / "cluster",
         nodes=1,
@@ -26,8 +23,8 @@ def cluster(tmp_path_factory):
         FABRIQ_SQS_REGION=REGION,
         FABRIQ_SQS_URL=PUBLIC_URL,
         FABRIQ_SQS_NO_COOLDOWNS="true",
-        FABRIQ_HTTP_CERT=str(directory / "cert.pem"),
-        FABRIQ_HTTP_KEY=str(directory / "key.pem"),
+        FABRIQ_HTTP_CERT=str(certificate),
+        FABRIQ_HTTP_KEY=str(certificate.with_suffix(".key")),
     ) as cluster:
         yield cluster
 
