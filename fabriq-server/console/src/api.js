@@ -74,7 +74,8 @@ export const seesEverything = () => session.key?.rights.some((right) => right.pr
 /** What the key may do, as a sentence. */
 export function rights() {
   if (!session.key) return "";
-  const each = session.key.rights.map(({ scope, prefix }) => `${scope} on ${prefix ? `${prefix}*` : "every name"}`);
+  const each = session.key.rights
+    .map(({ scope, name, prefix }) => `${scope} on ${name ?? (prefix ? `${prefix}*` : "every name")}`);
   return `This key has ${each.join(", ") || "no rights"}.`;
 }
 

@@ -5,7 +5,7 @@ import { el, patch } from "./dom.js";
 import { bytes, clock, plural, span, whole } from "./format.js";
 import { button, empty, facts, heading, queueLink, table } from "./widgets.js";
 
-/** @import {Message} from "./types.js" */
+/** @import {HeaderValue, Message} from "./types.js" */
 
 const COUNTS = ["20", "100", "1000"];
 const PREVIEW_CHARACTERS = 200;
@@ -26,9 +26,14 @@ function verbatim(text) {
   return el("div", "", block, text.length > SHOWN_CHARACTERS && more);
 }
 
+/** A name that is repeated gets a line for each value. @param {[string, HeaderValue]} header */
+const linesOf = ([name, value]) => (typeof value === "string"
+  ? [`${name}: ${value}`]
+  : [value.base64].flat().map((encoded) => `${name}, in Base64: ${encoded}`));
+
 /** @param {Message} message */
 function inside({ id, body, body_base64, key, attempt, priority, headers, stored_at, tenant, origin }) {
-  const headerLines = Object.entries(headers).map(([name, value]) => `${name}: ${value}`).join("\n");
+  const headerLines = Object.entries(headers).flatMap(linesOf).join("\n");
   return facts([
     [body_base64 ? "Body, in Base64" : "Body", body ? verbatim(body_base64 ?? body) : "empty"],
     ["Error", origin?.error && verbatim(origin.error)],

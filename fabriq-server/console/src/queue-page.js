@@ -22,11 +22,17 @@ const totalsOf = (queue) => facts([
 ]);
 
 /** @param {Settings} settings */
+function backoffOf({ backoff, max_backoff, retry_at_once }) {
+  if (backoff === "0s") return "none";
+  return `${retry_at_once ? "one retry at once, then " : ""}${backoff}, up to ${max_backoff}`;
+}
+
+/** @param {Settings} settings */
 const settingsOf = (settings) => facts([
   ["Lease", settings.lease],
   ["Max attempts", settings.max_attempts ? whole(settings.max_attempts) : "no limit"],
   ["Dead-letter queue", settings.dead_letter ? queueLink(settings.dead_letter) : "none"],
-  ["Back-off", settings.backoff === "0s" ? "none" : `${settings.backoff}, up to ${settings.max_backoff}`],
+  ["Back-off", backoffOf(settings)],
   ["Delay", settings.delay === "0s" ? "none" : settings.delay],
   ["Retention", settings.retention ?? "for ever"],
   ["What expires", settings.retention && (settings.dead_letter_expired ? "is dead-lettered" : "is dropped")],

@@ -13,12 +13,15 @@
  * @property {boolean} dead_letter_expired
  * @property {string} backoff
  * @property {string} max_backoff
+ * @property {boolean} retry_at_once
  * @property {boolean} paused
  *
  * @typedef {"ready" | "leased" | "delayed" | "behind_key" | "bytes" | "oldest_age_ms"} Level
  * @typedef {"pushed" | "acked" | "expired" | "dead_lettered"} Total
  * @typedef {Record<Level | Total, number> & {name: string, settings: Settings}} Queue
  * @typedef {{queues: Queue[], next: string | null}} QueuePage
+ *
+ * @typedef {string | {base64: string | string[]}} HeaderValue
  *
  * @typedef {object} Message
  * @property {string} id
@@ -27,7 +30,7 @@
  * @property {string | null} key
  * @property {number} attempt
  * @property {number} priority
- * @property {Record<string, string>} headers
+ * @property {Record<string, HeaderValue>} headers
  * @property {string} stored_at
  * @property {string} [tenant]
  * @property {{queue: string, attempts: number, error: string}} [origin]
@@ -50,13 +53,14 @@
  * @property {string} cluster
  * @property {boolean} healthy
  * @property {number} copies
+ * @property {number} copies_wanted
  * @property {string[]} problems
  * @property {number[]} pops_by_hops
  * @property {Member[]} nodes
  * @property {Group[]} shards
  * @property {Group} catalog
  *
- * @typedef {{id: string, name: string, rights: {scope: string, prefix: string}[]}} Key
+ * @typedef {{id: string, name: string, rights: {scope: string, name?: string, prefix?: string}[]}} Key
  */
 
 export {};

@@ -88,8 +88,7 @@ export class Cluster {
   }
 
   async createKey(name, ...rights) {
-    const body = { name, rights: rights.map(([scope, prefix]) => ({ scope, prefix })) };
-    const { id, secret } = await this.api("POST", "keys", body);
+    const { id, secret } = await this.api("POST", "keys", { name, rights });
     return `${id}:${secret}`;
   }
 

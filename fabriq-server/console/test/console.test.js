@@ -78,13 +78,17 @@ test("the list shows depth, age and rates as they change", async () => {
 });
 
 test("a queue's page shows its settings and messages, takes none, and pauses it", async () => {
-  const odd = [{ body_base64: "/wAB" }, { body: "" }, { body: `${"x".repeat(500_000)}end` }];
+  const headers = { text: "plain", bytes: { base64: "/wCAAQ==" }, twice: { base64: ["YQ==", "Yg=="] } };
+  const odd = [{ body_base64: "/wAB", headers }, { body: "" }, { body: `${"x".repeat(500_000)}end` }];
   await cluster.api("POST", "queues/emails/messages", { messages: odd });
   await tab.go("/queues/emails");
   await tab.shows(".facts", /Lease\s*30s/);
+  await tab.shows(".facts", /Back-off\s*one retry at once, then 1s, up to 5m/);
   await tab.shows("#messages", "10 shown");
   await tab.find("summary", "not UTF-8").click();
   await tab.shows(".message pre", "/wAB");
+  const lines = ["text: plain", "bytes, in Base64: /wCAAQ==", "twice, in Base64: YQ==", "twice, in Base64: Yg=="];
+  for (const line of lines) await tab.shows(".message pre", line);
   await tab.capture("queue");
   await tab.find("summary", "xxx").click();
   await tab.press("Show all 500,003 characters");
@@ -113,14 +117,14 @@ test("markup stays text in bodies, keys, tenants, headers, errors and the filter
 });
 
 test("a limited key is told what it may not do, and a revoked one is signed out", async () => {
-  const key = await cluster.createKey("support", ["pop", "orders"], ["push", "emails"]);
+  const key = await cluster.createKey("support", { scope: "pop", prefix: "orders" }, { scope: "push", name: "emails" });
   await cluster.api("PUT", `queues/${LONG_NAME}`);
   const other = await Tab.open(browser, cluster.origin);
   await other.signIn(key);
   await other.shows(".summary", /3 queues.*pop on orders\*/);
   assert.deepEqual((await names(other)).sort(), ["emails", "orders", "orders-dead"]);
   await other.go("/queues/emails");
-  await other.shows("#messages", /Not allowed.*push on emails\*/);
+  await other.shows("#messages", /Not allowed.*push on emails\./);
   await other.capture("limited-key");
   await other.go("/dead-letters");
   await other.press("Redrive…");

@@ -76,8 +76,10 @@ test("queues and messages", async () => {
   assert.equal((await ok("listQueues", [], undefined, `?prefix=&cursor=${encodeURIComponent(next)}`)).next, null);
 
   const full = { body_base64: "/wA=", key: "k", delay: 0, dedup_id: "d", priority: 3, tenant: "t" };
-  await ok("push", ["q"], { messages: [full, { body: "b", headers: { a: "b" } }] });
-  assert.equal((await ok("peek", ["q"], undefined, "?count=5")).messages.length, 2);
+  const headers = { text: "b", bytes: { base64: "/wA=" }, twice: { base64: ["YQ==", "Yg=="] } };
+  await ok("push", ["q"], { messages: [full, { body: "b", headers }] });
+  const { messages } = await ok("peek", ["q"], undefined, "?count=5");
+  assert.deepEqual(messages.map((message) => message.headers), [{}, headers]);
   const pop = async () => (await ok("pop", ["q"], { max: 1, wait: "60s", lease: 600 })).messages[0].receipt;
   const [first, second] = [await pop(), await pop()];
   await ok("renew", ["q"], { receipts: [first], lease: "10m" });
@@ -102,15 +104,29 @@ test("topics", async () => {
 });
 
 test("keys", async () => {
-  const { id, secret } = await ok("createKey", [], { name: "k", rights: [{ scope: "pop", prefix: "a" }] });
+  const rights = [{ scope: "pop", prefix: "a" }, { scope: "see", name: "b" }];
+  const { id, secret, ...made } = await ok("createKey", [], { name: "k", rights });
+  assert.deepEqual(made.rights, rights);
   assert(!JSON.stringify(await ok("listKeys")).includes(secret));
   await ok("showOwnKey");
-  await ok("revokeKey", [id]);
+  assert.equal(await ok("revokeKey", [id]), undefined);
+});
+
+test("a revocation names the keys that go with it and the links that stay", async () => {
+  const key = await cluster.createKey("maker", { scope: "admin", prefix: "" });
+  const body = { name: "made", rights: [{ scope: "see", name: "a" }] };
+  const { json: made } = await send("createKey", [], { key, body });
+  await send("createQueue", ["linked"], { key, body: { max_attempts: 1, dead_letter: "dead" } });
+  const { keys, links } = await ok("revokeKey", [key.split(":")[0]]);
+  assert.deepEqual(keys.map(({ id }) => id), [made.id]);
+  assert.deepEqual(links, [{ kind: "dead_letter", from: "linked", to: "dead" }]);
 });
 
 test("errors have the described form and status", async () => {
   for (const [status, code, id, name, options] of [
     [400, "invalid", "pop", "dead", { body: { mx: 1 } }],
+    [400, "invalid", "purgeQueue", "dead", { body: { dry_run: true } }],
+    [401, "denied", "metrics", "", { key: "wrong:key" }],
     [400, "invalid", "peek", "dead", { query: "?cont=1" }],
     [403, "forbidden", "purgeQueue", "dead", { headers: { "sec-fetch-site": "cross-site" } }],
     [403, "forbidden", "purgeQueue", "dead", { headers: { "sec-fetch-site": "same-site" } }],
@@ -124,10 +140,11 @@ test("errors have the described form and status", async () => {
 });
 
 test("each route needs the scope that is described", async () => {
-  const allows = { push: ["push", "any", "key"], pop: ["pop", "any", "key"], other: ["key"] };
+  const allows = { push: ["push", "any", "key"], pop: ["pop", "any", "key"], see: ["any", "key"], other: ["key"] };
   allows.admin = ["admin", "pop", ...allows.push];
   for (const [kind, allowed] of Object.entries(allows)) {
-    const key = await cluster.createKey(kind, kind === "other" ? ["admin", "z"] : [kind, "scoped"]);
+    const right = kind === "other" ? { scope: "admin", name: "z" } : { scope: kind, prefix: "scoped" };
+    const key = await cluster.createKey(kind, right);
     for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
       if (!path.startsWith("/v1/")) continue;
       const [names, body] = [["scoped", "scoped-too"], succeeded.get(id)];
@@ -140,6 +157,6 @@ test("each route needs the scope that is described", async () => {
 
 test("the cluster, and with it every operation", async () => {
   await ok("showCluster");
-  await ok("removeNode", [cluster.info.nodes[1].address]);
+  await ok("removeNode", [cluster.info.nodes[1].address], undefined, "?lose_copies=true");
   assert.deepEqual([...succeeded.keys()].sort(), Object.keys(operations).sort());
 });
