@@ -1,5 +1,6 @@
 /** @import { Area } from "./types.js" */
-import { clamp, lonLat, nearLon, unwrap } from "./geo.js";
+import { clamp, nearLon, rounded, unwrap } from "./geo.js";
+import { unrolled } from "./ring.js";
 
 const EARTH_RADIUS = 6_371_008.8;
 const RADIANS = Math.PI / 180;
@@ -41,14 +42,6 @@ function bend(ring) {
   });
 }
 
-/** A ring without its jumps at 180, unless it spans the full width like a box. @param {number[][]} ring */
-function continuous(ring) {
-  const jumps = ring.slice(1).map(([lon], index) => Math.abs(lon - ring[index][0])).filter((step) => step > 180);
-  const hasSides = ring.slice(1).some(([lon, lat], index) =>
-    Math.abs(lon) === 180 && lon === ring[index][0] && lat !== ring[index][1]);
-  return hasSides && jumps.every((step) => step === 360) ? ring : unwrap(ring, true);
-}
-
 /** @param {number[][]} ring */
 const middleOf = (ring) => L.bounds(ring.map(([lon, lat]) => L.point(lon, lat))).getCenter().x;
 
@@ -60,14 +53,14 @@ function moveNear(ring, lon) {
 }
 
 /** An area as polygons of rings of [lon, lat]. @param {Area} area @returns {number[][][][]} */
-export function outline({ bbox, circle, polygons }) {
+export function outline({ bbox, circle, polygons, edges }) {
   if (bbox) return [[boxRing(bbox)]];
   if (circle) return [circleRings(circle)];
   if (!polygons) return [];
   const parts = polygons.type === "Polygon" ? [polygons.coordinates] : polygons.coordinates;
-  const home = middleOf(continuous(parts[0][0]));
+  const home = middleOf(unrolled(parts[0][0], edges));
   return parts.map((rings) => {
-    const [outer, ...holes] = rings.map((ring) => bend(continuous(ring)));
+    const [outer, ...holes] = rings.map((ring) => bend(unrolled(ring, edges)));
     const middle = nearLon(middleOf(outer), home);
     return [outer, ...holes].map((ring) => moveNear(ring, middle));
   });
@@ -77,13 +70,18 @@ export function outline({ bbox, circle, polygons }) {
 export const toLatLngs = (parts, shift = 0) =>
   parts.map((rings) => rings.map((ring) => ring.map(([lon, lat]) => L.latLng(lat, lon + shift))));
 
-/** A drawn polygon. An edge takes the short way, so a long one is split. @param {L.LatLng[]} corners @returns {Area} */
+/**
+ * A drawn polygon. To cross 180 its longitudes go on past it, and a long edge is split so that it has one reading.
+ * @param {L.LatLng[]} corners
+ * @returns {Area}
+ */
 export function polygonArea(corners) {
-  const ring = corners.flatMap((from, index) => {
+  const drawn = corners.flatMap((from, index) => {
     const to = corners[(index + 1) % corners.length];
     const steps = Math.floor(Math.abs(to.lng - from.lng) / LONGEST_EDGE) + 1;
     return Array.from({ length: steps }, (_, step) => step / steps).map((share) =>
-      lonLat(L.latLng(from.lat + (to.lat - from.lat) * share, from.lng + (to.lng - from.lng) * share)));
+      [from.lng + (to.lng - from.lng) * share, from.lat + (to.lat - from.lat) * share]);
   });
+  const ring = moveNear(drawn, 0).map(rounded);
   return { polygons: { type: "Polygon", coordinates: [[...ring, ring[0]]] } };
 }

@@ -16,8 +16,11 @@ export function unitY(lat) {
   return 0.5 - Math.atanh(Math.sin((clamp(lat, -MAX_LATITUDE, MAX_LATITUDE) * Math.PI) / 180)) / (2 * Math.PI);
 }
 
+/** @param {number[]} position */
+export const rounded = ([lon, lat]) => [lon, clamp(lat, -90, 90)].map((value) => Number(value.toFixed(7)));
+
 /** @param {L.LatLng} at */
-export const lonLat = (at) => [nearLon(at.lng, 0), clamp(at.lat, -90, 90)].map((value) => Number(value.toFixed(7)));
+export const lonLat = (at) => rounded([nearLon(at.lng, 0), at.lat]);
 
 /** @param {L.LatLng} at @returns {Point} */
 export const pointAt = (at) => ({ type: "Point", coordinates: lonLat(at) });

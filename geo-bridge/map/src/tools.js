@@ -22,6 +22,7 @@ export class Tools {
   #sketch = L.polygon([], SKETCH);
   #firstCorner = L.circleMarker([0, 0], { ...SKETCH, radius: 5, dashArray: "", fillOpacity: 1 });
   #buttons = [...byId("tools").querySelectorAll("button")];
+  #centre;
   #map;
   #listener;
 
@@ -38,6 +39,8 @@ export class Tools {
       };
     }
     map.on("click", ({ latlng }) => this.#click(latlng));
+    this.#centre = map.getCenter().lng;
+    map.on("move", () => this.#followJump());
     map.getContainer().addEventListener("pointerdown", (event) => this.#press(event));
     addEventListener("pointermove", (event) => this.#move(event));
     addEventListener("pointerup", (event) => this.#release(event));
@@ -64,6 +67,19 @@ export class Tools {
     setText("hint", tool && `${HINTS[tool]} Esc cancels.`);
     this.#map.getContainer().classList.toggle("drawing", Boolean(tool));
     this.#map.dragging[this.#drags ? "disable" : "enable"]();
+  }
+
+  /** A pan across 180 makes the map jump to the next copy of the world. What is being drawn goes with it. */
+  #followJump() {
+    const centre = this.#map.getCenter().lng;
+    const jump = 360 * Math.round((centre - this.#centre) / 360);
+    this.#centre = centre;
+    if (!jump) return;
+    /** @param {L.LatLng} at */
+    const moved = (at) => L.latLng(at.lat, at.lng + jump);
+    this.#corners = this.#corners.map(moved);
+    this.#firstCorner.setLatLng(moved(this.#firstCorner.getLatLng()));
+    if (this.#corners.length) this.#sketch.setLatLngs(this.#corners);
   }
 
   /** @param {L.LatLng} a @param {L.LatLng} b */

@@ -6,7 +6,8 @@
  * @typedef {FeatureInput & Stored} Feature
  * @typedef {{id: string, version: number, geometry: null}} Superseded A write's reply when it has changed again.
  * @typedef {Feature | Superseded} Written
- * @typedef {{bbox?: number[], circle?: number[], polygons?: GeoJSON.Polygon | GeoJSON.MultiPolygon}} Area
+ * @typedef {GeoJSON.Polygon | GeoJSON.MultiPolygon} Polygons
+ * @typedef {{bbox?: number[], circle?: number[], polygons?: Polygons, edges?: "shortest"}} Area
  * @typedef {Area & {name: string, queue: string}} Watch
  * @typedef {{watch: string, event: "enter" | "exit", reason: string}} Crossing
  * @typedef {{id: string, version: number, feature: Feature | null, fences?: Crossing[]}} Change

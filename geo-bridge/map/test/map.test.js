@@ -252,6 +252,36 @@ test("features and fences work across 180 degrees and at world zoom", async () =
   await ann.screenshot("world");
 });
 
+test("a polygon that is drawn while panning across 180 degrees is stored as it was seen", async () => {
+  await ann.visit(LINK, [40, 178, 7]);
+  await ann.sees("#status", "Live");
+  await ann.page.click("[data-tool=polygon]");
+  for (const corner of [[177, 41], [177, 39]]) await ann.click(corner);
+  await ann.panTo([-178, 40]);
+  for (const corner of [[-177, 39], [-177, 41], [177, 41]]) await ann.click(corner);
+  await ann.nameFence("Panned");
+  const { polygons } = await watch("Panned");
+  await write("near", [-179, 40]);
+  await write("far", [0, 40]);
+  assert.deepEqual((await api("POST", "/query", { polygons })).features.map(({ id }) => id), ["near"]);
+  await ann.sees("#events li", /enter\s*near\s*Panned/);
+});
+
+test("a wide polygon is drawn as the bridge reads it, and one with the shortest edges across 180", async () => {
+  const polygons = { type: "Polygon", coordinates: [[[-130, 20], [60, 20], [60, 60], [-130, 60], [-130, 20]]] };
+  await api("PUT", "/watches/Atlantic", { polygons, queue: `${TABLE}-events` });
+  const watches = [await watch("Atlantic"), { ...await watch("Atlantic"), name: "Pacific", edges: "shortest" }];
+  await ann.page.route(/\/watches$/, (route) => route.fulfill({ json: { watches, next: null } }));
+  await ann.visit(LINK, [40, 55, 2]);
+  for (const [name, middle] of [["Atlantic", -35], ["Pacific", 145]]) {
+    const label = await ann.page.locator(".fence-label span", { hasText: name }).boundingBox();
+    const [expected] = await ann.pixel([middle, 60]);
+    assert(Math.abs(label.x + label.width / 2 - expected) < 5, `${name} has its middle at ${middle}`);
+  }
+  await ann.screenshot("wide");
+  await ann.page.unroute(/\/watches$/);
+});
+
 test("a lost feed resynchronises, and a crowded view says so", async () => {
   let feed;
   let down = false;

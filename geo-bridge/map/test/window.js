@@ -100,6 +100,19 @@ export class Window {
     await mouse.up();
   }
 
+  /** Drags a place to the middle of the window, and takes the new view from the address bar. */
+  async panTo(place) {
+    const [{ page }, [lat, lon]] = [this, this.view];
+    const before = page.url();
+    await page.mouse.move(...await this.pixel(place));
+    await page.mouse.down();
+    await page.mouse.move(...await this.pixel([lon, lat]), { steps: 5 });
+    await page.waitForTimeout(200); // A pointer that rests before it lets go leaves the map no momentum.
+    await page.mouse.up();
+    await until("the pan to end", () => page.url() !== before);
+    this.view = new URLSearchParams(new URL(page.url()).hash.slice(1)).get("view").split(",").map(Number);
+  }
+
   properties() {
     return this.page.inputValue("#properties").then(JSON.parse);
   }
