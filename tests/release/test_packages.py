@@ -81,6 +81,9 @@ def test_the_unpacked_deb_runs(unpacked, tmp_path):
 def test_the_tarball_has_what_goes_with_the_programs(tree):
     assert "Apache License" in (tree / "LICENSE").read_text()
     assert (tree / "docs/operating.md").is_file()
+    assert (tree / "CHANGELOG.md").is_file()
+    assert (tree / "deploy/sysctl/30-fabriq.conf").is_file()
+    assert all(os.access(tree / "deploy" / script, os.X_OK) for script in ("certify", "kubernetes/roll"))
     for program in PROGRAMS:
         assert (tree / f"deploy/systemd/{program}.service").is_file()
         assert ".symtab" not in output("readelf", "--sections", tree / "bin" / program)
@@ -108,9 +111,29 @@ def test_the_deb_names_its_needs_and_its_settings(deb, unpacked):
         assert settings in conffiles
 
 
+def test_the_deb_raises_the_udp_limits_only_where_systemd_runs(machine, deb):
+    """Stand-ins take the calls, since the limits belong to the whole machine."""
+    machine.shell(
+        """
+        for program in /usr/bin/systemctl /usr/lib/systemd/systemd-sysctl; do
+            rm -f $program
+            printf '#!/bin/sh\\necho "${0##*/} $*" >>/run/calls\\n' | install -D /dev/stdin $program
+        done
+        test /lib -ef /usr/lib
+        touch /run/calls
+        """
+    )
+    machine.shell('dpkg --install "$1"', deb)
+    assert "net.core.rmem_max" in machine.shell("cat /usr/lib/sysctl.d/30-fabriq.conf")
+    assert machine.shell("cat /run/calls") == ""
+    machine.shell('mkdir -p /run/systemd/system; dpkg --install "$1"', deb)
+    assert "systemd-sysctl --prefix=/net/core/rmem_max --prefix=/net/core/wmem_max" in machine.shell("cat /run/calls")
+
+
 def test_the_deb_installs_runs_upgrades_and_leaves_the_data(machine, deb):
     machine.shell('dpkg --install "$1"', deb)
     assert machine.shell("stat -c '%U:%G %a' /var/lib/fabriq") == "fabriq:fabriq 700"
+    assert machine.shell("id -Gn geo-bridge") == "geo-bridge"
     with Installation(Path("/usr/bin"), Path("/var/lib/fabriq"), machine.as_user("fabriq")) as installation:
         installation.check()
 
