@@ -10,9 +10,9 @@ spec:
   selector: {app.kubernetes.io/name: fabriq}
   ports:
     - {name: quic, port: 7400, protocol: UDP, targetPort: quic}
-    - {name: http, port: 7400, protocol: TCP, targetPort: http}
+    - {name: https, port: 7400, protocol: TCP, targetPort: https}
 ---
-# The HTTP API, SQS and the console, and the bridges, on whichever pods are ready.
+# The HTTP API, SQS and the console, on whichever pods are ready.
 apiVersion: v1
 kind: Service
 metadata:
@@ -21,5 +21,4 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: fabriq}
   ports:
-    - {name: http, port: 7400, targetPort: http}
-    - {name: bridge, port: 7500, targetPort: bridge}
+    - {name: https, port: 7400, targetPort: https}

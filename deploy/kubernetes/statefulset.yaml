@@ -10,14 +10,14 @@ spec:
   serviceName: fabriq-nodes
   # A node is ready only with a majority, so after a full stop the first pod cannot be waited for.
   podManagementPolicy: Parallel
-  # Time for a restarted node to catch up before an update stops the next.
-  minReadySeconds: 30
+  # Kubernetes would go by readiness, which does not say that a node's copies are whole, and with `Parallel` it may stop
+  # one pod while another is down. So a change here restarts nothing: run `roll`, which is beside this file.
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {app.kubernetes.io/name: fabriq}
   template:
     metadata:
       labels: {app.kubernetes.io/name: fabriq}
-      annotations: {kubectl.kubernetes.io/default-container: fabriq}
     spec:
       # Services would become variables such as FABRIQ_PORT, among those that the programs read their settings from.
       enableServiceLinks: false
@@ -53,6 +53,8 @@ spec:
             - --listen=0.0.0.0:7400
             - --advertise=$(POD_NAME).$(DOMAIN):7400
             - --join=fabriq-0.$(DOMAIN):7400,fabriq-1.$(DOMAIN):7400,fabriq-2.$(DOMAIN):7400
+            - --http-cert=/run/tls/tls.crt
+            - --http-key=/run/tls/tls.key
             - --stop-delay=5s
             - --log-format=json
           env:
@@ -70,20 +72,20 @@ spec:
               value: /var/lib/fabriq/client.url
           ports:
             - {name: quic, containerPort: 7400, protocol: UDP}
-            - {name: http, containerPort: 7400, protocol: TCP}
+            - {name: https, containerPort: 7400, protocol: TCP}
           # /healthz passes while a node waits for the others, so only a stuck one is restarted.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 300
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 5
@@ -96,37 +98,12 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /var/lib/fabriq}
             - {name: secret, mountPath: /etc/fabriq, readOnly: true}
-
-        # Remove this container if you do not use geo-bridge. It has no liveness probe, which would end its wait.
-        - name: geo-bridge
-          image: fabriq:local
-          # The bridge exits while there is no cluster. Waiting here keeps the pod out of CrashLoopBackOff.
-          command:
-            - sh
-            - -c
-            - trap exit TERM; until fabriq cluster status >/dev/null 2>&1; do sleep 1; done; exec geo-bridge serve
-          env:
-            - {name: FABRIQ_URL_FILE, value: /var/lib/fabriq/client.url}
-            - {name: GEO_BRIDGE_LISTEN, value: "0.0.0.0:7500"}
-            - {name: GEO_BRIDGE_LOG_FORMAT, value: json}
-          ports:
-            - {name: bridge, containerPort: 7500}
-          readinessProbe:
-            httpGet: {path: /readyz, port: bridge}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 5
-          resources:
-            requests: {cpu: 100m, memory: 128Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: data, mountPath: /var/lib/fabriq, readOnly: true}
+            - {name: tls, mountPath: /run/tls, readOnly: true}
       volumes:
         - name: secret
           secret: {secretName: fabriq, defaultMode: 0440}
+        - name: tls
+          secret: {secretName: fabriq-tls, defaultMode: 0440}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:

@@ -7,6 +7,12 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} gives no metrics"}
+      # Only a scrape with a key gets the second series. Without one, no alert about a queue can fire.
+      - alert: FabriqScrapeWithoutKey
+        expr: fabriq_shards_led unless fabriq_queues_not_shown
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is scraped without a key, so its queues are not watched"}
       - alert: FabriqNodeDown
         expr: max by (job) (fabriq_nodes{state="down"}) > 0
         for: 2m
@@ -23,6 +29,15 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} shards of {{ $labels.job }} lack a copy"}
+      # A cluster that has never had three nodes is meant to have one copy, and is not short of any.
+      - alert: FabriqTooFewNodes
+        expr: |
+          max by (job) (fabriq_nodes{state="up"}) < 3
+          and max by (job) (fabriq_nodes{state="down"}) == 0
+          and max by (job) (fabriq_shards_short_of_copies) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.job }} has {{ $value }} of the 3 nodes that its copies need"}
       - alert: FabriqElectionsGoOn
         expr: sum by (job) (rate(fabriq_elections_total[5m])) > 0
         for: 30m
@@ -41,7 +56,12 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} is down to its disk reserve, and pushes are refused"}
-      # 2 ^ 30 is the default --disk-reserve.
+      # In these two, 2 ^ 30 is the default --disk-reserve. A node stops taking copies a little above it, and may stay there.
+      - alert: FabriqDiskLow
+        expr: fabriq_disk_free_bytes < 2 * 2 ^ 30 unless fabriq_disk_full == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is near its disk reserve, where it takes no more copies"}
       - alert: FabriqDiskFilling
         expr: predict_linear(fabriq_disk_free_bytes[1h], 4 * 3600) < 2 ^ 30
         for: 30m
@@ -69,6 +89,10 @@ groups:
         expr: sum by (job, queue) (increase(fabriq_queue_events_total{event="expired"}[15m])) > 0
         labels: {severity: info}
         annotations: {summary: "Messages of {{ $labels.queue }} expired unfinished"}
+      - alert: FabriqMessagesUnmatched
+        expr: sum by (job, topic) (increase(fabriq_topic_unmatched_total[15m])) > 0
+        labels: {severity: info}
+        annotations: {summary: "Messages of {{ $labels.topic }} passed no subscription's filter"}
 
   - name: geo-bridge
     rules:

@@ -15,6 +15,39 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'fabriq_shards_led{instance="a"}', values: 0x10}
+      - {series: 'fabriq_shards_led{instance="b"}', values: 11x10}
+      - {series: 'fabriq_queues_not_shown{instance="b"}', values: 0x10}
+    alert_rule_test:
+      - alertname: FabriqScrapeWithoutKey
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a is scraped without a key, so its queues are not watched"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_nodes{job="fabriq", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="fabriq", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="fabriq"}', values: 32x10}
+      - {series: 'fabriq_nodes{job="always-one", state="up"}', values: 1x10}
+      - {series: 'fabriq_nodes{job="always-one", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="always-one"}', values: 0x10}
+      - {series: 'fabriq_nodes{job="one-down", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="one-down", state="down"}', values: 1x10}
+      - {series: 'fabriq_shards_short_of_copies{job="one-down"}', values: 32x10}
+      - {series: 'fabriq_nodes{job="copying", state="up"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="copying", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="copying"}', values: 9x10}
+    alert_rule_test:
+      - alertname: FabriqTooFewNodes
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: fabriq}
+            exp_annotations: {summary: "fabriq has 2 of the 3 nodes that its copies need"}
+
+  - interval: 1m
+    input_series:
       - {series: 'fabriq_nodes{job="fabriq", instance="a", state="down"}', values: 1x5}
       - {series: 'fabriq_nodes{job="fabriq", instance="b", state="down"}', values: 1x5}
       - {series: 'fabriq_nodes{job="well", state="down"}', values: 0x5}
@@ -86,6 +119,21 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'fabriq_disk_free_bytes{instance="a"}', values: 1200000000x15}
+      - {series: 'fabriq_disk_full{instance="a"}', values: 0x15}
+      - {series: 'fabriq_disk_free_bytes{instance="full"}', values: 1000000000x15}
+      - {series: 'fabriq_disk_full{instance="full"}', values: 1x15}
+      - {series: 'fabriq_disk_free_bytes{instance="roomy"}', values: 3000000000x15}
+      - {series: 'fabriq_disk_full{instance="roomy"}', values: 0x15}
+    alert_rule_test:
+      - alertname: FabriqDiskLow
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a is near its disk reserve, where it takes no more copies"}
+
+  - interval: 1m
+    input_series:
       - {series: 'fabriq_disk_free_bytes{instance="a"}', values: 20000000000-100000000x40}
       - {series: 'fabriq_disk_free_bytes{instance="b"}', values: 20000000000-1000000x40}
     alert_rule_test:
@@ -145,6 +193,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, job: fabriq, queue: orders}
             exp_annotations: {summary: "Messages of orders expired unfinished"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_topic_unmatched_total{job="fabriq", topic="events"}', values: 0x15 1x5}
+      - {series: 'fabriq_topic_unmatched_total{job="fabriq", topic="news"}', values: 7x20}
+    alert_rule_test:
+      - alertname: FabriqMessagesUnmatched
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: info, job: fabriq, topic: events}
+            exp_annotations: {summary: "Messages of events passed no subscription's filter"}
 
   - interval: 1m
     input_series:

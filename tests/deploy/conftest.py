@@ -6,6 +6,7 @@ import pytest
 
 from harness import need
 from image import build
+from pods import Kubernetes
 from sandbox import World
 from support import shell
 
@@ -31,3 +32,8 @@ def world(image):
     yield world
     world.end()
     shutil.rmtree(world.directory)
+
+
+@pytest.fixture
+def kubernetes(world, image):
+    return Kubernetes(world, image)

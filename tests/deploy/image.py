@@ -11,7 +11,7 @@ from string import Template
 from sandbox import SHARED, Spec, own
 from support import BINARIES, DEPLOY
 
-BASE_PROGRAMS = ["base64", "cat", "env", "head", "mkdir", "mv", "sh", "sleep", "touch"]
+BASE_PROGRAMS = ["base64", "cat", "env", "grep", "head", "mkdir", "mv", "sh", "sleep", "touch"]
 
 
 @dataclass

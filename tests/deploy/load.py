@@ -24,7 +24,7 @@ def sqs(address, url, action, body):
         signature = hmac.digest(signature, part.encode(), "sha256")
     authorization = f"AWS4-HMAC-SHA256 Credential={key}/{scope}, SignedHeaders={names}, Signature={signature.hex()}"
     headers = {**signed, "Authorization": authorization, "Content-Type": "application/x-amz-json-1.0"}
-    return http(f"http://{address}/", "POST", body, headers)
+    return http(f"https://{address}/", "POST", body, headers)
 
 
 def ok(answer):
@@ -38,12 +38,13 @@ def traffic(machines, body="paid"):
     first, run = machines[0], machines[0].operator.run
     url, address = first.url(), machines[-1].address
     run("fabriq", "queue", "create", "orders")
-    run("geo-bridge", "watch", "add", "buses", "--queue", "depot", "--circle", "10,50,500")
+    run("fabriq", "topic", "create", "events")
+    run("geo-bridge", "watch", "add", "geo.buses", "--queue", "geo.depot", "--circle", "10,50,500")
 
     run("fabriq", "push", "orders", *[body] * 200)
     assert run("fabriq", "pop", "orders", "--count", "200", "--wait", "60s").count(body) == 200
 
-    queue = f"http://{address}/v1/queues/orders"
+    queue = f"https://{address}/v1/queues/orders"
     ok(http(f"{queue}/messages", "POST", {"body": body}, bearer(url)))
     [message] = json.loads(ok(http(f"{queue}/pop", "POST", {"wait": "30s"}, bearer(url))))["messages"]
     ok(http(f"{queue}/ack", "POST", {"receipts": [message["receipt"]]}, bearer(url)))
@@ -54,5 +55,5 @@ def traffic(machines, body="paid"):
     ok(sqs(address, url, "DeleteMessage", {"QueueUrl": "orders", "ReceiptHandle": message["ReceiptHandle"]}))
 
     bus = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [10, 50]}, "properties": {"note": body}}
-    ok(http(f"http://{first.bridge_address}/v1/tables/buses/features/bus-7", "PUT", bus, bearer(url)))
-    assert body in run("fabriq", "pop", "depot", "--wait", "60s")
+    ok(http(f"https://{first.bridge_address}/v1/tables/geo.buses/features/bus-7", "PUT", bus, bearer(url)))
+    assert body in run("fabriq", "pop", "geo.depot", "--wait", "60s")

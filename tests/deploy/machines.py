@@ -6,10 +6,10 @@ import secrets
 import shlex
 
 from sandbox import Spec
-from support import DEPLOY, eventually, http
+from support import DEPLOY, certify, documented, eventually, http
 
-# Stands for the user fabriq.
-USER = 999
+SECTION = "Three machines with systemd"
+USERS = {"fabriq": 999, "geo-bridge": 998}
 
 
 def service(name):
@@ -18,10 +18,11 @@ def service(name):
 
 
 def edited(name, settings):
-    """Sets keys that the example has, or shows in a comment."""
+    """Sets keys that the example has, or shows in a comment. None stands for the value that it shows."""
     text = (DEPLOY / "systemd" / name).read_text()
     for key, value in settings.items():
-        text, count = re.subn(rf"^#?{key} = .*", f"{key} = {json.dumps(value)}", text, flags=re.MULTILINE)
+        line = rf"{key} = \1" if value is None else f"{key} = {json.dumps(value)}"
+        text, count = re.subn(rf"^#?{key} = (.*)", line, text, flags=re.MULTILINE)
         assert count == 1, f"{name} shows {key} once"
     return text
 
@@ -30,10 +31,23 @@ class Machine:
     def __init__(self, world, image, secret):
         self.world, self.image, self.host = world, image, world.plug()
         self.address = f"{self.host.address}:7400"
-        self.data = world.folder(f"{self.host.name}-data", USER, USER, 0o700)
+        self.data = world.folder(f"{self.host.name}-data", USERS["fabriq"], USERS["fabriq"], 0o700)
         self.etc = world.folder(f"{self.host.name}-etc")
         self.secret = secret
-        world.file(self.etc / "secret", f"{secret}\n", group=USER, mode=0o640)
+        self.install("secret", f"{secret}\n", "fabriq")
+
+    def install(self, name, text, group):
+        self.world.file(self.etc / name, text, group=USERS[group], mode=0o640)
+
+    def certify(self, program):
+        """Returns the settings that go with it."""
+        for suffix, text in zip(("crt", "key"), certify(program, self.host.address), strict=True):
+            self.install(f"{program}.{suffix}", text, program)
+        return {"http-cert": None, "http-key": None}
+
+    def make_bridge_key(self, operator):
+        self.bridge_url = operator.run(*documented(SECTION, "fabriq key create geo-bridge")).strip()
+        self.install("geo-bridge.url", self.bridge_url, "geo-bridge")
 
     def start(self, program, settings, environment=None):
         unit = service(f"{program}.service")
@@ -43,8 +57,8 @@ class Machine:
             (self.etc, "/etc/fabriq", True),
             (self.data, "/var/lib/fabriq", unit.get("StateDirectory") != "fabriq"),
         ]
-        command = shlex.split(unit["ExecStart"])
-        return self.world.start(Spec(self.image.root, command, self.host, environment or {}, mounts, f"{USER}:{USER}"))
+        command, user = shlex.split(unit["ExecStart"]), f"{USERS[unit['User']]}:{USERS[unit['Group']]}"
+        return self.world.start(Spec(self.image.root, command, self.host, environment or {}, mounts, user))
 
     def found(self):
         self.world.file(self.data / "found", "")
@@ -65,13 +79,15 @@ def cluster(world, image, size=3, environment=None, **shared):
     machines = [Machine(world, image, secret) for _ in range(size)]
     join = [machine.address for machine in machines]
     for zone, machine in zip("abc", machines, strict=False):
-        settings = {"listen": machine.address, "join": join, "zone": zone, **shared}
+        settings = {"listen": machine.address, "join": join, "zone": zone, **machine.certify("fabriq"), **shared}
         machine.node = machine.start("fabriq", settings, environment)
     first = machines[0]
     first.found()
     first.operator = first.shell()
     first.status = first.operator.healthy(size)
     first.bridge_address = f"{first.host.address}:7500"
-    first.bridge = first.start("geo-bridge", {"listen": first.bridge_address, **shared}, environment)
-    eventually(lambda: http(f"http://{first.bridge_address}/readyz")[0] == 200, "the bridge")
+    first.make_bridge_key(first.operator)
+    settings = {"listen": first.bridge_address, **first.certify("geo-bridge"), **shared}
+    first.bridge = first.start("geo-bridge", settings, environment)
+    eventually(lambda: http(f"https://{first.bridge_address}/readyz")[0] == 200, "the bridge")
     return machines

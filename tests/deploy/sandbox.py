@@ -94,6 +94,10 @@ class Spec:
 
     def script(self, hosts_file):
         root, lines = self.root, []
+        for source, target, _ in self.mounts:
+            point = root / target[1:]
+            point.parent.mkdir(parents=True, exist_ok=True)
+            point.mkdir(exist_ok=True) if source.is_dir() else point.touch()
         mounts = [(root, "", self.is_read_only), (hosts_file, "/etc/hosts", True), *self.mounts]
         for source, target, is_read_only in mounts:
             lines.append(f"mount --bind {source} {root}{target}")
@@ -159,6 +163,13 @@ class Program:
         output = self.attempt(*command)
         assert output is not None, f"{command}: {self.last.log()}"
         return output
+
+    def holds(self, text):
+        """Whether its variables, or the files that it is given and may read, have this text."""
+        targets = [target for _, target, _ in self.spec.mounts]
+        search = f"grep -rlsF {shlex.quote(text)} {shlex.join(targets)}; env"
+        found = self.run("sh", "-c", search)
+        return text in found or any(line.startswith("/") for line in found.splitlines())
 
     def healthy(self, nodes=3):
         """Waits until this node finds its cluster whole, and returns the status."""

@@ -1,13 +1,28 @@
 import json
 import re
+from pathlib import PurePath
 
 import yaml
 
+from bridges import check_bridge
 from sandbox import Spec, own
-from support import DEPLOY, bearer, eventually, http
+from support import DEPLOY, bearer, certify_as_documented, documented, eventually, http, key_of
 
 COMPOSE = yaml.safe_load((DEPLOY / "compose/compose.yaml").read_text())
 NODES = ["node1", "node2", "node3"]
+
+
+def prepare(world):
+    """Leaves the certificates where the manual does, with the modes that it gives them."""
+    _, mode, *opened = documented("Compose", "chmod")
+    for name in ("fabriq", "geo-bridge"):
+        directory = documented("Compose", rf"certify \S+ {name} ")[1]
+        for suffix, text in zip(("crt", "key"), certify_as_documented("Compose", name), strict=True):
+            path = f"{directory}/{name}.{suffix}"
+            assert {"file": path} in COMPOSE["secrets"].values()
+            world.file(
+                f"{name}.{suffix}", text, mode=int(mode, 8) if path in opened else 0o600 if suffix == "key" else 0o644
+            )
 
 
 def up(world, image, name):
@@ -18,6 +33,10 @@ def up(world, image, name):
             covered = (image.root / target[1:]).stat()
             own(world.folder(volume), covered.st_uid, covered.st_gid, covered.st_mode)
         mounts.append((world.directory / volume, target, "ro" in options))
+    for secret in service.get("secrets", []):
+        mounts.append(
+            (world.directory / PurePath(COMPOSE["secrets"][secret]["file"]).name, f"/run/secrets/{secret}", True)
+        )
     host = None if service.get("network_mode") == "none" else world.plug()
     world.name(name, host and host.address)
     return world.start(Spec(image.root, service["command"], host, service.get("environment", {}), mounts, image.user))
@@ -40,22 +59,30 @@ def test_the_secret_is_made_once_and_is_private(world, image):
 
 
 def test_three_nodes_and_a_bridge_serve_containers_and_the_host(world, image):
+    prepare(world)
     assert up(world, image, "secret").wait() == 0
-    nodes, bridge = [up(world, image, name) for name in NODES], up(world, image, "bridge")
+    nodes = [up(world, image, name) for name in NODES]
+    maker, bridge = up(world, image, "bridge-key"), up(world, image, "bridge")
     nodes[0].run("touch", "/var/lib/fabriq/found")
     assert sorted(node["address"] for node in nodes[0].healthy()["nodes"]) == [f"{name}:7400" for name in NODES]
 
-    url, geo = nodes[0].run("cat", "/var/lib/fabriq/client.url").strip(), f"http://{bridge.spec.host.address}:7500"
-    eventually(lambda: http(f"{geo}/readyz")[0] == 200, "the bridge")
-    nodes[1].run("geo-bridge", "watch", "add", "buses", "--queue", "depot", "--circle", "10,50,500")
-    bus = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [10, 50]}, "properties": {}}
-    assert http(f"{geo}/v1/tables/buses/features/bus-7", "PUT", bus, bearer(url))[0] in (200, 201)
+    url = nodes[0].run("cat", "/var/lib/fabriq/client.url").strip()
+    for name, node in [("localhost", nodes[0]), *zip(NODES, nodes, strict=True)]:
+        assert http(f"https://{name}:7400/v1/queues", headers=bearer(url), at=node.spec.host.address)[0] == 200
+
+    assert maker.wait() == 0
+    assert up(world, image, "bridge-key").wait() == 0
+    assert [key["name"] for key in json.loads(nodes[0].run("fabriq", "key", "list", "--json"))].count("geo-bridge") == 1
+    assert all(name in bridge.run("cat", "/etc/fabriq/url") for name in NODES)
+    eventually(lambda: http("https://bridge:7500/readyz", at=bridge.spec.host.address)[0] == 200, "the bridge")
+    check_bridge(bridge, nodes[1], url, "https://localhost:7500")
+    assert not bridge.holds(key_of(url))
+    assert not bridge.holds(nodes[0].run("cat", "/etc/fabriq/secret").strip())
 
     # The host reaches the first node alone, through its published port, and can resolve none of the names.
     published = re.sub(r"@.*\?", f"@{nodes[0].spec.host.address}:7400?", url)
     hidden = world.start(Spec(image.root, ["sleep", "infinity"], world.plug(), {"FABRIQ_URL": published}))
     hidden.hosts_file = world.file("no-hosts", "")
-    assert json.loads(hidden.run("fabriq", "pop", "depot", "--wait", "60s"))["id"] == "bus-7"
     bodies = [str(number) for number in range(20)]
     hidden.run("fabriq", "queue", "create", "orders")
     hidden.run("fabriq", "push", "orders", *bodies)

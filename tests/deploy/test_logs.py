@@ -46,16 +46,17 @@ def test_no_log_holds_a_secret_or_a_body(world, image):
     machines = cluster(world, image, size=2, environment={"FABRIQ_LOG": "trace"})
     first, body, mistyped = machines[0], "the-body-of-a-message", "a-secret-with-a-typing-error"
     traffic(machines, body)
-    made = first.operator.run("fabriq", "key", "create", "reader", "--pop", "").strip()
+    made = first.operator.run("fabriq", "key", "create", "reader", "--pop", "*").strip()
     wrong = f"fabriq://{key_of(made).split(':')[0]}:{mistyped}@{made.split('@')[1]}"
     for url, status in [(made, 200), (wrong, 401)]:
         assert (first.operator.attempt("fabriq", "--url", url, "queue", "list") is not None) == (url == made)
         assert (sqs(first.address, url, "ListQueues", {})[0] == 200) == (url == made)
-        assert http(f"http://{first.address}/v1/queues", headers=bearer(url))[0] == status
-        assert http(f"http://{first.bridge_address}/v1/tables", headers=bearer(url))[0] == status
+        assert http(f"https://{first.address}/v1/queues", headers=bearer(url))[0] == status
+        assert http(f"https://{first.bridge_address}/v1/tables", headers=bearer(url))[0] == status
 
     private = [body, mistyped, first.secret, node_credential(first.secret)]
-    private += [key_of(url).split(":")[1] for url in (first.url(), made)]
+    private += [key_of(url).split(":")[1] for url in (first.url(), first.bridge_url, made)]
+    private += [(first.etc / name).read_text().splitlines()[1] for name in ("fabriq.key", "geo-bridge.key")]
     for program in programs(machines):
         assert program.stop() == 0
         log = program.log()

@@ -14,7 +14,7 @@ from harness import ROOT, need
 from load import ok, traffic
 from machines import cluster
 from sandbox import World
-from support import DEPLOY, eventually, http, tool
+from support import DEPLOY, TLS, bearer, documented, eventually, http, key_of, tool
 
 PROMETHEUS = "127.0.0.1:9090"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
@@ -51,13 +51,19 @@ def check(expression, caption=""):
         assert not missing, f"{metric} lacks the labels {missing}"
 
 
-def start_prometheus(directory, jobs):
+def scrape_key(machine):
+    return machine.operator.run(*documented("Monitoring", "fabriq key create", "monitoring.md")).strip()
+
+
+def start_prometheus(directory, jobs, url):
     """With the example configuration, but for its targets and its pace."""
     config = yaml.safe_load((DEPLOY / "monitoring/prometheus.yml").read_text())
     config["global"]["scrape_interval"] = "2s"
     for job in config["scrape_configs"]:
-        job["static_configs"] = [{"targets": jobs[job["job_name"]]}]
+        job["static_configs"] = [{"targets": [jobs[job["job_name"]]]}]
     (directory / "prometheus.yml").write_text(yaml.safe_dump(config))
+    (directory / "fabriq-key").write_text(f"{key_of(url)}\n")
+    shutil.copy(TLS / "ca.crt", directory / "fabriq-ca.crt")
     shutil.copy(DEPLOY / "monitoring/alerts.yml", directory)
     return subprocess.Popen(
         [
@@ -79,13 +85,17 @@ def pages(image):
     try:
         machines = cluster(world, image, size=1)
         traffic(machines)
-        jobs = {"fabriq": [machines[0].address], "geo-bridge": [machines[0].bridge_address, follower()]}
-        targets = sum(jobs.values(), [])
-        with start_prometheus(world.folder("prometheus"), jobs) as prometheus:
+        [machine] = machines
+        jobs = {"fabriq": machine.address, "geo-bridge": machine.bridge_address, "geo-bridge-followers": follower()}
+        url = scrape_key(machine)
+        with start_prometheus(world.folder("prometheus"), jobs, url) as prometheus:
             try:
                 eventually(lambda: http(f"http://{PROMETHEUS}/-/ready")[0] == 200, "Prometheus")
-                eventually(lambda: len(query("sum_over_time(up[10m]) >= 2")) == len(targets), "two scrapes of each")
-                yield [ok(http(f"http://{target}/metrics")) for target in targets]
+                eventually(lambda: len(query("sum_over_time(up[10m]) >= 2")) == len(jobs), "two scrapes of each")
+                keyed = [
+                    ok(http(f"https://{jobs[job]}/metrics", headers=bearer(url))) for job in ("fabriq", "geo-bridge")
+                ]
+                yield [*keyed, ok(http(f"http://{jobs['geo-bridge-followers']}/metrics"))]
             finally:
                 prometheus.kill()
     finally:
@@ -101,6 +111,33 @@ def test_promtool_finds_no_fault_in_the_metrics(pages):
 def test_the_rules_use_only_what_exists(pages):
     for rule in RULES:
         check(rule["expr"], rule["annotations"]["summary"])
+
+
+def test_a_scrape_without_a_key_gets_no_names_and_raises_its_alert(pages):
+    [rule] = [rule for rule in RULES if rule["alert"] == "FabriqScrapeWithoutKey"]
+    assert not query(rule["expr"])
+    node, bridge = (query(f'up{{job="{job}"}}')[0]["metric"]["instance"] for job in ("fabriq", "geo-bridge"))
+    keyless = "".join(ok(http(f"https://{target}/metrics")) for target in (node, bridge))
+    assert [metric in keyless for metric in re.findall(METRIC, rule["expr"])] == [True, False]
+    for name in ("orders", "events", "geo.buses"):
+        assert name in "".join(pages)
+        assert name not in keyless
+
+
+def test_scrapes_with_a_key_go_on_while_the_cluster_is_down(world, image):
+    first, *others = cluster(world, image)
+    key = bearer(scrape_key(first))
+
+    def shows(address, line):
+        eventually(lambda: line in http(f"https://{address}/metrics", headers=key)[1].splitlines(), line, within=60)
+
+    shows(first.address, "fabriq_shards_without_leader 0")
+    shows(first.bridge_address, "geo_bridge_cluster_up 1")
+    for machine in others:
+        machine.node.kill()
+    shows(first.address, "fabriq_shards_without_leader 32")
+    first.node.kill()
+    shows(first.bridge_address, "geo_bridge_cluster_up 0")
 
 
 def test_the_dashboard_uses_only_what_exists_and_each_panel_has_data(pages):

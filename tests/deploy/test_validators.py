@@ -32,6 +32,8 @@ def kubernetes(file):
 
 
 def prometheus(file):
+    for name in ("fabriq-key", "fabriq-ca.crt"):
+        file.with_name(name).touch()
     return tool("promtool", "check", "config", file)
 
 
@@ -50,7 +52,9 @@ CASES = [
     (hadolint, "Containerfile", "--from=unpack", "--from=unpacked"),
     (compose, "compose/compose.yaml", "node3:/var", "node4:/var"),
     (kubernetes, "kubernetes/statefulset.yaml", "livenessProbe", "lifeProbe"),
-    (kubernetes, "kubernetes/services.yaml", "port: 7500", "port: bridge"),
+    (kubernetes, "kubernetes/services.yaml", "port: 7400", "port: https"),
+    (kubernetes, "kubernetes/geo-bridge.yaml", "secretName", "secretTitle"),
+    (kubernetes, "sysctl/daemonset.yaml", "initContainers", "firstContainers"),
     (kubernetes, "kubernetes/disruption-budget.yaml", "maxUnavailable", "maxAbsent"),
     (prometheus, "monitoring/prometheus.yml", "alerts.yml", "alarms.yml"),
     (alert_cases, "monitoring/alerts.yml", "min by (job)", "max by (job)"),
