@@ -1,11 +1,15 @@
 # One small node. server.py fills in the names that start with a dollar sign.
-cluster_name: fabriq
+cluster_name: $cluster
 partitioner: org.apache.cassandra.dht.Murmur3Partitioner
-endpoint_snitch: SimpleSnitch
+endpoint_snitch: GossipingPropertyFileSnitch
 num_tokens: 1
+initial_token: $token
+auto_bootstrap: false
 storage_compatibility_mode: NONE
 auto_snapshot: false
 batch_size_warn_threshold: 40KiB
+# By default it takes 100,000 expired cells to make a read fail.
+tombstone_failure_threshold: $tombstones_max
 
 listen_address: $host
 rpc_address: $host
@@ -14,13 +18,15 @@ native_transport_port: $port
 seed_provider:
   - class_name: org.apache.cassandra.locator.SimpleSeedProvider
     parameters:
-      - seeds: "$host:$storage_port"
+      - seeds: "$seeds"
 
 # A write is confirmed only once it is on disk, so a kill loses none.
 commitlog_sync: batch
 
 authenticator: PasswordAuthenticator
 authorizer: CassandraAuthorizer
+# The cache of credentials is how a test learns who has tried to sign in.
+credentials_validity: 1h
 # The one port takes clients both with and without TLS.
 client_encryption_options:
   enabled: true

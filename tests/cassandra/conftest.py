@@ -1,3 +1,4 @@
+import os
 import secrets
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite("follower", "mirror")
 
 from follower import Follower  # noqa: E402
-from harness import forget_settings  # noqa: E402
+from harness import forget_settings, need  # noqa: E402
 from mirror import Mirror  # noqa: E402
 from server import Cassandra  # noqa: E402
 from source import Source  # noqa: E402
@@ -17,6 +18,14 @@ forget_settings()
 @pytest.fixture(scope="session")
 def cassandra(tmp_path_factory):
     with Cassandra(tmp_path_factory.mktemp("cassandra")) as cassandra:
+        yield cassandra
+
+
+@pytest.fixture(scope="session")
+def two_datacenters(tmp_path_factory):
+    """Another cluster, whose node in `west` has an address beyond loopback."""
+    need(os.environ.get("OUTSIDE_HOST"), "a network namespace from tests/cassandra/run")
+    with Cassandra(tmp_path_factory.mktemp("datacenters"), west=os.environ["OUTSIDE_HOST"]) as cassandra:
         yield cassandra
 
 
@@ -41,8 +50,8 @@ def follow(stack, cassandra, mirror):
     """Starts followers of a Cassandra table, by default into `mirror`. What they printed shows if the test fails."""
     followers = []
 
-    def follow(source, table=mirror.table, **settings):
-        followers.append(Follower(stack, cassandra, table, source, **settings))
+    def follow(source, table=mirror.table, cluster=cassandra, **settings):
+        followers.append(Follower(stack, cluster, table, source, **settings))
         return followers[-1]
 
     yield follow

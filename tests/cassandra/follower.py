@@ -17,13 +17,13 @@ SUMMARY = re.compile(r"scanned (\d+) rows in .*: (\d+) written, (\d+) deleted, (
 class Follower:
     """Settings are flags: `ca_file=PATH` is `--ca-file PATH`, True is a switch, and None drops a default."""
 
-    def __init__(self, stack, cassandra, table, source, **settings):
+    def __init__(self, stack, cluster, table, source, **settings):
         defaults = {
-            "cassandra": cassandra.address,
+            "cassandra": cluster.address,
             "source": source,
             "username": READER,
-            "password_file": cassandra.password_file,
-            "ca_file": cassandra.ca_file,
+            "password_file": cluster.password_file,
+            "ca_file": cluster.ca_file,
             **({} if settings.get("once") else {"listen": "127.0.0.1:0", "every": "200ms"}),
         }
         flags = [

@@ -3,8 +3,10 @@
 import functools
 import os
 import re
+import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import harness
@@ -35,6 +37,14 @@ class Process:
     def kill(self):
         self.child.kill()
         self.child.wait()
+
+    @contextmanager
+    def frozen(self):
+        self.child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.child.send_signal(signal.SIGCONT)
 
     def status(self):
         """Waits for it to end by itself."""

@@ -1,21 +1,23 @@
-"""One Apache Cassandra node on a loopback address, with passwords and TLS."""
+"""Apache Cassandra on this machine, with passwords and TLS, and one node in each datacenter."""
 
 import secrets
 import ssl
 import subprocess
+from itertools import permutations
 from string import Template
 
 from cassandra.auth import PlainTextAuthProvider
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
-from cassandra.policies import RoundRobinPolicy
+from cassandra.policies import WhiteListRoundRobinPolicy
 
 from harness import ROOT, certify, free_ports, random_loopback_host
-from processes import PATIENCE_SECONDS, SUITE, Process
+from processes import PATIENCE_SECONDS, SUITE, Process, eventually
 
 LIB = ROOT / "target/cassandra/server/lib"
 KEYSPACE = "geo"
 READER = "reader"
 START_SECONDS = 300
+TOMBSTONES_MAX = 1000
 
 QUICK_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 FAST_JVM = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"]
@@ -31,6 +33,7 @@ OPENED = {
 }
 PROPERTIES = [
     "cassandra-foreground=true",
+    "cassandra.allow_unsafe_join=true",
     "cassandra.ring_delay_ms=0",
     "cassandra.skip_wait_for_gossip_to_settle=0",
     "cassandra.superuser_setup_delay_ms=0",
@@ -40,53 +43,36 @@ PROPERTIES = [
 ]
 
 
-class Cassandra:
-    """Serves for the length of a `with` block. The role READER may only read, and only KEYSPACE."""
-
-    def __init__(self, directory, jvm=QUICK_JVM):
-        self.directory, self.jvm = directory, jvm
-        self.host = random_loopback_host()
-        self.port, self.storage_port = free_ports(2, self.host)
-        self.address = f"{self.host}:{self.port}"
-        self.ca_file = certify(directory / "authority.pem")
-        self.password = secrets.token_hex(8)
-        self.password_file = directory / "password"
-        self.password_file.write_text(self.password + "\n")
+class Node:
+    def __init__(self, cluster, datacenter, host):
+        self.cluster, self.datacenter, self.host = cluster, datacenter, host
+        self.directory, self.address = cluster.directory / datacenter, f"{host}:{cluster.port}"
         self.process = self.driver = None
-        self.configure()
 
-    def configure(self):
-        certificate = certify(self.directory / "node.pem", self.ca_file, self.host)
+    def configure(self, token):
+        cluster = self.cluster
+        self.directory.mkdir()
+        certificate = certify(self.directory / "node.pem", cluster.ca_file, self.host)
         keystore = self.directory / "keystore.pem"
         keystore.write_text(certificate.with_suffix(".key").read_text() + certificate.read_text())
         settings = Template((SUITE / "cassandra.yaml").read_text()).substitute(
-            host=self.host, port=self.port, storage_port=self.storage_port, keystore=keystore
+            cluster=cluster.name,
+            token=token,
+            tombstones_max=TOMBSTONES_MAX,
+            host=self.host,
+            port=cluster.port,
+            storage_port=cluster.storage_port,
+            seeds=",".join(f"{node.host}:{cluster.storage_port}" for node in cluster.nodes),
+            keystore=keystore,
         )
         (self.directory / "cassandra.yaml").write_text(settings)
+        (self.directory / "rackdc.properties").write_text(f"dc={self.datacenter}\nrack=only\n")
 
-    def __enter__(self):
-        try:
-            self.start()
-            self.execute(
-                f"CREATE KEYSPACE {KEYSPACE} WITH replication = {{'class': 'SimpleStrategy', 'replication_factor': 1}}"
-            )
-            self.execute(f"CREATE ROLE {READER} WITH LOGIN = true AND PASSWORD = '{self.password}'")
-            self.execute(f"GRANT SELECT ON KEYSPACE {KEYSPACE} TO {READER}")
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def start(self):
-        version = subprocess.check_output(["java", "--version"], text=True)
-        assert version.split()[1].startswith("17"), f"Cassandra 5 needs Java 17 first on the PATH, not {version}"
-        is_first = self.process is None
+    def launch(self):
         properties = [
             *PROPERTIES,
             f"cassandra.config={(self.directory / 'cassandra.yaml').as_uri()}",
+            f"cassandra-rackdc.properties={(self.directory / 'rackdc.properties').as_uri()}",
             f"cassandra.storagedir={self.directory / 'data'}",
         ]
         options = [f"-D{setting}" for setting in properties]
@@ -94,21 +80,19 @@ class Cassandra:
             options += [f"--add-opens={module}/{package}=ALL-UNNAMED" for package in packages.split()]
         options += [f"-javaagent:{next(LIB.glob('jamm-*.jar'))}", "-cp", LIB / "*"]
         self.process = Process(
-            ["java", *self.jvm, *options, "org.apache.cassandra.service.CassandraDaemon"], self.directory
+            ["java", *self.cluster.jvm, *options, "org.apache.cassandra.service.CassandraDaemon"], self.directory
         )
-        signs = ["Startup complete", *(["Created default superuser"] if is_first else [])]
-        self.process.wait_for(
-            "Cassandra to serve", lambda: all(sign in self.process.output() for sign in signs), START_SECONDS
-        )
-        self.connect()
+
+    def wait_for_log(self, sign):
+        self.process.wait_for(f"Cassandra to log {sign!r}", lambda: sign in self.process.output(), START_SECONDS)
 
     def connect(self):
-        profile = ExecutionProfile(RoundRobinPolicy(), request_timeout=PATIENCE_SECONDS)
+        profile = ExecutionProfile(WhiteListRoundRobinPolicy([self.host]), request_timeout=PATIENCE_SECONDS)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.load_verify_locations(self.ca_file)
+        tls.load_verify_locations(self.cluster.ca_file)
         self.driver = Cluster(
             [self.host],
-            self.port,
+            self.cluster.port,
             auth_provider=PlainTextAuthProvider("cassandra", "cassandra"),
             ssl_context=tls,
             protocol_version=4,
@@ -128,3 +112,83 @@ class Cassandra:
 
     def execute(self, statement, values=None):
         return self.session.execute(statement, values)
+
+    def range_reads(self, table):
+        """How many it has served of KEYSPACE.TABLE. A page of a scan takes at least one."""
+        query = "SELECT count FROM system_views.local_scan_latency WHERE keyspace_name = %s AND table_name = %s"
+        return self.execute(query, table.split(".")).one()[0]
+
+
+class Cassandra:
+    """Serves for the length of a `with` block. The role READER may only read, and only KEYSPACE.
+
+    Its first node is on loopback, in the datacenter `east`. `hosts` gives the address of each further datacenter.
+    """
+
+    def __init__(self, directory, jvm=QUICK_JVM, **hosts):
+        self.directory, self.jvm, self.name = directory, jvm, f"c{secrets.token_hex(4)}"
+        hosts = {"east": random_loopback_host()} | hosts
+        self.port, self.storage_port = free_ports(2, hosts["east"])
+        self.nodes = [Node(self, datacenter, host) for datacenter, host in hosts.items()]
+        self.address = self.nodes[0].address
+        self.ca_file = certify(directory / "authority.pem")
+        self.password = secrets.token_hex(8)
+        self.password_file = directory / "password"
+        self.password_file.write_text(self.password + "\n")
+        # With tokens that adjoin, the first node keeps the first role, whenever the others turn up.
+        for token, node in enumerate(self.nodes):
+            node.configure(token)
+
+    def __enter__(self):
+        try:
+            self.start(is_first=True)
+            self.execute(f"CREATE KEYSPACE {KEYSPACE} WITH {replication(self.nodes)}")
+            self.add_role(READER)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self, is_first=False):
+        version = subprocess.check_output(["java", "--version"], text=True)
+        assert version.split()[1].startswith("17"), f"Cassandra 5 needs Java 17 first on the PATH, not {version}"
+        for node in self.nodes:
+            node.launch()
+        for node in self.nodes:
+            node.wait_for_log("Startup complete")
+        for node, other in permutations(self.nodes, 2):
+            node.wait_for_log(f"{other.host}:{self.storage_port} is now UP")
+        if is_first:
+            self.nodes[0].wait_for_log("Created default superuser")
+        for node in self.nodes:
+            node.connect()
+        self.session = self.nodes[0].session
+        if is_first and len(self.nodes) > 1:
+            self.replicate("system_auth", self.nodes)
+
+    def kill(self):
+        for node in self.nodes:
+            node.kill()
+
+    def execute(self, statement, values=None):
+        """Runs it on the first node. All nodes have a change to the schema by the time that this returns."""
+        result = self.session.execute(statement, values)
+        if len(self.nodes) > 1:
+            query = "SELECT schema_version FROM system.local"
+            eventually(lambda: len({node.execute(query).one() for node in self.nodes}) == 1, "one schema")
+        return result
+
+    def replicate(self, keyspace, nodes):
+        """Sends a keyspace's writes to these nodes from now on. None of them gains or loses a row by that."""
+        self.execute(f"ALTER KEYSPACE {keyspace} WITH {replication(nodes)}")
+
+    def add_role(self, name):
+        self.execute(f"CREATE ROLE {name} WITH LOGIN = true AND PASSWORD = '{self.password}'")
+        self.execute(f"GRANT SELECT ON KEYSPACE {KEYSPACE} TO {name}")
+
+
+def replication(nodes):
+    return f"replication = { ({'class': 'NetworkTopologyStrategy'} | {node.datacenter: 1 for node in nodes}) }"

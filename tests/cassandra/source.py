@@ -5,6 +5,7 @@ import random
 import secrets
 import time
 
+from cassandra import ConsistencyLevel
 from cassandra.query import BatchStatement, BatchType
 
 from processes import eventually
@@ -15,8 +16,8 @@ OUTBOX_BUCKETS = 16
 ROWS_PER_BATCH = 100
 
 
-def create_table(cassandra, columns, key="grid, feature_id"):
-    name = f"{KEYSPACE}.t{secrets.token_hex(4)}"
+def create_table(cassandra, columns, key="grid, feature_id", name=None):
+    name = name or f"{KEYSPACE}.t{secrets.token_hex(4)}"
     cassandra.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}))")
     return name
 
@@ -34,18 +35,20 @@ def expected_content(row):
 class Source:
     """`put`, `delete` and `announce` give steps, and `write` applies steps as one logged batch."""
 
-    def __init__(self, cassandra):
+    def __init__(self, cassandra, name=None):
         self.cassandra = cassandra
-        self.name = create_table(cassandra, COLUMNS)
+        self.name = create_table(cassandra, COLUMNS, name=name)
         self.outbox = None
 
     def add_outbox(self, columns="feature_id text, grid text"):
         self.outbox = create_table(self.cassandra, f"bucket int, at timeuuid, {columns}", key="bucket, at")
         return self.outbox
 
-    def put(self, id, *, grid="g0", x=1.5, y=2.5, payload="{}", state="CLEAN", ttl=0):
+    def put(self, id, *, grid="g0", x=1.5, y=2.5, payload="{}", state="CLEAN", ttl=0, written_at=None):
+        """`written_at` is the write time, in microseconds since 1970."""
         columns = "(grid, feature_id, payload, x, y, state) VALUES (%s, %s, %s, %s, %s, %s)"
-        return f"INSERT INTO {self.name} {columns} USING TTL %s", (grid, id, payload, x, y, state, ttl)
+        using = "USING TTL %s" + (f" AND TIMESTAMP {written_at}" if written_at else "")
+        return f"INSERT INTO {self.name} {columns} {using}", (grid, id, payload, x, y, state, ttl)
 
     def delete(self, id, *, grid="g0"):
         return f"DELETE FROM {self.name} WHERE grid = %s AND feature_id = %s", (grid, id)
@@ -56,7 +59,7 @@ class Source:
         return f"INSERT INTO {self.outbox} (at, {', '.join(values)}) VALUES (now(), {marks})", tuple(values.values())
 
     def write(self, *steps):
-        batch = BatchStatement(BatchType.LOGGED)
+        batch = BatchStatement(BatchType.LOGGED, consistency_level=ConsistencyLevel.ALL)
         for statement, values in steps:
             batch.add(statement, values)
         self.cassandra.execute(batch)
