@@ -1,0 +1,85 @@
+"""Adding a file of zones again, edited or not, never leaves two watches for one zone."""
+
+import pytest
+
+from bridges import box, collection, notifications
+
+pytest_plugins = ["geo_fixtures"]
+
+
+def zone(west, east, **properties):
+    return {"type": "Feature", "properties": properties, "geometry": box(west, 0, east, 2)}
+
+
+def add(table, zones, *flags, queue=None):
+    return [
+        "watch",
+        "add",
+        table.name,
+        "--queue",
+        queue or table.queue,
+        "--polygons",
+        table.file(collection(*zones)),
+        *flags,
+    ]
+
+
+def test_an_edited_zone_is_refused_and_nothing_of_its_file_is_added(table):
+    table.cli.ok(*add(table, [zone(0, 4, name="yard")]))
+    before = table.watches()
+    refusal = table.cli.fails(*add(table, [zone(8, 9, name="gate"), zone(0, 2, name="yard")]))
+    assert "yard" in refusal
+    assert "--replace" in refusal
+    assert table.watches() == before
+
+
+def test_an_edited_zone_replaces_the_old_one_when_asked(cli, table):
+    table.cli.ok(*add(table, [zone(0, 4, name="yard"), zone(8, 9, name="gate")]))
+    table.load("id,lon,lat\nstays,1,1\nleft-out,3,1\nat-gate,8.5,1\n")
+    assert len(notifications(cli, table.queue, 3)) == 3
+    table.cli.ok(*add(table, [zone(0, 2, name="yard"), zone(8, 9, name="gate")], "--replace"))
+    assert {name: watch["polygons"] for name, watch in table.watches().items()} == {
+        "yard": box(0, 0, 2, 2),
+        "gate": box(8, 0, 9, 2),
+    }
+    heard = sorted(notifications(cli, table.queue, 3), key=lambda each: each[2])
+    assert heard == [("exit", "yard", "left-out"), ("exit", "yard", "stays"), ("enter", "yard", "stays")]
+
+
+def test_the_same_file_again_changes_nothing(table):
+    zones = [zone(0, 1, name="yard"), zone(2, 3, name="yard"), zone(4, 5)]
+    for flags in ([], [], ["--replace"]):
+        assert table.cli.ok(*add(table, zones, *flags)).splitlines() == ["yard", "yard (2)", "polygon 3"]
+        assert list(table.watches()) == ["yard", "yard (2)", "polygon 3"]
+
+
+def test_replacing_removes_the_parts_that_a_zone_no_longer_has(table):
+    table.cli.ok(*add(table, [zone(0, 1, name="yard"), zone(2, 3, name="yard")]))
+    table.cli.ok(*add(table, [zone(0, 3, name="yard")], "--replace"))
+    assert list(table.watches()) == ["yard"]
+
+
+@pytest.mark.parametrize("change", [["--margin=5"], ["--events=exit"], ["--filter", '{"route": 14}']])
+def test_other_settings_for_the_same_area_are_refused_too(table, change):
+    for area in (["--circle=1,1,100"], ["--circle=1,1,100", "--name=yard"]):
+        words = ["watch", "add", table.name, "--queue", table.queue, *area]
+        table.cli.ok(*words)
+        before = table.watches()
+        assert "--replace" in table.cli.fails(*words, *change)
+        assert table.watches() == before
+
+
+def test_a_second_queue_watches_the_same_file_under_a_prefix(table, name):
+    zones = [zone(0, 1, name="yard")]
+    table.cli.ok(*add(table, zones))
+    assert "--prefix" in table.cli.fails(*add(table, zones, queue=f"{name}-audit"))
+    table.cli.ok(*add(table, zones, "--prefix=audit/", queue=f"{name}-audit"))
+    queues = {name: watch["queue"] for name, watch in table.watches().items()}
+    assert queues == {"yard": table.queue, "audit/yard": f"{name}-audit"}
+
+
+def test_zones_are_named_after_the_property_that_is_asked_for(table):
+    zones = [zone(0, 1, district="Docks", number=12), zone(2, 3, district="Market", number=5)]
+    assert "ward" in table.cli.fails(*add(table, zones, "--name-from=ward"))
+    assert table.cli.ok(*add(table, zones, "--name-from=district")).splitlines() == ["Docks", "Market"]
+    assert table.cli.ok(*add(table, zones, "--name-from=number")).splitlines() == ["12", "5"]
