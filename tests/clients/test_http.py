@@ -78,6 +78,17 @@ def test_a_watch_hears_each_write(node):
         assert heard() == ("enter", "created")
 
 
+def test_a_move_exits_one_watch_before_it_enters_another(node):
+    with Bridge(node) as bridge:
+        for name, place in [("there", THERE), ("here", HERE)]:
+            bridge.http("PUT", f"/watches/{name}", {"circle": [place.x, place.y, 10], "queue": "zones"})
+        client = bridge.client()
+        client.updateFeature(changed(client.createFeature(HERE, "bus"), point=THERE))
+        lines = node.run(FABRIQ, "pop", "zones", "--count", "3", "--wait", "50s").stdout.splitlines()
+    heard = [(notification["event"], notification["watch"]) for notification in map(json.loads, lines)]
+    assert heard == [("enter", "here"), ("exit", "here"), ("enter", "there")]
+
+
 def test_a_missing_table_is_made_and_no_other_is_seen(node):
     with Bridge(node) as first:
         assert first.http("GET")["features"] == 0

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from websockets.sync.client import connect
 
-from calls import Api, geo_bridge, key_of
-from harness import eventually, stop
+from calls import Api, Program, geo_bridge, key_of
+from harness import BRIDGE, eventually, stop
 
 WORLD = [-180, -90, 180, 90]
 
@@ -30,16 +30,15 @@ def collection(*features, **members):
 
 
 class Bridge:
-    """Serves on loopback with the key of `url`, for the length of a `with` block."""
+    """Serves on loopback with the key of `url`, for the length of a `with` block. `program` stands for geo-bridge."""
 
-    def __init__(self, url, directory):
-        self.url, self.log = url, directory / "bridge.log"
+    def __init__(self, url, directory, program=(BRIDGE,)):
+        self.url, self.log, self.program = url, directory / "bridge.log", program
 
     def __enter__(self):
+        first, *words = *self.program, "serve", "--listen=127.0.0.1:0"
         with self.log.open("ab") as log:
-            self.process = geo_bridge(self.url).start(
-                "serve", "--listen=127.0.0.1:0", stdout=subprocess.PIPE, stderr=log
-            )
+            self.process = Program(first, self.url).start(*words, stdout=subprocess.PIPE, stderr=log)
         with self.process.stdout as output:
             self.port = urlsplit(output.readline().decode().strip()).port
         assert self.port, self.log.read_text()

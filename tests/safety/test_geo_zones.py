@@ -1,5 +1,7 @@
 """Adding a file of zones again, edited or not, never leaves two watches for one zone."""
 
+import pty
+
 import pytest
 
 from bridges import box, collection, notifications
@@ -83,3 +85,14 @@ def test_zones_are_named_after_the_property_that_is_asked_for(table):
     assert "ward" in table.cli.fails(*add(table, zones, "--name-from=ward"))
     assert table.cli.ok(*add(table, zones, "--name-from=district")).splitlines() == ["Docks", "Market"]
     assert table.cli.ok(*add(table, zones, "--name-from=number")).splitlines() == ["12", "5"]
+
+
+@pytest.mark.parametrize(("typed", "flags", "left"), [("n", [], ["yard"]), ("y", [], []), ("n", ["--yes"], [])])
+def test_removing_a_zone_at_a_terminal_takes_a_yes(table, typed, flags, left):
+    table.cli.ok(*add(table, [zone(0, 1, name="yard")]))
+    ours, theirs = pty.openpty()
+    with open(ours, "wb", buffering=0) as terminal, open(theirs, "wb") as device:
+        terminal.write(f"{typed}\n".encode())
+        removal = table.cli.start("watch", "remove", table.name, "yard", *flags, stdin=device, stderr=device)
+        assert (removal.wait(30) != 0) == bool(left)
+    assert list(table.watches()) == left
