@@ -14,9 +14,12 @@ pub fn main() {
     }
     let library = directory.join("librocksdb.a");
     println!("cargo::rerun-if-changed={}", library.display());
-    if !library.exists() {
-        let script = directory.with_file_name("scripts").join("rocksdb");
-        let status = Command::new(&script).status();
-        assert!(status.is_ok_and(|status| status.success()), "{} failed", script.display());
+    let script = directory.with_file_name("scripts").join("rocksdb");
+    println!("cargo::rerun-if-changed={}", script.display());
+    let status = Command::new(&script).status();
+    assert!(status.is_ok_and(|status| status.success()), "{} failed", script.display());
+    if directory.join("librocksdb_companion.a").exists() {
+        println!("cargo::rustc-link-search=native={}", directory.display());
+        println!("cargo::rustc-link-lib=static:+whole-archive=rocksdb_companion");
     }
 }

@@ -28,6 +28,7 @@ pub struct QueueInfo {
     pub dead_letter_expired: bool,
     pub backoff: Duration,
     pub max_backoff: Duration,
+    pub retry_at_once: bool,
     pub paused: bool,
 }
 
@@ -47,6 +48,7 @@ impl QueueInfo {
             dead_letter_expired: settings.dead_letter_expired,
             backoff: span(settings.backoff_min),
             max_backoff: span(settings.backoff_max),
+            retry_at_once: settings.retry_at_once,
             paused: settings.paused,
         }
     }
@@ -66,7 +68,7 @@ pub struct QueueStats {
     pub delayed: u64,
     /// The size of all of them: bodies, attributes and four bytes each.
     pub bytes: u64,
-    /// How long the oldest ready message has been ready.
+    /// How long the oldest of the ready messages has waited, be it for a consumer or behind its key.
     pub oldest_age: Duration,
     /// The total that have entered the queue.
     pub pushed: u64,
@@ -143,12 +145,13 @@ impl Client {
         self.change(request::PurgeQueue { name: checked(name)? }).await
     }
 
-    /// Deletes a queue with its messages. One that is a dead-letter queue or a subscriber is refused.
+    /// Deletes a queue with its messages. One that a dead letter, a topic or a watch may need is refused.
     pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {
         self.change(request::DeleteQueue { name: checked(name)? }).await
     }
 
-    /// Makes a topic, unless it exists. A push to it reaches every subscribed queue or none.
+    /// Makes a topic, unless it exists. A push to it reaches every subscribed queue or none, and is refused
+    /// while it has no subscriber.
     pub async fn create_topic(&self, name: &str) -> Result<(), Error> {
         self.change(request::CreateTopic { name: checked(name)? }).await
     }
@@ -235,8 +238,8 @@ impl Client {
         Ok(QueueStats { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered })
     }
 
-    /// Up to `max` (at most 1,000) of the messages that could be leased now, without leasing them: the highest
-    /// priority first, then the oldest.
+    /// Up to `max` (at most 1,000) of the ready messages, with those behind their key, without leasing them: the highest
+    /// priority first, then the oldest. Each shard gives about 1 MiB at most.
     pub async fn peek(&self, queue: &str, max: u32) -> Result<Vec<StoredMessage>, Error> {
         let mut messages = Vec::new();
         for (shard, found) in self.ask_every_shard::<Messages>(Peek { queue: checked(queue)?, max }.into()).await? {

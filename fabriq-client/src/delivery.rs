@@ -174,7 +174,15 @@ impl Delivery {
     /// Finishes the message. Once that is confirmed it never returns.
     ///
     /// The ack is sent whether or not it is awaited, within about 2 ms, so a fast consumer can go on and await many of
-    /// them later. Before the program ends, await them or [close](crate::Client::close) the client.
+    /// them later. Before the program ends, await them or [close](crate::Client::close) the client. The compiler warns
+    /// of one that is forgotten:
+    ///
+    /// ```compile_fail
+    /// # #![deny(unused_must_use)]
+    /// # fn finish(delivery: fabriq_client::Delivery) {
+    /// delivery.ack();
+    /// # }
+    /// ```
     pub fn ack(self) -> Settlement {
         self.settle(Action::Ack, &[])
     }

@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Forbidden,
     /// There is no such queue, topic, table, watch or node.
     NotFound,
-    /// The change contradicts what exists.
+    /// The change contradicts what exists, or a topic has no subscriber to take the message.
     Conflict,
     /// The queue has reached its limit.
     QueueFull,

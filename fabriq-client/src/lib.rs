@@ -61,7 +61,7 @@ pub use crate::{
     consumer::Consumer,
     delivery::{Delivery, Settlement},
     error::{Error, ErrorKind},
-    keys::{KeyInfo, NewKey, Right, Scope},
+    keys::{KeyInfo, Link, NewKey, Right, Scope},
     message::{Message, MessageId, Origin, StoredMessage},
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
     producer::{Confirmation, Producer},
@@ -83,8 +83,9 @@ pub mod internals {
         gateway::{Gateway, Receive, Received, Ticket},
         transport::{
             BoxFuture, Dialer, Inbox, Outbox,
-            quic::{QuicDialer, read_frame, read_record, resolve, transport_config},
-            socket::endpoint,
+            names::resolve,
+            quic::{QuicDialer, read_frame, read_record, transport_config},
+            socket::{SOCKET_BUFFER_BYTES, bind, endpoint},
             tls::{client_config, fingerprint, provider, server_name},
         },
     };

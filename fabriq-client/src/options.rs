@@ -154,10 +154,16 @@ impl QueueOptions {
         self.with(Setting::number(Setting::DEAD_LETTER_EXPIRED, enabled.into()))
     }
 
-    /// The wait after a first failed attempt. It doubles with each further one, less up to half as jitter. The default
-    /// is none.
+    /// The wait after a first failed attempt. It doubles with each further one, less up to half as jitter. By default
+    /// the first retry comes at once, and the waits then start at a second.
     pub fn backoff(self, first: Duration) -> Self {
         self.with(Setting::number(Setting::BACKOFF_MIN, micros(first)))
+    }
+
+    /// Whether the first retry comes at once, and the [back-off](Self::backoff) after the second failure. That is so
+    /// by default, unless a back-off is named.
+    pub fn retry_at_once(self, enabled: bool) -> Self {
+        self.with(Setting::number(Setting::RETRY_AT_ONCE, enabled.into()))
     }
 
     /// The longest back-off. The default is 5 minutes.

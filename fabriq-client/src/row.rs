@@ -52,6 +52,13 @@ impl<'a> RowWrite<'a> {
         self
     }
 
+    /// As [`time`](Self::time), in microseconds since 1970, for a reading of a clock that may be wrong. One that is over
+    /// 15 minutes [ahead](WriteOutcome::Ahead) of the cluster's is refused, and if the row has such a time, it is replaced.
+    pub fn at(mut self, time: SystemTime) -> Self {
+        self.write.is_clock = true;
+        self.time(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros).max(1))
+    }
+
     /// The row expires after this long. Without this or [`keep_expiry`](Self::keep_expiry), it never does.
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.write.life = micros(ttl).clamp(1, WriteRef::SAME_EXPIRY - 1);
@@ -75,6 +82,8 @@ pub enum WriteOutcome {
     Conflict(u64),
     /// Nothing changed, since the row has a later [time](RowWrite::time).
     Outdated,
+    /// Nothing changed, since the write's [time](RowWrite::at) is far ahead of the cluster's clock.
+    Ahead,
 }
 
 /// A row as its table holds it. Cloning it copies no bytes.

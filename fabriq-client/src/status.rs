@@ -3,8 +3,8 @@
 use fabriq_protocol::{
     NodeId,
     frame::Envelope,
-    reply::{Copies, Leader, Reply, Status},
-    request::{GetStatus, Remove, Request},
+    reply::{Copies, DiskLevel, Leader, Reply, Status},
+    request::{Change, GetStatus, Remove, Request, Shrink},
 };
 
 use crate::{Client, Error, ErrorKind, router::expect};
@@ -21,6 +21,8 @@ pub struct ClusterStatus {
     pub shards: Vec<ShardStatus>,
     /// The group that holds the members and the queues' settings.
     pub catalog: ShardStatus,
+    /// How many copies each shard is meant to have: three once the cluster has had three nodes, and else one.
+    pub copies_wanted: usize,
 }
 
 /// One member of the cluster.
@@ -39,6 +41,8 @@ pub struct NodeStatus {
     pub leaving: bool,
     /// Whether its disk is down to the reserve, which stops pushes.
     pub disk_full: bool,
+    /// Whether its disk is at or near the reserve, which stops it from taking copies of shards.
+    pub disk_low: bool,
     /// The free space on its disk, once it has said.
     pub disk_free_bytes: Option<u64>,
     /// The version of fabriq that it runs, once it has said.
@@ -59,6 +63,8 @@ pub struct ShardStatus {
     pub voters: Vec<String>,
     /// The nodes with a copy that does not count, such as one still catching up.
     pub learners: Vec<String>,
+    /// The nodes whose copies have to be sent anew before they can follow.
+    pub behind: Vec<String>,
     /// Whether its copies are where they belong.
     pub placed: bool,
     /// Whether its leader is the node that it should be.
@@ -72,7 +78,7 @@ fn name(node: NodeId) -> String {
 impl ShardStatus {
     fn new((leader, copies): (&Leader, &Copies)) -> Self {
         let names = |nodes: &[NodeId]| nodes.iter().copied().map(name).collect();
-        let Copies { voters, learners, target } = copies;
+        let Copies { voters, learners, behind, target } = copies;
         // Of two nodes only one votes, until there is a third.
         let is_pair = target.len() == 2
             && voters.len() == 1
@@ -82,6 +88,7 @@ impl ShardStatus {
             term: leader.term,
             voters: names(voters),
             learners: names(learners),
+            behind: names(behind),
             placed: is_pair || voters.len() == target.len() && target.iter().all(|node| voters.contains(node)),
             balanced: is_pair || target.first() == Some(&leader.node),
         }
@@ -89,10 +96,21 @@ impl ShardStatus {
 }
 
 impl ClusterStatus {
-    /// Whether every node is up, and every group has a leader and its copies in place.
-    pub fn is_healthy(&self) -> bool {
+    /// The fewest voting copies that any shard has.
+    pub fn copies(&self) -> usize {
+        self.shards.iter().map(|shard| shard.voters.len()).min().unwrap_or(0)
+    }
+
+    /// Whether every node is up, and every group has a leader and as many copies in place as those nodes allow.
+    pub fn is_settled(&self) -> bool {
+        let is_well = |shard: &ShardStatus| shard.leader.is_some() && shard.placed && shard.behind.is_empty();
         self.nodes.iter().all(|node| node.alive && !node.leaving && !node.disk_full)
-            && self.shards.iter().chain([&self.catalog]).all(|shard| shard.leader.is_some() && shard.placed)
+            && self.shards.iter().chain([&self.catalog]).all(is_well)
+    }
+
+    /// Whether it is [settled](Self::is_settled), with all the copies that it is meant to have.
+    pub fn is_healthy(&self) -> bool {
+        self.is_settled() && self.copies() >= self.copies_wanted
     }
 }
 
@@ -112,7 +130,7 @@ impl Client {
 
     /// The cluster as the home node sees it. This needs no majority.
     pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
-        let Status { topology, health, groups } = self.ask_home(GetStatus.into()).await?;
+        let Status { topology, health, groups, copies } = self.ask_home(GetStatus.into()).await?;
         let mut shards: Vec<ShardStatus> = topology.leaders.iter().zip(&groups).map(ShardStatus::new).collect();
         let catalog = shards.pop().ok_or_else(|| Error::new(ErrorKind::Other, "the node's status has no catalog"))?;
         let nodes = topology.members.into_iter().zip(health).map(|(member, health)| NodeStatus {
@@ -121,17 +139,36 @@ impl Client {
             zone: Some(member.zone).filter(|zone| !zone.is_empty()),
             alive: health.alive,
             leaving: member.leaving,
-            disk_full: health.disk_full,
+            disk_full: health.disk == DiskLevel::Full,
+            disk_low: health.disk >= DiskLevel::Low,
             pops_by_hops: health.pops_by_hops,
             disk_free_bytes: (!health.version.is_empty()).then_some(health.disk_free_bytes),
             version: Some(health.version).filter(|version| !version.is_empty()),
         });
-        Ok(ClusterStatus { id: name(topology.cluster), nodes: nodes.collect(), shards, catalog })
+        Ok(ClusterStatus {
+            id: name(topology.cluster),
+            nodes: nodes.collect(),
+            shards,
+            catalog,
+            copies_wanted: copies.into(),
+        })
     }
 
     /// Starts to remove the node with this id or address, live or dead, and returns its id. Its replicas are copied
     /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
+    ///
+    /// It is a [`Conflict`](ErrorKind::Conflict) if fewer than three nodes would be left for the three copies.
     pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
+        self.remove(node, |node| Remove { node }.into()).await
+    }
+
+    /// [`remove_node`](Self::remove_node), even if shards are left with fewer copies. The cluster is then not
+    /// [healthy](ClusterStatus::is_healthy) until it has three nodes again.
+    pub async fn remove_node_losing_copies(&self, node: &str) -> Result<String, Error> {
+        self.remove(node, |node| Shrink { node }.into()).await
+    }
+
+    async fn remove(&self, node: &str, change: fn(NodeId) -> Change) -> Result<String, Error> {
         let members = self.ask_home::<Status>(GetStatus.into()).await?.topology.members;
         let Some(member) = members.iter().find(|member| name(member.id) == node || member.address == node) else {
             let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
@@ -140,6 +177,6 @@ impl Client {
                 format!("no node has the id or address {node:?}; there are {}", known.join(", ")),
             ));
         };
-        self.submit(Remove { node: member.id }.into()).await.map(|_| name(member.id))
+        self.submit(change(member.id)).await.map(|_| name(member.id))
     }
 }

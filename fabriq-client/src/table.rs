@@ -134,8 +134,7 @@ impl Table {
         self.client.pusher.push(&self.target, message).await.map(PendingWrite)
     }
 
-    /// Reads a row from its shard's leader. One that has just been cut off from its peers may answer for a second or
-    /// two from what it had; a [conditional write](RowWrite::if_version) is never misled by that.
+    /// Reads a row, as it was at some moment of this call.
     pub async fn get(&self, key: &str) -> Result<Option<Row>, Error> {
         MessageRef { key: Some(key), ..MessageRef::default() }.check().map_err(Error::from_fault)?;
         let shard = ring::shard_of(ring::hash(key.as_bytes()), self.client.shards);
@@ -143,17 +142,9 @@ impl Table {
         Ok(parse_rows(self.client.read::<Rows>(shard, get.into()).await?.batch)?.pop())
     }
 
-    /// Like [`get`](Self::get), but never behind: the row is as it was at some moment of this call. That costs a commit,
-    /// and takes the right to write.
+    /// The same as [`get`](Self::get): every read is confirmed by a majority.
     pub async fn get_confirmed(&self, key: &str) -> Result<Option<Row>, Error> {
-        loop {
-            let row = self.get(key).await?;
-            // No row has this version, so the write only reports the one that it has.
-            let current = self.write(RowWrite::delete(key).if_version(u64::MAX)).await.map_err(Error::harmless)?;
-            if current == WriteOutcome::Conflict(row.as_ref().map_or(0, Row::version)) {
-                return Ok(row);
-            }
-        }
+        self.get(key).await
     }
 
     /// Up to `max` rows whose index key is in one of up to 64 `ranges`, from the start or from a page's `next`.
@@ -208,6 +199,7 @@ impl fmt::Debug for Table {
 
 /// Resolves when a write is fsynced on a majority of its replicas. Dropping it does not stop the write.
 #[derive(Debug)]
+#[must_use = "await it, now or later, to learn whether it was confirmed"]
 pub struct PendingWrite(Confirmation);
 
 impl Future for PendingWrite {
@@ -217,6 +209,7 @@ impl Future for PendingWrite {
         self.get_mut().0.poll_place(context).map_ok(|place| match place {
             (id, false) => WriteOutcome::Done(id.entry + u64::from(id.offset)),
             (id, true) if id.offset == table::OUTDATED => WriteOutcome::Outdated,
+            (id, true) if id.offset == table::AHEAD => WriteOutcome::Ahead,
             (id, true) => WriteOutcome::Conflict(id.entry),
         })
     }

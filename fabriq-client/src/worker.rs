@@ -20,7 +20,7 @@ const LOOK_AHEAD: Duration = Duration::from_millis(8);
 const AHEAD_PER_SLOT_MAX: f64 = 16.0;
 /// Nothing is taken ahead of tasks this long, and what was goes back when no task has ended for this long.
 const STALL: Duration = Duration::from_millis(50);
-/// After outputs were refused for lack of room, no task starts for this long, since it would run in vain.
+/// After outputs were refused for lack of room or of a subscriber, no task starts for this long, since it would run in vain.
 const REST: Duration = Duration::from_secs(1);
 
 /// What a task pushes as it finishes: each message with its queue or topic.
@@ -196,7 +196,9 @@ impl Ledger {
                 self.report.unconfirmed += 1;
                 match error.kind() {
                     ErrorKind::NotFound | ErrorKind::Denied | ErrorKind::Forbidden => self.fatal = Some(error),
-                    ErrorKind::QueueFull | ErrorKind::DiskFull => self.rest_until = Some(Instant::now() + REST),
+                    ErrorKind::QueueFull | ErrorKind::DiskFull | ErrorKind::Conflict => {
+                        self.rest_until = Some(Instant::now() + REST);
+                    }
                     _ => {}
                 }
             }

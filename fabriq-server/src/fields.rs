@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::Message;
 use serde_json::{Map, Value};
 
-/// What `pop --json` adds. These are passed over, so that its output can be pushed again.
+/// What `pop --json` adds. These are passed over in what is such output, so that it can be pushed again.
 const DELIVERY_FIELDS: [&str; 8] = ["id", "receipt", "attempt", "hops", "swept", "lease", "stored_at", "origin"];
 
 /// A message, with `None` wherever the command's flags apply.
@@ -19,7 +19,7 @@ pub struct Fields {
     pub delay: Option<Duration>,
     pub dedup_id: Option<String>,
     pub priority: Option<u8>,
-    pub headers: Vec<(String, String)>,
+    pub headers: Vec<(String, Vec<u8>)>,
 }
 
 /// A string stands for itself, and any other value for its JSON.
@@ -27,13 +27,36 @@ fn text(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 
+/// Names with their values. Bytes are given as `{"base64": TEXT}`, with a list of texts where a name is repeated.
+pub fn headers(object: Map<String, Value>) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut headers = Vec::new();
+    for (name, value) in object {
+        let Some(encoded) = value.as_object().filter(|members| members.len() == 1).and_then(|one| one.get("base64"))
+        else {
+            headers.push((name, text(value).into_bytes()));
+            continue;
+        };
+        for encoded in encoded.as_array().map_or(std::slice::from_ref(encoded), Vec::as_slice) {
+            let bytes = encoded.as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+            headers.push((name.clone(), bytes.with_context(|| format!("the value of {name:.60?} is not base64"))?));
+        }
+    }
+    Ok(headers)
+}
+
 /// Returns `None` for a blank line.
 pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
-    let line = str::from_utf8(line).context("it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    let line = str::from_utf8(line).context("it is not UTF-8; name its encoding with --encoding")?;
+    // Files that were joined each bring their mark.
+    let line = line.trim_start_matches('\u{feff}').trim();
     if line.is_empty() {
         return Ok(None);
     }
     let object: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
+        if line.starts_with('[') || line == "{" {
+            let what = if line == "{" { "an object over several lines" } else { "a JSON array" };
+            return anyhow!("it begins {what}, and --jsonl takes one object on each line; `jq -c` can make that");
+        }
         anyhow!("it is not a JSON object such as {{\"body\": \"text\"}} (at column {})", error.column())
     })?;
     Fields::new(object).map(Some)
@@ -59,8 +82,12 @@ impl From<Fields> for Message {
 impl Fields {
     pub fn new(object: Map<String, Value>) -> Result<Self> {
         let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
-        for (name, value) in object.into_iter().filter(|(_, value)| !value.is_null()) {
+        // In a message of someone's own, an `id` or a `lease` is meant to do something.
+        let is_delivery = ["id", "attempt", "stored_at"].iter().all(|name| object.contains_key(*name));
+        for (name, value) in object {
             match name.to_ascii_lowercase().as_str() {
+                "body" | "body_base64" | "key" | "tenant" | "dedup_id" | "delay" | "priority" | "headers"
+                    if value.is_null() => {}
                 "body" => body = Some(text(value).into_bytes()),
                 "body_base64" => {
                     exact_body = Some(BASE64_STANDARD.decode(text(value)).context("`body_base64` is not base64")?)
@@ -74,12 +101,10 @@ impl Fields {
                         Some(text(value).parse().ok().context("`priority` must be a whole number from 0 to 255")?)
                 }
                 "headers" => {
-                    let Value::Object(headers) = value else {
-                        bail!("`headers` must be an object of names and values")
-                    };
-                    fields.headers = headers.into_iter().map(|(name, value)| (name, text(value))).collect();
+                    let Value::Object(object) = value else { bail!("`headers` must be an object of names and values") };
+                    fields.headers = headers(object).context("`headers`")?;
                 }
-                name if DELIVERY_FIELDS.contains(&name) => {}
+                name if is_delivery && DELIVERY_FIELDS.contains(&name) => {}
                 _ => bail!(
                     "it has the unknown field {name:.60?}; there are body, body_base64, key, delay, dedup_id, priority, tenant and headers"
                 ),
@@ -105,7 +130,7 @@ mod tests {
         for line in [
             r#"{"body":"x","key":"7","delay":"90s","priority":3}"#,
             "\u{feff} {\"Body\": \"x\", \"KEY\": 7, \"delay\": 90, \"priority\": \"3\", \"dedup_id\": null}\r",
-            r#"{"body":"?","body_base64":"eA==","key":"7","delay":"1m 30s","priority":3,"id":"0-1-2","headers":{}}"#,
+            r#"{"body":"?","body_base64":"eA==","key":"7","delay":"1m 30s","priority":3,"id":"0-1-2","attempt":1,"stored_at":"","headers":{}}"#,
         ] {
             assert_eq!(parse(line.as_bytes()).unwrap().as_ref(), Some(&expected), "{line}");
         }
@@ -120,7 +145,10 @@ mod tests {
     fn a_bad_line_names_its_fault() {
         for (line, fault) in [
             ("body", "not a JSON object"),
-            ("[1]", "not a JSON object"),
+            ("[", "JSON array"),
+            (r#"{"body":"x","id":"mine"}"#, "unknown field \"id\""),
+            (r#"{"body":"x","dry_run":null}"#, "dry_run"),
+            (r#"{"body":"x","headers":{"h":{"base64":"?"}}}"#, "not base64"),
             (r#"{"key":"k"}"#, "no `body`"),
             (r#"{"body":"x","dealy":"1s"}"#, "dealy"),
             (r#"{"body":"x","delay":"soon"}"#, "not a duration"),

@@ -1,8 +1,9 @@
 //! A table of features, and the ways to change one.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fabriq_client::{Client, ErrorKind, PendingWrite, Row, RowWrite, Table, WriteOutcome};
+use fabriq_protocol::table::{AHEAD_MAX, MARGINS_SUFFIX, STATE_SUFFIXES};
 
 use crate::{
     Code, Error, Result,
@@ -63,13 +64,15 @@ impl Layer {
 
     /// The table that says which features linger in the margin of a watch.
     pub(crate) fn margins_name(&self) -> String {
-        format!("{}.margins", self.table.name())
+        format!("{}{MARGINS_SUFFIX}", self.table.name())
     }
 
     pub async fn destroy(&self) -> Result<()> {
-        let margins = self.margins_name();
-        if self.client.list_tables().await?.iter().any(|table| table.name == margins && table.kind == OWN_KIND) {
-            unless_gone(self.client.delete_table(&margins).await)?;
+        let own = STATE_SUFFIXES.map(|suffix| format!("{}{suffix}", self.table.name()));
+        for table in self.client.list_tables().await? {
+            if table.kind == OWN_KIND && own.contains(&table.name) {
+                unless_gone(self.client.delete_table(&table.name).await)?;
+            }
         }
         Ok(self.client.delete_table(self.table.name()).await?)
     }
@@ -77,7 +80,9 @@ impl Layer {
     /// Queues a write that replaces the feature and leaves it clean. With a `version`, the feature must have that one.
     pub async fn send(&self, draft: &Draft, version: Option<u64>, ttl: Option<Duration>) -> Result<PendingWrite> {
         let value = draft.content().value(None);
-        let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point)).time(draft.time.unwrap_or(0));
+        let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point));
+        let write =
+            draft.time.map(|time| UNIX_EPOCH + Duration::from_micros(time)).into_iter().fold(write, RowWrite::at);
         let write = ttl.into_iter().fold(version.into_iter().fold(write, RowWrite::if_version), RowWrite::ttl);
         Ok(self.table.send(write).await?)
     }
@@ -130,9 +135,18 @@ fn missing(id: &str) -> Error {
     Error::new(Code::NotFound, format!("there is no feature {}", excerpt(id)))
 }
 
+/// Why a write is refused whose time would make its feature ignore every true report.
+pub(crate) fn ahead() -> Error {
+    let limit = Duration::from_micros(AHEAD_MAX).as_secs() / 60;
+    Error::invalid(format!(
+        "its time is in the future, over {limit} minutes ahead of the cluster's clock; a time without a zone is read as UTC"
+    ))
+}
+
 fn done(id: &str, outcome: WriteOutcome) -> Result<u64> {
     let conflict = match outcome {
         WriteOutcome::Done(version) => return Ok(version),
+        WriteOutcome::Ahead => return Err(ahead()),
         WriteOutcome::Conflict(0) => return Err(missing(id)),
         WriteOutcome::Conflict(version) => format!("is now at version {version}; read it again"),
         _ => "has a later time".to_owned(),

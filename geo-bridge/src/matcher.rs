@@ -59,7 +59,7 @@ pub struct Notice<'a> {
 
 #[derive(Default)]
 pub struct Verdict<'a> {
-    /// By the id of their watch.
+    /// The exits and then the others, each by the id of their watch.
     pub notices: Vec<Notice<'a>>,
     /// The watches in whose margin the feature now lingers.
     pub lingering: Vec<u64>,
@@ -83,8 +83,7 @@ impl Watches {
             }
             // The cluster has checked the right to push to the target, and to nothing that the definition names.
             self.feeds.extend((definition == FEED_DEFINITION && info.name == info.target).then_some(info.id));
-            let fence = serde_json::from_slice(&definition).ok().and_then(|object| Fence::new(object).ok());
-            let fence = fence.filter(|fence| fence.queue == info.target);
+            let fence = Fence::stored(&definition).filter(|fence| fence.queue == info.target);
             let entry = Entry { info, fence };
             bounds.extend(entry.bounds());
             self.entries.insert(entry.info.id, entry);
@@ -116,12 +115,11 @@ impl Watches {
     }
 
     /// The watches that push to this queue, and have not been cut off.
-    pub fn feeding(&self, queue: &str) -> Vec<u64> {
+    pub fn feeding(&self, queue: &str) -> impl Iterator<Item = &WatchInfo> {
         self.entries
             .values()
-            .filter(|entry| entry.info.note.is_empty() && entry.info.target == queue)
-            .map(|entry| entry.info.id)
-            .collect()
+            .map(|entry| &entry.info)
+            .filter(move |watch| watch.note.is_empty() && watch.target == queue)
     }
 
     /// The feeds that get a change with this stamp.
@@ -166,6 +164,7 @@ impl Watches {
             let is_wanted = fence.events.contains(&event);
             verdict.notices.push(Notice { watch: &entry.info, queue: &fence.queue, event, reason, is_wanted });
         }
+        verdict.notices.sort_by_key(|notice| notice.event != Event::Exit);
         verdict
     }
 }

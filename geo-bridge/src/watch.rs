@@ -1,4 +1,7 @@
 //! What a watch is for. The cluster keeps it as the JSON object that the HTTP API takes.
+//!
+//! Where it matters which way a polygon's [`Edges`] go, the stored object also has `"edges": "straight"`. One that
+//! lacks this is of format 1, whose edges go the shortest way.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +12,14 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Error, Layer, Result,
-    earth::{Area, grid},
+    earth::{Area, Edges, grid},
     filter::Filter,
     layer::OWN_KIND,
 };
 
 /// In metres.
 const MARGIN_MAX: f64 = 10_000.0;
+const EDGES: &str = "edges";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -42,8 +46,15 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub fn new(mut object: Map<String, Value>) -> Result<Self> {
-        let (area, filter) = (Area::take(&mut object)?, Filter::new(object.remove("filter"))?);
+    /// `None` for a feed, and for a watch that something else has added.
+    pub fn stored(definition: &[u8]) -> Option<Self> {
+        let mut object: Map<String, Value> = serde_json::from_slice(definition).ok()?;
+        let edges = if object.remove(EDGES).is_some() { Edges::Straight } else { Edges::Shortest };
+        Self::new(object, edges).ok()
+    }
+
+    fn new(mut object: Map<String, Value>, edges: Edges) -> Result<Self> {
+        let (area, filter) = (Area::take_with(&mut object, edges)?, Filter::new(object.remove("filter"))?);
         let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
         let events = take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
         let margin = take(&mut object, "margin")?.unwrap_or(0.0);
@@ -67,7 +78,7 @@ pub struct Definition {
 
 impl Definition {
     pub fn new(object: Map<String, Value>) -> Result<Self> {
-        let fence = Fence::new(object.clone())?;
+        let fence = Fence::new(object.clone(), Edges::Straight)?;
         let mut filter = object.get("filter").filter(|filter| !filter.is_null()).cloned().unwrap_or(json!({}));
         filter.sort_all_objects();
         let mut json =
@@ -79,6 +90,9 @@ impl Definition {
                 _ => {}
             }
         }
+        if Edges::matter_to(&json["polygons"]) {
+            json[EDGES] = "straight".into();
+        }
         Ok(Self { fence, json: json.to_string() })
     }
 }
@@ -88,13 +102,22 @@ pub(crate) const FEED_DEFINITION: &[u8] = b"feed";
 
 /// A watch as the HTTP API and the command line show it.
 pub fn describe(watch: &WatchInfo) -> String {
-    let members = String::from_utf8_lossy(watch.definition.get(1..).unwrap_or_default());
-    format!(r#"{{"name":{},{members}"#, Value::from(watch.name.as_str()))
+    let mut members = Map::from_iter([("name".to_owned(), watch.name.as_str().into())]);
+    members.extend(serde_json::from_slice::<Map<String, Value>>(&watch.definition).unwrap_or_default());
+    if members.shift_remove(EDGES).is_none() && members.get("polygons").is_some_and(Edges::matter_to) {
+        members.insert(EDGES.to_owned(), "shortest".into());
+    }
+    Value::Object(members).to_string()
 }
 
 impl Layer {
     /// Makes missing queues, and adds the watches. Each begins with an `enter` for what is already inside.
     pub async fn add_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
+        self.replace_watches(&[], watches).await
+    }
+
+    /// Also ends the watches with the ids `old`, once all is ready for the new ones.
+    pub async fn replace_watches(&self, old: &[u64], watches: Vec<(String, Definition)>) -> Result<()> {
         let fences = || watches.iter().map(|(_, definition)| &definition.fence);
         let (topics, tables) = (self.client.list_topics().await?, self.client.list_tables().await?);
         for queue in fences().map(|fence| &fence.queue).collect::<BTreeSet<_>>() {
@@ -114,6 +137,9 @@ impl Layer {
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &grid::cover(&fence.area.bounds(fence.margin))).target(fence.queue)
         };
+        if !old.is_empty() {
+            self.table.end_watches(old, "").await?;
+        }
         Ok(self.table.add_watches(watches.into_iter().map(watch)).await?)
     }
 

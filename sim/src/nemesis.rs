@@ -192,8 +192,9 @@ impl Nemesis {
         } else if self.staying.len() > 3 && self.staying.contains(&node) {
             self.staying.retain(|&other| other != node);
             self.changes.spawn_local(async move {
-                let is_asked =
-                    async || !sim.nodes().contains(&node) || admin.remove_node(&sim.address(node)).await.is_ok();
+                let is_asked = async || {
+                    !sim.nodes().contains(&node) || admin.remove_node_losing_copies(&sim.address(node)).await.is_ok()
+                };
                 eventually("the removal is recorded", Duration::from_secs(120), is_asked).await;
                 eventually("the node is removed", Duration::from_secs(120), async || !sim.nodes().contains(&node))
                     .await;

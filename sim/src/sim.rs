@@ -10,6 +10,7 @@ use fabriq_client::{
     internals::{self, BoxFuture, Dialer, Inbox, Outbox},
 };
 use fabriq_core::{AccessKey, Counters, Input, Tuning};
+use fabriq_protocol::reply::DiskLevel;
 use fabriq_protocol::{
     reply::Reply,
     request::{Hello, Join},
@@ -184,7 +185,7 @@ impl Sim {
         while Instant::now() < deadline {
             last = client.cluster_status().await.ok();
             let is_settled = |status: &mut ClusterStatus| {
-                status.is_healthy()
+                status.is_settled()
                     && status.nodes.len() == self.nodes().len()
                     && status.shards.iter().all(|shard| shard.balanced)
             };
@@ -286,7 +287,7 @@ impl Sim {
     }
 
     pub fn set_disk_full(&self, node: usize, full: bool) {
-        self.world().input(node, 0, Input::DiskFull(full));
+        self.world().input(node, 0, Input::Disk(if full { DiskLevel::Full } else { DiskLevel::Ample }));
     }
 
     pub fn set_weather(&self, weather: Weather) {

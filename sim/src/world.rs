@@ -111,7 +111,12 @@ impl World {
         };
         world.machines[0].id = world.rng.u64(1..);
         let founder = Member { id: world.machines[0].id, address: address(0), zone: String::new(), leaving: false };
-        disk.write(&founding::found(disk.clone(), founder, setup.shards));
+        // As one of format 1, the cluster has the same root key whatever its id.
+        let origin = founding::Origin::Earlier { cluster: 1, at: 0, keys: Some(&[node_key()]) };
+        disk.write(
+            &founding::found(disk.clone(), founder, setup.shards, origin).expect("the secret is the same").write,
+        );
+        founding::resume(disk.clone(), world.machines[0].id, setup.shards, EPOCH, |write| disk.write(write));
         disk.sync();
         world.start(0);
         world

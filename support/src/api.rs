@@ -1,29 +1,34 @@
 //! What the HTTP APIs of nodes and bridges share: keys, JSON bodies, errors and embedded pages.
 
-use std::{future::poll_fn, pin::Pin, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Router,
-    body::{Body, HttpBody},
-    extract::{FromRequest, Request},
-    http::{HeaderValue, StatusCode, header, request::Parts},
+    extract::{FromRequest, Query, Request},
+    http::{Extensions, HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
     routing::get,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
-use tokio::sync::Semaphore;
 
-use crate::error::{Code, Error, Result, excerpt};
+use crate::{
+    body::{self, Unread},
+    error::{Code, Error, Result, excerpt},
+    http::InTheClear,
+};
 
-const BODY_BYTES_MAX: usize = 8 << 20;
 const BODY_WITHIN: Duration = Duration::from_secs(20);
 /// Bounds the memory of a parsed body, which its size alone does not. The largest polygon has 300,000.
 const VALUES_MAX: usize = 1_000_000;
-const SMALL_BODY_BYTES: usize = 32 << 10;
 
-/// The bytes of larger bodies that may be arriving at once. Small ones never wait for them.
-static LARGE_BODIES: Semaphore = Semaphore::const_new(128 << 20);
+/// Refuses a request that has crossed a network unencrypted, so that no client is ever set up to send a key that way.
+pub fn check_encrypted(request: &Extensions) -> Result<()> {
+    let advice = "this port is plain HTTP, and takes no key from another machine; give the server --http-cert and \
+                  --http-key, or --behind-tls-proxy if a proxy encrypts for it";
+    if request.get::<InTheClear>().is_some() { Err(Error::new(Code::Forbidden, advice)) } else { Ok(()) }
+}
 
 pub fn denied() -> Error {
     Error::new(Code::Denied, "give one of the cluster's access keys, as `Authorization: Bearer KEY:SECRET`")
@@ -31,6 +36,7 @@ pub fn denied() -> Error {
 
 /// The `KEY:SECRET` that a request gives.
 pub fn credentials(request: &Parts) -> Result<String> {
+    check_encrypted(&request.extensions)?;
     let given = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let key = given.and_then(|(scheme, key)| match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(key.trim().to_owned()),
@@ -43,6 +49,25 @@ pub fn credentials(request: &Parts) -> Result<String> {
         return Err(Error::new(Code::Forbidden, "pages of other sites may not use this API"));
     }
     Ok(key)
+}
+
+/// Whether a scrape of metrics brings a key, which must then be good.
+pub fn has_credentials(request: &Parts) -> bool {
+    request.headers.contains_key(header::AUTHORIZATION)
+}
+
+/// The query parameters of a route that takes none.
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
+
+/// A request's query parameters. `T` must deny unknown fields.
+pub fn parameters<T: DeserializeOwned>(request: &Parts) -> Result<T> {
+    let invalid = |error: axum::extract::rejection::QueryRejection| {
+        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+        Error::invalid(format!("the query parameters do not fit this route: {cause:.200}"))
+    };
+    Query::try_from_uri(&request.uri).map(|Query(parameters)| parameters).map_err(invalid)
 }
 
 /// JSON that is already text.
@@ -118,36 +143,47 @@ pub fn parse_object(text: &[u8]) -> Result<Map<String, Value>> {
     serde_json::from_slice(text).map_err(|error| Error::invalid(format!("this is not a JSON object: {error}")))
 }
 
-/// A body need not announce its length, so it takes room only once it has turned out to be large.
-async fn read(mut body: Body) -> Option<Vec<u8>> {
-    let length = body.size_hint().upper().unwrap_or(u64::MAX).min(BODY_BYTES_MAX as u64) as u32;
-    let (mut bytes, mut room) = (Vec::new(), None);
-    while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
-        bytes.extend_from_slice(&frame.ok()?.into_data().unwrap_or_default());
-        if bytes.len() > BODY_BYTES_MAX {
-            return None;
-        }
-        if bytes.len() > SMALL_BODY_BYTES && room.is_none() {
-            room = LARGE_BODIES.acquire_many(length).await.ok();
-        }
-    }
-    Some(bytes)
-}
-
 impl<S: Sync> FromRequest<S> for Object {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let body = tokio::time::timeout(BODY_WITHIN, read(request.into_body())).await;
-        let body = body.map_err(|_| Error::invalid("the body came too slowly"))?.ok_or_else(|| {
-            Error::new(Code::TooLarge, format!("the body is cut short, or over {BODY_BYTES_MAX} bytes"))
+        let (head, body) = request.into_parts();
+        let key = credentials(&head)?;
+        let body = body::read(body, key.split(':').next().unwrap_or_default(), BODY_WITHIN).await;
+        let body = body.map_err(|unread| match unread {
+            Unread::TooLarge => {
+                Error::new(Code::TooLarge, format!("the body is too large: the limit is {} bytes", body::BYTES_MAX))
+            }
+            Unread::TooSlow => Error::invalid("the body came too slowly"),
+            Unread::CutShort => Error::invalid("the body is cut short"),
         })?;
-        parse_object(if body.is_empty() { b"{}" } else { &body }).map(Self)
+        parse_object(if body.trim_ascii().is_empty() { b"{}" } else { &body }).map(Self)
+    }
+}
+
+/// The body of a route that takes no members.
+pub struct NoMembers;
+
+impl<S: Sync> FromRequest<S> for NoMembers {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        check_used(&Object::from_request(request, state).await?.0).map(|()| Self)
+    }
+}
+
+/// Takes out a `name`, so that what was listed can be put back as it is. It must be the one in the path.
+pub fn take_own_name(object: &mut Map<String, Value>, own: &str) -> Result<()> {
+    match take::<String>(object, "name")? {
+        Some(name) if name != own => {
+            Err(Error::invalid(format!("`name` is {}, and the path names {}", excerpt(name), excerpt(own))))
+        }
+        _ => Ok(()),
     }
 }
 
 /// Takes a member out of an object. Null is as good as absent.
-pub fn take<T: serde::de::DeserializeOwned>(object: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
+pub fn take<T: DeserializeOwned>(object: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
     let value = object.remove(name).unwrap_or_default();
     serde_json::from_value(value).map_err(|error| Error::invalid(format!("`{name}`: {:.200}", error.to_string())))
 }
@@ -177,7 +213,9 @@ pub fn pages<S: Clone + Send + Sync + 'static>(
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::CACHE_CONTROL, "no-cache"),
         ];
-        router.route(&format!("{base}{}", if name == "/index.html" { "/" } else { name }), get((headers, bytes)))
+        // A page asks for a key, and would send it the way that it came.
+        let page = async move |request: Request| check_encrypted(request.extensions()).map(|()| (headers, bytes));
+        router.route(&format!("{base}{}", if name == "/index.html" { "/" } else { name }), get(page))
     })
 }
 
@@ -197,19 +235,5 @@ mod tests {
         let parse = |value: Value| parse_object(json!({ "quote": "\\\"\\", "a": value }).to_string().as_bytes());
         assert!(parse(",[\"".repeat(VALUES_MAX).into()).is_ok() && parse(vec![0; VALUES_MAX - 2].into()).is_ok());
         assert_eq!(parse(vec![0; VALUES_MAX].into()).unwrap_err().code, Code::TooLarge);
-    }
-
-    #[tokio::test]
-    async fn a_small_body_does_not_wait_for_large_ones() {
-        let read = |spaces| Object::from_request(Request::new(Body::from(format!("{{{:spaces$}}}", ""))), &());
-        let stalled = LARGE_BODIES.try_acquire_many(LARGE_BODIES.available_permits() as u32).unwrap();
-        let mut large = std::pin::pin!(read(64_000));
-        tokio::select! {
-            biased;
-            _ = &mut large => panic!("there was no room"),
-            small = read(10) => assert!(small.is_ok()),
-        }
-        drop(stalled);
-        assert!(large.await.is_ok());
     }
 }

@@ -1,4 +1,4 @@
-//! How a command finds its cluster: `--url`, then `FABRIQ_URL`, then a file, then the default `fabriq dev` cluster.
+//! How a command finds its cluster: a flag, then a variable, then a settings file, then the default `fabriq dev` cluster.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,13 +9,16 @@ use serde_json::Value;
 /// What `fabriq dev` writes in its directory once its cluster serves.
 pub const DEV_INFO_FILE: &str = "dev.json";
 
+/// The two arguments that name the cluster. Whichever is given in the stronger way sets the other aside.
+pub(crate) const RIVALS: [&str; 2] = ["url", "url_file"];
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// The cluster: fabriq://KEY:SECRET@host:port,...?ca=FINGERPRINT [default: that of `fabriq dev`]
     #[arg(long, global = true, env = "FABRIQ_URL", hide_env_values = true)]
     url: Option<String>,
-    /// A file that holds the URL, such as a node's client.url. --url takes precedence
+    /// A file that holds the URL, such as a node's client.url
     #[arg(long, global = true, env = "FABRIQ_URL_FILE", value_name = "FILE")]
     url_file: Option<PathBuf>,
     /// How long each request to the cluster is retried
@@ -31,11 +34,13 @@ pub fn dev_directory() -> Result<PathBuf> {
 
 impl Connection {
     pub fn url(&self) -> Result<String> {
-        if let Some(url) = self.url.clone().filter(|url| !url.is_empty()) {
+        if let Some(url) = self.url.clone() {
+            anyhow::ensure!(!url.trim().is_empty(), "--url is empty");
             return Ok(url);
         }
         if let Some(path) = &self.url_file {
             return std::fs::read_to_string(path)
+                .map(|url| url.trim_start_matches('\u{feff}').trim().to_owned())
                 .with_context(|| format!("cannot read the URL from {}", path.display()));
         }
         let info = std::fs::read(dev_directory()?.join(DEV_INFO_FILE)).ok();

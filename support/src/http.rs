@@ -1,8 +1,16 @@
 //! An HTTP listener that silent clients cannot fill.
 
-use std::{sync::Arc, time::Duration};
+mod places;
 
-use hyper::service::{Service, service_fn};
+use std::{convert::Infallible, time::Duration};
+
+use axum::{http::StatusCode, response::IntoResponse};
+use hyper::{
+    Request,
+    body::Incoming,
+    header::{CONNECTION, RETRY_AFTER},
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -10,13 +18,19 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpListener,
-    sync::{Notify, Semaphore, watch},
+    sync::{Notify, watch},
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
 
-/// Past this many connections, new ones are closed.
+use self::places::{Place, Places};
+use crate::{
+    api::Json,
+    error::{Code, Error},
+    tls::Encryption,
+};
+
 const CONNECTIONS_MAX: usize = 10_000;
+const HEALTH_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 /// A new connection is closed when its handshake and the head of its first request are not whole in this time.
 const FIRST_HEAD_WITHIN: Duration = Duration::from_secs(10);
 /// The same for each later head. It is above the minute for which load balancers keep idle connections.
@@ -25,34 +39,50 @@ const HEAD_WITHIN: Duration = Duration::from_secs(75);
 const READ_WITHIN: Duration = Duration::from_secs(30);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
-/// Once `stop` is true, takes no more connections, and returns when each has had its last reply.
-pub async fn serve(
-    mut listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+/// Marks a request that came from another machine with nothing to encrypt it.
+#[derive(Clone, Copy)]
+pub struct InTheClear;
+
+struct Connection {
     router: axum::Router,
-    stop: watch::Sender<bool>,
-) {
-    let (room, mut stopping) = (Arc::new(Semaphore::new(CONNECTIONS_MAX)), stop.subscribe());
+    place: Place,
+    in_the_clear: Option<InTheClear>,
+    asked: Notify,
+}
+
+/// Once `stop` is true, takes no more connections, and returns when each has had its last reply.
+pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: axum::Router, stop: watch::Sender<bool>) {
+    let (places, mut stopping) = (Places::new(crate::file_share(2, CONNECTIONS_MAX)), stop.subscribe());
     loop {
-        let (stream, _) = tokio::select! {
-            accepted = axum::serve::Listener::accept(&mut listener) => accepted,
+        let accepting = async {
+            let accepted = axum::serve::Listener::accept(&mut listener).await;
+            (accepted, places.take().await)
+        };
+        let ((stream, peer), place) = tokio::select! {
+            accepted = accepting => accepted,
             _ = stopping.wait_for(|stop| *stop) => break,
         };
-        let Ok(permit) = room.clone().try_acquire_owned() else { continue };
         let _ = stream.set_nodelay(true);
         let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN));
-        let (tls, router, stop) = (tls.clone(), router.clone(), stop.subscribe());
+        let is_exposed = matches!(encryption, Encryption::None) && !peer.ip().to_canonical().is_loopback();
+        let connection = Connection {
+            router: router.clone(),
+            place,
+            in_the_clear: is_exposed.then_some(InTheClear),
+            asked: Notify::new(),
+        };
+        let (encryption, stop) = (encryption.clone(), stop.subscribe());
         tokio::spawn(async move {
-            let (asked, _permit) = (Notify::new(), permit);
             let serving = async {
-                match tls {
-                    Some(tls) => converse(tls.accept(stream).await.ok()?, router, &asked, stop).await,
-                    None => converse(stream, router, &asked, stop).await,
+                match encryption {
+                    Encryption::Tls(tls) => connection.converse(tls.accept(stream).await.ok()?, stop).await,
+                    Encryption::ByProxy | Encryption::None => connection.converse(stream, stop).await,
                 }
             };
             tokio::select! {
                 _ = serving => {}
-                Err(_) = timeout(FIRST_HEAD_WITHIN, asked.notified()) => {}
+                Err(_) = timeout(FIRST_HEAD_WITHIN, connection.asked.notified()) => {}
+                () = connection.place.lost() => {}
             }
         });
     }
@@ -60,23 +90,39 @@ pub async fn serve(
     stop.closed().await;
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    router: axum::Router,
-    asked: &Notify,
-    mut stop: watch::Receiver<bool>,
-) -> Option<()> {
-    let (mut http, router) = (hyper::server::conn::http1::Builder::new(), TowerToHyperService::new(router));
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(HEAD_BYTES_MAX);
-    let service = service_fn(|request| {
-        asked.notify_one();
-        router.call(request)
-    });
-    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    tokio::select! {
-        biased;
-        _ = stop.wait_for(|stop| *stop) => connection.as_mut().graceful_shutdown(),
-        ended = &mut connection => return ended.ok(),
+impl Connection {
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        mut stop: watch::Receiver<bool>,
+    ) -> Option<()> {
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(HEAD_BYTES_MAX);
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(|mut request: Request<Incoming>| {
+            self.asked.notify_one();
+            let busy = self.place.begin_request(HEALTH_PATHS.contains(&request.uri().path()));
+            if let Some(mark) = self.in_the_clear {
+                request.extensions_mut().insert(mark);
+            }
+            let answering = busy.map(|busy| (busy, router.call(request)));
+            async move {
+                let Some((_busy, answer)) = answering else { return Ok::<_, Infallible>(too_busy()) };
+                answer.await
+            }
+        });
+        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(|stop| *stop) => connection.as_mut().graceful_shutdown(),
+            ended = &mut connection => return ended.ok(),
+        }
+        connection.await.ok()
     }
-    connection.await.ok()
+}
+
+fn too_busy() -> axum::response::Response {
+    let error = Error::new(Code::Unavailable, "the server has as many requests under way as it has room for");
+    let headers = [(CONNECTION, "close"), (RETRY_AFTER, "1")];
+    (StatusCode::SERVICE_UNAVAILABLE, headers, Json::from(serde_json::json!({ "error": error }))).into_response()
 }

@@ -2,14 +2,17 @@
 //! is internal to them.
 
 pub mod api;
+pub mod body;
 pub mod connection;
 pub mod error;
 pub mod http;
 pub mod observe;
+pub mod room;
 pub mod settings;
+pub mod text;
 pub mod tls;
 
-use std::{fmt::Display, process::ExitCode, time::Duration};
+use std::{fmt::Display, io::IsTerminal, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -64,6 +67,35 @@ pub fn abort_on_panic() {
 pub fn raise_file_limit() -> Result<()> {
     let files = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?)
+}
+
+/// One part in `parts` of the files that the process may open, and at most `max`. Whatever clients can make many of
+/// takes such a share, so that they can never leave the rest of the process without.
+pub fn file_share(parts: usize, max: usize) -> usize {
+    let limit = rustix::process::getrlimit(Resource::Nofile).current;
+    limit.map_or(max, |limit| (limit as usize / parts).min(max))
+}
+
+/// The flag of a command that destroys.
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// Fails unless the user agrees. Only a person at a terminal is asked.
+    pub async fn ask(&self, question: impl AsyncFnOnce() -> Result<String>) -> Result<()> {
+        if self.yes || !std::io::stdin().is_terminal() {
+            return Ok(());
+        }
+        eprint!("{} [y/N] ", question().await?);
+        let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
+        let agrees = answer.is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()));
+        anyhow::ensure!(agrees, "nothing was changed");
+        Ok(())
+    }
 }
 
 /// A running count on standard error. It shows only on a terminal, and is gone when dropped.

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgMatches, Command, Parser, parser::ValueSource};
 use toml::Value;
 
+use crate::connection::RIVALS;
+
 const CONFIG: &str = "config";
 
 /// `servers` are the subcommands that take settings, and `prefix` starts the names of their variables.
@@ -27,6 +29,20 @@ fn command<C: Parser>(prefix: &str, servers: &[&str]) -> Command {
     servers.iter().fold(C::command(), |command, server| command.mut_subcommand(server, extend))
 }
 
+fn is_given(given: &ArgMatches, id: &str) -> bool {
+    matches!(given.value_source(id), Some(ValueSource::CommandLine | ValueSource::EnvVariable))
+}
+
+/// Has the arguments that name the cluster pass over their variables: one that is empty, or both where a flag is given.
+fn rank_rivals(command: Command, has_flag: bool) -> Command {
+    let rank = |arg: Arg| {
+        let is_empty = arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+        // A name that is never set keeps the argument among the keys of a settings file.
+        if has_flag || is_empty { arg.env("").hide_env(true) } else { arg }
+    };
+    RIVALS.iter().fold(command, |command, id| command.mut_arg(id, rank))
+}
+
 /// The flags that a file stands for, but for those that were given otherwise.
 fn flags(text: &str, server: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
     // The parser's own message would quote the line, which may hold a secret.
@@ -45,10 +61,9 @@ fn flags(text: &str, server: &Command, given: &ArgMatches) -> Result<Vec<OsStrin
             );
         };
         anyhow::ensure!(!seen.contains(&long), "`{long}` is set twice");
-        if !matches!(
-            given.value_source(arg.get_id().as_str()),
-            Some(ValueSource::CommandLine | ValueSource::EnvVariable)
-        ) {
+        let id = arg.get_id().as_str();
+        let rivals = if RIVALS.contains(&id) { &RIVALS[..] } else { &[id] };
+        if !rivals.iter().any(|id| is_given(given, id)) {
             for value in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
                 flags.extend(match (value, arg.get_action().takes_values()) {
                     (Value::Boolean(is_set), false) => is_set.then(|| format!("--{long}")),
@@ -66,10 +81,14 @@ fn flags(text: &str, server: &Command, given: &ArgMatches) -> Result<Vec<OsStrin
 
 /// Parses the program's command line. Where that is wrong or asks for help, the program ends.
 pub fn parse<C: Parser>(prefix: &str, servers: &[&str]) -> Result<C> {
-    let (mut strict, mut words) = (command::<C>(prefix, servers), Vec::from_iter(std::env::args_os()));
+    let mut words = Vec::from_iter(std::env::args_os());
+    let first = rank_rivals(command::<C>(prefix, servers), false).ignore_errors(true).try_get_matches_from(&words);
+    let has_flag =
+        |given: &ArgMatches| RIVALS.iter().any(|id| given.value_source(id) == Some(ValueSource::CommandLine));
+    let mut strict = rank_rivals(command::<C>(prefix, servers), first.as_ref().is_ok_and(has_flag));
     strict.build();
     let mut file = None;
-    if let Ok(first) = command::<C>(prefix, servers).ignore_errors(true).try_get_matches_from(&words)
+    if let Ok(first) = &first
         && let Some((name, given)) = first.subcommand().filter(|(name, _)| servers.contains(name))
         && let Some((path, server)) = given.get_one::<PathBuf>(CONFIG).zip(strict.find_subcommand(name))
     {

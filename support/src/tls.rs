@@ -59,6 +59,29 @@ pub struct Https {
     /// The certificate's private key, in PEM
     #[arg(long, env = "FABRIQ_HTTP_KEY", value_name = "FILE", requires = "http_cert")]
     http_key: Option<PathBuf>,
+    /// Take keys over plain HTTP from other machines, since a proxy encrypts for this port and nothing else reaches it
+    #[arg(long, env = "FABRIQ_BEHIND_TLS_PROXY", value_parser = clap::builder::BoolishValueParser::new())]
+    behind_tls_proxy: bool,
+}
+
+/// What protects a listener's requests on their way.
+#[derive(Clone)]
+pub enum Encryption {
+    Tls(TlsAcceptor),
+    ByProxy,
+    None,
+}
+
+impl Encryption {
+    /// What to tell the operator of a listener at this address.
+    pub fn notice(&self, address: std::net::SocketAddr) -> Option<String> {
+        (matches!(self, Self::None) && !address.ip().is_loopback()).then(|| {
+            format!(
+                "HTTP on {address} is not encrypted, so other machines get only health checks and metrics without \
+                 names; give --http-cert and --http-key, or --behind-tls-proxy"
+            )
+        })
+    }
 }
 
 impl Https {
@@ -66,9 +89,12 @@ impl Https {
         if self.http_cert.is_some() { "https" } else { "http" }
     }
 
-    pub fn acceptor(&self) -> Result<Option<TlsAcceptor>> {
-        let (Some(cert), Some(key)) = (&self.http_cert, &self.http_key) else { return Ok(None) };
-        Ok(Some(server(cert, key, None)?.into()))
+    pub fn encryption(&self) -> Result<Encryption> {
+        Ok(match (&self.http_cert, &self.http_key) {
+            (Some(cert), Some(key)) => Encryption::Tls(server(cert, key, None)?.into()),
+            _ if self.behind_tls_proxy => Encryption::ByProxy,
+            _ => Encryption::None,
+        })
     }
 
     /// What gives a child the same settings.

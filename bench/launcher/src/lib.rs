@@ -124,7 +124,7 @@ impl Node {
         Ok(response)
     }
 
-    /// The sum of the series whose line holds this text.
+    /// The sum of the series without names whose line holds this text.
     pub fn metric(&self, text: &str) -> Result<f64> {
         let page = self.get("/metrics")?;
         let lines = page.lines().filter(|line| line.contains(text) && !line.starts_with('#'));
@@ -257,7 +257,7 @@ impl Cluster {
                 let asked = async { anyhow::Ok(self.client_at(index).await?.cluster_status().await?) }.await;
                 last = format!("node {index} gave {:?}", asked.as_ref().map(|status| &status.nodes));
                 let status = settled.insert(asked.ok()?);
-                let is_settled = status.is_healthy()
+                let is_settled = status.is_settled()
                     && status.nodes.len() == running.len()
                     && status.shards.iter().all(|shard| shard.balanced);
                 is_settled.then_some(())?;

@@ -33,7 +33,10 @@ async fn transfer(total: u64) -> Result<()> {
     let mut server =
         quinn::ServerConfig::with_crypto(Arc::new(quinn::crypto::rustls::QuicServerConfig::try_from(tls)?));
     server.transport_config(Arc::new(internals::transport_config()));
-    let endpoint = |server| internals::endpoint(([127, 0, 0, 1], 0).into(), quinn::EndpointConfig::default(), server);
+    let endpoint = |server| {
+        let (socket, _) = internals::bind(([127, 0, 0, 1], 0).into(), internals::SOCKET_BUFFER_BYTES)?;
+        internals::endpoint(socket, quinn::EndpointConfig::default(), server)
+    };
     let (here, there) = (endpoint(None)?, endpoint(Some(server))?);
     let accepting = async { anyhow::Ok(there.accept().await.context("the endpoint is closed")?.await?) };
     let (sender, receiver) =

@@ -7,13 +7,15 @@ use crate::{
 
 /// The id of a key that was created starts with this, and that of a root key never does.
 pub const CREATED_PREFIX: &str = "FK";
+/// No name holds this, so a prefix that ends with it covers one name alone.
+pub const END_OF_NAME: char = '$';
 
 crate::archived! {
     /// A stable number for a kind of right.
     #[derive(Copy, Eq)]
     pub struct Scope(pub u8);
 
-    /// A scope on the queues, topics and tables whose names start with `prefix`.
+    /// A scope on the queues, topics and tables whose names, followed by [`END_OF_NAME`], start with `prefix`.
     #[derive(Eq)]
     pub struct Right {
         pub scope: Scope,
@@ -46,13 +48,32 @@ crate::archived! {
 
     pub struct ListKeys;
 
+    /// Asks for the links that a key made, and that still stand.
+    pub struct ListLinks {
+        pub key: String,
+    }
+
+    /// Something that carries messages from one name to another.
+    #[derive(Eq)]
+    pub enum Link {
+        Subscription { topic: String, queue: String },
+        DeadLetter { queue: String, dead_letter: String },
+        Watch { table: String, name: String, target: String },
+    }
+
+    pub struct Links {
+        pub links: Vec<Link>,
+        /// The ids of the keys that the key made, and that those made in turn.
+        pub descendants: Vec<String>,
+    }
+
     pub struct Keys {
         pub keys: Vec<KeyEntry>,
     }
 }
 
 impl Scope {
-    /// Never granted. Any right on a name meets it.
+    /// Any right on a name meets it.
     pub const SEE: Scope = Scope(0);
     pub const PUSH: Scope = Scope(1);
     pub const POP: Scope = Scope(2);
@@ -60,10 +81,19 @@ impl Scope {
     pub const ADMIN: Scope = Scope(3);
 }
 
+impl Right {
+    pub fn covers(&self, name: &str) -> bool {
+        match self.prefix.strip_suffix(END_OF_NAME) {
+            Some(exact) => name == exact,
+            None => name.starts_with(&self.prefix),
+        }
+    }
+}
+
 impl KeyEntry {
     pub fn allows(&self, scope: Scope, name: &str) -> bool {
-        let covers = |right: &Right| scope == Scope::SEE || [scope, Scope::ADMIN].contains(&right.scope);
-        self.rights.iter().any(|right| covers(right) && name.starts_with(&right.prefix))
+        let includes = |right: &Right| scope == Scope::SEE || [scope, Scope::ADMIN].contains(&right.scope);
+        self.rights.iter().any(|right| includes(right) && right.covers(name))
     }
 
     pub fn check(&self, scope: Scope, name: &str) -> Result<(), Fault> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{
     CATALOG, GroupId, Micros, NodeId,
-    access::Keys,
+    access::{Keys, Links},
     backup::{BackupPage, Held},
     codec::Shared,
     fault::Fault,
@@ -18,10 +18,11 @@ crate::records! {
         70 => Keys,
         71 => Held,
         72 => BackupPage,
+        74 => Links,
+        75 => Status,
         80 => Fault,
         81 => Done,
         82 => Topology,
-        83 => Status,
         84 => Leased,
         85 => Opened,
         86 => Pushed,
@@ -77,22 +78,37 @@ crate::archived! {
         pub health: Vec<Health>,
         /// In the order of [`Topology::leaders`].
         pub groups: Vec<Copies>,
+        /// How many copies each shard is meant to have.
+        pub copies: u8,
     }
 
     #[derive(Default)]
     pub struct Health {
         pub alive: bool,
-        pub disk_full: bool,
+        pub disk: DiskLevel,
         pub disk_free_bytes: u64,
         pub version: String,
         /// The leases that it has handed to its clients since it started.
         pub pops_by_hops: [u64; 4],
     }
 
+    /// How much room a node's disk has.
+    #[derive(Copy, Default, Eq, PartialOrd, Ord)]
+    pub enum DiskLevel {
+        #[default]
+        Ample,
+        /// It is near its reserve, so the node takes no snapshots.
+        Low,
+        /// It is down to the reserve that is kept for pops and acks.
+        Full,
+    }
+
     #[derive(Default)]
     pub struct Copies {
         pub voters: Vec<NodeId>,
         pub learners: Vec<NodeId>,
+        /// The members that are so far behind that they wait for a snapshot.
+        pub behind: Vec<NodeId>,
         /// Where the catalog wants the voters, the leader first.
         pub target: Vec<NodeId>,
     }
@@ -197,7 +213,7 @@ crate::archived! {
         pub leased: u64,
         pub delayed: u64,
         pub bytes: u64,
-        /// How long the oldest ready message has been ready.
+        /// How long the oldest message that is ready, or behind its key, has waited.
         pub oldest_age: Micros,
         pub pushed: u64,
         pub acked: u64,

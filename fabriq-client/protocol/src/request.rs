@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::{
     Micros, NodeId,
-    access::{CreateKey, GetKey, ListKeys, RevokeKey},
+    access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
     settings::{Setting, Subscription},
@@ -50,6 +50,7 @@ crate::records! {
         42 => ListTables,
         43 => ListWatches,
         44 => ListKeys,
+        45 => ListLinks,
     }
 }
 
@@ -159,7 +160,7 @@ crate::archived! {
         Advance(u64, Vec<String>),
         /// Like `Renew`, but zero ends the attempt at once, and a finished message is refused.
         Hide(Micros),
-        /// Takes the first position's message back into the lease, if it has been ready in this queue ever since.
+        /// Takes the first position's message back into the lease, if it has waited in this queue ever since.
         Reclaim(String, Seat),
     }
 
@@ -233,6 +234,8 @@ impl Action {
 crate::records! {
     /// A change to the catalog. These are also the entries of its log.
     pub enum Change {
+        48 => Shrink,
+        49 => DeleteDeadLetterQueue,
         50 => CreateQueue,
         51 => SetQueue,
         52 => PurgeQueue,
@@ -274,6 +277,11 @@ crate::archived! {
         pub name: String,
     }
 
+    /// Deletes a queue even if it takes others' dead letters. Those hold them until a queue has the name again.
+    pub struct DeleteDeadLetterQueue {
+        pub name: String,
+    }
+
     pub struct CreateTopic {
         pub name: String,
     }
@@ -301,8 +309,13 @@ crate::archived! {
         pub replaces: NodeId,
     }
 
-    /// Starts moving a member's replicas away.
+    /// Starts moving a member's replicas away, unless too few members would be left for them.
     pub struct Remove {
+        pub node: NodeId,
+    }
+
+    /// The same, even if shards lose a copy by it.
+    pub struct Shrink {
         pub node: NodeId,
     }
 

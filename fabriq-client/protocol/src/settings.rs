@@ -45,6 +45,8 @@ impl Setting {
     pub const NO_NOTE: u16 = 15;
     /// Refuses the whole change unless the note has this value. A missing note counts as empty.
     pub const IF_NOTE: u16 = 16;
+    /// Setting [`Self::BACKOFF_MIN`] turns this off, unless the same change names it too.
+    pub const RETRY_AT_ONCE: u16 = 17;
     /// Nodes act on this note with the rights of the key that it names, so only a key with all rights may write it.
     pub const TASKS_NOTE: &str = "sqs:MoveTasks";
 
@@ -75,6 +77,8 @@ pub struct Settings {
     pub dead_letter_expired: bool,
     pub backoff_min: Micros,
     pub backoff_max: Micros,
+    /// The back-off begins with the second failure.
+    pub retry_at_once: bool,
     pub paused: bool,
     /// A message that is out of attempts stays until a pop would get it.
     pub dead_letter_on_pop: bool,
@@ -96,6 +100,7 @@ impl Default for Settings {
             dead_letter_expired: false,
             backoff_min: 0,
             backoff_max: 300 * SECOND,
+            retry_at_once: false,
             paused: false,
             dead_letter_on_pop: false,
             notes: BTreeMap::new(),
@@ -104,6 +109,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// What a queue starts with. One that was stored without some setting has the [default](Self::default) instead.
+    pub fn of_new_queue() -> Self {
+        Self { backoff_min: SECOND, retry_at_once: true, ..Self::default() }
+    }
+
     /// The defaults with `list` applied. Settings of a later version are passed over.
     pub fn from_list(list: &[Setting]) -> Self {
         let mut settings = Self::default();
@@ -127,6 +137,7 @@ impl Settings {
             Setting::DEAD_LETTER_EXPIRED => self.dead_letter_expired = number != 0,
             Setting::BACKOFF_MIN => self.backoff_min = number,
             Setting::BACKOFF_MAX => self.backoff_max = number,
+            Setting::RETRY_AT_ONCE => self.retry_at_once = number != 0,
             Setting::PAUSED => self.paused = number != 0,
             Setting::DEAD_LETTER_ON_POP => self.dead_letter_on_pop = number != 0,
             Setting::NOTE => self.notes.extend(setting.as_note().map(|(name, value)| (name.into(), value.into()))),
@@ -153,7 +164,8 @@ impl Settings {
         if conditions.any(|(name, value)| self.note(name) != value) {
             return Err(Fault::new(Code::CONFLICT, "the queue was changed meanwhile"));
         }
-        let mut new = self.clone();
+        let names_backoff = changes.iter().any(|change| change.key == Setting::BACKOFF_MIN);
+        let mut new = Self { retry_at_once: self.retry_at_once && !names_backoff, ..self.clone() };
         if let Some(unknown) = changes.iter().find(|change| !new.set(change)) {
             return Err(Fault::invalid(format!("this cluster has no queue setting {}; upgrade it", unknown.key)));
         }
@@ -163,6 +175,9 @@ impl Settings {
         check_span("the deduplication window", new.dedup_window, SECOND, limits::DEDUP_WINDOW_MAX)?;
         check_span("the retention", new.retention, 0, limits::RETENTION_MAX)?;
         check_span("the longest back-off", new.backoff_max, 0, limits::DELAY_MAX)?;
+        if new.retry_at_once && !names_backoff {
+            new.backoff_min = new.backoff_min.min(new.backoff_max);
+        }
         check_span("the first back-off, which cannot exceed the longest,", new.backoff_min, 0, new.backoff_max)?;
         if !new.dead_letter.is_empty() {
             limits::check_name(&new.dead_letter)?;
@@ -187,6 +202,7 @@ impl Settings {
             Setting::number(Setting::DEAD_LETTER_EXPIRED, self.dead_letter_expired.into()),
             Setting::number(Setting::BACKOFF_MIN, self.backoff_min),
             Setting::number(Setting::BACKOFF_MAX, self.backoff_max),
+            Setting::number(Setting::RETRY_AT_ONCE, self.retry_at_once.into()),
             Setting::number(Setting::PAUSED, self.paused.into()),
             Setting::number(Setting::DEAD_LETTER_ON_POP, self.dead_letter_on_pop.into()),
         ];

@@ -3,7 +3,7 @@
 //! A write travels, and a change is stored, as the body of a message whose key is the row's. Numbers are little-endian.
 //!
 //! ```text
-//! write  = u8 flags (1 delete, 2 has version, 4 has index), u64 version, u64 time, u64 life, u64 index, value
+//! write  = u8 flags (1 delete, 2 has version, 4 has index, 8 clock), u64 version, u64 time, u64 life, u64 index, value
 //! row    = u8 1, u8 has index, u64 version, u64 stamp, u64 time, u64 expiry, u64 index, value
 //! change = u8 cause, u64 version, u64 stamp, u64 length of the old row, old row, new row
 //! ```
@@ -15,21 +15,41 @@ use crate::{Micros, codec::Shared, fault::Fault, limits};
 /// A push whose target starts with this is a batch of writes to the table that the rest names.
 pub const TARGET_PREFIX: &str = "@";
 const QUEUE_SUFFIX: &str = ".changes";
+/// A table's name, this and anything more name a queue that copies its changes for one of its consumers.
+pub const FEED_INFIX: &str = ".feed.";
+/// A table's name and one of these name a table in which bridges keep their state.
+pub const STATE_SUFFIXES: [&str; 2] = [MARGINS_SUFFIX, MIRROR_SUFFIX];
+pub const MARGINS_SUFFIX: &str = ".margins";
+pub const MIRROR_SUFFIX: &str = ".mirror";
+/// Names that start with this hold what bridges share.
+pub const BRIDGE_PREFIX: &str = "_geo-bridge.";
 const ROW_FORMAT: u8 = 1;
 const DELETE: u8 = 1;
 const HAS_VERSION: u8 = 2;
 const HAS_INDEX: u8 = 4;
+const IS_CLOCK: u8 = 8;
 
 /// Why a write was passed over: the row has another version.
 pub const CONFLICT: u32 = 0;
 /// Why a write was passed over: the row has a later time.
 pub const OUTDATED: u32 = 1;
+/// Why a write was passed over: its time is further ahead of the cluster's clock than [`AHEAD_MAX`].
+pub const AHEAD: u32 = 2;
+pub const AHEAD_MAX: Micros = 15 * 60 * crate::SECOND;
 
 /// The queue that gets a table's changes. Its id is the table's.
 pub fn change_queue(table: &str) -> Result<String, Fault> {
     limits::check_name(table)?;
     limits::check_size("the table's name", table.len(), limits::NAME_BYTES_MAX - QUEUE_SUFFIX.len(), "bytes")?;
     Ok(format!("{table}{QUEUE_SUFFIX}"))
+}
+
+/// The tables that this name is internal to, if they exist.
+pub fn possible_owners(name: &str) -> impl Iterator<Item = &str> {
+    let table = name.strip_suffix(QUEUE_SUFFIX);
+    let by_state = STATE_SUFFIXES.iter().find_map(|suffix| table.unwrap_or(name).strip_suffix(suffix));
+    let by_feed = name.match_indices(FEED_INFIX).map(|(at, _)| &name[..at]);
+    by_state.into_iter().chain(table).chain(by_feed)
 }
 
 fn put_words<const N: usize>(out: &mut Vec<u8>, words: [u64; N]) {
@@ -49,6 +69,8 @@ pub struct WriteRef<'a> {
     pub version: Option<u64>,
     /// Zero keeps the row's time.
     pub time: u64,
+    /// The time is in microseconds since 1970, so one that is far ahead of the cluster's clock is false.
+    pub is_clock: bool,
     /// Zero is for ever, and [`Self::SAME_EXPIRY`] keeps what the row has.
     pub life: Micros,
     pub index: Option<u64>,
@@ -70,7 +92,8 @@ impl<'a> WriteRef<'a> {
         out.push(
             flag(self.value.is_none(), DELETE)
                 | flag(self.version.is_some(), HAS_VERSION)
-                | flag(self.index.is_some(), HAS_INDEX),
+                | flag(self.index.is_some(), HAS_INDEX)
+                | flag(self.is_clock, IS_CLOCK),
         );
         put_words(&mut out, [self.version.unwrap_or(0), self.time, self.life, self.index.unwrap_or(0)]);
         out.extend_from_slice(value);
@@ -78,10 +101,10 @@ impl<'a> WriteRef<'a> {
     }
 
     pub fn parse(mut rest: &'a [u8]) -> Option<Self> {
-        let flags = *rest.split_off_first().filter(|flags| **flags < 8)?;
+        let flags = *rest.split_off_first().filter(|flags| **flags < 16)?;
         let ([version, time, life, index], has) = (take_words(&mut rest)?, |flag: u8| flags & flag != 0);
         let (version, index) = (has(HAS_VERSION).then_some(version), has(HAS_INDEX).then_some(index));
-        Some(Self { value: (!has(DELETE)).then_some(rest), version, time, life, index })
+        Some(Self { value: (!has(DELETE)).then_some(rest), version, time, is_clock: has(IS_CLOCK), life, index })
     }
 }
 
@@ -98,6 +121,11 @@ pub struct RowRef<'a> {
 }
 
 impl<'a> RowRef<'a> {
+    /// Such a row counts as absent, though its removal may take a moment.
+    pub fn has_expired(&self, now: Micros) -> bool {
+        (1..=now).contains(&self.expires_at)
+    }
+
     pub fn encode(&self) -> Bytes {
         let mut out = Vec::with_capacity(42 + self.value.len());
         out.extend_from_slice(&[ROW_FORMAT, self.index.is_some().into()]);

@@ -1,5 +1,6 @@
 //! A link to one node: many calls over one ordered stream, and a watchdog that notices silence.
 
+pub mod names;
 pub mod quic;
 pub mod socket;
 pub mod tls;

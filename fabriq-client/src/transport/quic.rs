@@ -1,8 +1,7 @@
 //! Connections over QUIC: one long-lived stream each.
 
 use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
     time::Duration,
 };
@@ -22,7 +21,8 @@ use tokio::sync::{RwLock, mpsc};
 
 use super::{
     BoxFuture, Dialer, Inbox, Outbox,
-    socket::{PACKET_BYTES_MAX, endpoint},
+    names::resolve,
+    socket::{PACKET_BYTES_MAX, SOCKET_BUFFER_BYTES, bind, endpoint},
     tls,
 };
 use crate::{Error, ErrorKind};
@@ -122,12 +122,6 @@ impl Dialer for QuicDialer {
     }
 }
 
-/// The socket address of `host:port`: an IPv4 one, where there is a choice.
-pub async fn resolve(address: &str) -> io::Result<SocketAddr> {
-    let found = tokio::net::lookup_host(address).await?.min_by_key(SocketAddr::is_ipv6);
-    found.ok_or_else(|| io::Error::other("the name has no address"))
-}
-
 async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Result<Connection, Error> {
     let unavailable = |error: &dyn std::fmt::Display| Error::unavailable(error.to_string());
     let remote = resolve(address).await.map_err(|error| unavailable(&error))?;
@@ -137,7 +131,8 @@ async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Resu
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let endpoint = endpoint((local, 0).into(), EndpointConfig::default(), None).map_err(|error| unavailable(&error))?;
+    let (socket, _) = bind((local, 0).into(), SOCKET_BUFFER_BYTES).map_err(|error| unavailable(&error))?;
+    let endpoint = endpoint(socket, EndpointConfig::default(), None).map_err(|error| unavailable(&error))?;
     let connecting = endpoint.connect_with(config, remote, name).map_err(|error| unavailable(&error))?;
     connecting.await.map_err(|error| match error {
         ConnectionError::TransportError(error) if error.code == quinn::TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, IoSliceMut},
-    net::SocketAddr,
+    net::{SocketAddr, UdpSocket},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -15,7 +15,8 @@ use quinn::{
 
 /// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
 pub(super) const PACKET_BYTES_MAX: u16 = 6400;
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+/// Enough for the bursts of a busy link.
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// The kernel joins packets for one read only up to the size of a datagram.
 const READ_BYTES_MAX: usize = 64 << 10;
 
@@ -59,15 +60,23 @@ impl AsyncUdpSocket for Socket {
     }
 }
 
-/// An endpoint on a socket with buffers large enough for bursts, as far as the system allows.
+/// A socket with buffers of this size as far as the system allows, and the size of the smaller one.
+pub fn bind(address: SocketAddr, buffer_bytes: usize) -> io::Result<(UdpSocket, usize)> {
+    let socket = UdpSocket::bind(address)?;
+    let options = socket2::SockRef::from(&socket);
+    options.set_recv_buffer_size(buffer_bytes)?;
+    options.set_send_buffer_size(buffer_bytes)?;
+    // Linux reports twice what it has granted, to count its own bookkeeping.
+    let granted = options.recv_buffer_size()?.min(options.send_buffer_size()?) / 2;
+    Ok((socket, granted))
+}
+
+/// An endpoint on this socket.
 pub fn endpoint(
-    address: SocketAddr,
+    socket: UdpSocket,
     mut config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<Endpoint> {
-    let socket = std::net::UdpSocket::bind(address)?;
-    socket2::SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket2::SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
     config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is in range");
     let socket = Arc::new(Socket(TokioRuntime.wrap_udp_socket(socket)?));
     Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))

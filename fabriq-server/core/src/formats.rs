@@ -1,7 +1,7 @@
 //! Every decoder in one place, for the golden-bytes test and for fuzzing.
 //!
-//! `formats.golden` has a line for each kind of record: its bytes, and what they mean. A line may be added, and never
-//! changed: what was stored or sent by an earlier release must decode the same way for good.
+//! `formats.golden` has a line for each kind of record: its bytes, and what they mean. The bytes of a stored kind
+//! never change: what an earlier release stored must decode to the same effect for good.
 
 use std::fmt::Debug;
 
@@ -16,10 +16,10 @@ use fabriq_protocol::{
 };
 
 use crate::{
-    catalog::{QueueRow, Roster, Topic},
+    catalog::{ClusterRow, Command, QueueRow, Roster, Topic, authors::Authorship},
     peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
     replica::{Applied, Ballot},
-    shard::{Meta, leases, lines, memory, op::Op, outbox, queue, references, rows, tables},
+    shard::{Meta, leases, lines, memory, op::Op, outages::Outages, outbox, queue, references, rows, tables},
 };
 
 /// A record in words, and encoded again.
@@ -61,6 +61,12 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<WatchEntry>,
     decode_as::<tables::Share>,
     decode_as::<rows::Expiring>,
+    decode_as::<Outages>,
+    decode_as::<lines::Waiting>,
+    decode_as::<queue::BackingOff>,
+    decode_as::<Command>,
+    decode_as::<Authorship>,
+    decode_as::<ClusterRow>,
 ];
 
 /// Decodes a record of any kind. `None` means that no decoder knows the kind.
@@ -191,7 +197,7 @@ mod tests {
     fn rows_writes_and_changes_keep_their_bytes() {
         let words = |words: &[u64]| words.iter().map(|word| hex::encode(word.to_le_bytes())).collect::<String>();
         assert_eq!(hex::encode(row()), format!("0101{}76", words(&[1, 2, 3, 4, 5])));
-        let write = WriteRef { value: Some(b"v"), version: Some(1), time: 2, life: 3, index: Some(4) };
+        let write = WriteRef { value: Some(b"v"), version: Some(1), time: 2, is_clock: false, life: 3, index: Some(4) };
         assert_eq!(hex::encode(write.encode()), format!("06{}76", words(&[1, 2, 3, 4])));
         let mut change = Vec::new();
         ChangeRef { cause: ChangeRef::RESTAMPED, version: 7, stamp: 8, old: b"o", new: b"n" }.write(&mut change);

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use fabriq_protocol::{CATALOG, GroupId, NodeId, backup::ChunkRow, reply::Member, request::Admin};
+use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, backup::ChunkRow, reply::Member};
 use raft::eraftpb::{Entry, EntryType};
 
 use crate::{
+    AccessKey,
     catalog::Catalog,
     image::Reader,
     replica::{Applied, Log, Replica, Stamp},
+    secrets,
     shard::{Shard, op::Op},
     store::{
         Disk, Space, Store, Write,
@@ -17,6 +19,33 @@ use crate::{
 };
 
 const PAGE_BYTES: usize = 4 << 20;
+const PAGE_ROWS: usize = 1024;
+
+/// Where a new cluster comes from.
+pub enum Origin<'a> {
+    /// Nowhere. This is its id.
+    New(u64),
+    /// The rows on its disk.
+    Earlier {
+        /// The id of the cluster that they are of.
+        cluster: u64,
+        /// The moment of a backup. For survivors, zero.
+        at: Micros,
+        /// If its created keys are to work again, the nodes' keys that may have sealed their secrets.
+        keys: Option<&'a [AccessKey]>,
+    },
+}
+
+/// None of the keys that were given opens the secrets of the created keys.
+#[derive(Debug)]
+pub struct Sealed;
+
+/// A cluster that is ready to start, once its write is durable.
+pub struct Founded {
+    pub write: Arc<Write>,
+    /// How many created keys were left out.
+    pub keys_dropped: usize,
+}
 
 fn home(group: GroupId) -> Home {
     Home { group, generation: 1 }
@@ -84,9 +113,9 @@ fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> S
     shard
 }
 
-/// The write that makes `founder` the one member of a new cluster. It must be durable before
-/// [`Node::open`](crate::Node::open).
-pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16) -> Arc<Write> {
+/// Makes `founder` the one member of a new cluster. Just before its first [`Node::open`](crate::Node::open) it must be
+/// [resumed](resume).
+pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Origin) -> Result<Founded, Sealed> {
     let store = Store::new(disk);
     let mut shards: Vec<Shard> =
         (0..shard_count).map(|group| found_shard(&store, founder.id, group, shard_count)).collect();
@@ -95,21 +124,83 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16) -> Arc<Writ
         let sent = shards[usize::from(from)].outbox.sent_to(to);
         shards[usize::from(to)].outbox.expect_from(from, sent);
     }
-    shards.iter_mut().for_each(Shard::checkpoint);
 
     let log = tail(&store, CATALOG);
     let mut catalog = Catalog::open(log.space.clone());
     for entry in commands(&log) {
-        let (stamp, admin) = Stamp::split::<Admin>(&entry.data);
-        catalog.apply(entry.index, stamp.time, &admin);
+        catalog.apply(entry.index, &entry.data);
     }
     (log.applied.index + 1..=log.last()).for_each(|index| log.delete(index));
     let (term, index) = log.end();
     let version = shards.iter().map(|shard| shard.meta.catalog_version).fold(index, u64::max);
     let last_id = shards.iter().flat_map(|shard| shard.queues.known().chain(shard.tables.known())).max();
     Replica::found(&store, founder.id, CATALOG, (term, version));
+    let mut keys_dropped = 0;
+    match origin {
+        Origin::New(cluster) => (catalog.cluster.lineage, catalog.cluster.has_own_root) = (cluster, true),
+        Origin::Earlier { cluster, at, keys } => {
+            if catalog.cluster.lineage == 0 {
+                catalog.cluster.lineage = cluster;
+            }
+            let moment = shards.iter().map(|shard| shard.meta.now).fold(at.max(catalog.roster.now), u64::max);
+            shards.iter_mut().for_each(|shard| shard.meta.now = moment);
+            match keys {
+                Some(node_keys) => unseal_keys(&mut catalog, node_keys)?,
+                None => keys_dropped = std::mem::take(&mut catalog.roster.keys).len(),
+            }
+        }
+    }
+    shards.iter_mut().for_each(Shard::checkpoint);
     catalog.found(founder, shard_count, version, last_id.unwrap_or(0));
     catalog.checkpoint();
     store.sync();
-    store.start_write().expect("something was written")
+    Ok(Founded { write: store.start_write().expect("something was written"), keys_dropped })
+}
+
+fn unseal_keys(catalog: &mut Catalog, node_keys: &[AccessKey]) -> Result<(), Sealed> {
+    for key in &mut catalog.roster.keys {
+        key.secret = secrets::unseal(node_keys, &key.entry.id, &key.secret).ok_or(Sealed)?;
+    }
+    Ok(())
+}
+
+/// Brings a cluster that was founded on an earlier one's rows from their moment to `now`. Any other is left as it is.
+///
+/// The time between counts towards no retention and no time to live. Entries and leases are numbered on from the
+/// microseconds since 1970, which no shard outruns, so ids, lease numbers and rows' versions pass all that the old
+/// cluster went on to use, and all that an earlier restore of the same backup did.
+///
+/// `write` must carry out each write before it returns. If this is cut short and repeated, some rows live longer.
+pub fn resume(disk: Arc<dyn Disk>, founder: NodeId, shard_count: u16, now: Micros, mut write: impl FnMut(&Write)) {
+    let before = Store::new(disk.freeze().into());
+    let store = Store::new(disk);
+    let mut flush = || {
+        store.sync();
+        write(&store.start_write().expect("a sync was asked for"));
+        store.finish_write();
+    };
+    for group in 0..shard_count {
+        let open = |store: &Store| Shard::open(Space { store: store.clone(), home: home(group) }, shard_count);
+        let mut shard = open(&store);
+        if shard.meta.now == 0 {
+            continue;
+        }
+        let now = now.max(shard.meta.now);
+        let outage = now - shard.meta.now;
+        let mut unchanged = open(&before);
+        for table in shard.tables.known().collect::<Vec<_>>() {
+            let mut page = unchanged.tables.rows(table).expiring([0, 0], PAGE_ROWS);
+            while let Some(&([expires_at, version], _)) = page.last() {
+                page.iter().for_each(|(_, key)| shard.tables.rows(table).postpone(key, outage));
+                shard.checkpoint();
+                flush();
+                page = unchanged.tables.rows(table).expiring([expires_at, version + 1], PAGE_ROWS);
+            }
+        }
+        shard.resume(now);
+        shard.checkpoint();
+        let (term, index) = tail(&store, group).end();
+        Replica::found(&store, founder, group, (term, index.max(now)));
+        flush();
+    }
 }

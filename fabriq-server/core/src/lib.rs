@@ -13,11 +13,13 @@ pub mod peer;
 pub mod placement;
 pub mod planted;
 mod replica;
+pub mod secrets;
 mod shard;
 pub mod store;
 
 pub use clock::Now;
-pub use node::{AccessKey, ClientId, Config, Counters, Input, NODE_KEY, Node, Output, TICK, Tuning};
+pub use node::{ClientId, Config, Counters, Input, Node, Output, TICK, Tuning};
+pub use secrets::{AccessKey, NODE_KEY};
 
 /// A queue, as shards know it. Ids are never reused, and a purge gives a queue a new one. Never zero.
 pub type QueueId = u32;

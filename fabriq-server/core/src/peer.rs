@@ -6,15 +6,15 @@ use fabriq_protocol::{
     backup::ChunkRow,
     codec::{ALIGNMENT, Buffer, DecodeError, Record, Shared},
     records,
-    reply::Leased,
+    reply::{DiskLevel, Leased},
     request::Terms,
 };
 
 use crate::QueueId;
 
-/// The oldest and the newest dialect of the protocol between nodes that this release speaks. Two nodes link if they share
-/// one, and a release may use a newer one only once every member has said that it speaks it.
-pub const DIALECTS: (u16, u16) = (1, 1);
+/// The oldest and the newest version of the protocol between nodes that this release speaks. Two nodes link if they
+/// share one.
+pub const PROTOCOL_VERSIONS: (u16, u16) = (2, 2);
 
 /// Heartbeats and votes have their own stream, so that they never wait behind bodies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,8 +108,8 @@ archived! {
         pub secret: String,
         /// Its release, for people.
         pub version: String,
-        /// Its [`DIALECTS`].
-        pub dialects: (u16, u16),
+        /// Its [`PROTOCOL_VERSIONS`].
+        pub protocol_versions: (u16, u16),
     }
 
     pub struct FrameHead {
@@ -149,7 +149,7 @@ archived! {
     #[derive(Default)]
     pub struct Report {
         pub draining: bool,
-        pub disk_full: bool,
+        pub disk: DiskLevel,
         pub catalog_version: u64,
         pub groups: Vec<Led>,
         /// Of the queues that have a limit.
@@ -161,6 +161,8 @@ archived! {
         pub term: u64,
         pub voters: Vec<NodeId>,
         pub learners: Vec<NodeId>,
+        /// The members that wait for a snapshot.
+        pub behind: Vec<NodeId>,
     }
 
     #[derive(Copy, Default)]

@@ -1,46 +1,77 @@
 //! The routes of the cluster and its keys.
 
-use axum::http::StatusCode;
-use fabriq_client::Right;
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use fabriq_client::{ErrorKind, Right};
 use fabriq_protocol::access::Scope;
 use fabriq_support::{
-    api::{Json, Object, check_used, take},
+    api::{Json, NoMembers, Object, check_used, take},
     error::{Code, Error, Result, excerpt},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Call;
-use crate::views;
+use crate::views::{self, keys::Revocation};
 
-pub async fn status(call: Call) -> Result<Json> {
+pub async fn status(call: Call, _: NoMembers) -> Result<Json> {
     Ok(views::cluster::status(&call.client().cluster_status().await?).into())
 }
 
-pub async fn remove_node(call: Call) -> Result<StatusCode> {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Removal {
+    #[serde(default)]
+    lose_copies: bool,
+}
+
+pub async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<StatusCode> {
     call.key.entry.check(Scope::ADMIN, "").map_err(|fault| Error::new(Code::Forbidden, fault))?;
-    Ok(call.client().remove_node(&call.name).await.map(|_| StatusCode::ACCEPTED)?)
+    let removed = match call.parameters.lose_copies {
+        true => call.client().remove_node_losing_copies(&call.name).await,
+        false => call.client().remove_node(&call.name).await,
+    };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::Conflict && !call.parameters.lose_copies => {
+            let error = Error::from(error);
+            Err(Error { message: format!("{error}, or accept that with `?lose_copies=true`"), ..error })
+        }
+        removed => Ok(removed.map(|_| StatusCode::ACCEPTED)?),
+    }
 }
 
-pub async fn list_keys(call: Call) -> Result<Json> {
-    Ok(json!({ "keys": call.client().list_keys().await?.iter().map(views::key).collect::<Value>() }).into())
+pub async fn list_keys(call: Call, _: NoMembers) -> Result<Json> {
+    Ok(json!({ "keys": call.client().list_keys().await?.iter().map(views::keys::key).collect::<Value>() }).into())
 }
 
-pub async fn own_key(call: Call) -> Result<Json> {
-    Ok(views::key(&call.client().own_key().await?).into())
+pub async fn own_key(call: Call, _: NoMembers) -> Result<Json> {
+    Ok(views::keys::key(&call.client().own_key().await?).into())
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AskedRight {
     scope: String,
-    prefix: String,
+    name: Option<String>,
+    prefix: Option<String>,
 }
 
-fn right(AskedRight { scope, prefix }: AskedRight) -> Result<Right> {
-    let known = views::SCOPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&scope));
-    let unknown = || Error::invalid(format!("the scope {} is not push, pop or admin", excerpt(&scope)));
-    Ok(Right::new(known.ok_or_else(unknown)?.0, prefix))
+fn right(AskedRight { scope, name, prefix }: AskedRight) -> Result<Right> {
+    let known = views::keys::SCOPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&scope));
+    let unknown = || Error::invalid(format!("the scope {} is not push, pop, admin or see", excerpt(&scope)));
+    let pattern = match (name, prefix) {
+        (Some(name), None) if name.is_empty() || name.contains('*') => {
+            return Err(Error::invalid(
+                "a right's `name` is that of one queue, topic or table; for more give a `prefix`",
+            ));
+        }
+        (Some(name), None) => name,
+        (None, Some(prefix)) => format!("{}*", prefix.trim_end_matches('*')),
+        _ => return Err(Error::invalid("a right is on a `name` or on a `prefix`")),
+    };
+    Ok(Right::new(known.ok_or_else(unknown)?.0, pattern))
 }
 
 pub async fn create_key(call: Call, Object(mut body): Object) -> Result<(StatusCode, Json)> {
@@ -48,9 +79,13 @@ pub async fn create_key(call: Call, Object(mut body): Object) -> Result<(StatusC
     let rights: Vec<AskedRight> = take(&mut body, "rights")?.unwrap_or_default();
     check_used(&body)?;
     let key = call.client().create_key(&name, rights.into_iter().map(right).collect::<Result<Vec<_>>>()?).await?;
-    Ok((StatusCode::CREATED, views::new_key(call.client(), key).await?.into()))
+    Ok((StatusCode::CREATED, views::keys::new_key(call.client(), key).await?.into()))
 }
 
-pub async fn revoke_key(call: Call) -> Result<StatusCode> {
-    Ok(call.client().revoke_key(&call.name).await.map(|()| StatusCode::NO_CONTENT)?)
+pub async fn revoke_key(call: Call, _: NoMembers) -> Result<Response> {
+    let revocation = Revocation::carry_out(call.client(), &call.name).await?;
+    Ok(match revocation.is_plain() {
+        true => StatusCode::NO_CONTENT.into_response(),
+        false => Json::from(revocation.to_json()).into_response(),
+    })
 }

@@ -15,8 +15,8 @@ use fabriq_protocol::{
     request::{Action, Terms},
 };
 use fabriq_support::{
-    api::{self, Json, Object, check_used, take},
-    error::{Error, Result},
+    api::{self, Json, NoMembers, Object, check_used, take},
+    error::{Code, Error, Result},
 };
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
@@ -67,9 +67,9 @@ pub async fn push(call: Call, Object(mut body): Object) -> Result<Json> {
     api::results(join_all(results).await, failed)
 }
 
-impl Call {
+impl<P> Call<P> {
     fn messages(&self, messages: Value) -> Json<Bytes> {
-        Json(self.shared.counted(json!({ "messages": messages }).to_string().into()))
+        Json(self.shared.unsent.counted(&self.key, json!({ "messages": messages }).to_string().into()))
     }
 
     async fn settle(&self, mut body: Map<String, Value>, action: Action) -> Result<Json> {
@@ -87,8 +87,14 @@ impl Call {
     }
 }
 
-pub async fn peek(call: Call) -> Result<Json<Bytes>> {
-    call.shared.room_for_replies().await;
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Peek {
+    count: Option<u32>,
+}
+
+pub async fn peek(call: Call<Peek>, _: NoMembers) -> Result<Json<Bytes>> {
+    call.shared.unsent.room_for(&call.key).await;
     let messages = call.client().peek(&call.name, call.parameters.count.unwrap_or(10)).await?;
     Ok(call.messages(messages.iter().map(views::message).collect()))
 }
@@ -100,10 +106,10 @@ pub async fn pop(call: Call, Object(mut body): Object) -> Result<Json<Bytes>> {
     check_used(&body)?;
     Error::check_size("the pop", max as usize, POP_MAX, "messages")?;
     checked(limits::check_span("the wait", micros(wait), 0, WAIT_MAX))?;
-    call.shared.room_for_replies().await;
+    call.shared.unsent.room_for(&call.key).await;
     let received = tokio::select! {
         biased;
-        () = call.shared.stopping() => Vec::new(),
+        () = call.shared.stopping() => return Err(Error::new(Code::Unavailable, "the node is stopping; ask another")),
         received = call.gateway.receive(&call.name, receive) => received?,
     };
     let with_receipt = |Received { message, ticket }: Received| {

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    extract::{FromRequestParts, Path, Query},
+    extract::{FromRequestParts, Path},
     http::request::Parts,
     response::Redirect,
     routing::{any, delete, get, post, put},
@@ -17,12 +17,11 @@ use axum::{
 use fabriq_client::{Client, internals::Gateway};
 use fabriq_protocol::access::Scope;
 use fabriq_support::{
-    api::{self, Json},
+    api::{self, Json, NoParameters},
     error::{Code, Error, Result},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use subtle::ConstantTimeEq;
 
 use crate::{
     fields,
@@ -33,7 +32,8 @@ const CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
 pub fn router(gateways: Arc<Gateways>) -> Router {
-    let unknown = async |_: Call| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
+    let unknown =
+        async |_: Call<serde::de::IgnoredAny>| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
     Router::new()
         .route("/v1/queues", get(queues::list))
         .route("/v1/queues/{name}", get(queues::show).put(queues::create).patch(queues::set).delete(queues::delete))
@@ -68,27 +68,18 @@ struct Names {
     queue: String,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Parameters {
-    prefix: Option<String>,
-    cursor: Option<String>,
-    limit: Option<u32>,
-    count: Option<u32>,
-}
-
-/// A request with a good key.
-struct Call {
+/// A request with a good key, and the query parameters that its route takes.
+struct Call<P = NoParameters> {
     shared: Arc<Gateways>,
     key: Arc<Key>,
     gateway: Gateway,
     /// The path's first name, and a subscription's queue.
     name: String,
     queue: String,
-    parameters: Parameters,
+    parameters: P,
 }
 
-impl Call {
+impl<P> Call<P> {
     fn client(&self) -> &Client {
         &self.gateway.0
     }
@@ -99,19 +90,14 @@ impl Call {
     }
 }
 
-impl FromRequestParts<Arc<Gateways>> for Call {
+impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Gateways>> for Call<P> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Gateways>) -> Result<Self> {
-        let given = api::credentials(parts)?;
-        let (id, secret) = given.split_once(':').ok_or_else(api::denied)?;
-        let keys =
-            shared.keys().await.ok_or_else(|| Error::new(Code::Unavailable, "the node is starting or stopping"))?;
-        let key =
-            keys.get(id).filter(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into()).ok_or_else(api::denied)?;
+        let key = shared.authenticate(parts).await?;
         let Path(Names { name, queue }) = Path::from_request_parts(parts, shared).await.map_err(Error::invalid)?;
-        let Query(parameters) = Query::try_from_uri(&parts.uri).map_err(Error::invalid)?;
-        Ok(Self { shared: shared.clone(), key: key.clone(), gateway: shared.of(key).await?, name, queue, parameters })
+        let parameters = api::parameters(parts)?;
+        Ok(Self { shared: shared.clone(), gateway: shared.of(&key).await?, key, name, queue, parameters })
     }
 }
 

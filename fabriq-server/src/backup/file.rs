@@ -1,7 +1,7 @@
 //! A backup's file. Numbers are little-endian.
 //!
 //! ```text
-//! file   = "fabriq backup 1\n", record (a BackupHead), record* (each a BackupPage), u32 0, SHA-256 of all before
+//! file   = "fabriq backup 2\n", record (a BackupHead), record* (each a BackupPage), u32 0, SHA-256 of all before
 //! record = u32 length, bytes
 //! ```
 
@@ -18,7 +18,9 @@ use fabriq_protocol::{
 use ring::digest::{self, SHA256};
 
 const NAME: &[u8] = b"fabriq backup ";
-const FORMAT: &[u8] = b"1\n";
+const FORMAT: &[u8] = b"2\n";
+/// The same, but that the secrets of the keys are not sealed.
+const FORMAT_1: &[u8] = b"1\n";
 
 pub struct Writer<W> {
     out: W,
@@ -80,7 +82,8 @@ impl<R: Read> Reader<R> {
 pub fn read(input: impl Read, mut take: impl FnMut(BackupPage)) -> Result<BackupHead> {
     let mut reader = Reader { input, digest: digest::Context::new(&SHA256) };
     ensure!(reader.up_to(NAME.len())? == NAME, "it is no fabriq backup, or is damaged or still compressed");
-    ensure!(reader.take(FORMAT.len())? == FORMAT, "it is of a newer format, or damaged; try a newer fabriq");
+    let format = reader.take(FORMAT.len())?;
+    ensure!(format == FORMAT || format == FORMAT_1, "it is of a newer format, or damaged; try a newer fabriq");
     let head: BackupHead = reader.record()?.context("it is damaged: it has no head")?;
     while let Some(page) = reader.record::<BackupPage>()? {
         ensure!(page.group < head.shards || page.group == CATALOG, "it is damaged: a page is of no shard");

@@ -10,11 +10,12 @@ use fabriq_core::{
 };
 use fabriq_protocol::codec::Record;
 
-use crate::serve::rocks::Rocks;
+use crate::serve::rocks::{Opening, Rocks};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
+/// Those of the newest format.
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
-const TABLES: u8 = 23;
+const TABLES: u8 = 28;
 const STAMP_BYTES: usize = 16;
 
 /// The kind of a log entry's record, which must decode.
@@ -40,7 +41,7 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
     );
     let (mut spaces, mut tables, mut entries) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for node in ["node-0/db", "node-1/db"] {
-        let rocks = Rocks::open(&directory.path().join(node), false, Default::default()).unwrap();
+        let rocks = Rocks::open(&directory.path().join(node), Opening::DroppingTornEnd, Default::default()).unwrap();
         for space in b'a'..=b'z' {
             rocks.scan(&[space], &[space + 1], &mut |key, value| {
                 spaces.insert(space);
@@ -51,7 +52,7 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
         }
     }
     assert_eq!((spaces, tables), (BTreeSet::from(*b"blmrs"), (0..TABLES).collect()));
-    assert_eq!(entries, [40].into_iter().chain(100..=114).collect());
+    assert_eq!(entries, (100..=114).chain([155]).collect());
 }
 
 #[test]

@@ -15,7 +15,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use fabriq_client::{Client, ErrorKind, internals};
-use fabriq_core::founding;
+use fabriq_core::{
+    AccessKey,
+    founding::{self, Origin},
+};
 use fabriq_protocol::backup::BackupHead;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -26,6 +29,7 @@ use crate::{
         directory::{Contents, Directory},
         identity,
         rocks::Rocks,
+        secret::Secret,
     },
 };
 
@@ -34,7 +38,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Backup {
-    /// The file to write, or `-` for standard output. It holds every message, and the secrets of the access keys
+    /// The file to write, or `-` for standard output. It holds every message
     file: PathBuf,
 }
 
@@ -48,6 +52,12 @@ pub struct Restore {
     /// Only check that the backup is whole
     #[arg(long, conflicts_with = "data_dir")]
     check: bool,
+    /// Bring back the created keys of that moment, even those that were revoked since
+    #[arg(long, conflicts_with = "check")]
+    with_keys: bool,
+    /// The secret of the cluster that was backed up, which opens the secrets of those keys
+    #[arg(long, value_name = "FILE", requires = "with_keys")]
+    secret_file: Option<PathBuf>,
 }
 
 fn describe(head: &BackupHead) -> String {
@@ -115,8 +125,9 @@ impl Backup {
     }
 }
 
-/// Has `fill` put rows in a new database and give the number of shards, and then founds a cluster on it.
-fn rebuild(path: &Path, fill: impl FnOnce(&Rocks) -> Result<u16>) -> Result<()> {
+/// Has `fill` put rows in a new database and say whose they are, and then founds a cluster on it. The created keys are
+/// kept if `keys` are given to open them with.
+fn rebuild(path: &Path, keys: Option<&[AccessKey]>, fill: impl FnOnce(&Rocks) -> Result<BackupHead>) -> Result<()> {
     let directory = Directory::lock(path)?;
     ensure!(
         matches!(directory.inspect()?, Contents::Nothing),
@@ -124,15 +135,20 @@ fn rebuild(path: &Path, fill: impl FnOnce(&Rocks) -> Result<u16>) -> Result<()> 
         path.display()
     );
     let rocks = identity::create(&directory)?;
-    match fill(&rocks) {
+    let founded = fill(&rocks).and_then(|BackupHead { cluster, shards, at }| {
         // The node gives its address and zone when it starts.
-        Ok(shards) => identity::found(&directory, rocks, shards, Default::default())?,
-        Err(error) => {
-            drop(rocks);
-            return directory.clear().and(Err(error));
+        identity::found(&directory, rocks, shards, Default::default(), Some(Origin::Earlier { cluster, at, keys }))
+    });
+    match founded {
+        Err(error) => return directory.clear().and(Err(error)),
+        Ok(_) if keys.is_some() => {
+            eprintln!("the created keys of that moment work again, even if revoked since: see `fabriq key list`")
         }
-    };
-    eprintln!("the access keys of that moment work again, even if revoked since: see `fabriq key list`");
+        Ok((_, 0)) => {}
+        Ok((_, dropped)) => eprintln!(
+            "created keys are left out ({dropped}), since some may have been revoked; make new ones, or start again with --with-keys"
+        ),
+    }
     eprintln!(
         "start `fabriq serve --data-dir {}`, and let the other nodes join it with empty directories",
         path.display()
@@ -157,10 +173,12 @@ impl Restore {
             progress.finish_and_clear();
             let head = head.with_context(|| format!("{shown} is refused"))?;
             eprintln!("{shown} is whole, and holds {}", describe(&head));
-            Ok(head.shards)
+            Ok(head)
         };
+        let secret = self.secret_file.as_deref().map(|path| Secret::read(path, false)).transpose()?;
+        let node_keys: Vec<AccessKey> = secret.iter().flat_map(Secret::accepted).map(Secret::node_key).collect();
         match &self.data_dir {
-            Some(directory) => rebuild(directory, |rocks| read(Some(rocks))),
+            Some(directory) => rebuild(directory, self.with_keys.then_some(&node_keys), |rocks| read(Some(rocks))),
             None => read(None).map(drop),
         }
     }

@@ -7,12 +7,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fabriq_core::founding::{self, Survivor};
-use fabriq_protocol::{CATALOG, GroupId};
+use fabriq_protocol::{CATALOG, GroupId, backup::BackupHead};
 
 use crate::serve::{
+    database,
     directory::{self, Contents, Directory, Identity},
-    identity,
-    rocks::Rocks,
+    rocks::{Opening, Rocks},
 };
 
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Recover {
     /// Also use a directory that has lost synced writes. One that cannot be read still fails
     #[arg(long)]
     allow_damaged: bool,
+    /// Keep the created keys. A survivor that was behind may have some that were revoked
+    #[arg(long)]
+    with_keys: bool,
 }
 
 struct Source {
@@ -44,7 +47,7 @@ fn open(path: &Path, allow_damaged: bool) -> Result<Source> {
     let directory = Directory::lock(path)?;
     let opened = match directory.inspect()? {
         Contents::Damaged(why, _) => Err(why),
-        _ => identity::open(&directory)?,
+        _ => database::open(&directory)?,
     };
     let rocks = opened.or_else(|why| {
         ensure!(
@@ -52,7 +55,7 @@ fn open(path: &Path, allow_damaged: bool) -> Result<Source> {
             "{shown} is damaged ({why}); leave it out, or pass --allow-damaged to take what it still has"
         );
         eprintln!("{shown} is damaged ({why}), so confirmed writes may be missing");
-        Rocks::open(&directory.database(), false, directory.damage_mark())
+        Rocks::open(&directory.database(), Opening::DroppingTornEnd, directory.damage_mark())
             .with_context(|| format!("cannot open {shown}"))
     })?;
     Ok(Source { identity, rocks, _lock: directory })
@@ -80,7 +83,7 @@ impl Recover {
             lost.is_empty() || self.allow_lost_shards,
             "no survivor has a copy of the shards {lost:?}; give more with --from, restore a backup, or pass --allow-lost-shards"
         );
-        super::rebuild(&self.data_dir, |rocks| {
+        super::rebuild(&self.data_dir, self.with_keys.then_some(&[]), |rocks| {
             let progress = super::progress("{wide_bar} {pos} of {len} shards", groups.len() as u64)?;
             for (group, best) in progress.wrap_iter(groups.into_iter()) {
                 best.into_iter().flatten().for_each(|rows| rocks.write(&founding::fill(group, rows)));
@@ -90,7 +93,7 @@ impl Recover {
                 "recovered {} of {shards} shards; what only the lost nodes had confirmed is gone",
                 usize::from(shards) - lost.len()
             );
-            Ok(shards)
+            Ok(BackupHead { cluster, shards, at: 0 })
         })
     }
 }

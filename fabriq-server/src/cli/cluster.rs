@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use fabriq_client::{Client, ClusterStatus};
+use fabriq_client::{Client, ClusterStatus, ErrorKind};
+use fabriq_support::Consent;
 
 use super::output;
-use crate::views::cluster::{copies, leaders, problems, replicas, status};
+use crate::views::cluster::{leaders, problems, replicas, status};
 
 /// `remove` stops waiting when another node has been down, or a shard without a leader, for this long.
 const BLOCKED_MAX: Duration = Duration::from_secs(20);
@@ -20,10 +21,13 @@ pub enum Cluster {
         #[arg(long)]
         json: bool,
     },
-    /// Move a node's replicas to the others, whether it is alive or dead, and wait until it is gone
+    /// Move a node's replicas to the others, whether it is alive or dead, and wait until it is gone. Where
+    /// fewer than three nodes would be left, shards lose copies, and that takes --yes
     Remove {
         /// Its id or address, as `status` shows them
         node: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -32,14 +36,14 @@ impl Cluster {
         match self {
             Self::Status { json: true } => Ok(output::print(status(&client.cluster_status().await?))?),
             Self::Status { json: false } => print_status(&client.cluster_status().await?),
-            Self::Remove { node } => remove(client, &node).await,
+            Self::Remove { node, consent } => remove(client, &node, &consent).await,
         }
     }
 }
 
 fn print_status(status: &ClusterStatus) -> Result<()> {
     let health = if status.is_healthy() { "healthy" } else { "not healthy" };
-    let copies = match copies(status) {
+    let copies = match status.copies() {
         1 => "1 copy of each (three nodes make three)".to_owned(),
         copies => format!("{copies} copies of each"),
     };
@@ -64,14 +68,22 @@ fn print_status(status: &ClusterStatus) -> Result<()> {
     Ok(())
 }
 
-async fn remove(client: &Client, node: &str) -> Result<()> {
-    let id = client.remove_node(node).await?;
+async fn remove(client: &Client, node: &str, consent: &Consent) -> Result<()> {
+    consent.ask(async || Ok(format!("Remove node {node} from the cluster, for good?"))).await?;
+    let removed =
+        if consent.yes { client.remove_node_losing_copies(node).await } else { client.remove_node(node).await };
+    let id = removed.map_err(|error| match error.kind() {
+        ErrorKind::Conflict if error.to_string().contains("copies") => {
+            anyhow::anyhow!("{error}, or accept that with --yes")
+        }
+        _ => error.into(),
+    })?;
     let (progress, mut first, mut clear_at) = (fabriq_support::counter("replicas moved"), None, Instant::now());
     loop {
         let status = client.cluster_status().await?;
         if status.nodes.iter().all(|node| node.id != id) {
             drop(progress);
-            eprintln!("node {id} is removed; each shard has {} copies", copies(&status));
+            eprintln!("node {id} is removed; each shard has {} copies", status.copies());
             return Ok(());
         }
         let left = replicas(&status, &id);

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use fabriq_core::AccessKey;
 use fabriq_support::{
     connection::{DEV_INFO_FILE, dev_directory},
     tls::Https,
@@ -22,6 +23,7 @@ use super::{output, stop_signal};
 use crate::{
     files,
     serve::{directory, secret::Secret},
+    sqs::Disks,
 };
 
 const RESTART_AFTER: Duration = Duration::from_secs(2);
@@ -42,6 +44,8 @@ pub struct Dev {
     #[arg(long, default_value_t = 7400, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
     #[command(flatten)]
+    disks: Disks,
+    #[command(flatten)]
     https: Https,
 }
 
@@ -59,7 +63,10 @@ struct Member {
 
 struct Supervisor {
     directory: PathBuf,
+    /// The root key, once the cluster serves.
+    key: AccessKey,
     secret: Secret,
+    disks: Disks,
     https: Https,
     members: Vec<Member>,
 }
@@ -71,7 +78,8 @@ impl Dev {
         let _ = std::fs::remove_file(directory.join(DEV_INFO_FILE));
         let stop = stop_signal()?;
         let secret = Secret::read(&directory.join("secret"), true)?;
-        let mut supervisor = Supervisor { members: self.members(&directory)?, directory, secret, https: self.https };
+        let (members, key) = (self.members(&directory)?, secret.root_key());
+        let mut supervisor = Supervisor { members, directory, key, secret, disks: self.disks, https: self.https };
         let result = tokio::select! {
             result = supervisor.run() => result,
             () = stop => Ok(()),
@@ -110,7 +118,7 @@ impl Supervisor {
     }
 
     fn url(&self) -> String {
-        self.secret.url(&self.secret.root_key(), &self.addresses())
+        self.secret.url(&self.key, &self.addresses())
     }
 
     fn start(&mut self, index: usize) -> Result<()> {
@@ -123,6 +131,7 @@ impl Supervisor {
         command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
         command.arg("--secret-file").arg(self.directory.join("secret"));
         command.envs(self.https.environment());
+        command.args(self.disks.disks_encrypted.then_some("--disks-encrypted"));
         for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {
             command.env_remove(variable);
         }
@@ -163,23 +172,23 @@ impl Supervisor {
 
     async fn run(&mut self) -> Result<()> {
         (0..self.members.len()).try_for_each(|index| self.start(index))?;
-        let (url, count) = (self.url(), self.addresses().len());
-        let (mut serving, mut ends) = (Box::pin(wait_until_serving(url.clone(), count)), 0);
-        loop {
+        let url_files = self.members.iter().map(|member| member.directory.join(directory::URL_FILE)).collect();
+        let (mut serving, mut ends) = (Box::pin(wait_until_serving(url_files, self.addresses().len())), 0);
+        self.key = loop {
             tokio::select! {
-                () = &mut serving => break,
+                key = &mut serving => break key,
                 index = self.next_event() => ends += usize::from(!self.attend(index)?),
             }
             ensure!(ends < EARLY_ENDS_MAX, "nodes keep ending while the cluster starts");
-        }
+        };
         self.write_info()?;
         eprintln!(
             "fabriq serves on {} from {}; stop it with Ctrl-C. Its URL:",
             self.addresses().join(", "),
             self.directory.display()
         );
-        output::print(url)?;
-        let (scheme, key) = (self.https.scheme(), self.secret.root_key());
+        output::print(self.url())?;
+        let (scheme, key) = (self.https.scheme(), &self.key);
         eprintln!("Its console: {scheme}://{}/console/#key={}:{}", self.addresses()[0], key.id, key.secret);
         loop {
             let index = self.next_event().await;
@@ -210,24 +219,34 @@ impl Supervisor {
                 json!({ "pid": pid, "address": member.address, "http": format!("{}://{}", self.https.scheme(), member.address), "data_dir": member.directory.to_string_lossy() }),
             )
         };
-        let (key, nodes) = (self.secret.root_key(), self.members.iter().filter_map(node).collect::<Value>());
+        let (key, nodes) = (&self.key, self.members.iter().filter_map(node).collect::<Value>());
         let info = json!({ "url": self.url(), "access_key": key.id, "secret_key": key.secret, "nodes": nodes });
         files::write_private(&self.directory.join(DEV_INFO_FILE), &format!("{info:#}\n"))
     }
 }
 
-async fn wait_until_serving(url: String, nodes: usize) {
+/// Connects with the URL that some node has written, and returns its key too.
+async fn connect(url_files: &[PathBuf]) -> Option<(fabriq_client::Client, AccessKey)> {
+    let written = url_files.iter().filter_map(|file| Some((file.metadata().ok()?.modified().ok()?, file)));
+    let url = std::fs::read_to_string(written.max()?.1).ok()?;
+    let client = timeout(Duration::from_secs(1), fabriq_client::connect(&url)).await.ok()?.ok()?;
+    let (id, secret) = url.strip_prefix("fabriq://")?.split_once('@')?.0.split_once(':')?;
+    Some((client, AccessKey { id: id.to_owned(), secret: secret.to_owned() }))
+}
+
+/// Returns the root key.
+async fn wait_until_serving(url_files: Vec<PathBuf>, nodes: usize) -> AccessKey {
     let started = Instant::now();
     let serves = async |client: &fabriq_client::Client| {
         client.cluster_status().await.is_ok_and(|status| {
             let is_whole =
-                status.is_healthy() && status.nodes.len() >= nodes && status.shards.iter().all(|shard| shard.balanced);
+                status.is_settled() && status.nodes.len() >= nodes && status.shards.iter().all(|shard| shard.balanced);
             is_whole || started.elapsed() > SETTLE_WITHIN && status.shards.iter().all(|shard| shard.leader.is_some())
         })
     };
-    let client = loop {
-        if let Ok(Ok(client)) = timeout(Duration::from_secs(1), fabriq_client::connect(&url)).await {
-            break client;
+    let (client, key) = loop {
+        if let Some(connected) = connect(&url_files).await {
+            break connected;
         }
         sleep(Duration::from_millis(50)).await;
     };
@@ -235,4 +254,5 @@ async fn wait_until_serving(url: String, nodes: usize) {
         sleep(Duration::from_millis(50)).await;
     }
     let _ = client.close().await;
+    key
 }

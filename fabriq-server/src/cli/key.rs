@@ -1,11 +1,12 @@
 //! `fabriq key`.
 
 use anyhow::Result;
-use fabriq_client::{Client, KeyInfo, Right, Scope};
+use fabriq_client::{Client, KeyInfo, Link, Right, Scope};
+use fabriq_support::Consent;
 use serde_json::Value;
 
 use super::output;
-use crate::views;
+use crate::views::keys::{self, Revocation};
 
 #[derive(clap::Subcommand)]
 pub enum Key {
@@ -14,15 +15,18 @@ pub enum Key {
     Create {
         /// What it is for
         name: String,
-        /// Let it push to the names that start with this; '' for all. May be repeated, as may the others
-        #[arg(long, value_name = "PREFIX", group = "rights")]
+        /// Let it push to this name, to those that start with 'PREFIX*', or with '*' to all. May be repeated, as may the others
+        #[arg(long, value_name = "NAME", group = "rights")]
         push: Vec<String>,
         /// Let it pop, settle and peek
-        #[arg(long, value_name = "PREFIX", group = "rights")]
+        #[arg(long, value_name = "NAME", group = "rights")]
         pop: Vec<String>,
-        /// Let it do both, and make, change and delete. With '', also manage keys, nodes and backups
-        #[arg(long, value_name = "PREFIX", group = "rights")]
+        /// Let it do both, and make, change and delete. With '*', also manage keys, nodes and backups
+        #[arg(long, value_name = "NAME", group = "rights")]
         admin: Vec<String>,
+        /// Let it only see names, counts and metrics
+        #[arg(long, value_name = "NAME", group = "rights")]
+        see: Vec<String>,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -33,20 +37,23 @@ pub enum Key {
         #[arg(long)]
         json: bool,
     },
-    /// Revoke a key, and end its connections
+    /// Revoke a key and the keys that it made, end their connections, and print the links that they leave
     Revoke {
         /// Its id, as `list` shows it
         id: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
 impl Key {
     pub async fn run(self, client: &Client, own_url: &str) -> Result<()> {
         match self {
-            Self::Create { name, push, pop, admin, json } => {
-                let scopes = [(Scope::Push, push), (Scope::Pop, pop), (Scope::Admin, admin)].into_iter();
-                let rights = scopes
-                    .flat_map(|(scope, prefixes)| prefixes.into_iter().map(move |prefix| Right::new(scope, prefix)));
+            Self::Create { name, push, pop, admin, see, json } => {
+                let scopes =
+                    [(Scope::Push, push), (Scope::Pop, pop), (Scope::Admin, admin), (Scope::See, see)].into_iter();
+                let rights =
+                    scopes.flat_map(|(scope, names)| names.into_iter().map(move |name| Right::new(scope, name)));
                 let key = client.create_key(&name, rights).await?;
                 let url = format!(
                     "fabriq://{}:{}@{}",
@@ -55,7 +62,7 @@ impl Key {
                     own_url.trim().rsplit('@').next().unwrap_or_default()
                 );
                 if json {
-                    let mut key = views::new_key(client, key).await?;
+                    let mut key = keys::new_key(client, key).await?;
                     key["url"] = url.into();
                     output::print(key)?;
                 } else {
@@ -63,12 +70,12 @@ impl Key {
                 }
             }
             Self::List { json: true } => {
-                output::print(client.list_keys().await?.iter().map(views::key).collect::<Value>())?
+                output::print(client.list_keys().await?.iter().map(keys::key).collect::<Value>())?
             }
             Self::List { json: false } => {
                 let row = |key: KeyInfo| {
                     let rights =
-                        key.rights.iter().map(|right| format!("{} '{}'", views::scope(right.scope), right.prefix));
+                        key.rights.iter().map(|right| format!("{} '{}'", keys::scope(right.scope), right.pattern()));
                     vec![key.id, key.name, rights.collect::<Vec<_>>().join(", ")]
                 };
                 let rows = client.list_keys().await?.into_iter().map(row);
@@ -76,8 +83,32 @@ impl Key {
                     &[output::headings(&["ID", "NAME", "RIGHTS"])].into_iter().chain(rows).collect::<Vec<_>>(),
                 )?;
             }
-            Self::Revoke { id } => client.revoke_key(&id).await?,
+            Self::Revoke { id, consent } => revoke(client, &id, &consent).await?,
         }
         Ok(())
     }
+}
+
+async fn revoke(client: &Client, id: &str, consent: &Consent) -> Result<()> {
+    let question = async || {
+        let key = client.list_keys().await?.into_iter().find(|key| key.id == id);
+        Ok(format!("Revoke key `{}`, and the keys that it made?", key.as_ref().map_or(id, |key| &key.name)))
+    };
+    consent.ask(question).await?;
+    let revocation = Revocation::carry_out(client, id).await?;
+    for key in revocation.keys {
+        output::print(format_args!("also revoked: key {} ({})", key.id, key.name))?;
+    }
+    for link in revocation.links {
+        let what = match link {
+            Link::Subscription { topic, queue } => format!("the subscription of `{queue}` to topic `{topic}`"),
+            Link::DeadLetter { queue, dead_letter } => format!("`{dead_letter}` as the dead-letter queue of `{queue}`"),
+            Link::Watch { table, name, target } => {
+                format!("watch {name:?} of table `{table}`, which notifies `{target}`")
+            }
+            other => format!("{other:?}"),
+        };
+        output::print(format_args!("still stands: {what}"))?;
+    }
+    Ok(())
 }

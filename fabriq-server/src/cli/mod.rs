@@ -7,6 +7,7 @@ mod output;
 mod pop;
 mod push;
 mod queue;
+mod sink;
 mod topic;
 mod work;
 
@@ -63,7 +64,7 @@ enum ClientCommand {
     Topic(topic::Topic),
     /// Push messages, and exit 0 only when all are confirmed
     Push(push::Push),
-    /// Print messages, one per line, and then ack them
+    /// Print messages, one per line, and ack each once its reader has it
     Pop(pop::Pop),
     /// Run a command for each message
     Work(work::Work),
@@ -107,7 +108,7 @@ impl ClientCommand {
             Self::Pop(command) => command.run(client).await,
             Self::Key(command) => command.run(client, &connection.url()?).await,
             Self::Backup(command) => command.run(client).await,
-            Self::Work(command) => command.run(client).await,
+            Self::Work(command) => command.run(client, &connection.url()?).await,
         }
     }
 }

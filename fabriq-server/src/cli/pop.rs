@@ -1,14 +1,17 @@
 //! `fabriq pop`.
 
-use std::{collections::VecDeque, io::IsTerminal, time::Duration};
+use std::{
+    collections::VecDeque,
+    io::IsTerminal,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
+use super::{duration, sink::Sink, stop_signal};
 use anyhow::{Context, Result, ensure};
 use fabriq_client::{Client, ConsumeOptions, Consumer, Delivery, PopOptions, Settlement};
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
-use tokio::io::AsyncWriteExt;
-
-use super::{duration, stop_signal};
 
 const CHUNK_MESSAGES: u32 = 1024;
 const UNCONFIRMED_MAX: usize = 16 * CHUNK_MESSAGES as usize;
@@ -53,6 +56,7 @@ impl Pop {
             false => None,
         };
         let mut left = if self.all || self.follow { u64::MAX } else { self.count };
+        let sink = Arc::new(Mutex::new(Sink::stdout()?));
         // Held until the end, so that a short lease does not bring one round again.
         let mut unacked = Vec::new();
         while left > 0 {
@@ -71,24 +75,24 @@ impl Pop {
                 ensure!(!self.follow, "queue `{}` can no longer be consumed", self.queue);
                 break;
             }
+            left -= deliveries.len() as u64;
+            progress.inc(deliveries.len() as u64);
+            let chunk = Arc::new(Mutex::new(Chunk { unread: deliveries.into(), ..Chunk::default() }));
             // A signal lets a write finish, unless its reader has stalled.
             let printed = tokio::select! {
                 biased;
-                printed = self.print(&deliveries) => printed.map(Some),
+                printed = self.print(sink.clone(), chunk.clone()) => printed.map(Some),
                 () = stop.clone().then(|()| tokio::time::sleep(Duration::from_secs(1))) => Ok(None),
             };
-            if !matches!(printed, Ok(Some(()))) {
-                acks.extend(deliveries.into_iter().map(Delivery::release));
-                return Ok(printed.map(drop)?);
+            let chunk = std::mem::take(&mut *chunk.lock().expect("nothing panics while it holds this"));
+            acks.extend(chunk.acks.into_iter().chain(chunk.unread.into_iter().map(Delivery::release)));
+            if printed?.is_none() {
+                break;
             }
-            left -= deliveries.len() as u64;
-            progress.inc(deliveries.len() as u64);
-            if !self.no_ack {
-                acks.extend(deliveries.into_iter().map(Delivery::ack));
-                confirm(acks, UNCONFIRMED_MAX).await?;
-            } else if !self.follow {
-                unacked.extend(deliveries);
+            if !self.follow {
+                unacked.extend(chunk.unacked);
             }
+            confirm(acks, UNCONFIRMED_MAX).await?;
         }
         Ok(())
     }
@@ -104,22 +108,44 @@ impl Pop {
         Ok(client.pop_with(&self.queue, options.wait(Duration::ZERO)).await?)
     }
 
-    async fn print(&self, deliveries: &[Delivery]) -> std::io::Result<()> {
-        let mut text = Vec::new();
-        for delivery in deliveries {
-            if self.json {
-                let mut json = crate::views::message(delivery);
-                (json["hops"], json["swept"], json["lease"]) =
-                    (delivery.hops().into(), delivery.swept().into(), delivery.lease().into());
-                serde_json::to_writer(&mut text, &json)?;
-            } else {
-                text.extend_from_slice(delivery.body());
-            }
-            text.push(b'\n');
+    fn line(&self, delivery: &Delivery) -> Vec<u8> {
+        if !self.json {
+            return [delivery.body(), b"\n"].concat();
         }
-        let mut stdout = tokio::io::stdout();
-        stdout.write_all(&text).await?;
-        stdout.flush().await
+        let mut json = crate::views::message(delivery);
+        json["hops"] = delivery.hops().into();
+        json["swept"] = delivery.swept().into();
+        json["lease"] = delivery.lease().into();
+        format!("{json}\n").into_bytes()
+    }
+
+    /// Acks each message as soon as the reader has it, so that a slow reader has few repeated if this is killed.
+    async fn print(&self, sink: Arc<Mutex<Sink>>, chunk: Arc<Mutex<Chunk>>) -> std::io::Result<()> {
+        let lock = "nothing panics while it holds this";
+        let lines: Vec<_> = chunk.lock().expect(lock).unread.iter().map(|delivery| self.line(delivery)).collect();
+        let no_ack = self.no_ack;
+        let taken = move |count| chunk.lock().expect(lock).finish(count, no_ack);
+        tokio::task::spawn_blocking(move || sink.lock().expect(lock).write(&lines, taken)).await?
+    }
+}
+
+/// Messages on their way to the reader.
+#[derive(Default)]
+struct Chunk {
+    unread: VecDeque<Delivery>,
+    acks: Vec<Settlement>,
+    unacked: Vec<Delivery>,
+}
+
+impl Chunk {
+    fn finish(&mut self, count: usize, no_ack: bool) {
+        // After a signal, those that were left have been given back.
+        let read = self.unread.drain(..count.min(self.unread.len()));
+        if no_ack {
+            self.unacked.extend(read);
+        } else {
+            self.acks.extend(read.map(Delivery::ack));
+        }
     }
 }
 

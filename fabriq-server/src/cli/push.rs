@@ -1,11 +1,18 @@
 //! `fabriq push`.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, pin::Pin, time::Duration};
+use std::{
+    ffi::OsString,
+    io::{BufRead, Read},
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::Encoding;
 use fabriq_client::{Client, Producer};
 use fabriq_protocol::limits;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::sync::mpsc;
 
 use super::{duration, name_and_value};
 use crate::fields::{self, Fields};
@@ -18,7 +25,7 @@ pub struct Push {
     /// The queue or topic
     #[arg(value_name = "QUEUE_OR_TOPIC")]
     target: String,
-    /// A message each. With none, each line of standard input is a message, byte for byte
+    /// A message each. With none, each line of standard input is a message
     #[arg(value_name = "BODY", allow_negative_numbers = true)]
     bodies: Vec<OsString>,
     /// Push this whole file as one message, or with --lines or --jsonl, each of its lines. `-` is standard input
@@ -30,6 +37,9 @@ pub struct Push {
     /// Each line is {"body", "key"?, "delay"?, "dedup_id"?, "priority"?, "tenant"?, "headers"?}, and flags fill the rest
     #[arg(long, conflicts_with = "bodies")]
     jsonl: bool,
+    /// The encoding of the lines, such as windows-1252, where it is neither UTF-8 nor named by a byte-order mark. They are pushed as UTF-8
+    #[arg(long, value_name = "NAME", value_parser = fabriq_support::text::encoding, conflicts_with = "bodies")]
+    encoding: Option<&'static Encoding>,
     /// Messages with one key are delivered in order, one at a time
     #[arg(long, value_name = "K")]
     key: Option<String>,
@@ -88,44 +98,78 @@ impl Push {
         for body in &self.bodies {
             sender.send(Fields { body: body.clone().into_vec(), ..Fields::default() }).await?;
         }
-        let input: Pin<Box<dyn AsyncRead>> = match &self.file {
+        let input: Box<dyn Read + Send> = match &self.file {
             Some(path) if path.as_os_str() != "-" => {
-                Box::pin(tokio::fs::File::open(path).await.with_context(|| format!("cannot read {}", path.display()))?)
+                Box::new(std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?)
             }
             None if count > 0 => return Ok(()),
-            _ => Box::pin(tokio::io::stdin()),
+            _ => Box::new(std::io::stdin()),
         };
-        let mut input = BufReader::with_capacity(256 << 10, input);
-        let limit = if self.jsonl { JSON_LINE_BYTES_MAX } else { limits::BODY_BYTES_MAX };
         if self.file.is_some() && !self.lines && !self.jsonl {
-            let mut body = Vec::new();
-            input.take(limit as u64 + 1).read_to_end(&mut body).await.context("cannot read the file")?;
             ensure!(
-                body.len() <= limit,
-                "the file is too large for one message: the limit is {limit} bytes; --lines pushes a message per line"
+                self.encoding.is_none(),
+                "a whole file is pushed byte for byte; --encoding is for --lines and --jsonl"
             );
+            let body = tokio::task::spawn_blocking(|| read_whole(input)).await??;
             return sender.send(Fields { body, ..Fields::default() }).await;
         }
-        for number in 1u64.. {
-            let mut line = Vec::new();
-            if (&mut input)
-                .take(limit as u64 + 1)
-                .read_until(b'\n', &mut line)
-                .await
-                .context("cannot read the input")?
-                == 0
-            {
-                break;
+        let encoding = self.encoding;
+        let limit = if self.jsonl { JSON_LINE_BYTES_MAX } else { limits::BODY_BYTES_MAX };
+        let (chunks, mut read) = mpsc::channel(2);
+        std::thread::spawn(move || {
+            if let Err(error) = read_lines(input, encoding, limit, &chunks) {
+                drop(chunks.blocking_send(Err(error)));
             }
-            line.pop_if(|last| *last == b'\n');
-            ensure!(line.len() <= limit, "line {number} is too large: the limit is {limit} bytes");
-            let fields =
-                if self.jsonl { fields::parse(&line) } else { Ok(Some(Fields { body: line, ..Fields::default() })) };
-            if let Some(fields) = fields.with_context(|| format!("line {number}"))? {
-                sender.send(fields).await.with_context(|| format!("line {number}"))?;
+        });
+        let mut number = 0u64;
+        while let Some(lines) = read.recv().await {
+            for line in lines.context("cannot read the input")? {
+                number += 1;
+                ensure!(line.len() <= limit, "line {number} is too large: the limit is {limit} bytes");
+                let fields = if self.jsonl {
+                    fields::parse(&line)
+                } else {
+                    Ok(Some(Fields { body: line, ..Fields::default() }))
+                };
+                if let Some(fields) = fields.with_context(|| format!("line {number}"))? {
+                    sender.send(fields).await.with_context(|| format!("line {number}"))?;
+                }
             }
         }
         Ok(())
+    }
+}
+
+fn read_whole(input: impl Read) -> Result<Vec<u8>> {
+    let (mut body, limit) = (Vec::new(), limits::BODY_BYTES_MAX);
+    input.take(limit as u64 + 1).read_to_end(&mut body).context("cannot read the file")?;
+    ensure!(
+        body.len() <= limit,
+        "the file is too large for one message: the limit is {limit} bytes; --lines pushes a message per line"
+    );
+    Ok(body)
+}
+
+/// Sends lines without their ends, as many at a time as have come. One that is over the limit is cut just past it.
+fn read_lines(
+    input: impl Read,
+    encoding: Option<&'static Encoding>,
+    limit: usize,
+    chunks: &mpsc::Sender<std::io::Result<Vec<Vec<u8>>>>,
+) -> std::io::Result<()> {
+    let (mut input, mut lines) = (fabriq_support::text::decode(input, encoding)?, Vec::new());
+    loop {
+        let mut line = Vec::new();
+        if (&mut input).take((limit + "\r\n".len()) as u64).read_until(b'\n', &mut line)? == 0 {
+            return Ok(());
+        }
+        if line.pop_if(|last| *last == b'\n').is_some() {
+            line.pop_if(|last| *last == b'\r');
+        }
+        lines.push(line);
+        if !input.buffer().contains(&b'\n') && chunks.blocking_send(Ok(std::mem::take(&mut lines))).is_err() {
+            return Ok(());
+        }
     }
 }
 
@@ -139,7 +183,8 @@ impl Sender<'_> {
             ensure!(!std::mem::replace(&mut self.has_used_dedup_id, true), SAME_DEDUP_ID);
         }
         let inherited = flags.headers.iter().filter(|(name, _)| fields.headers.iter().all(|(own, _)| own != name));
-        fields.headers.extend(inherited.cloned().collect::<Vec<_>>());
+        let inherited: Vec<_> = inherited.map(|(name, value)| (name.clone(), value.clone().into_bytes())).collect();
+        fields.headers.extend(inherited);
         let fields = Fields {
             key: fields.key.or_else(|| flags.key.clone()),
             tenant: fields.tenant.or_else(|| flags.tenant.clone()),

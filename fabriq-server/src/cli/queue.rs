@@ -5,6 +5,7 @@ use std::{io::Write, time::Duration};
 use anyhow::Result;
 use bytesize::ByteSize;
 use fabriq_client::{Client, QueueOptions};
+use fabriq_support::Consent;
 use serde_json::Value;
 
 use super::{duration, output};
@@ -41,7 +42,7 @@ pub enum Queue {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Print ready messages without taking them
+    /// Print ready messages, and those behind their key, without taking them
     Peek {
         /// The queue
         name: String,
@@ -56,6 +57,8 @@ pub enum Queue {
     Purge {
         /// The queue
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Send each dead letter back to the queue that it came from
     Redrive {
@@ -66,6 +69,8 @@ pub enum Queue {
     Delete {
         /// The queue
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -98,9 +103,12 @@ pub struct Settings {
     /// Send expired messages to the dead-letter queue instead of dropping them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     dead_letter_expired: Option<bool>,
-    /// The wait after a first failed attempt. It doubles with each one, with jitter [new queue: 0s]
+    /// The wait after a first failed attempt. It doubles with each one, with jitter [new queue: one retry at once, then 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     backoff: Option<Duration>,
+    /// Retry once without a wait, and begin the back-off after that [new queue: true, unless --backoff is given]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    retry_at_once: Option<bool>,
     /// The longest back-off [new queue: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     max_backoff: Option<Duration>,
@@ -131,6 +139,7 @@ impl Settings {
             .with(QueueOptions::retention, self.retention)
             .with(QueueOptions::dead_letter_expired, self.dead_letter_expired)
             .with(QueueOptions::backoff, self.backoff)
+            .with(QueueOptions::retry_at_once, self.retry_at_once)
             .with(QueueOptions::max_backoff, self.max_backoff)
             .with(QueueOptions::paused, (self.pause || self.resume).then_some(self.pause))
     }
@@ -141,8 +150,18 @@ impl Queue {
         match self {
             Self::Create { name, settings } => client.create_queue_with(&name, settings.options()).await?,
             Self::Set { name, settings } => client.set_queue(&name, settings.options()).await?,
-            Self::Purge { name } => client.purge_queue(&name).await?,
-            Self::Delete { name } => client.delete_queue(&name).await?,
+            Self::Purge { name, consent } => {
+                consent
+                    .ask(async || Ok(format!("Drop the {} messages of `{name}`?", count(client, &name).await?)))
+                    .await?;
+                client.purge_queue(&name).await?;
+            }
+            Self::Delete { name, consent } => {
+                consent
+                    .ask(async || Ok(format!("Delete `{name}` with its {} messages?", count(client, &name).await?)))
+                    .await?;
+                client.delete_queue(&name).await?;
+            }
             Self::List { json: true } => {
                 output::print(client.list_queues().await?.iter().map(views::settings).collect::<Value>())?
             }
@@ -150,22 +169,13 @@ impl Queue {
                 client.list_queues().await?.iter().try_for_each(|queue| output::print(&queue.name))?
             }
             Self::Stats { name, json } => stats(client, &name, json).await?,
-            Self::Peek { name, count, json } => {
-                for message in client.peek(&name, count).await? {
-                    if json {
-                        output::print(views::message(&message))?;
-                    } else {
-                        std::io::stdout().write_all(&[message.body(), b"\n"].concat())?;
-                    }
-                }
-            }
+            Self::Peek { name, count, json } => peek(client, &name, count, json).await?,
             Self::Redrive { name } => {
                 let progress = fabriq_support::counter("redriven");
                 let moved = client.redrive(&name, |moved| progress.set_position(moved)).await?;
                 drop(progress);
                 eprintln!("redriven: {moved}");
-                let left = client.queue_stats(&name).await?;
-                if let left @ 1.. = left.ready + left.leased + left.delayed {
+                if let left @ 1.. = count(client, &name).await? {
                     eprintln!(
                         "left in `{name}`: {left} (leased, delayed, newly dead, with an origin that is gone or not allowed, or behind one of those in a key)"
                     );
@@ -174,6 +184,30 @@ impl Queue {
         }
         Ok(())
     }
+}
+
+/// Of all the messages that a queue holds.
+async fn count(client: &Client, name: &str) -> Result<u64> {
+    let stats = client.queue_stats(name).await?;
+    Ok(stats.ready + stats.leased + stats.delayed)
+}
+
+async fn peek(client: &Client, name: &str, max: u32, as_json: bool) -> Result<()> {
+    let messages = client.peek(name, max).await?;
+    for message in &messages {
+        if as_json {
+            output::print(views::message(message))?;
+        } else {
+            std::io::stdout().write_all(&[message.body(), b"\n"].concat())?;
+        }
+    }
+    if messages.len() < max as usize
+        && let ready = client.queue_stats(name).await?.ready
+        && ready > messages.len() as u64
+    {
+        eprintln!("shown: {} of {ready}, since a peek reads about 1 MiB of each shard", messages.len());
+    }
+    Ok(())
 }
 
 async fn stats(client: &Client, name: &str, as_json: bool) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use fabriq_client::{Client, Subscription, TopicInfo};
+use fabriq_support::Consent;
 use serde_json::Value;
 
 use super::{name_and_value, output};
@@ -41,6 +42,8 @@ pub enum Topic {
     Delete {
         /// The topic
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -48,7 +51,10 @@ impl Topic {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Create { name } => client.create_topic(&name).await?,
-            Self::Delete { name } => client.delete_topic(&name).await?,
+            Self::Delete { name, consent } => {
+                consent.ask(async || Ok(format!("Delete topic `{name}`, and end its subscriptions?"))).await?;
+                client.delete_topic(&name).await?;
+            }
             Self::Unsubscribe { name, queue } => client.unsubscribe(&name, &queue).await?,
             Self::Subscribe { name, queue, filter } => {
                 let narrow = |subscription: Subscription, (name, value)| subscription.header(name, value);

@@ -41,6 +41,11 @@ pub struct Work {
     /// After SIGTERM, how long running commands get before they are killed and their tasks given back
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration)]
     grace: Duration,
+    /// Give the command the cluster's URL, with its key, as FABRIQ_URL
+    #[arg(long)]
+    pass_url: bool,
+    #[arg(skip)]
+    url: Option<String>,
     /// Gets the body on standard input, and FABRIQ_MESSAGE_ID and FABRIQ_ATTEMPT in its environment.
     /// Exit status 0 finishes the task; any other is a failed attempt
     #[arg(last = true, required = true)]
@@ -57,13 +62,20 @@ impl Drop for ProcessGroup {
 }
 
 impl Work {
-    pub async fn run(self, client: &Client) -> Result<()> {
+    pub async fn run(mut self, client: &Client, url: &str) -> Result<()> {
+        self.url = self.pass_url.then(|| url.to_owned());
         // Either fault would fail every task in the queue, so they are caught before the first is taken.
         which::which(&self.command[0]).with_context(|| format!("cannot run {}", self.command[0].display()))?;
-        if let Some(results) = &self.results
-            && !client.list_topics().await?.iter().any(|topic| topic.name == *results)
-        {
-            client.queue_info(results).await?;
+        if let Some(results) = &self.results {
+            match client.list_topics().await?.iter().find(|topic| topic.name == *results) {
+                Some(topic) if topic.subscriptions.is_empty() => {
+                    eprintln!(
+                        "topic `{results}` has no subscription; until it has, results are refused and their tasks run again"
+                    );
+                }
+                Some(_) => {}
+                None => drop(client.queue_info(results).await?),
+            }
         }
         fabriq_support::raise_file_limit()?;
         // A task times itself, so that it can still say what the command wrote.
@@ -107,6 +119,10 @@ impl Work {
         command.args(&self.command[1..]).process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
         command.stdout(if self.results.is_some() { Stdio::piped() } else { Stdio::inherit() });
         command.env("FABRIQ_MESSAGE_ID", task.id().to_string()).env("FABRIQ_ATTEMPT", task.attempt().to_string());
+        command
+            .env_remove("FABRIQ_URL")
+            .env_remove("FABRIQ_URL_FILE")
+            .envs(self.url.iter().map(|url| ("FABRIQ_URL", url)));
         #[allow(unsafe_code)]
         // SAFETY: the closure makes one system call and allocates nothing, which is allowed between fork and exec.
         unsafe {

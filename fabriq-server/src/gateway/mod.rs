@@ -2,24 +2,23 @@
 //! it does on the native port.
 
 mod receipts;
+mod unsent;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
-use bytes::Bytes;
+use axum::http::request::Parts;
 use fabriq_client::{Error, internals::Gateway};
-use fabriq_core::{AccessKey, Node};
+use fabriq_core::Node;
 use fabriq_protocol::{access::KeyEntry, request::Hello};
+use fabriq_support::{api, error};
+use subtle::ConstantTimeEq;
 use tokio::sync::{OnceCell, watch};
 
-use self::receipts::Receipts;
+use self::{receipts::Receipts, unsent::Unsent};
 use crate::serve::{Handle, Inside, secret::Secret};
-
-/// With this much in large replies that clients have not yet read, pops wait.
-const UNSENT_BYTES_MAX: usize = 128 << 20;
-const SMALL_REPLY_BYTES: usize = 32 << 10;
 
 pub struct Key {
     pub entry: KeyEntry,
@@ -35,35 +34,41 @@ pub struct Gateways {
     pub node: Handle,
     pub inside: Inside,
     pub receipts: Receipts,
+    pub unsent: Unsent,
     keys: Mutex<(u64, Keys)>,
-    root: Key,
-    unsent_bytes: watch::Sender<usize>,
+    /// Known once there are keys.
+    lineage: OnceLock<u64>,
+    root: OnceLock<Arc<Key>>,
     stopping: watch::Sender<bool>,
-}
-
-/// A reply that is counted until it has been sent.
-struct Unsent(Vec<u8>, watch::Sender<usize>);
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.1.send_modify(|all| *all -= self.0.len());
-    }
 }
 
 impl Gateways {
     pub fn new(node: Handle, inside: Inside, secret: &Secret) -> Arc<Self> {
         let receipts = Receipts::new(secret.accepted().map(|secret| secret.handle_secret(inside.cluster)));
-        let (keys, unsent_bytes, stopping) = Default::default();
-        let AccessKey { id, secret } = secret.root_key();
-        let entry = KeyEntry { id, name: String::new(), rights: Vec::new(), created_at: 0 };
-        let root = Key { entry, secret, gateway: OnceCell::new() };
-        Arc::new(Self { node, inside, receipts, keys, root, unsent_bytes, stopping })
+        Arc::new(Self {
+            node,
+            inside,
+            receipts,
+            unsent: Unsent::default(),
+            keys: Mutex::default(),
+            lineage: OnceLock::new(),
+            root: OnceLock::new(),
+            stopping: watch::Sender::default(),
+        })
+    }
+
+    /// The key that an HTTP request shows.
+    pub async fn authenticate(&self, request: &Parts) -> error::Result<Arc<Key>> {
+        let given = api::credentials(request)?;
+        let (id, secret) = given.split_once(':').ok_or_else(api::denied)?;
+        let unready = || error::Error::new(error::Code::Unavailable, "the node is starting or stopping");
+        let key = self.keys().await.ok_or_else(unready)?.get(id).cloned();
+        key.filter(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into()).ok_or_else(api::denied)
+    }
+
+    /// The same before and after a restore. Only a request with a good key may ask.
+    pub fn lineage(&self) -> u64 {
+        *self.lineage.get().expect("the keys have been read")
     }
 
     /// `None` while the node has no catalog yet, or is ending.
@@ -72,15 +77,18 @@ impl Gateways {
         if lock().0 < self.node.catalog_version() {
             let read = |node: &mut Node| {
                 let keys = node.access_keys().map(|(entry, secret)| (entry.clone(), secret.to_owned()));
-                (node.catalog_version(), keys.collect::<Vec<_>>())
+                (node.catalog_version(), node.lineage(), node.root_key().id, keys.collect::<Vec<_>>())
             };
-            let ((version, keys), mut known) = (self.node.inspect(read).await?, lock());
+            let (version, lineage, root, keys) = self.node.inspect(read).await?;
+            let mut known = lock();
             if version > known.0 {
                 let keep = |(entry, secret): (KeyEntry, String)| {
                     let old = known.1.get(&entry.id).filter(|old| old.entry == entry).cloned();
                     (entry.id.clone(), old.unwrap_or_else(|| Arc::new(Key { entry, secret, gateway: OnceCell::new() })))
                 };
                 *known = (version, Arc::new(keys.into_iter().map(keep).collect()));
+                self.lineage.get_or_init(|| lineage);
+                self.root.get_or_init(|| known.1[&root].clone());
             }
         }
         Some(lock().clone()).filter(|(version, _)| *version > 0).map(|(_, keys)| keys)
@@ -92,7 +100,11 @@ impl Gateways {
 
     /// For what a node does on a key's behalf, once it has checked that key's rights itself.
     pub async fn root(&self) -> Result<&Gateway, Error> {
-        self.connect(&self.root).await
+        self.connect(self.root_key()).await
+    }
+
+    pub fn root_key(&self) -> &Key {
+        self.root.get().expect("the keys have been read")
     }
 
     async fn connect<'a>(&self, key: &'a Key) -> Result<&'a Gateway, Error> {
@@ -100,27 +112,12 @@ impl Gateways {
         key.gateway.get_or_try_init(async || self.inside.connect(hello()).await.map(Gateway::at_home)).await
     }
 
-    /// From now on pops are answered empty.
+    /// From now on pops are refused.
     pub fn stop(&self) {
         self.stopping.send_replace(true);
     }
 
     pub async fn stopping(&self) {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
-    }
-
-    pub async fn room_for_replies(&self) {
-        if *self.unsent_bytes.borrow() >= UNSENT_BYTES_MAX {
-            let _ = self.unsent_bytes.subscribe().wait_for(|bytes| *bytes < UNSENT_BYTES_MAX).await;
-        }
-    }
-
-    /// A reply's body, which counts against that room.
-    pub fn counted(&self, body: Vec<u8>) -> Bytes {
-        if body.len() <= SMALL_REPLY_BYTES {
-            return body.into();
-        }
-        self.unsent_bytes.send_modify(|all| *all += body.len());
-        Bytes::from_owner(Unsent(body, self.unsent_bytes.clone()))
     }
 }

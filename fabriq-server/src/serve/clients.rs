@@ -12,6 +12,7 @@ use bytes::Bytes;
 use fabriq_client::internals::{Inbox, read_frame, read_record};
 use fabriq_core::{ClientId, Input};
 use fabriq_protocol::{codec::Record, fault::Fault, frame::Envelope, limits, reply::Reply, request::Request};
+use fabriq_support::room::Room;
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::{
     sync::{Notify, Semaphore, mpsc, oneshot},
@@ -29,9 +30,6 @@ const CLIENT_REQUEST_BYTES: usize = limits::REQUEST_BYTES_MAX + (1 << 20);
 const REQUEST_BYTES_MIN: usize = 8 << 10;
 /// A request that may get a large reply counts this much more, so that few such replies are made in one turn.
 const LARGE_REPLY_BYTES: u32 = 128 << 10;
-/// Frames above `LARGE_FRAME_BYTES` that are still arriving share this. Smaller ones never wait for it.
-const LARGE_FRAMES_BYTES: usize = 128 << 20;
-const LARGE_FRAME_BYTES: usize = 32 << 10;
 /// With this much unsent, a client's requests wait; with `UNSENT_BYTES_MAX`, it is cut off.
 const UNSENT_BYTES_PAUSE: usize = 4 << 20;
 const UNSENT_BYTES_MAX: usize = 96 << 20;
@@ -42,7 +40,7 @@ const ALL_UNSENT_BYTES_MAX: usize = 256 << 20;
 pub struct Clients {
     node: Handle,
     last_id: AtomicU64,
-    large_frames: Semaphore,
+    large_frames: Room,
     unsent_bytes: Arc<AtomicUsize>,
 }
 
@@ -103,12 +101,7 @@ impl Replies {
 
 impl Clients {
     pub fn new(node: Handle) -> Self {
-        Self {
-            node,
-            last_id: AtomicU64::new(0),
-            large_frames: Semaphore::new(LARGE_FRAMES_BYTES),
-            unsent_bytes: Arc::default(),
-        }
+        Self { node, last_id: AtomicU64::new(0), large_frames: Room::default(), unsent_bytes: Arc::default() }
     }
 
     /// Serves a client of the node's own, whose requests its callers bound.
@@ -165,7 +158,8 @@ impl Clients {
         accepted: oneshot::Receiver<bool>,
     ) -> Option<()> {
         let budget = Arc::new(Semaphore::new(CLIENT_REQUEST_BYTES));
-        let hello = self.read_request(client, stream, limits::HELLO_BYTES_MAX, &budget, &mut replies);
+        let mut key = None;
+        let hello = self.read_request(client, &mut key, stream, &budget, &mut replies);
         if !timeout(HELLO_WITHIN, hello).await.ok()?? || !accepted.await.ok()? {
             return None;
         }
@@ -173,26 +167,33 @@ impl Clients {
             while replies.backlog.bytes.load(Relaxed) > UNSENT_BYTES_PAUSE {
                 replies.backlog.shrunk.notified().await;
             }
-            self.read_request(client, stream, limits::REQUEST_BYTES_MAX, &budget, &mut replies).await?;
+            self.read_request(client, &mut key, stream, &budget, &mut replies).await?;
         }
     }
 
-    /// Returns whether a request went to the core, or `None` if the connection is over.
+    /// Returns whether a request went to the core, or `None` if the connection is over. `key` is the id that
+    /// its first hello gave.
     async fn read_request(
         &self,
         client: ClientId,
+        key: &mut Option<String>,
         stream: &mut RecvStream,
-        limit: usize,
         budget: &Arc<Semaphore>,
         replies: &mut Replies,
     ) -> Option<bool> {
+        let limit = if key.is_some() { limits::REQUEST_BYTES_MAX } else { limits::HELLO_BYTES_MAX };
         let header = read_frame(stream, limit).await?;
         let (envelope, length) = header.map_err(|fault| replies.send(Envelope::default(), &fault.into())).ok()?;
         let mut permit = budget.clone().acquire_many_owned(length.max(REQUEST_BYTES_MIN) as u32).await.ok()?;
-        let _room =
-            if length > LARGE_FRAME_BYTES { self.large_frames.acquire_many(length as u32).await.ok() } else { None };
-        match Request::decode(&timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??) {
+        let mut share = self.large_frames.share(key.as_deref().unwrap_or_default());
+        share.grow_to(length).await;
+        let record = timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??;
+        drop(share);
+        match Request::decode(&record) {
             Ok(request) => {
+                if let Request::Hello(hello) = &request {
+                    key.get_or_insert_with(|| hello.key.clone());
+                }
                 if matches!(
                     request,
                     Request::Peek(_)

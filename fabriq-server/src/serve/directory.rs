@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use super::watermark::Watermark;
 use crate::files;
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 pub const IDENTITY_FILE: &str = "node.json";
 pub const REMOVED_FILE: &str = "removed";
 const FOUND_FILE: &str = "found";
@@ -109,7 +109,11 @@ impl Directory {
     }
 
     pub fn identity_in(path: &Path) -> Option<Identity> {
-        let file: IdentityFile = serde_json::from_slice(&fs::read(path.join(IDENTITY_FILE)).ok()?).ok()?;
+        Self::parse_identity(&fs::read(path.join(IDENTITY_FILE)).ok()?)
+    }
+
+    fn parse_identity(bytes: &[u8]) -> Option<Identity> {
+        let file: IdentityFile = serde_json::from_slice(bytes).ok()?;
         (file.checksum == file.identity.checksum()).then_some(file.identity)
     }
 
@@ -119,8 +123,9 @@ impl Directory {
             !self.path.join(REMOVED_FILE).exists(),
             "the node in {shown} was removed from its cluster; delete the directory to join anew"
         );
-        if !path.exists() {
-            let has_data = self.database().exists();
+        let exists = |path: &Path| path.try_exists().with_context(|| format!("cannot look at {}", path.display()));
+        if !exists(&path)? {
+            let has_data = exists(&self.database())?;
             return Ok(if has_data {
                 Contents::Damaged(format!("{IDENTITY_FILE} is missing"), 0)
             } else {
@@ -134,7 +139,7 @@ impl Directory {
             format <= FORMAT,
             "{shown} has format {format}, and this fabriq reads up to format {FORMAT}; run a newer fabriq"
         );
-        let Some(identity) = Self::identity_in(&self.path) else {
+        let Some(identity) = Self::parse_identity(&bytes) else {
             return Ok(Contents::Damaged(format!("{IDENTITY_FILE} is corrupt"), 0));
         };
         if let Ok(why) = fs::read_to_string(self.damage_mark()) {

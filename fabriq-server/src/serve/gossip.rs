@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -17,15 +17,16 @@ use chitchat::{
 use fabriq_core::{Config, Input};
 use fabriq_protocol::{
     NodeId,
-    reply::{Health, Member},
+    reply::{DiskLevel, Health, Member},
 };
 use tokio::sync::{mpsc, watch};
 
-use super::{driver::Handle, peers::Peers, storage::Gauges};
+use super::{driver::Handle, peers::Peers, space::Space};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Free space is rounded to this, so that it seldom needs spreading.
 const FREE_BYTES_STEP: u64 = 16 << 20;
+const DISK_LEVELS: [DiskLevel; 3] = [DiskLevel::Ample, DiskLevel::Low, DiskLevel::Full];
 
 /// chitchat names nodes by socket address. Ours stand for node ids, which stay the same when a node moves.
 fn alias(node: NodeId) -> SocketAddr {
@@ -75,13 +76,13 @@ pub struct Gossip {
     pub peers: Arc<Peers>,
     pub incoming: mpsc::Receiver<(NodeId, Bytes)>,
     pub members: watch::Receiver<Vec<Member>>,
-    pub gauges: Arc<Gauges>,
+    pub space: Arc<Space>,
     pub node: Handle,
 }
 
 impl Gossip {
     pub async fn run(self) -> Result<()> {
-        let Self { config, peers, incoming, members, gauges, node } = self;
+        let Self { config, peers, incoming, members, space, node } = self;
         let settings = ChitchatConfig {
             chitchat_id: ChitchatId::new(format!("{:016x}", config.id), config.boot, alias(config.id)),
             cluster_id: format!("{:016x}", config.cluster),
@@ -107,7 +108,7 @@ impl Gossip {
         loop {
             let [first, second] = node.inspect(|node| node.counters().leases_by_hops).await.unwrap_or_default();
             let pops = std::array::from_fn(|hops| first[hops] + second[hops]);
-            let health = gossip.with_chitchat(|chitchat| exchange(chitchat, &gauges, pops, &peers)).await;
+            let health = gossip.with_chitchat(|chitchat| exchange(chitchat, &space, pops, &peers)).await;
             // chitchat needs an introduction to a member that it has never met, or has forgotten.
             let strangers: Vec<NodeId> =
                 members.borrow().iter().map(|member| member.id).filter(|id| !health.contains_key(id)).collect();
@@ -121,11 +122,11 @@ impl Gossip {
 }
 
 /// Publishes this node's load, and reads every node's.
-fn exchange(chitchat: &mut Chitchat, gauges: &Gauges, pops: [u64; 4], peers: &Peers) -> BTreeMap<NodeId, Health> {
+fn exchange(chitchat: &mut Chitchat, space: &Space, pops: [u64; 4], peers: &Peers) -> BTreeMap<NodeId, Health> {
     let own = chitchat.self_node_state();
-    own.set("disk_free", gauges.free_bytes.load(Relaxed) / FREE_BYTES_STEP * FREE_BYTES_STEP);
+    own.set("disk_free", space.free_bytes() / FREE_BYTES_STEP * FREE_BYTES_STEP);
     own.set("pops", serde_json::json!(pops));
-    own.set("disk_full", gauges.full.load(Relaxed));
+    own.set("disk_level", space.level() as usize);
     let live: Vec<&ChitchatId> = chitchat.live_nodes().collect();
     // The states of one node come in the order of its starts, so the latest wins.
     let states = chitchat.node_states().iter().map(|(id, state)| {
@@ -135,7 +136,10 @@ fn exchange(chitchat: &mut Chitchat, gauges: &Gauges, pops: [u64; 4], peers: &Pe
         }
         let health = Health {
             alive: live.contains(&id),
-            disk_full: state.get("disk_full") == Some("true"),
+            disk: state
+                .get("disk_level")
+                .and_then(|at| DISK_LEVELS.get(at.parse::<usize>().ok()?).copied())
+                .unwrap_or_default(),
             disk_free_bytes: state.get("disk_free").and_then(|bytes| bytes.parse().ok()).unwrap_or(0),
             pops_by_hops: state.get("pops").and_then(|pops| serde_json::from_str(pops).ok()).unwrap_or_default(),
             version: state.get("version").unwrap_or_default().to_owned(),

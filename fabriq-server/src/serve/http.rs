@@ -9,8 +9,8 @@ use axum::{
     response::Response,
     routing::get,
 };
+use fabriq_support::tls::Encryption;
 use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
 
 use super::driver::Handle;
 
@@ -29,11 +29,11 @@ fn verdict(is_well: Option<bool>) -> (StatusCode, &'static str) {
 }
 
 /// Serves a node that is not in a cluster yet: it is alive, and nothing more.
-pub async fn wait(listener: std::net::TcpListener, tls: Option<TlsAcceptor>) -> Result<()> {
+pub async fn wait(listener: std::net::TcpListener, encryption: Encryption) -> Result<()> {
     let router = Router::new().route("/healthz", get(verdict(Some(true)))).fallback(verdict(None));
     // Later requests must not come on a connection of this router.
     let close = async |response: Response| ([(header::CONNECTION, "close")], response);
     let router = router.layer(map_response(close));
-    fabriq_support::http::serve(TcpListener::from_std(listener)?, tls, router, Default::default()).await;
+    fabriq_support::http::serve(TcpListener::from_std(listener)?, encryption, router, Default::default()).await;
     Ok(())
 }

@@ -4,14 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use fabriq_client::{ErrorKind, internals};
-use fabriq_core::founding;
+use fabriq_core::founding::{self, Origin};
 use fabriq_protocol::{NodeId, reply::Member, request::Join};
 
 use super::{
-    Handle, Serve,
+    Handle, Serve, database,
     directory::{Contents, Directory, Identity},
+    driver::Clocks,
     peers,
-    rocks::{self, Rocks},
+    rocks::{Opening, Rocks},
     secret::{self, Secret},
 };
 
@@ -34,8 +35,12 @@ impl Serve {
         let (mut contents, mut may_be_marked) = (directory.inspect()?, true);
         loop {
             contents = match contents {
-                Contents::Node(identity) => match open(directory)? {
+                Contents::Node(identity) => match database::open(directory)? {
                     Ok(rocks) => {
+                        if identity.boot == 0 {
+                            let (disk, now) = (Arc::new(rocks.clone()), Clocks::start().now().wall);
+                            founding::resume(disk, identity.node, identity.shards, now, |write| rocks.write(write));
+                        }
                         let identity = Identity { boot: identity.boot + 1, ..identity };
                         directory.save(identity)?;
                         directory.unmark_founder()?;
@@ -62,7 +67,7 @@ impl Serve {
                 Contents::Nothing if self.found => {
                     directory.unmark_founder()?;
                     let place = (address.to_owned(), self.zone.clone().unwrap_or_default());
-                    let identity = found(directory, create(directory)?, self.shards, place)?;
+                    let (identity, _) = found(directory, create(directory)?, self.shards, place, None)?;
                     tracing::info!("founded cluster {:016x} with {} shards", identity.cluster, identity.shards);
                     Contents::Node(identity)
                 }
@@ -154,40 +159,28 @@ pub(super) async fn report_joining(node: Handle, id: NodeId) {
     }
 }
 
-/// Makes the new database, with whatever it was filled with, that of the first node of a new cluster.
+/// Makes the new database, with whatever it was filled with, that of the first node of a new cluster. Also
+/// returns how many created keys were left out.
 pub(crate) fn found(
     directory: &Directory,
     rocks: Rocks,
     shards: u16,
     (address, zone): (String, String),
-) -> Result<Identity> {
+    earlier: Option<Origin>,
+) -> Result<(Identity, usize)> {
     let identity = Identity { node: mint(), cluster: mint(), shards, boot: 0 };
-    rocks.write(&founding::found(
-        Arc::new(rocks.clone()),
-        Member { id: identity.node, address, zone, leaving: false },
-        shards,
-    ));
+    let founder = Member { id: identity.node, address, zone, leaving: false };
+    let origin = earlier.unwrap_or(Origin::New(identity.cluster));
+    let Ok(founded) = founding::found(Arc::new(rocks.clone()), founder, shards, origin) else {
+        bail!("the access keys are sealed with the old cluster's secret; name its file with --secret-file")
+    };
+    rocks.write(&founded.write);
     drop(rocks);
-    directory.adopt(identity).map(|()| identity)
+    directory.adopt(identity).map(|()| (identity, founded.keys_dropped))
 }
 
 pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
     directory.clear()?;
-    Rocks::open(&directory.new_database(), true, directory.damage_mark()).context("cannot create the database")
-}
-
-/// The inner error says what is damaged.
-pub(crate) fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
-    let watermark = directory.open_watermark()?;
-    if watermark.is_manifest_damaged(&directory.database()) {
-        return Ok(Err("the database's manifest is cut short or altered".to_owned()));
-    }
-    match Rocks::open(&directory.database(), false, directory.damage_mark()) {
-        Ok(rocks) if rocks.sequence() < watermark.sequence() => {
-            Ok(Err("writes that were synced are missing".to_owned()))
-        }
-        Ok(rocks) => Ok(rocks.check_files().map(|()| rocks)),
-        Err(error) if error.downcast_ref().is_some_and(rocks::is_damage) => Ok(Err(error.to_string())),
-        Err(error) => Err(error).with_context(|| format!("cannot open {}", directory.database().display())),
-    }
+    Rocks::open(&directory.new_database(), Opening::Create, directory.damage_mark())
+        .context("cannot create the database")
 }

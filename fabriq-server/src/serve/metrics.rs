@@ -1,34 +1,68 @@
 //! A node's `/metrics`.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
-use axum::{Router, http::StatusCode, routing::get};
+use axum::{Router, http::request::Parts, routing::get};
 use fabriq_core::{Counters, Node};
 use fabriq_protocol::{
     SECOND,
-    reply::{Copies, Counts, Status},
+    reply::{Copies, Counts, DiskLevel, Status},
 };
-use fabriq_support::observe::{Metrics, report};
+use fabriq_support::{
+    api,
+    error::{Code, Error},
+    observe::{Metrics, report},
+};
 
-use super::{driver::Handle, storage::Gauges};
+use super::space::Space;
+use crate::gateway::Gateways;
 
 /// Only this many queues get series of their own: the deepest.
 const QUEUE_SERIES_MAX: usize = 1000;
 
-pub fn router(metrics: Metrics, node: Handle, gauges: Arc<Gauges>) -> Router {
-    let render = async move || {
-        let read = |node: &mut Node| (node.counters(), node.status(), node.queue_counts());
-        let (counters, status, queues) = node.inspect(read).await.ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
-        Ok::<_, StatusCode>(metrics.render(|| {
-            report_node(&counters, &gauges);
+/// The series that have names, of those that one key may see.
+struct Named {
+    queues: Vec<(String, Counts)>,
+    unmatched: Vec<(String, u64)>,
+}
+
+impl Named {
+    fn read(node: &mut Node, key: &str) -> Self {
+        let mut named = Self { queues: node.queue_counts(), unmatched: node.unmatched_counts() };
+        let shows = node.shows(key);
+        named.queues.retain(|(name, _)| shows(name));
+        named.unmatched.retain(|(name, _)| shows(name));
+        named
+    }
+}
+
+pub fn router(metrics: Metrics, gateways: Arc<Gateways>, space: Arc<Space>) -> Router {
+    let render = async move |request: Parts| {
+        let key = if api::has_credentials(&request) { Some(gateways.authenticate(&request).await?) } else { None };
+        let read = |node: &mut Node| (node.counters(), node.status(), key.map(|key| Named::read(node, &key.entry.id)));
+        let stopping = || Error::new(Code::Unavailable, "the node is stopping");
+        let (counters, status, named) = gateways.node.inspect(read).await.ok_or_else(stopping)?;
+        Ok::<_, Error>(metrics.render(|| {
+            report_node(&counters, &space);
             report_cluster(&status);
-            report_queues(queues);
+            if let Some(Named { queues, unmatched }) = named {
+                report_queues(queues);
+                report_topics(unmatched);
+            }
         }))
     };
     Router::new().route("/metrics", get(render))
 }
 
-fn report_node(counters: &Counters, gauges: &Gauges) {
+fn report_topics(mut topics: Vec<(String, u64)>) {
+    topics.sort_by_key(|(_, unmatched)| std::cmp::Reverse(*unmatched));
+    for (name, unmatched) in topics.iter().take(QUEUE_SERIES_MAX) {
+        let help = "Messages that this node took for a topic, and that every filter turned away. Sum over the nodes.";
+        report("fabriq_topic_unmatched_total", help, &[("topic", name)], *unmatched as f64);
+    }
+}
+
+fn report_node(counters: &Counters, space: &Space) {
     report("fabriq_build_info", "The release that runs.", &[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     for (round, by_hops) in ["1", "2"].into_iter().zip(counters.leases_by_hops) {
         for (hops, count) in ["0", "1", "2", "3"].into_iter().zip(by_hops) {
@@ -48,14 +82,14 @@ fn report_node(counters: &Counters, gauges: &Gauges) {
         ("fabriq_shards_led", "Shards that this node leads.", counters.shards_led),
         ("fabriq_connections", "Clients connected to this node.", counters.connections),
         ("fabriq_open_pops", "Pops and consumers whose home is this node.", counters.open_pops),
-        ("fabriq_disk_free_bytes", "Free space on the node's disk.", gauges.free_bytes.load(Relaxed)),
-        ("fabriq_disk_full", "1 while the disk is down to its reserve.", gauges.full.load(Relaxed).into()),
+        ("fabriq_disk_free_bytes", "Free space on the node's disk.", space.free_bytes()),
+        ("fabriq_disk_full", "1 while the disk is down to its reserve.", (space.level() == DiskLevel::Full).into()),
     ] {
         report(name, help, &[], value as f64);
     }
 }
 
-fn report_cluster(Status { topology, health, groups }: &Status) {
+fn report_cluster(Status { topology, health, groups, copies }: &Status) {
     let members = topology.members.iter().zip(health);
     let up: Vec<_> = members.filter(|(_, health)| health.alive).map(|(member, _)| member.id).collect();
     for (state, count) in [("up", up.len()), ("down", health.len() - up.len())] {
@@ -64,14 +98,14 @@ fn report_cluster(Status { topology, health, groups }: &Status) {
     let shards = usize::from(topology.shards());
     let unled = topology.leaders[..shards].iter().filter(|leader| leader.node == 0).count();
     report("fabriq_shards_without_leader", "Shards for which this node knows no leader.", &[], unled as f64);
-    let is_short = |Copies { voters, target, .. }: &&Copies| {
-        // Of two nodes only one votes.
-        !voters.iter().all(|voter| up.contains(voter)) || voters.len() < target.len() && target.len() > 2
+    let is_short = |Copies { voters, behind, .. }: &&Copies| {
+        let has_all = voters.iter().all(|voter| up.contains(voter) && !behind.contains(voter));
+        !has_all || voters.len() < usize::from(*copies)
     };
     let short = groups[..shards].iter().filter(is_short).count();
     report(
         "fabriq_shards_short_of_copies",
-        "Shards with a voter that is down or still to be added.",
+        "Shards with a voter that is down, far behind or missing.",
         &[],
         short as f64,
     );
@@ -98,7 +132,8 @@ fn report_queues(mut queues: Vec<(String, Counts)>) {
             report("fabriq_queue_events_total", help, &[queue, ("event", event)], count as f64);
         }
         report("fabriq_queue_bytes", "The size of those messages. Sum over the nodes.", &[queue], bytes as f64);
-        let help = "How long the oldest ready one has been ready. Take the maximum over the nodes.";
+        let help =
+            "How long the oldest one that is ready or behind its key has waited. Take the maximum over the nodes.";
         report("fabriq_queue_oldest_age_seconds", help, &[queue], oldest_age as f64 / SECOND as f64);
     }
 }

@@ -1,6 +1,7 @@
 //! `fabriq serve`: one node. This puts the core together with its disk, its links and its clock.
 
 mod clients;
+pub mod database;
 pub mod directory;
 mod driver;
 mod gossip;
@@ -11,6 +12,7 @@ mod metrics;
 mod peers;
 pub mod rocks;
 pub mod secret;
+mod space;
 mod storage;
 mod watermark;
 
@@ -21,7 +23,7 @@ use bytesize::ByteSize;
 use fabriq_client::internals;
 use fabriq_core::{
     Config, Input, Node, Tuning,
-    peer::{DIALECTS, PeerHello},
+    peer::{PROTOCOL_VERSIONS, PeerHello},
 };
 use fabriq_protocol::{limits, reply::Member};
 use fabriq_support::{
@@ -42,6 +44,7 @@ use self::{
     gossip::Gossip,
     peers::Peers,
     secret::Secret,
+    space::Space,
 };
 pub use self::{driver::Handle, inside::Inside};
 use crate::{
@@ -93,6 +96,9 @@ pub struct Serve {
     /// How much log is kept for a node that is away. One that misses more gets snapshots
     #[arg(long, value_name = "SIZE", default_value = "512MiB")]
     max_log: ByteSize,
+    /// The size of the UDP socket's buffers. Linux caps them at net.core.rmem_max and wmem_max
+    #[arg(long, value_name = "SIZE", default_value = "4MiB")]
+    udp_buffer: ByteSize,
     /// After SIGTERM, go on serving HTTP for this long while /readyz fails, so that a load balancer can turn away
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = fabriq_support::duration)]
     stop_delay: Duration,
@@ -160,21 +166,33 @@ impl Serve {
         let http = TcpListener::bind(listen).await.with_context(advice)?;
         let listen = http.local_addr()?;
         let address = self.advertise.clone().unwrap_or_else(|| listen.to_string());
-        let endpoint = internals::endpoint(listen, secret.endpoint_config(&address), Some(secret.server_config()))
-            .with_context(advice)?;
+        let (socket, granted) =
+            internals::bind(listen, self.udp_buffer.0.min(1 << 30) as usize).with_context(advice)?;
+        if (granted as u64) < self.udp_buffer.0 {
+            tracing::warn!(
+                "the system caps UDP buffers at {}, so bursts are dropped and sent again; raise net.core.rmem_max and \
+                 net.core.wmem_max to {} with sysctl",
+                ByteSize(granted as u64),
+                self.udp_buffer.0
+            );
+        }
+        let endpoint = internals::endpoint(socket, secret.endpoint_config(&address), Some(secret.server_config()))?;
         Ok((endpoint, http.into_std()?, address))
     }
 
     async fn serve(mut self) -> Result<()> {
         let directory = Directory::lock(&self.data_dir)?;
-        let tls = self.https.acceptor()?;
+        let encryption = self.https.encryption()?;
         let is_new = !self.data_dir.join(directory::IDENTITY_FILE).exists();
         let secret = Secret::read(&self.secret_file, self.found && is_new)?;
         let (endpoint, http, address) = self.bind(&secret).await?;
+        if let Some(notice) = encryption.notice(http.local_addr()?) {
+            tracing::warn!("{notice}");
+        }
         let mut stop = std::pin::pin!(stop_signal()?);
         let (identity, rocks) = tokio::select! {
             established = self.establish(&directory, &secret, &endpoint, &address) => established?,
-            ended = http::wait(http.try_clone()?, tls.clone()) => return ended,
+            ended = http::wait(http.try_clone()?, encryption.clone()) => return ended,
             () = &mut stop => return Ok(()),
         };
 
@@ -190,12 +208,12 @@ impl Serve {
             address: address.clone(),
             secret: secret.node_key().secret,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            dialects: DIALECTS,
+            protocol_versions: PROTOCOL_VERSIONS,
         };
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
-        let (clocks, gauges, metrics) = (Clocks::start(), Arc::default(), Metrics::install()?);
-        let writes =
-            storage::start(&rocks, directory.open_watermark()?, self.disk_reserve.map(|size| size.0), &gauges, &node)?;
+        let (clocks, metrics) = (Clocks::start(), Metrics::install()?);
+        let space = Arc::new(Space::new(directory.database(), self.disk_reserve.map(|size| size.0), node.clone()));
+        let writes = storage::start(&rocks, directory.open_watermark()?, space.clone(), &node)?;
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
         let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
         let (clients, others) =
@@ -204,15 +222,19 @@ impl Serve {
         let gateways =
             Gateways::new(node.clone(), Inside { cluster, address: address.clone(), clients, others }, &secret);
         let router = http::router(node.clone())
-            .merge(metrics::router(metrics, node.clone(), gauges.clone()))
+            .merge(metrics::router(metrics, gateways.clone(), space.clone()))
             .merge(api::router(gateways.clone()))
             .merge(Sqs::start(self.sqs.clone(), self.https.scheme(), gateways.clone()).router());
         let stop_http = watch::Sender::new(false);
-        let http =
-            tokio::spawn(fabriq_support::http::serve(TcpListener::from_std(http)?, tls, router, stop_http.clone()));
+        let http = tokio::spawn(fabriq_support::http::serve(
+            TcpListener::from_std(http)?,
+            encryption,
+            router,
+            stop_http.clone(),
+        ));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
         let gossip = tokio::spawn(
-            Gossip { config, peers, incoming, members: member_changes.clone(), gauges, node: node.clone() }.run(),
+            Gossip { config, peers, incoming, members: member_changes.clone(), space, node: node.clone() }.run(),
         );
         let url_file = self.data_dir.join(directory::URL_FILE);
         tracing::info!("node {from:016x} serves at {address}; the URL for clients is in {}", url_file.display());
@@ -232,7 +254,7 @@ impl Serve {
                 files::write_private(&self.data_dir.join(directory::REMOVED_FILE), "")
             }
             ended = gossip => ended?.context("gossip has ended"),
-            () = keep_url(member_changes, (from, &address), &secret, url_file) => Ok(()),
+            () = keep_url(&node, member_changes, (from, &address), &secret, url_file) => Ok(()),
         };
         stop_http.send_replace(true);
         gateways.stop();
@@ -267,13 +289,21 @@ async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Pee
 }
 
 /// Rewrites the URL file whenever the members change. Never returns.
-async fn keep_url(mut members: watch::Receiver<Vec<Member>>, own: (u64, &str), secret: &Secret, path: PathBuf) {
-    while members.changed().await.is_ok() {
+async fn keep_url(
+    node: &Handle,
+    mut members: watch::Receiver<Vec<Member>>,
+    own: (u64, &str),
+    secret: &Secret,
+    path: PathBuf,
+) {
+    while members.changed().await.is_ok()
+        && let Some(root_key) = node.inspect(|node| node.root_key()).await
+    {
         let staying = |member: &Member| {
             (!member.leaving).then(|| if member.id == own.0 { own.1.to_owned() } else { member.address.clone() })
         };
         let addresses: Vec<String> = members.borrow_and_update().iter().filter_map(staying).collect();
-        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&secret.root_key(), &addresses))) {
+        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&root_key, &addresses))) {
             tracing::warn!("{error:#}");
         }
     }

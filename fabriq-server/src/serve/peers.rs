@@ -5,6 +5,7 @@
 
 use std::{
     collections::HashMap,
+    net::SocketAddr,
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -17,9 +18,10 @@ use bytes::Bytes;
 use fabriq_client::internals::{self, read_record};
 use fabriq_core::{
     Input,
-    peer::{DIALECTS, Frame, Lane, PeerHello},
+    peer::{Frame, Lane, PROTOCOL_VERSIONS, PeerHello},
 };
 use fabriq_protocol::{NodeId, codec::Record, reply::Member};
+use futures_util::future::join_all;
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use subtle::ConstantTimeEq;
 use tokio::{
@@ -135,7 +137,7 @@ impl Peers {
     /// Runs one link until it fails. The next frame then starts another.
     async fn carry(self: Arc<Self>, to: NodeId, address: String, mut control: Drain, mut data: Drain) {
         let link = async {
-            let connection = timeout(DIAL_WITHIN, self.dial(to, &address)).await.context("no answer")??;
+            let connection = self.dial(to, &address).await?;
             let (mut control_stream, mut data_stream) = (connection.open_uni().await?, connection.open_uni().await?);
             control_stream.set_priority(1)?;
             tokio::select! {
@@ -152,6 +154,10 @@ impl Peers {
 
     async fn dial(&self, to: NodeId, address: &str) -> Result<Connection> {
         let remote = internals::resolve(address).await?;
+        timeout(DIAL_WITHIN, self.connect(to, remote)).await.context("no answer")?
+    }
+
+    async fn connect(&self, to: NodeId, remote: SocketAddr) -> Result<Connection> {
         let connection = self.endpoint.connect_with(self.config.clone(), remote, &self.server_name)?.await?;
         let (mut send, mut receive) = connection.open_bi().await?;
         send.write_all(&PeerHello { to, ..self.hello.clone() }.encode()).await?;
@@ -163,9 +169,7 @@ impl Peers {
     /// Tells whoever is at these addresses where this node is, in case every member has moved.
     pub async fn announce(self: Arc<Self>, addresses: Vec<String>) {
         for _ in 0..10 {
-            for address in &addresses {
-                let _ = timeout(DIAL_WITHIN, self.dial(0, address)).await;
-            }
+            join_all(addresses.iter().map(|address| self.dial(0, address))).await;
             sleep(DIAL_WITHIN).await;
         }
     }
@@ -183,9 +187,10 @@ impl Peers {
 
     async fn greet(&self, connection: &Connection) -> Result<NodeId> {
         let (hello, mut send) = read_hello(connection, &self.accepted).await?;
-        if hello.dialects.0 > DIALECTS.1 || hello.dialects.1 < DIALECTS.0 {
+        let (oldest, newest) = hello.protocol_versions;
+        if oldest > PROTOCOL_VERSIONS.1 || newest < PROTOCOL_VERSIONS.0 {
             tracing::warn!("{} runs fabriq {}, too far from this release to link with", hello.address, hello.version);
-            anyhow::bail!("it speaks no dialect of ours");
+            anyhow::bail!("it speaks no protocol version of ours");
         }
         ensure!(hello.cluster == self.hello.cluster, "it is of another cluster");
         ensure!(hello.from != self.hello.from && [0, self.hello.from].contains(&hello.to), "it looks for another node");

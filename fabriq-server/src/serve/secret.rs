@@ -104,7 +104,7 @@ impl Secret {
         self.derive(&format!("receipt handles {cluster}"))
     }
 
-    /// The access key that may do everything.
+    /// The root key of a cluster that began in format 1. That of a later one derives from this and the cluster's id.
     pub fn root_key(&self) -> AccessKey {
         let id = format!("FQ{}", hex::encode_upper(&self.derive("first key id")[..9]));
         AccessKey { id, secret: hex::encode(&self.derive("first key secret")[..20]) }

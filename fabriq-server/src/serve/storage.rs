@@ -4,7 +4,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
         mpsc,
     },
     thread,
@@ -17,11 +17,13 @@ use fabriq_core::{
     store::{Disk, Write, keys},
 };
 
-use super::{driver::Handle, rocks::Rocks, watermark::Watermark};
+use fabriq_protocol::reply::DiskLevel;
+
+use super::{driver::Handle, rocks::Rocks, space::Space, watermark::Watermark};
 
 const DISK_CHECK_EVERY: Duration = Duration::from_millis(200);
-/// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
-const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;
+/// A fast disk could be filled between two of those checks.
+const DISK_CHECK_BYTES: u64 = 4 << 20;
 const COLLECT_EVERY: Duration = Duration::from_millis(200);
 const RECLAIM_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A node counts as quiet while it writes less than this between two checks.
@@ -34,11 +36,9 @@ const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 type Work = Box<dyn FnOnce(Rocks, &Gauges, Handle) + Send>;
 
-/// What the threads tell each other, and gossip.
-#[derive(Default)]
-pub struct Gauges {
-    pub free_bytes: AtomicU64,
-    pub full: AtomicBool,
+/// What the threads tell each other.
+struct Gauges {
+    space: Arc<Space>,
     written_bytes: AtomicU64,
     deletions: AtomicU64,
 }
@@ -47,10 +47,11 @@ pub struct Gauges {
 pub fn start(
     rocks: &Rocks,
     watermark: Watermark,
-    reserve: Option<u64>,
-    gauges: &Arc<Gauges>,
+    space: Arc<Space>,
     node: &Handle,
 ) -> Result<mpsc::Sender<Arc<Write>>> {
+    space.measure();
+    let gauges = Arc::new(Gauges { space, written_bytes: 0.into(), deletions: 0.into() });
     let (writes, queue) = mpsc::channel();
     let spawn = |name: &str, work: Work| {
         let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
@@ -59,7 +60,7 @@ pub fn start(
     let watermark = Arc::new(watermark);
     let notes = watermark.clone();
     spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
-    spawn("disk", Box::new(move |rocks, gauges, node| watch_disk(&rocks, &notes, reserve, gauges, &node)))?;
+    spawn("disk", Box::new(move |rocks, gauges, _| watch_disk(&rocks, &notes, &gauges.space)))?;
     spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
     spawn("collect", Box::new(|rocks, gauges, _| collect(&rocks, gauges)))?;
     spawn("scrub", Box::new(|rocks, _, _| scrub(&rocks)))?;
@@ -70,6 +71,7 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &Watermar
     super::rocks::stop_counting();
     metrics::describe_histogram!("fabriq_disk_sync_seconds", "How long each synced write took.");
     let syncs = metrics::histogram!("fabriq_disk_sync_seconds");
+    let mut unmeasured_bytes = 0;
     for write in queue {
         let started = Instant::now();
         rocks.write(&write);
@@ -78,27 +80,23 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &Watermar
             watermark.note_sequence(rocks.sequence());
         }
         node.input(Input::Written);
-        gauges.written_bytes.fetch_add(write.rows.values().flatten().map(|value| value.len() as u64).sum(), Relaxed);
+        let bytes = write.rows.values().flatten().map(|value| value.len() as u64).sum();
+        gauges.written_bytes.fetch_add(bytes, Relaxed);
+        unmeasured_bytes += bytes;
+        if unmeasured_bytes >= DISK_CHECK_BYTES {
+            unmeasured_bytes = 0;
+            gauges.space.measure();
+        }
         let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();
         gauges.deletions.fetch_add(deletions as u64, Relaxed);
     }
 }
 
-fn watch_disk(rocks: &Rocks, watermark: &Watermark, reserve: Option<u64>, gauges: &Gauges, node: &Handle) {
+fn watch_disk(rocks: &Rocks, watermark: &Watermark, space: &Space) {
     loop {
-        if let Ok(disk) = rustix::fs::statvfs(rocks.path()) {
-            let free = disk.f_bavail * disk.f_frsize;
-            let reserve = reserve.unwrap_or(DEFAULT_RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 2));
-            let was_full = gauges.full.load(Relaxed);
-            let full = free < if was_full { reserve + reserve / 16 } else { reserve };
-            gauges.free_bytes.store(free, Relaxed);
-            if full != was_full {
-                gauges.full.store(full, Relaxed);
-                node.input(Input::DiskFull(full));
-                tracing::warn!("{} bytes of disk are free: {} pushes", free, if full { "refusing" } else { "taking" });
-            }
-        }
+        space.measure();
         watermark.note_manifest(rocks.path());
+        watermark.sync();
         thread::sleep(DISK_CHECK_EVERY);
     }
 }
@@ -122,7 +120,7 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
         thread::sleep(RECLAIM_CHECK_EVERY);
         let written = gauges.written_bytes.swap(0, Relaxed);
         unreclaimed += written;
-        let is_full = gauges.full.load(Relaxed);
+        let is_full = gauges.space.level() >= DiskLevel::Low;
         let may_gain = || {
             gauges.deletions.load(Relaxed) > 0 && (is_full || unreclaimed + rocks.body_file_bytes() > RECLAIM_BYTES_MIN)
         };
@@ -132,7 +130,7 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
             // What an open view holds on to is for a later round.
             gauges.deletions.store(rocks.has_views().into(), Relaxed);
             let started = Instant::now();
-            rocks.reclaim(gauges.free_bytes.load(Relaxed) > rocks.body_file_bytes() / 2);
+            rocks.reclaim(gauges.space.free_bytes());
             (last, took, unreclaimed) = (Instant::now(), started.elapsed(), 0);
         }
     }

@@ -6,13 +6,15 @@
 //! byte 16: u64 manifest number, u64 its length, u64 the hash of that much, then the complement of each
 //! ```
 //!
-//! The file is not synced itself, and a note that cannot be written is left out. So it may lag but never leads.
+//! The file is synced only now and then, and a note that cannot be written is left out. So after a power cut it may lag
+//! by a moment, but it never leads.
 
 use std::{
     fs::{self, File},
     io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use fabriq_protocol::ring::hash;
@@ -25,28 +27,43 @@ fn manifest_path(database: &Path, number: u64) -> PathBuf {
     database.join(format!("{MANIFEST_PREFIX}{number:06}"))
 }
 
-pub struct Watermark(File);
+pub struct Watermark {
+    file: File,
+    is_unsynced: AtomicBool,
+}
 
 impl Watermark {
     pub fn open(path: &Path) -> io::Result<Self> {
-        File::options().read(true).write(true).create(true).truncate(false).open(path).map(Self)
+        File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .map(|file| Self { file, is_unsynced: false.into() })
+    }
+
+    pub fn sync(&self) {
+        if self.is_unsynced.swap(false, Relaxed) {
+            let _ = self.file.sync_data();
+        }
     }
 
     fn write<const N: usize>(&self, at: u64, words: [u64; N]) -> io::Result<()> {
         let halves = [words, words.map(|word| !word)].map(|half| half.map(u64::to_le_bytes));
-        self.0.write_all_at(halves.as_flattened().as_flattened(), at)
+        self.file.write_all_at(halves.as_flattened().as_flattened(), at).map(|()| self.is_unsynced.store(true, Relaxed))
     }
 
     /// `None` if the note is missing or torn.
     fn read<const N: usize>(&self, at: u64) -> Option<[u64; N]> {
         let mut halves = [[[0; 8]; N]; 2];
-        self.0.read_exact_at(halves.as_flattened_mut().as_flattened_mut(), at).ok()?;
+        self.file.read_exact_at(halves.as_flattened_mut().as_flattened_mut(), at).ok()?;
         let [words, complements] = halves.map(|half| half.map(u64::from_le_bytes));
         (words.map(|word| !word) == complements).then_some(words)
     }
 
-    pub fn sequence(&self) -> u64 {
-        self.read(SEQUENCE_AT).map_or(0, |[sequence]| sequence)
+    pub fn sequence(&self) -> Option<u64> {
+        self.read(SEQUENCE_AT).map(|[sequence]| sequence)
     }
 
     pub fn note_sequence(&self, sequence: u64) {
@@ -68,6 +85,11 @@ impl Watermark {
             self.write(MANIFEST_AT, [number, length as u64, hash(&bytes)])?;
         }
         Ok(())
+    }
+
+    /// The manifest, and how much of it is known to have been written whole.
+    pub fn manifest(&self, database: &Path) -> Option<(PathBuf, u64)> {
+        self.read(MANIFEST_AT).map(|[number, length, _]| (manifest_path(database, number), length))
     }
 
     /// Ask before the database is opened, which replaces its manifest and deletes the files that it has forgotten.
@@ -105,11 +127,11 @@ mod tests {
     fn a_sequence_keeps_its_bytes_and_counts_as_none_when_torn() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let watermark = Watermark::open(file.path()).unwrap();
-        assert_eq!(watermark.sequence(), 0);
+        assert_eq!(watermark.sequence(), None);
         watermark.note_sequence(0x0102);
         assert_eq!(hex::encode(fs::read(&file).unwrap()), "0201000000000000fdfeffffffffffff");
-        assert_eq!(watermark.sequence(), 0x0102);
-        watermark.0.write_all_at(&[9], 3).unwrap();
-        assert_eq!(watermark.sequence(), 0);
+        assert_eq!(watermark.sequence(), Some(0x0102));
+        watermark.file.write_all_at(&[9], 3).unwrap();
+        assert_eq!(watermark.sequence(), None);
     }
 }

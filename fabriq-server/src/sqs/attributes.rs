@@ -86,7 +86,7 @@ pub fn set_note(attribute: &str, value: &str) -> Setting {
 }
 
 /// The settings of a redrive policy. The empty name stands for none.
-pub fn redrive(dead_letter: &str, receives: u32) -> Vec<Setting> {
+fn redrive(dead_letter: &str, receives: u32) -> Vec<Setting> {
     let mut settings = vec![
         Setting { key: Setting::DEAD_LETTER, number: 0, text: dead_letter.to_owned() },
         Setting::number(Setting::MAX_ATTEMPTS, receives.into()),
@@ -132,20 +132,23 @@ impl Queue {
     /// All but the counts.
     pub fn attributes(&self, options: &Options) -> BTreeMap<&'static str, String> {
         let Self { settings, .. } = self;
-        let (seconds, has_key) =
-            (|span: Micros| span.div_ceil(SECOND).to_string(), !self.noted("KmsMasterKeyId").is_empty());
-        let value = |spec: &Spec| {
-            match (&spec.form, spec.name) {
+        let seconds = |span: Micros| span.div_ceil(SECOND).to_string();
+        // What was stored before the disks' state was asked for, or while it was another, is not claimed now.
+        let is_encrypted = options.disks.disks_encrypted;
+        let has_key = is_encrypted && !self.noted("KmsMasterKeyId").is_empty();
+        let value = |spec: &Spec| match (&spec.form, spec.name) {
             (Form::Span(Setting::LEASE, _), _) => seconds(self.visibility().as_micros() as u64),
             (Form::Span(Setting::DELAY, _), _) => seconds(settings.delay),
             (Form::Span(..), _) => seconds(settings.retention),
             (Form::Redrive, _) if settings.max_attempts > 0 => {
-                json!({ "deadLetterTargetArn": options.arn(&settings.dead_letter), "maxReceiveCount": settings.max_attempts }).to_string()
+                let target = options.arn(&settings.dead_letter);
+                json!({ "deadLetterTargetArn": target, "maxReceiveCount": settings.max_attempts }).to_string()
             }
-            (_, "SqsManagedSseEnabled") if has_key => "false".to_owned(),
+            (_, "SqsManagedSseEnabled") if has_key || !is_encrypted => "false".to_owned(),
+            (_, "KmsMasterKeyId") if !is_encrypted => String::new(),
             (_, name @ "KmsDataKeyReusePeriodSeconds") if has_key && self.noted(name).is_empty() => "300".to_owned(),
+            (_, name @ "Policy") => without_denials(self.noted(name)),
             (_, name) => self.noted(name).to_owned(),
-        }
         };
         let created = (self.created_at / SECOND).to_string();
         let modified =
@@ -177,6 +180,7 @@ impl Queue {
             let number = |range: &RangeInclusive<u32>| {
                 value.parse::<u32>().ok().filter(|number| range.contains(number)).ok_or_else(invalid)
             };
+            check_honoured(name, value, options)?;
             match &spec.ok_or_else(|| unknown(name))?.form {
                 Form::Span(key, range) => {
                     let least = if *key == Setting::LEASE { limits::LEASE_MIN } else { 0 };
@@ -217,6 +221,44 @@ impl Queue {
 
 fn object(text: &str) -> Option<Value> {
     serde_json::from_str(text).ok().filter(Value::is_object)
+}
+
+/// Refuses an attribute that would promise a protection which does not hold.
+fn check_honoured(name: &str, value: &str, options: &Options) -> Result<()> {
+    let asks_encryption = match name {
+        "SqsManagedSseEnabled" => value.eq_ignore_ascii_case("true"),
+        "KmsMasterKeyId" => !value.is_empty(),
+        _ => false,
+    };
+    error::BAD_ATTRIBUTE_VALUE.unless(!asks_encryption || options.disks.disks_encrypted, || {
+        format!("{name} asks for encryption at rest, and fabriq encrypts no disk. Encrypt the nodes' volumes, and start them with --disks-encrypted.")
+    })?;
+    let denies =
+        name == "Policy" && value.len() <= POLICY_BYTES_MAX && object(value).is_some_and(|policy| has_denial(&policy));
+    error::BAD_ATTRIBUTE_VALUE.unless(!denies, || {
+        "fabriq evaluates no Policy, so a statement with the Effect Deny would deny nothing. Give the access keys fewer rights instead.".into()
+    })
+}
+
+fn has_denial(value: &Value) -> bool {
+    let is_denial = |name: &str, effect: &Value| {
+        name.eq_ignore_ascii_case("Effect")
+            && effect.as_str().is_some_and(|effect| effect.trim().eq_ignore_ascii_case("Deny"))
+    };
+    match value {
+        Value::Array(items) => items.iter().any(has_denial),
+        Value::Object(members) => members.iter().any(|(name, member)| is_denial(name, member) || has_denial(member)),
+        _ => false,
+    }
+}
+
+/// A policy of format 1 may have statements that deny nothing, and must not read as if they did.
+fn without_denials(text: &str) -> String {
+    let Some(mut policy) = object(text).filter(has_denial) else { return text.to_owned() };
+    let mut statements = policy["Statement"].as_array().cloned().unwrap_or_default();
+    statements.retain(|statement| !has_denial(statement));
+    policy["Statement"] = statements.into();
+    policy.to_string()
 }
 
 fn is_policy(name: &str, text: &str) -> bool {

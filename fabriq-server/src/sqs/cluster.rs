@@ -45,7 +45,7 @@ impl Cluster<'_> {
         let (shard, entry, offset) = Gateway::parts(id);
         format!(
             "{:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}",
-            self.shared.inside.cluster as u32,
+            self.shared.lineage() as u32,
             entry >> 48,
             entry & ((1 << 48) - 1)
         )

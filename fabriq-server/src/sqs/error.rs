@@ -57,6 +57,7 @@ pub const UNSIGNED: Kind = plain("MissingAuthenticationToken", 403);
 pub const INCOMPLETE_SIGNATURE: Kind = plain("IncompleteSignature", 400);
 pub const UNKNOWN_KEY: Kind = plain("InvalidClientTokenId", 403);
 pub const FORBIDDEN: Kind = Kind { shape: "AccessDeniedException", ..plain("AccessDenied", 403) };
+pub const INSECURE: Kind = plain("InvalidSecurity", 403);
 pub const BAD_SIGNATURE: Kind = plain("SignatureDoesNotMatch", 403);
 pub const UNAVAILABLE: Kind = plain("ServiceUnavailable", 503);
 

@@ -6,13 +6,16 @@ use std::{
 };
 
 use axum::{
-    body::{Body, Bytes, HttpBody},
+    body::{Body, HttpBody},
     extract::{Request, State},
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::Response,
 };
+use fabriq_support::{
+    api,
+    body::{self, Unread},
+};
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::{
     Call, Sqs, cluster,
@@ -22,14 +25,13 @@ use super::{
     signature::Claim,
 };
 
-/// A message of 1 MiB can be six times that when it is escaped.
-const BODY_BYTES_MAX: usize = 8 << 20;
-/// A body above this waits for room, and is read only if the request names a known key.
-const SMALL_BODY_BYTES: usize = 32 << 10;
-pub const LARGE_BODIES_BYTES: usize = 128 << 20;
+use crate::gateway::Key;
+
+/// A body above this is read only if the request names a known key.
+const SMALL_BODY_BYTES: u64 = 32 << 10;
 /// A body has this long to arrive, and a second more for each `BODY_BYTES_PER_SECOND` that it announces.
 const BODY_WITHIN: Duration = Duration::from_secs(10);
-const BODY_BYTES_PER_SECOND: usize = 256 << 10;
+const BODY_BYTES_PER_SECOND: u64 = 256 << 10;
 const JSON: &str = "application/x-amz-json-1.0";
 
 fn text<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
@@ -47,7 +49,8 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
         .status(result.as_ref().map_or_else(|error| error.kind.status(), |_| StatusCode::OK))
         .header(header::CONTENT_TYPE, HeaderValue::from_static(if is_json { JSON } else { "text/xml" }))
         .header("x-amzn-requestid", &id);
-    let body: Vec<u8> = match result {
+    let key = result.as_ref().ok().map(|(key, ..)| key.clone());
+    let body: Vec<u8> = match result.map(|(_, action, reply)| (action, reply)) {
         Ok((_, Value::Null)) if is_json => b"{}".into(),
         Ok((_, reply)) if is_json => serde_json::to_vec(&reply).expect("any value is JSON"),
         Ok((action, reply)) => {
@@ -68,38 +71,48 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
             }
         }
     };
-    response.body(sqs.gateways.counted(body).into()).expect("each header is ours")
+    let body = match key {
+        Some(key) => sqs.gateways.unsent.counted(&key, body),
+        None => body.into(),
+    };
+    response.body(body.into()).expect("each header is ours")
 }
 
-/// The action and its reply.
-async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result<(String, Value)> {
-    let (announced, too_large) = (body.size_hint().exact().map(|length| length as usize), || {
-        format!("A request can have {BODY_BYTES_MAX} bytes.")
-    });
-    let length = announced.unwrap_or(BODY_BYTES_MAX);
-    error::TOO_LARGE.unless(length <= BODY_BYTES_MAX, too_large)?;
-    let within = BODY_WITHIN + Duration::from_secs((announced.unwrap_or(0) / BODY_BYTES_PER_SECOND) as u64);
-    let read = async |body| {
-        let read = timeout(within, axum::body::to_bytes(body, length)).await;
-        read.map_err(|_| error::TOO_SLOW.with("The body did not arrive in time."))?
-            .map_err(|_| error::TOO_LARGE.with(too_large()))
-    };
+async fn read(body: Body, key: &str) -> Result<Vec<u8>> {
+    let within = BODY_WITHIN + Duration::from_secs(body.size_hint().lower() / BODY_BYTES_PER_SECOND);
+    body::read(body, key, within).await.map_err(|unread| match unread {
+        Unread::TooLarge => too_large(),
+        Unread::TooSlow | Unread::CutShort => error::TOO_SLOW.with("The body did not arrive in time."),
+    })
+}
+
+fn too_large() -> Error {
+    error::TOO_LARGE.with(format!("A request can have {} bytes.", body::BYTES_MAX))
+}
+
+/// Celery's poller means to take any failure of the server for an empty queue, but kombu 5.7 ends the worker instead.
+fn is_celerys_poll(request: &Parts, action: &str) -> bool {
+    action == "ReceiveMessage" && text(request, "user-agent") == Some("Mozilla/5.0 (compatible; pycurl)")
+}
+
+/// The caller, the action and its reply.
+async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result<(Arc<Key>, String, Value)> {
+    if body.size_hint().lower() > body::BYTES_MAX as u64 {
+        return Err(too_large());
+    }
     // A small body is read even for a refusal, so that the connection can go on.
-    let body: Result<Bytes, Body> = if length <= SMALL_BODY_BYTES { Ok(read(body).await?) } else { Err(body) };
+    let is_small = body.size_hint().exact().is_some_and(|length| length <= SMALL_BODY_BYTES);
+    let body = if is_small { Ok(read(body, "").await?) } else { Err(body) };
+    api::check_encrypted(&request.extensions).map_err(|refusal| error::INSECURE.with(refusal.message))?;
 
     let query = query::pairs(request.uri.query().unwrap_or_default().as_bytes())?;
     let claim = Claim::read(request, &query, SystemTime::now())?;
     let keys = sqs.gateways.keys().await.ok_or_else(cluster::ended)?;
     let key = keys.get(claim.key).ok_or_else(error::unknown_key)?;
-    let (body, _room) = match body {
-        Ok(body) => (body, None),
-        Err(body) => {
-            let room = timeout(BODY_WITHIN, sqs.large_bodies.acquire_many(length as u32)).await;
-            let room = room.map_err(|_| error::UNAVAILABLE.with("The node is busy with other large requests."))?;
-            let body = read(body).await?;
-            let room = room.ok().and_then(|mut room| room.split(body.len()));
-            (body, room)
-        }
+    let body = match body {
+        Ok(body) => body,
+        // Its signature is not checked yet, so it must not take the turn of the key's own requests to the HTTP API.
+        Err(body) => read(body, &format!("sqs {}", claim.key)).await?,
     };
     claim.verify(&key.secret, &body)?;
 
@@ -125,5 +138,9 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
     let reply = reply.ok_or_else(|| {
         error::BAD_ACTION.with(format!("The action {} is not valid for this endpoint.", shown(action)))
     })?;
-    Ok((action.to_owned(), reply?))
+    let reply = match reply {
+        Err(error) if error.kind == error::UNAVAILABLE && is_celerys_poll(request, action) => json!({}),
+        reply => reply?,
+    };
+    Ok((key.clone(), action.to_owned(), reply))
 }

@@ -20,7 +20,6 @@ use std::sync::{Arc, Mutex};
 
 use fabriq_protocol::{Micros, access::Scope};
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use self::{
     attributes::Queue,
@@ -45,6 +44,15 @@ pub struct Options {
     /// For tests: let a queue be purged again, or made again after its deletion, within 60 s
     #[arg(long, value_parser = clap::builder::BoolishValueParser::new())]
     sqs_no_cooldowns: bool,
+    #[command(flatten)]
+    disks: Disks,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct Disks {
+    /// State that every node's volume is encrypted. SQS clients may then ask for encryption at rest
+    #[arg(long, env = "FABRIQ_DISKS_ENCRYPTED", value_parser = clap::builder::BoolishValueParser::new())]
+    pub disks_encrypted: bool,
 }
 
 fn base_url(text: &str) -> Result<String, &'static str> {
@@ -93,13 +101,11 @@ pub struct Sqs {
     scheme: &'static str,
     gateways: Arc<Gateways>,
     known: Mutex<Arc<Known>>,
-    large_bodies: Semaphore,
 }
 
 impl Sqs {
     pub fn start(options: Options, scheme: &'static str, gateways: Arc<Gateways>) -> Arc<Self> {
-        let large_bodies = Semaphore::new(http::LARGE_BODIES_BYTES);
-        let sqs = Arc::new(Self { options, scheme, gateways, known: Mutex::default(), large_bodies });
+        let sqs = Arc::new(Self { options, scheme, gateways, known: Mutex::default() });
         tokio::spawn(mover::supervise(sqs.clone()));
         sqs
     }
@@ -124,6 +130,16 @@ fn scope_of(action: &str) -> Scope {
     }
 }
 
+/// The parameters of the actions that destroy or move messages. AWS passes over others, but one such as `DryRun` was
+/// meant to hold the action back.
+fn parameters_of(action: &str) -> Option<&[&str]> {
+    match action {
+        "PurgeQueue" | "DeleteQueue" => Some(&["QueueUrl"]),
+        "StartMessageMoveTask" => Some(&["SourceArn", "DestinationArn", "MaxNumberOfMessagesPerSecond"]),
+        _ => None,
+    }
+}
+
 /// One request whose signature is good.
 struct Call<'a> {
     cluster: &'a Cluster<'a>,
@@ -138,6 +154,9 @@ struct Call<'a> {
 impl Call<'_> {
     /// `None` for an action that does not exist.
     async fn perform(&self, action: &str) -> Option<Result<Value>> {
+        if let Some(Err(error)) = parameters_of(action).map(|known| self.params.check_known(known)) {
+            return Some(Err(error));
+        }
         Some(match action {
             "SendMessage" => self.send_message().await,
             "SendMessageBatch" => self.send_message_batch().await,

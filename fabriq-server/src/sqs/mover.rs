@@ -54,8 +54,7 @@ pub async fn supervise(sqs: Arc<Sqs>) {
 async fn run(sqs: &Sqs, source: &str) -> Result<()> {
     while sqs.gateways.node.inspect(|node| node.leads_catalog()).await == Some(true)
         && let Some(keys) = sqs.gateways.keys().await
-        && let Some(root) = keys.values().find(|key| key.entry.created_at == 0)
-        && let cluster = sqs.cluster(root).await?
+        && let cluster = sqs.cluster(sqs.gateways.root_key()).await?
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)
     {
         let (end, moved) = match keys.get(&task.key) {

@@ -89,6 +89,16 @@ impl<'a> Params<'a> {
         self.0.get(name).filter(|value| !value.is_null())
     }
 
+    /// Refuses any parameter but these, and those of the Query protocol itself.
+    pub fn check_known(self, known: &[&str]) -> Result<()> {
+        let is_known =
+            |name: &str| known.contains(&name) || ["Action", "Version"].contains(&name) || name.starts_with("X-Amz-");
+        let unknown = self.0.as_object().into_iter().flatten().find(|(name, _)| !is_known(name));
+        unknown.map_or(Ok(()), |(name, _)| {
+            Err(error::BAD_VALUE.with(format!("This action has no parameter {}.", shown(name))))
+        })
+    }
+
     pub fn text(self, name: &str) -> Result<Option<&'a str>> {
         self.get(name).map(|value| value.as_str().ok_or_else(|| mistyped(name, "a string"))).transpose()
     }

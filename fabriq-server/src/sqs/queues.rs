@@ -3,14 +3,14 @@
 use fabriq_client::ErrorKind;
 use fabriq_protocol::{
     Micros, SECOND,
-    request::{CreateQueue, DeleteQueue, PurgeQueue, SetQueue},
+    request::{CreateQueue, DeleteDeadLetterQueue, PurgeQueue, SetQueue},
     settings::Setting,
 };
 use serde_json::{Value, json};
 
 use super::{
     Call,
-    attributes::{self, COUNTS, FIFO_SUFFIX, NEW_QUEUE, Queue, set_note},
+    attributes::{COUNTS, FIFO_SUFFIX, NEW_QUEUE, Queue, set_note},
     error::{self, Result, no_queue, shown},
     labels,
     params::{fields, is_identifier, missing},
@@ -48,6 +48,8 @@ impl Call<'_> {
         let blank = Queue { name: name.to_owned(), ..Queue::default() };
         let (mut settings, new) = blank.with(&[&NEW_QUEUE[..], &asked].concat(), self.options)?;
         settings.extend(labels::tag(&blank, &[self.params.text_map("tags")?, self.params.text_map("Tags")?].concat())?);
+        // A message whose visibility has ended is there again at once.
+        settings.push(Setting::number(Setting::BACKOFF_MIN, 0));
         let (mut existing, listing) = self.cluster.look_up(name).await?;
         if existing.is_none() {
             error::DELETED_RECENTLY.unless(!self.is_cooling(listing.deleted_at, listing.now), || {
@@ -137,21 +139,10 @@ impl Call<'_> {
         self.page("queueUrls", self.cluster.sources_of(&self.current_queue().await?.name).await?)
     }
 
-    /// SQS lets a dead-letter queue go while others point to it. Those then keep their messages.
+    /// SQS lets a dead-letter queue go while others point to it. Those then hold what would go there.
     pub async fn delete_queue(&self) -> Result<Value> {
         let name = self.current_queue().await?.name;
-        while let Err(error) = self.cluster.gateway.change(DeleteQueue { name: name.clone() }).await {
-            let Some(source) = error.target() else { return Err(error.into()) };
-            match self
-                .cluster
-                .gateway
-                .change(SetQueue { name: source.to_owned(), settings: attributes::redrive("", 0) })
-                .await
-            {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                detached => detached?,
-            }
-        }
+        self.cluster.gateway.change(DeleteDeadLetterQueue { name }).await?;
         Ok(Value::Null)
     }
 

@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 use super::{
     Call,
     attributes::{Queue, VISIBILITY_MAX, WAIT_MAX},
+    cluster::ended,
     content::{self, Attribute, TRACE_HEADER},
     error::{self, Result},
     now,
@@ -22,19 +23,12 @@ use super::{
     send::sequence_number,
 };
 
-/// A poll is held this long past its wait for an election to end, and is then answered empty.
+/// A poll is held this long past its wait for an election to end, and then fails.
 const HOLD_FOR: Duration = Duration::from_secs(5);
 const ATTEMPT_VALID_FOR: Micros = 300 * SECOND;
 
 impl Call<'_> {
-    /// One error ends some workers for good, and an empty answer does not.
     pub async fn receive_message(&self) -> Result<Value> {
-        self.receive()
-            .await
-            .or_else(|error| if error.kind == error::UNAVAILABLE { Ok(Map::new().into()) } else { Err(error) })
-    }
-
-    async fn receive(&self) -> Result<Value> {
         let (queue, params) = (self.queue().await?, self.params);
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         let wait = seconds(
@@ -54,16 +48,18 @@ impl Call<'_> {
 
         let received = tokio::select! {
             biased;
-            () = self.cluster.shared.stopping() => Vec::new(),
+            () = self.cluster.shared.stopping() => return Err(ended()),
             polled = self.poll(&queue, Receive { max, wait, lease, terms }, visibility) => polled?,
-            () = tokio::time::sleep(wait + HOLD_FOR) => Vec::new(),
+            () = tokio::time::sleep(wait + HOLD_FOR) => {
+                return Err(error::UNAVAILABLE.with("Some shard did not answer, so the queue may have messages."));
+            }
         };
         Ok(fields([("Messages", received.iter().map(|one| self.render(&queue, one, &system, &filters)).collect())]))
     }
 
     async fn poll(&self, queue: &Queue, receive: Receive, visibility: Duration) -> Result<Vec<Received>> {
         let gateway = &self.cluster.gateway;
-        self.cluster.shared.room_for_replies().await;
+        self.cluster.shared.unsent.room_for(self.cluster.key).await;
         if receive.terms.tag != 0 {
             let mut again = gateway.regain(&queue.name, receive.terms.tag).await?;
             again.retain(|one| one.ticket.granted_at + ATTEMPT_VALID_FOR > now());
@@ -92,12 +88,13 @@ impl Call<'_> {
         let body =
             content::as_text(message.body()).map_or_else(|| BASE64_STANDARD.encode(message.body()).into(), Cow::from);
         let mut attributes = if filters.is_empty() { Vec::new() } else { Attribute::of(message) };
+        attributes.retain(|attribute| filters.iter().any(|filter| attribute.matches(filter)));
+        // Unasked, since the body would otherwise pass for the one that was pushed.
         if let Cow::Owned(_) = body {
             let encoding = Attribute::string("fabriq.encoding", "base64");
             attributes.retain(|attribute| attribute.name != encoding.name);
             attributes.push(encoding);
         }
-        attributes.retain(|attribute| filters.iter().any(|filter| attribute.matches(filter)));
         let digest = content::md5(body.as_bytes());
         fields([
             ("MessageId", self.cluster.uuid(message.id()).into()),

@@ -55,12 +55,6 @@ impl Call<'_> {
             format!("Value {seconds} for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [{VISIBILITY_MAX} seconds].")
         })?;
         match self.settle(queue, ticket, Action::Hide(u64::from(seconds) * SECOND)).await {
-            // The message has been received again, and a standard queue's old handle then does nothing.
-            Err(error)
-                if error.kind() == ErrorKind::LeaseLost && !queue.is_fifo() && queue.purged_at < ticket.granted_at =>
-            {
-                Ok(Value::Null)
-            }
             Err(error) if [ErrorKind::LeaseLost, ErrorKind::NotFound].contains(&error.kind()) => {
                 Err(stale(handle, "Message does not exist or is not available for visibility timeout change"))
             }

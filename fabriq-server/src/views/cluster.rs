@@ -11,17 +11,14 @@ pub fn leaders(status: &ClusterStatus, node: &String) -> usize {
     status.shards.iter().filter(|shard| shard.leader.as_ref() == Some(node)).count()
 }
 
-/// The fewest voting copies that any shard has.
-pub fn copies(status: &ClusterStatus) -> usize {
-    status.shards.iter().map(|shard| shard.voters.len()).min().unwrap_or(0)
-}
-
 pub fn problems(status: &ClusterStatus) -> Vec<String> {
     let mut problems = Vec::new();
     for node in &status.nodes {
+        let awaits_copies = status.shards.iter().any(|shard| shard.behind.contains(&node.id));
         let faults = [
             (!node.alive, "is down"),
             (node.disk_full, "has a full disk, so pushes are refused"),
+            (node.disk_low && awaits_copies, "waits for disk space: more copies would take it into its disk reserve"),
             (node.leaving, "is leaving"),
         ];
         problems.extend(
@@ -36,10 +33,11 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
         up * 2 <= shard.voters.len()
     };
     type Test<'a> = &'a dyn Fn(&ShardStatus) -> bool;
-    let faults: [(Test, &str); 3] = [
+    let faults: [(Test, &str); 4] = [
         (&lacks_majority, "no majority"),
         (&|shard| shard.leader.is_none(), "no leader"),
         (&|shard| !shard.placed, "copies still to be moved"),
+        (&|shard| shard.placed && !shard.behind.is_empty(), "a copy that is still catching up"),
     ];
     for (has, fault) in faults {
         if let count @ 1.. = status.shards.iter().filter(|shard| has(shard)).count() {
@@ -48,6 +46,9 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
         if has(&status.catalog) {
             problems.push(format!("the catalog has {fault}"));
         }
+    }
+    if status.copies() < status.copies_wanted && status.shards.iter().all(|shard| shard.placed) {
+        problems.push(format!("shards have {} of their {} copies: add a node", status.copies(), status.copies_wanted));
     }
     problems
 }
@@ -71,7 +72,8 @@ pub fn status(status: &ClusterStatus) -> Value {
     json!({
         "cluster": status.id,
         "healthy": status.is_healthy(),
-        "copies": copies(status),
+        "copies": status.copies(),
+        "copies_wanted": status.copies_wanted,
         "problems": problems(status),
         "pops_by_hops": (0..4).map(|hops| status.nodes.iter().map(|node| node.pops_by_hops[hops]).sum::<u64>()).collect::<Value>(),
         "nodes": status.nodes.iter().map(node).collect::<Value>(),

@@ -1,21 +1,31 @@
 //! Things as JSON, the same on the command line and in the HTTP API.
 
 pub mod cluster;
+pub mod keys;
 
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::{
-    Client, Error, KeyInfo, NewKey, QueueInfo, QueueStats, Right, Scope, StoredMessage, Subscription, TopicInfo,
-};
+use fabriq_client::{QueueInfo, QueueStats, StoredMessage, Subscription, TopicInfo};
 use serde_json::{Map, Value, json};
 
-pub const SCOPES: [(Scope, &str); 3] = [(Scope::Push, "push"), (Scope::Pop, "pop"), (Scope::Admin, "admin")];
+/// The form that [`crate::fields::headers`] reads: text as it is, and anything else as base64.
+fn headers(all: &[(&str, &[u8])]) -> Map<String, Value> {
+    let header = |&(name, _): &(&str, &[u8])| {
+        let values: Vec<&[u8]> = all.iter().filter(|(other, _)| *other == name).map(|(_, value)| *value).collect();
+        let value = match values[..] {
+            [one] => str::from_utf8(one).map_or_else(|_| json!({ "base64": BASE64_STANDARD.encode(one) }), Value::from),
+            _ => json!({ "base64": values.iter().map(|value| BASE64_STANDARD.encode(value)).collect::<Value>() }),
+        };
+        (name.to_owned(), value)
+    };
+    let firsts = all.iter().enumerate().filter(|(at, (name, _))| all[..*at].iter().all(|(other, _)| other != name));
+    firsts.map(|(_, first)| header(first)).collect()
+}
 
-/// Text that is not UTF-8 is shown with replacement characters, and a body then also comes whole as `body_base64`.
+/// A body that is not UTF-8 is shown with replacement characters, and then also comes whole as `body_base64`.
 pub fn message(message: &StoredMessage) -> Value {
-    let headers: Map<_, _> =
-        message.headers().map(|(name, value)| (name.to_owned(), String::from_utf8_lossy(value).into())).collect();
+    let headers = headers(&message.headers().collect::<Vec<_>>());
     let mut json = json!({
         "id": message.id().to_string(),
         "body": String::from_utf8_lossy(message.body()),
@@ -52,6 +62,7 @@ pub fn settings(queue: &QueueInfo) -> Value {
         "dead_letter_expired": queue.dead_letter_expired,
         "backoff": span(queue.backoff),
         "max_backoff": span(queue.max_backoff),
+        "retry_at_once": queue.retry_at_once,
         "paused": queue.paused,
     })
 }
@@ -75,27 +86,9 @@ pub fn queue(info: &QueueInfo, stats: &QueueStats) -> Value {
 
 pub fn topic(topic: &TopicInfo) -> Value {
     let subscription = |subscription: &Subscription| {
-        let filter =
-            subscription.filter.iter().map(|(name, value)| (name.clone(), String::from_utf8_lossy(value).into()));
-        json!({ "queue": subscription.queue, "filter": filter.collect::<Map<_, _>>() })
+        let filter: Vec<_> =
+            subscription.filter.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
+        json!({ "queue": subscription.queue, "filter": headers(&filter) })
     };
     json!({ "name": topic.name, "subscriptions": topic.subscriptions.iter().map(subscription).collect::<Value>() })
-}
-
-pub fn scope(scope: Scope) -> &'static str {
-    SCOPES.iter().find(|(known, _)| *known == scope).map_or("", |(_, name)| name)
-}
-
-pub fn key(key: &KeyInfo) -> Value {
-    let right = |right: &Right| json!({ "scope": scope(right.scope), "prefix": right.prefix });
-    let created_at = key.created_at.map(|time| humantime::format_rfc3339_seconds(time).to_string());
-    json!({ "id": key.id, "name": key.name, "rights": key.rights.iter().map(right).collect::<Value>(), "created_at": created_at })
-}
-
-/// A key as the cluster lists it, with its secret.
-pub async fn new_key(client: &Client, NewKey { id, secret, .. }: NewKey) -> Result<Value, Error> {
-    let listed = client.list_keys().await?.iter().find(|listed| listed.id == id).map(key);
-    let mut json = listed.unwrap_or_else(|| json!({ "id": id }));
-    json["secret"] = secret.into();
-    Ok(json)
 }

@@ -4,6 +4,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use fabriq_client::{Client, ConsumeOptions, Consumer, ErrorKind, QueueOptions, RowWrite, Watch};
+use fabriq_protocol::table::FEED_INFIX;
 use tokio::time::sleep;
 
 use crate::{
@@ -20,9 +21,9 @@ const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const HEARTBEAT_LIFE: Duration = Duration::from_secs(10);
 const BACKLOG_MAX: u64 = 500_000;
 
-/// A feed holds a table's rows, so its queue is named under the table, where the same keys cover it.
+/// A feed holds a table's rows, so its queue is named under the table, where only the table's admins reach it.
 fn queue_prefix(layer: &Layer) -> String {
-    format!("{}.feed.", layer.table.name())
+    format!("{}{FEED_INFIX}", layer.table.name())
 }
 
 fn heartbeat(queue: &str) -> String {

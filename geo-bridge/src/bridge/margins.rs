@@ -31,10 +31,7 @@ impl<'a> Margins<'a> {
             let sides: Vec<(u64, Vec<u64>)> = serde_json::from_slice(row?.value()).ok()?;
             sides.into_iter().find(|(generation, _)| *generation == self.old).map(|(_, watches)| watches)
         };
-        match find(self.table.get(self.id).await?) {
-            Some(watches) => Ok(watches),
-            None => Ok(find(self.table.get_confirmed(self.id).await?).unwrap_or_default()),
-        }
+        Ok(find(self.table.get(self.id).await?).unwrap_or_default())
     }
 
     /// The generation is the row's time, so a bridge that has lost its lease cannot undo a later change.

@@ -54,9 +54,11 @@ impl Vitals {
         self.is_up.load(Relaxed)
     }
 
-    pub fn report(&self) {
+    /// Of the tables, only these get series.
+    pub fn report(&self, tables: &[String]) {
         report("geo_bridge_cluster_up", "1 while the cluster answers.", &[], u8::from(self.is_up()).into());
-        for mirror in crate::lock(&self.mirrors).iter().filter_map(Weak::upgrade) {
+        let is_shown = |mirror: &Arc<Mirror>| tables.iter().any(|table| table == mirror.layer.table.name());
+        for mirror in crate::lock(&self.mirrors).iter().filter_map(Weak::upgrade).filter(is_shown) {
             for (name, help, value) in [
                 ("geo_bridge_changes_total", "Changes that this bridge has matched.", mirror.changes.load(Relaxed)),
                 (
@@ -87,7 +89,6 @@ impl Mirror {
         if list.table_id != self.table_id {
             return Err(Error::new(Code::NotFound, "the table has been made anew"));
         }
-        // A catalog leader that has been deposed may answer with less than is known.
         if list.version > known {
             self.write().update(list);
         }

@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use fabriq_client::{Cause, ConsumeOptions, Delivery, ErrorKind, Message, RowChange, Settlement};
+use fabriq_client::{Cause, ConsumeOptions, Delivery, ErrorKind, Message, RowChange, Settlement, WatchInfo};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{Mirror, feeds::FENCES_HEADER, margins::Margins};
 use crate::{
     Result,
-    matcher::{self, Verdict, Watches},
+    matcher::{self, Notice, Verdict, Watches},
     watch::Event,
 };
 
@@ -25,14 +25,18 @@ const CROSSINGS_MAX: usize = 100;
 pub(super) const QUEUE_FULL: &str = "queue_full";
 const QUEUE_GONE: &str = "queue_gone";
 
-/// The next outputs of a change, in the order of their watches' ids.
+/// An output's rank is its watch's id above one of these, so that a change's exits come first.
+const EXITS: u64 = 1 << 62;
+const OTHERS: u64 = 2 << 62;
+
+/// The next outputs of a change, in the order of their ranks.
 struct Part {
     outputs: Vec<(String, Message)>,
-    /// If more follow, the id of the last watch that this part serves.
+    /// If more follow, the rank of the last.
     until: Option<u64>,
 }
 
-/// The outputs for the watches whose id is above `after`.
+/// The outputs whose rank is above `after`.
 fn part(
     table: &str,
     watches: &Watches,
@@ -45,10 +49,17 @@ fn part(
     let is_news = change.cause != Cause::Restamped || crossings().next().is_some();
     let feeds = watches.feeds(change.stamp).filter(|_| is_news).map(|feed| (feed, None));
     let notices = verdict.notices.iter().filter(|notice| notice.is_wanted).map(|notice| (notice.watch, Some(notice)));
-    let mut takers: Vec<_> = notices.chain(feeds).filter(|(watch, _)| watch.id > after).collect();
-    takers.sort_by_key(|(watch, _)| watch.id);
+    let rank = |watch: &WatchInfo, notice: Option<&Notice>| match notice {
+        // Format 1 ranks by id alone, and a change that has begun so must go on so.
+        _ if (1..EXITS).contains(&after) => watch.id,
+        Some(Notice { event: Event::Exit, .. }) => EXITS + watch.id,
+        _ => OTHERS + watch.id,
+    };
+    let takers = notices.chain(feeds).map(|(watch, notice)| (rank(watch, notice), watch, notice));
+    let mut takers: Vec<_> = takers.filter(|(rank, ..)| *rank > after).collect();
+    takers.sort_by_key(|(rank, ..)| *rank);
     let (mut outputs, mut bytes, mut subject, mut last) = (Vec::new(), 0, None, after);
-    for (watch, notice) in takers {
+    for (rank, watch, notice) in takers {
         if outputs.len() == PART_OUTPUTS || bytes >= PART_BYTES {
             return Part { outputs, until: Some(last) };
         }
@@ -67,7 +78,7 @@ fn part(
             (watch.name.as_str(), Message::new(delivery.body()).header(FENCES_HEADER, fences))
         };
         outputs.push((queue.to_owned(), message.key(id)));
-        last = watch.id;
+        last = rank;
     }
     Part { outputs, until: None }
 }
@@ -140,19 +151,24 @@ async fn confirm(mirror: Arc<Mirror>, mut settlements: mpsc::Receiver<(usize, Se
     }
 }
 
-/// Cuts off the watches of a queue that has refused their notifications, so that they hold up no others.
+/// Cuts off the watches of a full queue, so that they hold up no others. After any other refusal the change comes again,
+/// until its cause is mended or the watch is removed.
 async fn check(mirror: &Mirror, (outputs, settlement): (usize, Settlement)) -> Result<()> {
     let Err(error) = settlement.await else {
         mirror.notifications.fetch_add(outputs as u64, Relaxed);
         return Ok(());
     };
     let note = match error.kind() {
-        ErrorKind::QueueFull => Some(QUEUE_FULL),
-        ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden => Some(QUEUE_GONE),
-        _ => None,
+        ErrorKind::QueueFull => QUEUE_FULL,
+        ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden | ErrorKind::Conflict => QUEUE_GONE,
+        _ => return Err(error.into()),
     };
-    let ids = error.target().map(|queue| mirror.read().feeding(queue)).unwrap_or_default();
-    if let Some(note) = note.filter(|_| !ids.is_empty()) {
+    let ids: Vec<u64> = {
+        let watches = mirror.read();
+        let feeding = error.target().into_iter().flat_map(|queue| watches.feeding(queue));
+        feeding.filter(|watch| note == QUEUE_FULL || watch.ended.is_some()).map(|watch| watch.id).collect()
+    };
+    if !ids.is_empty() {
         tracing::warn!("ending {} watches of `{}`, since pushing {error}", ids.len(), mirror.layer.table.name());
         mirror.layer.table.end_watches(&ids, note).await?;
         mirror.sync().await?;

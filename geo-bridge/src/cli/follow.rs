@@ -5,16 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use axum::{Router, routing::get};
 use fabriq_client::Client;
-use fabriq_support::observe::Logging;
+use fabriq_support::{observe::Logging, tls::Encryption};
 
-use crate::{
-    Layer,
-    follow::{Follower, cassandra},
-};
+use crate::follow::{Follower, cassandra, claim::Claim};
 
 #[derive(clap::Args)]
 pub struct Follow {
-    /// The table that is to mirror the source. A missing one is made, and whatever else it holds is deleted
+    /// The table that is to mirror the source. A missing one is made, and one that holds anything else is refused
     table: String,
     /// The pause between two scans
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = fabriq_support::duration)]
@@ -36,14 +33,14 @@ impl Follow {
         let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
         let following = async {
             let source = cassandra::Cassandra::connect(self.source).await?;
-            let follower = Follower::new(Layer::create(client, &self.table).await?, source);
+            let follower = Follower::new(Claim::new(client, &self.table, &source).await?, source);
             if let Some(address) = &self.listen {
                 let router = Router::new()
                     .route("/healthz", get("ok\n"))
                     .route("/metrics", get(async move || metrics.render(|| ())));
                 tokio::spawn(fabriq_support::http::serve(
                     super::listen("http", address).await?,
-                    None,
+                    Encryption::None,
                     router,
                     Default::default(),
                 ));

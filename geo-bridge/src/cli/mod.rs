@@ -6,7 +6,7 @@ mod query;
 mod serve;
 mod watch;
 
-use std::{fs::File, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fabriq_support::{
@@ -131,10 +131,10 @@ impl AreaFlags {
         bbox.into_iter().chain(self.circle.map(|circle| ("circle".to_owned(), json!(circle)))).collect()
     }
 
-    fn shapes(&self) -> Result<Option<Vec<Shape>>> {
+    fn shapes(&self, name_from: Option<&str>) -> Result<Option<Vec<Shape>>> {
         let read = |path: &PathBuf| {
-            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-            read::shapes(file).with_context(|| path.display().to_string())
+            let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            read::shapes(&file, name_from).with_context(|| path.display().to_string())
         };
         self.polygons.as_ref().map(read).transpose()
     }

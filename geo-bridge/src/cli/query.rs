@@ -38,7 +38,7 @@ impl Query {
             }
             return Ok(out.flush()?);
         }
-        let area = match self.flags.shapes()? {
+        let area = match self.flags.shapes(None)? {
             Some(shapes) => Area::union(shapes.into_iter().map(|shape| shape.area)),
             None => Area::take(&mut self.flags.members())?,
         };

@@ -30,9 +30,12 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
         let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
-        let (tls, thrift) = (self.https.acceptor()?, self.thrift.bind(client).await?);
+        let (encryption, thrift) = (self.https.encryption()?, self.thrift.bind(client).await?);
         let listener = super::listen(self.https.scheme(), &self.listen).await?;
         tracing::info!("geo-bridge serves its map and API; sign in with an access key, as KEY:SECRET");
+        if let Some(notice) = encryption.notice(listener.local_addr()?) {
+            tracing::warn!("{notice}");
+        }
         let (hubs, vitals) = (Hubs::new(client.clone()), Arc::<Vitals>::default());
         let access = Access::new(connection.url()?.trim(), connection.options());
         let router = http::router(hubs.clone(), access, self.tiles, metrics, vitals.clone());
@@ -43,7 +46,7 @@ impl Serve {
             tasks.spawn(thrift.run());
         }
         let bridge = tokio::spawn(bridge::run(client.clone(), vitals));
-        tasks.spawn(fabriq_support::http::serve(listener, tls, router, Default::default()));
+        tasks.spawn(fabriq_support::http::serve(listener, encryption, router, Default::default()));
         tokio::select! {
             Some(ended) = tasks.join_next() => Ok(ended?),
             denied = bridge => Err(denied?.into()),

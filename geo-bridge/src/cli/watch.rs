@@ -1,9 +1,13 @@
 //! `geo-bridge watch`.
 
-use std::{collections::HashMap, io::Write};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Write,
+};
 
-use anyhow::Result;
-use fabriq_client::Client;
+use anyhow::{Result, bail};
+use fabriq_client::{Client, WatchInfo};
+use fabriq_support::{Consent, error::excerpt};
 use serde_json::{Map, Value, json};
 
 use super::AreaFlags;
@@ -28,6 +32,8 @@ pub enum Watch {
         /// The watches
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -50,6 +56,33 @@ pub struct Add {
     /// The watch's name [default: from the area; with --polygons, each feature's name or id]
     #[arg(long, conflicts_with = "polygons")]
     name: Option<String>,
+    /// Name each polygon's watch after this property
+    #[arg(long, value_name = "PROPERTY", conflicts_with_all = ["bbox", "circle"])]
+    name_from: Option<String>,
+    /// Start each name with this, as when another queue already watches the same file
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    prefix: String,
+    /// Replace the watches that have these names and another definition. Features inside exit, and enter anew
+    #[arg(long)]
+    replace: bool,
+}
+
+/// Numbers the names that repeat, as `yard`, `yard (2)`.
+fn number_repeats(watches: &mut [(String, Definition)]) {
+    let (mut used, mut numbers) = (HashSet::new(), HashMap::<String, u64>::new());
+    for (name, _) in watches {
+        let stem = name.clone();
+        while !used.insert(name.clone()) {
+            let number = numbers.entry(stem.clone()).and_modify(|number| *number += 1).or_insert(2);
+            *name = format!("{stem} ({number})");
+        }
+    }
+}
+
+/// What [`number_repeats`] made a name of.
+fn stem(name: &str) -> Option<&str> {
+    let (stem, number) = name.strip_suffix(')')?.rsplit_once(" (")?;
+    number.parse::<u64>().is_ok().then_some(stem)
 }
 
 impl Watch {
@@ -60,8 +93,11 @@ impl Watch {
                 let watches = Layer::open(client, &table).await?.watches().await?;
                 Ok(watches.iter().try_for_each(|watch| writeln!(std::io::stdout(), "{}", watch::describe(watch)))?)
             }
-            Self::Remove { table, names } => {
+            Self::Remove { table, names, consent } => {
                 let layer = Layer::open(client, &table).await?;
+                consent
+                    .ask(async || Ok(format!("Remove {} from the watches of `{table}`?", excerpt(names.join(", ")))))
+                    .await?;
                 for name in names {
                     layer.table.remove_watch(&name).await?;
                 }
@@ -78,7 +114,7 @@ impl Add {
             let name = shape.name.map_or_else(|| format!("polygon {number}"), |name| format!("{name:.100}"));
             (name, Map::from_iter([("polygons".to_owned(), shape.geometry)]))
         };
-        let areas: Vec<(String, Map<String, Value>)> = match self.flags.shapes()? {
+        let areas: Vec<(String, Map<String, Value>)> = match self.flags.shapes(self.name_from.as_deref())? {
             Some(shapes) => (1..).zip(shapes).map(named).collect(),
             None => {
                 let members = self.flags.members();
@@ -90,35 +126,37 @@ impl Add {
             json!({ "queue": self.queue, "events": self.events, "margin": self.margin, "filter": self.flags.filter });
         let define = |(name, mut object): (String, Map<String, Value>)| {
             object.extend(shared.as_object().cloned().unwrap_or_default());
-            Ok((name, Definition::new(object)?))
+            Ok((format!("{}{}", self.prefix, self.name.as_ref().unwrap_or(&name)), Definition::new(object)?))
         };
         areas.into_iter().map(define).collect()
     }
 
-    async fn run(self, client: &Client) -> Result<()> {
-        let definitions = self.definitions()?;
-        let layer = Layer::create(client, &self.table).await?;
-        // A name that is another watch's gets a number. The same watch keeps its name, so a repeat adds nothing.
-        let taken: HashMap<_, _> =
-            layer.watches().await?.into_iter().map(|watch| (watch.name, watch.definition)).collect();
-        let (mut watches, mut used, mut numbers) = (Vec::new(), std::collections::HashSet::new(), HashMap::new());
-        for (stem, definition) in definitions {
-            let number: &mut u64 = numbers.entry(stem.clone()).or_default();
-            let name = self.name.clone().unwrap_or_else(|| {
-                loop {
-                    *number += 1;
-                    let name = if *number == 1 { stem.clone() } else { format!("{stem} ({number})") };
-                    if taken.get(&name).is_none_or(|other| *other == definition.json.as_bytes())
-                        && used.insert(name.clone())
-                    {
-                        break name;
-                    }
-                }
-            });
-            watches.push((name, definition));
+    /// The ids of the live watches that must make way for these.
+    fn replaced(&self, live: &[WatchInfo], watches: &[(String, Definition)]) -> Result<Vec<u64>> {
+        let new: HashMap<&str, &str> = watches.iter().map(|(name, definition)| (&**name, &*definition.json)).collect();
+        let differs =
+            |watch: &&WatchInfo| new.get(&*watch.name).is_some_and(|json| json.as_bytes() != watch.definition);
+        if let Some(first) = live.iter().find(differs).filter(|_| !self.replace) {
+            bail!(
+                "the watch {} exists with another definition, so nothing was added; pass --replace, or --prefix to keep both",
+                excerpt(&first.name)
+            );
         }
+        // A name that the file once had more often than now.
+        let is_left_over = |watch: &WatchInfo| {
+            let is_repeat = stem(&watch.name).is_some_and(|stem| new.contains_key(stem));
+            self.replace && is_repeat && watch.target == self.queue && !new.contains_key(&*watch.name)
+        };
+        Ok(live.iter().filter(|watch| differs(watch) || is_left_over(watch)).map(|watch| watch.id).collect())
+    }
+
+    async fn run(self, client: &Client) -> Result<()> {
+        let mut watches = self.definitions()?;
+        number_repeats(&mut watches);
+        let layer = Layer::create(client, &self.table).await?;
+        let replaced = self.replaced(&layer.watches().await?, &watches)?;
         let names: Vec<String> = watches.iter().map(|(name, _)| name.replace(char::is_control, " ")).collect();
-        layer.add_watches(watches).await?;
+        layer.replace_watches(&replaced, watches).await?;
         Ok(names.iter().try_for_each(|name| writeln!(std::io::stdout(), "{name}"))?)
     }
 }

@@ -3,7 +3,10 @@
 use geo::{Coord, coordinate_position::CoordPos};
 use serde_json::{Map, Value};
 
-use super::{DISTANCE_MAX, Point, Rect, ring::Ring};
+use super::{
+    DISTANCE_MAX, Point, Rect,
+    ring::{self, Edges, Ring},
+};
 use crate::{Error, Result, error::excerpt};
 
 const VERTICES_MAX: usize = 100_000;
@@ -35,6 +38,36 @@ fn list<'a>(value: &'a Value, what: &str) -> Result<&'a [Value]> {
     items.ok_or_else(|| Error::invalid(format!("{} is not a list of {what}", excerpt(value))))
 }
 
+/// What `read` makes of each ring of each polygon of a GeoJSON Polygon or MultiPolygon.
+fn rings<T>(geometry: &Value, read: impl Fn(&[Point]) -> Result<T>) -> Result<Vec<Vec<T>>> {
+    let polygons = match geometry["type"].as_str() {
+        Some("Polygon") => std::slice::from_ref(&geometry["coordinates"]),
+        Some("MultiPolygon") => list(&geometry["coordinates"], "polygons")?,
+        Some(other) => {
+            let other = excerpt(other);
+            return Err(Error::invalid(format!(
+                "the geometry type {other} is not supported here: only Polygon and MultiPolygon"
+            )));
+        }
+        None => return Err(Error::invalid("there is no geometry with a type")),
+    };
+    let mut vertices = 0;
+    let mut ring = |ring: &Value| {
+        let positions = list(ring, "positions")?;
+        vertices += positions.len();
+        Error::check_size("the geometry", vertices, VERTICES_MAX, "vertices")?;
+        read(&positions.iter().map(Point::corner).collect::<Result<Vec<_>>>()?)
+    };
+    polygons.iter().map(|rings| list(rings, "rings")?.iter().map(&mut ring).collect()).collect()
+}
+
+impl Edges {
+    /// Whether it matters to this geometry which way its edges go.
+    pub fn matter_to(geometry: &Value) -> bool {
+        rings(geometry, |points| Ok(ring::has_long_edge(points))).is_ok_and(|rings| rings.concat().contains(&true))
+    }
+}
+
 impl Area {
     /// With `west` beyond `east`, the box crosses 180 degrees.
     pub fn bbox([west, south, east, north]: [f64; 4]) -> Result<Self> {
@@ -59,27 +92,8 @@ impl Area {
     }
 
     /// From a GeoJSON Polygon or MultiPolygon.
-    pub fn polygons(geometry: &Value) -> Result<Self> {
-        let polygons = match geometry["type"].as_str() {
-            Some("Polygon") => std::slice::from_ref(&geometry["coordinates"]),
-            Some("MultiPolygon") => list(&geometry["coordinates"], "polygons")?,
-            Some(other) => {
-                let other = excerpt(other);
-                return Err(Error::invalid(format!(
-                    "the geometry type {other} is not supported here: only Polygon and MultiPolygon"
-                )));
-            }
-            None => return Err(Error::invalid("there is no geometry with a type")),
-        };
-        let mut vertices = 0;
-        let mut ring = |ring: &Value| {
-            let positions = list(ring, "positions")?;
-            vertices += positions.len();
-            Error::check_size("the geometry", vertices, VERTICES_MAX, "vertices")?;
-            Ring::new(&positions.iter().map(Point::from_json).collect::<Result<Vec<_>>>()?)
-        };
-        let polygons = polygons.iter().map(|rings| list(rings, "rings")?.iter().map(&mut ring).collect());
-        Ok(Self(Shape::Polygons(polygons.collect::<Result<_>>()?)))
+    pub fn polygons(geometry: &Value, edges: Edges) -> Result<Self> {
+        rings(geometry, |points| Ring::new(points, edges)).map(|polygons| Self(Shape::Polygons(polygons)))
     }
 
     /// All that is in any of these areas that is made of polygons.
@@ -90,6 +104,10 @@ impl Area {
 
     /// Takes the one member `bbox`, `circle` or `polygons` out of an object.
     pub fn take(object: &mut Map<String, Value>) -> Result<Self> {
+        Self::take_with(object, Edges::Straight)
+    }
+
+    pub(crate) fn take_with(object: &mut Map<String, Value>, edges: Edges) -> Result<Self> {
         fn numbers<T: serde::de::DeserializeOwned>(value: Value, form: &str) -> Result<T> {
             serde_json::from_value(value).map_err(|_| Error::invalid(format!("{form}, as numbers")))
         }
@@ -99,7 +117,7 @@ impl Area {
                 let [lon, lat, metres] = numbers(circle, "`circle` must be [longitude, latitude, metres]")?;
                 Self::circle(Point::new(lon, lat)?, metres)
             }
-            [None, None, Some(geometry)] => Self::polygons(&geometry),
+            [None, None, Some(geometry)] => Self::polygons(&geometry, edges),
             _ => Err(Error::invalid("give exactly one of `bbox`, `circle` and `polygons`")),
         }
     }

@@ -7,7 +7,10 @@ mod ring;
 
 use serde_json::Value;
 
-pub use self::area::{Area, Place};
+pub use self::{
+    area::{Area, Place},
+    ring::Edges,
+};
 use crate::{Error, Result, error::excerpt};
 
 /// The mean radius, in metres.
@@ -21,6 +24,12 @@ const ROUNDING: f64 = 1e-9;
 pub struct Point {
     pub lon: f64,
     pub lat: f64,
+}
+
+fn pair(position: &Value) -> Result<(f64, f64)> {
+    let number = |value: &Value| value.as_number().and_then(|number| number.as_str().parse().ok());
+    let pair = position.as_array().and_then(|numbers| Some((number(numbers.first()?)?, number(numbers.get(1)?)?)));
+    pair.ok_or_else(|| Error::invalid(format!("{} is not [longitude, latitude]", excerpt(position))))
 }
 
 impl Point {
@@ -43,10 +52,15 @@ impl Point {
 
     /// Reads a GeoJSON position. An altitude is passed over.
     pub fn from_json(position: &Value) -> Result<Self> {
-        let number = |value: &Value| value.as_number().and_then(|number| number.as_str().parse().ok());
-        let pair = position.as_array().and_then(|numbers| Some((number(numbers.first()?)?, number(numbers.get(1)?)?)));
-        let (lon, lat) =
-            pair.ok_or_else(|| Error::invalid(format!("{} is not [longitude, latitude]", excerpt(position))))?;
+        pair(position).and_then(|(lon, lat)| Self::new(lon, lat))
+    }
+
+    /// Reads a polygon's position, whose longitude may go on past 180 degrees, to 360.
+    fn corner(position: &Value) -> Result<Self> {
+        let (lon, lat) = pair(position)?;
+        if (180.0 + ROUNDING..=360.0).contains(&lon.abs()) && lat.abs() <= 90.0 {
+            return Ok(Self { lon, lat });
+        }
         Self::new(lon, lat)
     }
 

@@ -17,12 +17,52 @@ pub(super) struct Ring {
     cap: Option<(f64, Point)>,
 }
 
-/// Takes each edge the short way round. With `keep_full_width`, one from -180 to 180 goes the whole way.
-fn unroll(points: &[Point], keep_full_width: bool) -> Vec<Coord> {
+/// A wider edge may well be meant to cross 180 degrees.
+const EDGE_DEGREES_MAX: f64 = 270.0;
+
+/// Which way an edge goes whose ends are more than 180 degrees apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edges {
+    /// From the one longitude to the other, as RFC 7946 has it.
+    Straight,
+    /// Across 180 degrees, as the watches of format 1 do.
+    Shortest,
+}
+
+/// Whether an edge goes from one spelling of 180 degrees to the other.
+fn is_seam(from: f64, to: f64) -> bool {
+    from.abs() == 180.0 && to == -from
+}
+
+/// Whether the two [`Edges`] read a ring differently.
+pub(super) fn has_long_edge(points: &[Point]) -> bool {
+    points.array_windows().any(|[from, to]| (to.lon - from.lon).abs() > 180.0 && !is_seam(from.lon, to.lon))
+}
+
+fn check_unambiguous([from, to]: &[Point; 2]) -> Result<()> {
+    let is_along_pole = from.lat.abs() == 90.0 && to.lat == from.lat;
+    if (to.lon - from.lon).abs() <= EDGE_DEGREES_MAX
+        || from.lon.abs() == 180.0
+        || to.lon.abs() == 180.0
+        || is_along_pole
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the polygon's edge from longitude {} to {} is ambiguous. To cross 180 degrees go on past it, as with 185 for -175; \
+         to go the long way round, add a corner between the two",
+        from.lon, to.lon
+    )))
+}
+
+/// Takes the jumps at 180 degrees out. With `keep_full_width`, an edge from -180 to 180 goes the whole way.
+fn unroll(points: &[Point], edges: Edges, keep_full_width: bool) -> Vec<Coord> {
     let (mut shift, mut last) = (0.0, points[0].lon);
     let unrolled = |point: &Point| {
-        let step = point.lon - std::mem::replace(&mut last, point.lon);
-        if step.abs() > 180.0 && !(keep_full_width && step.abs() == 360.0) {
+        let from = std::mem::replace(&mut last, point.lon);
+        let step = point.lon - from;
+        let jumps = if is_seam(from, point.lon) { !keep_full_width } else { edges == Edges::Shortest };
+        if jumps && step.abs() > 180.0 {
             shift -= 360f64.copysign(step);
         }
         Coord { x: point.lon + shift, y: point.lat }
@@ -53,11 +93,14 @@ fn has_full_width_side(points: &[Point]) -> bool {
 
 impl Ring {
     /// The winding order does not matter. A ring that goes once round the earth holds the nearer pole.
-    pub fn new(points: &[Point]) -> Result<Self> {
+    pub fn new(points: &[Point], edges: Edges) -> Result<Self> {
         if points.len() < 4 || points.first() != points.last() {
             return Err(Error::invalid("a polygon's ring must have at least four positions, and end where it began"));
         }
-        let (short, wide) = (unroll(points, false), unroll(points, true));
+        if edges == Edges::Straight {
+            points.array_windows().try_for_each(check_unambiguous)?;
+        }
+        let (short, wide) = (unroll(points, edges, false), unroll(points, edges, true));
         let is_wide = encloses_something(&wide) && (!encloses_something(&short) || has_full_width_side(points));
         let mut line = if is_wide { wide } else { short };
         if let [first, .., last] = line[..]

@@ -1,14 +1,14 @@
 //! Reads the source table and its outbox.
 
-use std::{ops::ControlFlow, path::PathBuf, time::Duration};
+use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use scylla::{
-    client::{execution_profile::ExecutionProfile, session::Session, session_builder::SessionBuilder},
+    client::session::Session,
     cluster::metadata::Table,
     response::PagingState,
-    statement::{Consistency, prepared::PreparedStatement},
+    statement::prepared::PreparedStatement,
     value::{CqlTimestamp, CqlValue, Row},
 };
 use tokio::time::{Instant, sleep_until};
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     READS_AT_ONCE, Sighting,
     columns::{self, Column, Columns, Names, quoted, spelt},
+    session::Login,
 };
 use crate::feature::ID_BYTES_MAX;
 
@@ -24,42 +25,23 @@ const BUCKETS: i32 = 16;
 const INDEXED_IDS_MAX: usize = 5000;
 const FILTERED_IDS_MAX: usize = 100;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Level {
-    LocalQuorum,
-    LocalOne,
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cassandra")]
 pub struct Settings {
-    /// Some of its nodes
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', required = true)]
-    cassandra: Vec<String>,
+    #[command(flatten)]
+    login: Login,
     /// The table to follow
     #[arg(long, value_name = "KEYSPACE.TABLE")]
     source: String,
     /// A table in which writers note the ids that they change, so that those are mirrored at once
     #[arg(long, value_name = "KEYSPACE.TABLE")]
     outbox: Option<String>,
-    /// The role to log in as. It needs only SELECT
-    #[arg(long, value_name = "NAME", requires = "password_file")]
-    username: Option<String>,
-    /// A file that holds its password
-    #[arg(long, value_name = "FILE", requires = "username")]
-    password_file: Option<PathBuf>,
-    /// Use TLS, and trust this authority, in PEM. A node's certificate must name its IP address
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
     /// The most rows that a scan reads in a second
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
     /// The most rows that it reads at once
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     page: u32,
-    /// How many replicas answer a read. With local-one, one that is behind can make a feature seem deleted
-    #[arg(long, value_name = "LEVEL", default_value = "local-quorum", ignore_case = true)]
-    consistency: Level,
     #[command(flatten)]
     names: Names,
 }
@@ -74,6 +56,7 @@ pub struct Note {
 
 pub struct Cassandra {
     session: Session,
+    name: String,
     columns: Columns,
     rate: u32,
     all: PreparedStatement,
@@ -116,22 +99,7 @@ fn outbox_query(session: &Session, name: &str, columns: &Columns) -> Result<Stri
 
 impl Cassandra {
     pub async fn connect(settings: Settings) -> Result<Self> {
-        let level = match settings.consistency {
-            Level::LocalQuorum => Consistency::LocalQuorum,
-            Level::LocalOne => Consistency::LocalOne,
-        };
-        let mut builder = SessionBuilder::new()
-            .known_nodes(&settings.cassandra)
-            .default_execution_profile_handle(ExecutionProfile::builder().consistency(level).build().into_handle())
-            .tls_context(settings.ca_file.as_deref().map(fabriq_support::tls::client).transpose()?);
-        if let Some((name, file)) = settings.username.zip(settings.password_file) {
-            let password = std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            builder = builder.user(name, password.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
-        }
-        let connected = builder.build().await.map_err(|error| anyhow::anyhow!("{error}"));
-        let session =
-            connected.with_context(|| format!("cannot connect to Cassandra at {}", settings.cassandra.join(",")))?;
-
+        let session = settings.login.connect().await?;
         let source = || format!("the source {}", settings.source);
         let (name, table) = find_table(&session, &settings.source).with_context(source)?;
         let columns = Columns::new(&table, &settings.names).with_context(source)?;
@@ -155,7 +123,12 @@ impl Cassandra {
             let prepared = async { prepare(outbox_query(&session, name, &columns)?).await };
             outbox = Some(prepared.await.with_context(|| format!("the outbox {name}"))?);
         }
-        Ok(Self { session, columns, rate: settings.rate, all, in_grid, by_id, by_ids, outbox })
+        Ok(Self { session, name, columns, rate: settings.rate, all, in_grid, by_id, by_ids, outbox })
+    }
+
+    /// Of the source table and its cluster.
+    pub fn name(&self) -> String {
+        format!("{} in cluster {:?}", self.name, self.session.get_cluster_state().cluster_name())
     }
 
     async fn page(

@@ -6,9 +6,11 @@
 //! is stalled between reading its row and writing it, since an absent feature has no version.
 
 pub mod cassandra;
+pub mod claim;
 mod columns;
 mod outbox;
 mod scan;
+mod session;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -16,8 +18,9 @@ use anyhow::Result;
 use fabriq_client::{PendingWrite, Row, RowWrite, WriteOutcome};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
+use tokio::sync::Notify;
 
-use self::cassandra::Cassandra;
+use self::{cassandra::Cassandra, claim::Claim};
 use crate::{
     Layer,
     earth::grid,
@@ -30,6 +33,7 @@ const GRID: &str = "grid";
 /// A logged batch is not isolated, so a feature that moves may be nowhere for a moment.
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_millis(300);
 const READS_AT_ONCE: usize = 64;
+const MIRROR_PAGE: u32 = 8192;
 
 const ROWS: &str = "geo_bridge_follow_rows_total";
 const BAD_ROWS: &str = "geo_bridge_follow_bad_rows_total";
@@ -57,6 +61,33 @@ fn digest(content: Content, is_dirty: bool) -> u64 {
 
 fn stored_digest(row: &Row) -> u64 {
     Feature::of(row).map_or(0, |feature| digest(feature.content, feature.saved.is_some()))
+}
+
+fn grid_of(row: &Row) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Properties {
+        grid: String,
+    }
+    serde_json::from_str(Feature::of(row)?.content.properties).ok().map(|Properties { grid }| grid)
+}
+
+async fn walk(mirror: &Layer, mut visit: impl FnMut(Row)) -> Result<()> {
+    let mut from = None;
+    loop {
+        let page = mirror.table.scan(&[0..=u64::MAX], from, MIRROR_PAGE).await?;
+        page.rows.into_iter().for_each(&mut visit);
+        from = page.next;
+        if from.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+/// Leaves out the rows that are older than their feature, as one that a move has left behind is.
+fn without_older(mut found: Vec<Sighting>, mirrored: &BTreeMap<String, Option<Row>>) -> Vec<Sighting> {
+    let time_of = |id: &String| mirrored.get(id)?.as_ref()?.time();
+    found.retain(|sighting| time_of(&sighting.id).is_none_or(|time| sighting.time >= time));
+    found
 }
 
 #[derive(Default)]
@@ -98,12 +129,14 @@ fn note_failure(what: &str, result: Result<()>, last: &mut Option<String>) {
 }
 
 pub struct Follower {
-    layer: Layer,
+    mirror: Claim,
     source: Cassandra,
+    /// Cuts short the pause before the next scan.
+    scan_soon: Notify,
 }
 
 impl Follower {
-    pub fn new(layer: Layer, source: Cassandra) -> Self {
+    pub fn new(mirror: Claim, source: Cassandra) -> Self {
         for (name, help) in [
             (ROWS, "Rows that scans have read."),
             (BAD_ROWS, "Rows that were left out, each time that they were read."),
@@ -117,19 +150,23 @@ impl Follower {
         ["complete", "failed"].into_iter().for_each(|result| counter!(SCANS, "result" => result).increment(0));
         describe_gauge!(SCAN_SECONDS, "How long the last complete scan took.");
         gauge!(SCAN_SECONDS).set(0);
-        Self { layer, source }
+        Self { mirror, source, scan_soon: Notify::new() }
     }
 
     /// The source does not say what a dirty feature was before, so its saved content is its own.
     async fn write(&self, (draft, is_dirty): &(Draft, bool), time: u64, version: u64) -> Result<PendingWrite> {
         let value = draft.content().value(is_dirty.then(|| draft.content()));
         let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point)).time(time).if_version(version);
-        Ok(self.layer.table.send(write).await?)
+        Ok(self.mirror.layer.table.send(write).await?)
     }
 
     async fn read_mirror(&self, ids: impl Iterator<Item = String>) -> Result<BTreeMap<String, Option<Row>>> {
-        let rows = stream::iter(ids).map(async |id| self.layer.table.get(&id).await.map(|row| (id, row)));
-        Ok(rows.buffer_unordered(READS_AT_ONCE).try_collect().await?)
+        let rows = stream::iter(ids).map(async |id| self.mirror.layer.table.get(&id).await.map(|row| (id, row)));
+        let rows: BTreeMap<_, _> = rows.buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        if !rows.is_empty() {
+            self.mirror.check().await?;
+        }
+        Ok(rows)
     }
 
     /// Makes the mirror agree with the latest of the rows that were found of each feature, and takes those out of it.
@@ -157,18 +194,20 @@ impl Follower {
         Ok(())
     }
 
-    /// Looks everywhere for these features, twice, and deletes those that are nowhere.
+    /// Looks everywhere for these features, twice, and deletes those that are nowhere. A feature's own row is gone only
+    /// if both looks miss it, so only then does an older one take its place.
     async fn search(&self, mut mirrored: BTreeMap<String, Option<Row>>, tally: &mut Tally) -> Result<()> {
-        for pause in [Duration::ZERO, SEARCH_AGAIN_AFTER] {
+        for (pause, is_last) in [(Duration::ZERO, false), (SEARCH_AGAIN_AFTER, true)] {
             if !mirrored.is_empty() {
                 tokio::time::sleep(pause).await;
                 let found = self.source.search(&mirrored.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+                let found = if is_last { found } else { without_older(found, &mirrored) };
                 self.settle(&mut mirrored, found, tally).await?;
             }
         }
         let mut deletions = Vec::new();
         for row in mirrored.values().flatten() {
-            deletions.push(self.layer.table.send(RowWrite::delete(row.key()).if_version(row.version())).await?);
+            deletions.push(self.mirror.layer.table.send(RowWrite::delete(row.key()).if_version(row.version())).await?);
         }
         tally.deleted += confirm(deletions).await?;
         Ok(())

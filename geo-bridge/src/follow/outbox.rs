@@ -6,15 +6,12 @@ use std::{
 };
 
 use anyhow::Result;
-use fabriq_client::Row;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use metrics::counter;
-use serde_json::Value;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 
-use super::{Follower, GRID, NOTES, READS_AT_ONCE, Tally, cassandra::Note, note_failure};
-use crate::feature::Feature;
+use super::{Follower, NOTES, READS_AT_ONCE, Tally, cassandra::Note, grid_of, note_failure, without_older};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 /// An entry appears some time after its own, by the follower's clock. Each poll looks back a little, and now and then
@@ -22,6 +19,9 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 const OVERLAP: Duration = Duration::from_secs(2);
 const FAR_OVERLAP: Duration = Duration::from_secs(30);
 const POLLS_PER_FAR: u64 = 25;
+/// After a longer outage a scan catches up. Older entries may have expired, and Cassandra refuses a read that meets too
+/// many of those.
+const CATCH_UP_MAX: Duration = Duration::from_secs(30);
 /// Past this many ids that wait for a search, more are left to the next scan.
 const UNFOUND_MAX: usize = 100_000;
 
@@ -35,11 +35,6 @@ struct Listener {
     /// Those that the last poll has had searched for.
     searched: BTreeSet<String>,
     unfound: mpsc::Sender<String>,
-}
-
-fn grid_of(row: &Row) -> Option<String> {
-    let properties: Value = serde_json::from_str(Feature::of(row)?.content.properties).ok()?;
-    Some(properties[GRID].as_str()?.to_owned())
 }
 
 impl Follower {
@@ -79,7 +74,11 @@ impl Follower {
 
     async fn poll(&self, listener: &mut Listener) -> Result<()> {
         let (now, poll, is_far) = (Timestamp::now(), listener.polls, listener.polls.is_multiple_of(POLLS_PER_FAR));
-        let notes = self.source.notes(listener.polled_at - if is_far { FAR_OVERLAP } else { OVERLAP }).await?;
+        // Also after a failure, so that a far look that keeps failing does not stop the near ones.
+        listener.polls += 1;
+        let has_gap = listener.polled_at < now - CATCH_UP_MAX;
+        let since = if has_gap { now } else { listener.polled_at };
+        let notes = self.source.notes(since - if is_far { FAR_OVERLAP } else { OVERLAP }).await?;
         let new: Vec<Note> = notes.iter().filter(|note| !listener.seen.contains_key(note)).cloned().collect();
 
         let mut grids: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
@@ -93,6 +92,7 @@ impl Follower {
         let places = grids.iter().flat_map(|(id, grids)| grids.iter().map(move |grid| (*id, grid)));
         let reads = stream::iter(places).map(|(id, grid)| self.source.in_grid(id, grid));
         let found = reads.buffer_unordered(READS_AT_ONCE).try_concat().await?;
+        let found = without_older(found, &mirrored);
         self.settle(&mut mirrored, found, &mut Tally::default()).await?;
         let noted: BTreeSet<&String> = new.iter().map(|note| &note.id).collect();
         let unfound = mirrored.into_keys().filter(|id| !listener.searched.contains(id) || noted.contains(id));
@@ -103,7 +103,10 @@ impl Follower {
         if is_far {
             listener.seen.retain(|_, seen_in| *seen_in == poll);
         }
-        (listener.polled_at, listener.polls, listener.again) = (now, poll + 1, new);
+        if has_gap {
+            self.scan_soon.notify_one();
+        }
+        (listener.polled_at, listener.again) = (now, new);
         Ok(())
     }
 }

@@ -6,19 +6,21 @@ use std::{
 };
 
 use anyhow::Result;
-use fabriq_client::Row;
 use metrics::{counter, gauge};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Follower, ROWS, SCAN_SECONDS, SCANS, Sighting, Tally, confirm, digest, note_failure, stored_digest};
-
-const MIRROR_PAGE: u32 = 8192;
+use super::{
+    Follower, ROWS, SCAN_SECONDS, SCANS, Sighting, Tally, confirm, digest, grid_of, note_failure, stored_digest, walk,
+};
 
 /// What a scan keeps of a mirrored feature.
 struct Known {
     version: u64,
     digest: u64,
+    /// Of the latest row that is known of it.
     time: u64,
+    /// A hash.
+    grid: u32,
     /// The source has shown what it should be.
     is_settled: bool,
 }
@@ -29,12 +31,16 @@ fn place(id: &str) -> [u64; 2] {
     [hash as u64, (hash >> 64) as u64]
 }
 
+fn grid_hash(grid: &str) -> u32 {
+    xxh3_128(grid.as_bytes()) as u32
+}
+
 impl Follower {
     pub async fn keep_scanning(&self, pause: Duration) {
         let mut last_failure = None;
         loop {
             note_failure("a scan", self.scan(false).await, &mut last_failure);
-            tokio::time::sleep(pause).await;
+            let _ = tokio::time::timeout(pause, self.scan_soon.notified()).await;
         }
     }
 
@@ -57,28 +63,19 @@ impl Follower {
         Ok(())
     }
 
-    async fn walk_mirror(&self, mut visit: impl FnMut(Row)) -> Result<()> {
-        let mut from = None;
-        loop {
-            let page = self.layer.table.scan(&[0..=u64::MAX], from, MIRROR_PAGE).await?;
-            page.rows.into_iter().for_each(&mut visit);
-            from = page.next;
-            if from.is_none() {
-                return Ok(());
-            }
-        }
-    }
-
     async fn compare(&self, tally: &mut Tally) -> Result<()> {
-        let mut known = HashMap::with_capacity(self.layer.table.stats().await?.rows as usize);
-        self.walk_mirror(|row| {
+        let mut known = HashMap::with_capacity(self.mirror.layer.table.stats().await?.rows as usize);
+        walk(&self.mirror.layer, |row| {
             let (version, digest, time) = (row.version(), stored_digest(&row), row.time().unwrap_or(0));
-            known.insert(place(row.key()), Known { version, digest, time, is_settled: false });
+            let grid = grid_hash(&grid_of(&row).unwrap_or_default());
+            known.insert(place(row.key()), Known { version, digest, time, grid, is_settled: false });
         })
         .await?;
 
-        let mut writes = VecDeque::new();
+        // Rows of another grid than their feature's. They wait, since its own may turn out to be newer still.
+        let (mut writes, mut moved) = (VecDeque::new(), Vec::new());
         let take = async |page: Vec<Sighting>| {
+            self.mirror.check().await?;
             tally.rows += page.len() as u64;
             let earlier = writes.len();
             counter!(ROWS).increment(page.len() as u64);
@@ -90,11 +87,15 @@ impl Follower {
                     }
                     (Ok(feature), None) => writes.push_back(self.write(feature, sighting.time, 0).await?),
                     (Ok((draft, is_dirty)), Some(known)) if known.digest == digest(draft.content(), *is_dirty) => {
-                        known.is_settled = true
+                        (known.time, known.is_settled) = (known.time.max(sighting.time), true);
                     }
                     (Ok(feature), Some(known)) if sighting.time > known.time => {
-                        writes.push_back(self.write(feature, sighting.time, known.version).await?);
-                        known.is_settled = true;
+                        (known.time, known.is_settled) = (sighting.time, true);
+                        if known.grid == grid_hash(&sighting.grid) {
+                            writes.push_back(self.write(feature, sighting.time, known.version).await?);
+                        } else {
+                            moved.push(sighting);
+                        }
                     }
                     // Perhaps what a move has left behind. If no other row turns up, the search decides.
                     (Ok(_), Some(_)) => {}
@@ -104,19 +105,25 @@ impl Follower {
             Ok(())
         };
         self.source.scan(take).await?;
+        for Sighting { id, time, feature, .. } in moved {
+            if let (Ok(feature), Some(known)) = (feature, known.get(&place(&id)).filter(|known| known.time == time)) {
+                writes.push_back(self.write(&feature, time, known.version).await?);
+            }
+        }
         tally.written += confirm(writes).await?;
 
         // A row that moved to a place which the scan had passed was missed too.
         known.retain(|_, known| !known.is_settled);
         let mut missed = BTreeMap::new();
         if !known.is_empty() {
-            self.walk_mirror(|row| {
+            walk(&self.mirror.layer, |row| {
                 if known.get(&place(row.key())).is_some_and(|known| known.version == row.version()) {
                     missed.insert(row.key().to_owned(), Some(row));
                 }
             })
             .await?;
         }
+        self.mirror.check().await?;
         self.search(missed, tally).await
     }
 }

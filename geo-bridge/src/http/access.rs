@@ -7,12 +7,12 @@ use std::{
 };
 
 use axum::{
-    extract::{FromRequestParts, Path, Query},
+    extract::{FromRequestParts, Path},
     http::request::Parts,
 };
 use fabriq_client::{Client, ConnectOptions, ErrorKind};
-use fabriq_support::api::{credentials, denied};
-use serde::Deserialize;
+use fabriq_support::api::{NoParameters, credentials, denied, parameters};
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::{Semaphore, watch};
 
 use super::Shared;
@@ -102,13 +102,15 @@ impl Access {
     }
 }
 
-pub(super) struct Caller(pub Client);
+/// A known caller, and the query parameters. `P` denies those that the route does not use.
+pub(super) struct Caller<P = NoParameters>(pub Client, pub P);
 
-impl FromRequestParts<Shared> for Caller {
+impl<P: DeserializeOwned> FromRequestParts<Shared> for Caller<P> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        Ok(Self(app.access.admit(&credentials(parts)?).await?.client))
+        let client = app.access.admit(&credentials(parts)?).await?.client;
+        Ok(Self(client, parameters(parts)?))
     }
 }
 
@@ -129,31 +131,19 @@ impl FromRequestParts<Shared> for Names {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Parameters {
-    version: Option<u64>,
-    ttl: Option<String>,
-    cursor: Option<u64>,
-}
-
 /// A request of a known caller about a table of features.
-pub(super) struct Place {
+pub(super) struct Place<P = NoParameters> {
     pub layer: Layer,
     pub name: String,
-    pub version: Option<u64>,
-    pub ttl: Option<Duration>,
-    pub cursor: Option<u64>,
+    pub parameters: P,
 }
 
-impl FromRequestParts<Shared> for Place {
+impl<P: DeserializeOwned + Send> FromRequestParts<Shared> for Place<P> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        let Caller(client) = Caller::from_request_parts(parts, app).await?;
+        let Caller(client, parameters) = Caller::from_request_parts(parts, app).await?;
         let Names { table, name } = Names::from_request_parts(parts, app).await?;
-        let Query(Parameters { version, ttl, cursor }) = Query::try_from_uri(&parts.uri).map_err(Error::invalid)?;
-        let ttl = ttl.as_deref().map(fabriq_support::duration).transpose().map_err(Error::invalid)?;
-        Ok(Self { layer: app.access.layer(&client, &table).await?, name, version, ttl, cursor })
+        Ok(Self { layer: app.access.layer(&client, &table).await?, name, parameters })
     }
 }

@@ -1,32 +1,89 @@
 //! The routes that write, read and find features.
 
+use std::time::Duration;
+
 use axum::{extract::State, http::StatusCode};
 use fabriq_client::WriteOutcome;
 use fabriq_support::api::{self, check_used, take};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Json, Object, Place, Shared, json_list};
+use super::{Json, NoMembers, Object, Place, Shared, json_list};
 use crate::{
     Error, Result,
     earth::{Area, Point},
+    error::excerpt,
     feature::{Draft, Feature, mint_id},
     filter::Filter,
+    layer,
     query::{Cursor, FEATURES_MAX, Page},
     read::geojson,
 };
 
 const PAGE: usize = 1000;
 
-impl Place {
-    fn required_version(&self) -> Result<u64> {
-        if self.ttl.is_some() {
-            return Err(Error::invalid("editing, saving and reverting keep a feature's expiry; set `ttl` with PUT"));
-        }
+/// What any GeoJSON object may have.
+const ANY_MEMBERS: [&str; 3] = ["type", "bbox", "crs"];
+const FEATURE_MEMBERS: [&str; 4] = ["id", "geometry", "properties", "time"];
+/// What the bridge adds to a feature that it gives out.
+const STORED_MEMBERS: [&str; 5] = ["cell", "version", "state", "expires_at", "distance"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Versioned {
+    version: Option<u64>,
+}
+
+impl Versioned {
+    fn required(&self) -> Result<u64> {
         self.version.ok_or_else(|| Error::invalid("give the version that you last read, as `?version=N`"))
     }
+}
 
-    fn draft(&self, Object(body): Object) -> Result<Draft> {
-        Draft::from_json(&body.into(), Some(self.name.clone()), None)
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Expiring {
+    ttl: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Put {
+    version: Option<u64>,
+    ttl: Option<String>,
+}
+
+fn ttl(text: &Option<String>) -> Result<Option<Duration>> {
+    text.as_deref().map(fabriq_support::duration).transpose().map_err(Error::invalid)
+}
+
+fn check_members(object: &Value, own: &[&[&str]]) -> Result<()> {
+    let is_known = |name: &str| ANY_MEMBERS.contains(&name) || own.iter().any(|names| names.contains(&name));
+    let unknown = object.as_object().into_iter().flatten().find(|(name, _)| !is_known(name));
+    unknown.map_or(Ok(()), |(name, _)| Err(Error::invalid(format!("the member {} is unknown", excerpt(name)))))
+}
+
+/// Whether a feature is being put back as the bridge gave it out.
+fn is_as_stored(feature: &Value) -> bool {
+    feature["cell"].is_string()
+}
+
+fn draft(feature: &Value, id: Option<String>) -> Result<Draft> {
+    let draft = Draft::from_json(feature, id, None)?;
+    let others: &[&str] = match feature["type"].as_str() {
+        Some("Point") => &["coordinates"],
+        _ if is_as_stored(feature) => &STORED_MEMBERS,
+        _ => &[],
+    };
+    check_members(feature, &[&FEATURE_MEMBERS, others]).map(|()| draft)
+}
+
+impl<P> Place<P> {
+    fn draft(&self, feature: &Value) -> Result<Draft> {
+        if let Some(id) = geojson::scalar(&feature["id"], "the id")?.filter(|id| *id != self.name) {
+            return Err(Error::invalid(format!("`id` is {}, and the path names {}", excerpt(id), excerpt(&self.name))));
+        }
+        draft(feature, Some(self.name.clone()))
     }
 
     /// The feature that a write made. If it has changed again since, the caller must not go on from the later version
@@ -39,53 +96,60 @@ impl Place {
     }
 }
 
-pub async fn show(place: Place) -> Result<Json> {
+pub async fn show(place: Place, _: NoMembers) -> Result<Json> {
     Ok(Json(Feature::of(&place.layer.get(&place.name).await?).expect("checked by get").to_string()))
 }
 
-pub async fn put(place: Place, body: Object) -> Result<Json> {
-    place.written(place.layer.put(&place.draft(body)?, place.version, place.ttl).await?).await
+pub async fn put(place: Place<Put>, Object(body): Object) -> Result<Json> {
+    let (draft, ttl) = (place.draft(&body.into())?, ttl(&place.parameters.ttl)?);
+    place.written(place.layer.put(&draft, place.parameters.version, ttl).await?).await
 }
 
-pub async fn edit(place: Place, body: Object) -> Result<Json> {
-    place.written(place.layer.edit(&place.draft(body)?, place.required_version()?).await?).await
-}
-
-pub async fn save(place: Place) -> Result<Json> {
-    place.written(place.layer.save(&place.name, place.required_version()?).await?).await
-}
-
-pub async fn revert(place: Place) -> Result<Json> {
-    place.written(place.layer.revert(&place.name, place.required_version()?).await?).await
-}
-
-pub async fn delete(place: Place) -> Result<StatusCode> {
-    place.layer.delete(&place.name, place.version).await.map(|_| StatusCode::NO_CONTENT)
-}
-
-pub async fn write_many(place: Place, Object(body): Object) -> Result<Json> {
-    if place.version.is_some() {
-        return Err(Error::invalid("a version is for one feature; PUT it under its id"));
-    }
+pub async fn edit(place: Place<Versioned>, Object(body): Object) -> Result<Json> {
     let body = Value::Object(body);
+    let draft = place.draft(&body)?;
+    if draft.time.is_some() && !is_as_stored(&body) {
+        return Err(Error::invalid("an edit keeps the feature's time; set `time` with PUT"));
+    }
+    place.written(place.layer.edit(&draft, place.parameters.required()?).await?).await
+}
+
+pub async fn save(place: Place<Versioned>, _: NoMembers) -> Result<Json> {
+    place.written(place.layer.save(&place.name, place.parameters.required()?).await?).await
+}
+
+pub async fn revert(place: Place<Versioned>, _: NoMembers) -> Result<Json> {
+    place.written(place.layer.revert(&place.name, place.parameters.required()?).await?).await
+}
+
+pub async fn delete(place: Place<Versioned>, _: NoMembers) -> Result<StatusCode> {
+    place.layer.delete(&place.name, place.parameters.version).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<Json> {
+    let (body, ttl) = (Value::Object(body), ttl(&place.parameters.ttl)?);
+    if body["features"].is_array() {
+        // Exports name their layer, and a query's page has a `next`.
+        check_members(&body, &[&["features", "name", "next"]])?;
+    }
     geojson::check_crs(&body["crs"])?;
     let features = body["features"].as_array().map_or(std::slice::from_ref(&body), Vec::as_slice);
     Error::check_size("the collection", features.len(), FEATURES_MAX, "features")?;
     let draft = |(index, feature): (usize, &Value)| {
         // Two features that are alike are still two.
         let id = feature["id"].is_null().then(mint_id);
-        Draft::from_json(feature, id, None)
-            .map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
+        draft(feature, id).map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
     };
     let drafts: Vec<Draft> = features.iter().enumerate().map(draft).collect::<Result<_>>()?;
     let (mut pending, mut results) = (Vec::new(), Vec::new());
     for draft in &drafts {
-        pending.push(place.layer.send(draft, None, place.ttl).await?);
+        pending.push(place.layer.send(draft, None, ttl).await?);
     }
     for (Draft { id, .. }, write) in drafts.iter().zip(pending) {
-        results.push(write.await.map_err(Error::from).map(|outcome| match outcome {
-            WriteOutcome::Done(version) => json!({ "id": id, "version": version }),
-            _ => json!({ "id": id, "ignored": true }),
+        results.push(write.await.map_err(Error::from).and_then(|outcome| match outcome {
+            WriteOutcome::Done(version) => Ok(json!({ "id": id, "version": version })),
+            WriteOutcome::Ahead => Err(layer::ahead()),
+            _ => Ok(json!({ "id": id, "ignored": true })),
         }));
     }
     api::results(results, |at, error| json!({ "id": drafts[at].id, "error": error }))

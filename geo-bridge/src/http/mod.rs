@@ -7,16 +7,16 @@ mod map;
 mod socket;
 mod watches;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
     extract::State,
-    http::StatusCode,
+    http::{StatusCode, request::Parts},
     routing::{get, post, put},
 };
 use fabriq_support::{
-    api::{Json, Object, parse_object},
+    api::{Json, NoMembers, Object, credentials, has_credentials, parse_object},
     observe::Metrics,
 };
 use serde_json::{Value, json};
@@ -27,6 +27,7 @@ use self::{access::Caller, access::Place};
 use crate::{Code, Error, Layer, Result, bridge::Vitals};
 
 const QUERIES_MAX: usize = 64;
+const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(2);
 
 struct App {
     access: Access,
@@ -39,15 +40,18 @@ type Shared = Arc<App>;
 /// Each request is carried out with its caller's key.
 pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics, vitals: Arc<Vitals>) -> Router {
     let (reported, not_ready) = (vitals.clone(), (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"));
-    let report = move || {
-        reported.report();
-        socket::report();
+    let scrape = async move |State(app): State<Shared>, request: Parts| {
+        let tables = scraped_tables(&app, &request).await?;
+        Ok::<_, Error>(metrics.render(|| {
+            reported.report(&tables);
+            socket::report();
+        }))
     };
     let feature = "/v1/tables/{table}/features/{name}";
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(async move || vitals.is_up().then_some("ok\n").ok_or(not_ready)))
-        .route("/metrics", get(async move || metrics.render(report)))
+        .route("/metrics", get(scrape))
         .route("/openapi.json", get(|| async { Json(include_str!("../../openapi.json").to_owned()) }))
         .route("/v1/tables", get(list_tables))
         .route("/v1/tables/{table}", get(show_table).put(create_table).delete(delete_table))
@@ -65,27 +69,40 @@ pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics,
         .with_state(Arc::new(App { access, hubs, queries: Semaphore::new(QUERIES_MAX) }))
 }
 
+/// The tables that a scrape's key may see. While the cluster cannot say, the page goes out without names.
+async fn scraped_tables(app: &App, request: &Parts) -> Result<Vec<String>> {
+    if !has_credentials(request) {
+        return Ok(Vec::new());
+    }
+    let key = credentials(request)?;
+    let names = async { Layer::names(&app.access.admit(&key).await?.client).await };
+    match tokio::time::timeout(SCRAPE_WAIT_MAX, names).await {
+        Ok(Err(error)) if error.code == Code::Denied => Err(error),
+        names => Ok(names.ok().and_then(Result::ok).unwrap_or_default()),
+    }
+}
+
 /// Displays items as a JSON list.
 fn json_list(items: impl IntoIterator<Item = impl ToString>) -> String {
     format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
 }
 
-async fn list_tables(Caller(client): Caller) -> Result<Json> {
+async fn list_tables(Caller(client, _): Caller, _: NoMembers) -> Result<Json> {
     let tables: Value = Layer::names(&client).await?.iter().map(|name| json!({ "name": name })).collect();
     Ok(Json(json!({ "tables": tables }).to_string()))
 }
 
-async fn create_table(Caller(client): Caller, place: access::Names) -> Result<StatusCode> {
+async fn create_table(Caller(client, _): Caller, place: access::Names, _: NoMembers) -> Result<StatusCode> {
     Layer::create(&client, &place.table).await.map(|_| StatusCode::NO_CONTENT)
 }
 
-async fn show_table(Place { layer: Layer { client, table }, .. }: Place) -> Result<Json> {
+async fn show_table(Place { layer: Layer { client, table }, .. }: Place, _: NoMembers) -> Result<Json> {
     let (features, changes) = (table.stats().await?.rows, client.queue_stats(&table.change_queue()).await?);
     let backlog = changes.ready + changes.leased + changes.delayed;
     Ok(Json(json!({ "name": table.name(), "features": features, "backlog": backlog }).to_string()))
 }
 
-async fn delete_table(State(app): State<Shared>, Place { layer, .. }: Place) -> Result<StatusCode> {
+async fn delete_table(State(app): State<Shared>, Place { layer, .. }: Place, _: NoMembers) -> Result<StatusCode> {
     layer.destroy().await?;
     app.access.forget_table(layer.table.name());
     Ok(StatusCode::NO_CONTENT)

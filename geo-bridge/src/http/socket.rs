@@ -1,16 +1,17 @@
 //! A WebSocket on a viewport: a snapshot, and then changes.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
 use axum::{
     extract::{
         State, WebSocketUpgrade,
         ws::{CloseFrame, Message, WebSocket},
     },
+    http::request::Parts,
     response::Response,
 };
 use fabriq_client::Row;
-use fabriq_support::api::{check_used, denied, take};
+use fabriq_support::api::{NoParameters, check_encrypted, check_used, denied, parameters, take};
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::Semaphore,
@@ -40,12 +41,12 @@ const FEATURES_IN_VIEW_MAX: usize = 50_000;
 const SNAPSHOT_PAGE: usize = 2000;
 /// Tells the client to connect again, and so to get a new snapshot.
 const RESYNCHRONISE: u16 = 4008;
-const SOCKETS_MAX: usize = 10_000;
 
-static SOCKETS: Semaphore = Semaphore::const_new(SOCKETS_MAX);
+static SOCKETS_MAX: LazyLock<usize> = LazyLock::new(|| fabriq_support::file_share(4, 10_000));
+static SOCKETS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(*SOCKETS_MAX));
 
 pub fn report() {
-    let open = SOCKETS_MAX - SOCKETS.available_permits();
+    let open = *SOCKETS_MAX - SOCKETS.available_permits();
     fabriq_support::observe::report("geo_bridge_sockets", "Open WebSockets.", &[], open as f64);
 }
 
@@ -171,7 +172,14 @@ impl Socket {
 }
 
 /// The key comes in the first message, since a browser cannot put it in a header.
-pub async fn open(State(app): State<Shared>, names: Names, upgrade: WebSocketUpgrade) -> Result<Response> {
+pub async fn open(
+    State(app): State<Shared>,
+    names: Names,
+    upgrade: WebSocketUpgrade,
+    request: Parts,
+) -> Result<Response> {
+    check_encrypted(&request.extensions)?;
+    parameters::<NoParameters>(&request)?;
     let place = SOCKETS.try_acquire().map_err(|_| Error::new(Code::Full, "this bridge has too many sockets"))?;
     Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
         let (mut socket, _place) = (Socket(socket), place);

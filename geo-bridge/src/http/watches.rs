@@ -1,9 +1,11 @@
 //! The routes that add, list and remove watches.
 
 use axum::http::StatusCode;
+use fabriq_support::api::take_own_name;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Json, Object, Place, json_list};
+use super::{Json, NoMembers, Object, Place, json_list};
 use crate::{
     Result,
     watch::{self, Definition},
@@ -11,9 +13,15 @@ use crate::{
 
 const PAGE_BYTES: usize = 1 << 20;
 
-pub async fn list(place: Place) -> Result<Json> {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Paging {
+    cursor: Option<u64>,
+}
+
+pub async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json> {
     let watches = place.layer.watches().await?;
-    let mut rest = watches.iter().filter(|watch| watch.id >= place.cursor.unwrap_or(0));
+    let mut rest = watches.iter().filter(|watch| watch.id >= place.parameters.cursor.unwrap_or(0));
     let (mut page, mut bytes) = (Vec::new(), 0);
     while bytes < PAGE_BYTES
         && let Some(watch) = rest.next()
@@ -25,11 +33,10 @@ pub async fn list(place: Place) -> Result<Json> {
 }
 
 pub async fn add(place: Place, Object(mut body): Object) -> Result<StatusCode> {
-    // So that a listed watch can be put back as it is.
-    body.remove("name");
+    take_own_name(&mut body, &place.name)?;
     place.layer.add_watches(vec![(place.name, Definition::new(body)?)]).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-pub async fn remove(place: Place) -> Result<StatusCode> {
+pub async fn remove(place: Place, _: NoMembers) -> Result<StatusCode> {
     Ok(place.layer.table.remove_watch(&place.name).await.map(|()| StatusCode::NO_CONTENT)?)
 }

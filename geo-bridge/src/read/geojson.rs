@@ -3,13 +3,13 @@
 use std::{
     cell::Cell,
     fmt,
-    io::{BufRead, Read},
+    io::{self, BufRead, Read},
 };
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{ITEM_BYTES_MAX, Mark, Meter, Sink, fold, too_large, unreadable};
+use super::{ITEM_BYTES_MAX, Sink, fold, too_large, unreadable};
 use crate::{Error, Result, error::excerpt};
 
 /// Starts each line of a GeoJSON text sequence.
@@ -22,6 +22,34 @@ fn trimmed(text: &str) -> &str {
 pub(super) fn is_json(head: &str) -> bool {
     let after_bracket = trimmed(head).strip_prefix('[').map(str::trim_start);
     trimmed(head).starts_with('{') || after_bracket.is_some_and(|rest| rest.starts_with(['{', '[', ']']))
+}
+
+/// Whether a text has an object that is whole, at its start or on its first or second line.
+pub(super) fn has_whole_object(head: &str) -> bool {
+    let first = serde_json::Deserializer::from_str(trimmed(head)).into_iter::<de::IgnoredAny>().next();
+    first.is_some_and(|first| first.is_ok()) || is_by_lines(head)
+}
+
+/// Refuses a text in which a document names another coordinate system, though it be after its features. The reading
+/// proper reports the other faults.
+pub(super) fn survey(head: &str, text: impl BufRead) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Document {
+        #[serde(default)]
+        crs: Value,
+    }
+    let check = |Document { crs }| check_crs(&crs);
+    if is_by_lines(head) {
+        return for_each_line(text, |_, line| match line.starts_with(b"{") {
+            true => serde_json::from_slice(line).map_or(Ok(()), check),
+            false => Ok(()),
+        });
+    }
+    // In a list, each feature answers for itself.
+    if trimmed(head).starts_with('[') {
+        return Ok(());
+    }
+    serde_json::Deserializer::from_reader(text).into_iter().map_while(Result::ok).try_for_each(check)
 }
 
 /// Text or a number, as text.
@@ -73,6 +101,41 @@ pub fn geometry(feature: &Value) -> Result<&Value> {
         return Err(Error::invalid(format!("{} is not GeoJSON: it has no `type`", excerpt(geometry))));
     }
     check_crs(&feature["crs"]).and(check_crs(&geometry["crs"])).map(|()| geometry)
+}
+
+/// Counts lines, and refuses an item that goes on and on.
+struct Meter<'a, R> {
+    text: R,
+    state: &'a Cell<Mark>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    newlines: u64,
+    /// The line of the item's first byte, or zero before that.
+    start: u64,
+    bytes: usize,
+}
+
+impl Mark {
+    fn is_too_large(self) -> bool {
+        self.bytes > ITEM_BYTES_MAX
+    }
+}
+
+impl<R: Read> Read for Meter<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (read, mut mark) = (self.text.read(buffer)?, self.state.get());
+        for &byte in &buffer[..read] {
+            mark.newlines += u64::from(byte == b'\n');
+            if mark.start == 0 && byte == b'{' {
+                mark.start = mark.newlines + 1;
+            }
+        }
+        mark.bytes += read;
+        self.state.set(mark);
+        if mark.is_too_large() { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(read) }
+    }
 }
 
 /// Visits a document's outer levels, and hands on each feature as it ends.
@@ -173,14 +236,23 @@ fn document(text: impl Read, newlines: u64, sink: Sink<Value>) -> Result<Result<
     }
 }
 
-/// A file whose first or second line is a whole object by itself, and which goes on, has a feature on each line.
-pub(super) fn read(head: &str, mut text: impl BufRead, sink: Sink<Value>) -> Result<()> {
+/// A file whose first or second line is a whole object by itself has a feature on each line.
+fn is_by_lines(head: &str) -> bool {
     let lines: Vec<&str> = head.lines().map(trimmed).filter(|line| !line.is_empty()).take(2).collect();
     let is_object = |line: &&str| line.starts_with('{') && serde_json::from_str::<de::IgnoredAny>(line).is_ok();
     let is_list_item = lines.first().is_some_and(|first| first.ends_with(['[', ':', '{']));
-    if !(head.starts_with(RECORD_SEPARATOR) || lines.len() == 2 && lines.iter().any(is_object) && !is_list_item) {
+    head.starts_with(RECORD_SEPARATOR) || lines.iter().any(is_object) && !is_list_item
+}
+
+pub(super) fn read(head: &str, text: impl BufRead, sink: Sink<Value>) -> Result<()> {
+    if !is_by_lines(head) {
         return document(text, 0, sink)?;
     }
+    for_each_line(text, |number, json| document(json, number - 1, sink)?.or_else(|error| sink(number, Err(error))))
+}
+
+/// Visits the lines that are not empty, with their numbers.
+fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
@@ -190,10 +262,8 @@ pub(super) fn read(head: &str, mut text: impl BufRead, sink: Sink<Value>) -> Res
             _ => {}
         }
         let json = line.strip_prefix(&[RECORD_SEPARATOR as u8]).unwrap_or(&line).trim_ascii();
-        if !json.is_empty()
-            && let Err(error) = document(json, number - 1, sink)?
-        {
-            sink(number, Err(error))?;
+        if !json.is_empty() {
+            visit(number, json)?;
         }
     }
     Ok(())

@@ -1,26 +1,49 @@
 //! Reads features from files as people save them: CSV, GeoJSON and GeoJSON lines.
 
+mod axis;
 mod csv;
 pub mod geojson;
+mod header;
+mod rows;
 pub mod time;
+mod types;
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::{
+    collections::HashMap,
+    io::{self, BufRead, Read, Seek},
+};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
 
-use self::time::DateOrder;
-use crate::{Code, Error, Result, earth::Area, feature::Draft};
+use self::{csv::Csv, header::Header, time::DateOrder};
+use crate::{
+    Code, Error, Result,
+    earth::{Area, Edges},
+    feature::Draft,
+};
 
 /// The format and the header are looked for in this much of a file.
-const HEAD_BYTES: u64 = 256 << 10;
+pub const HEAD_BYTES: usize = 256 << 10;
 /// Of a row, a line or a feature.
 const ITEM_BYTES_MAX: usize = 16 << 20;
 
-/// The columns, or in GeoJSON the properties, that the user has named.
+/// How files of other formats start.
+const OTHER_FORMATS: [(&str, &str); 7] = [
+    ("<?xml", "XML, such as GPX or KML"),
+    ("<gpx", "GPX"),
+    ("<kml", "KML"),
+    ("PK\x03\x04", "a zip archive, such as a spreadsheet, a KMZ or a zipped shapefile"),
+    ("\x1f\u{fffd}", "compressed with gzip"),
+    ("PAR1", "Parquet"),
+    ("SQLite format", "an SQLite database, such as a GeoPackage"),
+];
+
+/// What the user has said of a file's columns, or in GeoJSON its properties.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Columns {
-    /// The column or property that names each feature [default: `id`, else a hash of the feature]
+    /// The column or property that names each feature [default: `id`, else each row is a feature of its own]
     #[arg(long, value_name = "COLUMN")]
     pub id: Option<String>,
     /// The column of longitudes [default: one with a usual name]
@@ -35,6 +58,21 @@ pub struct Columns {
     /// How to read a date such as 03/04/2026 [default: as the first rows show]
     #[arg(long, value_name = "ORDER", ignore_case = true)]
     pub date_order: Option<DateOrder>,
+    /// Keep a CSV column as text, though it looks like numbers or booleans. Repeat it for more
+    #[arg(long, value_name = "COLUMN")]
+    pub text: Vec<String>,
+    /// The file's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark names]
+    #[arg(long, value_name = "NAME", value_parser = fabriq_support::text::encoding)]
+    pub encoding: Option<&'static Encoding>,
+}
+
+/// Takes what the user should know of a file, though it is no fault.
+pub type Remark<'a> = &'a dyn Fn(String);
+
+/// A feature of a file. Without an id of its own, it has a hash of its content.
+struct Found {
+    draft: Draft,
+    has_id: bool,
 }
 
 /// Takes each item with the line that it starts on. An error ends the reading.
@@ -56,61 +94,143 @@ fn too_large(line: u64) -> Error {
     )
 }
 
-/// The start of a text, and all of it.
-fn open(input: impl Read) -> Result<(String, impl BufRead)> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+fn decoded<'a>(input: impl Read + 'a, encoding: Option<&'static Encoding>) -> Result<impl BufRead + 'a> {
+    fabriq_support::text::decode(input, encoding).map_err(unreadable)
+}
+
+/// The start of a text.
+fn head(input: impl Read, encoding: Option<&'static Encoding>) -> Result<String> {
     let mut head = Vec::new();
-    (&mut text).take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
-    Ok((String::from_utf8_lossy(&head).into_owned(), BufReader::with_capacity(64 << 10, Cursor::new(head).chain(text))))
-}
-
-/// Reads points. An error is a fault of the whole file, or the sink's own.
-pub fn features(input: impl Read, columns: &Columns, sink: Sink<Draft>) -> Result<()> {
-    let (head, text) = open(input)?;
-    let date_order = columns.date_order.or_else(|| date_order(&head, columns));
-    points(&head, text, &Columns { date_order, ..columns.clone() }, sink)
-}
-
-/// The order that makes sense of every date near the start of a file, if just one does.
-fn date_order(head: &str, columns: &Columns) -> Option<DateOrder> {
-    let good_rows = |date_order| {
-        let mut good = Vec::new();
-        // The head may end in the middle of a row.
-        let _ = points(head, head.as_bytes(), &Columns { date_order, ..columns.clone() }, &mut |_, draft| {
-            good.push(draft.is_ok());
-            Ok(())
-        });
-        good
-    };
-    let plain = columns.time.as_ref().map(|_| good_rows(None))?;
-    let fits =
-        |order: &DateOrder| plain.iter().zip(good_rows(Some(*order))).all(|(was_good, is_good)| is_good || !was_good);
-    let mut fitting = [DateOrder::Dmy, DateOrder::Mdy].into_iter().filter(fits);
-    fitting.next().xor(fitting.next())
-}
-
-fn points(head: &str, text: impl BufRead, columns: &Columns, sink: Sink<Draft>) -> Result<()> {
-    if !geojson::is_json(head) {
-        return csv::read(head, text, columns, sink);
+    let read = decoded(input, encoding)?.take(HEAD_BYTES as u64).read_to_end(&mut head);
+    // A stream's start may end within a letter. The reading proper meets a true fault again.
+    if head.is_empty() {
+        read.map_err(unreadable)?;
     }
-    let draft = |feature: Value| {
-        let named = |name: &Option<String>| {
-            let property = |name: &String| {
-                let own = Some(&feature[name]).filter(|_| name == "id" || name == "time");
-                let value = geojson::property(&feature, name).or(own).unwrap_or(&Value::Null);
-                geojson::scalar(value, name)?.ok_or_else(|| Error::invalid(format!("it has no property `{name}`")))
+    let head = String::from_utf8_lossy(&head).into_owned();
+    match OTHER_FORMATS.iter().find(|(start, _)| head.trim_start().starts_with(start)) {
+        Some((_, format)) => Err(Error::invalid(format!("the file is {format}; convert it to CSV or GeoJSON"))),
+        None => Ok(head),
+    }
+}
+
+/// Whether a stream that starts with these bytes can be read without waiting for more.
+pub fn can_begin(start: &[u8], columns: &Columns) -> bool {
+    let Ok(head) = head(start, columns.encoding) else { return true };
+    if geojson::is_json(&head) {
+        return geojson::has_whole_object(&head);
+    }
+    let lines = &head[..head.rfind(['\r', '\n']).unwrap_or(0)];
+    let is_decided = |header: Result<Header>| header.ok().is_none_or(|header| header.is_proved);
+    start.len() >= HEAD_BYTES || Header::find(lines, columns).is_some_and(is_decided)
+}
+
+/// Reads points from `start`, which is surveyed first, and then from the `rest`, if more is to come. An error is a
+/// fault of the whole file, or the sink's own.
+pub fn features(
+    mut start: impl Read + Seek,
+    rest: Option<&mut dyn Read>,
+    columns: &Columns,
+    sink: Sink<Draft>,
+    remark: Remark,
+) -> Result<()> {
+    let head = head(&mut start, columns.encoding)?;
+    start.rewind().map_err(unreadable)?;
+    let format = Format::survey(&head, decoded(&mut start, columns.encoding)?, rest.is_none(), columns)?;
+    start.rewind().map_err(unreadable)?;
+
+    let date_order = columns.date_order.or_else(|| format.date_order(&head, columns));
+    let (mut unnamed, rest) =
+        (Unnamed::default(), rest.map_or_else(|| Box::new(io::empty()) as Box<dyn Read>, |rest| Box::new(rest)));
+    let text = decoded(start.chain(rest), columns.encoding)?;
+    let mut take = |line, found: Result<Found>| sink(line, found.map(|found| unnamed.tell_apart(found, remark)));
+    format.read(&head, text, &Columns { date_order, ..columns.clone() }, &mut take, remark)
+}
+
+/// How often each feature without an id has come. Repeats get a number, so loading a file again adds nothing.
+#[derive(Default)]
+struct Unnamed(HashMap<u64, u32>);
+
+impl Unnamed {
+    fn tell_apart(&mut self, Found { mut draft, has_id }: Found, remark: Remark) -> Draft {
+        if has_id {
+            return draft;
+        }
+        if self.0.is_empty() {
+            remark(
+                "the file has no id, so each row is a feature of its own, and one that changes is added beside the old; \
+                 name the id's column with --id"
+                    .to_owned(),
+            );
+        }
+        if let count @ 2.. = *self.0.entry(xxh3_64(draft.id.as_bytes())).and_modify(|count| *count += 1).or_insert(1) {
+            draft.id = format!("{}-{count}", draft.id);
+        }
+        draft
+    }
+}
+
+#[derive(Clone)]
+enum Format {
+    GeoJson,
+    Csv(Box<Csv>),
+}
+
+impl Format {
+    fn survey(head: &str, text: impl BufRead, is_whole: bool, columns: &Columns) -> Result<Self> {
+        if geojson::is_json(head) {
+            return geojson::survey(head, text).map(|()| Self::GeoJson);
+        }
+        let header = Header::find(head, columns).unwrap_or_else(|| Err(header::missing(head, columns)))?;
+        let mut csv = Csv::new(header, head);
+        csv.survey(text, is_whole);
+        Ok(Self::Csv(csv.into()))
+    }
+
+    /// The order that makes sense of every date near the start of a file, if just one does.
+    fn date_order(&self, head: &str, columns: &Columns) -> Option<DateOrder> {
+        let good_rows = |date_order| {
+            let (mut good, columns) = (Vec::new(), Columns { date_order, ..columns.clone() });
+            let mut note = |_, found: Result<Found>| {
+                good.push(found.is_ok());
+                Ok(())
             };
-            name.as_ref().map(property).transpose()
+            // The head may end in the middle of a row.
+            let _ = self.clone().read(head, head.as_bytes(), &columns, &mut note, &drop);
+            good
         };
-        let inner = geojson::property(&feature, "id").filter(|_| feature["id"].is_null());
-        let id = named(&columns.id)?.or_else(|| geojson::scalar(inner?, "the id").ok()?);
-        let draft = Draft::from_json(&feature, id, columns.date_order)?;
-        Ok(Draft {
-            time: named(&columns.time)?.map(|text| time::parse(&text, columns.date_order)).transpose()?.or(draft.time),
-            ..draft
-        })
-    };
-    geojson::read(head, text, &mut |line, feature| sink(line, feature.and_then(draft)))
+        let plain = columns.time.as_ref().map(|_| good_rows(None))?;
+        let fits = |order: &DateOrder| {
+            plain.iter().zip(good_rows(Some(*order))).all(|(was_good, is_good)| is_good || !was_good)
+        };
+        let mut fitting = [DateOrder::Dmy, DateOrder::Mdy].into_iter().filter(fits);
+        fitting.next().xor(fitting.next())
+    }
+
+    fn read(self, head: &str, text: impl BufRead, columns: &Columns, sink: Sink<Found>, remark: Remark) -> Result<()> {
+        match self {
+            Self::Csv(csv) => csv.read(text, columns.date_order, sink, remark),
+            Self::GeoJson => geojson::read(head, text, &mut |line, feature| {
+                sink(line, feature.and_then(|json| point(&json, columns)))
+            }),
+        }
+    }
+}
+
+/// The property that the user has named.
+fn required(feature: &Value, name: &str) -> Result<String> {
+    let own = Some(&feature[name]).filter(|_| name == "id" || name == "time");
+    let value = geojson::property(feature, name).or(own).unwrap_or(&Value::Null);
+    geojson::scalar(value, name)?.ok_or_else(|| Error::invalid(format!("it has no property `{name}`")))
+}
+
+fn point(feature: &Value, columns: &Columns) -> Result<Found> {
+    let named = |name: &Option<String>| name.as_ref().map(|name| required(feature, name)).transpose();
+    let inner = geojson::property(feature, "id").filter(|_| feature["id"].is_null());
+    let id = named(&columns.id)?.or_else(|| geojson::scalar(inner?, "the id").ok()?);
+    let has_id = id.is_some() || !feature["id"].is_null();
+    let draft = Draft::from_json(feature, id, columns.date_order)?;
+    let time = named(&columns.time)?.map(|text| time::parse(&text, columns.date_order)).transpose()?;
+    Ok(Found { draft: Draft { time: time.or(draft.time), ..draft }, has_id })
 }
 
 /// One feature of a file of polygons.
@@ -120,56 +240,23 @@ pub struct Shape {
     pub area: Area,
 }
 
-/// Reads a whole file of polygons, or says where its first fault is.
-pub fn shapes(input: impl Read) -> Result<Vec<Shape>> {
-    let ((head, text), mut shapes) = (open(input)?, Vec::new());
+/// Reads a whole file of polygons, or says where its first fault is. Each must have the property `name_from`.
+pub fn shapes(file: &[u8], name_from: Option<&str>) -> Result<Vec<Shape>> {
+    let (head, mut shapes) = (head(file, None)?, Vec::new());
     let shape = |feature: Value| {
-        let names = geojson::property(&feature, "name")
-            .into_iter()
-            .chain([&feature["id"]])
-            .chain(geojson::property(&feature, "id"));
-        let name = names.filter_map(|name| geojson::scalar(name, "").ok()?).find(|name| !name.is_empty());
+        let usual = [geojson::property(&feature, "name"), Some(&feature["id"]), geojson::property(&feature, "id")];
+        let mut usual = usual.into_iter().filter_map(|name| geojson::scalar(name?, "").ok()?);
+        let name = name_from.map(|name| required(&feature, name)).transpose()?;
         let geometry = geojson::geometry(&feature)?.clone();
-        Ok(Shape { name, area: Area::polygons(&geometry)?, geometry })
+        Ok(Shape {
+            name: name.or_else(|| usual.find(|name| !name.is_empty())),
+            area: Area::polygons(&geometry, Edges::Straight)?,
+            geometry,
+        })
     };
-    geojson::read(&head, text, &mut |line, feature| {
+    geojson::read(&head, decoded(file, None)?, &mut |line, feature| {
         shapes.push(feature.and_then(shape).map_err(|error| error.at(format_args!("line {line}")))?);
         Ok(())
     })?;
     if shapes.is_empty() { Err(Error::invalid("it holds no polygon")) } else { Ok(shapes) }
-}
-
-/// Counts lines, and refuses an item that goes on and on.
-struct Meter<'a, R> {
-    text: R,
-    state: &'a std::cell::Cell<Mark>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    newlines: u64,
-    /// The line of the item's first byte, or zero before that.
-    start: u64,
-    bytes: usize,
-}
-
-impl Mark {
-    fn is_too_large(self) -> bool {
-        self.bytes > ITEM_BYTES_MAX
-    }
-}
-
-impl<R: Read> Read for Meter<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (read, mut mark) = (self.text.read(buffer)?, self.state.get());
-        for &byte in &buffer[..read] {
-            mark.newlines += u64::from(byte == b'\n');
-            if mark.start == 0 && byte == b'{' {
-                mark.start = mark.newlines + 1;
-            }
-        }
-        mark.bytes += read;
-        self.state.set(mark);
-        if mark.is_too_large() { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(read) }
-    }
 }

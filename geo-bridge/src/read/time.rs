@@ -29,8 +29,10 @@ const EITHER: [[&str; 2]; 2] = [["%d/%m/%Y", "%m/%d/%Y"], ["%d-%m-%Y", "%m-%d-%Y
 const DOTTED: [&str; 2] = ["%d.%m.%Y", "%m.%d.%Y"];
 /// With a year of two digits any part could be the year, so these need a known order.
 const SHORT: [[&str; 2]; 3] = [["%d/%m/%y", "%m/%d/%y"], ["%d-%m-%y", "%m-%d-%y"], ["%d.%m.%y", "%m.%d.%y"]];
-/// The year 2200. A later time is a misreading, and would make a feature ignore every true report.
+/// The year 2200. A later time is a misreading.
 const MICROS_MAX: i64 = 7_258_118_400_000_000;
+/// How spreadsheets count the days of the years 2000 to 2099.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
 
 /// How to read a date such as 03/04/2026.
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -91,19 +93,37 @@ fn written(text: &str, order: Option<DateOrder>) -> Result<Timestamp, &'static s
     }
 }
 
+/// Digits alone, in this form, that spell a time of the years 1970 to 2099.
+fn compact(text: &str, form: &str) -> Option<Timestamp> {
+    let time =
+        strtime::parse(form, text).ok()?.to_datetime().ok().filter(|time| (1970..2100).contains(&time.year()))?;
+    Offset::UTC.to_timestamp(time).ok()
+}
+
+/// A time that is a number, in microseconds. The error is the end of a sentence about it.
+fn counted(text: &str, number: f64) -> Result<i64, &'static str> {
+    let form = [(8, "%Y%m%d"), (12, "%Y%m%d%H%M"), (14, "%Y%m%d%H%M%S")].into_iter().find(|form| form.0 == text.len());
+    if let Some(time) = form.and_then(|(_, form)| compact(text, form)) {
+        return Ok(time.as_microsecond());
+    }
+    if text.len() == 8 && ["%d%m%Y", "%m%d%Y"].iter().any(|form| compact(text, form).is_some()) {
+        return Err("is ambiguous: it may be a date with the year last; write it as YYYY-MM-DD");
+    }
+    if SPREADSHEET_DAYS.contains(&number) {
+        return Err("is ambiguous: it may be a spreadsheet's count of days; format the column as dates, as YYYY-MM-DD");
+    }
+    let unit =
+        [(1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (1e20, 1e-3)].into_iter().find(|(below, _)| number.abs() < *below);
+    Ok((number * unit.ok_or("is out of range")?.1).round() as i64)
+}
+
 /// Microseconds since 1970, and at least 1. A time without a zone is in UTC. A number counts seconds, or where it is too
 /// large for that, milli-, micro- or nanoseconds.
 pub fn parse(text: &str, order: Option<DateOrder>) -> Result<u64> {
     let fault = |cause: &str| Error::invalid(format!("the time {} {cause}", excerpt(text)));
-    let compact = Some(text).filter(|text| text.len() == 14).and_then(|text| spelt(text, "%Y%m%d%H%M%S", Offset::UTC));
-    let micros = if let Some(time) = compact {
-        time.as_microsecond()
-    } else if let Ok(number) = text.parse::<f64>() {
-        let unit =
-            [(1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (1e20, 1e-3)].into_iter().find(|(below, _)| number.abs() < *below);
-        (number * unit.ok_or_else(|| fault("is out of range"))?.1).round() as i64
-    } else {
-        written(text, order).map_err(fault)?.as_microsecond()
+    let micros = match text.replacen(',', ".", 1).parse() {
+        Ok(number) => counted(text, number).map_err(fault)?,
+        Err(_) => written(text, order).map_err(fault)?.as_microsecond(),
     };
     if micros >= MICROS_MAX {
         return Err(fault("is after the year 2199"));
@@ -139,6 +159,7 @@ mod tests {
             "25/03/2026, 14:05",
             "Wed Mar 25 2026 07:05:00 GMT-0700",
             "20260325140500",
+            "202603251405",
             "1774447500",
             "1774447500000",
             "1774447500000000000",
@@ -147,7 +168,11 @@ mod tests {
         }
         assert_eq!(parse("03.04.2026", Some(DateOrder::Mdy)), parse("2026-03-04", None));
         assert_eq!(parse("3/25/26 14:05", Some(DateOrder::Mdy)), Ok(1_774_447_500_000_000));
+        assert_eq!(parse("20260304", None), parse("2026-03-04", None));
         for (text, cause) in [
+            ("46085.5", "spreadsheet"),
+            ("46085,5", "spreadsheet"),
+            ("25032026", "year last"),
             ("03/04/2026 10:00", "ambiguous"),
             ("3/25/26", "two digits"),
             ("2026/03/25 14:05 CET", "not a date"),

@@ -106,7 +106,7 @@ impl Server {
     }
 
     pub async fn run(mut self) {
-        let room = Arc::new(Semaphore::new(CONNECTIONS_MAX));
+        let room = Arc::new(Semaphore::new(fabriq_support::file_share(8, CONNECTIONS_MAX)));
         loop {
             let (stream, _) = axum::serve::Listener::accept(&mut self.listener).await;
             let (Ok(place), Ok(stream)) = (room.clone().try_acquire_owned(), stream.into_std()) else { continue };

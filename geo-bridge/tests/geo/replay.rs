@@ -73,7 +73,7 @@ async fn watch(layer: &Layer, mut rng: Rng) -> Vec<Option<Fence>> {
         let add =
             async || layer.add_watches(vec![(name.clone(), Definition::new(watch.clone()).unwrap())]).await.is_ok();
         eventually("the watch is added", secs(200), add).await;
-        fences.push(Fence::new(watch).ok());
+        fences.push(Definition::new(watch).ok().map(|definition| definition.fence));
         pause(&mut rng, 3000).await;
         if let victim = rng.usize(..3 * WATCHES)
             && fences.get_mut(victim).and_then(Option::take).is_some()

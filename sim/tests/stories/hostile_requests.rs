@@ -58,6 +58,7 @@ fn writes(rng: &mut Rng) -> Bytes {
     for _ in 0..rng.u8(..4) {
         let mut some = |odds| (rng.u8(..4) < odds).then(|| number(rng));
         let write = WriteRef {
+            is_clock: true,
             value: some(3).map(|_| &b"v"[..]),
             version: some(1),
             time: some(1).unwrap_or(0),
@@ -216,7 +217,8 @@ fn no_sequence_of_requests_panics_a_node() {
             tuning: Tuning::default(),
         };
         let founder = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
-        disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1));
+        let origin = fabriq_core::founding::Origin::Earlier { cluster: 1, at: 0, keys: None };
+        disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1, origin).unwrap().write);
         let (mut node, mut now, mut session, mut lease) =
             (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
         let hello = Hello { key: "k".into(), secret: "s".into() };

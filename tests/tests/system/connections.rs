@@ -23,7 +23,8 @@ impl Raw {
     async fn connect(cluster: &Cluster, protocol: &[u8]) -> Self {
         let mut fingerprint = [0; 32];
         hex::decode_to_slice(cluster.url().rsplit('=').next().unwrap(), &mut fingerprint).unwrap();
-        let endpoint = internals::endpoint("127.0.0.1:0".parse().unwrap(), Default::default(), None).unwrap();
+        let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let endpoint = internals::endpoint(socket, Default::default(), None).unwrap();
         let config = internals::client_config(fingerprint, protocol);
         let connection =
             endpoint.connect_with(config, cluster.nodes[0].address.parse().unwrap(), "fabriq").unwrap().await.unwrap();
@@ -92,7 +93,7 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
         address: String::new(),
         secret: String::new(),
         version: String::new(),
-        dialects: fabriq_core::peer::DIALECTS,
+        protocol_versions: fabriq_core::peer::PROTOCOL_VERSIONS,
     };
     let cluster_id = u64::from_str_radix(&cluster.settle().await.unwrap().id, 16).unwrap();
     impostor.send.write_all(&fabriq_core::peer::PeerHello { cluster: cluster_id, ..hello }.encode()).await.unwrap();

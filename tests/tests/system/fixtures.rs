@@ -55,7 +55,16 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
 
     let key = fs::read_to_string(fixture(format, "key")).unwrap();
     let shop = fabriq_client::connect(&cluster.url().replace(&cluster.key(), key.trim())).await.unwrap();
-    assert_eq!(shop.own_key().await.unwrap().rights, [Right::new(Scope::Push, "rich")]);
+    assert_eq!(
+        shop.own_key().await.unwrap().rights,
+        [Right::new(Scope::Push, if format == 1 { "rich*" } else { "rich" })]
+    );
+    if format >= 2 {
+        assert_eq!(client.queue_stats("backing-off").await.unwrap().delayed, 1);
+        assert_eq!(client.list_keys().await.unwrap().len(), 3);
+        cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
+        assert_eq!(client.list_keys().await.unwrap().len(), 1);
+    }
     assert_eq!(client.table("rows").unwrap().stats().await.unwrap().rows, 1);
     assert_eq!(geo.json("query t --nearest 0,0,1")[0]["properties"]["name"], "Kiel");
     let _bridge = fabriq_launcher::Bridge::start(cluster).unwrap();
@@ -64,32 +73,64 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
     assert_eq!(cli.ok("pop ring --wait 2s"), "");
 }
 
-#[tokio::test]
-async fn the_directories_of_format_1_open_whole() {
+async fn open_directories(format: u32) {
     let mut cluster = planned();
     let mut unpack = Command::new("tar");
-    assert!(
-        unpack.arg("-xzf").arg(fixture(1, "nodes.tar.gz")).current_dir(&cluster.directory).status().unwrap().success()
-    );
+    unpack.arg("-xzf").arg(fixture(format, "nodes.tar.gz")).current_dir(&cluster.directory);
+    assert!(unpack.status().unwrap().success());
     let client = start_on(&mut cluster, 2).await;
-    is_whole(&cluster, &client, 1).await;
+    is_whole(&cluster, &client, format).await;
+}
+
+async fn open_backup(format: u32) {
+    let mut cluster = planned();
+    restore(&cluster, &fixture(format, "backup"));
+    let client = start_on(&mut cluster, 1).await;
+    is_whole(&cluster, &client, format).await;
+}
+
+fn restore(cluster: &Cluster, file: &Path) {
+    let (directory, secret) = (&cluster.nodes[0].directory, cluster.secret_file());
+    let flags = format!("--data-dir {} --with-keys --secret-file {}", directory.display(), secret.display());
+    Cli::at(String::new()).ok(&format!("restore {} {flags}", file.display()));
+}
+
+#[tokio::test]
+async fn the_directories_of_format_1_open_whole() {
+    open_directories(1).await;
 }
 
 #[tokio::test]
 async fn the_backup_of_format_1_opens_whole() {
-    let mut cluster = planned();
-    let (file, directory) = (fixture(1, "backup"), &cluster.nodes[0].directory);
-    Cli::at(String::new()).ok(&format!("restore {} --data-dir {}", file.display(), directory.display()));
-    let client = start_on(&mut cluster, 1).await;
-    is_whole(&cluster, &client, 1).await;
+    open_backup(1).await;
+}
+
+#[tokio::test]
+async fn the_directories_of_format_2_open_whole() {
+    open_directories(2).await;
+}
+
+#[tokio::test]
+async fn the_backup_of_format_2_opens_whole() {
+    open_backup(2).await;
+}
+
+/// A cluster that has been restored once, and so remembers an outage.
+async fn restored() -> Cluster {
+    let (mut first, mut cluster) = (planned(), planned());
+    start_on(&mut first, 1).await.create_queue("later").await.unwrap();
+    let file = first.directory.path().join("backup");
+    Cli::fabriq(&first).ok(&format!("backup {}", file.display()));
+    restore(&cluster, &file);
+    cluster.launch().await.unwrap();
+    cluster
 }
 
 #[tokio::test]
 #[ignore = "writes the fixtures of a new format: give its number as FORMAT"]
 async fn write() {
-    let (format, mut cluster) = (std::env::var("FORMAT").unwrap().parse().unwrap(), planned());
+    let (format, mut cluster) = (std::env::var("FORMAT").unwrap().parse().unwrap(), restored().await);
     fs::create_dir(fixture(format, "")).unwrap();
-    cluster.launch().await.unwrap();
     let (client, cli, geo) = (cluster.client_at(0).await.unwrap(), Cli::fabriq(&cluster), Cli::geo_bridge(&cluster));
     for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief"] {
         client.create_queue(queue).await.unwrap();
@@ -136,6 +177,13 @@ async fn write() {
     client.pop("failing").await.unwrap().unwrap().nack("again").await.unwrap();
     let key = client.create_key("shop", [Right::new(Scope::Push, "rich")]).await.unwrap();
     fs::write(fixture(format, "key"), format!("{}:{}\n", key.id, key.secret)).unwrap();
+    let maker = client.create_key("maker", [Right::new(Scope::Admin, "*")]).await.unwrap();
+    fs::write(fixture(format, "maker"), format!("{}\n", maker.id)).unwrap();
+    Cli::at(cluster.url().replace(&cluster.key(), &format!("{}:{}", maker.id, maker.secret)))
+        .ok("key create made --pop rich");
+    cli.ok("queue create backing-off --backoff 12h --max-backoff 12h");
+    cli.ok("push backing-off x");
+    client.pop("backing-off").await.unwrap().unwrap().nack("later").await.unwrap();
     client
         .create_table("rows", "")
         .await

@@ -1,13 +1,25 @@
 //! Changes to the access keys.
 
 use fabriq_protocol::{
-    access::{CREATED_PREFIX, CreateKey, KeyEntry, Scope},
+    access::{CREATED_PREFIX, CreateKey, END_OF_NAME, KeyEntry, Link, Scope},
     archived,
+    backup::ChunkRow,
+    codec::Record,
     fault::{Code, Fault},
     limits::{self, check_size},
+    request::{Change, CreateQueue, SetQueue, Subscribe},
+    settings::Setting,
+    table::{AddWatches, NewWatch},
 };
 
-use super::Roster;
+use super::{Catalog, Named, Roster, authors::Work};
+use crate::{
+    AccessKey,
+    store::{
+        decode,
+        keys::{STATE, TableId},
+    },
+};
 
 /// Names a key within the cluster. Never reused.
 pub(crate) type Serial = u32;
@@ -27,6 +39,17 @@ archived! {
     }
 }
 
+/// Seals the keys' secrets among rows of the catalog that are to leave the cluster.
+pub(crate) fn seal_secrets(rows: &mut [ChunkRow], node_key: &AccessKey) {
+    for row in rows.iter_mut().filter(|row| row.space == STATE && row.key == [TableId::Meta as u8]) {
+        let mut roster: Roster = decode(&row.value);
+        for key in &mut roster.keys {
+            key.secret = node_key.seal(&key.entry.id, &key.secret);
+        }
+        row.value = roster.encode();
+    }
+}
+
 impl Roster {
     pub(super) fn create_key(&mut self, CreateKey { id, secret, name, rights }: CreateKey) -> Result<(), Fault> {
         let is_token =
@@ -36,17 +59,15 @@ impl Roster {
         }
         limits::check_name(&name)?;
         check_size("the key", rights.len(), limits::RIGHTS_MAX, "rights")?;
-        if rights.is_empty()
-            || rights.iter().any(|right| ![Scope::PUSH, Scope::POP, Scope::ADMIN].contains(&right.scope))
-        {
-            return Err(Fault::invalid("a key needs one or more rights, each to push, pop or admin"));
+        let scopes = [Scope::SEE, Scope::PUSH, Scope::POP, Scope::ADMIN];
+        if rights.is_empty() || rights.iter().any(|right| !scopes.contains(&right.scope)) {
+            return Err(Fault::invalid("a key needs one or more rights, each to push, pop, admin or see"));
         }
         for prefix in rights.iter().map(|right| &right.prefix).filter(|prefix| !prefix.is_empty()) {
-            let advice =
-                |fault: Fault| Fault::invalid(format!("a prefix is the start of a name, with no `*`; {fault}"));
-            limits::check_name(prefix).map_err(advice)?;
+            let advice = |fault| Fault::invalid(format!("a right is on a name, or on its start and then `*`; {fault}"));
+            limits::check_name(prefix.strip_suffix(END_OF_NAME).unwrap_or(prefix)).map_err(advice)?;
         }
-        if self.keys.iter().any(|key| key.entry.id == id) {
+        if self.has_key(&id) {
             return Err(Fault::new(Code::CONFLICT, "a key with this id exists"));
         }
         let serial = self.last_key.max(ROOT_SERIAL) + 1;
@@ -57,13 +78,80 @@ impl Roster {
         Ok(())
     }
 
+    pub fn key(&self, serial: Serial) -> Option<&Key> {
+        self.keys.binary_search_by_key(&serial, |key| key.serial).ok().map(|at| &self.keys[at])
+    }
+
+    fn has_key(&self, id: &str) -> bool {
+        self.keys.iter().any(|key| key.entry.id == id)
+    }
+}
+
+impl Catalog {
     pub(super) fn revoke_key(&mut self, id: &str) -> Result<(), Fault> {
-        let Some(at) = self.keys.iter().position(|key| key.entry.id == id) else {
+        if !self.roster.has_key(id) {
             let detail =
                 format!("no key with the id {id:.64?} was created; a root key goes when the secret is rotated");
             return Err(Fault::new(Code::NOT_FOUND, detail));
-        };
-        self.keys.remove(at);
+        }
+        let descendants = self.authors.absorb_descendants(id);
+        self.roster.keys.retain(|key| key.entry.id != id && !descendants.contains(&key.entry.id));
         Ok(())
+    }
+
+    pub fn descendants_of(&self, key: &str) -> Vec<String> {
+        self.authors.descendants(key)
+    }
+
+    pub fn links_of(&self, key: &str) -> Vec<Link> {
+        let standing = self.authors.works_of(key).filter(|work| self.stands(work));
+        standing.filter_map(|work| if let Work::Link(link) = work { Some(link.clone()) } else { None }).collect()
+    }
+
+    pub(super) fn stands(&self, work: &Work) -> bool {
+        match work {
+            Work::Key(id) => self.roster.has_key(id),
+            Work::Link(Link::Subscription { topic, queue }) => match self.names.get(topic) {
+                Some(&Named::Topic(id)) => self.topic(id).subscriptions.iter().any(|one| one.queue == *queue),
+                _ => false,
+            },
+            Work::Link(Link::DeadLetter { queue, dead_letter }) => {
+                self.queue(queue).is_ok_and(|(_, info)| info.settings.dead_letter == *dead_letter)
+            }
+            Work::Link(Link::Watch { table, name, .. }) => {
+                self.table(table).is_ok_and(|table| self.tables.is_live(table.id, name))
+            }
+        }
+    }
+
+    /// What a change would make, that its author is to answer for.
+    pub(super) fn works(&self, change: &Change) -> Vec<Work> {
+        let works = match change {
+            Change::CreateKey(create) => vec![Work::Key(create.id.clone())],
+            Change::Subscribe(Subscribe { topic, subscription }) => {
+                // A new filter may widen what the queue gets, so it makes the subscription anew.
+                return vec![Work::Link(Link::Subscription {
+                    topic: topic.clone(),
+                    queue: subscription.queue.clone(),
+                })];
+            }
+            Change::CreateQueue(CreateQueue { name, settings }) | Change::SetQueue(SetQueue { name, settings }) => {
+                let named =
+                    settings.iter().filter(|setting| setting.key == Setting::DEAD_LETTER && !setting.text.is_empty());
+                let link =
+                    |setting: &Setting| Link::DeadLetter { queue: name.clone(), dead_letter: setting.text.clone() };
+                named.map(link).map(Work::Link).collect()
+            }
+            Change::AddWatches(AddWatches { table, watches }) => {
+                let link = |watch: &NewWatch| Link::Watch {
+                    table: table.clone(),
+                    name: watch.name.clone(),
+                    target: watch.target.clone(),
+                };
+                watches.iter().filter(|watch| !watch.target.is_empty()).map(link).map(Work::Link).collect()
+            }
+            _ => Vec::new(),
+        };
+        works.into_iter().filter(|work| !self.stands(work)).collect()
     }
 }

@@ -8,7 +8,38 @@ use fabriq_protocol::{
     request::{Join, Place},
 };
 
-use super::Roster;
+use super::{Catalog, Roster};
+use crate::placement::COPIES;
+
+impl Catalog {
+    /// How many copies each shard is meant to have.
+    pub fn copies(&self) -> u8 {
+        let planned = self.roster.placement.first().map_or(0, Vec::len);
+        if planned >= COPIES || self.cluster.has_shrunk { COPIES as u8 } else { 1 }
+    }
+
+    fn staying(&self) -> impl Iterator<Item = NodeId> {
+        self.roster.members.iter().filter(|member| !member.leaving).map(|member| member.id)
+    }
+
+    /// Refuses a removal that leaves too few members for the copies that shards have, or are meant to.
+    pub(super) fn check_copies(&self, node: NodeId) -> Result<(), Fault> {
+        let left = self.staying().filter(|member| *member != node).count();
+        let is_replicated = self.copies() > 1 || left + 1 >= COPIES;
+        if is_replicated && (1..COPIES).contains(&left) && left < self.staying().count() {
+            let detail = format!("each shard would be left with {left} of its {COPIES} copies; add a node first");
+            return Err(Fault::new(Code::CONFLICT, detail));
+        }
+        Ok(())
+    }
+
+    pub(super) fn shrink(&mut self, node: NodeId) -> Result<(), Fault> {
+        let loses_copies = self.check_copies(node).is_err();
+        self.roster.remove(node)?;
+        self.cluster.has_shrunk |= loses_copies;
+        Ok(())
+    }
+}
 
 impl Roster {
     pub fn member(&self, node: NodeId) -> Option<&Member> {

@@ -63,13 +63,18 @@ impl Catalog {
                 }));
             }
             let missing = |fault: Fault| Fault::new(fault.code, format!("dead-letter {}", fault.detail));
-            next = &self.plain_queue(next).map_err(missing)?.1.settings.dead_letter;
+            next = match self.plain_queue(next) {
+                Ok((_, info)) => &info.settings.dead_letter,
+                // Further down a chain, one may have been deleted.
+                Err(_) if chain.len() > 2 => break,
+                Err(fault) => return Err(missing(fault)),
+            };
         }
         Ok(())
     }
 
-    pub(super) fn create_queue(&mut self, create: CreateQueue) -> Result<(), Fault> {
-        let (name, settings) = (create.name, Settings::default().changed(&create.settings)?);
+    pub(super) fn create_queue(&mut self, create: CreateQueue, defaults: &Settings) -> Result<(), Fault> {
+        let (name, settings) = (create.name, defaults.changed(&create.settings)?);
         match self.names.get(&name) {
             Some(Named::Topic(_)) => conflict(format!("`{name}` is already a topic")),
             Some(Named::Queue(id)) => {
@@ -92,7 +97,9 @@ impl Catalog {
         let (id, info) = self.queue(&set.name)?;
         self.check_plain(id, Some(&set.settings))?;
         let settings = info.settings.changed(&set.settings)?;
-        self.check_dead_letter(&set.name, &settings)?;
+        if settings.dead_letter != info.settings.dead_letter {
+            self.check_dead_letter(&set.name, &settings)?;
+        }
         self.put_queue(id, QueueInfo { name: set.name, settings, ..*info });
         Ok(())
     }
@@ -105,17 +112,19 @@ impl Catalog {
         Ok(())
     }
 
+    pub(super) fn check_takes_no_letters(&self, name: &str) -> Result<(), Fault> {
+        self.plain_queue(name)?;
+        let source = self.queues.values().find(|queue| queue.settings.dead_letter == name);
+        let Some(QueueInfo { name: source, .. }) = source else { return Ok(()) };
+        let detail = format!("`{name}` is the dead-letter queue of `{source}`; change or delete `{source}` first");
+        Err(Fault { target: Some(source.clone()), ..Fault::new(Code::CONFLICT, detail) })
+    }
+
     pub(super) fn delete_queue(&mut self, name: &str) -> Result<(), Fault> {
         let (id, _) = self.plain_queue(name)?;
         let feeds = |topic: &&Topic| topic.subscriptions.iter().any(|subscription| subscription.queue == name);
         if let Some(topic) = self.topics.resident().values().find(feeds) {
             return conflict(format!("`{name}` subscribes to topic `{}`; unsubscribe it first", topic.name));
-        }
-        if let Some(QueueInfo { name: source, .. }) =
-            self.queues.values().find(|queue| queue.settings.dead_letter == name)
-        {
-            let detail = format!("`{name}` is the dead-letter queue of `{source}`; change or delete `{source}` first");
-            return Err(Fault { target: Some(source.clone()), ..Fault::new(Code::CONFLICT, detail) });
         }
         let (name, now) = (self.take_queue(id).name, self.roster.now);
         self.roster.deleted.retain(|(_, at)| at + DELETIONS_KEPT_FOR > now);

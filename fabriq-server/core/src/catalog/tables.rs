@@ -64,6 +64,10 @@ impl Tables {
         places.map(move |&(_, _, id)| &self.watches.resident()[&[table.into(), id]])
     }
 
+    pub fn is_live(&self, table: QueueId, watch: &str) -> bool {
+        self.live.contains_key(&(table, watch.to_owned()))
+    }
+
     pub fn is_watched(&self, table: QueueId) -> bool {
         self.changed_from(table, (0, 0)).next().is_some()
     }
@@ -114,6 +118,28 @@ impl Catalog {
     pub fn table(&self, name: &str) -> Result<&TableEntry, Fault> {
         let entry = self.queue(&table::change_queue(name)?).ok().and_then(|(id, _)| self.tables.get(id));
         entry.ok_or_else(|| Fault::new(Code::NOT_FOUND, format!("table `{name}` does not exist")))
+    }
+
+    /// The table whose changes, feed or consumers' state this name holds.
+    pub fn owner<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let is_table = |name: &&str| self.table(name).is_ok();
+        // Someone's own queue may happen to be named as a table's state is.
+        let is_mere_queue =
+            table::STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) && self.names.contains_key(name);
+        table::possible_owners(name).find(is_table).filter(|_| !is_mere_queue)
+    }
+
+    /// Refuses to delete a queue or topic that a live watch notifies.
+    pub(super) fn check_unwatched(&self, name: &str) -> Result<(), Fault> {
+        let mut watches = self.tables.watches.resident().iter();
+        let Some((&[table, _], entry)) = watches.find(|(_, entry)| entry.ended == 0 && entry.watch.target == name)
+        else {
+            return Ok(());
+        };
+        let table = &self.tables.entries.resident()[&[table]].name;
+        let detail =
+            format!("watch {:?} of table `{table}` notifies `{name}`; remove the watch first", entry.watch.name);
+        Err(Fault::new(Code::CONFLICT, detail))
     }
 
     /// Refuses what would add to or take from a table's changes. `changes` are the settings to be set, if that is all.

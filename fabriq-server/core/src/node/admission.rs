@@ -8,7 +8,8 @@ use fabriq_protocol::{
     batch::Batch,
     fault::{Code, Fault},
     limits::{self, check_size},
-    request::{Action, CLAIM_PREFIX, Push, Settle, Settlement},
+    reply::DiskLevel,
+    request::{Action, CLAIM_PREFIX, Push, Seat, Settle, Settlement},
     settings::Settings,
     table,
 };
@@ -66,6 +67,7 @@ impl Node {
             }
             Ok(targets) => {
                 let (accepted, refusal) = self.admit(&batch, 0..batch.count(), &targets, &mut effects, None);
+                self.count_unmatched(&push.target, &batch, 0..accepted, &targets);
                 (targets, accepted, refusal)
             }
             Err(fault) => (Vec::new(), 0, Some(fault)),
@@ -123,7 +125,16 @@ impl Node {
                     Verdict::Hide(duration)
                 }
                 Action::Reclaim(name, seat) => match self.catalog.plain_queue(&name) {
-                    Ok((queue, _)) => Verdict::Reclaim(queue, seat),
+                    Ok((queue, _)) => {
+                        let shard = self.shards.get_mut(&group).expect("the node leads it");
+                        match shard.queues.inspect(queue).and_then(|queue| queue.backoff_end(seat)) {
+                            Some(due) => {
+                                let Seat { rank, sequence, attempt } = seat;
+                                Verdict::ReclaimDelayed { rank, queue, attempt, sequence, due }
+                            }
+                            None => Verdict::Reclaim(queue, seat),
+                        }
+                    }
                     Err(_) => continue,
                 },
             };
@@ -142,7 +153,7 @@ impl Node {
 
     /// The next outputs, one for each name, or why not all of them are admitted.
     fn parcels(
-        &self,
+        &mut self,
         group: GroupId,
         outputs: &mut Outputs,
         names: &[String],
@@ -162,7 +173,7 @@ impl Node {
 
     /// Those of the next `count` outputs that are admitted, and why the rest are not.
     fn parcel(
-        &self,
+        &mut self,
         group: GroupId,
         outputs: &mut Outputs,
         name: &str,
@@ -175,7 +186,7 @@ impl Node {
             return Err(Fault::invalid("the request names more outputs than it holds"));
         }
         limits::check_name(name)?;
-        let allowed = self.key(outputs.key)?.check(Scope::PUSH, name);
+        let allowed = self.rights(outputs.key)?.check(Scope::PUSH, name);
         let blamed = |fault| Fault { target: Some(name.to_owned()), ..fault };
         let targets =
             match self.check_disk(group).and_then(|()| allowed.and_then(|()| self.targets(name)).map_err(blamed)) {
@@ -189,6 +200,7 @@ impl Node {
         outputs.fan_out_bytes += fitting * each;
         let (admitted, refusal) =
             self.admit(&outputs.batch, first..first + fitting as u32, &targets, &mut outputs.effects, source);
+        self.count_unmatched(name, &outputs.batch, first..first + admitted, &targets);
         let too_wide =
             || Fault::new(Code::TOO_LARGE, format!("too many outputs at once for the subscriptions of `{name}`"));
         if admitted > 0 {
@@ -211,9 +223,29 @@ impl Node {
         match self.catalog.names.get(name) {
             Some(&Named::Topic(id)) => {
                 let subscriptions = self.catalog.topic(id).subscriptions.iter();
+                if subscriptions.len() == 0 {
+                    let detail = format!(
+                        "topic `{name}` has no subscription, so nothing would keep the message; add one with \
+                         `fabriq topic subscribe {name} QUEUE`"
+                    );
+                    return Err(Fault::new(Code::CONFLICT, detail));
+                }
                 subscriptions.map(|subscription| target(&subscription.queue, &subscription.filter)).collect()
             }
             _ => Ok(vec![target(name, &[])?]),
+        }
+    }
+
+    /// Counts the messages that every filter of their topic turns away.
+    fn count_unmatched(&mut self, name: &str, batch: &Batch, messages: Range<u32>, targets: &[Target]) {
+        if targets.iter().all(|target| !target.filter.is_empty())
+            && let Some(&Named::Topic(topic)) = self.catalog.names.get(name)
+        {
+            let is_unmatched = |&index: &u32| {
+                let message = batch.message(index);
+                !targets.iter().any(|target| target.accepts(&message))
+            };
+            *self.unmatched.entry(topic).or_default() += messages.filter(is_unmatched).count() as u64;
         }
     }
 
@@ -297,14 +329,10 @@ impl Node {
     }
 
     pub(super) fn check_disk(&self, group: GroupId) -> Result<(), Fault> {
-        let is_full = |&node: &u64| {
-            if node == self.config.id {
-                self.disk_full
-            } else {
-                self.peers.report(node).is_some_and(|report| report.disk_full)
-            }
-        };
-        let Some(node) = self.replicas[&group].applied().members().find(is_full) else { return Ok(()) };
+        let replica = &self.replicas[&group];
+        // One that waits for a snapshot gets none of what is pushed.
+        let is_full = |&node: &u64| self.disk_of(node) == DiskLevel::Full && !replica.needs_snapshot(node);
+        let Some(node) = replica.applied().members().find(is_full) else { return Ok(()) };
         let address = self.catalog.roster.member(node).map_or("", |member| &member.address);
         let detail = format!("the disk of node {address} is nearly full; pushes resume when there is room again");
         Err(Fault::new(Code::DISK_FULL, detail))

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    GroupId, Micros, SECOND,
+    CATALOG, GroupId, Micros, SECOND,
     backup::{BackupPage, Held, ReadBackup},
     fault::{Code, Fault},
 };
@@ -17,7 +17,7 @@ use super::{
     lead::{Asker, describe},
     requests::Caller,
 };
-use crate::image::Reader;
+use crate::{NODE_KEY, catalog::keys::seal_secrets, image::Reader};
 
 /// A client that dies in the middle stops a group for this long.
 const HOLD_MAX: Micros = 3 * SECOND;
@@ -98,7 +98,10 @@ impl Node {
         let (reader, used_at) = self.backups.views.get_mut(&(group, read.backup)).ok_or_else(|| interrupted(group))?;
         *used_at = now;
         reader.seek(&read.from);
-        let (rows, is_last) = reader.read(PAGE_BYTES);
+        let (mut rows, is_last) = reader.read(PAGE_BYTES);
+        if group == CATALOG {
+            seal_secrets(&mut rows, self.config.keys.iter().find(|key| key.id == NODE_KEY).expect("a node has a key"));
+        }
         Ok(BackupPage { group, rows, next: (!is_last).then(|| reader.cursor()) })
     }
 

@@ -120,18 +120,21 @@ impl Node {
     pub(super) fn rule(&self, queue: QueueId) -> Option<Rule> {
         let info = self.catalog.queues.get(&queue)?;
         let settings = &info.settings;
-        let dead_letter =
-            if settings.dead_letter.is_empty() { 0 } else { self.catalog.queue(&settings.dead_letter).ok()?.0 };
+        let named = Some(&settings.dead_letter).filter(|name| !name.is_empty());
+        let dead_letter = named.and_then(|name| self.catalog.plain_queue(name).ok()).map_or(0, |(id, _)| id);
+        // While its dead-letter queue is deleted, a queue gives up on no message, and lets none expire.
+        let holds_letters = named.is_some() && dead_letter == 0;
         Some(Rule {
             queue,
             name: info.name.clone(),
-            max_attempts: settings.max_attempts,
+            max_attempts: if holds_letters { 0 } else { settings.max_attempts },
             dead_letter,
             backoff_min: settings.backoff_min,
             backoff_max: settings.backoff_max,
-            retention: settings.retention,
+            retention: if holds_letters { 0 } else { settings.retention },
             dead_letter_expired: settings.dead_letter_expired,
             dead_letter_on_pop: settings.dead_letter_on_pop,
+            retry_at_once: settings.retry_at_once,
         })
     }
 
@@ -147,14 +150,14 @@ impl Node {
     }
 
     fn maturity(&mut self, group: GroupId, now: Micros) -> Option<Op> {
-        let (lead, shard) = (self.leads.get_mut(&group)?, self.shards.get_mut(&group)?);
+        let (lead, shard) = (self.leads.get_mut(&group)?, self.shards.get(&group)?);
         let version = self.catalog.roster.version;
         if std::mem::replace(&mut lead.agenda.catalog_version, version) != version {
             lead.unscheduled.extend(shard.queues.holding());
         }
         for queue in std::mem::take(&mut lead.unscheduled) {
-            let retention = self.catalog.queues.get(&queue).map(|info| info.settings.retention);
-            lead.agenda.set(queue, retention.and_then(|retention| shard.next_maturity(queue, retention)));
+            let due = self.rule(queue).and_then(|rule| self.shards.get_mut(&group)?.next_maturity(&rule));
+            self.lead(group).agenda.set(queue, due);
         }
         let due = self.leads[&group].agenda.by_time.range(..=(now, QueueId::MAX)).take(QUEUES_PER_ENTRY);
         let rules: Vec<Rule> = due.filter_map(|&(_, queue)| self.rule(queue)).collect();

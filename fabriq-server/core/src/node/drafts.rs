@@ -71,12 +71,18 @@ impl Draft<'_> {
     pub fn write(&mut self, rows: &mut Rows, position: u32, key: Bytes, write: WriteRef) -> Option<Duplicate> {
         self.last_version += 1;
         let stored = self.proposed(&key).unwrap_or_else(|| rows.get(&key));
-        let old = parse_row(&stored).unwrap_or_default();
+        let live = parse_row(&stored).filter(|row| !row.has_expired(self.now));
+        let old = live.unwrap_or_default();
         let passed_over = |why| Some(Duplicate { position, entry: old.version, offset: why });
-        if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && stored.is_empty() {
+        if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && live.is_none() {
             return passed_over(table::CONFLICT);
         }
-        if (1..old.time).contains(&write.time) {
+        let is_ahead = |time| write.is_clock && time > self.now + table::AHEAD_MAX;
+        if is_ahead(write.time) {
+            return passed_over(table::AHEAD);
+        }
+        let old_time = if is_ahead(old.time) { 0 } else { old.time };
+        if (1..old_time).contains(&write.time) {
             return passed_over(table::OUTDATED);
         }
         let expires_at = match write.life {
@@ -84,7 +90,7 @@ impl Draft<'_> {
             WriteRef::SAME_EXPIRY => old.expires_at,
             life => self.now + life,
         };
-        let (version, time) = (self.last_version, write.time.max(old.time));
+        let (version, time) = (self.last_version, write.time.max(old_time));
         let row = |value| RowRef { version, stamp: self.stamp, time, expires_at, index: write.index, value }.encode();
         let cause = if write.value.is_some() { ChangeRef::WRITTEN } else { ChangeRef::DELETED };
         self.add(key, cause, version, &stored, write.value.map(row).unwrap_or_default());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabriq_protocol::{CATALOG, GroupId, reply::Counts};
 
 use super::Node;
-use crate::{QueueId, shard::Shard};
+use crate::{QueueId, catalog::Named, shard::Shard};
 
 /// Totals since the node started, and how things stand now.
 #[derive(Debug, Clone, Default)]
@@ -53,6 +53,14 @@ impl Node {
                 *correction = operation(*correction, *total);
             }
         }
+    }
+
+    /// Each topic, with how many messages this node has taken for it that matched no subscription.
+    pub fn unmatched_counts(&mut self) -> Vec<(String, u64)> {
+        let topic = |(name, named)| if let &Named::Topic(id) = named { Some((id, name)) } else { None };
+        let topics: BTreeMap<u32, &String> = self.catalog.names.iter().filter_map(topic).collect();
+        self.unmatched.retain(|id, _| topics.contains_key(id));
+        topics.into_iter().map(|(id, name)| (name.clone(), self.unmatched.get(&id).copied().unwrap_or(0))).collect()
     }
 
     /// What each queue has on the shards that this node leads, with the totals of what has happened under its lead.

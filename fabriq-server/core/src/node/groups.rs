@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND, reply::Done, request::Admin, ring};
+use fabriq_protocol::{
+    CATALOG, GroupId, Micros, NodeId, SECOND,
+    reply::{DiskLevel, Done},
+    ring,
+};
 use raft::eraftpb::{Entry, EntryType, MessageType};
 
 use super::{Node, Output};
@@ -71,6 +75,12 @@ impl Node {
 
     /// Returns whether any group had something to do.
     pub(super) fn advance_groups(&mut self) -> bool {
+        for (group, lead) in &self.leads {
+            let replica = self.replicas.get_mut(group).expect("the node leads it");
+            if lead.reads.awaits(replica.next_round()) && replica.is_leader() && replica.term() == lead.term {
+                replica.confirm_lead();
+            }
+        }
         let has_work = |(&group, replica): (&GroupId, &Replica)| replica.has_work().then_some(group);
         let groups: Vec<GroupId> = self.replicas.iter().filter_map(has_work).collect();
         groups.iter().for_each(|&group| self.advance_group(group));
@@ -98,6 +108,7 @@ impl Node {
                 self.peers.enqueue(message.to, wire.lane(), wire.into());
             }
         }
+        self.answer_reads(group);
         self.after_apply(group);
     }
 
@@ -110,8 +121,7 @@ impl Node {
         let outcome = if is_conf_change || entry.data.is_empty() {
             Outcome::Reply(Done.into())
         } else if group == CATALOG {
-            let (stamp, admin) = Stamp::split::<Admin>(&entry.data);
-            Outcome::Reply(self.catalog.apply(entry.index, stamp.time, &admin))
+            Outcome::Reply(self.catalog.apply(entry.index, &entry.data))
         } else {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
             self.clock.note_logged(stamp.time);
@@ -145,7 +155,7 @@ impl Node {
     fn log_bounds(&self, group: GroupId) -> (u64, usize) {
         let (replica, bytes_max) =
             (&self.replicas[&group], self.config.tuning.log_bytes_max / usize::from(self.config.shards));
-        if !replica.is_leader() || self.disk_full || !replica.log().can_truncate(0, bytes_max) {
+        if !replica.is_leader() || self.disk == DiskLevel::Full || !replica.log().can_truncate(0, bytes_max) {
             return (replica.floor(), bytes_max);
         }
         // A snapshot is of no use if the log after it is gone when it arrives, or before it has been fetched.

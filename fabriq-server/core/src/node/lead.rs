@@ -12,7 +12,7 @@ use fabriq_protocol::{
 };
 use raft::eraftpb::Entry;
 
-use super::{Node, chores::Agenda, drafts::Drafts, forwarding::Forwarding, requests::Caller};
+use super::{Node, chores::Agenda, drafts::Drafts, forwarding::Forwarding, reads::Reads, requests::Caller};
 use crate::{
     QueueId,
     peer::Delivered,
@@ -85,6 +85,7 @@ pub(super) struct Lead {
     pub agenda: Agenda,
     pub forwarding: Forwarding,
     pub drafts: Drafts,
+    pub reads: Reads,
     /// The backup for which the group stands still, and until when at most.
     pub hold: Option<(u64, Micros)>,
 }
@@ -134,6 +135,7 @@ impl Node {
                 agenda: Agenda::default(),
                 forwarding: Forwarding::default(),
                 drafts: Drafts::default(),
+                reads: Reads::default(),
                 hold: None,
             };
             self.leads.insert(group, lead);
@@ -156,7 +158,7 @@ impl Node {
     }
 
     pub(super) fn end_lead(&mut self, group: GroupId) {
-        let Some(lead) = self.leads.remove(&group) else { return };
+        let Some(mut lead) = self.leads.remove(&group) else { return };
         self.correct_totals(group, u64::wrapping_add);
         self.peers.report_due = true;
         self.touched.extend(self.shards.get(&group).iter().flat_map(|shard| shard.queues.holding()));
@@ -169,6 +171,9 @@ impl Node {
                 Asker::Fetch(job) => self.fetch_interrupted(job),
                 Asker::Forward { .. } | Asker::Chore | Asker::Nobody => {}
             }
+        }
+        while let Some((caller, _)) = lead.reads.pop_through(u64::MAX) {
+            self.answer(caller, Fault::elsewhere(fault.detail.clone()));
         }
         for (_, caller) in lead.fences {
             self.answer(caller, fault.clone());

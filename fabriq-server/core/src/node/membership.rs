@@ -8,7 +8,7 @@ use fabriq_protocol::{
 
 use super::{Node, lead::Asker, requests::Caller};
 use crate::{
-    catalog::keys::NODE_SERIAL,
+    catalog::{Command, keys::NODE_SERIAL},
     peer::{Evict, Stray},
     placement,
     replica::Shape,
@@ -27,8 +27,8 @@ impl Node {
             && self.lead(CATALOG).agenda.in_flight == 0
             && let Some(change) = self.next_catalog_change()
         {
-            let admin = self.admin(&change);
-            self.propose(CATALOG, &admin, Asker::Chore, Vec::new());
+            let command = Command { author: NODE_SERIAL, admin: self.admin(&change) };
+            self.propose(CATALOG, &command, Asker::Chore, Vec::new());
         }
         if self.ticks.is_multiple_of(10) {
             self.update_own_address();

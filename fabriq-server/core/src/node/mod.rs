@@ -14,6 +14,7 @@ mod lead;
 mod lists;
 mod membership;
 mod peers;
+mod reads;
 mod requests;
 mod snapshots;
 mod supply;
@@ -28,21 +29,18 @@ use std::{
 use fabriq_protocol::{
     CATALOG, GroupId, MILLISECOND, Micros, NodeId,
     frame::Envelope,
-    reply::{Health, Listed, Member, Reply},
+    reply::{DiskLevel, Health, Listed, Member, Reply},
     request::Request,
     settings::Settings,
 };
 
-pub use self::{
-    access::{AccessKey, NODE_KEY},
-    gauges::Counters,
-};
+pub use self::gauges::Counters;
 use self::{
     backups::Backups, bodies::Bodies, demand::Demands, gauges::Corrections, lead::Lead, lists::Lists, peers::Peers,
     snapshots::Transfers, supply::Supply, waiters::Waiters,
 };
 use crate::{
-    Now, QueueId,
+    AccessKey, Now, QueueId,
     catalog::{
         Catalog,
         keys::{Key, Serial},
@@ -69,7 +67,8 @@ pub struct Config {
     pub boot: u64,
     pub address: String,
     pub zone: String,
-    /// The nodes' keys and the root keys: one of each for every secret that the node accepts.
+    /// The nodes' keys, and those that the root keys derive from: one of each for every secret that the node accepts,
+    /// its own first.
     pub keys: Vec<AccessKey>,
     pub seed: u64,
     pub tuning: Tuning,
@@ -112,8 +111,8 @@ pub enum Input {
     },
     /// The last [`Output::Write`] is done.
     Written,
-    /// Whether the disk is down to the reserve that is kept for pops and acks.
-    DiskFull(bool),
+    /// How much room the disk has now.
+    Disk(DiskLevel),
     /// What gossip says of each node.
     Gossip(BTreeMap<NodeId, Health>),
     /// Hand over leadership and send consumers elsewhere. See [`Node::is_drained`].
@@ -160,6 +159,8 @@ pub struct Node {
     derived_keys: Vec<Key>,
     backups: Backups,
     corrections: Corrections,
+    /// By topic, the messages that this node took and that matched no subscription.
+    unmatched: BTreeMap<u32, u64>,
     supply: Supply,
     lists: Lists,
     demands: Demands,
@@ -172,7 +173,7 @@ pub struct Node {
     loopback: VecDeque<PeerMessage>,
     writing_since: Option<Micros>,
     draining: bool,
-    disk_full: bool,
+    disk: DiskLevel,
     counters: Counters,
     outputs: VecDeque<Output>,
 }
@@ -199,9 +200,10 @@ impl Node {
             leads: BTreeMap::new(),
             peers: Peers::default(),
             clients: BTreeMap::new(),
-            derived_keys: config.keys.iter().cloned().map(Key::from).collect(),
+            derived_keys: Vec::new(),
             backups: Backups::default(),
             corrections: Corrections::default(),
+            unmatched: BTreeMap::new(),
             supply: Supply::default(),
             lists: Lists::default(),
             demands: Demands::new(rng.u64(..1 << 62)),
@@ -212,13 +214,14 @@ impl Node {
             loopback: VecDeque::new(),
             writing_since: None,
             draining: false,
-            disk_full: false,
+            disk: DiskLevel::Ample,
             counters: Counters::default(),
             outputs: VecDeque::new(),
             rng,
             config,
         };
         node.shards.values().for_each(|shard| node.clock.note_logged(shard.meta.now));
+        node.derive_keys();
         node.catalog_changed();
         node
     }
@@ -240,9 +243,9 @@ impl Node {
                 self.transfers_written(write);
                 self.backups_written(write);
             }
-            Input::DiskFull(full) => {
-                self.peers.report_due |= self.disk_full != full;
-                self.disk_full = full;
+            Input::Disk(level) => {
+                self.peers.report_due |= self.disk != level;
+                self.disk = level;
             }
             Input::Gossip(health) => self.peers.health = health,
             Input::Drain => {
@@ -300,9 +303,17 @@ impl Node {
         self.waiters.count() == 0 && self.leads.keys().all(|group| self.replicas[group].is_sole_voter())
     }
 
-    /// Whether this node knows a leader for every group.
+    /// Whether this node can serve anything: it has the catalog, and knows a leader of some shard.
     pub fn is_ready(&self) -> bool {
-        !self.draining && self.topology().leaders.iter().all(|leader| leader.node != 0)
+        !self.draining && self.catalog_version() > 0 && !self.peers.shard_leaders.is_empty()
+    }
+
+    /// The id of the cluster that this one is, or was restored or recovered from.
+    pub fn lineage(&self) -> u64 {
+        match self.catalog.cluster.lineage {
+            0 => self.config.cluster,
+            lineage => lineage,
+        }
     }
 
     pub fn catalog_version(&self) -> u64 {

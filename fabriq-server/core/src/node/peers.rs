@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fabriq_protocol::{
     CATALOG, GroupId, MILLISECOND, Micros, NodeId, SECOND,
-    reply::{Copies, Health, Leader, Member, Status, Topology},
+    reply::{Copies, DiskLevel, Health, Leader, Member, Status, Topology},
 };
 
 use super::{Node, Output};
@@ -218,7 +218,13 @@ impl Node {
             self.peers.limited = (self.catalog.roster.version, limited.map(|(&queue, _)| queue).collect());
         }
         let period = if self.shards.is_empty() && self.leads.is_empty() { QUIET_REPORT_TICKS } else { REPORT_TICKS };
-        self.peers.report_due |= self.ticks % period == 1 || self.limited_usage() != self.peers.last_report.usage;
+        let has_caught_up = |led: &Led| {
+            let replica = self.replicas.get(&led.group);
+            replica.is_some_and(|replica| led.behind.iter().any(|&node| !replica.needs_snapshot(node)))
+        };
+        self.peers.report_due |= self.ticks % period == 1
+            || self.limited_usage() != self.peers.last_report.usage
+            || self.peers.last_report.groups.iter().any(has_caught_up);
     }
 
     fn limited_usage(&self) -> Vec<Usage> {
@@ -231,15 +237,17 @@ impl Node {
             return;
         }
         let led = |(&group, lead): (&GroupId, &super::Lead)| {
-            let conf = self.replicas[&group].applied();
+            let replica = &self.replicas[&group];
+            let conf = replica.applied();
+            let behind = conf.members().filter(|&node| replica.needs_snapshot(node)).collect();
             let mut voters: Vec<NodeId> = conf.voters.iter().chain(&conf.voters_outgoing).copied().collect();
             voters.sort_unstable();
             voters.dedup();
-            lead.serving.then(|| Led { group, term: lead.term, voters, learners: conf.learners.clone() })
+            lead.serving.then(|| Led { group, term: lead.term, voters, learners: conf.learners.clone(), behind })
         };
         let report = Report {
             draining: self.draining,
-            disk_full: self.disk_full,
+            disk: self.disk,
             catalog_version: self.catalog.roster.version,
             groups: self.leads.iter().filter_map(led).collect(),
             usage: self.limited_usage(),
@@ -255,6 +263,13 @@ impl Node {
 
     pub(super) fn leader_of(&self, group: GroupId) -> Option<NodeId> {
         self.peers.claims.get(&group).filter(|(_, _, stands)| *stands).map(|(node, ..)| *node)
+    }
+
+    pub(super) fn disk_of(&self, node: NodeId) -> DiskLevel {
+        if node == self.config.id {
+            return self.disk;
+        }
+        self.peers.report(node).map_or(DiskLevel::Ample, |report| report.disk)
     }
 
     pub(super) fn is_alive(&self, node: NodeId) -> bool {
@@ -284,7 +299,8 @@ impl Node {
             (None, Some(replica)) => (replica.applied().voters.clone(), replica.applied().learners.clone()),
             (None, None) => (target.clone(), Vec::new()),
         };
-        Copies { voters, learners, target }
+        let behind = self.peers.claims.get(&group).map(|(_, led, _)| led.behind.clone()).unwrap_or_default();
+        Copies { voters, learners, behind, target }
     }
 
     pub fn status(&self) -> Status {
@@ -301,6 +317,7 @@ impl Node {
             topology: self.topology(),
             health: roster.members.iter().map(health).collect(),
             groups: self.groups().map(copies).collect(),
+            copies: self.catalog.copies(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use fabriq_protocol::{
     CATALOG, GroupId, NodeId,
-    access::{Keys, Scope},
+    access::{Keys, Links, Scope},
     codec::Record,
     fault::{Code, Fault},
     frame::Envelope,
@@ -17,7 +17,7 @@ use super::{
     lead::{Asker, describe},
 };
 use crate::{
-    catalog::keys::Serial,
+    catalog::{Command, keys::Serial},
     peer::{Relay, Relayed},
     shard::{
         Run,
@@ -30,6 +30,8 @@ use crate::{
 const PEEK_BYTES_MAX: u32 = 1 << 20;
 const REDRIVE_RUNS_MAX: usize = 1024;
 const FENCES_MAX: usize = 100_000;
+/// A read waits in memory. The largest, a scan, has a name, a key and 64 ranges.
+const READ_BYTES_MAX: usize = 8 << 10;
 
 /// Where an answer goes. Client zero is the node itself, which wants none.
 #[derive(Clone, Copy)]
@@ -120,7 +122,8 @@ impl Node {
             | Request::List(_)
             | Request::ListTables(_)
             | Request::ListWatches(_)
-            | Request::ListKeys(_) => group == CATALOG,
+            | Request::ListKeys(_)
+            | Request::ListLinks(_) => group == CATALOG,
             Request::Hold(_) | Request::Resume(_) | Request::ReadBackup(_) if group == CATALOG => true,
             _ => group < self.config.shards,
         };
@@ -136,42 +139,27 @@ impl Node {
         match request {
             Request::Admin(admin) => {
                 self.check_load(admin.change.len())?;
-                self.propose(group, &admin, asker, Vec::new());
+                self.propose(group, &Command { author: caller.key, admin }, asker, Vec::new());
             }
-            Request::List(list) => {
-                let key = self.key(caller.key)?;
-                self.answer(
-                    caller,
-                    self.catalog.list(&list, self.clock.cluster(), |name| key.allows(Scope::SEE, name)),
-                );
-            }
-            Request::ListTables(_) => {
-                let key = self.key(caller.key)?;
-                let tables = self.catalog.tables.all().filter(|table| key.allows(Scope::SEE, &table.name));
-                self.answer(caller, Tables { tables: tables.cloned().collect() });
-            }
-            Request::ListKeys(_) => {
-                self.answer(caller, Keys { keys: self.access_keys().map(|(key, _)| key.clone()).collect() })
+            Request::List(_)
+            | Request::ListTables(_)
+            | Request::ListKeys(_)
+            | Request::ListLinks(_)
+            | Request::ListWatches(_)
+            | Request::GetRow(_)
+            | Request::Scan(_)
+            | Request::CountRows(_)
+            | Request::Count(_)
+            | Request::Peek(_) => {
+                check_size("the request", request.encode().len(), READ_BYTES_MAX, "bytes")?;
+                let round = self.replicas[&group].next_round();
+                self.lead(group).reads.add(round, caller, request)?;
             }
             Request::Hold(hold) => self.hold(caller, group, hold.backup),
             Request::Resume(resume) => self.resume(caller, group, resume.backup)?,
             Request::ReadBackup(read) => {
                 let page = self.read_backup(group, &read)?;
                 self.answer(caller, page);
-            }
-            Request::ListWatches(list) => self.answer(caller, self.catalog.list_watches(&list)?),
-            Request::GetRow(get) => {
-                let rows = self.get_row(group, &get)?;
-                self.answer(caller, rows);
-            }
-            Request::Scan(scan) => {
-                let rows = self.scan_rows(group, scan)?;
-                self.answer(caller, rows);
-            }
-            Request::CountRows(count) => {
-                let table = self.catalog.table(&count.table)?.id;
-                let counts = self.shards.get_mut(&group).expect("the node leads it").row_counts(table);
-                self.answer(caller, counts);
             }
             Request::Open(_) => {
                 self.check_load(0)?;
@@ -193,14 +181,6 @@ impl Node {
                 fences.push((fence.catalog_version, caller));
                 self.pass_fences(group);
             }
-            Request::Count(count) => {
-                let counts = self.count(group, &count.queue)?;
-                self.answer(caller, counts);
-            }
-            Request::Peek(peek) => {
-                let messages = self.peek(group, &peek)?;
-                self.answer(caller, messages);
-            }
             Request::Regain(regain) => {
                 let granted = self.shards[&group].regain(self.catalog.queue(&regain.queue)?.0, regain.tag);
                 let mut leases: Vec<_> = granted.into_iter().map(|granted| granted.into_lease(group)).collect();
@@ -218,6 +198,43 @@ impl Node {
             _ => return Err(Fault::invalid("this request is not for a leader")),
         }
         Ok(())
+    }
+
+    /// Answers the reads for which the group's leader has been confirmed.
+    pub(super) fn answer_reads(&mut self, group: GroupId) {
+        let round = self.replicas[&group].confirmed_round();
+        while let Some((caller, request)) = self.leads.get_mut(&group).and_then(|lead| lead.reads.pop_through(round)) {
+            let reply = self.read(caller.key, group, request).unwrap_or_else(Reply::from);
+            self.answer(caller, reply);
+        }
+    }
+
+    fn read(&mut self, key: Serial, group: GroupId, request: Request) -> Result<Reply, Fault> {
+        self.authorize(key, group, &request)?;
+        let rights = self.rights(key)?;
+        let is_shown = |name: &str| rights.allows(Scope::SEE, name);
+        Ok(match request {
+            Request::List(list) => self.catalog.list(&list, self.clock.cluster(), is_shown).into(),
+            Request::ListTables(_) => {
+                Tables { tables: self.catalog.tables.all().filter(|table| is_shown(&table.name)).cloned().collect() }
+                    .into()
+            }
+            Request::ListKeys(_) => Keys { keys: self.access_keys().map(|(key, _)| key.clone()).collect() }.into(),
+            Request::ListLinks(list) => {
+                Links { links: self.catalog.links_of(&list.key), descendants: self.catalog.descendants_of(&list.key) }
+                    .into()
+            }
+            Request::ListWatches(list) => self.catalog.list_watches(&list)?.into(),
+            Request::GetRow(get) => self.get_row(group, &get)?.into(),
+            Request::Scan(scan) => self.scan_rows(group, scan)?.into(),
+            Request::CountRows(count) => {
+                let table = self.catalog.table(&count.table)?.id;
+                self.shards.get_mut(&group).expect("the node leads it").row_counts(table).into()
+            }
+            Request::Count(count) => self.count(group, &count.queue)?.into(),
+            Request::Peek(peek) => self.peek(group, &peek)?.into(),
+            _ => return Err(Fault::invalid("this request is no read")),
+        })
     }
 
     /// Names the missing nodes where that is the reason.
@@ -257,7 +274,9 @@ impl Node {
     fn peek(&mut self, group: GroupId, peek: &Peek) -> Result<Messages, Fault> {
         check_size("the peek", peek.max as usize, limits::PEEK_MAX as usize, "messages")?;
         let (mut spans, mut left, mut bytes) = (Vec::new(), peek.max, 0);
-        for mut run in self.ready_runs(group, &peek.queue, (u16::MAX, 0), peek.max as usize)? {
+        let id = self.catalog.queue(&peek.queue)?.0;
+        let queue = self.shards.get_mut(&group).and_then(|shard| shard.queues.inspect(id));
+        for mut run in queue.map(|queue| queue.waiting_runs(peek.max as usize)).unwrap_or_default() {
             if left == 0 || bytes > PEEK_BYTES_MAX {
                 break;
             }
@@ -275,7 +294,7 @@ impl Node {
         let runs = self.ready_runs(group, &redrive.queue, (rank, sequence), REDRIVE_RUNS_MAX)?;
         let cursor = runs.last().map(|run| Cursor { until, rank: run.rank, sequence: run.end() });
         let queue = self.catalog.queue(&redrive.queue)?.0;
-        let key = self.key(caller.key)?;
+        let key = self.rights(caller.key)?;
         let letter = |run: &Run| {
             let name = &run.origin.as_ref().filter(|origin| key.allows(Scope::PUSH, &origin.queue))?.queue;
             let origin = self.catalog.plain_queue(name).ok()?.0;

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND};
+use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, SECOND, reply::DiskLevel};
 
 use super::{Node, TICK};
 use crate::{
@@ -110,6 +110,11 @@ impl Node {
         }
     }
 
+    /// The catalog is small, and without it a node could not even say why it waits.
+    fn has_room_for(&self, node: NodeId, group: GroupId) -> bool {
+        group == CATALOG || self.disk_of(node) == DiskLevel::Ample
+    }
+
     /// Starts the transfers that there is room for, and sends the chunks that are due.
     fn drive_transfers(&mut self) {
         let now = self.now();
@@ -117,7 +122,8 @@ impl Node {
             if !self.replicas[&group].is_awaiting_snapshot(to) {
                 continue;
             }
-            if self.transfers.sending.values().filter(|sending| sending.to == to).count() >= TRANSFERS_PER_PEER {
+            let under_way = self.transfers.sending.values().filter(|sending| sending.to == to).count();
+            if under_way >= TRANSFERS_PER_PEER || !self.has_room_for(to, group) {
                 self.transfers.requested.push((group, to));
                 continue;
             }
@@ -169,7 +175,7 @@ impl Node {
 
     pub(super) fn handle_chunk(&mut self, from: NodeId, chunk: Chunk) {
         let (transfer, number) = (chunk.transfer, chunk.number);
-        let accepted = self.take_chunk(from, chunk);
+        let accepted = self.has_room_for(self.config.id, chunk.group) && self.take_chunk(from, chunk);
         self.transfers.confirmations.push_back((self.store.sync(), from, ChunkTaken { transfer, number, accepted }));
     }
 
@@ -213,6 +219,7 @@ impl Node {
         let space = self.replicas[&group].log().space.clone();
         if group == CATALOG {
             self.catalog = Catalog::open(space);
+            self.derive_keys();
             self.catalog_changed();
         } else {
             self.shards.insert(group, Shard::open(space, self.config.shards));

@@ -25,6 +25,10 @@ use crate::{
 const STEP_BYTES: usize = 128 << 10;
 const STEP_ROWS: usize = 1024;
 
+fn is_live(row: &[u8], now: Micros) -> bool {
+    rows::parse_row(row).is_some_and(|row| !row.has_expired(now))
+}
+
 fn parse_writes(batch: &Batch) -> Result<Vec<(Bytes, WriteRef<'_>)>, Fault> {
     check_size("the batch", batch.count() as usize, limits::BATCH_WRITES_MAX as usize, "writes")?;
     let parse = |offset| {
@@ -50,6 +54,8 @@ impl Node {
         let drafts = &mut self.leads.get_mut(&group).expect("the node leads it").drafts;
         let proposed = drafts.last_versions.get(&table).map(|&(_, version)| version);
         let last_version = proposed.or(tables.share(table).map(|share| share.last_version)).unwrap_or(0);
+        // A restore moves the log's index past all that the old cluster used, and versions go with it.
+        let last_version = last_version.max(entry);
         let mut draft = Draft { drafts, table, entry, now, stamp, last_version, batch: Vec::new(), body: Vec::new() };
         let result = work(&mut draft, tables.rows(table));
         let (last_version, batch) = (draft.last_version, draft.batch.into());
@@ -117,7 +123,7 @@ impl Node {
         let mut message = MessageRef { key: Some(&get.key), ..MessageRef::default() };
         message.check()?;
         let (row, mut batch) = (self.rows(group, &get.table)?.get(get.key.as_bytes()), Vec::new());
-        if !row.is_empty() {
+        if is_live(&row, self.shard_time(group)) {
             message.body = &row;
             message.write(&mut batch);
         }
@@ -128,8 +134,11 @@ impl Node {
         check_size("the scan", scan.ranges.len(), limits::RANGES_MAX, "ranges")?;
         let (ranges, limit, mut batch) =
             (table::merged(scan.ranges), (scan.max as usize).clamp(1, STEP_ROWS), Vec::new());
+        let now = self.shard_time(group);
         let next = self.rows(group, &scan.table)?.walk(&ranges, &scan.from, limit, |key, row| {
-            MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
+            if is_live(&row, now) {
+                MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
+            }
             batch.len() < STEP_BYTES
         });
         Ok(Rows { batch: batch.into(), next })

@@ -69,10 +69,14 @@ impl Stamp {
         buffer.freeze()
     }
 
-    pub fn split<R: Record>(data: &Bytes) -> (Self, R) {
+    pub fn strip(data: &Bytes) -> (Self, Bytes) {
         let stamp = u128::from_le_bytes(*data.first_chunk().expect("every entry has a stamp"));
-        let record = crate::store::decode(&data.slice(STAMP_BYTES..));
-        (Self { time: stamp as u64, catalog_version: (stamp >> 64) as u64 }, record)
+        (Self { time: stamp as u64, catalog_version: (stamp >> 64) as u64 }, data.slice(STAMP_BYTES..))
+    }
+
+    pub fn split<R: Record>(data: &Bytes) -> (Self, R) {
+        let (stamp, record) = Self::strip(data);
+        (stamp, crate::store::decode(&record))
     }
 }
 
@@ -95,6 +99,9 @@ pub(crate) struct Replica {
     recent_commit: u64,
     /// The size of the proposals that followers have not been offered yet, if there are any.
     unsent: Option<usize>,
+    /// The latest round of [`Self::confirm_lead`] that a majority has answered.
+    confirmed_round: u64,
+    last_round: u64,
     pub outgoing: Vec<Message>,
 }
 
@@ -135,6 +142,8 @@ impl Replica {
             floor: 0,
             recent_commit: commit,
             unsent: None,
+            confirmed_round: 0,
+            last_round: 0,
             outgoing: Vec::new(),
         };
         replica.abandon_staging();
@@ -301,6 +310,21 @@ impl Replica {
         }
     }
 
+    /// The round that will prove that this replica still led at this moment.
+    pub fn next_round(&self) -> u64 {
+        self.last_round + 1
+    }
+
+    /// Begins a round of heartbeats, which needs no disk. The replica must have committed an entry in its term.
+    pub fn confirm_lead(&mut self) {
+        self.last_round += 1;
+        self.raw.read_index(self.last_round.to_le_bytes().into());
+    }
+
+    pub fn confirmed_round(&self) -> u64 {
+        self.confirmed_round
+    }
+
     pub fn has_work(&self) -> bool {
         !self.outgoing.is_empty() || self.raw.has_ready()
     }
@@ -310,6 +334,9 @@ impl Replica {
         self.replicate();
         let mut ready = self.raw.has_ready().then(|| self.raw.ready())?;
         let store = self.store().clone();
+        if let Some(round) = ready.read_states().last().and_then(|read| read.request_ctx.first_chunk()) {
+            self.confirmed_round = u64::from_le_bytes(*round);
+        }
         let entries = ready.take_entries();
         // Without its commit index, a restart could stand for election two configurations behind.
         let mut must_save = entries.iter().any(|entry| entry.entry_type != EntryType::EntryNormal);
@@ -386,6 +413,14 @@ impl Replica {
     pub fn is_awaiting_snapshot(&self, node: NodeId) -> bool {
         self.is_leader()
             && self.raw.raft.prs().get(node).is_some_and(|progress| progress.state == ProgressState::Snapshot)
+    }
+
+    /// On a leader, whether a member has none of the log that is still kept.
+    pub fn needs_snapshot(&self, node: NodeId) -> bool {
+        let progress = self.raw.raft.prs().get(node).filter(|_| self.is_leader());
+        progress.is_some_and(|progress| {
+            progress.state == ProgressState::Snapshot || progress.next_idx <= self.applied().truncated_index
+        })
     }
 
     pub fn end_snapshot(&mut self, to: NodeId, success: bool) {

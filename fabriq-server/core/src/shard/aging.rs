@@ -16,7 +16,8 @@ impl Rule {
 
     /// Doubles with each attempt up to the longest, less up to half as jitter. `seed` is the same on every replica.
     fn backoff(&self, attempts: u32, seed: u64) -> Micros {
-        let doubled = self.backoff_min.saturating_mul(1 << attempts.saturating_sub(1).min(40));
+        let Some(doublings) = attempts.max(1).checked_sub(1 + u32::from(self.retry_at_once)) else { return 0 };
+        let doubled = self.backoff_min.saturating_mul(1 << doublings.min(40));
         let full = doubled.min(self.backoff_max);
         full - ring::hash(&seed.to_le_bytes()) % (full / 2 + 1)
     }
@@ -59,9 +60,10 @@ impl Shard {
     }
 
     /// When a queue next needs a `Mature` entry.
-    pub fn next_maturity(&mut self, queue: QueueId, retention: Micros) -> Option<Micros> {
-        let queue = self.queues.inspect(queue)?;
-        let expiry = if retention > 0 { queue.oldest().map(|run| run.ready_at + retention) } else { None };
+    pub fn next_maturity(&mut self, rule: &Rule) -> Option<Micros> {
+        let queue = self.queues.inspect(rule.queue)?;
+        let oldest = if rule.retention > 0 { queue.oldest() } else { None };
+        let expiry = oldest.map(|run| self.outages.end_of(run.ready_at, rule.retention));
         expiry.into_iter().chain(queue.next_due()).min()
     }
 
@@ -89,7 +91,8 @@ impl Shard {
 
     fn end_retention(&mut self, rule: &Rule) -> bool {
         let (now, queue) = (self.meta.now, self.queues.change(rule.queue));
-        let old = queue.oldest().filter(|run| rule.retention > 0 && run.ready_at + rule.retention <= now);
+        let old =
+            queue.oldest().filter(|run| rule.retention > 0 && self.outages.end_of(run.ready_at, rule.retention) <= now);
         let Some((rank, end)) = old.map(|run| (run.rank, run.end())) else { return false };
         let run = queue.take(rank, end, u32::MAX).expect("it is the oldest");
         queue.tally.expired += u64::from(run.count);

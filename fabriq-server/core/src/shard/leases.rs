@@ -191,19 +191,17 @@ impl Shard {
 
     /// A lease that has ended, for steps that may take a message back into it.
     fn reopen(&mut self, steps: &[Step]) -> Option<Lease> {
-        let (queue, number) = steps.iter().find_map(|step| match step.verdict {
-            Verdict::Reclaim(queue, _) if step.lease <= self.meta.last_lease => Some((queue, step.lease)),
-            _ => None,
-        })?;
+        let number = Some(steps[0].lease).filter(|number| *number <= self.meta.last_lease)?;
+        let (queue, ..) = steps.iter().find_map(|step| step.verdict.reclaimed())?;
         let returned = self.returned_from(number).unwrap_or_else(|| vec![(0, u32::MAX)]);
         (!returned.is_empty()).then(|| Lease { queue, returned, ..Lease::default() })
     }
 
-    fn reclaim(&mut self, lease: &mut Lease, position: u32, seat: Seat) -> Option<()> {
+    fn reclaim(&mut self, lease: &mut Lease, position: u32, seat: Seat, due: Option<Micros>) -> Option<()> {
         let at = lease.returned.iter().position(|&(start, end)| (start..end).contains(&position))?;
         self.queues.inspect(lease.queue)?;
         let queue = self.queues.change(lease.queue);
-        let run = queue.take_seated(seat)?;
+        let run = due.and_then(|due| queue.take_backing_off(seat, due)).or_else(|| queue.take_seated(seat))?;
         queue.tally.leased += 1;
         let (start, end) = lease.returned.swap_remove(at);
         lease.returned.extend([(start, position), (position + 1, end)].into_iter().filter(|(start, end)| start < end));
@@ -236,8 +234,11 @@ impl Shard {
         let (now, held) = (self.meta.now, lease.isolate(&step.positions()));
         match &step.verdict {
             Verdict::Hide(_) if held.is_empty() => refusals.extend(intact.then(|| step.finished())),
-            Verdict::Reclaim(queue, seat) if *queue == lease.queue => drop(self.reclaim(lease, step.first, *seat)),
-            Verdict::Reclaim(..) => {}
+            Verdict::Reclaim(..) | Verdict::ReclaimDelayed { .. } => {
+                if let Some((_, seat, due)) = step.verdict.reclaimed().filter(|(queue, ..)| *queue == lease.queue) {
+                    self.reclaim(lease, step.first, seat, due);
+                }
+            }
             Verdict::Renew(duration) | Verdict::Hide(duration @ 1..) => {
                 lease.parts[held].iter_mut().for_each(|part| part.deadline = now + duration)
             }
@@ -362,7 +363,8 @@ impl Step {
 /// Refuses the positions of a step that have gone back to the queue, and returns whether none has.
 fn refuse_returned(step: &Step, returned: &[(u32, u32)], refusals: &mut Vec<Refusal>) -> bool {
     // Giving back what is already back is a success, and is what a retry looks like.
-    if matches!(step.verdict, Verdict::Nack { .. } | Verdict::Release | Verdict::Abandon | Verdict::Reclaim(..))
+    if matches!(step.verdict, Verdict::Nack { .. } | Verdict::Release | Verdict::Abandon)
+        || step.verdict.reclaimed().is_some()
         || planted::is(Bug::AcceptStaleAck)
     {
         return true;

@@ -1,12 +1,14 @@
 //! The lines of a queue's keys and tenants. A line's head is elsewhere (ready, delayed or leased), and the rest wait
 //! here for their turn. A key's line moves when its head is finished, and a tenant's when its head is leased.
 
-use fabriq_protocol::{Micros, archived, records};
+use fabriq_protocol::{Micros, SECOND, archived, records};
 
 use super::queue::{Run, Tally};
 use crate::store::{Space, Table, keys::TableId};
 
-records! { 132 => Line }
+const PAGE_ROWS: usize = 1024;
+
+records! { 132 => Line, 146 => Waiting }
 
 archived! {
     #[derive(Default)]
@@ -25,19 +27,83 @@ archived! {
         /// Once its lease has ended: when it is due again, and the message.
         back: Option<(Micros, Run)>,
     }
+
+    /// The followers that began to wait within one second.
+    pub struct Waiting {
+        runs: u64,
+        since: Micros,
+    }
+}
+
+/// The runs behind heads, by line and turn, and since when they wait.
+struct Followers {
+    runs: Table<2, Run>,
+    /// By the second, so that this stays tiny where followers come and go fast.
+    waiting: Table<1, Waiting>,
+}
+
+impl Followers {
+    fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
+        let runs = || space.table(TableId::BehindKey, scope, 2048).known_empty(is_empty);
+        let mut followers =
+            Self { runs: runs(), waiting: space.table(TableId::Waiting, scope, 64).known_empty(is_empty) };
+        // Format 1 did not count them.
+        let mut from = followers.waiting.first().is_none().then_some([0, 0]);
+        while let Some(start) = from.take() {
+            for ([line, turn], run) in runs().scan(start, PAGE_ROWS) {
+                followers.count(run);
+                from = Some([line, turn + 1]);
+            }
+        }
+        followers
+    }
+
+    fn count(&mut self, run: &Run) {
+        let second = [run.ready_at / SECOND];
+        match self.waiting.get_mut(second) {
+            Some(waiting) => *waiting = Waiting { runs: waiting.runs + 1, since: waiting.since.min(run.ready_at) },
+            None => self.waiting.add(second, Waiting { runs: 1, since: run.ready_at }),
+        }
+    }
+
+    fn add(&mut self, place: [u64; 2], run: Run) {
+        self.count(&run);
+        self.runs.add(place, run);
+    }
+
+    fn remove(&mut self, place: [u64; 2]) -> Option<Run> {
+        let run = self.runs.remove(place)?;
+        let second = [run.ready_at / SECOND];
+        let waiting = self.waiting.get_mut(second).expect("each follower is counted");
+        waiting.runs -= 1;
+        if waiting.runs == 0 {
+            self.waiting.remove(second);
+        }
+        Some(run)
+    }
 }
 
 pub(super) struct Lines {
     lines: Table<1, Line>,
-    followers: Table<2, Run>,
+    followers: Followers,
 }
 
 impl Lines {
     pub fn open(space: &Space, scope: &[u8], tally: &Tally) -> Self {
         Self {
             lines: space.table(TableId::Keys, scope, 2048).known_empty(tally.messages() == 0),
-            followers: space.table(TableId::BehindKey, scope, 2048).known_empty(tally.behind_key + tally.crowd() == 0),
+            followers: Followers::open(space, scope, tally.behind_key + tally.crowd() == 0),
         }
+    }
+
+    /// Since when the oldest follower has waited, or up to a second before.
+    pub fn waiting_since(&mut self) -> Option<Micros> {
+        self.followers.waiting.first().map(|(_, waiting)| waiting.since)
+    }
+
+    /// Up to `limit` followers, a line at a time.
+    pub fn followers(&mut self, limit: usize) -> impl Iterator<Item = &Run> {
+        self.followers.runs.scan([0, 0], limit).map(|(_, run)| run)
     }
 
     /// Returns the run if it is the head of a new line.
@@ -57,7 +123,7 @@ impl Lines {
     }
 
     pub fn follower(&mut self, id: u64) -> Option<&Run> {
-        self.followers.get([id, self.lines.get([id])?.next])
+        self.followers.runs.get([id, self.lines.get([id])?.next])
     }
 
     /// Takes out the first follower, to be leased behind the message at `last`.
@@ -110,6 +176,7 @@ impl Lines {
 
     pub fn checkpoint(&mut self) {
         self.lines.checkpoint();
-        self.followers.checkpoint();
+        self.followers.runs.checkpoint();
+        self.followers.waiting.checkpoint();
     }
 }

@@ -7,6 +7,7 @@ pub mod leases;
 pub mod lines;
 pub mod memory;
 pub mod op;
+pub mod outages;
 pub mod outbox;
 pub mod queue;
 pub mod references;
@@ -23,7 +24,8 @@ use fabriq_protocol::{
 
 pub(crate) use self::{grants::Granted, queue::Run};
 use self::{
-    leases::Leases, memory::Memory, op::Op, outbox::Outbox, queue::Queues, references::References, tables::Tables,
+    leases::Leases, memory::Memory, op::Op, outages::Outages, outbox::Outbox, queue::Queues, references::References,
+    tables::Tables,
 };
 use crate::{
     replica::Stamp,
@@ -71,6 +73,7 @@ pub(crate) struct Shard {
     shards: u16,
     space: Space,
     pub meta: Meta,
+    outages: Outages,
     pub queues: Queues,
     pub leases: Leases,
     pub memory: Memory,
@@ -87,6 +90,7 @@ impl Shard {
             id: space.home.group,
             shards,
             meta: space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default(),
+            outages: space.store.record(&space.home.single(TableId::Outages)).unwrap_or_default(),
             queues: Queues::open(&space),
             leases: Leases::open(&space),
             memory: Memory::open(&space),
@@ -125,6 +129,15 @@ impl Shard {
             Op::Mark(_) | Op::Remnant(_) => {}
         }
         Outcome::Reply(Done.into())
+    }
+
+    /// Goes on at `now` from the moment of a backup. Lease numbers go on from that time too.
+    pub fn resume(&mut self, now: Micros) {
+        self.outages.add(self.meta.now, now);
+        self.space.store.put(self.space.home.single(TableId::Outages), self.outages.encode());
+        self.meta.now = now;
+        self.meta.last_lease = self.meta.last_lease.max(now);
+        self.meta.forgotten_lease = self.meta.last_lease;
     }
 
     /// Lets go of the bodies of messages that have left their queue.

@@ -120,6 +120,8 @@ archived! {
         Advance(u64, Vec<Parcel>),
         Hide(Micros),
         Reclaim(QueueId, Seat),
+        /// The same for a message whose back-off ends at `due`. A [`Seat`] would make every stored verdict larger.
+        ReclaimDelayed { rank: u16, queue: QueueId, attempt: u32, sequence: u64, due: Micros },
     }
 
     /// What becomes of a queue's messages that fail or grow old.
@@ -135,6 +137,8 @@ archived! {
         pub retention: Micros,
         pub dead_letter_expired: bool,
         pub dead_letter_on_pop: bool,
+        /// In format 1 this byte is padding, and so zero.
+        pub retry_at_once: bool,
     }
 
     /// Cancels a pop.
@@ -206,6 +210,19 @@ archived! {
     pub struct Remnant {
         #[rkyv(with = Shared)]
         pub batch: Bytes,
+    }
+}
+
+impl Verdict {
+    /// The queue, place and end of back-off of the message that this takes back into its lease.
+    pub fn reclaimed(&self) -> Option<(QueueId, Seat, Option<Micros>)> {
+        match *self {
+            Self::Reclaim(queue, seat) => Some((queue, seat, None)),
+            Self::ReclaimDelayed { rank, queue, attempt, sequence, due } => {
+                Some((queue, Seat { rank, sequence, attempt }, Some(due)))
+            }
+            _ => None,
+        }
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) const PLAIN: u16 = 1;
 /// A tenant with more runs than this waiting on a shard is wholly in the crowd there.
 const QUIET_RUNS_MAX: u64 = 2;
 
-records! { 130 => Run, 131 => Tally }
+records! { 130 => Run, 131 => Tally, 147 => BackingOff }
 
 archived! {
     /// Neighbours in one batch that have shared their fate so far. A message with a key is always alone.
@@ -48,6 +48,11 @@ archived! {
         /// How far its consumers have got in pushing its outputs in parts.
         pub progress: u64,
         pub origin: Option<Box<Origin>>,
+    }
+
+    /// When a run's back-off ends.
+    pub struct BackingOff {
+        due: Micros,
     }
 
     /// A queue's counts on a shard.
@@ -124,6 +129,9 @@ pub(crate) struct Queue {
     pub tally: Tally,
     lanes: BTreeMap<u16, Table<1, Run>>,
     delayed: Table<2, Run>,
+    /// Finds the delayed runs that have had an attempt, by their end. It lacks those of format 1, which replicas may
+    /// have replayed or not, so applying an entry never depends on it.
+    backing_off: Table<1, BackingOff>,
     lines: Lines,
 }
 
@@ -135,6 +143,7 @@ impl Queue {
             space: space.clone(),
             lanes: tally.ready.iter().map(|&(rank, _)| (rank, lane(space, id, rank))).collect(),
             delayed: space.table(TableId::Delayed, &scope, 64).known_empty(tally.delayed == 0),
+            backing_off: space.table(TableId::BackingOff, &scope, 64).known_empty(tally.delayed == 0),
             lines: Lines::open(space, &scope, &tally),
             tally,
         }
@@ -159,7 +168,7 @@ impl Queue {
         let count = run.count;
         if due > now {
             self.tally.delayed += u64::from(count);
-            self.delayed.add([due, run.end()], run);
+            self.put_delayed(due, run);
             return;
         }
         let tenant = run.tenant;
@@ -168,6 +177,21 @@ impl Queue {
         if let Some(head) = head.or_else(|| self.demote(tenant)) {
             self.put_in_lane(head);
         }
+    }
+
+    fn put_delayed(&mut self, due: Micros, run: Run) {
+        if run.attempts > 0 {
+            self.backing_off.add([run.end()], BackingOff { due });
+        }
+        self.delayed.add([due, run.end()], run);
+    }
+
+    fn take_delayed(&mut self, place: [u64; 2]) -> Option<Run> {
+        let run = self.delayed.remove(place)?;
+        if run.attempts > 0 {
+            self.backing_off.remove([run.end()]);
+        }
+        Some(run)
     }
 
     /// Takes out the head of a tenant that has turned out to have a backlog, and counts it as the crowd's.
@@ -241,6 +265,13 @@ impl Queue {
         runs
     }
 
+    /// Up to `limit` runs that are ready or, after those, behind another.
+    pub fn waiting_runs(&mut self, limit: usize) -> Vec<Run> {
+        let mut runs = self.ready_runs(u16::MAX, 0, limit);
+        runs.extend(self.lines.followers(limit - runs.len()).cloned());
+        runs
+    }
+
     /// Takes up to `max` messages off the front of a ready run.
     pub fn take(&mut self, rank: u16, end: u64, max: u32) -> Option<Run> {
         self.take_turn(rank, end, max, |next| next)
@@ -273,14 +304,39 @@ impl Queue {
         self.take(rank, end, 1)
     }
 
+    /// When the back-off ends of the run that this message would be in.
+    pub fn backoff_end(&mut self, seat: Seat) -> Option<Micros> {
+        self.backing_off.scan([seat.sequence.checked_add(1)?], 1).next().map(|(_, run)| run.due)
+    }
+
+    /// Takes one message out of those that back off until `due`, if it has had no attempt since.
+    pub fn take_backing_off(&mut self, Seat { sequence, attempt, .. }: Seat, due: Micros) -> Option<Run> {
+        let (place, run) = self.delayed.scan([due, sequence.checked_add(1)?], 1).next()?;
+        let before = sequence.checked_sub(run.sequence)?;
+        if sequence >= run.end() || run.attempts != attempt || attempt == 0 {
+            return None;
+        }
+        let mut rest = self.take_delayed(place)?;
+        self.tally.delayed -= 1;
+        if before > 0 {
+            self.put_delayed(place[0], rest.split_front(before as u32));
+        }
+        if rest.count == 1 {
+            return Some(rest);
+        }
+        let taken = rest.split_front(1);
+        self.put_delayed(place[0], rest);
+        Some(taken)
+    }
+
     pub fn next_due(&mut self) -> Option<Micros> {
         self.delayed.first().map(|([due, _], _)| due)
     }
 
     /// Takes the first delayed run, with its time, if that is not after `now`.
     pub fn take_due(&mut self, now: Micros) -> Option<(Micros, Run)> {
-        self.next_due().filter(|due| *due <= now)?;
-        let ([due, _], run) = self.delayed.pop_first()?;
+        let (place @ [due, _], _) = self.delayed.first().filter(|([due, _], _)| *due <= now)?;
+        let run = self.take_delayed(place)?;
         self.tally.delayed -= u64::from(run.count);
         Some((due, run))
     }
@@ -301,6 +357,7 @@ impl Queue {
             self.tally.ready.iter().any(|(ready, _)| ready == rank)
         });
         self.delayed.checkpoint();
+        self.backing_off.checkpoint();
         self.lines.checkpoint();
     }
 }
@@ -339,9 +396,11 @@ impl Queues {
         self.open.get(&id).map(|queue| &queue.tally).or_else(|| self.tallies.resident().get(&[id.into()]))
     }
 
-    /// How long the oldest ready message has been ready.
+    /// How long the oldest message that is ready, or behind another, has waited.
     pub fn oldest_age(&mut self, id: QueueId, now: Micros) -> Micros {
-        self.inspect(id).and_then(|queue| Some(now.saturating_sub(queue.oldest()?.ready_at))).unwrap_or(0)
+        let Some(queue) = self.inspect(id) else { return 0 };
+        let ready_since = queue.oldest().map(|run| run.ready_at);
+        ready_since.into_iter().chain(queue.lines.waiting_since()).min().map_or(0, |since| now.saturating_sub(since))
     }
 
     pub fn change(&mut self, id: QueueId) -> &mut Queue {

@@ -125,6 +125,26 @@ impl Rows {
         due.map(|(_, expiring)| expiring.key.clone().into()).collect()
     }
 
+    /// Up to `limit` rows that will expire, from this time and version on: each one's time and version, and its key.
+    pub fn expiring(&mut self, from: [u64; 2], limit: usize) -> Vec<([u64; 2], String)> {
+        let page = self.expiries.scan(from, limit).map(|(place, expiring)| (place, expiring.key.clone())).collect();
+        // Nothing has changed, so this only lets go of what was read.
+        self.expiries.checkpoint();
+        page
+    }
+
+    /// Makes a row expire later. It keeps its version.
+    pub fn postpone(&mut self, key: &str, by: Micros) {
+        let old = self.get(key.as_bytes());
+        let Some(row) = parse_row(&old) else { return };
+        let later = RowRef { expires_at: row.expires_at + by, ..row };
+        self.expiries.discard([row.expires_at, row.version]);
+        self.expiries.insert([later.expires_at, row.version], Expiring { key: key.to_owned() });
+        self.cache.clear();
+        self.cache_bytes = 0;
+        self.changed.insert(Bytes::copy_from_slice(key.as_bytes()), later.encode());
+    }
+
     /// Some entries of the index from `from` up to the index key `last`, and the first that is not among them.
     fn index_page(&self, from: &Indexed, last: u64, limit: usize) -> (Vec<Indexed>, Option<Indexed>) {
         // No key is text that starts with this byte.

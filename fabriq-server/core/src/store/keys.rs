@@ -45,6 +45,11 @@ pub(crate) enum TableId {
     Rows = 20,
     Index = 21,
     Expiries = 22,
+    Cluster = 23,
+    Authors = 24,
+    Outages = 25,
+    Waiting = 26,
+    BackingOff = 27,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

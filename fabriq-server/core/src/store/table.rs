@@ -157,11 +157,6 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self.rows.first_key_value().map(|(key, value)| (*key, value))
     }
 
-    pub fn pop_first(&mut self) -> Option<([u64; N], V)> {
-        let (key, _) = self.first()?;
-        Some((key, self.remove(key)?))
-    }
-
     /// The first `limit` rows at or after `from`.
     pub fn scan(&mut self, from: [u64; N], limit: usize) -> impl Iterator<Item = ([u64; N], &V)> {
         let mut loaded_until = self.horizon.map(|horizon| horizon.max(from));
@@ -241,7 +236,10 @@ mod tests {
                         None if rng.bool() => table.add(key, value),
                         _ => table.insert(key, value),
                     },
-                    0..20 => assert_eq!(table.pop_first(), model.pop_first()),
+                    0..20 => {
+                        let first = table.first().map(|(key, _)| key);
+                        assert_eq!(first.and_then(|key| Some((key, table.remove(key)?))), model.pop_first());
+                    }
                     20 if model.remove(&key).is_some() => table.discard(key),
                     20..24 => assert_eq!(table.remove(key), model.remove(&key)),
                     24..28 => assert_eq!(table.get(key), model.get(&key)),

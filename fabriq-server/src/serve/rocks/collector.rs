@@ -103,7 +103,7 @@ impl Rocks {
             }
             true
         });
-        gaps.push(end..self.shared.files.size(file).0);
+        gaps.push(end..self.or_stop_io(self.shared.files.size(file)).0);
         if !rows.is_empty() {
             self.forget(rows);
         }
@@ -117,13 +117,16 @@ impl Rocks {
         while let Some((row, key)) = rows.item().filter(|(row, _)| row[0] == SPACE) {
             let at @ (file, _) = parse_row_key(row);
             match self.live_place(key, at) {
-                Some(place) if place.end() > self.shared.files.size(file).0 => {
+                Some(place) if place.end() > self.or_stop_io(self.shared.files.size(file)).0 => {
                     return Err(format!("the file of bodies number {file} is missing or cut short"));
                 }
                 Some(_) => rows.seek_for_prev(row_key(file - 1, u32::MAX)),
                 None => rows.prev(),
             }
         }
-        rows.status().map_err(rocksdb::Error::into_string)
+        match rows.status() {
+            Err(error) if super::is_damage(&error) => Err(error.into_string()),
+            status => Ok(self.or_stop(status)),
+        }
     }
 }

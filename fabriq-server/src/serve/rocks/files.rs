@@ -72,8 +72,11 @@ impl Files {
     }
 
     /// A file's length and the space that it takes, which are zero if it is missing.
-    pub fn size(&self, file: u32) -> (u64, u64) {
-        fs::metadata(self.path(file)).map_or((0, 0), |file| (file.len(), file.blocks() * 512))
+    pub fn size(&self, file: u32) -> io::Result<(u64, u64)> {
+        match fs::metadata(self.path(file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok((0, 0)),
+            file => file.map(|file| (file.len(), file.blocks() * 512)),
+        }
     }
 
     pub fn read(&self, place: Place) -> io::Result<Bytes> {

@@ -25,6 +25,10 @@ use self::{
 
 const LOG: &str = "log";
 const STATE: &str = "default";
+/// Where the process may give it this many, RocksDB keeps all its files open, which is faster.
+const FILES_MAX: usize = 4096;
+/// A compaction must leave this much of the disk free, for the writes that go on meanwhile.
+const COMPACTION_MARGIN_BYTES: u64 = 32 << 20;
 /// Larger entries go to blob files, which compaction does not rewrite.
 const BLOB_BYTES_MIN: u64 = 1024;
 /// Entries of this size go to our own files, if a write has enough of them to be worth a second sync.
@@ -65,11 +69,35 @@ impl Shared {
     }
 }
 
-/// Whether an error means that stored data is wrong or gone, as opposed to a full disk or a missing permission.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opening {
+    Create,
+    /// A record of the write-ahead log that fails its checksum is an error.
+    Whole,
+    /// The write-ahead log ends before the first such record, as it must where a power cut tore a write. The caller has
+    /// to check that this loses nothing that was synced.
+    DroppingTornEnd,
+}
+
+/// Whether an error means that stored data is wrong or gone, as opposed to a disk that is full, closed or failing.
 pub fn is_damage(error: &Error) -> bool {
-    let text = error.to_string();
-    let signs = ["No such file", "does not exist", "Column family not found", "Input/output error"];
-    matches!(error.kind(), ErrorKind::Corruption | ErrorKind::NotFound) || signs.iter().any(|sign| text.contains(sign))
+    match error.kind() {
+        // Our options never change, so an argument is wrong only where the database or a part of it is missing.
+        ErrorKind::Corruption | ErrorKind::NotFound | ErrorKind::InvalidArgument => true,
+        // This is how RocksDB spells its code for a path that is not found, which the bindings do not give.
+        ErrorKind::IOError => error.as_ref().starts_with("IO error: No such file or directory"),
+        _ => false,
+    }
+}
+
+/// RocksDB is built to compute its checksums with these, and would end with an illegal instruction.
+fn check_processor() -> anyhow::Result<()> {
+    #[cfg(target_arch = "x86_64")]
+    anyhow::ensure!(
+        is_x86_feature_detected!("sse4.2") && is_x86_feature_detected!("pclmulqdq"),
+        "a node needs a processor with SSE4.2 and PCLMUL; for a virtual machine, choose the host's CPU model"
+    );
+    Ok(())
 }
 
 /// Spares this thread RocksDB's counters, which nothing reads.
@@ -95,7 +123,8 @@ fn family_options(cache: &Cache, memtable_bytes: usize) -> Options {
 }
 
 impl Rocks {
-    pub fn open(path: &Path, create: bool, damage_mark: PathBuf) -> anyhow::Result<Self> {
+    pub fn open(path: &Path, opening: Opening, damage_mark: PathBuf) -> anyhow::Result<Self> {
+        check_processor()?;
         let cache = Cache::new_lru_cache(16 << 20);
         // Most bodies are deleted while still in the memtable, and then reach no file but the write-ahead log.
         let mut log = family_options(&cache, 16 << 20);
@@ -104,17 +133,23 @@ impl Rocks {
         log.set_blob_file_size(32 << 20);
         log.set_blob_gc_age_cutoff(1.0);
         log.add_compact_on_deletion_collector_factory(8192, 4096, 0.5);
-        let mut options = Options::default();
-        options.create_if_missing(create);
-        options.create_missing_column_families(create);
+        // Each write-ahead log names the one before it, so a manifest that has forgotten a flush is found out.
+        let mut options = Options::default().get_options_from_string("track_and_verify_wals=true")?;
+        options.create_if_missing(opening == Opening::Create);
+        options.create_missing_column_families(opening == Opening::Create);
+        if let files @ ..FILES_MAX = fabriq_support::file_share(4, FILES_MAX) {
+            options.set_max_open_files(files as i32);
+        }
         options.set_max_background_jobs(3);
         options.set_max_total_wal_size(64 << 20);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
         options.set_max_manifest_file_size(16 << 20);
         options.set_avoid_unnecessary_blocking_io(true);
-        // The default would silently drop everything after a damaged record, votes and confirmed entries included.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        options.set_wal_recovery_mode(match opening {
+            Opening::DroppingTornEnd => DBRecoveryMode::PointInTime,
+            Opening::Create | Opening::Whole => DBRecoveryMode::TolerateCorruptedTailRecords,
+        });
         options.set_track_and_verify_wals_in_manifest(true);
         let mut state = family_options(&cache, 8 << 20);
         state.set_level_zero_file_num_compaction_trigger(8);
@@ -140,7 +175,8 @@ impl Rocks {
         options
     }
 
-    /// After a failed read or write nothing more can be promised, so the node stops and its peers take over.
+    /// After a failed read or write nothing more can be promised, so the node stops and its peers take over. Unless
+    /// the data is proven wrong, it is checked at the next start like any other.
     fn stop(&self, why: &str, is_damage: bool) -> ! {
         tracing::error!("stopping, since the database failed: {why}");
         if is_damage {
@@ -156,11 +192,7 @@ impl Rocks {
     fn or_stop_io<T>(&self, result: io::Result<T>) -> T {
         use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
         result.unwrap_or_else(|error| {
-            let is_unreadable = rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
-            self.stop(
-                &error.to_string(),
-                is_unreadable || matches!(error.kind(), InvalidData | NotFound | UnexpectedEof),
-            )
+            self.stop(&error.to_string(), matches!(error.kind(), InvalidData | NotFound | UnexpectedEof))
         })
     }
 
@@ -215,28 +247,43 @@ impl Rocks {
         self.db.latest_sequence_number()
     }
 
+    fn property(&self, family: &ColumnFamily, name: &str) -> u64 {
+        self.or_stop(self.db.property_int_value_cf(family, name)).unwrap_or(0)
+    }
+
     fn log_property(&self, name: &str) -> u64 {
-        self.or_stop(self.db.property_int_value_cf(self.family(&[keys::LOG]), name)).unwrap_or(0)
+        self.property(self.family(&[keys::LOG]), name)
     }
 
     /// The size of the files that hold bodies, finished or not.
     pub fn body_file_bytes(&self) -> u64 {
         let files = &self.shared.files;
-        let filed: u64 = self.or_stop_io(files.list()).into_iter().map(|file| files.size(file).1).sum();
+        let filed: u64 =
+            self.or_stop_io(files.list()).into_iter().map(|file| self.or_stop_io(files.size(file)).1).sum();
         filed + self.log_property("rocksdb.live-blob-file-size") + self.log_property("rocksdb.live-sst-files-size")
     }
 
     /// Gives back the space of what was deleted. Left alone, RocksDB does that only as more is written.
-    pub fn reclaim(&self, may_rewrite: bool) {
+    ///
+    /// A compaction writes its result before it frees its input, so one is left out unless `free_bytes` would hold that.
+    pub fn reclaim(&self, free_bytes: u64) {
         self.trim_files();
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
-        self.db.compact_range_cf_opt(log, None::<&[u8]>, None::<&[u8]>, &options);
-        self.db.compact_range_cf_opt(state, None::<&[u8]>, None::<&[u8]>, &options);
+        let fits = |bytes: u64| bytes + COMPACTION_MARGIN_BYTES.min(free_bytes / 2) <= free_bytes;
+        for family in [log, state] {
+            if fits(
+                self.property(family, "rocksdb.estimate-live-data-size")
+                    .min(self.property(family, "rocksdb.live-sst-files-size")),
+            ) {
+                self.db.compact_range_cf_opt(family, None::<&[u8]>, None::<&[u8]>, &options);
+            }
+        }
         // A few long-lived messages can pin many blob files. Moving them is worth it once most of that is garbage.
         let garbage = self.log_property("rocksdb.live-blob-file-garbage-size");
-        if may_rewrite && garbage * 2 > self.log_property("rocksdb.live-blob-file-size") {
+        let kept = self.log_property("rocksdb.live-blob-file-size").saturating_sub(garbage);
+        if garbage > kept && fits(kept + self.log_property("rocksdb.live-sst-files-size")) {
             options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
             self.or_stop(self.db.set_options_cf(log, &[("enable_blob_garbage_collection", "true")]));
             self.db.compact_range_cf_opt(log, None::<&[u8]>, None::<&[u8]>, &options);
@@ -321,7 +368,7 @@ mod tests {
     #[test]
     fn files_follow_the_live_values_and_damage_to_them_is_found() {
         let directory = tempfile::tempdir().unwrap();
-        let rocks = Rocks::open(directory.path(), true, PathBuf::new()).unwrap();
+        let rocks = Rocks::open(directory.path(), Opening::Create, PathBuf::new()).unwrap();
         let set = |number: u8, value: Option<Bytes>| {
             rocks.write(&Write { rows: [(vec![keys::LOG, number], value)].into(), ..Write::default() })
         };
@@ -329,10 +376,10 @@ mod tests {
         (0..100).for_each(|number| set(number, value(number)));
         let view = rocks.freeze();
         (0..100).filter(|number| number % 40 != 5).for_each(|number| set(number, None));
-        rocks.reclaim(false);
+        rocks.reclaim(u64::MAX);
         assert_eq!(view.get(&[keys::LOG, 99]), value(99));
         drop(view);
-        rocks.reclaim(false);
+        rocks.reclaim(u64::MAX);
         assert!(rocks.body_file_bytes() < 4 << 20 && rocks.check_files().is_ok());
         assert_eq!(rocks.get(&[keys::LOG, 85]), value(85));
 
@@ -348,9 +395,9 @@ mod tests {
     #[test]
     fn a_gap_in_a_log_marks_the_node_as_damaged() {
         if let Some(directory) = std::env::var_os("GAPPED_NODE").map(PathBuf::from) {
-            let rocks = Rocks::open(&directory.join("db"), true, directory.join("damaged")).unwrap();
+            let rocks = Rocks::open(&directory.join("db"), Opening::Create, directory.join("damaged")).unwrap();
             let member = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
-            rocks.write(&founding::found(Arc::new(rocks.clone()), member, 1));
+            rocks.write(&founding::found(Arc::new(rocks.clone()), member, 1, founding::Origin::New(1)).unwrap().write);
             let far_entry = [&[keys::LOG, 0, 0, 0, 0, 0, 1][..], &99u64.to_be_bytes()].concat();
             rocks.write(&Write { rows: [(far_entry, Some(Bytes::new()))].into(), ..Write::default() });
             return drop(Survivor::open(Arc::new(rocks), 1, 0));
@@ -368,7 +415,7 @@ mod tests {
         for seed in 0..4 {
             let (mut rng, directory, model) =
                 (Rng::with_seed(seed), tempfile::tempdir().unwrap(), ModelDisk::default());
-            let open = || Rocks::open(directory.path(), true, PathBuf::new()).unwrap();
+            let open = || Rocks::open(directory.path(), Opening::Create, PathBuf::new()).unwrap();
             let (mut rocks, mut frozen) = (open(), Vec::new());
             for step in 0..1500u32 {
                 let mut write = Write { sync: rng.u8(..20) == 0, ..Write::default() };
@@ -383,7 +430,7 @@ mod tests {
                 rocks.write(&write);
                 model.write(&write);
                 match rng.u8(..150) {
-                    0 => rocks.reclaim(true),
+                    0 => rocks.reclaim(u64::MAX),
                     1 => {
                         let sequence = rocks.sequence();
                         frozen.clear();
