@@ -1,12 +1,10 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
-MAP = npm --prefix geo-bridge/map
-CONSOLE = npm --prefix fabriq-server/console
 # The suites in other languages, each with a script `tests/NAME/run`.
-SUITES = sqs clients deploy release cassandra
-NPM_FLAGS = --ignore-scripts --no-audit --no-fund
+SUITES = safety sqs cassandra clients deploy release
 
 .PHONY: build dist demo test lint bench figures simulate long-test fuzz
+.PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers
 
 build:
 	@scripts/setup
@@ -30,34 +28,61 @@ figures: build
 simulate: build
 	target/release/fabriq-sim run --seeds 10000
 
-test: export FABRIQ_BIN = $(CURDIR)/target/$(if $(PROFILE),release,debug)/fabriq
+# Downloads run beside the compiler, and no test does.
 test:
 	@scripts/setup test
-	$(MAP) ci $(NPM_FLAGS)
-	$(CONSOLE) ci $(NPM_FLAGS)
-	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
-	cargo test $(CARGO_FLAGS) $(PROFILE)
-	$(CONSOLE) test
-	set -e; for suite in $(SUITES); do tests/$$suite/run test; done
+	@scripts/stages compile setup-common $(SUITES:%=setup-%)
+	@scripts/stages test-rust test-console $(SUITES:%=test-%)
 
 long-test:
 	FABRIQ_LONG=1 $(MAKE) test PROFILE=--release
 
 lint:
 	@scripts/setup lint
+	@scripts/stages lint-rust lint-shell lint-common lint-web $(SUITES:%=lint-%) lint-peers
+
+# The stages of `test` and `lint`. Each can be made by itself, once those before it have been.
+
+system-packages:
+	scripts/setup lint
+	scripts/setup test
+
+compile:
+	cargo build $(CARGO_FLAGS) $(PROFILE) --all-targets
+	cargo test $(CARGO_FLAGS) $(PROFILE) --no-run
+
+setup-%:
+	tests/$*/run setup
+
+test-%: export FABRIQ_BIN = $(CURDIR)/target/$(if $(PROFILE),release,debug)/fabriq
+test-%:
+	tests/$*/run test
+
+test-rust:
+	cargo test $(CARGO_FLAGS) $(PROFILE)
+
+test-console:
+	npm --prefix fabriq-server/console test
+
+lint-%:
+	tests/$*/run lint
+
+lint-rust:
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/src/*.rs
 	cargo clippy $(CARGO_FLAGS) --all-targets -- --deny warnings
 	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
-	$(MAP) ci $(NPM_FLAGS)
-	$(MAP) run lint
-	$(CONSOLE) ci $(NPM_FLAGS)
-	$(CONSOLE) run lint
-	set -e; for suite in $(SUITES); do tests/$$suite/run lint; done
+
+lint-shell:
+	shellcheck -x .ci/run bench/peers/run tests/*/run tests/common/suite.sh \
+		$(addprefix scripts/,dist rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
+
+lint-web: setup-common
+	npm --prefix geo-bridge/map run lint
+	npm --prefix fabriq-server/console run lint
+
+lint-peers:
 	bench/peers/run lint
-	tests/common/run lint
-	shellcheck -x bench/peers/run scripts/setup scripts/rocksdb scripts/dist tests/*/run tests/common/suite.sh .ci/run \
-		$(addprefix deploy/debian/,postinst prerm postrm)
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
 fuzz:

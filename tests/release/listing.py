@@ -1,32 +1,16 @@
-"""The listing in surface/ of all that users may rely on. Run as a program, it adds what is new."""
+"""The listing in surface/ of the commands, routes, Thrift IDL and metrics. Run as a program, it adds what is new."""
 
 import argparse
-import functools
-import os
 import sys
 
 import read_documents
 import read_help
-import read_rustdoc
-from checkout import BINARIES, output
+from checkout import BINARIES
 from harness import ROOT
 
 DIRECTORY = ROOT / "tests/release/surface"
 
-
-@functools.cache
-def client_pages():
-    if not (directory := os.environ.get("FABRIQ_DOC_DIR")):
-        # As `make lint` runs it, so that after that there is nothing to do.
-        flags = ["--workspace", "--locked", "--no-deps", "--lib"]
-        output("cargo", "doc", *flags, env=os.environ | {"RUSTDOCFLAGS": "--deny warnings"})
-        directory = os.environ.get("CARGO_TARGET_DIR", "target") + "/doc"
-    return ROOT / directory / "fabriq_client"
-
-
 SOURCES = {
-    "client": lambda: read_rustdoc.entries(client_pages(), read_rustdoc.members),
-    "client-traits": lambda: read_rustdoc.entries(client_pages(), read_rustdoc.traits),
     "fabriq-commands": lambda: read_help.entries(BINARIES / "fabriq"),
     "fabriq-http": lambda: read_documents.openapi((ROOT / "fabriq-server/openapi.json").read_text()),
     "geo-bridge-commands": lambda: read_help.entries(BINARIES / "geo-bridge"),

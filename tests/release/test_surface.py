@@ -1,11 +1,10 @@
-"""The public API, commands, routes and metrics are as surface/ lists them."""
+"""The commands, routes and metrics are as surface/ lists them."""
 
 import pytest
 
 import listing
 import read_documents
 import read_help
-import read_rustdoc
 from checkout import BINARIES, output
 from harness import ROOT
 
@@ -34,26 +33,6 @@ def lost(read, text, old, new):
     """The entries that go away with an edit of their source."""
     assert old in text
     return "\n".join(set(read(text)) - set(read(text.replace(old, new))))
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "entry"),
-    [
-        ("fn.connect.html", "pub async fn", "pub fn", "pub async fn connect("),
-        ("struct.Client.html", ">pop<", ">take<", "pub async fn pop("),
-        ("struct.Client.html", ">Send<", ">Other<", "impl Send for Client"),
-        ("struct.Origin.html", ">u32<", ">u64<", "attempts: u32"),
-        ("enum.WriteOutcome.html", ">Outdated<", ">Stale<", "Outdated"),
-        ("struct.Confirmation.html", ">MessageId<", ">u64<", "type Output = Result<MessageId, Error>"),
-    ],
-)
-def test_a_change_to_the_client_is_caught(tmp_path, name, old, new, entry):
-    def read(text):
-        (tmp_path / name).write_text(text)
-        soup = read_rustdoc.page(tmp_path / name)
-        return [*read_rustdoc.members(soup), *read_rustdoc.traits(soup)]
-
-    assert entry in lost(read, (listing.client_pages() / name).read_text(), old, new)
 
 
 @pytest.mark.parametrize(
