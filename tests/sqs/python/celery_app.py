@@ -6,8 +6,9 @@ import sys
 from celery import Celery
 
 app = Celery(broker=os.environ["BROKER"])
+app.conf.task_default_queue = os.environ["QUEUE"]
 # Celery's own half an hour would outlast the test, should the killed node lease a task and never deliver it.
-app.conf.broker_transport_options = {"visibility_timeout": 15}
+app.conf.broker_transport_options = {"visibility_timeout": 15, "wait_time_seconds": int(os.environ["WAIT"])}
 
 
 @app.task(name="record")

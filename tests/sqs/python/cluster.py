@@ -3,8 +3,10 @@
 import functools
 import json
 import os
+import signal
 import socket
 import subprocess
+from contextlib import contextmanager
 
 import boto3
 from botocore.config import Config
@@ -47,9 +49,25 @@ class Cluster(DevCluster):
         def is_whole():
             restarted = self.info()["nodes"][node]["pid"] not in (pid, None)
             listens = restarted and accepts_connections(self.port + node)
-            return listens and json.loads(self.cli("cluster", "status", "--json"))["healthy"]
+            return listens and self.is_healthy()
 
         return lambda: eventually(is_whole, f"node {node} to come back", within=60)
+
+    @contextmanager
+    def without_majority(self):
+        """Freezes every node but the first. Afterwards, waits until the cluster is whole."""
+        others = [node["pid"] for node in self.info()["nodes"][1:]]
+        try:
+            for pid in others:
+                os.kill(pid, signal.SIGSTOP)
+            yield
+        finally:
+            for pid in others:
+                os.kill(pid, signal.SIGCONT)
+            eventually(self.is_healthy, "the cluster to be whole", within=60)
+
+    def is_healthy(self):
+        return json.loads(self.cli("cluster", "status", "--json"))["healthy"]
 
 
 def accepts_connections(port):

@@ -17,7 +17,12 @@ MIB = 1 << 20
 LEGACY = "AWS.SimpleQueueService."
 NO_QUEUE = LEGACY + "NonExistentQueue"
 COUNTS = [f"ApproximateNumberOfMessages{state}" for state in ("", "NotVisible", "Delayed")]
-STATUSES = {LEGACY + "PurgeQueueInProgress": 403, "ReceiptHandleIsInvalid": 404, "ResourceNotFoundException": 404}
+STATUSES = {
+    LEGACY + "PurgeQueueInProgress": 403,
+    "ReceiptHandleIsInvalid": 404,
+    "ResourceNotFoundException": 404,
+    "ServiceUnavailable": 503,
+}
 
 
 class Queue:

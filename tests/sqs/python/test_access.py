@@ -1,4 +1,4 @@
-"""What an access key can do through each action, and that it reaches nothing beyond its prefixes."""
+"""What an access key can do through each action, and that it reaches nothing beyond its names and prefixes."""
 
 import functools
 import json
@@ -12,8 +12,12 @@ from botocore.exceptions import ClientError
 from harness import eventually
 from queues import COUNTS, bodies, entries, exhaust, numbered, redrive_policy, refused, unique
 
-MINE, THEIRS = "mine-", "theirs-"
-PUSH, POP, ADMIN, ANY = {"push", "admin"}, {"pop", "admin"}, {"admin"}, {"push", "pop", "admin"}
+MINE, THEIRS = "mine-*", "theirs-*"
+PUSH, POP, ADMIN, ANY = {"push", "admin"}, {"pop", "admin"}, {"admin"}, {"push", "pop", "admin", "see"}
+
+
+def named(prefix):
+    return prefix.replace("*", unique())
 
 
 def denied():
@@ -41,12 +45,12 @@ def holder(cluster):
 
 @pytest.fixture
 def mine(create):
-    return create(MINE + unique())
+    return create(named(MINE))
 
 
 @pytest.fixture
 def theirs(create):
-    return create(THEIRS + unique())
+    return create(named(THEIRS))
 
 
 def handle(queue):
@@ -74,7 +78,7 @@ def with_permission(queue, _):
 
 
 def move(queue, create):
-    source = create(MINE + unique(), RedrivePolicy=redrive_policy(queue, 1))
+    source = create(named(MINE), RedrivePolicy=redrive_policy(queue, 1))
     return {"SourceArn": queue.arn(), "DestinationArn": source.arn()}
 
 
@@ -153,7 +157,7 @@ def test_an_action_needs_its_scope(sqs, create, mine, holder, action):
 
 
 @pytest.mark.parametrize("scope", sorted(ANY))
-def test_a_list_shows_only_the_keys_prefixes(create, holder, scope):
+def test_a_list_shows_only_the_keys_names(create, holder, scope):
     stem = unique()
     names = [create(f"{stem}-{letter}").name for letter in "abcde"]
     client = holder(f"--{scope}", names[1], f"--{scope}", names[3])
@@ -166,8 +170,31 @@ def test_a_list_shows_only_the_keys_prefixes(create, holder, scope):
     assert listed(QueueNamePrefix=names[0]) == []
 
 
+def test_a_right_on_a_name_covers_no_longer_name(create, queue, holder):
+    longer = create(queue.name + "-dead")
+    client = holder("--admin", queue.name)
+    queue.through(client).send()
+    assert [url.rsplit("/", 1)[1] for url in client.list_queues()["QueueUrls"]] == [queue.name]
+    for action in ("send", "poll", "attributes", "purge_queue"):
+        with denied():
+            getattr(longer.through(client), action)()
+    with denied():
+        client.create_queue(QueueName=queue.name + "-new")
+    longer.through(holder("--push", queue.name + "*")).send()
+
+
+def test_a_key_goes_with_the_key_that_made_it(cluster, queue):
+    maker = cluster.cli("key", "create", unique(), "--admin", "").decode().strip()
+    _, client = new_key(cluster, "--push", queue.name, "--url", maker)
+    queue.through(client).send()
+    cluster.cli("key", "revoke", urlsplit(maker).username)
+    eventually(lambda: not succeeds(client.list_queues), "the node to forget the key")
+    with refused("InvalidClientTokenId", status=403):
+        queue.through(client).send()
+
+
 def test_a_refusal_does_not_tell_whether_a_queue_exists(holder):
-    client, name = holder("--admin", MINE), THEIRS + unique()
+    client, name = holder("--admin", MINE), named(THEIRS)
     with denied():
         client.get_queue_url(QueueName=name)
     with denied():
@@ -206,11 +233,10 @@ def test_a_redrive_policy_needs_admin_on_both_queues(sqs, mine, theirs, holder):
 
 def test_a_dead_letter_queue_gives_no_hold_on_its_sources(create, mine, theirs, holder):
     theirs.set(RedrivePolicy=redrive_policy(mine, 1))
-    source = create(MINE + unique(), RedrivePolicy=redrive_policy(mine, 1))
+    source = create(named(MINE), RedrivePolicy=redrive_policy(mine, 1))
     dead = mine.through(holder("--admin", MINE))
     assert [url.rsplit("/", 1)[1] for url in dead.list_dead_letter_source_queues()["queueUrls"]] == [source.name]
-    with denied():
-        dead.delete_queue()
+    dead.delete_queue()
     assert "RedrivePolicy" in theirs.attributes()
     assert "RedrivePolicy" in source.attributes()
 
@@ -228,7 +254,7 @@ def test_a_move_needs_push_on_its_destination(create, mine, theirs, holder):
 
 @pytest.mark.parametrize("is_still_linked", [True, False])
 def test_a_move_returns_nothing_to_a_source_beyond_the_key(create, mine, theirs, holder, is_still_linked):
-    create(MINE + unique(), RedrivePolicy=redrive_policy(mine, 1))
+    create(named(MINE), RedrivePolicy=redrive_policy(mine, 1))
     theirs.set(RedrivePolicy=redrive_policy(mine, 1))
     theirs.send("dead")
     exhaust(theirs, mine, 1)

@@ -159,9 +159,44 @@ def test_bad_move_tasks_are_refused(sqs, source, dead):
     assert "Results" not in sqs.list_message_move_tasks(SourceArn=dead.arn())
 
 
-def test_deleting_a_dead_letter_queue_detaches_its_sources(source, dead):
+def test_the_sources_of_a_deleted_dead_letter_queue_hold_its_letters_until_it_is_back(cluster, source, dead):
+    policy = source.attributes()["RedrivePolicy"]
+    source.send("poison")
     dead.delete_queue()
-    assert "RedrivePolicy" not in source.attributes("All")
+    source.set(DelaySeconds=0)
+    assert source.attributes().get("RedrivePolicy") == policy
+    counts = [source.one(VisibilityTimeout=0)["Attributes"]["ApproximateReceiveCount"] for _ in range(3)]
+    assert counts == ["1", "2", "3"]
+
+    # SQS's own CreateQueue would have to wait a minute.
+    cluster.cli("queue", "create", dead.name)
+    exhaust(source, dead, 1)
+    assert dead.one()["Body"] == "poison"
+    source.settles_at()
+
+
+def test_what_would_expire_into_a_deleted_dead_letter_queue_is_held_until_it_is_back(cluster, create, source, dead):
+    clock = create()
+    cluster.cli("queue", "set", source.name, "--retention=1s", "--dead-letter-expired")
+    cluster.cli("queue", "set", clock.name, "--retention=3s")
+    dead.delete_queue()
+    source.send("expired")
+    clock.send()
+    clock.settles_at()
+    assert source.counts() == (1, 0, 0)
+
+    cluster.cli("queue", "create", dead.name)
+    assert dead.one()["Body"] == "expired"
+    source.settles_at()
+
+
+def test_a_source_may_be_given_another_dead_letter_queue_for_a_deleted_one(create, source, dead):
+    other = create()
+    source.send("poison")
+    dead.delete_queue()
+    source.set(RedrivePolicy=redrive_policy(other, 1))
+    exhaust(source, other, 1)
+    assert other.one()["Body"] == "poison"
 
 
 def test_a_dead_letter_queue_in_another_region_is_refused(queue, dead):

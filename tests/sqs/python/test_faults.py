@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import eventually
-from queues import bodies, numbered, parked_poll
+from queues import bodies, numbered, parked_poll, refused
 
 pytestmark = pytest.mark.once
 
@@ -52,13 +52,37 @@ def test_pollers_see_no_error_while_another_node_is_killed(cluster, create):
     assert received[idle] == set()
 
 
-def test_a_long_poll_is_answered_empty_when_its_node_is_stopped(cluster, queue):
+def test_a_long_poll_gets_an_error_to_retry_when_its_node_is_stopped(cluster, queue):
     with parked_poll(queue.through(cluster.client(1))) as poll:
+        recovered = cluster.signal(1, signal.SIGTERM)
+        try:
+            with refused("ServiceUnavailable"):
+                poll.result(10)
+        finally:
+            recovered()
+
+
+def test_celerys_poll_is_answered_empty_when_its_node_is_stopped(cluster, queue):
+    """Celery takes a 503 for an empty answer anyway, but with kombu 5.7.0 its worker then ends."""
+    client = cluster.client(1)
+    as_celery = {"User-Agent": "Mozilla/5.0 (compatible; pycurl)"}
+    client.meta.events.register("before-send", lambda request, **_: request.headers.update(as_celery))
+    with parked_poll(queue.through(client)) as poll:
         recovered = cluster.signal(1, signal.SIGTERM)
         try:
             assert poll.result(10) == []
         finally:
             recovered()
+
+
+def test_without_a_majority_a_poll_gets_an_error_to_retry(cluster, create, queue, fifo):
+    idle = create()
+    for each in (queue, fifo):
+        each.send("there")
+    with ThreadPoolExecutor(6) as pool, cluster.without_majority():
+        for poll in [pool.submit(each.poll, wait=wait) for each in (idle, queue, fifo) for wait in (0, 2)]:
+            with refused("ServiceUnavailable"):
+                poll.result()
 
 
 def test_handles_and_deduplication_outlive_the_node_that_issued_them(cluster, queue, fifo):

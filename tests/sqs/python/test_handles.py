@@ -1,6 +1,8 @@
 """What a receipt handle is good for, at each point of its life."""
 
-from queues import refused
+import pytest
+
+from queues import entries, ids, numbered, refused
 
 
 def lapsed(queue):
@@ -107,9 +109,44 @@ def test_a_handle_of_another_queue_is_invalid(create):
     theirs.settles_at(in_flight=1)
 
 
-def test_changing_visibility_with_a_superseded_handle_succeeds_and_does_nothing(queue):
-    queue.send()
-    old = queue.one(VisibilityTimeout=0)
-    queue.one(VisibilityTimeout=600)
-    queue.change_message_visibility(ReceiptHandle=old["ReceiptHandle"], VisibilityTimeout=0)
-    assert queue.poll(wait=0) == []
+def test_a_visibility_change_after_another_receive_is_refused(either):
+    either.send()
+    old, new = either.one(VisibilityTimeout=0), either.one(VisibilityTimeout=600)
+    for seconds in (0, 60):
+        with refused("InvalidParameterValue"):
+            either.hide(old, seconds)
+    batch = entries({"ReceiptHandle": each["ReceiptHandle"], "VisibilityTimeout": 60} for each in (old, new))
+    reply = either.change_message_visibility_batch(Entries=batch)
+    assert [(each["Id"], each["Code"]) for each in reply["Failed"]] == [("0", "InvalidParameterValue")]
+    assert ids(reply["Successful"]) == ["1"]
+    assert either.poll() == []
+    either.delete(new)
+    either.settles_at()
+
+
+@pytest.fixture
+def backing_off(cluster, queue):
+    """Five deliveries of one batch, whose visibility timeout has given way to a long back-off."""
+    cluster.cli("queue", "set", queue.name, "--backoff=5m")
+    queue.send_all(numbered(5))
+    messages = queue.take(5, VisibilityTimeout=2)
+    queue.settles_at(delayed=5)
+    return sorted(messages, key=lambda message: message["Body"])
+
+
+def test_a_late_delete_during_a_back_off_deletes(queue, backing_off):
+    queue.delete(backing_off[2])
+    queue.settles_at(delayed=4)
+    queue.delete(backing_off[2])
+    reply = queue.delete_message_batch(
+        Entries=entries({"ReceiptHandle": each["ReceiptHandle"]} for each in backing_off)
+    )
+    assert "Failed" not in reply
+    queue.settles_at()
+
+
+def test_a_late_visibility_change_during_a_back_off_takes_effect(queue, backing_off):
+    queue.hide(backing_off[1], 600)
+    queue.settles_at(in_flight=1, delayed=4)
+    queue.delete(backing_off[1])
+    queue.settles_at(delayed=4)

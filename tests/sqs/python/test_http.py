@@ -4,11 +4,13 @@ import hashlib
 import select
 import socket
 from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 
 from cluster import ACCOUNT, REGION
-from queues import MIB, lasting, md5, text
+from harness import eventually
+from queues import MIB, lasting, md5, redrive_policy, text, unique
 from wire import NAMESPACE
 
 pytestmark = pytest.mark.once
@@ -148,6 +150,28 @@ def test_actions_that_do_not_belong_are_refused(wire, queue):
     assert b"UnknownOperationException" in reply.body
 
 
+@pytest.mark.parametrize("protocol", ["json", "form"])
+@pytest.mark.parametrize("action", ["PurgeQueue", "DeleteQueue", "StartMessageMoveTask"])
+def test_an_action_that_destroys_or_moves_refuses_a_parameter_that_it_does_not_use(
+    wire, create, queue, protocol, action
+):
+    source = create(RedrivePolicy=redrive_policy(queue, 1))
+    queue.send()
+    is_move = action == "StartMessageMoveTask"
+    fields = {"SourceArn": queue.arn(), "DestinationArn": source.arn()} if is_move else {"QueueUrl": queue.url}
+    for stranger in ({"DryRun": True}, {"MaxNumberOfMessages": 10}):
+        assert wire.call(getattr(wire, protocol)(action, fields | stranger)).error() == (400, "InvalidParameterValue")
+    assert queue.counts() == (1, 0, 0)
+    assert wire.call(getattr(wire, protocol)(action, fields)).status == 200
+
+
+def test_a_presigned_purge_has_no_unknown_parameter(wire, queue):
+    queue.send()
+    request = wire.form("PurgeQueue", "", f"/{ACCOUNT}/{queue.name}", "GET")
+    assert wire.call(request, expires=60, token="token").status == 200
+    queue.settles_at()
+
+
 def test_malformed_json_is_refused(wire, queue):
     start = b'{"QueueUrl": "%s", "MessageBody": ' % queue.url.encode()
     ends = [
@@ -206,9 +230,9 @@ def test_the_largest_message_fits_however_it_is_escaped(wire, queue):
 
 
 @contextmanager
-def upload(wire, framing):
+def upload(wire, framing, **signing):
     """Yields a socket on which the head of a signed request has been sent, and none of its body."""
-    headers = {**wire.sign(wire.json("ListQueues", {})).headers, "Host": f"127.0.0.1:{wire.cluster.port}"}
+    headers = {**wire.sign(wire.json("ListQueues", {}), **signing).headers, "Host": f"127.0.0.1:{wire.cluster.port}"}
     lines = ["POST / HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), framing, "", ""]
     with socket.create_connection(("127.0.0.1", wire.cluster.port), timeout=STALL_SECONDS_MAX + 5) as connection:
         connection.sendall("\r\n".join(lines).encode())
@@ -223,6 +247,11 @@ def assert_closed_or_refused(connection):
 def test_a_body_just_over_the_limit_is_refused(wire):
     with lasting(), suppress(ConnectionError):
         assert wire.call(wire.json("ListQueues", b"{}".ljust(BODY_BYTES_MAX + 1))).error()[0] in (400, 413)
+
+
+def test_a_length_over_the_limit_is_refused_before_any_of_the_body_comes(wire):
+    with lasting(), upload(wire, f"Content-Length: {1 << 40}") as connection:
+        assert connection.recv(12, socket.MSG_WAITALL) == b"HTTP/1.1 413"
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -252,3 +281,17 @@ def test_stalled_bodies_are_dropped_and_hold_up_nobody(wire, queue):
             assert queue.one()["Body"] == "meanwhile"
         for connection in stalled:
             assert_closed_or_refused(connection)
+
+
+def test_one_keys_stalled_bodies_of_the_largest_size_do_not_hold_up_another_key(cluster, wire, queue):
+    url = urlsplit(cluster.cli("key", "create", unique(), "--push", queue.name).decode())
+    signing = {"key": url.username, "secret": url.password}
+    eventually(lambda: wire.call(wire.json("ListQueues", {}), **signing).status == 200, "the node to know the key")
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(upload(wire, f"Content-Length: {BODY_BYTES_MAX}", **signing)) for _ in range(20)]
+        left, filler = dict.fromkeys(stalled, BODY_BYTES_MAX - 1), b" " * MIB
+        while ready := select.select([], [each for each in left if left[each]], [], 0.5)[1]:
+            for connection in ready:
+                left[connection] -= connection.send(filler[: left[connection]])
+        queue.send("x" * MIB)
+        assert select.select(stalled, [], [], 0)[0] == [], "the send got in only once stalled ones were dropped"

@@ -2,10 +2,11 @@
 
 import base64
 import json
+from urllib.request import Request, urlopen
 
 import pytest
 
-from queues import Queue, attributes_md5, bodies, md5, text, unique
+from queues import Queue, attributes_md5, binary, bodies, md5, text, unique
 
 pytestmark = pytest.mark.once
 
@@ -62,3 +63,30 @@ def test_queues_and_their_settings_are_shared(cluster, sqs):
     assert (settings["lease"], settings["delay"]) == ("50s", "5s")
     queue.delete_queue()
     assert name not in cluster.cli("queue", "list").decode().split()
+
+
+def test_a_queue_made_over_sqs_has_no_back_off(cluster, queue):
+    assert json.loads(cluster.cli("queue", "stats", queue.name, "--json"))["settings"]["backoff"] == "0s"
+
+
+def copy_by_command_line(cluster, source, target):
+    cluster.cli("push", target.name, "--jsonl", stdin=cluster.cli("pop", source.name, "--json", "--wait", "5s"))
+
+
+def copy_over_http(cluster, source, target):
+    def post(queue, route, body):
+        headers = {"Authorization": f"Bearer {cluster.access_key}:{cluster.secret_key}"}
+        request = Request(f"{cluster.endpoints[0]}/v1/queues/{queue.name}/{route}", body, headers)
+        with urlopen(request, timeout=30) as response:
+            return response.read()
+
+    post(target, "messages", post(source, "pop", b'{"wait": "5s"}'))
+
+
+@pytest.mark.parametrize("copy", [copy_by_command_line, copy_over_http])
+def test_a_binary_attribute_keeps_its_bytes_through_a_native_copy(cluster, create, copy):
+    source, target = create(), create()
+    attributes = {"digest": binary(b"\xff\x00\x80\x01"), "region": text("eu")}
+    source.send(MessageAttributes=attributes)
+    copy(cluster, source, target)
+    assert target.one()["MessageAttributes"] == attributes

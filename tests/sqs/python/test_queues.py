@@ -14,7 +14,7 @@ DEFAULTS = {
     "MessageRetentionPeriod": "345600",
     "DelaySeconds": "0",
     "ReceiveMessageWaitTimeSeconds": "0",
-    "SqsManagedSseEnabled": "true",
+    "SqsManagedSseEnabled": "false",
     **dict.fromkeys(COUNTS, "0"),
 }
 FIFO_DEFAULTS = {

@@ -181,7 +181,6 @@ def test_trap_14_every_accepted_attribute_reads_back(cluster, create):
         "MessageRetentionPeriod": "1209600",
         "DelaySeconds": "900",
         "ReceiveMessageWaitTimeSeconds": "20",
-        "KmsMasterKeyId": "alias/aws/sqs",
         "KmsDataKeyReusePeriodSeconds": "86400",
         "SqsManagedSseEnabled": "false",
         "ContentBasedDeduplication": "true",
@@ -189,7 +188,7 @@ def test_trap_14_every_accepted_attribute_reads_back(cluster, create):
         "FifoThroughputLimit": "perMessageGroupId",
     }
     documents = {
-        "Policy": {"Version": "2012-10-17", "Statement": [{"Effect": "Deny", "Principal": "*", "Action": "sqs:*"}]},
+        "Policy": {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*", "Action": "sqs:*"}]},
         "RedrivePolicy": {"deadLetterTargetArn": create(fifo=True).arn(), "maxReceiveCount": 5},
         "RedriveAllowPolicy": {"redrivePermission": "denyAll"},
     }
