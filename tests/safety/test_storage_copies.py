@@ -1,0 +1,56 @@
+"""Removing a node never lowers the number of copies unasked, or unseen."""
+
+import pytest
+
+from nodes import Cluster, key_of
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as cluster:
+        cluster.launch(3)
+        yield cluster
+
+
+def test_a_removal_that_loses_copies_is_refused_without_consent(cluster):
+    first, _, last = cluster.nodes
+    assert "--yes" in cluster.cli.fails("cluster", "remove", last.address)
+    refusal = first.call("DELETE", f"/v1/cluster/nodes/{last.address}", key_of(cluster.url))
+    assert (refusal.status, "lose_copies" in refusal.text) == (409, True)
+    status = cluster.healthy(*cluster.nodes)
+    assert (status["copies"], [node["leaving"] for node in status["nodes"]]) == (3, [False] * 3)
+
+
+def test_a_cluster_that_has_lost_copies_is_unhealthy_until_it_has_them_again(cluster):
+    first, second, third = cluster.nodes
+    sent = cluster.fill("q", 20)
+
+    def assert_is_short(copies):
+        def is_settled(status):
+            return len(status["nodes"]) == copies and all(shard["leader"] for shard in status["shards"])
+
+        status = cluster.status_when(first, is_settled, f"a cluster of {copies}")
+        assert (status["healthy"], status["copies"], status["copies_wanted"]) == (False, copies, 3)
+        assert any(f"{copies} of their 3 copies" in problem for problem in status["problems"])
+
+    cluster.cli.ok("cluster", "remove", third.address, "--yes")
+    assert_is_short(2)
+    assert "--yes" in cluster.cli.fails("cluster", "remove", second.address)
+    path = f"/v1/cluster/nodes/{second.address}?lose_copies=true"
+    assert first.call("DELETE", path, key_of(cluster.url)).status == 202
+    assert_is_short(1)
+    first.kill()
+    first.start().serving()
+    assert_is_short(1)
+
+    newcomers = [cluster.plan().start("--join", first.address) for _ in range(2)]
+    assert cluster.healthy(first, *newcomers)["copies"] == 3
+    assert cluster.drain("q") == sent
+
+
+def test_a_removal_that_keeps_the_copies_needs_no_consent(cluster):
+    first, second, third = cluster.nodes
+    fourth = cluster.plan().start("--join", first.address)
+    cluster.healthy(*cluster.nodes)
+    cluster.cli.ok("cluster", "remove", third.address)
+    assert cluster.healthy(first, second, fourth)["copies"] == 3
