@@ -62,17 +62,17 @@ def test_notifications_wait_until_their_topic_has_a_subscription(cli, bridge, ta
 
 @pytest.fixture
 def barred(tmp_path):
-    """A cluster whose only bridge may push to `vans-open`, but not to the queue that `yard` has notifications for."""
+    """A cluster whose only bridge may push to `open`, but not to `closed`, for which `yard` has notifications."""
     with DevCluster(tmp_path / "data", nodes=1) as cluster:
-        rights = ["--admin=vans", "--admin=vans.*", "--admin=vans-open", "--admin=_geo-bridge.*"]
+        rights = ["--admin=vans", "--admin=open", "--admin=_geo-bridge.feeds"]
         url = fabriq(cluster.url).ok("key", "create", "bridge", *rights).strip()
         with Bridge(url, tmp_path) as bridge:
             table = Table(bridge, cluster.url, "vans", tmp_path)
-            table.watch("yard", bbox=[0, 0, 2, 2])
-            table.watch("region", bbox=[0, 0, 20, 20], queue="vans-open")
+            table.watch("yard", bbox=[0, 0, 2, 2], queue="closed")
+            table.watch("region", bbox=[0, 0, 20, 20], queue="open")
             for place in (1, 5):
                 table.put("van", place, place)
-            eventually(lambda: table.queue in bridge.log.read_text(), "the bridge to warn")
+            eventually(lambda: "`closed`" in bridge.log.read_text(), "the bridge to warn")
             yield cluster, bridge, table
 
 
@@ -80,16 +80,16 @@ def test_a_watch_whose_queue_is_closed_to_the_bridge_loses_nothing(barred, tmp_p
     cluster, bridge, table = barred
     cli = fabriq(cluster.url)
     table.put("bus", 10, 10)
-    assert notifications(cli, "vans-open", 1) == [("enter", "region", "bus")]
+    assert notifications(cli, "open", 1) == [("enter", "region", "bus")]
     assert table.watches().keys() == {"yard", "region"}
     stop(bridge.process)
     with Bridge(cluster.url, tmp_path):
-        assert notifications(cli, table.queue, 2) == [("enter", "yard", "van"), ("exit", "yard", "van")]
-        assert notifications(cli, "vans-open", 2) == [("enter", "region", "van"), ("update", "region", "van")]
+        assert notifications(cli, "closed", 2) == [("enter", "yard", "van"), ("exit", "yard", "van")]
+        assert notifications(cli, "open", 2) == [("enter", "region", "van"), ("update", "region", "van")]
 
 
 def test_removing_such_a_watch_lets_the_others_go_on(barred):
     cluster, _, table = barred
     table.ok("DELETE", "/watches/yard")
-    heard = notifications(fabriq(cluster.url), "vans-open", 2)
+    heard = notifications(fabriq(cluster.url), "open", 2)
     assert heard == [("enter", "region", "van"), ("update", "region", "van")]
