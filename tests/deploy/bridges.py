@@ -1,10 +1,10 @@
 """What must hold of a bridge, however it is deployed."""
 
+import asyncio
 import json
-import socket
 import ssl
 
-from websockets.sync.client import connect
+from websockets.asyncio.client import connect
 
 from load import ok
 from support import TLS, bearer, eventually, http, key_of
@@ -20,13 +20,19 @@ def check_bridge(bridge, operator, root_url, base):
         bus = {"type": "Feature", "geometry": {"type": "Point", "coordinates": [10, latitude]}, "properties": {}}
         ok(http(f"{table}/features/bus-7", "PUT", bus, bearer(root_url), at))
 
-    trust, line = ssl.create_default_context(cafile=TLS / "ca.crt"), socket.create_connection((at, 7500))
-    with connect(f"{table}/feed".replace("https", "wss"), sock=line, ssl=trust, open_timeout=60) as feed:
-        feed.send(json.dumps({"auth": key_of(root_url), "bbox": [9, 49, 11, 51]}))
-        assert "error" not in feed.recv(60)
-        move(50)
-        while "bus-7" not in feed.recv(60):
-            pass
+    # The threaded client now and then stalls in its handshake over TLS.
+    async def watch_it_enter():
+        trust = ssl.create_default_context(cafile=TLS / "ca.crt")
+        async with connect(
+            f"{table}/feed".replace("https", "wss"), host=at, ssl=trust, proxy=None, open_timeout=None
+        ) as feed:
+            await feed.send(json.dumps({"auth": key_of(root_url), "bbox": [9, 49, 11, 51]}))
+            assert "error" not in await feed.recv()
+            move(50)
+            while "bus-7" not in await feed.recv():
+                pass
+
+    asyncio.run(asyncio.wait_for(watch_it_enter(), 60))
     # Through the margin, which the bridge keeps in a table of its own.
     move(50.0054)
     move(50.1)
