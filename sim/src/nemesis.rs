@@ -35,6 +35,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
         snapshot_bytes_per_second: 400 << 10,
         snapshot_chunk_bytes: 2 << 10,
         cache_bytes: 8 << 10,
+        spare_bytes: 4 << 10,
     };
     let setup = Setup {
         nodes: [1, 3, 3, 3, 4, 5][rng.usize(..6)],

@@ -150,6 +150,8 @@ archived! {
     pub struct Report {
         pub draining: bool,
         pub disk: DiskLevel,
+        /// The shards that it is too far behind in for the room on its disk.
+        pub unaffordable: Vec<GroupId>,
         pub catalog_version: u64,
         pub groups: Vec<Led>,
         /// Of the queues that have a limit.
@@ -161,7 +163,7 @@ archived! {
         pub term: u64,
         pub voters: Vec<NodeId>,
         pub learners: Vec<NodeId>,
-        /// The members that wait for a snapshot.
+        /// The members that wait for a snapshot, or for room on their disk.
         pub behind: Vec<NodeId>,
     }
 

@@ -19,11 +19,12 @@ use super::{
 pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
     let (watermark, path) = (directory.open_watermark()?, directory.database());
     let cannot_open = || format!("cannot open {}; if that lasts, replace the disk", path.display());
-    if watermark.is_manifest_damaged(&path) {
+    let synced = watermark.sequence().with_context(cannot_open)?;
+    if watermark.is_manifest_damaged(&path).with_context(cannot_open)? {
         return Ok(Err("the database's manifest is cut short or altered".to_owned()));
     }
     // Only the watermark can show that what is dropped from the log's end was never confirmed.
-    let opening = if watermark.sequence().is_some() { Opening::DroppingTornEnd } else { Opening::Whole };
+    let opening = if synced.is_some() { Opening::DroppingTornEnd } else { Opening::Whole };
     let open = || Rocks::open(&path, opening, directory.damage_mark());
     let rocks = match open() {
         Ok(rocks) => rocks,
@@ -38,7 +39,7 @@ pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
         }
         Err(error) => return Err(error).with_context(cannot_open),
     };
-    if watermark.sequence().is_some_and(|synced| rocks.sequence() < synced) {
+    if synced.is_some_and(|synced| rocks.sequence() < synced) {
         return Ok(Err("writes that were synced are missing".to_owned()));
     }
     Ok(rocks.check_files().map(|()| rocks))
@@ -65,7 +66,9 @@ fn without_torn_manifest_end(
     database: &Path,
     open: impl Fn() -> Result<Rocks>,
 ) -> io::Result<Result<Rocks>> {
-    let Some((path, whole)) = watermark.manifest(database).filter(|(path, _)| path.exists()) else { return Ok(open()) };
+    let Some((path, whole)) = watermark.manifest(database)?.filter(|(path, _)| path.exists()) else {
+        return Ok(open());
+    };
     let end = fs::read(&path)?.split_off(whole as usize);
     let manifest = File::options().write(true).open(path)?;
     manifest.set_len(whole)?;

@@ -142,7 +142,8 @@ impl Directory {
         let Some(identity) = Self::parse_identity(&bytes) else {
             return Ok(Contents::Damaged(format!("{IDENTITY_FILE} is corrupt"), 0));
         };
-        if let Ok(why) = fs::read_to_string(self.damage_mark()) {
+        if self.damage_mark().try_exists()? {
+            let why = String::from_utf8_lossy(&fs::read(self.damage_mark())?).into_owned();
             return Ok(Contents::Damaged(why, identity.node));
         }
         if !self.database().exists() && self.new_database().exists() {

@@ -44,7 +44,7 @@ use self::{
     gossip::Gossip,
     peers::Peers,
     secret::Secret,
-    space::Space,
+    space::{Measure, Space},
 };
 pub use self::{driver::Handle, inside::Inside};
 use crate::{
@@ -138,7 +138,7 @@ impl Serve {
         runtime.block_on(self.serve())
     }
 
-    fn config(&self, identity: Identity, secret: &Secret, address: &str) -> Config {
+    fn config(&self, identity: Identity, secret: &Secret, address: &str, spare_bytes: u64) -> Config {
         let (log_bytes_max, snapshot_bytes_per_second) = (self.max_log.0 as usize, self.snapshot_rate.0 as usize);
         Config {
             id: identity.node,
@@ -149,7 +149,7 @@ impl Serve {
             zone: self.zone.clone().unwrap_or_default(),
             keys: secret.accepted().flat_map(|secret| [secret.node_key(), secret.root_key()]).collect(),
             seed: u64::from_le_bytes(secret::random()),
-            tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, ..Tuning::default() },
+            tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, spare_bytes, ..Tuning::default() },
         }
     }
 
@@ -196,7 +196,9 @@ impl Serve {
             () = &mut stop => return Ok(()),
         };
 
-        let config = self.config(identity, &secret, &address);
+        let reserve = self.disk_reserve.map(|size| size.0);
+        let config =
+            self.config(identity, &secret, &address, Measure::of(&directory.database(), reserve)?.spare_bytes());
         let ((node, events), (gossip, incoming), (members, member_changes)) =
             (Handle::new(), mpsc::channel(256), watch::channel(Vec::new()));
         let Identity { node: from, cluster, boot, .. } = identity;
@@ -212,7 +214,7 @@ impl Serve {
         };
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
         let (clocks, metrics) = (Clocks::start(), Metrics::install()?);
-        let space = Arc::new(Space::new(directory.database(), self.disk_reserve.map(|size| size.0), node.clone()));
+        let space = Arc::new(Space::new(directory.database(), reserve, node.clone()));
         let writes = storage::start(&rocks, directory.open_watermark()?, space.clone(), &node)?;
         let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
         let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());

@@ -1,7 +1,7 @@
 //! How much room the node's disk has left.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard},
 };
 
@@ -20,7 +20,26 @@ pub struct Space {
     path: PathBuf,
     reserve: Option<u64>,
     node: Handle,
-    state: Mutex<(DiskLevel, u64)>,
+    state: Mutex<(DiskLevel, Measure)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Measure {
+    free: u64,
+    reserve: u64,
+}
+
+impl Measure {
+    pub fn of(path: &Path, reserve: Option<u64>) -> std::io::Result<Self> {
+        let disk = rustix::fs::statvfs(path)?;
+        let reserve = reserve.unwrap_or(DEFAULT_RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 2));
+        Ok(Self { free: disk.f_bavail * disk.f_frsize, reserve })
+    }
+
+    /// The half of the reserve that compactions and catching up may borrow. The other half is for pops and acks alone.
+    pub fn spare_bytes(self) -> u64 {
+        self.reserve / 2
+    }
 }
 
 /// A level is left only a sixteenth above where it begins, so that it does not flicker.
@@ -40,7 +59,7 @@ impl Space {
         Self { path, reserve, node, state: Mutex::default() }
     }
 
-    fn state(&self) -> MutexGuard<'_, (DiskLevel, u64)> {
+    fn state(&self) -> MutexGuard<'_, (DiskLevel, Measure)> {
         self.state.lock().expect("a panic ends the node")
     }
 
@@ -49,17 +68,21 @@ impl Space {
     }
 
     pub fn free_bytes(&self) -> u64 {
-        self.state().1
+        self.state().1.free
+    }
+
+    /// How much a compaction may write. With a reserve that is far above the free space, that is still half of it.
+    pub fn room_to_compact(&self) -> u64 {
+        let measure = self.state().1;
+        measure.free - measure.spare_bytes().min(measure.free / 2)
     }
 
     /// Looks at the disk, and tells the node if its level has changed.
     pub fn measure(&self) {
-        let Ok(disk) = rustix::fs::statvfs(&self.path) else { return };
-        let free = disk.f_bavail * disk.f_frsize;
-        let reserve = self.reserve.unwrap_or(DEFAULT_RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 2));
+        let Ok(measure @ Measure { free, reserve }) = Measure::of(&self.path, self.reserve) else { return };
         let mut state = self.state();
         let level = level(free, reserve, state.0);
-        if level != std::mem::replace(&mut *state, (level, free)).0 {
+        if level != std::mem::replace(&mut *state, (level, measure)).0 {
             self.node.input(Input::Disk(level));
             let effect = match level {
                 DiskLevel::Ample => "taking pushes and copies of shards",

@@ -93,8 +93,13 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &Watermar
 }
 
 fn watch_disk(rocks: &Rocks, watermark: &Watermark, space: &Space) {
+    let mut compacts = false;
     loop {
         space.measure();
+        let may_compact = rocks.can_compact_in(space.room_to_compact());
+        if may_compact != compacts && rocks.set_compacting(may_compact).is_ok() {
+            compacts = may_compact;
+        }
         watermark.note_manifest(rocks.path());
         watermark.sync();
         thread::sleep(DISK_CHECK_EVERY);
@@ -130,7 +135,7 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
             // What an open view holds on to is for a later round.
             gauges.deletions.store(rocks.has_views().into(), Relaxed);
             let started = Instant::now();
-            rocks.reclaim(gauges.space.free_bytes());
+            rocks.reclaim(gauges.space.room_to_compact());
             (last, took, unreclaimed) = (Instant::now(), started.elapsed(), 0);
         }
     }

@@ -55,15 +55,18 @@ impl Watermark {
     }
 
     /// `None` if the note is missing or torn.
-    fn read<const N: usize>(&self, at: u64) -> Option<[u64; N]> {
+    fn read<const N: usize>(&self, at: u64) -> io::Result<Option<[u64; N]>> {
         let mut halves = [[[0; 8]; N]; 2];
-        self.file.read_exact_at(halves.as_flattened_mut().as_flattened_mut(), at).ok()?;
+        match self.file.read_exact_at(halves.as_flattened_mut().as_flattened_mut(), at) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+            read => read?,
+        }
         let [words, complements] = halves.map(|half| half.map(u64::from_le_bytes));
-        (words.map(|word| !word) == complements).then_some(words)
+        Ok((words.map(|word| !word) == complements).then_some(words))
     }
 
-    pub fn sequence(&self) -> Option<u64> {
-        self.read(SEQUENCE_AT).map(|[sequence]| sequence)
+    pub fn sequence(&self) -> io::Result<Option<u64>> {
+        Ok(self.read(SEQUENCE_AT)?.map(|[sequence]| sequence))
     }
 
     pub fn note_sequence(&self, sequence: u64) {
@@ -79,7 +82,7 @@ impl Watermark {
         let number = current.trim().trim_start_matches(MANIFEST_PREFIX).parse().map_err(io::Error::other)?;
         let (mut manifest, mut bytes) = (File::open(manifest_path(database, number))?, Vec::new());
         let now = [number, manifest.metadata()?.len()];
-        if self.read::<3>(MANIFEST_AT).is_none_or(|noted| noted[..2] != now) {
+        if self.read::<3>(MANIFEST_AT)?.is_none_or(|noted| noted[..2] != now) {
             let length = manifest.read_to_end(&mut bytes)?;
             manifest.sync_data()?;
             self.write(MANIFEST_AT, [number, length as u64, hash(&bytes)])?;
@@ -88,16 +91,17 @@ impl Watermark {
     }
 
     /// The manifest, and how much of it is known to have been written whole.
-    pub fn manifest(&self, database: &Path) -> Option<(PathBuf, u64)> {
-        self.read(MANIFEST_AT).map(|[number, length, _]| (manifest_path(database, number), length))
+    pub fn manifest(&self, database: &Path) -> io::Result<Option<(PathBuf, u64)>> {
+        Ok(self.read(MANIFEST_AT)?.map(|[number, length, _]| (manifest_path(database, number), length)))
     }
 
     /// Ask before the database is opened, which replaces its manifest and deletes the files that it has forgotten.
-    pub fn is_manifest_damaged(&self, database: &Path) -> bool {
-        self.read(MANIFEST_AT).is_some_and(|[number, length, noted]| {
-            let manifest = fs::read(manifest_path(database, number));
-            manifest.is_ok_and(|bytes| bytes.get(..length as usize).map(hash) != Some(noted))
-        })
+    pub fn is_manifest_damaged(&self, database: &Path) -> io::Result<bool> {
+        let Some([number, length, noted]) = self.read(MANIFEST_AT)? else { return Ok(false) };
+        match fs::read(manifest_path(database, number)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            manifest => Ok(manifest?.get(..length as usize).map(hash) != Some(noted)),
+        }
     }
 }
 
@@ -111,27 +115,27 @@ mod tests {
         let (database, watermark) = (directory.path(), Watermark::open(&directory.path().join("watermark")).unwrap());
         let is_cut_at = |length| {
             fs::write(manifest_path(database, 7), vec![1; length]).unwrap();
-            watermark.is_manifest_damaged(database)
+            watermark.is_manifest_damaged(database).unwrap()
         };
         fs::write(database.join("CURRENT"), "MANIFEST-000007\n").unwrap();
         assert!(!is_cut_at(100));
         watermark.note_manifest(database);
         assert_eq!([0, 99, 100, 101].map(is_cut_at), [true, true, false, false]);
         fs::write(manifest_path(database, 7), [[1; 50], [2; 50]].concat()).unwrap();
-        assert!(watermark.is_manifest_damaged(database));
+        assert!(watermark.is_manifest_damaged(database).unwrap());
         fs::remove_file(manifest_path(database, 7)).unwrap();
-        assert!(!watermark.is_manifest_damaged(database), "a newer manifest has replaced it");
+        assert!(!watermark.is_manifest_damaged(database).unwrap(), "a newer manifest has replaced it");
     }
 
     #[test]
     fn a_sequence_keeps_its_bytes_and_counts_as_none_when_torn() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let watermark = Watermark::open(file.path()).unwrap();
-        assert_eq!(watermark.sequence(), None);
+        assert_eq!(watermark.sequence().unwrap(), None);
         watermark.note_sequence(0x0102);
         assert_eq!(hex::encode(fs::read(&file).unwrap()), "0201000000000000fdfeffffffffffff");
-        assert_eq!(watermark.sequence(), Some(0x0102));
+        assert_eq!(watermark.sequence().unwrap(), Some(0x0102));
         watermark.file.write_all_at(&[9], 3).unwrap();
-        assert_eq!(watermark.sequence(), None);
+        assert_eq!(watermark.sequence().unwrap(), None);
     }
 }

@@ -7,7 +7,7 @@ use super::{
     DISTANCE_MAX, Point, Rect,
     ring::{self, Edges, Ring},
 };
-use crate::{Error, Result, error::excerpt};
+use crate::{Error, Result, error::excerpt, read::geojson::check_crs};
 
 const VERTICES_MAX: usize = 100_000;
 
@@ -117,7 +117,7 @@ impl Area {
                 let [lon, lat, metres] = numbers(circle, "`circle` must be [longitude, latitude, metres]")?;
                 Self::circle(Point::new(lon, lat)?, metres)
             }
-            [None, None, Some(geometry)] => Self::polygons(&geometry, edges),
+            [None, None, Some(geometry)] => check_crs(&geometry["crs"]).and_then(|()| Self::polygons(&geometry, edges)),
             _ => Err(Error::invalid("give exactly one of `bbox`, `circle` and `polygons`")),
         }
     }

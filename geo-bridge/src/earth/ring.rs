@@ -39,13 +39,16 @@ pub(super) fn has_long_edge(points: &[Point]) -> bool {
     points.array_windows().any(|[from, to]| (to.lon - from.lon).abs() > 180.0 && !is_seam(from.lon, to.lon))
 }
 
-fn check_unambiguous([from, to]: &[Point; 2]) -> Result<()> {
+/// `is_flat` says that the ring, read straight, encloses nothing.
+fn check_unambiguous([before, from, to, after]: &[Point; 4], is_flat: bool) -> Result<()> {
+    let width = (to.lon - from.lon).abs();
     let is_along_pole = from.lat.abs() == 90.0 && to.lat == from.lat;
-    if (to.lon - from.lon).abs() <= EDGE_DEGREES_MAX
-        || from.lon.abs() == 180.0
-        || to.lon.abs() == 180.0
-        || is_along_pole
-    {
+    // A ring that comes to a corner on 180 degrees from close by is passing through, and does not end there.
+    let ends_at = |corner: &Point, beyond: &Point| {
+        corner.lon.abs() == 180.0 && (beyond.lon == corner.lon || (beyond.lon - corner.lon).abs() > 90.0)
+    };
+    let is_plain = width <= EDGE_DEGREES_MAX || ends_at(from, before) || ends_at(to, after);
+    if width <= 180.0 || is_seam(from.lon, to.lon) || is_along_pole || is_plain && !is_flat {
         return Ok(());
     }
     Err(Error::invalid(format!(
@@ -78,13 +81,17 @@ fn encloses_something(line: &[Coord]) -> bool {
     is_closed(line) && Polygon::new(LineString::new(line.to_vec()), Vec::new()).unsigned_area() > 1e-9
 }
 
+/// A ring's corners and the first three again, so that each edge has one before it and one after.
+fn round(points: &[Point]) -> Vec<Point> {
+    let mut corners = points[1..].to_vec();
+    corners.dedup();
+    corners.iter().cycle().take(corners.len() + 3).copied().collect()
+}
+
 /// Whether the ring comes along 180 degrees, goes from one spelling of it to the other, and turns back along it. Only
 /// as a side that spans the full width is that more than a spike.
 fn has_full_width_side(points: &[Point]) -> bool {
-    let mut corners = points[1..].to_vec();
-    corners.dedup();
-    let round: Vec<Point> = corners.iter().cycle().take(corners.len() + 3).copied().collect();
-    round.array_windows().any(|[before, from, to, after]| {
+    round(points).array_windows().any(|[before, from, to, after]| {
         (to.lon - from.lon).abs() == 360.0
             && (before.lon, after.lon) == (from.lon, to.lon)
             && (before.lat - from.lat) * (after.lat - to.lat) > 0.0
@@ -97,10 +104,11 @@ impl Ring {
         if points.len() < 4 || points.first() != points.last() {
             return Err(Error::invalid("a polygon's ring must have at least four positions, and end where it began"));
         }
-        if edges == Edges::Straight {
-            points.array_windows().try_for_each(check_unambiguous)?;
-        }
         let (short, wide) = (unroll(points, edges, false), unroll(points, edges, true));
+        if edges == Edges::Straight && has_long_edge(points) {
+            let is_flat = !encloses_something(&wide);
+            round(points).array_windows().try_for_each(|edge| check_unambiguous(edge, is_flat))?;
+        }
         let is_wide = encloses_something(&wide) && (!encloses_something(&short) || has_full_width_side(points));
         let mut line = if is_wide { wide } else { short };
         if let [first, .., last] = line[..]

@@ -39,8 +39,14 @@ pub const LON: Coordinate =
 pub const LAT: Coordinate =
     Coordinate { flag: "lat", words: &["latitude", "lat"], letter: "y", sides: ["north", "south"] };
 
+/// The words of a name, in any of the ways to join them.
 fn words(name: &str) -> Vec<String> {
-    name.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(fold).collect()
+    let mut spaced = String::new();
+    for letter in name.chars() {
+        spaced.extend((letter.is_uppercase() && spaced.ends_with(char::is_lowercase)).then_some(' '));
+        spaced.push(letter);
+    }
+    spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(fold).collect()
 }
 
 /// A number of degrees, and the letters after it.
@@ -124,6 +130,11 @@ impl Axis {
         {
             return refuse(format!("has its minutes in {}", excerpt(minutes)));
         }
+        if own.iter().any(|word| word == "o" && !others.contains(word)) {
+            return refuse("has the hemisphere `O`, which is east in some languages and west in others".to_owned());
+        }
+        // As in `Longitude (negative west)`, which is the usual way.
+        let explains_sign = name.contains("(-") || own.iter().any(|word| word.starts_with("neg") || word == "minus");
         let unit = UNITS.iter().find(|(unit, _)| own.iter().any(|word| word == unit));
         // What both names have, as `lat_s` and `lon_s` for a start, is no hemisphere.
         let mut sides =
@@ -132,7 +143,7 @@ impl Axis {
             at,
             coordinate,
             units_in_degree: unit.map_or(1.0, |(_, count)| *count),
-            is_negative: sides.next() == Some(true) && sides.next().is_none(),
+            is_negative: !explains_sign && sides.next() == Some(true) && sides.next().is_none(),
             side_at: names.iter().position(|other| coordinate.is_side_column(other, &name)),
             name,
         })
@@ -149,12 +160,15 @@ impl Axis {
             return Err(Error::invalid(format!("its `{}` is empty", self.name)));
         }
         let (number, side) = split_degrees(text).ok_or_else(|| fault("not a number of degrees"))?;
-        let is_negative = match self.coordinate.is_negative(side) {
-            None if !side.is_empty() => return Err(fault("not a number of degrees")),
-            None => self.side_at.and_then(|at| self.coordinate.is_negative(fields.get(at)?)),
-            side => side,
+        let beside = self.side_at.and_then(|at| fields.get(at)).filter(|side| side.starts_with(char::is_alphabetic));
+        let is_negative = match (side, beside) {
+            ("", None) => self.is_negative,
+            ("", Some(side)) => {
+                let unknown = || fault(&format!("beside {}, which is no hemisphere of it", excerpt(side)));
+                self.coordinate.is_negative(side.trim_end_matches('.')).ok_or_else(unknown)?
+            }
+            _ => self.coordinate.is_negative(side).ok_or_else(|| fault("not a number of degrees"))?,
         };
-        let is_negative = is_negative.unwrap_or(self.is_negative);
         if is_negative && number < 0.0 {
             let side = self.coordinate.sides[1];
             return Err(fault(&format!(

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use serde_json::{Map, Value};
 
 use super::{
-    Found, Remark, Sink,
+    Found, NOT_UTF8, Remark, Sink,
     header::Header,
     rows::{Row, Rows},
     time::{self, DateOrder},
@@ -29,7 +29,7 @@ pub struct Csv {
 }
 
 /// The types that a column may have. The decimal mark of the first coordinate that has one is the file's own.
-fn likely_types(header: &Header, head: &str) -> &'static [Type] {
+fn likely_types(header: &Header, head: &str) -> Vec<Type> {
     let (mut rows, mut has_comma) = (Rows::new(head.as_bytes(), header.separator), None);
     while has_comma.is_none()
         && let Ok(Some(row)) = rows.read()
@@ -39,10 +39,12 @@ fn likely_types(header: &Header, head: &str) -> &'static [Type] {
         let mut marks = [&header.lon, &header.lat].into_iter().flat_map(|axis| axis.text(&fields).matches([',', '.']));
         has_comma = marks.next().map(|mark| mark == ",");
     }
-    match has_comma.unwrap_or(header.separator == b';') {
-        true => &[Type::DecimalComma, Type::DecimalPoint, Type::Boolean],
-        false if header.separator == b',' => &[Type::DecimalPoint, Type::Boolean],
-        false => &[Type::DecimalPoint, Type::DecimalComma, Type::Boolean],
+    let (point, comma) = (Type::GROUPED_POINT, Type::GROUPED_COMMA);
+    match has_comma {
+        Some(true) => vec![comma, point, Type::Boolean],
+        _ if header.separator == b',' => vec![point, Type::Boolean],
+        Some(false) => vec![point, comma, Type::Boolean],
+        None => vec![Type::POINT, Type::COMMA, point, comma, Type::Boolean],
     }
 }
 
@@ -52,14 +54,14 @@ impl Csv {
         let is_property = |at: &usize| !own.contains(at) && (header.keeps_id || header.id != Some(*at));
         let property = |at: usize| {
             let is_text = header.texts.contains(&at) || header.id == Some(at);
-            Property { at, name: header.names[at].clone(), column: Column::new(if is_text { &[] } else { types }) }
+            Property { at, name: header.names[at].clone(), column: Column::new(if is_text { &[] } else { &types }) }
         };
         let properties = (0..header.names.len()).filter(is_property).map(property).collect();
         Self { surveyed: header.line, header, properties }
     }
 
     /// Lets every row of a text have its say in the columns' types. The reading proper reports the faults.
-    pub fn survey(&mut self, text: impl BufRead, is_whole: bool) {
+    pub fn survey(&mut self, text: impl BufRead, is_whole: bool, remark: Remark) {
         let mut rows = Rows::new(text, self.header.separator);
         while let Ok(Some(row)) = rows.read() {
             if row.line <= self.surveyed || !row.is_ended && !is_whole {
@@ -68,14 +70,20 @@ impl Csv {
             self.surveyed = row.line;
             if let Some(fields) = self.fields(&row).ok().filter(|fields| self.header.has_point(fields)) {
                 for Property { at, column, .. } in &mut self.properties {
-                    column.observe(fields.get(*at).unwrap_or(&""));
+                    column.observe(row.line, fields.get(*at).unwrap_or(&""));
                 }
+            }
+        }
+        for Property { name, column, .. } in &self.properties {
+            if let Some((line, field)) = column.misfit() {
+                let name = excerpt(name);
+                remark(format!("line {line}: {field} makes the column {name} text, though most of it is numbers"));
             }
         }
     }
 
     fn fields<'a>(&self, row: &Row<'a>) -> Result<Vec<&'a str>> {
-        let not_utf8 = || Error::invalid("it is not UTF-8; name the file's encoding, as in --encoding windows-1252");
+        let not_utf8 = || Error::invalid(format!("it {NOT_UTF8}"));
         let (fields, Header { separator, names, .. }) = (row.fields().ok_or_else(not_utf8)?, &self.header);
         let inner_lines = fields.iter().flat_map(|field| field.split(['\r', '\n']).skip(1));
         let is_row = |line: &&str| {
@@ -99,7 +107,7 @@ impl Csv {
             let Some(field) = fields.get(*at) else { break };
             if line > self.surveyed {
                 let was_typed = column.is_typed();
-                column.observe(field);
+                column.observe(line, field);
                 if was_typed && !column.is_typed() {
                     let (field, name) = (excerpt(field), excerpt(&name));
                     remark(format!(

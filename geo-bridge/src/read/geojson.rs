@@ -9,7 +9,7 @@ use std::{
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{ITEM_BYTES_MAX, Sink, fold, too_large, unreadable};
+use super::{ITEM_BYTES_MAX, NOT_UTF8, Sink, fold, too_large, unreadable};
 use crate::{Error, Result, error::excerpt};
 
 /// Starts each line of a GeoJSON text sequence.
@@ -230,6 +230,7 @@ fn document(text: impl Read, newlines: u64, sink: Sink<Value>) -> Result<Result<
         (Err(error), _) if error.is_io() => Err(unreadable(error)),
         (walked, _) => Ok(walked.map_err(|error| {
             let cause = error.to_string().replace("recursion limit exceeded", "it is nested more than 128 deep");
+            let cause = cause.replace("invalid unicode code point", &format!("it {NOT_UTF8},"));
             let cause = if newlines > 0 { cause.replace(" line 1 ", " ") } else { cause };
             Error::invalid(format!("it is not valid GeoJSON: {cause}"))
         })),

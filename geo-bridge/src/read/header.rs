@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    Columns,
+    Columns, NOT_UTF8,
     axis::{Axis, LAT, LON, split_degrees},
     fold,
     rows::Rows,
@@ -56,6 +56,9 @@ impl Header {
             return Ok(None);
         }
         let (Some(lon), Some(lat)) = (lon?, lat?) else { return Ok(None) };
+        if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
+            return Err(Error::invalid(format!("the header {NOT_UTF8}")));
+        }
         let required = |flag: &str, wanted: &String| {
             let missing =
                 || Error::invalid(format!("there is no column `{wanted}` for --{flag}; the header is {names:?}"));

@@ -29,8 +29,12 @@ pub const HEAD_BYTES: usize = 256 << 10;
 /// Of a row, a line or a feature.
 const ITEM_BYTES_MAX: usize = 16 << 20;
 
+const NOT_UTF8: &str = "is not UTF-8; save the file as that, or import it with its --encoding, such as windows-1252";
+
 /// How files of other formats start.
-const OTHER_FORMATS: [(&str, &str); 7] = [
+const OTHER_FORMATS: [(&str, &str); 9] = [
+    ("\0\0'\n", "a shapefile"),
+    ("\u{fffd}\u{fffd}\x11\u{fffd}", "an old Office document, such as an .xls spreadsheet"),
     ("<?xml", "XML, such as GPX or KML"),
     ("<gpx", "GPX"),
     ("<kml", "KML"),
@@ -135,7 +139,7 @@ pub fn features(
 ) -> Result<()> {
     let head = head(&mut start, columns.encoding)?;
     start.rewind().map_err(unreadable)?;
-    let format = Format::survey(&head, decoded(&mut start, columns.encoding)?, rest.is_none(), columns)?;
+    let format = Format::survey(&head, decoded(&mut start, columns.encoding)?, rest.is_none(), columns, remark)?;
     start.rewind().map_err(unreadable)?;
 
     let date_order = columns.date_order.or_else(|| format.date_order(&head, columns));
@@ -157,7 +161,7 @@ impl Unnamed {
         }
         if self.0.is_empty() {
             remark(
-                "the file has no id, so each row is a feature of its own, and one that changes is added beside the old; \
+                "each row with no id is a feature of its own, and one that changes is added beside the old; \
                  name the id's column with --id"
                     .to_owned(),
             );
@@ -176,13 +180,13 @@ enum Format {
 }
 
 impl Format {
-    fn survey(head: &str, text: impl BufRead, is_whole: bool, columns: &Columns) -> Result<Self> {
+    fn survey(head: &str, text: impl BufRead, is_whole: bool, columns: &Columns, remark: Remark) -> Result<Self> {
         if geojson::is_json(head) {
             return geojson::survey(head, text).map(|()| Self::GeoJson);
         }
         let header = Header::find(head, columns).unwrap_or_else(|| Err(header::missing(head, columns)))?;
         let mut csv = Csv::new(header, head);
-        csv.survey(text, is_whole);
+        csv.survey(text, is_whole, remark);
         Ok(Self::Csv(csv.into()))
     }
 

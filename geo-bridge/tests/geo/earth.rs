@@ -1,17 +1,17 @@
 //! Queries are right everywhere on earth.
 
 use fastrand::Rng;
-use geo_bridge::earth::DISTANCE_MAX;
+use geo_bridge::earth::{DISTANCE_MAX, Edges};
 
 use crate::*;
 
 #[test]
-fn a_box_or_polygon_across_180_degrees_goes_the_short_way() {
+fn a_box_or_polygon_may_cross_180_degrees() {
     story(async |world| {
         for (id, lon) in [("176 E", 176.0), ("180", 180.0), ("179 W", -179.0), ("176 W", -176.0), ("0", 0.0)] {
             world.put(id, lon, 5.0).await;
         }
-        let ring = json!([[170, 0], [-178, 0], [-178, 10], [170, 10], [170, 0]]);
+        let ring = json!([[170, 0], [182, 0], [182, 10], [170, 10], [170, 0]]);
         for across in [json!({ "bbox": [170, 0, -178, 10] }), polygon(json!([ring]))] {
             assert_eq!(world.inside(across).await, ["176 E", "179 W", "180"]);
         }
@@ -43,7 +43,7 @@ fn a_circle_on_the_pole_finds_a_feature_at_any_longitude() {
             world.put(&format!("near {lon}"), lon.into(), -89.98).await;
             world.put(&format!("far {lon}"), lon.into(), -89.9).await;
         }
-        let cap = json!([[0, -89.95], [120, -89.95], [-120, -89.95], [0, -89.95]]);
+        let cap = json!([[0, -89.95], [120, -89.95], [360, -89.95], [360, -90], [0, -90], [0, -89.95]]);
         for around in
             [json!({ "circle": [0, -90, 10_000] }), json!({ "circle": [77, -89.99, 5000] }), polygon(json!([cap]))]
         {
@@ -122,8 +122,12 @@ fn queries_give_what_brute_force_gives() {
             assert_eq!(world.query(&Area::bbox(bbox).unwrap(), &all).await, ids(&in_box), "{bbox:?}");
 
             let ring = [centre, corner, anywhere(&mut rng), centre].map(|point| [point.lon, point.lat]);
-            let triangle = area(polygon(json!([ring])));
-            assert_eq!(world.query(&triangle, &all).await, ids(&|point| triangle.contains(point)), "{ring:?}");
+            match Area::take(&mut object(polygon(json!([ring])))) {
+                Ok(triangle) => {
+                    assert_eq!(world.query(&triangle, &all).await, ids(&|point| triangle.contains(point)), "{ring:?}")
+                }
+                Err(_) => assert!(ring.array_windows().any(|[from, to]| (from[0] - to[0]).abs() > 270.0)),
+            }
 
             let mut distances: Vec<f64> =
                 points.iter().skip(1).step_by(2).map(|point| metres(centre, *point)).collect();
@@ -137,9 +141,9 @@ fn queries_give_what_brute_force_gives() {
 }
 
 #[test]
-fn a_band_round_a_pole_leaves_out_its_whole_hole() {
+fn a_band_round_a_pole_that_format_1_stored_leaves_out_its_whole_hole() {
     let ring = |lat: f64| [0.0, 120.0, -120.0, 0.0].map(|lon| [lon, lat]);
-    let band = area(polygon(json!([ring(70.0), ring(80.0)])));
+    let band = Area::polygons(&polygon(json!([ring(70.0), ring(80.0)]))["polygons"], Edges::Shortest).unwrap();
     for lon in [0.0, 60.0, 180.0, -180.0, -1.0] {
         let found = [60.0, 70.0, 75.0, 80.0, 85.0, 90.0].map(|lat| band.contains(Point { lon, lat }));
         assert_eq!(found, [false, true, true, true, false, false], "at {lon}");

@@ -48,3 +48,18 @@ fn an_older_position_is_ignored() {
         assert_eq!(shown(&world).await.1, 1.0);
     });
 }
+
+#[test]
+fn a_time_far_ahead_is_refused_and_one_that_is_stored_blocks_no_report() {
+    story(async |world| {
+        const YEAR_2190: u64 = 6_942_585_600_000_000;
+        let at = |time| Draft { time: Some(time), ..draft("a", 1.0, 0.0, json!({})) };
+        assert!(
+            world.layer.put(&at(YEAR_2190), None, None).await.unwrap_err().message.contains("ahead of the cluster")
+        );
+        let value = at(0).content().value(None);
+        world.layer.table.write(fabriq_client::RowWrite::put("a", &value).time(YEAR_2190)).await.unwrap();
+        world.layer.put(&at(20), None, None).await.unwrap();
+        assert_eq!(world.layer.get("a").await.unwrap().time(), Some(20));
+    });
+}

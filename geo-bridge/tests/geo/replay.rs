@@ -37,7 +37,10 @@ fn any_watch(rng: &mut Rng, queue: &str) -> Map<String, Value> {
     let mut watch = object(match rng.u8(..3) {
         0 => json!({ "bbox": [lon, lat.min(other_lat), other, lat.max(other_lat)] }),
         1 => json!({ "circle": [lon, lat, rng.f64() * 1e5] }),
-        _ => polygon(json!([[[lon, lat], [other, other_lat], somewhere(rng), [lon, lat]]])),
+        _ => {
+            let corners = [[lon, lat], [other, other_lat], somewhere(rng), [lon, lat]];
+            polygon(json!([corners.map(|[lon, lat]| [lon.rem_euclid(360.0), lat])]))
+        }
     });
     let (filter, margin) = (rng.bool().then(|| json!({ "n": { "lt": 6 } })), if rng.u8(..3) == 0 { 10_000 } else { 0 });
     watch.extend(object(json!({ "queue": queue, "filter": filter, "margin": margin })));

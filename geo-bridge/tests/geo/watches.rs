@@ -99,7 +99,7 @@ fn through_a_hundred_fences_into_one_queue_versions_never_go_backwards() {
         many_watches(&world, 100, |at| [at, 0.0, at + 2.5, 1.0]).await;
         for step in 0..110 {
             for id in ["a", "b", "c"] {
-                world.layer.send(&draft(id, f64::from(step) + 0.25, 0.5, json!({})), None, None).await.unwrap();
+                drop(world.layer.send(&draft(id, f64::from(step) + 0.25, 0.5, json!({})), None, None).await.unwrap());
             }
         }
         for id in ["a", "b", "c"] {
@@ -201,10 +201,10 @@ fn a_full_queue_ends_its_watch_with_one_overflow_and_blocks_no_other() {
     story(async |world| {
         let _second = Bridge::start(&world.sim).await;
         world.client.create_queue_with("small", QueueOptions::new().max_messages(5)).await.unwrap();
-        for name in ["small", "large", "gone"] {
+        for name in ["small", "large"] {
             world.watch(name, unit_box()).await;
         }
-        world.client.delete_queue("gone").await.unwrap();
+        assert!(world.client.delete_queue("large").await.unwrap_err().to_string().contains("remove the watch first"));
         for step in 0..50 {
             world.put("a", f64::from(step) / 100.0, 0.5).await;
         }
@@ -218,5 +218,41 @@ fn a_full_queue_ends_its_watch_with_one_overflow_and_blocks_no_other() {
         events.extend(world.events("small").await);
         events.retain(|event| !event.starts_with("a "));
         assert_eq!(events, ["- overflow queue_full"]);
+    });
+}
+
+#[test]
+fn a_move_s_exits_come_before_its_enters_in_however_many_parts() {
+    story(async |world| {
+        many_watches(&world, 1400, |at| [at % 2.0 * 2.0, 0.0, at % 2.0 * 2.0 + 1.0, 1.0]).await;
+        world.matched().await;
+        world.put("a", 2.5, 0.5).await;
+        world.put("a", 0.5, 0.5).await;
+        let expected = ["a enter created", "a exit moved", "a enter moved"].map(|event| [event; 700]);
+        assert!(world.events("q").await == expected.as_flattened());
+    });
+}
+
+#[test]
+fn a_wide_polygon_that_format_1_stored_still_goes_the_short_way() {
+    story(async |world| {
+        let wide = polygon(json!([[[-130, 20], [60, 20], [60, 60], [-130, 60], [-130, 20]]]));
+        let mut stored = json!({ "queue": "old", "filter": {}, "events": ["enter", "update", "exit"], "margin": 0.0 });
+        stored["polygons"] = wide["polygons"].clone();
+        world.client.create_queue("old").await.unwrap();
+        let old = fabriq_client::Watch::new("old", stored.to_string(), &[0..=u64::MAX]).target("old");
+        world.layer.table.add_watches([old]).await.unwrap();
+        world.watch("new", wide).await;
+        world.matched().await;
+        world.put("paris", 2.3, 48.8).await;
+        world.put("tokyo", 139.7, 35.7).await;
+        assert_eq!(world.events("old").await, ["tokyo enter created"]);
+        assert_eq!(world.events("new").await, ["paris enter created"]);
+        let edges =
+            |watch| serde_json::from_str::<Value>(&geo_bridge::watch::describe(watch)).unwrap()["edges"].clone();
+        assert_eq!(
+            world.layer.watches().await.unwrap().iter().map(edges).collect::<Vec<_>>(),
+            [json!("shortest"), Value::Null]
+        );
     });
 }

@@ -56,7 +56,7 @@ async fn attempt_all(client: &Client) -> Vec<(&'static str, bool)> {
         "admin" => table.add_watches([Watch::new("w", "", &[])]),
         "admin" => table.remove_watch("w"),
         "admin" => table.forget_watches(&[1]),
-        "all" => client.create_key("more", [Right::new(Scope::Pop, "a.")]),
+        "all" => client.create_key("more", [Right::new(Scope::Pop, "a.*")]),
         "all" => client.list_keys(),
         "all" => client.revoke_key("none"),
         "all" => Backup::begin(client),
@@ -70,12 +70,13 @@ fn each_scope_allows_its_operations_and_no_others_also_through_a_relay() {
     with_queue(QueueOptions::new(), async |sim, root| {
         root.create_queue("a.q").await.unwrap();
         root.create_topic("a.topic").await.unwrap();
+        root.subscribe("a.topic", "a.q").await.unwrap();
         root.create_table("a.t", "").await.unwrap();
         for (scope, prefix, allowed) in [
-            (Scope::Push, "a.", "any see push"),
-            (Scope::Pop, "a.", "any see pop"),
-            (Scope::Admin, "a.", "any see push pop admin"),
-            (Scope::Admin, "b.", "any"),
+            (Scope::Push, "a.*", "any see push"),
+            (Scope::Pop, "a.*", "any see pop"),
+            (Scope::Admin, "a.*", "any see push pop admin"),
+            (Scope::Admin, "b.*", "any"),
             (Scope::Admin, "a.qq", "any"),
             (Scope::Admin, "", "any see push pop admin all"),
         ] {
@@ -100,7 +101,7 @@ fn each_scope_allows_its_operations_and_no_others_also_through_a_relay() {
 #[test]
 fn no_link_output_or_guessed_lease_reaches_another_prefix() {
     with_queue(QueueOptions::new(), async |sim, root| {
-        let (client, ..) = with_key(&sim, &root, &[(Scope::Admin, "a.")]).await;
+        let (client, ..) = with_key(&sim, &root, &[(Scope::Admin, "a.*")]).await;
         client.create_queue("a.q").await.unwrap();
         client.create_topic("a.topic").await.unwrap();
         root.create_topic("news").await.unwrap();
@@ -159,6 +160,8 @@ fn revoking_ends_a_waiting_consumer_and_keys_outlast_a_power_cut() {
         assert_eq!(drain(&root, "q").await, ["kept"]);
         let root_key = &root.list_keys().await.unwrap()[0];
         assert!(root.revoke_key(&root_key.id).await.unwrap_err().to_string().contains("rotated"));
-        assert!(root.create_key("k", [Right::new(Scope::Pop, "a*")]).await.unwrap_err().to_string().contains("no `*`"));
+        assert!(
+            root.create_key("k", [Right::new(Scope::Pop, "a*b")]).await.unwrap_err().to_string().contains("no `*`")
+        );
     });
 }

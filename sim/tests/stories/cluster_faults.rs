@@ -171,6 +171,20 @@ fn a_waiting_consumer_follows_leadership() {
 }
 
 #[test]
+fn closing_a_client_sends_the_acks_and_pushes_that_nobody_awaited() {
+    with_queue(QueueOptions::new(), async |sim, watcher| {
+        let (client, host) = sim.client_at(&[0, 1, 2], ConnectOptions::new()).await;
+        client.push("q", "first").await.unwrap();
+        drop(take_one(&client, "q").await.ack());
+        drop(client.producer("q").send("second").await.unwrap());
+        client.close().await.unwrap();
+        sim.isolate(host);
+        tokio::time::sleep(secs(120)).await;
+        assert_eq!(drain(&watcher, "q").await, ["second"]);
+    });
+}
+
+#[test]
 fn closing_a_client_in_a_partition_keeps_its_deadline() {
     with_queue(QueueOptions::new(), async |sim, _| {
         let (client, host) = sim.client_at(&[0, 1, 2], ConnectOptions::new().timeout(secs(3))).await;

@@ -258,7 +258,7 @@ fn a_full_queue_that_feeds_itself_goes_on() {
 
 #[test]
 fn a_waiting_consumer_does_not_keep_a_message_past_its_retention() {
-    with_queue(QueueOptions::new().retention(secs(2)), async |_, client| {
+    with_queue(QueueOptions::new().retention(secs(2)).backoff(Duration::ZERO), async |_, client| {
         let (mut consumer, started) = (client.consume("q").await.unwrap(), Instant::now());
         client.push("q", "stale").await.unwrap();
         while let Ok(delivery) = tokio::time::timeout(secs(1), consumer.receive()).await {

@@ -212,7 +212,7 @@ fn no_sequence_of_requests_panics_a_node() {
             boot: 1,
             address,
             zone,
-            keys: vec![AccessKey { id: "k".into(), secret: "s".into() }],
+            keys: ["k", fabriq_core::NODE_KEY].map(|id| AccessKey { id: id.into(), secret: "s".into() }).into(),
             seed,
             tuning: Tuning::default(),
         };

@@ -9,6 +9,7 @@ mod gateway;
 mod hostile_requests;
 mod membership;
 mod queue_faults;
+mod reads;
 mod routing;
 mod tables;
 mod workers;

@@ -78,8 +78,8 @@ async fn a_node_refuses_to_start_wrongly() {
     cluster.kill(0);
     let identity = format!("{root}/node-0/node.json");
     let good = fs::read_to_string(&identity).unwrap();
-    fs::write(&identity, good.replace("\"format\": 1", "\"format\": 2")).unwrap();
-    cli.fails(&serve("node-0", &taken, "secret --found"), b"", &["format 2", "newer fabriq"]);
+    fs::write(&identity, good.replace("\"format\": 2", "\"format\": 3")).unwrap();
+    cli.fails(&serve("node-0", &taken, "secret --found"), b"", &["format 3", "newer fabriq"]);
     fs::write(&identity, &good[..good.len() / 2]).unwrap();
     cli.fails(&serve("node-0", &taken, "secret --found"), b"", &["is damaged", "no other node"]);
     fs::write(&identity, good).unwrap();

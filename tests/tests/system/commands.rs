@@ -64,10 +64,10 @@ async fn bodies_are_bytes() {
         cli.feed("push q --file -", body);
         assert!(cli.feed("pop q", b"") == [body, b"\n"].concat());
     }
-    cli.feed("push q --key k", b"\xfe\r\n\nlast");
+    cli.feed("push q --key k", b"\xfe\r.\n\nlast");
     let exported = cli.feed("pop q --all --json", b"");
     cli.feed("push q --jsonl", &exported);
-    assert_eq!(cli.feed("pop q --all", b""), b"\xfe\r\n\nlast\n");
+    assert_eq!(cli.feed("pop q --all", b""), b"\xfe\r.\n\nlast\n");
 }
 
 #[tokio::test]

@@ -61,9 +61,9 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
     );
     if format >= 2 {
         assert_eq!(client.queue_stats("backing-off").await.unwrap().delayed, 1);
-        assert_eq!(client.list_keys().await.unwrap().len(), 3);
+        assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
-        assert_eq!(client.list_keys().await.unwrap().len(), 1);
+        assert_eq!(client.list_keys().await.unwrap().len(), 2);
     }
     assert_eq!(client.table("rows").unwrap().stats().await.unwrap().rows, 1);
     assert_eq!(geo.json("query t --nearest 0,0,1")[0]["properties"]["name"], "Kiel");

@@ -74,11 +74,9 @@ async fn confirm(holds: &Table, ride: Ride, driver: String, reserved: u64) -> Re
     let confirmed = format!("{} confirmed {reserved}", ride.id);
     let version = match holds.write(RowWrite::put(&driver, confirmed.as_bytes()).if_version(reserved)).await? {
         WriteOutcome::Done(version) => Some(version),
-        WriteOutcome::Conflict(_) => holds
-            .get_confirmed(&driver)
-            .await?
-            .filter(|hold| hold.value() == confirmed.as_bytes())
-            .map(|hold| hold.version()),
+        WriteOutcome::Conflict(_) => {
+            holds.get(&driver).await?.filter(|hold| hold.value() == confirmed.as_bytes()).map(|hold| hold.version())
+        }
         other => bail!("a write with no time was {other:?}"),
     };
     match version {

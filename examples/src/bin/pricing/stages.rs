@@ -56,7 +56,7 @@ pub fn locate(task: &StoredMessage) -> Result<Outputs> {
 pub async fn count(tallies: Table, task: StoredMessage) -> Result<Outputs> {
     let (Sighting { cell, minute, is_driver, who }, id) = (serde_json::from_slice(task.body())?, task.id().to_string());
     let key = format!("{cell} {minute}");
-    let row = if task.attempt() > 1 { tallies.get_confirmed(&key).await? } else { tallies.get(&key).await? };
+    let row = tallies.get(&key).await?;
     let mut tally: Tally = row.as_ref().map(|row| serde_json::from_slice(row.value())).transpose()?.unwrap_or_default();
     let counted = if is_driver { &mut tally.drivers } else { &mut tally.requests };
     if counted.len() < COUNT_MAX && counted.insert(who) {

@@ -330,8 +330,7 @@ impl Node {
 
     pub(super) fn check_disk(&self, group: GroupId) -> Result<(), Fault> {
         let replica = &self.replicas[&group];
-        // One that waits for a snapshot gets none of what is pushed.
-        let is_full = |&node: &u64| self.disk_of(node) == DiskLevel::Full && !replica.needs_snapshot(node);
+        let is_full = |&node: &u64| self.disk_of(node) == DiskLevel::Full && !self.is_behind(group, node);
         let Some(node) = replica.applied().members().find(is_full) else { return Ok(()) };
         let address = self.catalog.roster.member(node).map_or("", |member| &member.address);
         let detail = format!("the disk of node {address} is nearly full; pushes resume when there is room again");

@@ -71,10 +71,9 @@ impl Draft<'_> {
     pub fn write(&mut self, rows: &mut Rows, position: u32, key: Bytes, write: WriteRef) -> Option<Duplicate> {
         self.last_version += 1;
         let stored = self.proposed(&key).unwrap_or_else(|| rows.get(&key));
-        let live = parse_row(&stored).filter(|row| !row.has_expired(self.now));
-        let old = live.unwrap_or_default();
+        let old = parse_row(&stored).unwrap_or_default();
         let passed_over = |why| Some(Duplicate { position, entry: old.version, offset: why });
-        if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && live.is_none() {
+        if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && stored.is_empty() {
             return passed_over(table::CONFLICT);
         }
         let is_ahead = |time| write.is_clock && time > self.now + table::AHEAD_MAX;
@@ -95,6 +94,19 @@ impl Draft<'_> {
         let cause = if write.value.is_some() { ChangeRef::WRITTEN } else { ChangeRef::DELETED };
         self.add(key, cause, version, &stored, write.value.map(row).unwrap_or_default());
         None
+    }
+
+    /// Expires those of these rows whose time is up, so that no write finds them.
+    pub fn expire_overdue<'k>(&mut self, rows: &mut Rows, keys: impl Iterator<Item = &'k Bytes>) {
+        if !rows.has_overdue(self.now) {
+            return;
+        }
+        for key in keys {
+            let row = rows.get(key);
+            if parse_row(&row).is_some_and(|row| row.has_expired(self.now)) {
+                self.expire(key.clone(), &row);
+            }
+        }
     }
 
     /// A row with a write under way is left to that write.

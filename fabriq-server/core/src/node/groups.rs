@@ -58,8 +58,29 @@ impl Node {
         }
     }
 
+    /// With a low disk, a node does not catch up on more of a shard's log than its share of the spare room.
+    fn can_afford(&mut self, message: &RaftMessage) -> bool {
+        if self.disk == DiskLevel::Ample || message.group == CATALOG || message.entries.is_empty() {
+            return true;
+        }
+        let Some(next) =
+            self.replicas.get(&message.group).map(Replica::next_index).filter(|next| message.index < *next)
+        else {
+            return true;
+        };
+        let bytes: usize = message.entries.iter().map(|entry| entry.data.len()).sum();
+        let missing_bytes = message.commit.saturating_sub(next).saturating_mul((bytes / message.entries.len()) as u64);
+        let can_afford = missing_bytes <= self.config.tuning.spare_bytes / u64::from(self.config.shards);
+        let groups = &mut self.peers.unaffordable;
+        self.peers.report_due |= if can_afford { groups.remove(&message.group) } else { groups.insert(message.group) };
+        can_afford
+    }
+
     pub(super) fn handle_raft(&mut self, from: NodeId, message: RaftMessage) {
         let group = message.group;
+        if !self.can_afford(&message) {
+            return;
+        }
         if let Some(replica) =
             if message.is_from_leader() { self.replica_or_blank(group) } else { self.replicas.get_mut(&group) }
         {

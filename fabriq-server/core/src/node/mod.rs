@@ -83,6 +83,8 @@ pub struct Tuning {
     pub snapshot_chunk_bytes: usize,
     /// For recent entries, and as much again for recent bodies.
     pub cache_bytes: usize,
+    /// How much log a node may still catch up on once its disk is low.
+    pub spare_bytes: u64,
 }
 
 impl Default for Tuning {
@@ -92,6 +94,7 @@ impl Default for Tuning {
             snapshot_bytes_per_second: 64 << 20,
             snapshot_chunk_bytes: 256 << 10,
             cache_bytes: 16 << 20,
+            spare_bytes: 512 << 20,
         }
     }
 }
@@ -246,6 +249,7 @@ impl Node {
             Input::Disk(level) => {
                 self.peers.report_due |= self.disk != level;
                 self.disk = level;
+                self.peers.unaffordable.retain(|_| level != DiskLevel::Ample);
             }
             Input::Gossip(health) => self.peers.health = health,
             Input::Drain => {

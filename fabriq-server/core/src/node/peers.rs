@@ -1,6 +1,6 @@
 //! Frames to and from other nodes, and what their reports say about who leads what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fabriq_protocol::{
     CATALOG, GroupId, MILLISECOND, Micros, NodeId, SECOND,
@@ -42,6 +42,8 @@ pub(super) struct Peers {
     pub members: Vec<Member>,
     pub health: BTreeMap<NodeId, Health>,
     pub report_due: bool,
+    /// See [`Report::unaffordable`].
+    pub unaffordable: BTreeSet<GroupId>,
     last_report: Report,
     /// The queues that have a limit, and the catalog version that said so.
     limited: (u64, Vec<QueueId>),
@@ -218,13 +220,17 @@ impl Node {
             self.peers.limited = (self.catalog.roster.version, limited.map(|(&queue, _)| queue).collect());
         }
         let period = if self.shards.is_empty() && self.leads.is_empty() { QUIET_REPORT_TICKS } else { REPORT_TICKS };
-        let has_caught_up = |led: &Led| {
-            let replica = self.replicas.get(&led.group);
-            replica.is_some_and(|replica| led.behind.iter().any(|&node| !replica.needs_snapshot(node)))
-        };
-        self.peers.report_due |= self.ticks % period == 1
+        let has_caught_up = |led: &Led| led.behind.iter().any(|&node| !self.is_behind(led.group, node));
+        let is_due = self.ticks % period == 1
             || self.limited_usage() != self.peers.last_report.usage
             || self.peers.last_report.groups.iter().any(has_caught_up);
+        self.peers.report_due |= is_due;
+    }
+
+    /// On a group's leader, whether a member gets none of what is appended.
+    pub(super) fn is_behind(&self, group: GroupId, node: NodeId) -> bool {
+        self.replicas.get(&group).is_some_and(|replica| replica.needs_snapshot(node))
+            || self.peers.report(node).is_some_and(|report| report.unaffordable.contains(&group))
     }
 
     fn limited_usage(&self) -> Vec<Usage> {
@@ -237,9 +243,8 @@ impl Node {
             return;
         }
         let led = |(&group, lead): (&GroupId, &super::Lead)| {
-            let replica = &self.replicas[&group];
-            let conf = replica.applied();
-            let behind = conf.members().filter(|&node| replica.needs_snapshot(node)).collect();
+            let conf = self.replicas[&group].applied();
+            let behind = conf.members().filter(|&node| self.is_behind(group, node)).collect();
             let mut voters: Vec<NodeId> = conf.voters.iter().chain(&conf.voters_outgoing).copied().collect();
             voters.sort_unstable();
             voters.dedup();
@@ -248,6 +253,7 @@ impl Node {
         let report = Report {
             draining: self.draining,
             disk: self.disk,
+            unaffordable: self.peers.unaffordable.iter().copied().collect(),
             catalog_version: self.catalog.roster.version,
             groups: self.leads.iter().filter_map(led).collect(),
             usage: self.limited_usage(),

@@ -90,6 +90,7 @@ impl Node {
             Err(fault) if !in_doubt => return Err(fault),
             Ok((table, accepted, refusal)) if is_new => {
                 let (op, result) = self.draft(group, table, |draft, rows| {
+                    draft.expire_overdue(rows, writes.iter().take(accepted as usize).map(|(key, _)| key));
                     let entry = draft.last_version + 1;
                     let write = |(position, (key, write))| draft.write(rows, position, key, write);
                     Pushed {

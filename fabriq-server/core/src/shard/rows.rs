@@ -116,9 +116,13 @@ impl Rows {
         self.changed.insert(shared_key, source.slice_ref(change.new));
     }
 
+    pub fn has_overdue(&mut self, now: Micros) -> bool {
+        self.expiries.first().is_some_and(|([due, _], _)| due <= now)
+    }
+
     /// The keys of up to `limit` rows whose time is up.
     pub fn overdue(&mut self, now: Micros, limit: usize) -> Vec<Bytes> {
-        if self.expiries.first().is_none_or(|([due, _], _)| due > now) {
+        if !self.has_overdue(now) {
             return Vec::new();
         }
         let due = self.expiries.scan([0, 0], limit).take_while(|([due, _], _)| *due <= now);

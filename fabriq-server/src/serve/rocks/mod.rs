@@ -27,8 +27,8 @@ const LOG: &str = "log";
 const STATE: &str = "default";
 /// Where the process may give it this many, RocksDB keeps all its files open, which is faster.
 const FILES_MAX: usize = 4096;
-/// A compaction must leave this much of the disk free, for the writes that go on meanwhile.
-const COMPACTION_MARGIN_BYTES: u64 = 32 << 20;
+/// What RocksDB aims to keep one compaction below. It may take twice as much.
+const COMPACTION_BYTES: u64 = 256 << 20;
 /// Larger entries go to blob files, which compaction does not rewrite.
 const BLOB_BYTES_MIN: u64 = 1024;
 /// Entries of this size go to our own files, if a write has enough of them to be worth a second sync.
@@ -153,6 +153,8 @@ impl Rocks {
         options.set_track_and_verify_wals_in_manifest(true);
         let mut state = family_options(&cache, 8 << 20);
         state.set_level_zero_file_num_compaction_trigger(8);
+        state.set_max_compaction_bytes(COMPACTION_BYTES);
+        state.set_disable_auto_compactions(opening != Opening::Create);
         // Most of what reaches the first levels is soon overwritten or deleted.
         state.set_level_compaction_dynamic_level_bytes(false);
         state.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::None, DBCompressionType::Lz4]);
@@ -263,15 +265,25 @@ impl Rocks {
         filed + self.log_property("rocksdb.live-blob-file-size") + self.log_property("rocksdb.live-sst-files-size")
     }
 
+    /// Whether any compaction that RocksDB may start by itself would fit in this much.
+    pub fn can_compact_in(&self, room: u64) -> bool {
+        self.property(self.family(&[0]), "rocksdb.live-sst-files-size").min(2 * COMPACTION_BYTES) <= room
+    }
+
+    /// Lets RocksDB compact the state by itself, which in a database that was not just created it does not.
+    pub fn set_compacting(&self, compacts: bool) -> Result<(), Error> {
+        self.db.set_options_cf(self.family(&[0]), &[("disable_auto_compactions", &(!compacts).to_string())])
+    }
+
     /// Gives back the space of what was deleted. Left alone, RocksDB does that only as more is written.
     ///
-    /// A compaction writes its result before it frees its input, so one is left out unless `free_bytes` would hold that.
-    pub fn reclaim(&self, free_bytes: u64) {
+    /// A compaction writes its result before it frees its input, so one is left out unless `room` would hold that.
+    pub fn reclaim(&self, room: u64) {
         self.trim_files();
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
-        let fits = |bytes: u64| bytes + COMPACTION_MARGIN_BYTES.min(free_bytes / 2) <= free_bytes;
+        let fits = |bytes: u64| bytes <= room;
         for family in [log, state] {
             if fits(
                 self.property(family, "rocksdb.estimate-live-data-size")

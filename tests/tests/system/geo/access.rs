@@ -35,7 +35,7 @@ async fn each_route_takes_its_scope() {
         (&[(Scope::Push, "t")], "see push"),
         (&[(Scope::Pop, "t")], "see pop"),
         (&[(Scope::Pop, "t"), (Scope::Push, "t")], "see push pop both"),
-        (&[(Scope::Admin, "t")], "see push pop both admin"),
+        (&[(Scope::Admin, "t*")], "see push pop both admin"),
     ] {
         let key = key(&client, rights).await;
         for (route, body, needs) in routes {
@@ -65,7 +65,7 @@ async fn no_watch_reaches_another_prefix_and_revoking_ends_a_socket() {
     let site = Site::start().await;
     let (root, everywhere) = (site.cluster.client().await.unwrap(), json!([-180, -90, 180, 90]));
     root.create_queue("other").await.unwrap();
-    let own = key(&root, &[(Scope::Admin, "t")]).await;
+    let own = key(&root, &[(Scope::Admin, "t*")]).await;
     let watch = |queue: &str| json!({ "bbox": everywhere, "queue": queue }).to_string();
     assert_eq!(site.request("PUT", "/v1/tables/t/watches/w", &own, &watch("other")).0, 403);
     assert_eq!(site.request("PUT", "/v1/tables/t/watches/w", &own, &watch("t.out")).0, 204);

@@ -12,7 +12,11 @@ async fn the_commands_need_no_bridge_and_take_negative_coordinates() {
     geo.fails("query t --bbox -1,-1,1,1", b"", &["no table"]);
     let file =
         b"Buses\n\nBus;When;LAT;Lng\na;2.1.2026 10:00;-1,5;-2\nb;1.1.2026;-96.3;30.6\nc;1.1.2026;5;5\na;1.1.2026;9;9\n";
-    geo.fails("import t - --id bus --time when", file, &["line 5: ", "swapped", "3 stored in `t`, 1 bad"]);
+    geo.fails(
+        "import t - --id bus --time when",
+        file,
+        &["line 5: ", "swapped", "2 stored in `t`, 1 replaced", "1 bad"],
+    );
     assert_eq!(ids(geo.json("query t --bbox -3,-3,-1,-1")), json!(["a"]));
     assert_eq!(ids(geo.json("query t --circle -2,-1.5,10")), json!(["a"]));
     assert_eq!(ids(geo.json("query t --nearest 4,4,5")), json!(["c", "a"]));
@@ -52,9 +56,8 @@ async fn a_trace_gives_each_crossing_once_though_a_bridge_and_a_node_are_killed(
     let mut rows = (0..).map(|number: usize| {
         let (bus, zone) = (number % 50, rng.u8(..14));
         let (was, is) = (zones[bus], Some(zone).filter(|zone| *zone < 10));
-        let mut events: Vec<_> =
+        let events: Vec<_> =
             [(was, "exit"), (is, "enter")].into_iter().filter(|(zone, _)| zone.is_some() && was != is).collect();
-        events.sort_unstable();
         expected
             .entry(bus.to_string())
             .or_default()
