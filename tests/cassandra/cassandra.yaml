@@ -18,7 +18,7 @@ native_transport_port: $port
 seed_provider:
   - class_name: org.apache.cassandra.locator.SimpleSeedProvider
     parameters:
-      - seeds: "$seeds"
+      - seeds: "$seed:$storage_port"
 
 # A write is confirmed only once it is on disk, so a kill loses none.
 commitlog_sync: batch

@@ -62,7 +62,7 @@ class Node:
             host=self.host,
             port=cluster.port,
             storage_port=cluster.storage_port,
-            seeds=",".join(f"{node.host}:{cluster.storage_port}" for node in cluster.nodes),
+            seed=cluster.nodes[0].host,
             keystore=keystore,
         )
         (self.directory / "cassandra.yaml").write_text(settings)
@@ -113,6 +113,10 @@ class Node:
     def execute(self, statement, values=None):
         return self.session.execute(statement, values)
 
+    def knows_the_ring(self):
+        peers = [peer for peer in self.execute("SELECT tokens, rpc_address FROM system.peers") if all(peer)]
+        return len(peers) == len(self.cluster.nodes) - 1
+
     def range_reads(self, table):
         """How many it has served of KEYSPACE.TABLE. A page of a scan takes at least one."""
         query = "SELECT count FROM system_views.local_scan_latency WHERE keyspace_name = %s AND table_name = %s"
@@ -135,7 +139,7 @@ class Cassandra:
         self.password = secrets.token_hex(8)
         self.password_file = directory / "password"
         self.password_file.write_text(self.password + "\n")
-        # With tokens that adjoin, the first node keeps the first role, whenever the others turn up.
+        # With tokens that adjoin, the first node keeps the first role when the others turn up.
         for token, node in enumerate(self.nodes):
             node.configure(token)
 
@@ -155,18 +159,19 @@ class Cassandra:
     def start(self, is_first=False):
         version = subprocess.check_output(["java", "--version"], text=True)
         assert version.split()[1].startswith("17"), f"Cassandra 5 needs Java 17 first on the PATH, not {version}"
+        # One at a time: nodes that start together may never form a ring.
         for node in self.nodes:
             node.launch()
-        for node in self.nodes:
             node.wait_for_log("Startup complete")
+            if is_first and node is self.nodes[0]:
+                node.wait_for_log("Created default superuser")
         for node, other in permutations(self.nodes, 2):
             node.wait_for_log(f"{other.host}:{self.storage_port} is now UP")
-        if is_first:
-            self.nodes[0].wait_for_log("Created default superuser")
         for node in self.nodes:
             node.connect()
         self.session = self.nodes[0].session
         if is_first and len(self.nodes) > 1:
+            eventually(lambda: all(node.knows_the_ring() for node in self.nodes), "the nodes to form a ring")
             self.replicate("system_auth", self.nodes)
 
     def kill(self):

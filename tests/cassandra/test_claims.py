@@ -11,6 +11,8 @@ from mirror import Mirror
 from processes import PATIENCE_SECONDS, eventually
 from source import Source
 
+GRID, SEEN = {"grid": "g0"}, {"seen": "2020-03-04T05:06:07Z"}
+
 
 @pytest.fixture
 def load(stack, mirror, tmp_path):
@@ -35,11 +37,11 @@ def delete_table(stack, table):
 
 @pytest.mark.parametrize(
     ("properties", "flags"),
-    [({}, []), ({"seen": "2020-03-04T05:06:07Z"}, ["--time=seen"]), ({"grid": "g0"}, [])],
+    [({}, []), (SEEN, ["--time=seen"]), (GRID, [])],
     ids=["plain", "with a time", "with a grid"],
 )
 def test_a_table_of_other_features_is_refused_and_left_alone(source, mirror, follow, load, properties, flags):
-    source.fill(3)
+    source.write(source.put("own"))
     before = load(properties, *flags)
     complaint = follow(source.name, once=True).complaint()
     assert f"`{mirror.table}` is no mirror" in complaint
@@ -84,11 +86,18 @@ def test_a_source_is_known_in_any_spelling(source, scan):
 
 
 def test_an_unmarked_mirror_is_taken_and_marked(cassandra, source, mirror, follow, scan, load):
-    load({"grid": "g0", "seen": "2020-03-04T05:06:07Z"}, "--time=seen")
+    load(GRID | SEEN, "--time=seen")
     source.write(source.put("own"))
     scan(source.name)
-    follow(Source(cassandra).name, once=True).complaint()
+    assert source.name in follow(Source(cassandra).name, once=True).complaint().replace('"', "")
     mirror.check(source.contents())
+
+
+def test_an_unmarked_mirror_of_ids_that_the_source_lacks_is_refused(source, mirror, follow, load):
+    source.fill(3)
+    before = load(GRID | SEEN, "--time=seen")
+    assert f"`{mirror.table}` is no mirror" in follow(source.name, once=True).complaint()
+    mirror.check(before)
 
 
 def test_a_deleted_mirror_leaves_its_name_free(stack, cassandra, source, mirror, scan):
