@@ -30,6 +30,9 @@ def values(table, **filter):
     [
         (COMMA, ["6,75", "81,5", "90", "-0,5"], [6.75, 81.5, 90, -0.5]),
         (COMMA, ["1.234,5", "1.500", "12"], [1234.5, 1500, 12]),
+        (COMMA, ["1\u00a0234,5", "1\u202f500"], [1234.5, 1500]),
+        ((";", "1"), ["6.750", "81.125"], [6.75, 81.125]),
+        ((";", "1"), ["6,750", "81,125"], [6.75, 81.125]),
         ((",", "1,5"), ["6,75", "90"], [6.75, 90]),
         (("\t", "1.5"), ["6.75", "1.500"], [6.75, 1.5]),
         (POINT, ["1,234.5", "1,500", "12"], [1234.5, 1500, 12]),
@@ -65,6 +68,12 @@ def test_filters_find_decimal_commas_and_booleans(table):
     assert values(table, value={"gt": 50}) == "[81.5, 90]"
     table.load(sheet(["true", "False", "TRUE"]))
     assert values(table, value=True) == "[true, true]"
+
+
+def test_the_value_that_keeps_numbers_from_being_numbers_is_pointed_out(table):
+    said = table.load(sheet(["1.5", "2", "#DIV/0!", "4"]))
+    assert 'line 4: "#DIV/0!" makes the column "value" text' in said
+    assert "makes" not in table.load(sheet(["Quay", "12", "Mill"]))
 
 
 def test_a_column_stays_text_when_asked(table):

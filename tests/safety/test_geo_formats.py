@@ -14,6 +14,7 @@ from harness import eventually, peak_memory_mib
 pytest_plugins = ["geo_fixtures"]
 
 SHEET = "id,lon,lat,name\nvan,1,1,Café Müller\n"
+FEATURE = json.dumps(point(1, 1, id="van", properties={"name": "Café Müller"}), ensure_ascii=False)
 
 
 def zipped():
@@ -29,6 +30,8 @@ FORMATS = {
     "zip": zipped(),
     "gzip": gzip.compress(SHEET.encode()),
     "Parquet": b"PAR1\x15\x04\x15\x10",
+    "shapefile": b"\0\0\x27\x0a\0\0\0\0",
+    "xls": bytes.fromhex("d0cf11e0a1b11ae10000"),
     "GeoPackage": b"SQLite format 3\0\x10\0",
 }
 
@@ -45,11 +48,7 @@ def names(table):
     return [feature["properties"]["name"] for feature in table.features().values()]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [SHEET, json.dumps(point(1, 1, id="van", properties={"name": "Café Müller"}), ensure_ascii=False)],
-    ids=["csv", "geojson"],
-)
+@pytest.mark.parametrize("text", [SHEET, FEATURE], ids=["csv", "geojson"])
 @pytest.mark.parametrize(
     ("codec", "flags"),
     [
@@ -64,8 +63,15 @@ def test_text_is_read_in_the_encoding_that_a_flag_or_its_mark_names(table, text,
     assert names(table) == ["Café Müller"]
 
 
-def test_text_that_is_not_utf_8_is_refused_with_advice(table):
-    assert "--encoding" in table.load_fails(SHEET.encode("cp1252"))
+@pytest.mark.parametrize("text", [SHEET, FEATURE, "id,lon,lat,Straße\nvan,1,1,Kai\n"], ids=["row", "geojson", "header"])
+def test_text_that_is_not_utf_8_is_refused_with_advice(table, text):
+    assert "--encoding" in table.load_fails(text.encode("cp1252"))
+    assert table.features() == {}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "shift_jis"])
+def test_bytes_that_do_not_fit_the_named_encoding_are_not_stored_as_others(table, encoding):
+    table.load_fails(b"id,lon,lat,name\nvan,1,1,caf\x81\xff\n", f"--encoding={encoding}")
     assert table.features() == {}
 
 

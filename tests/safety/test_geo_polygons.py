@@ -56,8 +56,16 @@ def test_every_door_finds_the_same_places_in_a_polygon(cli, table, shape, inside
     assert [(watch["polygons"], "edges" in watch) for watch in table.watches().values()] == [(shape, False)] * 2
 
 
-def test_an_edge_that_may_be_meant_to_cross_180_is_refused_with_advice(table):
-    shape = box(170, -25, -165, -5)
+AMBIGUOUS = {
+    "a jump": box(170, -25, -165, -5),
+    "a jump from a corner on 180": polygon((170, -25), (180, -25), (-165, -25), (-165, -5), (180, -5), (170, -5)),
+    "a corner on the far side of 180": polygon((-175, -20), (-170, -15), (-175, -10), (180, -15)),
+    "a ring round a pole": polygon((-135, -70), (-45, -70), (45, -70), (135, -70)),
+}
+
+
+@pytest.mark.parametrize("shape", AMBIGUOUS.values(), ids=AMBIGUOUS)
+def test_an_edge_that_may_be_meant_to_cross_180_is_refused_with_advice(table, shape):
     with table.socket(polygons=shape) as socket:
         refusals = [receive(socket).get("error", {}).get("message", "")]
     refusals += [
