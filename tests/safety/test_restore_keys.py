@@ -60,7 +60,7 @@ def test_restore_and_recover_bring_back_no_created_key_unasked(lost):
 
 def test_restore_says_that_it_leaves_keys_out(lost, tmp_path):
     said = fabriq(None).run("restore", lost.backup, "--data-dir", tmp_path / "node").stderr.decode()
-    assert "2 created keys" in said
+    assert "created keys are left out (2)" in said
     assert "--with-keys" in said
 
 

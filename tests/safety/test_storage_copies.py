@@ -1,4 +1,4 @@
-"""Removing a node never lowers the number of copies unasked, or unseen."""
+"""The number of copies never falls unasked, or unseen."""
 
 import pytest
 
@@ -10,6 +10,15 @@ def cluster(tmp_path):
     with Cluster(tmp_path) as cluster:
         cluster.launch(3)
         yield cluster
+
+
+def assert_is_short(cluster, node, copies):
+    def is_settled(status):
+        return len(status["nodes"]) == copies and all(shard["leader"] for shard in status["shards"])
+
+    status = cluster.status_when(node, is_settled, f"a cluster of {copies}")
+    assert (status["healthy"], status["copies"], status["copies_wanted"]) == (False, copies, 3)
+    assert any(f"{copies} of their 3 copies" in problem for problem in status["problems"])
 
 
 def test_a_removal_that_loses_copies_is_refused_without_consent(cluster):
@@ -25,23 +34,15 @@ def test_a_cluster_that_has_lost_copies_is_unhealthy_until_it_has_them_again(clu
     first, second, third = cluster.nodes
     sent = cluster.fill("q", 20)
 
-    def assert_is_short(copies):
-        def is_settled(status):
-            return len(status["nodes"]) == copies and all(shard["leader"] for shard in status["shards"])
-
-        status = cluster.status_when(first, is_settled, f"a cluster of {copies}")
-        assert (status["healthy"], status["copies"], status["copies_wanted"]) == (False, copies, 3)
-        assert any(f"{copies} of their 3 copies" in problem for problem in status["problems"])
-
     cluster.cli.ok("cluster", "remove", third.address, "--yes")
-    assert_is_short(2)
+    assert_is_short(cluster, first, copies=2)
     assert "--yes" in cluster.cli.fails("cluster", "remove", second.address)
     path = f"/v1/cluster/nodes/{second.address}?lose_copies=true"
     assert first.call("DELETE", path, key_of(cluster.url)).status == 202
-    assert_is_short(1)
+    assert_is_short(cluster, first, copies=1)
     first.kill()
     first.start().serving()
-    assert_is_short(1)
+    assert_is_short(cluster, first, copies=1)
 
     newcomers = [cluster.plan().start("--join", first.address) for _ in range(2)]
     assert cluster.healthy(first, *newcomers)["copies"] == 3
@@ -54,3 +55,12 @@ def test_a_removal_that_keeps_the_copies_needs_no_consent(cluster):
     cluster.healthy(*cluster.nodes)
     cluster.cli.ok("cluster", "remove", third.address)
     assert cluster.healthy(first, second, fourth)["copies"] == 3
+
+
+def test_a_restored_cluster_is_unhealthy_until_it_has_the_copies_that_the_old_one_had(cluster):
+    cluster.cli.ok("backup", cluster.directory / "backup")
+    cluster.kill()
+    first = cluster.successor("restore", cluster.directory / "backup").start().serving()
+    assert_is_short(cluster, first, copies=1)
+    newcomers = [cluster.plan().start("--join", first.address) for _ in range(2)]
+    assert cluster.healthy(first, *newcomers)["copies"] == 3

@@ -98,7 +98,6 @@ def test_a_node_that_an_io_error_stopped_starts_again_with_its_data(stopped, clu
     ("pattern", "call"),
     [
         ("node.json", "stat"),
-        ("watermark", "read"),
         ("db/CURRENT", "read"),
         ("db/MANIFEST-*", "read"),
         ("db/*.log", "read"),

@@ -42,7 +42,7 @@ def test_recover_reads_two_survivors_with_a_torn_last_record(cluster, file_of):
     cluster.kill()
     tear(file_of(first))
     tear(file_of(second))
-    cluster.healthy(cluster.successor("recover", "--from", first.directory, "--from", second.directory).start())
+    cluster.successor("recover", "--from", first.directory, "--from", second.directory).start().serving()
     assert cluster.drain("q") == sent
 
 
