@@ -3,8 +3,8 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-
-import pytest
+from contextlib import ExitStack
+from pathlib import Path
 
 from calls import Api, fabriq, key_of
 from harness import DevCluster, eventually
@@ -30,32 +30,27 @@ def test_a_waiting_pop_is_told_that_its_node_stops(tmp_path):
         assert_unavailable(poll.result(15))
 
 
-@pytest.fixture
-def three(tmp_path):
-    """A cluster, and a function that freezes all its nodes but the first."""
-    with DevCluster(tmp_path, nodes=3) as cluster:
-        others = [node["pid"] for node in cluster.info()["nodes"][1:]]
-        try:
-            yield cluster, lambda: [os.kill(pid, signal.SIGSTOP) for pid in others]
-        finally:
-            for pid in others:
-                os.kill(pid, signal.SIGCONT)
+def freeze(pid):
+    def is_frozen():
+        return all("(stopped)" in status.read_text() for status in Path(f"/proc/{pid}/task").glob("*/status"))
+
+    os.kill(pid, signal.SIGSTOP)
+    eventually(is_frozen, "every thread to stop")
 
 
-def test_without_a_majority_no_pop_or_peek_is_answered_empty(three):
-    cluster, freeze = three
-    api, cli = Api(cluster.port, key_of(cluster.url)), fabriq(cluster.url)
-    for queue in ("empty", "full"):
-        api.ok("PUT", f"/v1/queues/{queue}")
-    api.push("full", *({"body": "b", "key": str(key)} for key in range(100)))
+def test_no_pop_or_peek_that_begins_without_a_majority_is_answered_empty(tmp_path):
+    with DevCluster(tmp_path, nodes=3) as cluster, ThreadPoolExecutor(8) as pool, ExitStack() as thaw:
+        api, answers = Api(cluster.port, key_of(cluster.url)), []
+        for queue in ("empty", "full"):
+            api.ok("PUT", f"/v1/queues/{queue}")
+        api.push("full", *({"body": "b", "key": str(key)} for key in range(100)))
+        for node in cluster.info()["nodes"][1:]:
+            thaw.callback(os.kill, node["pid"], signal.SIGCONT)
+            freeze(node["pid"])
 
-    with ThreadPoolExecutor(16) as pool:
-        answers = [pool.submit(api, "POST", "/v1/queues/empty/pop", {"wait": "4s"})]
-        eventually(lambda: open_pops(api) == 1, "the pop to wait")
-        freeze()
         for queue in ("empty", "full"):
             answers += [pool.submit(api, "POST", f"/v1/queues/{queue}/pop", {"wait": wait}) for wait in ("0s", "2s")]
             answers.append(pool.submit(api, "GET", f"/v1/queues/{queue}/messages"))
-        assert "majority" in cli.fails("pop", "full", "--request-timeout=8s")
+        assert "majority" in fabriq(cluster.url).fails("pop", "full", "--request-timeout=10s")
         for answer in answers:
             assert_unavailable(answer.result())

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import boto3
 from botocore.config import Config
@@ -60,6 +61,7 @@ class Cluster(DevCluster):
         try:
             for pid in others:
                 os.kill(pid, signal.SIGSTOP)
+            eventually(lambda: all(map(is_frozen, others)), "every thread to stop")
             yield
         finally:
             for pid in others:
@@ -68,6 +70,10 @@ class Cluster(DevCluster):
 
     def is_healthy(self):
         return json.loads(self.cli("cluster", "status", "--json"))["healthy"]
+
+
+def is_frozen(pid):
+    return all("(stopped)" in status.read_text() for status in Path(f"/proc/{pid}/task").glob("*/status"))
 
 
 def accepts_connections(port):

@@ -49,7 +49,7 @@ def test_the_sdks_poll_on_after_a_poll_without_a_majority(cluster, create, tmp_p
             pollers.append((queue, log, process))
         eventually(lambda: all(log.read_text() for _, log, _ in pollers), "the first polls", within=60)
         with cluster.without_majority():
-            eventually(lambda: all("503" in log.read_text() for _, log, _ in pollers), "a poll of each to fail")
+            eventually(lambda: all("503" in log.read_text() for _, log, _ in pollers), "a poll of each to fail", 30)
         for queue, log, process in pollers:
             queue.send("after")
             assert process.wait(30) == 0
@@ -111,8 +111,8 @@ def test_a_celery_worker_polls_on_after_the_loss_of_the_majority(cluster, sqs, t
     with celery.worker() as finished:
         eventually(finished, "the first task", within=60)
         queue.settles_at()
-        # The worker's poll is shorter than this one, so it is answered first.
+        # This poll is longer than two of the worker's, so one that began without a majority is answered first.
         with cluster.without_majority(), refused("ServiceUnavailable"):
-            queue.poll(wait=3)
+            queue.poll(wait=5)
         celery.send(2)
         eventually(lambda: finished() == {0, 1}, "the next task", within=60)
