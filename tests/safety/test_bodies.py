@@ -49,7 +49,6 @@ def test_one_keys_stalled_bodies_do_not_hold_up_another_key(dev, cli, queue, sen
     with ExitStack() as stack:
         stalled = [stack.enter_context(announce(dev, stalling, path, BODY_BYTES_MAX)) for _ in range(20)]
         send_while_taken(stalled, sent)
-        Api(dev.port, stalling).push(queue, {"body": "small"})
-        for _ in range(3):
-            Api(dev.port, other).push(queue, {"body": "x" * (1 << 20)})
-        assert select.select(stalled, [], [], 0)[0] == [], "the pushes got in only once stalled ones were dropped"
+        for key, size in [(other, 1 << 20), (other, 10), (stalling, 10)]:
+            Api(dev.port, key).push(queue, {"body": "x" * size})
+            assert not select.select(stalled, [], [], 0)[0], f"{size} bytes got in only once others were dropped"

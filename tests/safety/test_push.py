@@ -80,12 +80,12 @@ def test_a_whole_file_stays_byte_for_byte(cli, queue, tmp_path, data):
     assert bodies(cli, queue) == [data]
 
 
-@pytest.mark.parametrize("flags", [[], ["--encoding=windows-1252"]])
-def test_the_shortest_line_is_pushed_as_it_comes(cli, api, queue, flags):
+@pytest.mark.parametrize(("line", "flags"), [(b"7\n", []), (b"order 17 is paid\n", ["--encoding=windows-1252"])])
+def test_each_line_is_pushed_as_it_comes(cli, api, queue, line, flags):
     with cli.start("push", queue, *flags, stdin=subprocess.PIPE, bufsize=0) as process:
         try:
             for count in (1, 2):
-                process.stdin.write(b"7\n")
+                process.stdin.write(line)
                 eventually(lambda count=count: api.stats(queue)["ready"] == count, f"line {count} to be stored")
         finally:
             stop(process)

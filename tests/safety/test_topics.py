@@ -41,7 +41,7 @@ def test_a_refused_push_does_not_use_up_its_deduplication_id(cli, queue, topic):
     assert cli.ok("pop", queue, "--wait=10s") == "paid\n"
 
 
-def test_a_task_is_not_finished_while_its_result_has_nowhere_to_go(cli, api, queue, topic, tmp_path):
+def test_a_task_is_not_finished_while_its_result_has_nowhere_to_go(cli, api, queue, topic, tmp_path, capfd):
     results, runs = f"{queue}-results", tmp_path / "runs"
     runs.touch()
     cli.ok("queue", "create", results)
@@ -50,6 +50,7 @@ def test_a_task_is_not_finished_while_its_result_has_nowhere_to_go(cli, api, que
     try:
         eventually(lambda: runs.read_text().count("task") > 1 or api.stats(queue)["acked"], "the task to run again")
         assert api.stats(queue)["acked"] == 0
+        assert "no subscription" in capfd.readouterr().err
         cli.ok("topic", "subscribe", topic, results)
         assert cli.ok("pop", results, "--wait=30s") == "task\n"
     finally:

@@ -44,13 +44,13 @@ def test_a_fifo_group_is_a_key(cluster, fifo):
 
 
 @pytest.mark.parametrize("body", [b"\xff\xfe", b"UTF-8 with a \0"])
-def test_a_body_that_is_not_sqs_text_comes_as_base64(cluster, queue, body):
+def test_a_body_that_is_not_sqs_text_comes_as_base64_and_always_says_so(cluster, queue, body):
     cluster.cli("push", queue.name, "--file", "-", stdin=body)
     encoded, marker = base64.b64encode(body).decode(), {"fabriq.encoding": text("base64")}
-    message = queue.one(VisibilityTimeout=0)
-    assert (message["Body"], message["MD5OfBody"]) == (encoded, md5(encoded))
-    assert (message["MessageAttributes"], message["MD5OfMessageAttributes"]) == (marker, attributes_md5(marker))
-    assert "MessageAttributes" not in queue.one(MessageAttributeNames=[])
+    for names in (["All"], ["other"], []):
+        message = queue.one(VisibilityTimeout=0, MessageAttributeNames=names)
+        assert (message["Body"], message["MD5OfBody"]) == (encoded, md5(encoded))
+        assert (message["MessageAttributes"], message["MD5OfMessageAttributes"]) == (marker, attributes_md5(marker))
 
 
 def test_queues_and_their_settings_are_shared(cluster, sqs):
