@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use fabriq_client::{Watch, WatchInfo};
+use fabriq_client::{ErrorKind, Watch, WatchInfo};
 use fabriq_support::api::{check_used, take};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -116,7 +116,7 @@ impl Layer {
         self.replace_watches(&[], watches).await
     }
 
-    /// Also ends the watches with the ids `old`, once all is ready for the new ones.
+    /// Also ends the watches with the ids `old`, unless the cluster refuses the new ones for more than their names.
     pub async fn replace_watches(&self, old: &[u64], watches: Vec<(String, Definition)>) -> Result<()> {
         let fences = || watches.iter().map(|(_, definition)| &definition.fence);
         let (topics, tables) = (self.client.list_topics().await?, self.client.list_tables().await?);
@@ -137,10 +137,16 @@ impl Layer {
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &grid::cover(&fence.area.bounds(fence.margin))).target(fence.queue)
         };
-        if !old.is_empty() {
-            self.table.end_watches(old, "").await?;
+        let watches: Vec<Watch> = watches.into_iter().map(watch).collect();
+        if old.is_empty() {
+            return Ok(self.table.add_watches(watches).await?);
         }
-        Ok(self.table.add_watches(watches.into_iter().map(watch)).await?)
+        match self.table.add_watches(watches.clone()).await {
+            Err(error) if error.kind() != ErrorKind::Conflict => return Err(error.into()),
+            _ => self.table.end_watches(old, "").await?,
+        }
+        let unfinished = |error| Error::from(error).at("the old watches are removed, so add the new ones again");
+        self.table.add_watches(watches).await.map_err(unfinished)
     }
 
     /// The live watches, the oldest first.

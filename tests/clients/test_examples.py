@@ -65,7 +65,7 @@ def test_each_client_hears_every_create_edit_and_revert(node):
             assert client.line() == f"change {large.id} gone"
             client.process.stdin.close()
             assert client.process.wait(PATIENCE) == 0
-    need("csharp")
+    need(can_run("csharp"), ".NET")
 
 
 @pytest.mark.parametrize("language", PLACES)

@@ -5,6 +5,7 @@ import pty
 import pytest
 
 from bridges import box, collection, notifications
+from calls import geo_bridge
 
 pytest_plugins = ["geo_fixtures"]
 
@@ -46,6 +47,16 @@ def test_an_edited_zone_replaces_the_old_one_when_asked(cli, table):
     }
     heard = sorted(notifications(cli, table.queue, 3), key=lambda each: each[2])
     assert heard == [("exit", "yard", "left-out"), ("exit", "yard", "stays"), ("enter", "yard", "stays")]
+
+
+def test_a_replacement_that_is_refused_leaves_the_old_watch(cli, table, name):
+    table.cli.ok("watch", "add", table.name, "--queue", table.queue, "--name", "yard", "--bbox", "0,0,1,1")
+    other = f"other-{name}"
+    cli.ok("queue", "create", other)
+    url = cli.ok("key", "create", name, "--admin", table.name, "--see", other).strip()
+    replace = ["watch", "add", table.name, "--queue", other, "--name", "yard", "--bbox", "0,0,2,2", "--replace"]
+    assert "lacks the scope push" in geo_bridge(url).fails(*replace)
+    assert table.watches()["yard"]["bbox"] == [0, 0, 1, 1]
 
 
 def test_the_same_file_again_changes_nothing(table):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from calls import Api, fabriq, key_of
+from calls import Api, fabriq, geo_bridge, key_of
 
 # What each scope is for, on the command line and over HTTP.
 USES = {
@@ -81,3 +81,19 @@ def test_the_admin_of_one_name_makes_no_other_queue_and_no_key(cli, name):
     admin.fails("key", "create", name, "--pop", name)
     cli.ok("queue", "create", f"{name}-dead")
     admin.fails("queue", "set", name, "--max-attempts=1", "--dead-letter", f"{name}-dead")
+
+
+def test_a_table_brings_no_other_queue_into_its_admins_reach(cli, api, name):
+    ordinary, like_a_feed = f"{name}.feed.eu", f"{name}.feed.0123456789"
+    for queue in (ordinary, like_a_feed):
+        api.ok("PUT", f"/v1/queues/{queue}")
+    admin, reader = (
+        cli.ok("key", "create", name, *right).strip() for right in (["--admin", name], ["--pop", ordinary])
+    )
+    assert like_a_feed in geo_bridge(admin).fails("import", name, "-", feed="id,lon,lat\n")
+
+    api.ok("DELETE", f"/v1/queues/{like_a_feed}")
+    geo_bridge(admin).ok("import", name, "-", feed="id,lon,lat\n")
+    cli.ok("push", ordinary, "private")
+    assert "lacks the scope" in fabriq(admin).fails("pop", ordinary)
+    assert fabriq(reader).ok("pop", ordinary) == "private\n"

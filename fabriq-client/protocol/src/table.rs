@@ -15,8 +15,9 @@ use crate::{Micros, codec::Shared, fault::Fault, limits};
 /// A push whose target starts with this is a batch of writes to the table that the rest names.
 pub const TARGET_PREFIX: &str = "@";
 const QUEUE_SUFFIX: &str = ".changes";
-/// A table's name, this and anything more name a queue that copies its changes for one of its consumers.
+/// A table's name, this and [`FEED_DIGITS`] hexadecimal digits name a queue that copies its changes for one of its consumers.
 pub const FEED_INFIX: &str = ".feed.";
+pub const FEED_DIGITS: usize = 10;
 /// A table's name and one of these name a table in which bridges keep their state.
 pub const STATE_SUFFIXES: [&str; 2] = [MARGINS_SUFFIX, MIRROR_SUFFIX];
 pub const MARGINS_SUFFIX: &str = ".margins";
@@ -48,7 +49,8 @@ pub fn change_queue(table: &str) -> Result<String, Fault> {
 pub fn possible_owners(name: &str) -> impl Iterator<Item = &str> {
     let table = name.strip_suffix(QUEUE_SUFFIX);
     let by_state = STATE_SUFFIXES.iter().find_map(|suffix| table.unwrap_or(name).strip_suffix(suffix));
-    let by_feed = name.match_indices(FEED_INFIX).map(|(at, _)| &name[..at]);
+    let is_feed_id = |id: &str| id.len() == FEED_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let by_feed = name.rsplit_once(FEED_INFIX).filter(|(_, id)| is_feed_id(id)).map(|(table, _)| table);
     by_state.into_iter().chain(table).chain(by_feed)
 }
 

@@ -50,6 +50,9 @@ impl Key {
     pub async fn run(self, client: &Client, own_url: &str) -> Result<()> {
         match self {
             Self::Create { name, push, pop, admin, see, json } => {
+                if [&push, &pop, &admin, &see].into_iter().flatten().any(String::is_empty) {
+                    eprintln!("an empty name covers every name, as '*' does; if that is not meant, revoke this key");
+                }
                 let scopes =
                     [(Scope::Push, push), (Scope::Pop, pop), (Scope::Admin, admin), (Scope::See, see)].into_iter();
                 let rights =

@@ -4,7 +4,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use fabriq_client::{Client, ConsumeOptions, Consumer, ErrorKind, QueueOptions, RowWrite, Watch};
-use fabriq_protocol::table::FEED_INFIX;
+use fabriq_protocol::table::{FEED_DIGITS, FEED_INFIX};
 use tokio::time::sleep;
 
 use crate::{
@@ -37,7 +37,8 @@ pub(crate) struct Feed {
 
 impl Feed {
     pub fn new(layer: Layer) -> Self {
-        Self { queue: format!("{}{:010x}", queue_prefix(&layer), fastrand::u64(..1 << 40)), layer }
+        let id = fastrand::u64(..1 << (4 * FEED_DIGITS));
+        Self { queue: format!("{}{id:0FEED_DIGITS$x}", queue_prefix(&layer)), layer }
     }
 
     /// Every change of a write that begins after this returns comes through the consumer.

@@ -4,10 +4,10 @@ use geo::{Coord, coordinate_position::CoordPos};
 use serde_json::{Map, Value};
 
 use super::{
-    DISTANCE_MAX, Point, Rect,
+    DISTANCE_MAX, Point, Rect, check_crs,
     ring::{self, Edges, Ring},
 };
-use crate::{Error, Result, error::excerpt, read::geojson::check_crs};
+use crate::{Error, Result, error::excerpt};
 
 const VERTICES_MAX: usize = 100_000;
 

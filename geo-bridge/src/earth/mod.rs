@@ -26,6 +26,25 @@ pub struct Point {
     pub lat: f64,
 }
 
+/// Refuses a coordinate system other than longitude and latitude.
+pub fn check_crs(crs: &Value) -> Result<()> {
+    let name = [&crs["properties"]["name"], &crs["properties"]["code"], crs].into_iter().find(|name| !name.is_null());
+    let Some(name) = name.map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned)) else {
+        return Ok(());
+    };
+    // WGS 84 by its names, and the two continental systems that lie within two metres of it.
+    if ["CRS84", "4326", "4979", "4269", "4258"]
+        .iter()
+        .any(|code| name.to_uppercase().rsplit([':', '/']).next() == Some(code))
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the coordinate system {} is projected or unknown; convert the file to WGS 84 longitude and latitude",
+        excerpt(name)
+    )))
+}
+
 fn pair(position: &Value) -> Result<(f64, f64)> {
     let number = |value: &Value| value.as_number().and_then(|number| number.as_str().parse().ok());
     let pair = position.as_array().and_then(|numbers| Some((number(numbers.first()?)?, number(numbers.get(1)?)?)));

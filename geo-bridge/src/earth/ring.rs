@@ -45,7 +45,8 @@ fn check_unambiguous([before, from, to, after]: &[Point; 4], is_flat: bool) -> R
     let is_along_pole = from.lat.abs() == 90.0 && to.lat == from.lat;
     // A ring that comes to a corner on 180 degrees from close by is passing through, and does not end there.
     let ends_at = |corner: &Point, beyond: &Point| {
-        corner.lon.abs() == 180.0 && (beyond.lon == corner.lon || (beyond.lon - corner.lon).abs() > 90.0)
+        corner.lon.abs() == 180.0
+            && (beyond.lon == corner.lon || (90.0..=EDGE_DEGREES_MAX).contains(&(beyond.lon - corner.lon).abs()))
     };
     let is_plain = width <= EDGE_DEGREES_MAX || ends_at(from, before) || ends_at(to, after);
     if width <= 180.0 || is_seam(from.lon, to.lon) || is_along_pole || is_plain && !is_flat {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Json, NoMembers, Object, Place, Shared, json_list};
 use crate::{
     Error, Result,
-    earth::{Area, Point},
+    earth::{Area, Point, check_crs},
     error::excerpt,
     feature::{Draft, Feature, mint_id},
     filter::Filter,
@@ -132,7 +132,7 @@ pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<
         // Exports name their layer, and a query's page has a `next`.
         check_members(&body, &[&["features", "name", "next"]])?;
     }
-    geojson::check_crs(&body["crs"])?;
+    check_crs(&body["crs"])?;
     let features = body["features"].as_array().map_or(std::slice::from_ref(&body), Vec::as_slice);
     Error::check_size("the collection", features.len(), FEATURES_MAX, "features")?;
     let draft = |(index, feature): (usize, &Value)| {

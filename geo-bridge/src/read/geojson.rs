@@ -10,7 +10,7 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::{ITEM_BYTES_MAX, NOT_UTF8, Sink, fold, too_large, unreadable};
-use crate::{Error, Result, error::excerpt};
+use crate::{Error, Result, earth::check_crs, error::excerpt};
 
 /// Starts each line of a GeoJSON text sequence.
 const RECORD_SEPARATOR: char = '\x1e';
@@ -66,25 +66,6 @@ pub fn scalar(value: &Value, what: &str) -> Result<Option<String>> {
 pub(super) fn property<'a>(feature: &'a Value, name: &str) -> Option<&'a Value> {
     let properties = feature["properties"].as_object()?;
     properties.get(name).or_else(|| Some(properties.iter().find(|(found, _)| fold(found) == fold(name))?.1))
-}
-
-/// Refuses a coordinate system other than longitude and latitude.
-pub fn check_crs(crs: &Value) -> Result<()> {
-    let name = [&crs["properties"]["name"], &crs["properties"]["code"], crs].into_iter().find(|name| !name.is_null());
-    let Some(name) = name.map(|name| name.as_str().map_or_else(|| name.to_string(), str::to_owned)) else {
-        return Ok(());
-    };
-    // WGS 84 by its names, and the two continental systems that lie within two metres of it.
-    if ["CRS84", "4326", "4979", "4269", "4258"]
-        .iter()
-        .any(|code| name.to_uppercase().rsplit([':', '/']).next() == Some(code))
-    {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "the coordinate system {} is projected or unknown; convert the file to WGS 84 longitude and latitude",
-        excerpt(name)
-    )))
 }
 
 /// The geometry of a Feature. A bare geometry stands for itself.

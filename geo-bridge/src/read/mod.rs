@@ -34,7 +34,7 @@ const NOT_UTF8: &str = "is not UTF-8; save the file as that, or import it with i
 /// How files of other formats start.
 const OTHER_FORMATS: [(&str, &str); 9] = [
     ("\0\0'\n", "a shapefile"),
-    ("\u{fffd}\u{fffd}\x11\u{fffd}", "an old Office document, such as an .xls spreadsheet"),
+    ("\u{fffd}\u{fffd}\x11\u{871}", "an old Office document, such as an .xls spreadsheet"),
     ("<?xml", "XML, such as GPX or KML"),
     ("<gpx", "GPX"),
     ("<kml", "KML"),

@@ -161,7 +161,11 @@ fn revoking_ends_a_waiting_consumer_and_keys_outlast_a_power_cut() {
         let root_key = &root.list_keys().await.unwrap()[0];
         assert!(root.revoke_key(&root_key.id).await.unwrap_err().to_string().contains("rotated"));
         assert!(
-            root.create_key("k", [Right::new(Scope::Pop, "a*b")]).await.unwrap_err().to_string().contains("no `*`")
+            root.create_key("k", [Right::new(Scope::Pop, "a*b")])
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("and then `*`")
         );
     });
 }

@@ -190,6 +190,21 @@ def test_what_would_expire_into_a_deleted_dead_letter_queue_is_held_until_it_is_
     source.settles_at()
 
 
+def test_a_letter_that_outlives_the_retention_while_it_is_held_still_arrives(cluster, create, source, dead):
+    clock = create()
+    cluster.cli("queue", "set", source.name, "--retention=2s", "--max-attempts=1")
+    cluster.cli("queue", "set", clock.name, "--retention=3s")
+    dead.delete_queue()
+    source.send("spent")
+    source.one(VisibilityTimeout=0)
+    clock.send()
+    clock.settles_at()
+
+    cluster.cli("queue", "create", dead.name)
+    assert dead.one()["Body"] == "spent"
+    source.settles_at()
+
+
 def test_a_source_may_be_given_another_dead_letter_queue_for_a_deleted_one(create, source, dead):
     other = create()
     source.send("poison")

@@ -100,7 +100,7 @@ impl Catalog {
     }
 
     pub fn descendants_of(&self, key: &str) -> Vec<String> {
-        self.authors.descendants(key)
+        self.authors.descendants(key).into_iter().filter(|id| self.roster.has_key(id)).collect()
     }
 
     pub fn links_of(&self, key: &str) -> Vec<Link> {

@@ -129,6 +129,14 @@ impl Catalog {
         table::possible_owners(name).find(is_table).filter(|_| !is_mere_queue)
     }
 
+    /// The queues, topics and tables that would be internal to a table of this name, if it does not exist yet.
+    pub fn names_internal_to<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
+        let is_new = self.table(table).is_err();
+        let names = self.names.keys().map(String::as_str).filter(move |name| is_new && name.starts_with(table));
+        let is_state = |name: &str| table::STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
+        names.filter(move |name| !is_state(name) && table::possible_owners(name).any(|owner| owner == table))
+    }
+
     /// Refuses to delete a queue or topic that a live watch notifies.
     pub(super) fn check_unwatched(&self, name: &str) -> Result<(), Fault> {
         let mut watches = self.tables.watches.resident().iter();

@@ -212,7 +212,10 @@ fn authorize_change(key: Rights, serial: Serial, admin: &Admin) -> Result<(), Fa
         Change::DeleteTopic(delete) => manages(&delete.name),
         Change::Subscribe(subscribe) => manages(&subscribe.topic).and(manages(&subscribe.subscription.queue)),
         Change::Unsubscribe(unsubscribe) => manages(&unsubscribe.queue).or(manages(&unsubscribe.topic)),
-        Change::CreateTable(create) => manages(&create.name),
+        // A table's admins manage its internal names, so making one must bring no other name into their reach.
+        Change::CreateTable(create) => {
+            manages(&create.name).and_then(|()| key.catalog.names_internal_to(&create.name).try_for_each(manages))
+        }
         Change::DeleteTable(delete) => manages(&delete.name),
         Change::AddWatches(add) => {
             let mut targets = add.watches.iter().map(|watch| &watch.target).filter(|target| !target.is_empty());

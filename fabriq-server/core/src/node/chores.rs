@@ -135,6 +135,7 @@ impl Node {
             dead_letter_expired: settings.dead_letter_expired,
             dead_letter_on_pop: settings.dead_letter_on_pop,
             retry_at_once: settings.retry_at_once,
+            dead_letter_spent: true,
         })
     }
 

@@ -96,7 +96,7 @@ impl Shard {
         let Some((rank, end)) = old.map(|run| (run.rank, run.end())) else { return false };
         let run = queue.take(rank, end, u32::MAX).expect("it is the oldest");
         queue.tally.expired += u64::from(run.count);
-        if rule.dead_letter_expired {
+        if rule.dead_letter_expired || rule.dead_letter_spent && rule.is_spent(&run) {
             self.dead_letter(rule, run, "the queue's retention ran out");
         } else {
             queue.finish(&run, now);

@@ -137,8 +137,10 @@ archived! {
         pub retention: Micros,
         pub dead_letter_expired: bool,
         pub dead_letter_on_pop: bool,
-        /// In format 1 this byte is padding, and so zero.
+        /// In format 1 this byte and the next are padding, and so zero.
         pub retry_at_once: bool,
+        /// A message that expires with its attempts spent goes where it was bound.
+        pub dead_letter_spent: bool,
     }
 
     /// Cancels a pop.

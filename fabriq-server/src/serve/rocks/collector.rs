@@ -124,9 +124,11 @@ impl Rocks {
                 None => rows.prev(),
             }
         }
-        match rows.status() {
-            Err(error) if super::is_damage(&error) => Err(error.into_string()),
-            status => Ok(self.or_stop(status)),
+        let status = rows.status();
+        if let Some(damage) = status.as_ref().err().filter(|error| super::is_damage(error)) {
+            return Err(damage.to_string());
         }
+        self.or_stop(status);
+        Ok(())
     }
 }

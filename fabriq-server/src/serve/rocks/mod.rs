@@ -29,6 +29,13 @@ const STATE: &str = "default";
 const FILES_MAX: usize = 4096;
 /// What RocksDB aims to keep one compaction below. It may take twice as much.
 const COMPACTION_BYTES: u64 = 256 << 20;
+/// For what is written during a compaction, and the room that a new write-ahead log sets aside.
+const COMPACTION_MARGIN_BYTES: u64 = 32 << 20;
+
+/// Whether a compaction that writes this much leaves a margin.
+fn fits(bytes: u64, room: u64) -> bool {
+    bytes + COMPACTION_MARGIN_BYTES.min(bytes) <= room
+}
 /// Larger entries go to blob files, which compaction does not rewrite.
 const BLOB_BYTES_MIN: u64 = 1024;
 /// Entries of this size go to our own files, if a write has enough of them to be worth a second sync.
@@ -267,7 +274,7 @@ impl Rocks {
 
     /// Whether any compaction that RocksDB may start by itself would fit in this much.
     pub fn can_compact_in(&self, room: u64) -> bool {
-        self.property(self.family(&[0]), "rocksdb.live-sst-files-size").min(2 * COMPACTION_BYTES) <= room
+        fits(self.property(self.family(&[0]), "rocksdb.live-sst-files-size").min(2 * COMPACTION_BYTES), room)
     }
 
     /// Lets RocksDB compact the state by itself, which in a database that was not just created it does not.
@@ -283,7 +290,7 @@ impl Rocks {
         let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
-        let fits = |bytes: u64| bytes <= room;
+        let fits = |bytes: u64| fits(bytes, room);
         for family in [log, state] {
             if fits(
                 self.property(family, "rocksdb.estimate-live-data-size")
