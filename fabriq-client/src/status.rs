@@ -4,7 +4,7 @@ use fabriq_protocol::{
     NodeId,
     frame::Envelope,
     reply::{Copies, DiskLevel, Leader, Reply, Status},
-    request::{Change, GetStatus, Remove, Request, Shrink},
+    request::{Change, GetStatus, Remove, Request, SetCopies, Shrink},
 };
 
 use crate::{Client, Error, ErrorKind, router::expect};
@@ -43,6 +43,8 @@ pub struct NodeStatus {
     pub disk_full: bool,
     /// Whether its disk is at or near the reserve, which stops it from taking copies of shards.
     pub disk_low: bool,
+    /// Whether its disk has not finished a write for seconds, so that its copies fall behind.
+    pub disk_stalled: bool,
     /// The free space on its disk, once it has said.
     pub disk_free_bytes: Option<u64>,
     /// The version of fabriq that it runs, once it has said.
@@ -104,7 +106,7 @@ impl ClusterStatus {
     /// Whether every node is up, and every group has a leader and as many copies in place as those nodes allow.
     pub fn is_settled(&self) -> bool {
         let is_well = |shard: &ShardStatus| shard.leader.is_some() && shard.placed && shard.behind.is_empty();
-        self.nodes.iter().all(|node| node.alive && !node.leaving && !node.disk_full)
+        self.nodes.iter().all(|node| node.alive && !node.leaving && !node.disk_full && !node.disk_stalled)
             && self.shards.iter().chain([&self.catalog]).all(is_well)
     }
 
@@ -141,6 +143,7 @@ impl Client {
             leaving: member.leaving,
             disk_full: health.disk == DiskLevel::Full,
             disk_low: health.disk >= DiskLevel::Low,
+            disk_stalled: health.is_disk_stalled,
             pops_by_hops: health.pops_by_hops,
             disk_free_bytes: (!health.version.is_empty()).then_some(health.disk_free_bytes),
             version: Some(health.version).filter(|version| !version.is_empty()),
@@ -154,16 +157,22 @@ impl Client {
         })
     }
 
+    /// Starts to bring each shard to 1, 3 or 5 copies. The cluster serves meanwhile, and is
+    /// [healthy](ClusterStatus::is_healthy) again once it has them, for which it needs as many nodes.
+    pub async fn set_copies(&self, copies: u8) -> Result<(), Error> {
+        self.submit(SetCopies { copies }.into()).await.map(drop)
+    }
+
     /// Starts to remove the node with this id or address, live or dead, and returns its id. Its replicas are copied
     /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
     ///
-    /// It is a [`Conflict`](ErrorKind::Conflict) if fewer than three nodes would be left for the three copies.
+    /// It is a [`Conflict`](ErrorKind::Conflict) if fewer nodes would be left than each shard has copies.
     pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
         self.remove(node, |node| Remove { node }.into()).await
     }
 
     /// [`remove_node`](Self::remove_node), even if shards are left with fewer copies. The cluster is then not
-    /// [healthy](ClusterStatus::is_healthy) until it has three nodes again.
+    /// [healthy](ClusterStatus::is_healthy) until it has enough nodes again.
     pub async fn remove_node_losing_copies(&self, node: &str) -> Result<String, Error> {
         self.remove(node, |node| Shrink { node }.into()).await
     }

@@ -2,6 +2,8 @@
 
 import pytest
 
+from calls import fabriq
+from harness import DevCluster
 from nodes import Cluster, key_of
 
 
@@ -64,3 +66,29 @@ def test_a_restored_cluster_is_unhealthy_until_it_has_the_copies_that_the_old_on
     assert_is_short(cluster, first, copies=1)
     newcomers = [cluster.plan().start("--join", first.address) for _ in range(2)]
     assert cluster.healthy(first, *newcomers)["copies"] == 3
+
+
+def test_five_copies_outlast_two_nodes_and_fewer_take_consent(cluster):
+    first, second, third = cluster.nodes
+    sent = cluster.fill("q", 20)
+    cluster.cli.ok("cluster", "set", "--copies", "5")
+    short = cluster.status_when(first, lambda status: status["copies_wanted"] == 5, "five copies to be wanted")
+    assert not short["healthy"]
+
+    newcomers = [cluster.plan().start("--join", first.address) for _ in range(2)]
+    assert cluster.healthy(first, second, third, *newcomers)["copies"] == 5
+    assert "--yes" in cluster.cli.fails("cluster", "remove", third.address)
+    assert "--yes" in cluster.cli.fails("cluster", "set", "--copies", "3")
+    second.kill()
+    third.kill()
+    assert cluster.drain("q") == sent
+
+    cluster.healthy(first, second.start(), third.start(), *newcomers)
+    cluster.cli.ok("cluster", "set", "--copies", "3", "--yes")
+    cluster.status_when(first, lambda status: status["healthy"] and status["copies"] == 3, "three copies")
+
+
+def test_a_cluster_is_founded_with_the_copies_that_it_is_given(tmp_path):
+    with DevCluster(tmp_path / "dev", nodes=3, FABRIQ_COPIES="1") as dev:
+        [status] = fabriq(dev.url).lines("cluster", "status", "--json")
+    assert (status["healthy"], status["copies"], status["copies_wanted"]) == (True, 1, 1)

@@ -86,6 +86,8 @@ crate::archived! {
     pub struct Health {
         pub alive: bool,
         pub disk: DiskLevel,
+        /// A write has been under way for seconds.
+        pub is_disk_stalled: bool,
         pub disk_free_bytes: u64,
         pub version: String,
         /// The leases that it has handed to its clients since it started.

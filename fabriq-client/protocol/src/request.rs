@@ -234,6 +234,7 @@ impl Action {
 crate::records! {
     /// A change to the catalog. These are also the entries of its log.
     pub enum Change {
+        47 => SetCopies,
         48 => Shrink,
         49 => DeleteDeadLetterQueue,
         50 => CreateQueue,
@@ -314,7 +315,12 @@ crate::archived! {
         pub node: NodeId,
     }
 
-    /// The same, even if shards lose a copy by it.
+    /// How many copies each shard is to have from now on: one of [`COPIES`].
+    pub struct SetCopies {
+        pub copies: u8,
+    }
+
+    /// As [`Remove`], even if shards lose a copy by it.
     pub struct Shrink {
         pub node: NodeId,
     }
@@ -331,3 +337,6 @@ crate::archived! {
         pub placement: Vec<Vec<NodeId>>,
     }
 }
+
+/// The numbers of copies that a cluster may have. An even one would survive no more failures than the one below it.
+pub const COPIES: [u8; 3] = [1, 3, 5];

@@ -23,8 +23,8 @@ const PAGE_ROWS: usize = 1024;
 
 /// Where a new cluster comes from.
 pub enum Origin<'a> {
-    /// Nowhere. This is its id.
-    New(u64),
+    /// Nowhere. With its id, and the number of copies if that was chosen.
+    New(u64, Option<u8>),
     /// The rows on its disk.
     Earlier {
         /// The id of the cluster that they are of.
@@ -137,7 +137,11 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Ori
     Replica::found(&store, founder.id, CATALOG, (term, version));
     let mut keys_dropped = 0;
     match origin {
-        Origin::New(cluster) => (catalog.cluster.lineage, catalog.cluster.has_own_root) = (cluster, true),
+        Origin::New(cluster, copies) => {
+            catalog.cluster.lineage = cluster;
+            catalog.cluster.has_own_root = true;
+            catalog.cluster.copies = copies.unwrap_or(0);
+        }
         Origin::Earlier { cluster, at, keys } => {
             if catalog.cluster.lineage == 0 {
                 catalog.cluster.lineage = cluster;

@@ -150,6 +150,7 @@ archived! {
     pub struct Report {
         pub draining: bool,
         pub disk: DiskLevel,
+        pub is_disk_stalled: bool,
         /// The shards that it is too far behind in for the room on its disk.
         pub unaffordable: Vec<GroupId>,
         pub catalog_version: u64,

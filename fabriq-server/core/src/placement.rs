@@ -11,7 +11,8 @@ use std::{
 use fabriq_protocol::{NodeId, reply::Member};
 use hashring::HashRing;
 
-pub const COPIES: usize = 3;
+const CATALOG_VOTERS_MIN: usize = 3;
+const CATALOG_VOTERS_MAX: usize = 5;
 const POINTS_PER_NODE: u64 = 32;
 
 /// A point on the ring. Hashed as fixed-width bytes, since a derived `Hash` may differ between compilers.
@@ -25,14 +26,14 @@ impl Hash for Point {
 }
 
 /// The voters of each shard, its leader first, and then the voters of the catalog. `current` has the same form.
-pub fn plan(members: &[Member], current: &[Vec<NodeId>]) -> Vec<Vec<NodeId>> {
+pub fn plan(members: &[Member], current: &[Vec<NodeId>], copies: usize) -> Vec<Vec<NodeId>> {
     let staying: Vec<&Member> = members.iter().filter(|member| !member.leaving).collect();
     let (catalog, shards) = current.split_last().expect("the catalog is always placed");
     let mut planner = Planner::new(&staying, shards);
-    planner.fill();
+    planner.fill(copies.min(staying.len()));
     while planner.even_out_replicas() {}
     while planner.even_out_leaders() {}
-    let catalog = planner.catalog_voters(catalog);
+    let catalog = planner.catalog_voters(catalog, copies);
     planner.sets.push(catalog);
     planner.sets
 }
@@ -41,7 +42,8 @@ struct Planner<'a> {
     current: &'a [Vec<NodeId>],
     /// A node with no zone is a zone by itself.
     zones: BTreeMap<NodeId, (&'a str, NodeId)>,
-    zone_count: usize,
+    /// How many nodes each zone has.
+    zone_sizes: Vec<usize>,
     preferences: Vec<Vec<NodeId>>,
     sets: Vec<Vec<NodeId>>,
 }
@@ -50,7 +52,9 @@ impl<'a> Planner<'a> {
     fn new(members: &[&'a Member], current: &'a [Vec<NodeId>]) -> Self {
         let zone = |member: &'a Member| (member.zone.as_str(), if member.zone.is_empty() { member.id } else { 0 });
         let zones: BTreeMap<_, _> = members.iter().map(|member| (member.id, zone(member))).collect();
-        let zone_count = zones.values().collect::<BTreeSet<_>>().len();
+        let mut sorted: Vec<_> = zones.values().collect();
+        sorted.sort_unstable();
+        let zone_sizes = sorted.chunk_by(PartialEq::eq).map(<[_]>::len).collect();
         let mut ring = HashRing::new();
         ring.batch_add(zones.keys().flat_map(|&node| (0..POINTS_PER_NODE).map(move |i| Point(node, i))).collect());
         let preference = |shard: usize| {
@@ -59,14 +63,20 @@ impl<'a> Planner<'a> {
             walk.retain(|point| seen.insert(point.0));
             walk.into_iter().map(|point| point.0).collect()
         };
-        Self { current, zones, zone_count, preferences: (0..current.len()).map(preference).collect(), sets: Vec::new() }
+        Self { current, zones, zone_sizes, preferences: (0..current.len()).map(preference).collect(), sets: Vec::new() }
+    }
+
+    /// The most members of a set of this size that one zone must take.
+    fn zone_share(&self, size: usize) -> usize {
+        let room = |share: usize| self.zone_sizes.iter().take(size).map(|nodes| share.min(*nodes)).sum::<usize>();
+        (1..size).find(|share| room(*share) >= size).unwrap_or(size)
     }
 
     /// Whether `node` may join the others in a set that is to have `size` members.
     fn fits(&self, node: NodeId, others: impl Iterator<Item = NodeId> + Clone, size: usize) -> bool {
         let Some(zone) = self.zones.get(&node) else { return false };
         let neighbours = others.clone().filter(|other| self.zones[other] == *zone).count();
-        others.clone().all(|other| other != node) && neighbours < size.div_ceil(self.zone_count)
+        others.clone().all(|other| other != node) && neighbours < self.zone_share(size)
     }
 
     fn loads(&self, of: impl Fn(&[NodeId]) -> &[NodeId]) -> BTreeMap<NodeId, usize> {
@@ -86,8 +96,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Keeps the replicas that may stay, and gives each gap to the emptiest node that fits.
-    fn fill(&mut self) {
-        let copies = COPIES.min(self.zones.len());
+    fn fill(&mut self, copies: usize) {
         self.sets = self.current.iter().map(|current| self.keep(current, copies)).collect();
         let mut loads = self.loads(|set| set);
         for shard in 0..self.sets.len() {
@@ -160,11 +169,12 @@ impl<'a> Planner<'a> {
         false
     }
 
-    fn catalog_voters(&self, current: &[NodeId]) -> Vec<NodeId> {
+    /// The catalog survives whatever the shards do. It has five voters wherever those spread evenly over the zones.
+    fn catalog_voters(&self, current: &[NodeId], copies: usize) -> Vec<NodeId> {
         let candidates: Vec<NodeId> = current.iter().chain(self.zones.keys()).copied().collect();
-        // Four would survive no more failures than three.
-        let five = Some(self.keep(&candidates, 5)).filter(|voters| voters.len() == 5);
-        five.unwrap_or_else(|| self.keep(&candidates, COPIES.min(self.zones.len())))
+        let is_even = self.zone_share(CATALOG_VOTERS_MAX) == CATALOG_VOTERS_MAX.div_ceil(self.zone_sizes.len());
+        let has_five = self.zones.len() >= CATALOG_VOTERS_MAX && (is_even || copies >= CATALOG_VOTERS_MAX);
+        self.keep(&candidates, if has_five { CATALOG_VOTERS_MAX } else { CATALOG_VOTERS_MIN.min(self.zones.len()) })
     }
 }
 
@@ -197,16 +207,33 @@ mod tests {
             let mut placement = vec![vec![all[0].id]; 33];
             let mut size = 1;
             for next in [3, 5, 3, 4, 9, 8, 5, 2] {
-                let after = plan(&all[..next], &placement);
+                let after = plan(&all[..next], &placement, 3);
                 assert!(spread(&all[..next], &after, 3) <= 1 && spread(&all[..next], &after, 1) <= 1, "seed {seed}");
                 let on = |sets: &[Vec<NodeId>], nodes: &[Member]| {
                     sets[..32].iter().flatten().filter(|&&id| nodes.iter().any(|node| node.id == id)).count()
                 };
                 let least = if next > size { on(&after, &all[size..next]) } else { on(&placement, &all[next..size]) };
                 assert!(copied(&placement, &after) <= least + 2, "seed {seed}, {size} to {next}");
-                assert_eq!(plan(&all[..next], &after), after, "a plan is stable");
+                assert_eq!(plan(&all[..next], &after, 3), after, "a plan is stable");
                 (placement, size) = (after, next);
             }
+        }
+    }
+
+    #[test]
+    fn a_change_of_copies_stays_even_and_spreads_over_uneven_zones() {
+        for (zones, share) in [(&[""; 7][..], 1), (&["a", "a", "b", "b", "c", "c"], 2), (&["a", "a", "a", "b", "c"], 3)]
+        {
+            let all = members(zones, &mut fastrand::Rng::with_seed(1));
+            let three = plan(&all, &vec![vec![all[0].id]; 33], 3);
+            let five = plan(&all, &three, 5);
+            for set in &five {
+                let in_a = all.iter().filter(|member| set.contains(&member.id) && member.zone == "a").count();
+                assert!(set.iter().collect::<BTreeSet<_>>().len() == 5 && in_a <= share, "{zones:?}");
+            }
+            let one = plan(&all, &five, 1);
+            assert!(one[..32].iter().all(|set| set.len() == 1) && one[32].len() >= 3);
+            assert!(spread(&all, &five, 5) <= 1 && spread(&all, &one, 1) <= 1, "{zones:?}");
         }
     }
 
@@ -215,7 +242,7 @@ mod tests {
         for zones in [&["a", "a", "b", "b", "c", "c"][..], &["a", "a", "a", "b", "c"], &["a", "a", "a", "b"]] {
             let all = members(zones, &mut fastrand::Rng::with_seed(1));
             let placement =
-                (1..=all.len()).fold(vec![vec![all[0].id]; 33], |current, size| plan(&all[..size], &current));
+                (1..=all.len()).fold(vec![vec![all[0].id]; 33], |current, size| plan(&all[..size], &current, 3));
             let distinct = |zones: Vec<&str>| zones.into_iter().collect::<BTreeSet<_>>().len();
             assert_eq!(placement[32].len() % 2, 1, "the catalog has an odd number of voters");
             for set in &placement[..32] {

@@ -137,7 +137,7 @@ fn rebuild(path: &Path, keys: Option<&[AccessKey]>, fill: impl FnOnce(&Rocks) ->
     let rocks = identity::create(&directory)?;
     let founded = fill(&rocks).and_then(|BackupHead { cluster, shards, at }| {
         // The node gives its address and zone when it starts.
-        identity::found(&directory, rocks, shards, Default::default(), Some(Origin::Earlier { cluster, at, keys }))
+        identity::found(&directory, rocks, shards, Default::default(), |_| Origin::Earlier { cluster, at, keys })
     });
     match founded {
         Err(error) => return directory.clear().and(Err(error)),

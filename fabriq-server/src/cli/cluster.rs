@@ -21,8 +21,16 @@ pub enum Cluster {
         #[arg(long)]
         json: bool,
     },
+    /// Change how many copies each shard has, while the cluster serves. Fewer than now takes --yes
+    Set {
+        /// With 3 any one node may die, and with 5 any two
+        #[arg(long, value_name = "1|3|5", value_parser = crate::serve::copies)]
+        copies: u8,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Move a node's replicas to the others, whether it is alive or dead, and wait until it is gone. Where
-    /// fewer than three nodes would be left, shards lose copies, and that takes --yes
+    /// fewer nodes would be left than each shard has copies, that takes --yes
     Remove {
         /// Its id or address, as `status` shows them
         node: String,
@@ -36,6 +44,7 @@ impl Cluster {
         match self {
             Self::Status { json: true } => Ok(output::print(status(&client.cluster_status().await?))?),
             Self::Status { json: false } => print_status(&client.cluster_status().await?),
+            Self::Set { copies, consent } => set_copies(client, copies, &consent).await,
             Self::Remove { node, consent } => remove(client, &node, &consent).await,
         }
     }
@@ -44,7 +53,8 @@ impl Cluster {
 fn print_status(status: &ClusterStatus) -> Result<()> {
     let health = if status.is_healthy() { "healthy" } else { "not healthy" };
     let copies = match status.copies() {
-        1 => "1 copy of each (three nodes make three)".to_owned(),
+        1 if status.nodes.len() < 3 && status.copies_wanted < 5 => "1 copy of each (three nodes make three)".to_owned(),
+        1 => "1 copy of each".to_owned(),
         copies => format!("{copies} copies of each"),
     };
     output::print(format_args!("cluster {}: {health}, {} shards, {copies}\n", status.id, status.shards.len()))?;
@@ -65,6 +75,18 @@ fn print_status(status: &ClusterStatus) -> Result<()> {
     if !problems.is_empty() {
         output::print(format_args!("\n{}", problems.join("\n")))?;
     }
+    Ok(())
+}
+
+async fn set_copies(client: &Client, copies: u8, consent: &Consent) -> Result<()> {
+    let status = client.cluster_status().await?;
+    let before = status.shards.iter().map(|shard| shard.voters.len()).fold(status.copies_wanted, usize::max);
+    ensure!(
+        consent.yes || usize::from(copies) >= before,
+        "each shard would be left with {copies} of its {before} copies; accept that with --yes"
+    );
+    client.set_copies(copies).await?;
+    eprintln!("each shard is to have {copies}; `fabriq cluster status` says `healthy` once it has");
     Ok(())
 }
 

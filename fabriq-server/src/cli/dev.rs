@@ -37,6 +37,9 @@ pub struct Dev {
     /// How many nodes. An existing directory keeps at least those it has
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=64))]
     nodes: u16,
+    /// How many copies of each shard a new cluster keeps [default: 3, from three nodes on]
+    #[arg(long, value_name = "1|3|5", value_parser = crate::serve::copies)]
+    copies: Option<u8>,
     /// Where the cluster lives, and resumes from [default: ~/.local/share/fabriq/dev]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -66,6 +69,7 @@ struct Supervisor {
     /// The root key, once the cluster serves.
     key: AccessKey,
     secret: Secret,
+    copies: Option<u8>,
     disks: Disks,
     https: Https,
     members: Vec<Member>,
@@ -79,7 +83,10 @@ impl Dev {
         let stop = stop_signal()?;
         let secret = Secret::read(&directory.join("secret"), true)?;
         let (members, key) = (self.members(&directory)?, secret.root_key());
-        let mut supervisor = Supervisor { members, directory, key, secret, disks: self.disks, https: self.https };
+        let needed = self.copies.unwrap_or(1);
+        ensure!(usize::from(needed) <= members.len(), "--copies {needed} needs --nodes {needed} or more");
+        let mut supervisor =
+            Supervisor { members, directory, key, secret, copies: self.copies, disks: self.disks, https: self.https };
         let result = tokio::select! {
             result = supervisor.run() => result,
             () = stop => Ok(()),
@@ -130,6 +137,7 @@ impl Supervisor {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
         command.arg("--secret-file").arg(self.directory.join("secret"));
+        command.args(self.copies.map(|copies| format!("--copies={copies}")));
         command.envs(self.https.environment());
         command.args(self.disks.disks_encrypted.then_some("--disks-encrypted"));
         for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {

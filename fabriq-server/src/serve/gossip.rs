@@ -143,6 +143,7 @@ fn exchange(chitchat: &mut Chitchat, space: &Space, pops: [u64; 4], peers: &Peer
             disk_free_bytes: state.get("disk_free").and_then(|bytes| bytes.parse().ok()).unwrap_or(0),
             pops_by_hops: state.get("pops").and_then(|pops| serde_json::from_str(pops).ok()).unwrap_or_default(),
             version: state.get("version").unwrap_or_default().to_owned(),
+            ..Health::default()
         };
         (node, health)
     });

@@ -67,7 +67,9 @@ impl Serve {
                 Contents::Nothing if self.found => {
                     directory.unmark_founder()?;
                     let place = (address.to_owned(), self.zone.clone().unwrap_or_default());
-                    let (identity, _) = found(directory, create(directory)?, self.shards, place, None)?;
+                    let (identity, _) = found(directory, create(directory)?, self.shards, place, |cluster| {
+                        Origin::New(cluster, self.copies)
+                    })?;
                     tracing::info!("founded cluster {:016x} with {} shards", identity.cluster, identity.shards);
                     Contents::Node(identity)
                 }
@@ -160,17 +162,17 @@ pub(super) async fn report_joining(node: Handle, id: NodeId) {
 }
 
 /// Makes the new database, with whatever it was filled with, that of the first node of a new cluster. Also
-/// returns how many created keys were left out.
-pub(crate) fn found(
+/// returns how many created keys were left out. `origin` is given the new cluster's id.
+pub(crate) fn found<'a>(
     directory: &Directory,
     rocks: Rocks,
     shards: u16,
     (address, zone): (String, String),
-    earlier: Option<Origin>,
+    origin: impl FnOnce(u64) -> Origin<'a>,
 ) -> Result<(Identity, usize)> {
     let identity = Identity { node: mint(), cluster: mint(), shards, boot: 0 };
     let founder = Member { id: identity.node, address, zone, leaving: false };
-    let origin = earlier.unwrap_or(Origin::New(identity.cluster));
+    let origin = origin(identity.cluster);
     let Ok(founded) = founding::found(Arc::new(rocks.clone()), founder, shards, origin) else {
         bail!("the access keys are sealed with the old cluster's secret; name its file with --secret-file")
     };

@@ -87,6 +87,9 @@ pub struct Serve {
     /// How many shards a new cluster has, for good
     #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=i64::from(limits::SHARDS_MAX)))]
     shards: u16,
+    /// How many copies of each shard a new cluster keeps. `fabriq cluster set` changes it [default: 3, from three nodes on]
+    #[arg(long, value_name = "1|3|5", value_parser = copies)]
+    copies: Option<u8>,
     /// Refuse pushes when less disk than this is free [default: 1GiB, or half of a smaller disk]
     #[arg(long, value_name = "SIZE")]
     disk_reserve: Option<ByteSize>,
@@ -324,4 +327,9 @@ async fn drain(node: &Handle) {
         tracing::warn!("stopping before every shard was handed over");
     }
     sleep(LAST_WORDS).await;
+}
+
+/// The value of `--copies`.
+pub fn copies(text: &str) -> Result<u8, &'static str> {
+    text.parse().ok().filter(|copies| fabriq_protocol::request::COPIES.contains(copies)).ok_or("expected 1, 3 or 5")
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fabriq_core::{AccessKey, Config, Input, Node, Now, Output, Tuning, formats};
+use fabriq_core::{
+    AccessKey, Config, Input, Node, Now, Output, Tuning, formats,
+    peer::{Deliver, Frame, FrameHead, Relayed},
+};
 use fabriq_protocol::{
     CATALOG, backup,
     batch::MessageRef,
@@ -199,28 +202,47 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
     }
 }
 
+/// A cluster of one node, with one shard.
+fn lone_node(seed: u64) -> (Node, Arc<ModelDisk>) {
+    let (disk, (address, zone)) = (Arc::new(ModelDisk::default()), Default::default());
+    let keys = ["k", fabriq_core::NODE_KEY].map(|id| AccessKey { id: id.into(), secret: "s".into() }).into();
+    let config = Config { id: 1, cluster: 1, shards: 1, boot: 1, address, zone, keys, seed, tuning: Tuning::default() };
+    let founder = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
+    let origin = fabriq_core::founding::Origin::Earlier { cluster: 1, at: 0, keys: None };
+    disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1, origin).unwrap().write);
+    (Node::open(config, disk.clone(), Now::default()), disk)
+}
+
+#[test]
+fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
+    let ((mut node, disk), now, unknown) =
+        (lone_node(1), Now::default(), Bytes::from_static(&[255, 1, 0, 0, 0, 0, 0, 0]));
+    while !node.is_ready() {
+        node.handle(now, Input::Tick);
+        node.flush();
+        while let Some(output) = node.poll_output() {
+            if let Output::Write(write) = output {
+                disk.write(&write);
+                node.handle(now, Input::Written);
+            }
+        }
+    }
+    let messages =
+        vec![Deliver { to: 0, arrive: unknown.clone() }.into(), Relayed { client: 7, call: 8, reply: unknown }.into()];
+    node.handle(
+        now,
+        Input::Frame { from: 2, frame: Frame { head: FrameHead { boot: 1, number: 1, wall: 0 }, messages } },
+    );
+    let is_error = |output: Output| matches!(output, Output::Reply { client: 7, call: 8, reply: Reply::Fault(_) });
+    assert!(std::iter::from_fn(|| node.poll_output()).any(is_error));
+}
+
 #[test]
 fn no_sequence_of_requests_panics_a_node() {
     let mut leases = 0;
     for seed in 0..sized(60, 1000) as u64 {
-        let (mut rng, disk) = (Rng::with_seed(seed), Arc::new(ModelDisk::default()));
-        let (address, zone) = Default::default();
-        let config = Config {
-            id: 1,
-            cluster: 1,
-            shards: 1,
-            boot: 1,
-            address,
-            zone,
-            keys: ["k", fabriq_core::NODE_KEY].map(|id| AccessKey { id: id.into(), secret: "s".into() }).into(),
-            seed,
-            tuning: Tuning::default(),
-        };
-        let founder = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
-        let origin = fabriq_core::founding::Origin::Earlier { cluster: 1, at: 0, keys: None };
-        disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1, origin).unwrap().write);
-        let (mut node, mut now, mut session, mut lease) =
-            (Node::open(config, disk.clone(), Now::default()), Now::default(), 0, 0);
+        let (mut rng, (mut node, disk)) = (Rng::with_seed(seed), lone_node(seed));
+        let (mut now, mut session, mut lease) = (Now::default(), 0, 0);
         let hello = Hello { key: "k".into(), secret: "s".into() };
         node.handle(now, Input::Request { client: 1, envelope: Envelope::default(), request: hello.into() });
         for step in 0..3000 {

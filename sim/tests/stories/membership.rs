@@ -131,3 +131,41 @@ fn copies_go_to_different_zones() {
         }
     });
 }
+
+async fn set_copies(sim: &Sim, copies: u8) {
+    let client = sim.client().await;
+    client.set_copies(copies).await.unwrap();
+    eventually("every shard has them", secs(120), async || {
+        let status = client.cluster_status().await.unwrap();
+        status.is_healthy() && status.shards.iter().all(|shard| shard.voters.len() == usize::from(copies))
+    })
+    .await;
+}
+
+#[test]
+fn with_five_copies_any_two_nodes_may_die() {
+    under_load(Setup::nodes(6), async |sim| {
+        set_copies(sim, 5).await;
+        let (client, mut rng) = (sim.client().await, sim.rng());
+        client.create_queue("ballast").await.unwrap();
+        for _ in 0..4 {
+            let victims = rng.choose_multiple(sim.nodes(), 2);
+            spread(&client, "ballast", 8).await;
+            victims.iter().for_each(|&node| sim.cut_power(node));
+            client.set_queue("ballast", QueueOptions::new().lease(secs(60))).await.unwrap();
+            ack_all(take(&client, "ballast", 8).await).await;
+            victims.iter().for_each(|&node| sim.restart(node));
+            sim.settle().await;
+        }
+    });
+}
+
+#[test]
+fn the_copies_change_under_load_and_lose_nothing() {
+    under_load(Setup::nodes(5), async |sim| {
+        for copies in [5, 1, 3, 1, 5, 3] {
+            set_copies(sim, copies).await;
+        }
+        assert!(sim.client().await.set_copies(2).await.unwrap_err().to_string().contains("1, 3 or 5"));
+    });
+}

@@ -5,17 +5,33 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     limits,
     reply::Member,
-    request::{Join, Place},
+    request::{COPIES, Join, Place},
 };
 
 use super::{Catalog, Roster};
-use crate::placement::COPIES;
+const DEFAULT_COPIES: u8 = 3;
 
 impl Catalog {
-    /// How many copies each shard is meant to have.
+    /// How many copies each shard gets where there are enough nodes.
+    pub fn planned_copies(&self) -> usize {
+        usize::from(if self.cluster.copies == 0 { DEFAULT_COPIES } else { self.cluster.copies })
+    }
+
+    /// How many copies each shard is meant to have. Unless that was chosen, a cluster that has never had enough nodes for
+    /// more is meant to have one.
     pub fn copies(&self) -> u8 {
-        let planned = self.roster.placement.first().map_or(0, Vec::len);
-        if planned >= COPIES || self.cluster.has_shrunk { COPIES as u8 } else { 1 }
+        let has_had_enough = self.cluster.has_shrunk
+            || self.roster.placement.first().is_some_and(|voters| voters.len() >= self.planned_copies());
+        if self.cluster.copies > 0 || has_had_enough { self.planned_copies() as u8 } else { 1 }
+    }
+
+    pub(super) fn set_copies(&mut self, copies: u8) -> Result<(), Fault> {
+        if !COPIES.contains(&copies) {
+            return Err(Fault::invalid(format!("a shard has 1, 3 or 5 copies, and not {copies}")));
+        }
+        self.cluster.copies = copies;
+        self.roster.members_version = self.roster.version;
+        Ok(())
     }
 
     fn staying(&self) -> impl Iterator<Item = NodeId> {
@@ -25,9 +41,10 @@ impl Catalog {
     /// Refuses a removal that leaves too few members for the copies that shards have, or are meant to.
     pub(super) fn check_copies(&self, node: NodeId) -> Result<(), Fault> {
         let left = self.staying().filter(|member| *member != node).count();
-        let is_replicated = self.copies() > 1 || left + 1 >= COPIES;
-        if is_replicated && (1..COPIES).contains(&left) && left < self.staying().count() {
-            let detail = format!("each shard would be left with {left} of its {COPIES} copies; add a node first");
+        let copies = self.planned_copies();
+        let is_replicated = self.copies() > 1 || left + 1 >= copies;
+        if is_replicated && (1..copies).contains(&left) && left < self.staying().count() {
+            let detail = format!("each shard would be left with {left} of its {copies} copies; add a node first");
             return Err(Fault::new(Code::CONFLICT, detail));
         }
         Ok(())

@@ -76,6 +76,8 @@ archived! {
         pub has_own_root: bool,
         /// Nodes were removed although shards lost copies by it.
         has_shrunk: bool,
+        /// How many copies each shard is to have, or zero unless that was chosen.
+        pub copies: u8,
     }
 
     pub struct QueueRow {
@@ -230,6 +232,7 @@ impl Catalog {
             Change::RevokeKey(revoke) => self.revoke_key(&revoke.id),
             Change::Join(join) => self.roster.join(join),
             Change::Remove(remove) => self.roster.remove(remove.node),
+            Change::SetCopies(set) => self.set_copies(set.copies),
             Change::Shrink(shrink) => self.shrink(shrink.node),
             Change::Removed(removed) => self.roster.retire(removed.node),
             Change::Place(place) => self.roster.place(place),

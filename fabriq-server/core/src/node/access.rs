@@ -223,7 +223,9 @@ fn authorize_change(key: Rights, serial: Serial, admin: &Admin) -> Result<(), Fa
         }
         Change::EndWatches(end) => manages(&end.table),
         Change::ForgetWatches(forget) => manages(&forget.table),
-        Change::Remove(_) | Change::Shrink(_) | Change::CreateKey(_) | Change::RevokeKey(_) => manages(""),
+        Change::Remove(_) | Change::Shrink(_) | Change::SetCopies(_) | Change::CreateKey(_) | Change::RevokeKey(_) => {
+            manages("")
+        }
         Change::Join(join) if serial == NODE_SERIAL && join.node != 0 => Ok(()),
         Change::Join(_) | Change::Removed(_) | Change::Place(_) => {
             Err(Fault::new(Code::DENIED, "only the cluster may do that"))

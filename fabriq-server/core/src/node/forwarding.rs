@@ -8,7 +8,6 @@ use super::{Node, lead::Asker};
 use crate::{
     peer::{Deliver, Delivered},
     shard::op::{Arrive, Forwarded, Parcel, Target},
-    store::decode,
 };
 
 const RESEND_AFTER: Micros = SECOND / 2;
@@ -77,8 +76,10 @@ impl Node {
     }
 
     pub(super) fn handle_deliver(&mut self, node: NodeId, deliver: &Deliver) {
-        if self.serves(deliver.to) {
-            let mut arrive: Arrive = decode(&deliver.arrive);
+        // One that cannot be read stays in its outbox, and comes again.
+        if self.serves(deliver.to)
+            && let Ok(mut arrive) = Arrive::decode(&deliver.arrive)
+        {
             for parcel in arrive.forwards.iter_mut().flatten() {
                 parcel.targets.retain(|target| !self.catalog.is_dropped(target.queue));
             }

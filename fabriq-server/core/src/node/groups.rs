@@ -21,6 +21,8 @@ use crate::{
 
 /// A leader whose disk has been silent this long stops its heartbeats, so that another takes over.
 const DISK_STALL: Micros = 5 * SECOND;
+/// A follower whose disk has been silent this long takes no more entries, which could only pile up in memory.
+const DISK_BUSY: Micros = SECOND;
 /// A group is checkpointed in its turn, or sooner once it has applied this much and more for each new row. A checkpoint
 /// frees bodies, and writes the rows that would mostly be gone a moment later.
 const CHECKPOINT_BYTES: usize = 64 << 10;
@@ -33,9 +35,17 @@ const CATCH_UP_PATIENCE: usize = 64;
 const SHRINKS_PER_CHECKPOINT: usize = 32;
 
 impl Node {
+    fn has_been_writing_for(&self, time: Micros) -> bool {
+        self.writing_since.is_some_and(|since| self.now() > since + time)
+    }
+
+    pub(super) fn is_disk_stalled(&self) -> bool {
+        self.has_been_writing_for(DISK_STALL)
+    }
+
     pub(super) fn tick_groups(&mut self) {
         let id = self.config.id;
-        let stalled = self.writing_since.is_some_and(|since| self.now() > since + DISK_STALL);
+        let stalled = self.is_disk_stalled();
         for (&group, replica) in &mut self.replicas {
             let voters = self.catalog.placement(group);
             let rank = voters.iter().position(|&node| node == id).unwrap_or(voters.len());
@@ -78,7 +88,7 @@ impl Node {
 
     pub(super) fn handle_raft(&mut self, from: NodeId, message: RaftMessage) {
         let group = message.group;
-        if !self.can_afford(&message) {
+        if !message.entries.is_empty() && self.has_been_writing_for(DISK_BUSY) || !self.can_afford(&message) {
             return;
         }
         if let Some(replica) =

@@ -82,7 +82,7 @@ impl Node {
     fn next_catalog_change(&self) -> Option<Change> {
         let roster = &self.catalog.roster;
         if roster.planned_for != roster.members_version {
-            let placement = placement::plan(&roster.members, &roster.placement);
+            let placement = placement::plan(&roster.members, &roster.placement, self.catalog.planned_copies());
             return Some(Place { members_version: roster.members_version, placement }.into());
         }
         let is_done_with = |group: GroupId, node: NodeId| {

@@ -253,6 +253,7 @@ impl Node {
         let report = Report {
             draining: self.draining,
             disk: self.disk,
+            is_disk_stalled: self.is_disk_stalled(),
             unaffordable: self.peers.unaffordable.iter().copied().collect(),
             catalog_version: self.catalog.roster.version,
             groups: self.leads.iter().filter_map(led).collect(),
@@ -313,6 +314,10 @@ impl Node {
         let roster = &self.catalog.roster;
         let health = |member: &Member| Health {
             alive: self.is_alive(member.id),
+            is_disk_stalled: match self.peers.report(member.id) {
+                _ if member.id == self.config.id => self.is_disk_stalled(),
+                report => report.is_some_and(|report| report.is_disk_stalled),
+            },
             ..self.peers.health.get(&member.id).cloned().unwrap_or_default()
         };
         // Until the placement has caught up with the members, no group is where it belongs.

@@ -24,7 +24,6 @@ use crate::{
         memory::session_of,
         op::{Letter, OpenSession, Return, Revoke},
     },
-    store::decode,
 };
 
 const PEEK_BYTES_MAX: u32 = 1 << 20;
@@ -112,7 +111,9 @@ impl Node {
 
     pub(super) fn handle_relayed(&mut self, relayed: &Relayed) {
         if relayed.client != 0 {
-            self.reply(relayed.client, relayed.call, decode::<Reply>(&relayed.reply));
+            // The request may have taken effect.
+            let unreadable = |error| Fault::interrupted(format!("a leader's reply cannot be read: {error}")).into();
+            self.reply(relayed.client, relayed.call, Reply::decode(&relayed.reply).unwrap_or_else(unreadable));
         }
     }
 

@@ -416,7 +416,9 @@ mod tests {
         if let Some(directory) = std::env::var_os("GAPPED_NODE").map(PathBuf::from) {
             let rocks = Rocks::open(&directory.join("db"), Opening::Create, directory.join("damaged")).unwrap();
             let member = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
-            rocks.write(&founding::found(Arc::new(rocks.clone()), member, 1, founding::Origin::New(1)).unwrap().write);
+            rocks.write(
+                &founding::found(Arc::new(rocks.clone()), member, 1, founding::Origin::New(1, None)).unwrap().write,
+            );
             let far_entry = [&[keys::LOG, 0, 0, 0, 0, 0, 1][..], &99u64.to_be_bytes()].concat();
             rocks.write(&Write { rows: [(far_entry, Some(Bytes::new()))].into(), ..Write::default() });
             return drop(Survivor::open(Arc::new(rocks), 1, 0));
