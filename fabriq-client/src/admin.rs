@@ -271,7 +271,7 @@ impl Client {
                 progress(total);
                 // Moving a key's head may bring up a letter behind the cursor, so only a pass that moves nothing ends it.
                 let again = cursor.filter(|_| total > total_before_pass).map(|cursor| Cursor {
-                    rank: u16::MAX,
+                    priority: u16::MAX,
                     sequence: 0,
                     ..cursor
                 });

@@ -7,7 +7,6 @@ use std::{
 };
 
 use fabriq_protocol::{limits, request::Hello};
-use tokio::time::Instant;
 
 use crate::{
     ConnectOptions, Error, ErrorKind, Message, MessageId, Producer,
@@ -59,10 +58,10 @@ pub async fn connect_through(
         ));
     }
     let router = Router::new(dialer, hello, addresses, options.timeout, seed);
-    router.home(0, Instant::now() + options.connect_timeout).await?;
+    router.home(0, router.patience.now() + options.connect_timeout).await?;
     let shards = router.topology().shards();
-    let (pusher, settler) =
-        (Pusher::new(router.clone(), shards, options.batch_messages, now), Settler::new(router.clone(), shards));
+    let pusher = Pusher::new(router.clone(), shards, options.batch_messages, now);
+    let settler = Settler::new(router.clone(), shards);
     Ok(Client { router, shards, pusher, settler })
 }
 

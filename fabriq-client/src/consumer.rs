@@ -8,12 +8,12 @@ use std::{
 };
 
 use fabriq_protocol::request::Terms;
-use tokio::{sync::mpsc, time::timeout_at};
+use tokio::sync::mpsc;
 
 use crate::{
     Client, ConsumeOptions, Delivery, Error, PopOptions, Settlement,
     delivery::Deliveries,
-    fetcher::{Event, Fetcher, Intake},
+    fetcher::{Event, Fetcher, Prefetch},
 };
 
 impl Client {
@@ -36,10 +36,16 @@ impl Client {
 
     pub(crate) async fn lease(&self, queue: &str, options: PopOptions, terms: Terms) -> Result<Vec<Deliveries>, Error> {
         let mut consumer = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait), terms)?;
-        let (mut leases, mut reason) = (Vec::new(), "its home node did not answer".to_owned());
+        let mut leases = Vec::new();
+        let mut reason = "its home node did not answer".to_owned();
         let deadline = self.router.deadline() + options.wait;
         loop {
-            match timeout_at(deadline, consumer.events.recv()).await {
+            let event = tokio::select! {
+                biased;
+                event = consumer.events.recv() => Ok(event),
+                () = self.router.patience.until(deadline) => Err(()),
+            };
+            match event {
                 Ok(Some(Event::Leased(deliveries))) => leases.push(deliveries),
                 Ok(Some(Event::Retrying(why))) => reason = why,
                 Ok(Some(Event::Subscribed)) => {}
@@ -88,15 +94,15 @@ impl Client {
 /// back the messages in its buffer.
 pub struct Consumer {
     events: mpsc::UnboundedReceiver<Event>,
-    intake: Arc<Intake>,
+    prefetch: Arc<Prefetch>,
     current: Option<Deliveries>,
     /// A last attempt, which is handed out once the shard knows that it has begun.
     starting: Option<(Delivery, Settlement)>,
 }
 
 impl Consumer {
-    pub(crate) fn new(events: mpsc::UnboundedReceiver<Event>, intake: Arc<Intake>) -> Self {
-        Self { events, intake, current: None, starting: None }
+    pub(crate) fn new(events: mpsc::UnboundedReceiver<Event>, prefetch: Arc<Prefetch>) -> Self {
+        Self { events, prefetch, current: None, starting: None }
     }
 
     /// The next delivery, or `None` once the stream has ended. Cancel safe.
@@ -105,7 +111,7 @@ impl Consumer {
     }
 
     pub(crate) fn set_prefetch(&self, prefetch: u32) {
-        self.intake.set_prefetch(prefetch);
+        self.prefetch.set_prefetch(prefetch);
     }
 
     /// Gives back what is buffered.

@@ -16,7 +16,7 @@ use fabriq_protocol::{GroupId, limits, reply::Leased, request::Action};
 
 use crate::{
     Client, Error, ErrorKind, Message, StoredMessage,
-    fetcher::Intake,
+    fetcher::Prefetch,
     message::Page,
     micros,
     promise::Promise,
@@ -26,7 +26,7 @@ use crate::{
 /// One lease, for as long as anything of it is buffered, handed out or being settled.
 pub(crate) struct Held {
     settler: Arc<Settler>,
-    intake: Arc<Intake>,
+    prefetch: Arc<Prefetch>,
     pub shard: GroupId,
     pub lease: u64,
     #[cfg(feature = "internals")]
@@ -59,7 +59,7 @@ impl Held {
     fn let_go(&self, positions: Range<u32>) -> bool {
         let count = positions.len() as u32;
         positions.for_each(|position| self.open[position as usize].store(false, Relaxed));
-        self.intake.free(count);
+        self.prefetch.free(count);
         self.unsettled.fetch_sub(count, Relaxed) == count
     }
 }
@@ -67,7 +67,7 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         self.renewer.abort();
-        self.intake.forget(self.shard, self.lease, self.neglected.load(Relaxed).then_some(self.duration));
+        self.prefetch.forget(self.shard, self.lease, self.neglected.load(Relaxed).then_some(self.duration));
     }
 }
 
@@ -93,16 +93,16 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
-    pub fn new(client: &Client, intake: &Arc<Intake>, leased: Leased) -> Result<Self, Error> {
+    pub fn new(client: &Client, prefetch: &Arc<Prefetch>, leased: Leased) -> Result<Self, Error> {
         if leased.shard >= client.shards {
             return Err(Error::new(ErrorKind::Other, "the node's reply names a shard that does not exist"));
         }
         let (page, duration) = (Page::new(leased.shard, leased.messages)?, Duration::from_micros(leased.duration));
         let count = page.count();
-        intake.remember(leased.shard, leased.lease, count);
+        prefetch.remember(leased.shard, leased.lease, count);
         let held = Arc::new_cyclic(|held| Held {
             settler: client.settler.clone(),
-            intake: intake.clone(),
+            prefetch: prefetch.clone(),
             shard: leased.shard,
             lease: leased.lease,
             #[cfg(feature = "internals")]
@@ -138,7 +138,7 @@ impl Iterator for Deliveries {
 
     fn next(&mut self) -> Option<Delivery> {
         for position in self.positions.by_ref() {
-            self.held.intake.unbuffer(1);
+            self.held.prefetch.unbuffer(1);
             // One whose lease was lost in the buffer is someone else's by now.
             if self.held.open[position as usize].load(Relaxed) {
                 let message = StoredMessage { page: self.held.page.clone(), position };
@@ -153,7 +153,7 @@ impl Iterator for Deliveries {
 impl Drop for Deliveries {
     fn drop(&mut self) {
         if !self.positions.is_empty() {
-            self.held.intake.unbuffer(self.count_left());
+            self.held.prefetch.unbuffer(self.count_left());
             self.held.let_go(self.positions.clone());
             self.held.settler.settle(&self.held, self.positions.clone(), Action::Release, &[], true);
         }

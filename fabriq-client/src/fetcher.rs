@@ -33,8 +33,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const CANCEL_WITHIN: Duration = Duration::from_secs(2);
 
 /// What a pop or consumer holds, shared with its deliveries.
-pub(crate) struct Intake {
-    prefetch: AtomicU32,
+#[derive(Default)]
+pub(crate) struct Prefetch {
+    limit: AtomicU32,
     /// Received and not yet settled, and of those, not yet handed out.
     held: AtomicU32,
     buffered: AtomicU32,
@@ -45,7 +46,7 @@ pub(crate) struct Intake {
     leases: Mutex<BTreeMap<(GroupId, u64), Option<Instant>>>,
 }
 
-impl Intake {
+impl Prefetch {
     pub fn remember(&self, shard: GroupId, lease: u64, count: u32) {
         lock(&self.leases).insert((shard, lease), None);
         self.held.fetch_add(count, SeqCst);
@@ -78,7 +79,7 @@ impl Intake {
     }
 
     pub fn set_prefetch(&self, prefetch: u32) {
-        self.prefetch.store(prefetch.min(limits::PREFETCH_MAX), SeqCst);
+        self.limit.store(prefetch.min(limits::PREFETCH_MAX), SeqCst);
         self.review();
     }
 
@@ -90,7 +91,7 @@ impl Intake {
 
     /// The credit to grant now. It goes in large steps while the buffer lasts, so that leases stay large.
     fn credit(&self) -> u32 {
-        let (prefetch, granted) = (self.prefetch.load(SeqCst), self.granted.load(SeqCst));
+        let (prefetch, granted) = (self.limit.load(SeqCst), self.granted.load(SeqCst));
         let spare = prefetch.saturating_sub(self.held.load(SeqCst) + granted);
         if spare >= prefetch / 4 || spare > granted && self.buffered.load(SeqCst) == 0 { spare } else { 0 }
     }
@@ -128,7 +129,7 @@ pub(crate) struct Fetcher {
     terms: Terms,
     /// `None` for a consumer.
     wait_until: Option<Instant>,
-    intake: Arc<Intake>,
+    prefetch: Arc<Prefetch>,
     events: mpsc::UnboundedSender<Event>,
     has_delivered: bool,
     stopping: bool,
@@ -154,8 +155,7 @@ impl Fetcher {
                 format!("a pop or a prefetch is of 1 to {} messages", limits::PREFETCH_MAX),
             ));
         }
-        let (held, buffered, granted, credit_due, leases) = Default::default();
-        let intake = Arc::new(Intake { prefetch: prefetch.into(), held, buffered, granted, credit_due, leases });
+        let prefetch = Arc::new(Prefetch { limit: prefetch.into(), ..Prefetch::default() });
         let (events, receiver) = mpsc::unbounded_channel();
         let fetcher = Self {
             client: client.clone(),
@@ -163,14 +163,14 @@ impl Fetcher {
             lease,
             terms,
             wait_until: wait.map(|wait| Instant::now() + wait),
-            intake: intake.clone(),
+            prefetch: prefetch.clone(),
             events,
             has_delivered: false,
             stopping: false,
             give_up: client.router.deadline(),
         };
         client.router.spawn(fetcher.run());
-        Ok(Consumer::new(receiver, intake))
+        Ok(Consumer::new(receiver, prefetch))
     }
 
     fn report(&self, event: Event) {
@@ -187,24 +187,29 @@ impl Fetcher {
     }
 
     async fn run(mut self) {
-        let (router, mut avoid) = (self.client.router.clone(), 0 as NodeId);
+        let router = self.client.router.clone();
+        let mut avoid: NodeId = 0;
         loop {
             let home = tokio::select! {
                 biased;
                 () = self.stopped() => return,
-                home = router.home(avoid, Instant::now() + HOME_WITHIN) => home,
+                home = router.home(avoid, router.patience.now() + HOME_WITHIN) => home,
             };
 
             let (holder, end) = match home {
                 Ok((node, link)) => {
                     avoid = node;
-                    let (holder, lease) = (router.random(), micros(self.lease));
+                    if self.waits_longer_than(HOME_WITHIN) {
+                        router.keep_adviser();
+                    }
+                    let holder = router.random();
+                    let lease = micros(self.lease);
                     let wait = self.wait_until.map(|until| micros(until.saturating_duration_since(Instant::now())));
-                    self.intake.granted.store(0, SeqCst);
+                    self.prefetch.granted.store(0, SeqCst);
                     let pop = Pop {
                         queue: self.queue.clone(),
                         holder,
-                        credit: self.intake.grant(),
+                        credit: self.prefetch.grant(),
                         wait,
                         lease,
                         terms: self.terms,
@@ -234,12 +239,16 @@ impl Fetcher {
             }
             if self.wait_until.is_some() {
                 self.report(Event::Retrying(reason));
-            } else if Instant::now() >= self.give_up {
+            } else if router.patience.now() >= self.give_up {
                 self.report(Event::Failed(Error::unavailable(reason)));
                 self.give_up = router.deadline();
             }
             sleep(RETRY_PAUSE).await;
         }
+    }
+
+    fn waits_longer_than(&self, time: Duration) -> bool {
+        self.wait_until.is_none_or(|until| until > Instant::now() + time)
     }
 
     /// Takes one call's replies and feeds it credit.
@@ -256,8 +265,8 @@ impl Fetcher {
                     call.follow_up(Stop);
                     continue;
                 }
-                () = self.intake.credit_due.notified(), if is_consumer && !self.stopping => {
-                    if let more @ 1.. = self.intake.grant() {
+                () = self.prefetch.credit_due.notified(), if is_consumer && !self.stopping => {
+                    if let more @ 1.. = self.prefetch.grant() {
                         call.follow_up(Credit { received: 0, more });
                     }
                     continue;
@@ -268,9 +277,12 @@ impl Fetcher {
                     is_subscribed = true;
                     self.report(Event::Subscribed);
                 }
-                Ok(Reply::Leased(leased)) => match Deliveries::new(&self.client, &self.intake, leased) {
+                Ok(Reply::Leased(leased)) => match Deliveries::new(&self.client, &self.prefetch, leased) {
                     Ok(deliveries) => {
-                        call.follow_up(Credit { received: 1, more: if is_consumer { self.intake.grant() } else { 0 } });
+                        call.follow_up(Credit {
+                            received: 1,
+                            more: if is_consumer { self.prefetch.grant() } else { 0 },
+                        });
                         self.has_delivered = true;
                         self.report(Event::Leased(deliveries));
                     }
@@ -300,13 +312,15 @@ impl Fetcher {
         !counts.is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
 
-    /// Has every shard release the holder's leases that never arrived here.
+    /// Has every shard release the holder's leases that never arrived here. Only a pop that could otherwise miss those
+    /// messages waits for that, since a shard may have no leader.
     async fn cancel(&self, holder: u64) {
         let router = &self.client.router;
         let cancel_on = |shard: GroupId| {
             let keep: Vec<u64> =
-                lock(&self.intake.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(key, _)| key.1).collect();
-            let (router, done) = (router.clone(), Promise::new());
+                lock(&self.prefetch.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(key, _)| key.1).collect();
+            let router = router.clone();
+            let done = Promise::new();
             let finished = done.clone();
             router.clone().spawn(async move {
                 // Where this fails, the leases expire.
@@ -318,6 +332,9 @@ impl Fetcher {
             finished
         };
         let all: Vec<_> = (0..self.client.shards).map(cancel_on).collect();
+        if self.waits_longer_than(CANCEL_WITHIN) {
+            return;
+        }
         let _ = timeout(CANCEL_WITHIN, async {
             for finished in &all {
                 finished.wait().await;

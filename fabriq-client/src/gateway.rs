@@ -6,8 +6,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use fabriq_protocol::{
     CATALOG, GroupId, Micros,
     batch::MessageRef,
-    reply::{Listing, Recalled, Regained, Span},
-    request::{self, Action, CLAIM_PREFIX, Change, List, Recall, Regain, Seat, Terms},
+    reply::{FoundLeases, FoundOriginal, Listing, Span},
+    request::{self, Action, CLAIM_PREFIX, Change, FindLeases, FindOriginal, List, QueuePosition, Terms},
     ring,
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -43,7 +43,7 @@ pub struct Ticket {
     pub shard: GroupId,
     pub lease: u64,
     pub position: u32,
-    pub seat: Seat,
+    pub queue_position: QueuePosition,
     pub granted_at: Micros,
 }
 
@@ -66,8 +66,8 @@ fn unpack((lease, granted_at, page): (u64, Micros, Arc<Page>)) -> impl Iterator<
         let message = StoredMessage { page: page.clone(), position };
         let (start, span) = message.span();
         let sequence = span.sequence + u64::from(position - start);
-        let seat = Seat { rank: span.rank, sequence, attempt: span.attempt };
-        Received { ticket: Ticket { shard: message.id().shard, lease, position, seat, granted_at }, message }
+        let queue_position = QueuePosition { priority: span.priority, sequence, attempt: span.attempt };
+        Received { ticket: Ticket { shard: message.id().shard, lease, position, queue_position, granted_at }, message }
     })
 }
 
@@ -156,8 +156,8 @@ impl Gateway {
     async fn first(&self, queue: &str, key: u64, id: &str) -> Result<MessageId, Error> {
         let (shard, deadline) = (ring::shard_of(key, self.0.shards), Instant::now() + FIRST_WITHIN);
         while Instant::now() < deadline {
-            let recall = Recall { queue: queue.to_owned(), key, id: id.to_owned() };
-            if let Some((entry, offset)) = self.0.read::<Recalled>(shard, recall.into()).await?.first {
+            let recall = FindOriginal { queue: queue.to_owned(), key, id: id.to_owned() };
+            if let Some((entry, offset)) = self.0.read::<FoundOriginal>(shard, recall.into()).await?.first {
                 return Ok(MessageId { shard, entry, offset });
             }
             sleep(FIRST_PAUSE).await;
@@ -183,12 +183,12 @@ impl Gateway {
     }
 
     /// What a receive with this tag got, where that is still as it was leased.
-    pub async fn regain(&self, queue: &str, tag: u64) -> Result<Vec<Received>, Error> {
+    pub async fn find_leases(&self, queue: &str, tag: u64) -> Result<Vec<Received>, Error> {
         let mut leases = Vec::new();
-        for (shard, regained) in
-            self.0.ask_every_shard::<Regained>(Regain { queue: queue.to_owned(), tag }.into()).await?
+        for (shard, found) in
+            self.0.ask_every_shard::<FoundLeases>(FindLeases { queue: queue.to_owned(), tag }.into()).await?
         {
-            for leased in regained.leases {
+            for leased in found.leases {
                 leases.push((leased.lease, leased.granted_at, Page::new(shard, leased.messages)?));
             }
         }
@@ -212,7 +212,7 @@ impl Gateway {
         async move {
             match (first.await, late) {
                 (Err(error), Some((root, queue))) if error.kind() == ErrorKind::LeaseLost || error.is_forgotten() => {
-                    root.submit(ticket, Action::Reclaim(queue.to_owned(), ticket.seat)).await?;
+                    root.submit(ticket, Action::LeaseAgain(queue.to_owned(), ticket.queue_position)).await?;
                     self.submit(ticket, action).await
                 }
                 (Err(error), None) if error.is_forgotten() => Err(Error::new(ErrorKind::LeaseLost, error.detail())),

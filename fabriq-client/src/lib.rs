@@ -84,7 +84,7 @@ pub mod internals {
         transport::{
             BoxFuture, Dialer, Inbox, Outbox,
             names::resolve,
-            quic::{QuicDialer, read_frame, read_record, transport_config},
+            quic::{QuicDialer, read_frame, read_record, read_until, transport_config},
             socket::{SOCKET_BUFFER_BYTES, bind, endpoint},
             tls::{client_config, fingerprint, provider, server_name},
         },

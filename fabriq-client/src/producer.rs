@@ -13,7 +13,7 @@ use fabriq_protocol::limits;
 
 use crate::{
     Error, Message, MessageId,
-    pusher::{Outcome, Pusher},
+    pusher::{Outcome, Pusher, Stored},
 };
 
 /// Pushes to one queue or topic without waiting for each message. Made by [`Client::producer`](crate::Client::producer).
@@ -30,12 +30,12 @@ use crate::{
 pub struct Producer {
     pusher: Arc<Pusher>,
     target: Result<String, Error>,
-    tally: Tally,
+    results: Results,
 }
 
 /// What has become of a producer's messages.
 #[derive(Default)]
-struct Tally {
+struct Results {
     /// Its stretches of the batches that it has not yet seen confirmed.
     unconfirmed: VecDeque<(Arc<Outcome>, Range<u32>)>,
     confirmed: u64,
@@ -48,7 +48,7 @@ struct Tally {
 impl Producer {
     pub(crate) fn new(pusher: Arc<Pusher>, target: &str) -> Self {
         let target = limits::check_name(target).map(|()| target.to_owned()).map_err(Error::from_fault);
-        Self { pusher, target, tally: Tally::default() }
+        Self { pusher, target, results: Results::default() }
     }
 
     /// Queues a message, and waits only while the buffer is full. Messages with one key are stored in the order sent.
@@ -57,36 +57,36 @@ impl Producer {
     /// queued, either for its own fault or because an earlier one has failed; then [`flush`](Self::flush) clears it.
     pub async fn send(&mut self, message: impl Into<Message>) -> Result<Confirmation, Error> {
         let (target, message) = (self.target.as_ref().map_err(Error::clone)?, message.into());
-        let confirmation = self.pusher.push_if(target, message.checked()?, |count| self.tally.check(count)).await?;
+        let confirmation = self.pusher.push_if(target, message.checked()?, |count| self.results.check(count)).await?;
         let position = confirmation.position;
-        match self.tally.unconfirmed.back_mut() {
+        match self.results.unconfirmed.back_mut() {
             Some((outcome, run)) if Arc::ptr_eq(outcome, &confirmation.outcome) && run.end == position => run.end += 1,
-            _ => self.tally.unconfirmed.push_back((confirmation.outcome.clone(), position..position + 1)),
+            _ => self.results.unconfirmed.push_back((confirmation.outcome.clone(), position..position + 1)),
         }
         Ok(confirmation)
     }
 
     /// Waits for every message sent so far, and returns the first error since the last flush. Cancel safe.
     pub async fn flush(&mut self) -> Result<(), Error> {
-        while let Some((outcome, _)) = self.tally.unconfirmed.front() {
+        while let Some((outcome, _)) = self.results.unconfirmed.front() {
             outcome.wait().await;
-            self.tally.collect();
+            self.results.collect();
         }
-        self.tally.error.take().map_or(Ok(()), Err)
+        self.results.error.take().map_or(Ok(()), Err)
     }
 
     /// How many of its messages this producer has seen confirmed. After a flush that is all that were.
     pub fn confirmed(&self) -> u64 {
-        self.tally.confirmed
+        self.results.confirmed
     }
 
     /// How many of its messages ended with an unknown outcome. The others that are not confirmed were not stored.
     pub fn unknown(&self) -> u64 {
-        self.tally.unknown
+        self.results.unknown
     }
 }
 
-impl Tally {
+impl Results {
     /// Fails if an earlier message has. A slow batch must not hide the failure of a later one.
     fn check(&mut self, failures: u64) -> Result<(), Error> {
         if std::mem::replace(&mut self.failures, failures) != failures {
@@ -98,16 +98,13 @@ impl Tally {
 
     fn collect(&mut self) {
         while let Some((outcome, run)) = self.unconfirmed.pop_front_if(|(outcome, _)| outcome.get().is_some()) {
-            let error = match outcome.get().expect("it is fulfilled") {
-                Ok((_, pushed)) => {
-                    self.confirmed += u64::from(pushed.accepted.clamp(run.start, run.end) - run.start);
-                    pushed.refusal.clone().filter(|_| pushed.accepted < run.end).map(Error::from_fault)
-                }
-                Err(error) => {
-                    self.unknown += if error.is_outcome_unknown() { run.len() as u64 } else { 0 };
-                    Some(error.clone())
-                }
-            };
+            let stored = outcome.get().expect("it is fulfilled");
+            let accepted_until = stored.accepted.clamp(run.start, run.end);
+            self.confirmed += u64::from(accepted_until - run.start);
+            let error = stored.error.clone().filter(|_| accepted_until < run.end);
+            if error.as_ref().is_some_and(Error::is_outcome_unknown) {
+                self.unknown += u64::from(run.end - accepted_until);
+            }
             // An unknown outcome is the more important news.
             if error.as_ref().is_some_and(|error| self.error.is_none() || error.is_outcome_unknown()) {
                 self.error = error;
@@ -137,17 +134,18 @@ impl Confirmation {
     /// The message's id, and whether it was passed over, so that this is what the shard gave in its place.
     pub(crate) fn poll_place(&mut self, context: &Context) -> Poll<Result<(MessageId, bool), Error>> {
         let Self { outcome, position, slot } = self;
-        outcome.poll(slot, context).map(|outcome| {
-            let &(shard, ref pushed) = outcome.as_ref().map_err(Error::clone)?;
-            if let Some(refusal) = pushed.refusal.as_ref().filter(|_| *position >= pushed.accepted) {
-                return Err(Error::from_fault(refusal.clone()));
+        outcome.poll(slot, context).map(|&Stored { shard, ref parts, accepted, ref error }| {
+            if let Some(error) = error.as_ref().filter(|_| *position >= accepted) {
+                return Err(error.clone());
             }
-            Ok(match pushed.duplicates.binary_search_by_key(position, |duplicate| duplicate.position) {
+            let (first, pushed) = &parts[parts.partition_point(|(first, _)| first <= position) - 1];
+            let offset = *position - first;
+            Ok(match pushed.duplicates.binary_search_by_key(&offset, |duplicate| duplicate.position) {
                 Ok(at) => (
                     MessageId { shard, entry: pushed.duplicates[at].entry, offset: pushed.duplicates[at].offset },
                     true,
                 ),
-                Err(_) => (MessageId { shard, entry: pushed.entry, offset: *position }, false),
+                Err(_) => (MessageId { shard, entry: pushed.entry, offset }, false),
             })
         })
     }

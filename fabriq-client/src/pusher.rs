@@ -8,9 +8,10 @@ use std::{
     time::SystemTime,
 };
 
+use bytes::Bytes;
 use fabriq_protocol::{
     GroupId,
-    batch::MessageRef,
+    batch::{Batch, MessageRef},
     limits,
     reply::{Opened, Pushed},
     request::{Open, Push},
@@ -28,7 +29,19 @@ const MESSAGE_OVERHEAD_BYTES: usize = 16;
 const PARTIAL_IN_FLIGHT: usize = 2;
 const FULL_IN_FLIGHT: usize = 16;
 
-pub(crate) type Outcome = Promise<Result<(GroupId, Pushed), Error>>;
+pub(crate) type Outcome = Promise<Stored>;
+
+/// What has become of a batch. A leader may take it in several parts.
+#[derive(Default)]
+pub(crate) struct Stored {
+    pub shard: GroupId,
+    /// Each with the position of its first message.
+    pub parts: Vec<(u32, Pushed)>,
+    /// How many messages those hold.
+    pub accepted: u32,
+    /// Why the others are not stored, or may not be.
+    pub error: Option<Error>,
+}
 
 struct Unsent {
     bytes: Vec<u8>,
@@ -50,6 +63,8 @@ impl Unsent {
 struct Pile {
     batches: VecDeque<Unsent>,
     in_flight: usize,
+    /// A batch that waits behind others which get stored has its whole time-out from when the last of them was.
+    renewed_deadline: Option<Instant>,
 }
 
 struct Target {
@@ -110,7 +125,8 @@ impl Pusher {
     ) -> Result<Confirmation, Error> {
         let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
-        let (shard, mut granted) = (message.shard(self.shards), None);
+        let shard = message.shard(self.shards);
+        let mut granted = None;
         loop {
             let room = {
                 let state = &mut *lock(&self.state);
@@ -130,7 +146,8 @@ impl Pusher {
                     let pile = target.piles.entry(shard).or_default();
                     let is_new = pile.batches.is_empty();
                     if pile.batches.back().is_none_or(Unsent::is_full) {
-                        let (deadline, outcome) = (self.router.deadline(), Promise::new());
+                        let deadline = self.router.deadline();
+                        let outcome = Promise::new();
                         let is_table = name.starts_with(table::TARGET_PREFIX);
                         let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
                         // After a full batch comes most likely another, which is then spared its growing.
@@ -141,8 +158,8 @@ impl Pusher {
                     message.write(&mut batch.bytes);
                     batch.count += 1;
                     batch.permits += permits;
-                    let (confirmation, has_filled) =
-                        (Confirmation::new(batch.outcome.clone(), batch.count - 1), batch.is_full());
+                    let confirmation = Confirmation::new(batch.outcome.clone(), batch.count - 1);
+                    let has_filled = batch.is_full();
                     if is_new {
                         state.turns.push_back((name.into(), shard));
                     }
@@ -182,7 +199,8 @@ impl Pusher {
                 blocked.push_back((name, pinned));
                 continue;
             };
-            let batch = pile.batches.pop_front().expect("it has batches");
+            let mut batch = pile.batches.pop_front().expect("it has batches");
+            batch.deadline = batch.deadline.max(pile.renewed_deadline.unwrap_or(batch.deadline));
             pile.in_flight += 1;
             if !pile.batches.is_empty() {
                 state.turns.push_back((name.clone(), pinned));
@@ -202,7 +220,8 @@ impl Pusher {
         mut session: Session,
         batch: Unsent,
     ) {
-        let result = self.store(&name, shard, &mut session, batch.bytes.into(), batch.deadline).await;
+        let stored =
+            self.store_in_parts(&name, shard, &mut session, batch.bytes.into(), batch.count, batch.deadline).await;
         {
             let state = &mut *lock(&self.state);
             state.idle[usize::from(shard)] = Some(session);
@@ -210,14 +229,14 @@ impl Pusher {
             target.room.add_permits(batch.permits);
             let pile = target.piles.get_mut(&pinned).expect("it has a batch in flight");
             pile.in_flight -= 1;
-            let error = result
-                .as_ref()
-                .map_or_else(|error| Some(error.clone()), |pushed| pushed.refusal.clone().map(Error::from_fault));
+            if stored.error.is_none() {
+                pile.renewed_deadline = Some(self.router.deadline());
+            }
             // What waits behind a failed batch would leave a gap in the order of its keys.
-            if let Some(error) = error.filter(|_| pinned.is_some()) {
+            if let Some(error) = stored.error.as_ref().filter(|_| pinned.is_some()) {
                 for batch in pile.batches.drain(..) {
                     target.room.add_permits(batch.permits);
-                    batch.outcome.fulfil(Err(error.clone().harmless()));
+                    batch.outcome.fulfil(Stored { error: Some(error.clone().harmless()), ..Stored::default() });
                 }
                 state.turns.retain(|turn| (&turn.0, turn.1) != (&name, pinned));
                 state.failures += 1;
@@ -226,9 +245,41 @@ impl Pusher {
             if target.piles.is_empty() && Arc::strong_count(&target.room) == 1 {
                 state.targets.remove(&name);
             }
-            batch.outcome.fulfil(result.map(|pushed| (shard, pushed)));
+            batch.outcome.fulfil(stored);
         }
         self.dispatch();
+    }
+
+    /// Sends a batch of `count` messages, and then whatever its leader has left for later.
+    async fn store_in_parts(
+        &self,
+        target: &str,
+        shard: GroupId,
+        session: &mut Session,
+        bytes: Bytes,
+        count: u32,
+        mut deadline: Instant,
+    ) -> Stored {
+        let mut stored = Stored { shard, ..Stored::default() };
+        let mut parsed = None;
+        let mut part = bytes.clone();
+        loop {
+            let pushed = match self.store(target, shard, session, part, deadline).await {
+                Ok(pushed) => pushed,
+                Err(error) => return Stored { error: Some(error), ..stored },
+            };
+            let taken = pushed.accepted;
+            stored.error = pushed.refusal.clone().map(Error::from_fault);
+            stored.parts.push((stored.accepted, pushed));
+            stored.accepted += taken;
+            if stored.error.is_some() || stored.accepted >= count {
+                return stored;
+            }
+            // It will take about as many again, so much more would be sent in vain.
+            let batch = parsed.get_or_insert_with(|| Batch::parse(bytes.clone()).expect("its leader has read it"));
+            part = bytes.slice(batch.span(stored.accepted..count.min(stored.accepted + 2 * taken + 1)));
+            deadline = self.router.deadline();
+        }
     }
 
     /// After an unanswered attempt a batch keeps its shard, session and number, by which the shard knows it again.
@@ -237,7 +288,7 @@ impl Pusher {
         target: &str,
         shard: GroupId,
         session: &mut Session,
-        batch: bytes::Bytes,
+        batch: Bytes,
         deadline: Instant,
     ) -> Result<Pushed, Error> {
         loop {

@@ -13,18 +13,18 @@ use fabriq_protocol::{
     GroupId, NodeId,
     fault::Code,
     frame::Envelope,
-    reply::{Reply, Topology},
+    reply::{News, Reply, Topology},
     request::{GetTopology, Hello, Request},
 };
 use tokio::{
     runtime::Handle,
-    sync::Notify,
-    time::{Instant, sleep, timeout, timeout_at},
+    sync::{Notify, mpsc},
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
     Error, ErrorKind, lock,
-    transport::{Dialer, Link},
+    transport::{Dialer, Link, patience::Patience},
 };
 
 /// The next address is tried when one has not answered in this time, so a dead node costs no more.
@@ -33,7 +33,9 @@ const DIAL_WITHIN: Duration = Duration::from_secs(2);
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
 /// A leader that has not connected in this time is reached through another node.
 const RELAY_AFTER: Duration = Duration::from_millis(300);
-/// A call that takes longer makes the client ask other nodes whether the leader has changed.
+/// A call that takes longer makes sure of links to other nodes, which will tell if its leader changes.
+const UNEASY: Duration = Duration::from_millis(100);
+/// One that takes longer still marks its leader as slow.
 const SLOW: Duration = Duration::from_millis(300);
 const REFRESH_EVERY: Duration = Duration::from_millis(40);
 const ATTEMPT_WITHIN: Duration = Duration::from_secs(5);
@@ -58,6 +60,8 @@ struct State {
     own_home: Option<(NodeId, Instant)>,
     slow: BTreeMap<NodeId, Instant>,
     refreshed_at: Option<Instant>,
+    /// A pop or consumer has waited, so the client keeps a second link, over which to hear of the loss of its home.
+    keeps_adviser: bool,
     rng: fastrand::Rng,
 }
 
@@ -90,8 +94,10 @@ pub(crate) struct Router {
     hello: Hello,
     seeds: Vec<String>,
     pub timeout: Duration,
+    /// Every deadline is on this clock.
+    pub patience: Arc<Patience>,
     state: Mutex<State>,
-    /// A link was made or failed, the topology was refreshed, or the client began to close.
+    /// A link was made or failed, the topology has changed, or the client began to close.
     changed: Notify,
     pub runtime: Handle,
     tasks: AtomicUsize,
@@ -112,13 +118,24 @@ impl Router {
         // Clients that share a URL then spread over its nodes.
         rng.shuffle(&mut seeds);
         let topology = Topology { cluster: 0, node: 0, members: Vec::new(), leaders: Vec::new() };
-        let (links, dials, slow) = Default::default();
+        let state = State {
+            topology,
+            links: BTreeMap::new(),
+            dials: BTreeMap::new(),
+            home: 0,
+            own_home: None,
+            slow: BTreeMap::new(),
+            refreshed_at: None,
+            keeps_adviser: false,
+            rng,
+        };
         Arc::new(Self {
             dialer,
             hello,
             seeds,
             timeout,
-            state: Mutex::new(State { topology, links, dials, home: 0, own_home: None, slow, refreshed_at: None, rng }),
+            patience: Arc::new(Patience::new()),
+            state: Mutex::new(state),
             changed: Notify::new(),
             runtime: Handle::current(),
             tasks: AtomicUsize::new(0),
@@ -137,7 +154,7 @@ impl Router {
     }
 
     pub fn deadline(&self) -> Instant {
-        Instant::now() + self.timeout
+        self.patience.now() + self.timeout
     }
 
     /// Has `choose` pick among the shards whose leader is known and has not been slow, or if there is none, among all.
@@ -161,9 +178,11 @@ impl Router {
             return;
         }
         dial.started = Some(Instant::now());
-        let (router, address) = (self.clone(), address.to_owned());
+        let router = self.clone();
+        let address = address.to_owned();
         self.runtime.spawn(async move {
-            let greeted = timeout(DIAL_WITHIN, router.greet(&address)).await;
+            let (listener, news) = mpsc::unbounded_channel();
+            let greeted = timeout(DIAL_WITHIN, router.greet(&address, listener)).await;
             let mut state = lock(&router.state);
             match greeted.unwrap_or_else(|_| Err(Error::unavailable("no answer"))) {
                 Ok((link, topology)) if !router.closed.load(Ordering::SeqCst) => {
@@ -172,6 +191,7 @@ impl Router {
                     state.dials.remove(&address);
                     if state.link(node).is_none() {
                         state.links.insert(node, link);
+                        router.listen(news);
                     }
                 }
                 Ok(_) => {}
@@ -183,8 +203,59 @@ impl Router {
         });
     }
 
-    async fn greet(&self, address: &str) -> Result<(Arc<Link>, Topology), Error> {
-        let link = Link::dial(&*self.dialer, address).await?;
+    /// Takes a node's news for as long as its link is open.
+    fn listen(self: &Arc<Self>, mut news: mpsc::UnboundedReceiver<News>) {
+        let router = Arc::downgrade(self);
+        self.runtime.spawn(async move {
+            while let Some(news) = news.recv().await
+                && let Some(router) = router.upgrade()
+            {
+                router.take_news(news);
+            }
+        });
+    }
+
+    fn take_news(self: &Arc<Self>, News { leaders, lost }: News) {
+        let mut state = lock(&self.state);
+        for (group, leader) in leaders {
+            state.topology.set_leader(group, leader);
+        }
+        for &node in &lost {
+            state.slow.insert(node, Instant::now());
+            state.link(node).inspect(|link| link.suspect());
+        }
+        if state.keeps_adviser && !lost.is_empty() {
+            self.dial_advisers(&mut state, 2);
+        }
+        self.changed.notify_waiters();
+    }
+
+    /// From now on, keeps a link to a node beside the home node.
+    pub fn keep_adviser(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        state.keeps_adviser = true;
+        self.dial_advisers(&mut state, 2);
+    }
+
+    /// Starts to connect to more members, until there would be this many links to nodes that are not slow.
+    fn dial_advisers(self: &Arc<Self>, state: &mut State, links: usize) {
+        state.links.retain(|_, link| link.is_open());
+        let dialling = state.dials.values().filter(|dial| dial.started.is_some_and(|at| at.elapsed() < UNEASY)).count();
+        let good = state.links.keys().filter(|&&node| !state.is_slow(node)).count() + dialling;
+        if good >= links {
+            return;
+        }
+        let mut members = state.topology.members.clone();
+        members.retain(|member| !state.links.contains_key(&member.id));
+        state.rng.shuffle(&mut members);
+        members.sort_by_key(|member| state.is_slow(member.id) || state.dials.contains_key(&member.address));
+        for member in members.iter().take(links - good) {
+            self.dial(state, &member.address);
+        }
+    }
+
+    async fn greet(&self, address: &str, news: mpsc::UnboundedSender<News>) -> Result<(Arc<Link>, Topology), Error> {
+        let link = Link::dial(&*self.dialer, address, self.patience.clone(), news).await?;
         let topology: Topology = expect(link.call(Envelope::default(), self.hello.clone().into()).next().await?)?;
         if ![0, topology.cluster].contains(&lock(&self.state).topology.cluster) {
             return Err(Error::unavailable("it belongs to another cluster with the same secret"));
@@ -227,7 +298,7 @@ impl Router {
                 // One refusal may be a stranger on a node's old address, so the others get a moment to accept.
                 if denied == addresses.len()
                     || denied > 0 && started.elapsed() >= 3 * RELAY_AFTER
-                    || Instant::now() >= deadline
+                    || self.patience.now() >= deadline
                 {
                     let reasons: Vec<String> = (failures().take(5))
                         .map(|(address, failed)| {
@@ -262,17 +333,12 @@ impl Router {
             return;
         }
         state.refreshed_at = Some(Instant::now());
-        state.links.retain(|_, link| link.is_open());
-        let mut members = state.topology.members.clone();
-        state.rng.shuffle(&mut members);
+        self.dial_advisers(&mut state, ADVISERS);
         let mut links: Vec<Arc<Link>> = state.links.values().cloned().collect();
         state.rng.shuffle(&mut links);
-        members.retain(|member| !state.links.contains_key(&member.id));
-        for member in members.iter().take(ADVISERS.saturating_sub(links.len())) {
-            self.dial(&mut state, &member.address);
-        }
         for link in links.into_iter().take(ADVISERS) {
-            let (router, mut call) = (self.clone(), link.call(Envelope::default(), GetTopology.into()));
+            let router = self.clone();
+            let mut call = link.call(Envelope::default(), GetTopology.into());
             self.runtime.spawn(async move {
                 if let Ok(Ok(Reply::Topology(topology))) = timeout(DIAL_WITHIN, call.next()).await {
                     lock(&router.state).learn(topology);
@@ -309,14 +375,34 @@ impl Router {
         Ok((leader, self.home(0, deadline).await?.1, true))
     }
 
-    /// Returns when a call to `leader` is not worth waiting for any more.
-    async fn lose_patience(self: &Arc<Self>, group: GroupId, leader: NodeId) {
-        let started = Instant::now();
-        sleep(SLOW).await;
-        while lock(&self.state).topology.leader(group).node == leader && started.elapsed() < ATTEMPT_WITHIN {
-            lock(&self.state).slow.insert(leader, Instant::now());
-            self.refresh();
-            sleep(REFRESH_EVERY).await;
+    /// Returns once the group has another leader, and `is_urgent` agrees.
+    async fn replaced(&self, group: GroupId, leader: NodeId, is_urgent: impl Fn(&State) -> bool) {
+        let is_replaced = || {
+            let state = lock(&self.state);
+            state.topology.leader(group).node != leader && is_urgent(&state)
+        };
+        while let changed = self.changed.notified()
+            && !is_replaced()
+        {
+            changed.await;
+        }
+    }
+
+    /// Returns when a call to `leader` is not worth waiting for any more. A leader that hands over still answers, so a
+    /// new one is no reason by itself.
+    async fn lose_patience(self: &Arc<Self>, group: GroupId, leader: NodeId, deadline: Instant) {
+        let started = self.patience.now();
+        let give_up = deadline.min(started + ATTEMPT_WITHIN);
+        while self.patience.now() < give_up {
+            let replaced = self.replaced(group, leader, |state| state.is_slow(leader));
+            if timeout(UNEASY.min(give_up - self.patience.now()), replaced).await.is_ok() {
+                return;
+            }
+            let mut state = lock(&self.state);
+            if self.patience.now() >= started + SLOW {
+                state.slow.insert(leader, Instant::now());
+            }
+            self.dial_advisers(&mut state, ADVISERS);
         }
     }
 
@@ -328,15 +414,17 @@ impl Router {
         deadline: Instant,
         request: impl Fn(bool) -> Request,
     ) -> Result<R, Error> {
-        let (mut in_doubt, mut pause, mut reason) = (false, Duration::from_millis(1), None);
-        while Instant::now() < deadline {
+        let mut in_doubt = false;
+        let mut pause = Duration::from_millis(1);
+        let mut reason = None;
+        while self.patience.now() < deadline {
             self.check_open().map_err(|error| error.in_doubt(in_doubt))?;
             let (leader, link, relay) = self.route(group, deadline).await.map_err(|error| error.in_doubt(in_doubt))?;
             let mut call = link.call(Envelope { id: 0, group, relay }, request(in_doubt));
             let reply = tokio::select! {
                 biased;
                 reply = call.next() => reply.ok(),
-                _ = timeout_at(deadline, self.lose_patience(group, leader)) => None,
+                () = self.lose_patience(group, leader, deadline) => None,
             };
             match reply {
                 None => in_doubt = true,
@@ -354,7 +442,7 @@ impl Router {
                 lock(&self.state).slow.insert(leader, Instant::now());
             }
             self.refresh();
-            sleep(pause).await;
+            let _ = timeout(pause, self.replaced(group, leader, |_| true)).await;
             pause = PAUSE_MAX.min(pause * 2);
         }
         let reason = reason.unwrap_or_else(|| "its leader did not answer".to_owned());
@@ -400,7 +488,11 @@ impl Router {
                 done.await;
             }
         };
-        let finished = timeout(self.timeout, finishing).await.is_ok();
+        let finished = tokio::select! {
+            biased;
+            () = finishing => true,
+            () = self.patience.until(self.deadline()) => false,
+        };
         self.closed.store(true, Ordering::SeqCst);
         std::mem::take(&mut lock(&self.state).links).values().for_each(|link| link.close());
         let _ = timeout(RELAY_AFTER, self.dialer.finish()).await;

@@ -188,7 +188,7 @@ impl RowChange {
             ChangeRef::WRITTEN => Cause::Written,
             ChangeRef::DELETED => Cause::Deleted,
             ChangeRef::EXPIRED => Cause::Expired,
-            ChangeRef::RESTAMPED => Cause::Restamped,
+            ChangeRef::BACKFILLED => Cause::Restamped,
             _ => return None,
         };
         Some(Self { cause, version, stamp, old: Row::new(source, key, old), new: Row::new(source, key, new) })

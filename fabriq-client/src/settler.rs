@@ -40,7 +40,7 @@ struct Unsent {
 }
 
 #[derive(Default)]
-struct Lane {
+struct ShardQueue {
     requests: VecDeque<Unsent>,
     sending: bool,
     lingering: bool,
@@ -48,12 +48,12 @@ struct Lane {
 
 pub(crate) struct Settler {
     router: Arc<Router>,
-    lanes: Vec<Mutex<Lane>>,
+    queues: Vec<Mutex<ShardQueue>>,
 }
 
 impl Settler {
     pub fn new(router: Arc<Router>, shards: u16) -> Arc<Self> {
-        Arc::new(Self { router, lanes: (0..shards).map(|_| Mutex::default()).collect() })
+        Arc::new(Self { router, queues: (0..shards).map(|_| Mutex::default()).collect() })
     }
 
     /// Queues an action on some positions of a lease. `outputs` are the encoded messages that it pushes.
@@ -85,19 +85,19 @@ impl Settler {
             }
             Action::AckEach(target) => (1, target.len()),
             Action::Nack { error, .. } => (0, error.len()),
-            Action::Reclaim(queue, _) => (0, queue.len()),
+            Action::LeaseAgain(queue, _) => (0, queue.len()),
             _ => (0, 0),
         };
-        let mut lane = lock(&self.lanes[usize::from(shard)]);
+        let mut queue = lock(&self.queues[usize::from(shard)]);
         let has_room = |request: &Unsent| {
             request.bytes < REQUEST_BYTES
                 && request.settlements.len() < limits::SETTLEMENTS_MAX
                 && request.output_count + output_count <= limits::BATCH_MESSAGES_MAX as usize
         };
-        if !lane.requests.back().is_some_and(has_room) {
+        if !queue.requests.back().is_some_and(has_room) {
             let (settlements, outputs, leases) = Default::default();
             let (deadline, outcome) = (self.router.deadline(), Promise::new());
-            lane.requests.push_back(Unsent {
+            queue.requests.push_back(Unsent {
                 settlements,
                 outputs,
                 output_count: 0,
@@ -107,7 +107,7 @@ impl Settler {
                 outcome,
             });
         }
-        let request = lane.requests.back_mut().expect("there is one now");
+        let request = queue.requests.back_mut().expect("there is one now");
         match request.settlements.last_mut() {
             Some(last)
                 if (last.lease, last.first + last.count) == (settlement.lease, settlement.first)
@@ -129,14 +129,14 @@ impl Settler {
         }
         let outcome = request.outcome.clone();
         if now {
-            self.start(shard, &mut lane);
-        } else if !lane.sending && !std::mem::replace(&mut lane.lingering, true) {
+            self.start(shard, &mut queue);
+        } else if !queue.sending && !std::mem::replace(&mut queue.lingering, true) {
             let settler = self.clone();
             self.router.spawn(async move {
                 tokio::time::sleep(LINGER).await;
-                let mut lane = lock(&settler.lanes[usize::from(shard)]);
-                lane.lingering = false;
-                settler.start(shard, &mut lane);
+                let mut queue = lock(&settler.queues[usize::from(shard)]);
+                queue.lingering = false;
+                settler.start(shard, &mut queue);
             });
         }
         outcome
@@ -144,20 +144,20 @@ impl Settler {
 
     /// Sends what is lingering, since someone now waits for it.
     pub fn hurry(self: &Arc<Self>, shard: GroupId) {
-        self.start(shard, &mut lock(&self.lanes[usize::from(shard)]));
+        self.start(shard, &mut lock(&self.queues[usize::from(shard)]));
     }
 
-    fn start(self: &Arc<Self>, shard: GroupId, lane: &mut Lane) {
-        if !lane.requests.is_empty() && !std::mem::replace(&mut lane.sending, true) {
+    fn start(self: &Arc<Self>, shard: GroupId, queue: &mut ShardQueue) {
+        if !queue.requests.is_empty() && !std::mem::replace(&mut queue.sending, true) {
             self.router.spawn(self.clone().send_all(shard));
         }
     }
 
     async fn send_all(self: Arc<Self>, shard: GroupId) {
         let next = || {
-            let mut lane = lock(&self.lanes[usize::from(shard)]);
-            lane.sending = !lane.requests.is_empty();
-            lane.requests.pop_front()
+            let mut queue = lock(&self.queues[usize::from(shard)]);
+            queue.sending = !queue.requests.is_empty();
+            queue.requests.pop_front()
         };
         while let Some(request) = next() {
             let settle = Settle { settlements: request.settlements, outputs: request.outputs.into() };

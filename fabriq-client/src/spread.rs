@@ -1,8 +1,8 @@
 //! Chooses the shard for a batch that may go to any.
 //!
 //! Large batches take the shards in turn. Small ones would then each need a lease and an ack of their own, so for a
-//! spell they gather: a client picks one node, and all clients that picked it use the same of its shards. Both change
-//! with each spell, which keeps the spread even. A wrong clock costs only that sharing.
+//! window they gather: a client picks one node, and all clients that picked it use the same of its shards. Both change
+//! with each window, which keeps the spread even. A wrong clock costs only that sharing.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +10,7 @@ use fabriq_protocol::{GroupId, reply::Topology, ring};
 use tokio::time::Instant;
 
 const SMALL_BATCH_BYTES: usize = 16 << 10;
-const SPELL: Duration = Duration::from_secs(8);
+const STICKY_WINDOW: Duration = Duration::from_secs(8);
 
 pub(crate) struct Spread {
     /// The calendar time at an instant.
@@ -36,11 +36,11 @@ impl Spread {
     ) -> Option<GroupId> {
         let shards = topology.shards();
         if bytes < SMALL_BATCH_BYTES {
-            let spell = (self.origin.0 + self.origin.1.elapsed()).as_secs() / SPELL.as_secs();
-            let node = topology.leader(((u64::from(self.offset) + spell) % u64::from(shards)) as GroupId).node;
+            let window = (self.origin.0 + self.origin.1.elapsed()).as_secs() / STICKY_WINDOW.as_secs();
+            let node = topology.leader(((u64::from(self.offset) + window) % u64::from(shards)) as GroupId).node;
             let led = (0..shards).filter(|&shard| topology.leader(shard).node == node);
             let count = led.clone().count();
-            let first = ring::hash(&(ring::hash(target.as_bytes()) ^ spell).to_le_bytes()) % count as u64;
+            let first = ring::hash(&(ring::hash(target.as_bytes()) ^ window).to_le_bytes()) % count as u64;
             if let Some(shard) = led.cycle().skip(first as usize).take(count).find(&is_usable) {
                 return Some(shard);
             }
@@ -63,8 +63,13 @@ mod tests {
         Topology { cluster: 1, node: 1, members: Vec::new(), leaders }
     }
 
-    fn small(client: u64, spell: u32, is_usable: impl Fn(&GroupId) -> bool) -> Option<GroupId> {
-        Spread::new(SystemTime::UNIX_EPOCH + SPELL * spell, client).choose(&topology(), "orders", 50, is_usable)
+    fn small(client: u64, window: u32, is_usable: impl Fn(&GroupId) -> bool) -> Option<GroupId> {
+        Spread::new(SystemTime::UNIX_EPOCH + STICKY_WINDOW * window, client).choose(
+            &topology(),
+            "orders",
+            50,
+            is_usable,
+        )
     }
 
     #[test]
@@ -77,7 +82,7 @@ mod tests {
     #[test]
     fn a_lone_client_uses_all_shards_evenly_over_time() {
         let mut counts = [0; 32];
-        (0..32_000).for_each(|spell| counts[usize::from(small(5, spell, |_| true).unwrap())] += 1);
+        (0..32_000).for_each(|window| counts[usize::from(small(5, window, |_| true).unwrap())] += 1);
         assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
     }
 

@@ -21,8 +21,11 @@ pub struct ClusterStatus {
     pub shards: Vec<ShardStatus>,
     /// The group that holds the members and the queues' settings.
     pub catalog: ShardStatus,
-    /// How many copies each shard is meant to have: three once the cluster has had three nodes, and else one.
+    /// How many copies each shard is meant to have. Unless that was [set](Client::set_copies), it is three once the cluster
+    /// has had three nodes, and else one.
     pub copies_wanted: usize,
+    /// Pairs of nodes, by their ids, that reach each other only through a third.
+    pub cut_links: Vec<(String, String)>,
 }
 
 /// One member of the cluster.
@@ -67,6 +70,8 @@ pub struct ShardStatus {
     pub learners: Vec<String>,
     /// The nodes whose copies have to be sent anew before they can follow.
     pub behind: Vec<String>,
+    /// The nodes whose copies have stopped at an entry that they cannot apply. Their logs say why.
+    pub stopped: Vec<String>,
     /// Whether its copies are where they belong.
     pub placed: bool,
     /// Whether its leader is the node that it should be.
@@ -80,7 +85,7 @@ fn name(node: NodeId) -> String {
 impl ShardStatus {
     fn new((leader, copies): (&Leader, &Copies)) -> Self {
         let names = |nodes: &[NodeId]| nodes.iter().copied().map(name).collect();
-        let Copies { voters, learners, behind, target } = copies;
+        let Copies { voters, learners, behind, stopped, target } = copies;
         // Of two nodes only one votes, until there is a third.
         let is_pair = target.len() == 2
             && voters.len() == 1
@@ -91,6 +96,7 @@ impl ShardStatus {
             voters: names(voters),
             learners: names(learners),
             behind: names(behind),
+            stopped: names(stopped),
             placed: is_pair || voters.len() == target.len() && target.iter().all(|node| voters.contains(node)),
             balanced: is_pair || target.first() == Some(&leader.node),
         }
@@ -103,10 +109,13 @@ impl ClusterStatus {
         self.shards.iter().map(|shard| shard.voters.len()).min().unwrap_or(0)
     }
 
-    /// Whether every node is up, and every group has a leader and as many copies in place as those nodes allow.
+    /// Whether every node and link is up, and every group has a leader and as many copies in place as those nodes allow.
     pub fn is_settled(&self) -> bool {
-        let is_well = |shard: &ShardStatus| shard.leader.is_some() && shard.placed && shard.behind.is_empty();
+        let is_well = |shard: &ShardStatus| {
+            shard.leader.is_some() && shard.placed && shard.behind.is_empty() && shard.stopped.is_empty()
+        };
         self.nodes.iter().all(|node| node.alive && !node.leaving && !node.disk_full && !node.disk_stalled)
+            && self.cut_links.is_empty()
             && self.shards.iter().chain([&self.catalog]).all(is_well)
     }
 
@@ -124,7 +133,7 @@ impl Client {
             let (_, link) = self.router.home(0, deadline).await?;
             match link.call(Envelope::default(), request.clone()).next().await {
                 Ok(reply) => return expect(reply),
-                Err(error) if tokio::time::Instant::now() >= deadline => return Err(error),
+                Err(error) if self.router.patience.now() >= deadline => return Err(error),
                 Err(_) => {}
             }
         }
@@ -132,7 +141,7 @@ impl Client {
 
     /// The cluster as the home node sees it. This needs no majority.
     pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
-        let Status { topology, health, groups, copies } = self.ask_home(GetStatus.into()).await?;
+        let Status { topology, health, groups, copies, cut_links } = self.ask_home(GetStatus.into()).await?;
         let mut shards: Vec<ShardStatus> = topology.leaders.iter().zip(&groups).map(ShardStatus::new).collect();
         let catalog = shards.pop().ok_or_else(|| Error::new(ErrorKind::Other, "the node's status has no catalog"))?;
         let nodes = topology.members.into_iter().zip(health).map(|(member, health)| NodeStatus {
@@ -154,6 +163,7 @@ impl Client {
             shards,
             catalog,
             copies_wanted: copies.into(),
+            cut_links: cut_links.into_iter().map(|(one, other)| (name(one), name(other))).collect(),
         })
     }
 

@@ -1,46 +1,51 @@
 //! The model of storage: an ordered map, atomic writes, and a power cut that loses some of the unsynced ones.
 
-use std::{
-    collections::BTreeMap,
-    ops::Bound,
-    sync::{Mutex, MutexGuard},
+use std::sync::{
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
 use fabriq_core::store::{Disk, Write};
 
+/// A copy costs nothing, as a frozen view of RocksDB does.
+type Rows = rpds::RedBlackTreeMapSync<Vec<u8>, Bytes>;
+
 #[derive(Default)]
 struct Contents {
-    rows: BTreeMap<Vec<u8>, Bytes>,
-    /// For each unsynced write, what it replaced.
-    undo: Vec<Vec<(Vec<u8>, Option<Bytes>)>>,
-    rows_read: u64,
+    rows: Rows,
+    /// The rows as they were before each unsynced write.
+    undo: Vec<Rows>,
 }
 
 #[derive(Default)]
-pub struct ModelDisk(Mutex<Contents>);
+pub struct ModelDisk {
+    contents: Mutex<Contents>,
+    /// Also by its views.
+    rows_read: Arc<AtomicU64>,
+}
 
 impl ModelDisk {
     fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.contents.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     /// Makes a write visible. It is not durable until [`Self::sync`].
     pub fn write(&self, write: &Write) {
-        let Contents { rows, undo, .. } = &mut *self.contents();
-        let mut replaced = Vec::new();
+        let Contents { rows, undo } = &mut *self.contents();
+        let before = rows.clone();
         for (from, to) in &write.deleted_ranges {
-            replaced
-                .extend(rows.extract_if(from.clone()..to.clone(), |_, _| true).map(|(key, value)| (key, Some(value))));
+            for (key, _) in before.range(from.clone()..).take_while(|(key, _)| *key < to) {
+                rows.remove_mut(key);
+            }
         }
         for (key, value) in &write.rows {
-            let old = match value {
-                Some(value) => rows.insert(key.clone(), value.clone()),
-                None => rows.remove(key),
-            };
-            replaced.push((key.clone(), old));
+            match value {
+                Some(value) => rows.insert_mut(key.clone(), value.clone()),
+                None => drop(rows.remove_mut(key)),
+            }
         }
-        undo.push(replaced);
+        undo.push(before);
     }
 
     pub fn sync(&self) {
@@ -49,53 +54,43 @@ impl ModelDisk {
 
     /// Keeps the first few unsynced writes, as many as `keep` chooses of that count, and loses the rest.
     pub fn cut_power(&self, keep: impl FnOnce(usize) -> usize) {
-        let Contents { rows, undo, .. } = &mut *self.contents();
+        let Contents { rows, undo } = &mut *self.contents();
         let kept = keep(undo.len());
-        for (key, old) in std::mem::take(undo).into_iter().skip(kept).flatten().rev() {
-            match old {
-                Some(old) => rows.insert(key, old),
-                None => rows.remove(&key),
-            };
+        if let Some(before) = std::mem::take(undo).into_iter().nth(kept) {
+            *rows = before;
         }
     }
 
     pub fn rows_read(&self) -> u64 {
-        self.contents().rows_read
+        self.rows_read.load(Relaxed)
     }
 
     /// The size of the rows whose keys start with this.
     pub fn bytes(&self, prefix: &[u8]) -> usize {
-        self.contents()
-            .rows
-            .iter()
-            .filter(|(key, _)| key.starts_with(prefix))
-            .map(|(key, value)| key.len() + value.len())
-            .sum()
+        let contents = self.contents();
+        let rows = contents.rows.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
+        rows.map(|(key, value)| key.len() + value.len()).sum()
     }
 }
 
 impl Disk for ModelDisk {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
-        let mut contents = self.contents();
-        contents.rows_read += 1;
-        contents.rows.get(key).cloned()
+        self.rows_read.fetch_add(1, Relaxed);
+        self.contents().rows.get(key).cloned()
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
-        let mut start = Bound::Included(from.to_vec());
-        // The lock is let go between rows, since a visitor may read too.
-        let next = |start: Bound<Vec<u8>>| {
-            let mut contents = self.contents();
-            contents.rows_read += 1;
-            let row = contents.rows.range((start, Bound::Unbounded)).next();
-            row.filter(|(key, _)| key.as_slice() < to).map(|(key, value)| (key.clone(), value.clone()))
-        };
-        while let Some((key, _)) = next(start).filter(|(key, value)| visit(key, value)) {
-            start = Bound::Excluded(key);
+        let rows = self.contents().rows.clone();
+        for (key, value) in rows.range(from.to_vec()..) {
+            self.rows_read.fetch_add(1, Relaxed);
+            if key.as_slice() >= to || !visit(key, value) {
+                break;
+            }
         }
     }
 
-    fn freeze(&self) -> Box<dyn Disk> {
-        Box::new(Self(Mutex::new(Contents { rows: self.contents().rows.clone(), ..Contents::default() })))
+    fn freeze(&self) -> Arc<dyn Disk> {
+        let contents = Contents { rows: self.contents().rows.clone(), undo: Vec::new() };
+        Arc::new(Self { contents: Mutex::new(contents), rows_read: self.rows_read.clone() })
     }
 }

@@ -7,6 +7,7 @@ pub mod history;
 mod ledger;
 pub mod nemesis;
 mod network;
+mod process;
 pub mod scale;
 mod sim;
 pub mod workload;
@@ -18,4 +19,6 @@ pub fn sized(quick: usize, full: usize) -> usize {
 }
 
 pub use network::{Host, Weather};
-pub use sim::{Setup, Sim, eventually, simulate, simulate_on};
+pub use process::Process;
+pub use sim::{Sim, eventually, simulate, simulate_on};
+pub use world::Setup;

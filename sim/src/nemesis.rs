@@ -36,16 +36,21 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
         snapshot_chunk_bytes: 2 << 10,
         cache_bytes: 8 << 10,
         spare_bytes: 4 << 10,
+        steps_per_turn: 8,
     };
     let setup = Setup {
         nodes: [1, 3, 3, 3, 4, 5][rng.usize(..6)],
-        shards: rng.u16(1..=5),
+        shards: if rng.u8(..16) == 0 { 32 } else { rng.u16(1..=5) },
+        workers: (1, 4),
         tuning: if rng.bool() { tiny } else { Tuning::default() },
     };
     if verbose {
         eprintln!("{setup:?}");
     }
     let story = async |sim: Sim| {
+        if verbose {
+            sim.print_logs();
+        }
         let mut clients = Vec::new();
         for _ in 0..3 {
             let options = ConnectOptions::new().timeout(Duration::from_secs(rng.u64(3..10)));
@@ -67,7 +72,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
         while started.elapsed() < FAULTY_TIME {
             let fault = nemesis.strike();
             if verbose {
-                eprintln!("{:6} ms  {fault}", started.elapsed().as_millis());
+                eprintln!("{:6} ms  {fault}", sim.elapsed().as_millis());
             }
             sleep(Duration::from_millis(nemesis.rng.u64(..1200))).await;
         }
@@ -104,7 +109,7 @@ impl Nemesis {
         let (sim, rng) = (self.sim.clone(), &mut self.rng);
         let (nodes, hosts) = (sim.nodes(), sim.hosts());
         let node = nodes[rng.usize(..nodes.len())];
-        let name = match rng.u8(..25) {
+        let name = match rng.u8(..30) {
             0 | 1 => {
                 sim.kill(node);
                 "kill"
@@ -146,7 +151,8 @@ impl Nemesis {
             }
             15 => {
                 let (loss, repeats, stragglers) = (rng.f64() * 0.2, rng.f64() * 0.2, rng.f64() * 0.3);
-                sim.set_weather(Weather { loss, repeats, stragglers, delay_ms: [5, 200, 3000][rng.usize(..3)] });
+                let delay_ms = [5, 200, 3000][rng.usize(..3)];
+                sim.set_weather(Weather { loss, repeats, stragglers, delay_ms, latency_ms: rng.u64(..20) });
                 "bring bad weather to"
             }
             16 => {
@@ -176,6 +182,26 @@ impl Nemesis {
                 let admin = self.admin.clone();
                 self.changes.spawn_local(async move { drop(Backup::begin(&admin).await) });
                 "begin a backup, also of"
+            }
+            22 => {
+                sim.set_read_time(node, [0, 20, 1500][rng.usize(..3)]);
+                "slow the reads of"
+            }
+            23 => {
+                sim.set_read_failing(node, true);
+                "fail a read of"
+            }
+            24 => {
+                sim.set_wake_time(node, [0, 3, 60][rng.usize(..3)]);
+                "starve the threads of"
+            }
+            25 => {
+                sim.hang_worker(node, Duration::from_millis(rng.u64(..8000)));
+                "hang a worker of"
+            }
+            26 => {
+                sim.set_bandwidth(hosts[rng.usize(..hosts.len())], [200_000, 2_000_000][rng.usize(..2)]);
+                "narrow the links of a host, perhaps of"
             }
             _ => self.change_members(node),
         };
@@ -218,6 +244,10 @@ impl Nemesis {
             for node in sim.nodes() {
                 sim.restart(node);
                 sim.set_sync_time(node, 0);
+                sim.set_read_time(node, 0);
+                sim.set_read_failing(node, false);
+                sim.set_wake_time(node, 0);
+                sim.hang_worker(node, Duration::ZERO);
                 sim.set_disk_full(node, false);
             }
             if self.changes.is_empty() {

@@ -1,7 +1,10 @@
 //! The handle on a simulation: makes clients, and does things to machines.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -9,10 +12,9 @@ use fabriq_client::{
     Client, ClusterStatus, ConnectOptions, Error,
     internals::{self, BoxFuture, Dialer, Inbox, Outbox},
 };
-use fabriq_core::{AccessKey, Counters, Input, Tuning};
-use fabriq_protocol::reply::DiskLevel;
+use fabriq_core::{AccessKey, Counters, Input};
 use fabriq_protocol::{
-    reply::Reply,
+    reply::{DiskLevel, Reply},
     request::{Hello, Join},
 };
 use tokio::{
@@ -21,24 +23,11 @@ use tokio::{
 };
 
 use crate::{
-    Host, Weather,
     disk::ModelDisk,
-    network::Connection,
-    world::{self, Machine, Traffic, World},
+    network::{Connection, Host, Stream, Weather},
+    process::Process,
+    world::{self, Machine, Setup, Traffic, World},
 };
-
-#[derive(Debug, Clone, Copy)]
-pub struct Setup {
-    pub nodes: usize,
-    pub shards: u16,
-    pub tuning: Tuning,
-}
-
-impl Setup {
-    pub fn nodes(nodes: usize) -> Self {
-        Self { nodes, shards: 4, tuning: Tuning::default() }
-    }
-}
 
 /// Runs a story in simulated time, against a cluster that has settled. The same seed gives the same run.
 pub fn simulate<T>(seed: u64, setup: Setup, story: impl AsyncFnOnce(Sim) -> T) -> T {
@@ -147,7 +136,26 @@ impl Sim {
     }
 
     pub fn counters(&self, node: usize) -> Counters {
-        self.locked().machines[node].node.as_ref().map(|node| node.counters()).unwrap_or_default()
+        self.locked().machines[node].process.as_ref().map(|process| process.node.counters()).unwrap_or_default()
+    }
+
+    /// What the machine's node has logged, in all of its runs.
+    pub fn log(&self, node: usize) -> Vec<String> {
+        self.locked().machines[node].log.clone()
+    }
+
+    /// Has the nodes' logs printed from now on.
+    pub fn print_logs(&self) {
+        self.locked().is_verbose = true;
+    }
+
+    pub fn is_running(&self, node: usize) -> bool {
+        self.locked().machines[node].process.is_some()
+    }
+
+    /// Since the simulation began.
+    pub fn elapsed(&self) -> Duration {
+        self.start.elapsed()
     }
 
     pub async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
@@ -233,7 +241,9 @@ impl Sim {
     pub async fn wipe(&self, node: usize) {
         {
             let machine = &mut self.locked().machines[node];
-            (machine.node, machine.id, machine.disk) = (None, 0, Arc::default());
+            machine.process = None;
+            machine.id = 0;
+            machine.disk = Arc::default();
         }
         self.join(node).await;
     }
@@ -245,7 +255,12 @@ impl Sim {
 
     /// Ends the process. What it had written stays.
     pub fn kill(&self, node: usize) {
-        self.locked().machines[node].node = None;
+        self.take_process(node);
+    }
+
+    /// As [`Self::kill`], for a caller that wants to see how much memory the process frees.
+    pub fn take_process(&self, node: usize) -> Option<Process> {
+        self.locked().machines[node].process.take()
     }
 
     /// Ends the process, and loses some or all of what it had not synced.
@@ -260,7 +275,7 @@ impl Sim {
         self.world().input(node, 0, Input::Drain);
         for _ in 0..100 {
             sleep(Duration::from_millis(50)).await;
-            if self.locked().machines[node].node.as_ref().is_none_or(|node| node.is_drained()) {
+            if self.locked().machines[node].process.as_ref().is_none_or(|process| process.node.is_drained()) {
                 break;
             }
         }
@@ -275,15 +290,39 @@ impl Sim {
 
     pub fn pause(&self, node: usize, duration: Duration) {
         let mut world = self.locked();
-        world.machines[node].paused_until = world.now + duration.as_millis() as u64;
+        world.machines[node].ailments.paused_until = world.now + duration.as_millis() as u64;
+    }
+
+    /// Stops the thread of the node's first worker, if it has several.
+    pub fn hang_worker(&self, node: usize, duration: Duration) {
+        let mut world = self.locked();
+        world.machines[node].ailments.hung_until = world.now + duration.as_millis() as u64;
+    }
+
+    pub fn set_wake_time(&self, node: usize, up_to_ms: u64) {
+        self.locked().machines[node].ailments.wake_ms_max = up_to_ms;
+    }
+
+    pub fn set_read_time(&self, node: usize, up_to_ms: u64) {
+        self.locked().machines[node].ailments.read_ms_max = up_to_ms;
+    }
+
+    /// Whether the node's next read of the disk fails, which ends its process.
+    pub fn set_read_failing(&self, node: usize, fails: bool) {
+        self.locked().machines[node].ailments.fails_read = fails;
+    }
+
+    /// Limits each of a host's links, each way.
+    pub fn set_bandwidth(&self, host: Host, bits_per_second: u64) {
+        self.locked().network.bytes_per_ms.insert(host, bits_per_second / 8000);
     }
 
     pub fn set_clock_error(&self, node: usize, error_ms: i64) {
-        self.locked().machines[node].clock_error = error_ms * 1000;
+        self.locked().machines[node].ailments.clock_error = error_ms * 1000;
     }
 
     pub fn set_sync_time(&self, node: usize, up_to_ms: u64) {
-        self.locked().machines[node].sync_ms_max = up_to_ms;
+        self.locked().machines[node].ailments.sync_ms_max = up_to_ms;
     }
 
     pub fn set_disk_full(&self, node: usize, full: bool) {
@@ -316,6 +355,15 @@ impl Sim {
         self.locked().network.lose_reply = Some(Box::new(lose));
     }
 
+    /// Whether a node would take a client's connection now.
+    fn answers(&self, client: usize, node: usize) -> bool {
+        let world = self.locked();
+        let ends = [Host::Client(client), Host::Node(node)];
+        let is_cut =
+            world.network.cuts.contains(&(ends[0], ends[1])) || world.network.cuts.contains(&(ends[1], ends[0]));
+        world.machines[node].process.is_some() && world.machines[node].ailments.paused_until <= world.now && !is_cut
+    }
+
     /// Breaks the connections between the clients and nodes that `which` picks.
     pub fn break_connections(&self, mut which: impl FnMut(Host, usize) -> bool) {
         for connection in self
@@ -324,7 +372,7 @@ impl Sim {
             .values_mut()
             .filter(|connection| which(Host::Client(connection.client), connection.node))
         {
-            connection.inbox.take().inspect(|inbox| inbox.close("the connection broke"));
+            connection.break_off("the connection broke");
         }
     }
 }
@@ -340,46 +388,42 @@ impl Dialer for SimDialer {
         let node: usize =
             address["node-".len()..].split(':').next().and_then(|number| number.parse().ok()).expect("it is ours");
         Box::pin(async move {
-            let id = loop {
-                sleep(Duration::from_millis(2)).await;
-                {
-                    let mut world = sim.locked();
-                    let (machine, ends) = (&world.machines[node], (Host::Client(client), Host::Node(node)));
-                    let is_cut = world.network.cuts.contains(&ends) || world.network.cuts.contains(&(ends.1, ends.0));
-                    if machine.node.is_some() && machine.paused_until <= world.now && !is_cut {
-                        let (run, requests, replies) = (machine.run, Default::default(), Default::default());
-                        world.last_connection += 1;
-                        let id = world.last_connection;
-                        world.connections.insert(
-                            id,
-                            Connection {
-                                client,
-                                node,
-                                run,
-                                inbox: Some(inbox),
-                                requests,
-                                replies,
-                                is_scheduled: false,
-                            },
-                        );
-                        break id;
-                    }
-                }
-                sleep(Duration::from_millis(200)).await;
+            let packets = Arc::<AtomicU64>::default();
+            sleep(Duration::from_millis(2)).await;
+            while !sim.answers(client, node) {
+                sleep(Duration::from_millis(202)).await;
+            }
+            let id = {
+                let mut world = sim.locked();
+                let connection = Connection {
+                    client,
+                    node,
+                    run: world.machines[node].run,
+                    inbox: Some(inbox),
+                    requests: Stream::new(),
+                    replies: Stream::new(),
+                    packets_received: packets.clone(),
+                    stirred_at: None,
+                };
+                world.last_connection += 1;
+                let id = world.last_connection;
+                world.connections.insert(id, connection);
+                id
             };
             let (requests, mut queue) = mpsc::unbounded_channel();
             tokio::spawn(async move {
                 loop {
                     let request = queue.recv().await;
-                    let (mut world, is_last) = (sim.world(), request.is_none());
-                    world.connections.get_mut(&id).expect("only its goodbye ends it").requests.push_back(request);
+                    let is_last = request.is_none();
+                    let mut world = sim.world();
+                    world.connections.get_mut(&id).expect("only its goodbye ends it").requests.push(request);
                     world.stir(id, 1);
                     if is_last {
                         return;
                     }
                 }
             });
-            Ok(Outbox { requests, packets_received: Box::new(|| 0) })
+            Ok(Outbox { requests, packets_received: Box::new(move || packets.load(Relaxed)) })
         })
     }
 

@@ -90,7 +90,9 @@ pub struct Workload {
 impl Workload {
     /// Makes the queues and starts the clients. `pause` is the longest wait between one producer's bursts.
     pub async fn start(clients: Vec<Client>, mut rng: Rng, pause: Duration) -> Result<Self, Error> {
-        let (admin, options) = (&clients[0], QueueOptions::new().lease(LEASE));
+        let admin = &clients[0];
+        // However often a message has failed, it comes back in time for the end.
+        let options = QueueOptions::new().lease(LEASE).max_backoff(LEASE);
         for queue in ["plain", "keyed", "left", "right", "results", "dead", "scratch", "probe"] {
             admin.create_queue_with(queue, options.clone()).await?;
         }

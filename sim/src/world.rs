@@ -1,25 +1,40 @@
 //! The simulated machines, and the queue of what happens to them next. Time is in milliseconds.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fabriq_core::{
-    AccessKey, Config, Input, NODE_KEY, Node, Now, Output, TICK, founding,
+    AccessKey, Config, Input, NODE_KEY, Now, Output, Read, TICK, Tuning, founding,
     peer::{Frame, Lane, PeerMessage},
     store::Write,
 };
-use fabriq_protocol::{
-    MILLISECOND, Micros, NodeId, SECOND,
-    reply::{Health, Member},
-};
+use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND, codec::Record, reply::Member};
 
 use crate::{
-    Host, Setup,
     disk::ModelDisk,
-    network::{Connection, Network},
+    network::{Connection, Host, Network},
+    process::{DiskUser, Effect, Process, Thread},
 };
 
 const EPOCH: Micros = 1_800_000_000 * SECOND;
 const STALL_RETRY_MS: u64 = 40;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Setup {
+    pub nodes: usize,
+    pub shards: u16,
+    /// The fewest and the most. Each start of a node picks a number between them.
+    pub workers: (u16, u16),
+    pub tuning: Tuning,
+}
+
+impl Setup {
+    pub fn nodes(nodes: usize) -> Self {
+        Self { nodes, shards: 4, workers: (1, 3), tuning: Tuning::default() }
+    }
+}
 
 pub(crate) fn access_key() -> AccessKey {
     AccessKey { id: "key".to_owned(), secret: "secret".to_owned() }
@@ -34,19 +49,33 @@ pub(crate) fn address(machine: usize) -> String {
 }
 
 enum Event {
-    Node {
-        machine: usize,
-        run: u64,
-        input: Input,
-    },
-    /// A write reaches the disk's cache, and a while later is done.
-    Write {
-        machine: usize,
-        run: u64,
-        write: Arc<Write>,
-        is_done: bool,
-    },
+    /// For one run of one machine's node.
+    Process(usize, u64, Happening),
     Connection(u64),
+}
+
+enum Happening {
+    Input(Input),
+    Wake(Thread),
+    /// A write reaches the disk's cache, and a while later is done.
+    Write(DiskUser, Arc<Write>),
+    Written(DiskUser, Arc<Write>),
+    Read(DiskUser, Read),
+}
+
+/// How a machine misbehaves.
+#[derive(Default)]
+pub(crate) struct Ailments {
+    pub paused_until: u64,
+    /// Until when its first worker hangs, if that has a thread of its own.
+    pub hung_until: u64,
+    pub clock_error: i64,
+    /// The longest that a sync takes, a read, and a thread to wake.
+    pub sync_ms_max: u64,
+    pub read_ms_max: u64,
+    pub wake_ms_max: u64,
+    /// The next read fails, which ends the process, as it does a real node's.
+    pub fails_read: bool,
 }
 
 #[derive(Default)]
@@ -55,14 +84,13 @@ pub(crate) struct Machine {
     pub id: NodeId,
     pub zone: String,
     pub disk: Arc<ModelDisk>,
-    pub node: Option<Node>,
+    pub process: Option<Process>,
     /// Counts starts, so that nothing meant for one process reaches the next.
     pub run: u64,
     started_at: u64,
-    pub paused_until: u64,
-    pub clock_error: i64,
-    pub sync_ms_max: u64,
+    pub ailments: Ailments,
     pub removed: bool,
+    pub log: Vec<String>,
 }
 
 /// Counts of the messages between nodes.
@@ -72,7 +100,7 @@ pub struct Traffic {
     pub routing: u64,
     /// Raft's appends and their answers.
     pub replication: u64,
-    /// Heartbeats and reports, which flow whatever the load.
+    /// Heartbeats, votes and reports.
     pub background: u64,
 }
 
@@ -90,6 +118,8 @@ pub(crate) struct World {
     pub traffic: Traffic,
     /// Folds in every event, so that two runs can be compared.
     pub trace: u64,
+    /// Whether the nodes' logs are printed.
+    pub is_verbose: bool,
 }
 
 impl World {
@@ -108,6 +138,7 @@ impl World {
             clients: 0,
             traffic: Traffic::default(),
             trace: 0,
+            is_verbose: false,
         };
         world.machines[0].id = world.rng.u64(1..);
         let founder = Member { id: world.machines[0].id, address: address(0), zone: String::new(), leaving: false };
@@ -124,28 +155,42 @@ impl World {
 
     fn config(&mut self, machine: usize) -> Config {
         let Machine { id, run, ref zone, .. } = self.machines[machine];
-        let (shards, tuning) = (self.setup.shards, self.setup.tuning);
-        let (address, zone, keys) = (address(machine), zone.clone(), vec![node_key(), access_key()]);
-        Config { id, cluster: 1, shards, boot: run, address, zone, keys, seed: self.rng.u64(..), tuning }
+        let Setup { shards, workers: (fewest, most), tuning, .. } = self.setup;
+        Config {
+            id,
+            cluster: 1,
+            shards,
+            workers: self.rng.u16(fewest..=most).min(shards),
+            boot: run,
+            address: address(machine),
+            zone: zone.clone(),
+            keys: vec![node_key(), access_key()],
+            seed: self.rng.u64(..),
+            stopwatch: || 0,
+            tuning,
+        }
     }
 
     fn clocks(&self, machine: usize) -> Now {
-        let Machine { started_at, clock_error, .. } = self.machines[machine];
+        let machine = &self.machines[machine];
         Now {
-            monotonic: (self.now - started_at) * MILLISECOND,
-            wall: (EPOCH + self.now * MILLISECOND).saturating_add_signed(clock_error),
+            monotonic: (self.now - machine.started_at) * MILLISECOND,
+            wall: (EPOCH + self.now * MILLISECOND).saturating_add_signed(machine.ailments.clock_error),
         }
     }
 
-    pub fn start(&mut self, machine: usize) {
-        let Machine { id, removed, node, run, started_at, paused_until, .. } = &mut self.machines[machine];
-        if *id == 0 || *removed || node.is_some() {
+    pub fn start(&mut self, number: usize) {
+        let machine = &mut self.machines[number];
+        if machine.id == 0 || machine.removed || machine.process.is_some() {
             return;
         }
-        (*run, *started_at, *paused_until) = (*run + 1, self.now, 0);
-        let node = Node::open(self.config(machine), self.machines[machine].disk.clone(), self.clocks(machine));
-        self.machines[machine].node = Some(node);
-        self.input(machine, 1, Input::Tick);
+        machine.run += 1;
+        machine.started_at = self.now;
+        machine.ailments.paused_until = 0;
+        machine.ailments.hung_until = 0;
+        let disk = machine.disk.clone();
+        self.machines[number].process = Some(Process::start(self.config(number), disk, self.clocks(number)));
+        self.input(number, 1, Input::Tick);
     }
 
     fn schedule(&mut self, delay: u64, event: Event) {
@@ -153,16 +198,17 @@ impl World {
         self.events.insert((self.now + delay, self.last_event), event);
     }
 
+    fn happen(&mut self, machine: usize, delay: u64, happening: Happening) {
+        self.schedule(delay, Event::Process(machine, self.machines[machine].run, happening));
+    }
+
     pub fn input(&mut self, machine: usize, delay: u64, input: Input) {
-        self.schedule(delay, Event::Node { machine, run: self.machines[machine].run, input });
+        self.happen(machine, delay, Happening::Input(input));
     }
 
     pub fn stir(&mut self, id: u64, delay: u64) {
-        if self
-            .connections
-            .get_mut(&id)
-            .is_some_and(|connection| !std::mem::replace(&mut connection.is_scheduled, true))
-        {
+        if let Some(connection) = self.connections.get_mut(&id).filter(|connection| connection.stirred_at.is_none()) {
+            connection.stirred_at = Some(self.now);
             self.schedule(delay, Event::Connection(id));
         }
     }
@@ -171,77 +217,102 @@ impl World {
         self.events.first_key_value().map(|((time, _), _)| *time)
     }
 
-    /// Runs what is due. Each node takes all of its inputs, and then has one turn.
+    /// Runs what is due. Each thread takes all of its inputs, and then has one turn.
     pub fn step(&mut self) {
-        let mut busy = Vec::new();
+        let mut woken = BTreeSet::new();
         while let Some(first) = self.events.first_entry().filter(|first| first.key().0 <= self.now) {
             self.trace = (self.trace ^ first.key().1).wrapping_mul(0x100_0000_01b3) ^ self.now;
             match first.remove() {
                 Event::Connection(id) => self.carry(id),
-                Event::Node { machine, run, .. } | Event::Write { machine, run, .. }
-                    if !self.is_running(machine, run) => {}
-                Event::Write { machine, run, write, is_done } => self.write(machine, run, write, is_done),
-                event @ Event::Node { machine, .. } if self.machines[machine].paused_until > self.now => {
-                    self.schedule(self.machines[machine].paused_until - self.now, event);
+                Event::Process(machine, run, happening) if self.machines[machine].run == run => {
+                    woken.extend(self.take(machine, happening).map(|thread| (machine, thread)));
                 }
-                Event::Node { machine, input, .. } => {
-                    if matches!(input, Input::Tick) {
-                        self.input(machine, TICK / MILLISECOND, Input::Tick);
-                        self.gossip(machine);
-                    }
-                    let now = self.clocks(machine);
-                    self.machines[machine].node.as_mut().expect("it is running").handle(now, input);
-                    busy.push(machine);
-                }
+                Event::Process(..) => {}
             }
         }
-        busy.sort_unstable();
-        busy.dedup();
-        busy.into_iter().for_each(|machine| self.turn(machine));
+        woken.into_iter().for_each(|(machine, thread)| self.turn(machine, thread));
     }
 
-    /// Stands in for chitchat: about once a second, a node learns which others are running.
-    fn gossip(&mut self, machine: usize) {
-        if self.now % 1000 < TICK / MILLISECOND {
-            let health = |other: &Machine| (other.id, Health { alive: other.node.is_some(), ..Health::default() });
-            self.input(machine, 0, Input::Gossip(self.machines.iter().map(health).collect()));
-        }
-    }
-
-    fn is_running(&self, machine: usize, run: u64) -> bool {
-        self.machines[machine].run == run && self.machines[machine].node.is_some()
-    }
-
-    fn write(&mut self, machine: usize, run: u64, write: Arc<Write>, is_done: bool) {
-        let Machine { ref disk, sync_ms_max, .. } = self.machines[machine];
-        if !is_done {
-            disk.write(&write);
-            let delay = if write.sync { self.rng.u64(..=sync_ms_max) } else { 0 };
-            return self.schedule(delay, Event::Write { machine, run, write, is_done: true });
-        }
-        if write.sync {
-            disk.sync();
-        }
-        self.input(machine, 0, Input::Written);
-    }
-
-    fn turn(&mut self, machine: usize) {
-        let Machine { node: Some(node), run, .. } = &mut self.machines[machine] else { return };
-        node.flush();
-        let (outputs, run): (Vec<Output>, u64) = (std::iter::from_fn(|| node.poll_output()).collect(), *run);
-        for output in outputs {
-            match output {
-                Output::Write(write) => self.schedule(1, Event::Write { machine, run, write, is_done: false }),
-                Output::Frame { to, lane, frame } => self.transmit(machine, to, lane, frame),
-                Output::Reply { client, call, reply } => {
-                    if let Some(connection) = self.connections.get_mut(&client) {
-                        connection.replies.push_back((call, reply));
-                        self.stir(client, 1);
-                    }
+    /// Returns the thread that is to have a turn.
+    fn take(&mut self, number: usize, happening: Happening) -> Option<Thread> {
+        let Machine { process, disk, ailments, .. } = &mut self.machines[number];
+        let running = process.as_mut()?;
+        let stopped_until = match happening {
+            Happening::Wake(Thread::Worker(0)) => ailments.paused_until.max(ailments.hung_until),
+            Happening::Wake(_) | Happening::Input(_) => ailments.paused_until,
+            _ => 0,
+        };
+        let (delay, next) = match happening {
+            happening if stopped_until > self.now => (stopped_until - self.now, happening),
+            Happening::Wake(thread) => return Some(thread),
+            Happening::Input(input) => {
+                let is_tick = matches!(input, Input::Tick);
+                running.post(input);
+                if is_tick {
+                    self.input(number, TICK / MILLISECOND, Input::Tick);
                 }
-                Output::Members(_) | Output::Disconnect(_) => {}
-                Output::Removed => (self.machines[machine].node, self.machines[machine].removed) = (None, true),
+                return Some(Thread::Node);
             }
+            Happening::Write(user, write) => {
+                disk.write(&write);
+                (if write.sync { self.rng.u64(..=ailments.sync_ms_max) } else { 0 }, Happening::Written(user, write))
+            }
+            Happening::Written(user, write) => {
+                if write.sync {
+                    disk.sync();
+                }
+                (0, Happening::Wake(running.disk_done(user, None)))
+            }
+            Happening::Read(..) if std::mem::take(&mut ailments.fails_read) => {
+                *process = None;
+                return None;
+            }
+            Happening::Read(user, read) => (0, Happening::Wake(running.disk_done(user, Some(read.run())))),
+        };
+        self.happen(number, delay, next);
+        None
+    }
+
+    fn turn(&mut self, machine: usize, thread: Thread) {
+        let now = self.clocks(machine);
+        let Some(process) = &mut self.machines[machine].process else { return };
+        for effect in process.turn(thread, now) {
+            let ailments = &self.machines[machine].ailments;
+            let (delay, happening) = match effect {
+                Effect::Output(output) => {
+                    self.carry_out(machine, output);
+                    continue;
+                }
+                Effect::Write(user, write) => (1, Happening::Write(user, write)),
+                Effect::Read(user, read) => (self.rng.u64(..=ailments.read_ms_max), Happening::Read(user, read)),
+                // A turn that leaves work over has taken its time.
+                Effect::Wake(woken) if woken == thread => (1, Happening::Wake(woken)),
+                Effect::Wake(woken) => (self.rng.u64(..=ailments.wake_ms_max), Happening::Wake(woken)),
+            };
+            self.happen(machine, delay, happening);
+        }
+    }
+
+    fn carry_out(&mut self, machine: usize, output: Output) {
+        match output {
+            Output::Frame { to, lane, frame } => self.transmit(machine, to, lane, frame),
+            Output::Reply { client, call, reply } => {
+                if let Some(connection) = self.connections.get_mut(&client) {
+                    connection.replies.push((call, reply));
+                    self.stir(client, 1);
+                }
+            }
+            Output::Log { text, .. } => {
+                if self.is_verbose {
+                    eprintln!("{:6} ms    node {machine}: {text}", self.now);
+                }
+                self.machines[machine].log.push(text);
+            }
+            Output::Removed => {
+                self.machines[machine].process = None;
+                self.machines[machine].removed = true;
+            }
+            _ => {}
         }
     }
 
@@ -249,7 +320,9 @@ impl World {
         for message in &frame.messages {
             *match message {
                 PeerMessage::RaftMessage(_) if lane == Lane::Data => &mut self.traffic.replication,
-                PeerMessage::RaftMessage(_) | PeerMessage::Report(_) => &mut self.traffic.background,
+                PeerMessage::RaftMessage(_) | PeerMessage::Report(_) | PeerMessage::Heartbeat(_) => {
+                    &mut self.traffic.background
+                }
                 _ => &mut self.traffic.routing,
             } += 1;
         }
@@ -258,45 +331,63 @@ impl World {
             frame = Frame::decode(frame.encode().freeze().slice(8..)).expect("a frame survives its encoding");
         }
         let from = self.machines[sender].id;
-        for delay in self.network.arrivals(sender, receiver, &mut self.rng) {
+        for delay in self.network.arrivals((sender, receiver), lane, &frame, self.now, &mut self.rng) {
             self.input(receiver, delay, Input::Frame { from, frame: frame.clone() });
         }
     }
 
-    /// Moves a connection's requests and replies along, unless a partition stalls them.
+    /// Moves a connection's requests and replies along, as far as partitions and its bandwidth let them.
     fn carry(&mut self, id: u64) {
         let Some(mut connection) = self.connections.remove(&id) else { return };
-        let (client, node) = (Host::Client(connection.client), Host::Node(connection.node));
+        let client = Host::Client(connection.client);
+        let node = Host::Node(connection.node);
+        let elapsed = self.now - connection.stirred_at.take().unwrap_or(self.now);
+        let bytes = self.network.rate((client, node)).map(|rate| rate * elapsed);
         if !self.network.cuts.contains(&(node, client)) {
-            for (call, reply) in std::mem::take(&mut connection.replies) {
-                let is_lost = connection.inbox.is_some()
-                    && self.network.lose_reply.as_mut().is_some_and(|lose| lose(connection.node, &reply));
-                match connection.inbox.take_if(|_| is_lost) {
-                    Some(inbox) => inbox.close("the connection broke"),
-                    None => connection.inbox.iter().for_each(|inbox| inbox.deliver(call, reply.clone())),
-                }
-            }
+            self.carry_replies(&mut connection, bytes);
         }
         if !self.network.cuts.contains(&(client, node)) {
-            for request in std::mem::take(&mut connection.requests) {
-                let Some((envelope, request)) = request else {
-                    return self.schedule(
-                        0,
-                        Event::Node { machine: connection.node, run: connection.run, input: Input::ClientClosed(id) },
-                    );
-                };
-                let input = Input::Request { client: id, envelope, request };
-                self.schedule(0, Event::Node { machine: connection.node, run: connection.run, input });
+            let size = |request: &Option<(_, fabriq_protocol::request::Request)>| {
+                request.as_ref().map_or(0, |(_, request)| request.encode().len())
+            };
+            for request in connection.requests.carry(bytes, size, &connection.packets_received) {
+                let is_goodbye = request.is_none();
+                let input = request.map_or(Input::ClientClosed(id), |(envelope, request)| Input::Request {
+                    client: id,
+                    envelope,
+                    request,
+                });
+                self.schedule(0, Event::Process(connection.node, connection.run, Happening::Input(input)));
+                if is_goodbye {
+                    return;
+                }
                 // A restarted node answers a stranger's packet with a reset. A dead one says nothing.
                 if self.machines[connection.node].run != connection.run {
-                    connection.inbox.take().inspect(|inbox| inbox.close("reset by the node"));
+                    connection.break_off("reset by the node");
                 }
             }
         }
         let is_stalled = !connection.requests.is_empty() || !connection.replies.is_empty();
-        self.connections.insert(id, Connection { is_scheduled: false, ..connection });
+        self.connections.insert(id, connection);
         if is_stalled {
             self.stir(id, STALL_RETRY_MS);
+        }
+    }
+
+    fn carry_replies(&mut self, connection: &mut Connection, bytes: Option<u64>) {
+        let arrived = connection.replies.carry(bytes, |(_, reply)| reply.encode().len(), &connection.packets_received);
+        if let Some(inbox) =
+            connection.inbox.as_ref().filter(|_| arrived.is_empty() && connection.replies.is_in_mid_item())
+        {
+            inbox.receiving();
+        }
+        for (call, reply) in arrived {
+            let Some(inbox) = &connection.inbox else { return };
+            if self.network.lose_reply.as_mut().is_some_and(|lose| lose(connection.node, &reply)) {
+                connection.break_off("the connection broke");
+            } else {
+                inbox.deliver(call, reply);
+            }
         }
     }
 }

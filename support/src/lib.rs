@@ -54,12 +54,15 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// A broken invariant must end a whole server, not just its task.
-pub fn abort_on_panic() {
+/// A broken invariant must end a whole server, not just its task. `is_caught` says whether the thread that panics is
+/// about to deal with it.
+pub fn abort_on_panic(is_caught: fn() -> bool) {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::abort()
+        if !is_caught() {
+            std::process::abort()
+        }
     }));
 }
 

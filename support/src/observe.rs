@@ -3,10 +3,12 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::Result;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tracing_subscriber::EnvFilter;
 
 const SECONDS: [f64; 11] = [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0];
+/// For the histograms whose names end with `_entries`.
+const ENTRIES: [f64; 8] = [0.0, 1.0, 4.0, 16.0, 64.0, 256.0, 4096.0, 65536.0];
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,7 +43,9 @@ pub struct Metrics(PrometheusHandle);
 impl Metrics {
     /// Once for a process, within its runtime.
     pub fn install() -> Result<Self> {
-        let handle = PrometheusBuilder::new().set_buckets(&SECONDS)?.install_recorder()?;
+        let builder = PrometheusBuilder::new().set_buckets(&SECONDS)?;
+        let handle =
+            builder.set_buckets_for_metric(Matcher::Suffix("_entries".into()), &ENTRIES)?.install_recorder()?;
         let upkeep = handle.clone();
         tokio::spawn(async move {
             loop {

@@ -18,7 +18,6 @@ use rkyv::{
 /// Records start at multiples of this, and no archived type needs more.
 pub const ALIGNMENT: usize = 8;
 const HEADER_BYTES: usize = 8;
-const VERSION: u8 = 1;
 /// Most records fit in this.
 const FIRST_BYTES: usize = 128;
 const SHARED_BYTES_MIN: usize = 4096;
@@ -31,7 +30,7 @@ const _: rkyv::rend::u32_le = <rkyv::Archived<u32>>::from_native(0);
 /// Why bytes are not the record that was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
-    #[error("record kind {kind} version {version} is unknown here; the other side may be a newer fabriq")]
+    #[error("record kind {kind} version {version} is unknown here; the other side may be another release of fabriq")]
     Unknown { kind: u8, version: u8 },
     #[error("malformed {0}")]
     Malformed(&'static str),
@@ -147,15 +146,18 @@ pub trait Record: Sized {
     }
 }
 
-/// Implements [`Record`] for types with fixed kinds, and with `enum`, also for a family of them.
+/// Implements [`Record`] for types with fixed kinds, and with `enum`, also for a family of them. A record has version 1
+/// unless it says otherwise, as in `1 version 2 => Hello`.
 #[macro_export]
 macro_rules! records {
-    ($(#[$meta:meta])* $vis:vis enum $family:ident { $($kind:literal => $name:ident),+ $(,)? }) => {
+    ($(#[$meta:meta])* $vis:vis enum $family:ident {
+        $($kind:literal $(version $version:literal)? => $name:ident),+ $(,)?
+    }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, PartialEq)]
         $vis enum $family { $($name($name)),+ }
 
-        $crate::records! { $($kind => $name),+ }
+        $crate::records! { $($kind $(version $version)? => $name),+ }
 
         $(impl From<$name> for $family {
             fn from(record: $name) -> Self {
@@ -186,14 +188,14 @@ macro_rules! records {
             }
         }
     };
-    ($($kind:literal => $name:ident),+ $(,)?) => {
+    ($($kind:literal $(version $version:literal)? => $name:ident),+ $(,)?) => {
         $(impl $crate::codec::Record for $name {
             fn write(&self, buffer: &mut $crate::codec::Buffer) {
-                $crate::codec::write($kind, self, buffer)
+                $crate::codec::write([$kind, [$($version,)? 1][0]], self, buffer)
             }
 
             fn decode(bytes: &::bytes::Bytes) -> Result<Self, $crate::codec::DecodeError> {
-                $crate::codec::read($kind, bytes)
+                $crate::codec::read([$kind, [$($version,)? 1][0]], bytes)
             }
         })+
     };
@@ -208,22 +210,22 @@ macro_rules! archived {
 }
 
 #[doc(hidden)]
-pub fn write<T>(kind: u8, record: &T, buffer: &mut Buffer)
+pub fn write<T>([kind, version]: [u8; 2], record: &T, buffer: &mut Buffer)
 where
     T: for<'a, 'b> Serialize<Encoder<'a, 'b>>,
 {
     debug_assert!(buffer.position().is_multiple_of(ALIGNMENT));
-    buffer.put(&[kind, VERSION, 0, 0, 0, 0, 0, 0]);
+    buffer.put(&[kind, version, 0, 0, 0, 0, 0, 0]);
     rkyv::api::high::to_bytes_in(record, buffer).expect("records are far below rkyv's 2 GiB limit");
 }
 
 #[doc(hidden)]
-pub fn read<T>(kind: u8, bytes: &Bytes) -> Result<T, DecodeError>
+pub fn read<T>(kind_and_version: [u8; 2], bytes: &Bytes) -> Result<T, DecodeError>
 where
     T: Archive,
     T::Archived: for<'a> CheckBytes<HighValidator<'a, Failure>> + Deserialize<T, Strategy<Source, Failure>>,
 {
-    if !bytes.starts_with(&[kind, VERSION]) || bytes.len() < HEADER_BYTES {
+    if !bytes.starts_with(&kind_and_version) || bytes.len() < HEADER_BYTES {
         return Err(unknown(bytes));
     }
     let body = bytes.slice(HEADER_BYTES..);

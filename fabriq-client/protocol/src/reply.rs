@@ -19,10 +19,11 @@ crate::records! {
         71 => Held,
         72 => BackupPage,
         74 => Links,
-        75 => Status,
+        76 => News,
         80 => Fault,
         81 => Done,
         82 => Topology,
+        83 version 2 => Status,
         84 => Leased,
         85 => Opened,
         86 => Pushed,
@@ -37,8 +38,8 @@ crate::records! {
         95 => RowCounts,
         96 => Tables,
         97 => Watches,
-        98 => Regained,
-        99 => Recalled,
+        98 => FoundLeases,
+        99 => FoundOriginal,
     }
 }
 
@@ -56,6 +57,14 @@ crate::archived! {
         pub members: Vec<Member>,
         /// One for each shard, then the catalog's.
         pub leaders: Vec<Leader>,
+    }
+
+    /// What has changed in the cluster. A node sends it to each of its clients unasked, under the id zero.
+    #[derive(Default)]
+    pub struct News {
+        pub leaders: Vec<(GroupId, Leader)>,
+        /// The nodes that have just stopped answering this one.
+        pub lost: Vec<NodeId>,
     }
 
     pub struct Member {
@@ -80,6 +89,8 @@ crate::archived! {
         pub groups: Vec<Copies>,
         /// How many copies each shard is meant to have.
         pub copies: u8,
+        /// Pairs of nodes that reach each other only through a third.
+        pub cut_links: Vec<(NodeId, NodeId)>,
     }
 
     #[derive(Default)]
@@ -111,6 +122,8 @@ crate::archived! {
         pub learners: Vec<NodeId>,
         /// The members that are so far behind that they wait for a snapshot.
         pub behind: Vec<NodeId>,
+        /// The members whose replicas have stopped at an entry that they cannot apply.
+        pub stopped: Vec<NodeId>,
         /// Where the catalog wants the voters, the leader first.
         pub target: Vec<NodeId>,
     }
@@ -124,6 +137,7 @@ crate::archived! {
     }
 
     /// Neighbours in a stored batch, with what the shard knows of them.
+    #[derive(Default)]
     pub struct Span {
         /// With the shard and the offset, this makes a message's id.
         pub entry: u64,
@@ -131,7 +145,7 @@ crate::archived! {
         pub count: u32,
         /// Counts this delivery.
         pub attempt: u32,
-        pub rank: u16,
+        pub priority: u16,
         pub sequence: u64,
         pub stored_at: Micros,
         /// Zero before the first lease.
@@ -163,12 +177,12 @@ crate::archived! {
         pub messages: Messages,
     }
 
-    pub struct Regained {
+    pub struct FoundLeases {
         pub leases: Vec<Leased>,
     }
 
     /// The entry and offset of the message, if there is one.
-    pub struct Recalled {
+    pub struct FoundOriginal {
         pub first: Option<(u64, u32)>,
     }
 
@@ -176,7 +190,8 @@ crate::archived! {
         pub session: u64,
     }
 
-    /// The first `accepted` messages are stored, or were duplicates. `refusal` says why the rest are not.
+    /// The first `accepted` messages are stored, or were duplicates. `refusal` says why the rest are not. Without
+    /// one, the leader took as many as it could at once, and the rest are to be sent as the next batch.
     ///
     /// For writes to a table, `entry` is the first one's version, and the others count on from it.
     #[derive(Default)]
@@ -260,6 +275,14 @@ impl Topology {
     pub fn leader(&self, group: GroupId) -> Leader {
         let leader = if group == CATALOG { self.leaders.last() } else { self.leaders.get(usize::from(group)) };
         leader.copied().unwrap_or_default()
+    }
+
+    /// Takes a node's word on a group's leader, unless one of a later term is known.
+    pub fn set_leader(&mut self, group: GroupId, leader: Leader) {
+        let known = if group == CATALOG { self.leaders.last_mut() } else { self.leaders.get_mut(usize::from(group)) };
+        if let Some(known) = known.filter(|known| known.term <= leader.term) {
+            *known = leader;
+        }
     }
 }
 

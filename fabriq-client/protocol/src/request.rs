@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::{
-    Micros, NodeId,
+    CATALOG, GroupId, Micros, NodeId,
     access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
@@ -21,7 +21,7 @@ pub const CLAIM_PREFIX: &str = "^";
 crate::records! {
     /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.
     pub enum Request {
-        1 => Hello,
+        1 version 2 => Hello,
         2 => Ping,
         3 => GetTopology,
         4 => GetStatus,
@@ -29,6 +29,7 @@ crate::records! {
         6 => Credit,
         7 => Stop,
         8 => GetKey,
+        9 => Receiving,
         20 => Open,
         21 => Push,
         22 => Settle,
@@ -40,8 +41,8 @@ crate::records! {
         28 => GetRow,
         29 => Scan,
         30 => CountRows,
-        31 => Regain,
-        32 => Recall,
+        31 => FindLeases,
+        32 => FindOriginal,
         33 => Hold,
         34 => Resume,
         35 => ReadBackup,
@@ -83,19 +84,19 @@ crate::archived! {
     #[derive(Copy, Default)]
     pub struct Terms {
         /// A key's head comes with the messages that follow it.
-        pub with_followers: bool,
-        /// Unless zero, marks the leases for [`Regain`].
+        pub with_successors: bool,
+        /// Unless zero, marks the leases for [`FindLeases`].
         pub tag: u64,
     }
 
     /// Asks again for a shard's untouched leases with this tag.
-    pub struct Regain {
+    pub struct FindLeases {
         pub queue: String,
         pub tag: u64,
     }
 
     /// Asks for the first message with this deduplication id, under the key with this hash.
-    pub struct Recall {
+    pub struct FindOriginal {
         pub queue: String,
         pub key: u64,
         pub id: String,
@@ -108,6 +109,9 @@ crate::archived! {
         /// How many more messages may be sent.
         pub more: u32,
     }
+
+    /// Says that a long reply is still arriving, so the client is slow and not dead. Not answered.
+    pub struct Receiving;
 
     /// Sent under the id of a `Pop`, to end it.
     pub struct Stop;
@@ -161,13 +165,13 @@ crate::archived! {
         /// Like `Renew`, but zero ends the attempt at once, and a finished message is refused.
         Hide(Micros),
         /// Takes the first position's message back into the lease, if it has waited in this queue ever since.
-        Reclaim(String, Seat),
+        LeaseAgain(String, QueuePosition),
     }
 
     /// Where a message returns to when its lease ends.
     #[derive(Copy)]
-    pub struct Seat {
-        pub rank: u16,
+    pub struct QueuePosition {
+        pub priority: u16,
         pub sequence: u64,
         pub attempt: u32,
     }
@@ -203,7 +207,7 @@ crate::archived! {
     pub struct Cursor {
         /// Letters that died after this are left, so that a redrive ends.
         pub until: Micros,
-        pub rank: u16,
+        pub priority: u16,
         pub sequence: u64,
     }
 
@@ -220,6 +224,22 @@ crate::archived! {
     pub struct List {
         pub from: String,
         pub max: u32,
+    }
+}
+
+impl Request {
+    /// Whether the leader of this group, in a cluster with this many shards, is one that serves such a request.
+    pub fn may_go_to(&self, group: GroupId, shards: u16) -> bool {
+        match self {
+            Self::Admin(_)
+            | Self::List(_)
+            | Self::ListTables(_)
+            | Self::ListWatches(_)
+            | Self::ListKeys(_)
+            | Self::ListLinks(_) => group == CATALOG,
+            Self::Hold(_) | Self::Resume(_) | Self::ReadBackup(_) => group == CATALOG || group < shards,
+            _ => group < shards,
+        }
     }
 }
 

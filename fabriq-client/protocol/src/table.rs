@@ -158,7 +158,7 @@ impl<'a> ChangeRef<'a> {
     pub const WRITTEN: u8 = 1;
     pub const DELETED: u8 = 2;
     pub const EXPIRED: u8 = 3;
-    pub const RESTAMPED: u8 = 4;
+    pub const BACKFILLED: u8 = 4;
 
     pub fn write(&self, out: &mut Vec<u8>) {
         out.push(self.cause);

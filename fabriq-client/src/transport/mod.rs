@@ -1,6 +1,7 @@
 //! A link to one node: many calls over one ordered stream, and a watchdog that notices silence.
 
 pub mod names;
+pub mod patience;
 pub mod quic;
 pub mod socket;
 pub mod tls;
@@ -14,22 +15,26 @@ use std::{
 
 use fabriq_protocol::{
     frame::Envelope,
-    reply::Reply,
-    request::{Ping, Request},
+    reply::{News, Reply},
+    request::{Ping, Receiving, Request},
 };
 use tokio::{
     sync::{Notify, mpsc},
-    time::{Instant, sleep},
+    time::{Instant, timeout},
 };
 
+use self::patience::Patience;
 use crate::{Error, lock};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// How long a link that has only waiting pops may be quiet before it is pinged.
 const QUIET_WHILE_WAITING: Duration = Duration::from_secs(2);
-const PING_WITHIN: Duration = Duration::from_millis(1500);
-/// More packets than this during a ping mean that it is queued behind large frames, and the node is there.
-const BUSY_PACKETS: u64 = 16;
+/// While a ping is out, the link is looked at this often. Once nothing has moved for `SILENT_STEPS`, it is closed; and
+/// after one, if another node has lost this one too.
+const STEP: Duration = Duration::from_millis(250);
+const SILENT_STEPS: u32 = 6;
+/// This many packets in a step mean that the ping is queued behind large frames, and the node is there.
+const BUSY_PACKETS: u64 = 3;
 
 /// A future that can be returned through a trait object.
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -55,6 +60,7 @@ pub struct Outbox {
 pub struct Inbox {
     state: Mutex<Calls>,
     called: Notify,
+    suspected: Notify,
 }
 
 struct Calls {
@@ -65,6 +71,10 @@ struct Calls {
     open: BTreeMap<u64, (mpsc::UnboundedSender<Reply>, bool)>,
     last_id: u64,
     heard_at: Instant,
+    /// Another node has lost this one, and nothing has come from it since.
+    is_suspect: bool,
+    /// `None` once the connection is closed.
+    news: Option<mpsc::UnboundedSender<News>>,
 }
 
 impl Inbox {
@@ -72,11 +82,18 @@ impl Inbox {
     pub fn deliver(&self, id: u64, reply: Reply) {
         let mut calls = lock(&self.state);
         calls.heard_at = Instant::now();
+        calls.is_suspect = false;
         match (calls.open.get(&id), reply) {
             (Some((replies, _)), reply) => drop(replies.send(reply)),
             (None, Reply::Fault(fault)) if id == 0 => calls.close(Error::from_fault(fault)),
+            (None, Reply::News(news)) => drop(calls.news.as_ref().map(|listener| listener.send(news))),
             _ => {}
         }
+    }
+
+    /// Says that a reply has been arriving for a while, and still is.
+    pub fn receiving(&self) {
+        lock(&self.state).send(Envelope::default(), Receiving.into());
     }
 
     /// Says that the connection has ended.
@@ -89,6 +106,7 @@ impl Calls {
     fn close(&mut self, why: Error) {
         self.closed.get_or_insert(why);
         self.outbox = None;
+        self.news = None;
         self.open.clear();
     }
 
@@ -97,6 +115,12 @@ impl Calls {
             // If the connection is gone, the inbox is about to hear of it.
             let _ = outbox.requests.send((envelope, request));
         }
+    }
+
+    /// Whether the node has been quiet for too long, or has left a call open whose id is `old_id` or earlier.
+    fn needs_ping(&self, old_id: u64) -> bool {
+        let is_overdue = self.open.range(..=old_id).any(|(_, (_, is_pop))| !is_pop);
+        !self.open.is_empty() && (is_overdue || self.is_suspect || self.heard_at.elapsed() >= QUIET_WHILE_WAITING)
     }
 
     fn packets_received(&self) -> u64 {
@@ -110,14 +134,34 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub async fn dial(dialer: &dyn Dialer, address: &str) -> Result<Arc<Self>, Error> {
-        let calls = Calls { outbox: None, closed: None, open: BTreeMap::new(), last_id: 0, heard_at: Instant::now() };
-        let inbox = Arc::new(Inbox { state: Mutex::new(calls), called: Notify::new() });
+    /// The node's news go to `news`, until the link closes.
+    pub async fn dial(
+        dialer: &dyn Dialer,
+        address: &str,
+        patience: Arc<Patience>,
+        news: mpsc::UnboundedSender<News>,
+    ) -> Result<Arc<Self>, Error> {
+        let calls = Calls {
+            outbox: None,
+            closed: None,
+            open: BTreeMap::new(),
+            last_id: 0,
+            heard_at: Instant::now(),
+            is_suspect: false,
+            news: Some(news),
+        };
+        let inbox = Arc::new(Inbox { state: Mutex::new(calls), called: Notify::new(), suspected: Notify::new() });
         let outbox = dialer.dial(address, inbox.clone()).await?;
         let mut calls = lock(&inbox.state);
         calls.outbox = calls.closed.is_none().then_some(outbox);
-        let watchdog = |link: &Weak<Self>| tokio::spawn(watch(link.clone(), inbox.clone())).abort_handle();
+        let watchdog = |link: &Weak<Self>| tokio::spawn(watch(link.clone(), inbox.clone(), patience)).abort_handle();
         Ok(Arc::new_cyclic(|link| Self { inbox: inbox.clone(), watchdog: watchdog(link) }))
+    }
+
+    /// Has the link closed soon, unless its node answers.
+    pub fn suspect(&self) {
+        lock(&self.inbox.state).is_suspect = true;
+        self.inbox.suspected.notify_one();
     }
 
     pub fn is_open(&self) -> bool {
@@ -153,26 +197,48 @@ impl Drop for Link {
 }
 
 /// Closes the link when its node stops answering. QUIC alone would take many seconds to notice.
-async fn watch(link: Weak<Link>, inbox: Arc<Inbox>) {
+async fn watch(link: Weak<Link>, inbox: Arc<Inbox>, patience: Arc<Patience>) {
+    let mut was_congested = false;
     loop {
         if lock(&inbox.state).open.is_empty() {
             inbox.called.notified().await;
         }
-        sleep(CHECK_EVERY).await;
-        let (heard_at, packets) = {
-            let calls = lock(&inbox.state);
-            let patience =
-                if calls.open.values().all(|(_, is_pop)| *is_pop) { QUIET_WHILE_WAITING } else { CHECK_EVERY };
-            if calls.open.is_empty() || calls.heard_at.elapsed() < patience {
-                continue;
+        let old_id = lock(&inbox.state).last_id;
+        if !was_congested {
+            let _ = timeout(CHECK_EVERY, inbox.suspected.notified()).await;
+        }
+        let needs_ping = lock(&inbox.state).needs_ping(old_id);
+        was_congested = match link.upgrade() {
+            Some(link) if needs_ping => {
+                let ping = link.call(Envelope::default(), Ping.into());
+                drop(link);
+                await_ping(ping, &inbox, &patience).await
             }
-            (calls.heard_at, calls.packets_received())
+            Some(_) => false,
+            None => return,
         };
-        let Some(mut ping) = link.upgrade().map(|link| link.call(Envelope::default(), Ping.into())) else { return };
-        let _ = tokio::time::timeout(PING_WITHIN, ping.next()).await;
+    }
+}
+
+/// Waits until a ping is answered, or closes the link. Returns whether the ping was held up by bytes that moved.
+async fn await_ping(mut ping: Call, inbox: &Inbox, patience: &Patience) -> bool {
+    let progress = |calls: &Calls| (calls.heard_at, calls.packets_received());
+    let mut was_congested = false;
+    let mut silent_steps = 0;
+    loop {
+        let (heard_at, packets) = progress(&lock(&inbox.state));
+        if timeout(STEP, ping.next()).await.is_ok() {
+            return was_congested;
+        }
         let mut calls = lock(&inbox.state);
-        if calls.heard_at == heard_at && calls.packets_received() < packets + BUSY_PACKETS {
+        if calls.heard_at != heard_at || calls.packets_received() >= packets + BUSY_PACKETS {
+            patience.congested(STEP);
+            was_congested = true;
+            silent_steps = 0;
+        } else if calls.is_suspect || silent_steps + 1 == SILENT_STEPS {
             calls.close(Error::unavailable("the node has stopped answering"));
+        } else {
+            silent_steps += 1;
         }
     }
 }

@@ -17,7 +17,10 @@ use fabriq_protocol::{
     request::Request,
 };
 use quinn::{Connection, ConnectionError, EndpointConfig, RecvStream, SendStream, TransportConfig};
-use tokio::sync::{RwLock, mpsc};
+use tokio::{
+    sync::{RwLock, mpsc},
+    time::timeout,
+};
 
 use super::{
     BoxFuture, Dialer, Inbox, Outbox,
@@ -30,6 +33,8 @@ use crate::{Error, ErrorKind};
 pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(8);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
+
+const RECEIVING_EVERY: Duration = Duration::from_millis(250);
 
 /// The QUIC settings of every link.
 pub fn transport_config() -> TransportConfig {
@@ -62,10 +67,29 @@ pub async fn read_frame(stream: &mut RecvStream, limit: usize) -> Option<Result<
 /// Reads `length` bytes. `None` means that the stream has ended.
 pub async fn read_record(stream: &mut RecvStream, length: usize) -> Option<Bytes> {
     let mut record = Vec::with_capacity(length);
+    read_until(stream, &mut record, length).await?;
+    Some(record.into())
+}
+
+/// Reads on until `record` has this length. `None` means that the stream has ended. Cancel safe.
+pub async fn read_until(stream: &mut RecvStream, record: &mut Vec<u8>, length: usize) -> Option<()> {
     while record.len() < length {
         record.extend_from_slice(&stream.read_chunk(length - record.len(), true).await.ok()??.bytes);
     }
-    Some(record.into())
+    Some(())
+}
+
+/// Reads a reply, and tells the inbox now and then if that takes long and still gets on.
+async fn read_reply(stream: &mut RecvStream, length: usize, inbox: &Inbox) -> Option<Bytes> {
+    let mut record = Vec::with_capacity(length);
+    loop {
+        let before = record.len();
+        match timeout(RECEIVING_EVERY, read_until(stream, &mut record, length)).await {
+            Ok(read) => return read.map(|()| record.into()),
+            Err(_) if record.len() > before => inbox.receiving(),
+            Err(_) => {}
+        }
+    }
 }
 
 /// Writes what is queued, all of it at once, until the queue or the stream ends.
@@ -156,7 +180,7 @@ async fn carry(
 ) {
     let reading = async {
         while let Some(Ok((envelope, length))) = read_frame(&mut receive, limits::REPLY_BYTES_MAX).await
-            && let Some(record) = read_record(&mut receive, length).await
+            && let Some(record) = read_reply(&mut receive, length, inbox).await
         {
             inbox.deliver(
                 envelope.id,

@@ -45,8 +45,15 @@ impl Clock {
         self.now.monotonic.saturating_add_signed(self.offset)
     }
 
+    /// The cluster's time less the monotonic clock.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
     pub fn observe(&mut self, peer: NodeId, wall: Micros) {
-        let (sample, now, known) = (offset(wall, self.now), self.now.monotonic, self.peers.get(&peer).copied());
+        let sample = offset(wall, self.now);
+        let now = self.now.monotonic;
+        let known = self.peers.get(&peer).copied();
         let mut reading = Reading { offset: sample, lower: None };
         if let Some(known) = known.filter(|known| sample < known.offset) {
             let (highest, since) = known.lower.map_or((sample, now), |(highest, since)| (highest.max(sample), since));

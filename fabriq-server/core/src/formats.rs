@@ -16,10 +16,14 @@ use fabriq_protocol::{
 };
 
 use crate::{
-    catalog::{ClusterRow, Command, QueueRow, Roster, Topic, authors::Authorship},
+    catalog::{Command, QueueRow, authors::Authorship},
+    metadata::{ClusterRow, MetadataRow, Topic},
     peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
-    replica::{Applied, Ballot},
-    shard::{Meta, leases, lines, memory, op::Op, outages::Outages, outbox, queue, references, rows, tables},
+    replica::{Applied, StoredHardState},
+    state::{
+        leases, memory, message_groups, meta::Meta, op::Op, outages::Outages, outbox, queue, references, rows, run,
+        tables,
+    },
 };
 
 /// A record in words, and encoded again.
@@ -39,12 +43,12 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<PeerMessage>,
     decode_as::<LogEntry>,
     decode_as::<Applied>,
-    decode_as::<Ballot>,
+    decode_as::<StoredHardState>,
     decode_as::<Op>,
     decode_as::<Meta>,
-    decode_as::<queue::Run>,
-    decode_as::<queue::Tally>,
-    decode_as::<lines::Line>,
+    decode_as::<run::Run>,
+    decode_as::<run::QueueCounters>,
+    decode_as::<message_groups::MessageGroup>,
     decode_as::<references::Referenced>,
     decode_as::<references::Sparse>,
     decode_as::<memory::Session>,
@@ -54,7 +58,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<outbox::Forward>,
     decode_as::<outbox::Link>,
     decode_as::<leases::Lease>,
-    decode_as::<Roster>,
+    decode_as::<MetadataRow>,
     decode_as::<QueueRow>,
     decode_as::<Topic>,
     decode_as::<TableEntry>,
@@ -62,7 +66,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<tables::Share>,
     decode_as::<rows::Expiring>,
     decode_as::<Outages>,
-    decode_as::<lines::Waiting>,
+    decode_as::<message_groups::Waiting>,
     decode_as::<queue::BackingOff>,
     decode_as::<Command>,
     decode_as::<Authorship>,
@@ -155,7 +159,8 @@ mod tests {
             assert_eq!(decode_any(&bytes), Some(Ok((meaning.to_owned(), bytes.clone()))));
         }
         for kind in 0..=u8::MAX {
-            let header = Bytes::from(vec![kind, 1, 0, 0, 0, 0, 0, 0]);
+            let version = golden().find(|(bytes, _)| bytes[0] == kind).map_or(1, |(bytes, _)| bytes[1]);
+            let header = Bytes::from(vec![kind, version, 0, 0, 0, 0, 0, 0]);
             let decoders =
                 DECODERS.iter().filter(|decode| !matches!(decode(&header), Err(DecodeError::Unknown { .. })));
             assert_eq!(decoders.count(), golden().filter(|(bytes, _)| bytes[0] == kind).count(), "kind {kind}");
@@ -200,7 +205,7 @@ mod tests {
         let write = WriteRef { value: Some(b"v"), version: Some(1), time: 2, is_clock: false, life: 3, index: Some(4) };
         assert_eq!(hex::encode(write.encode()), format!("06{}76", words(&[1, 2, 3, 4])));
         let mut change = Vec::new();
-        ChangeRef { cause: ChangeRef::RESTAMPED, version: 7, stamp: 8, old: b"o", new: b"n" }.write(&mut change);
+        ChangeRef { cause: ChangeRef::BACKFILLED, version: 7, stamp: 8, old: b"o", new: b"n" }.write(&mut change);
         assert_eq!(hex::encode(change), format!("04{}6f6e", words(&[7, 8, 1])));
     }
 

@@ -6,12 +6,12 @@ use fabriq_protocol::{CATALOG, GroupId, Micros, NodeId, backup::ChunkRow, reply:
 use raft::eraftpb::{Entry, EntryType};
 
 use crate::{
-    AccessKey,
     catalog::Catalog,
     image::Reader,
-    replica::{Applied, Log, Replica, Stamp},
-    secrets,
-    shard::{Shard, op::Op},
+    replica::{Applied, Log, Replica},
+    secrets::{self, AccessKey},
+    stamp::Stamp,
+    state::{State, op::Op},
     store::{
         Disk, Space, Store, Write,
         keys::{Home, TableId},
@@ -60,7 +60,7 @@ pub fn fill(group: GroupId, rows: Vec<ChunkRow>) -> Write {
 /// A stopped node's copy of a group.
 pub struct Survivor {
     /// The term and index of its last entry. As in an election, the highest is the best.
-    pub rank: (u64, u64),
+    pub log_end: (u64, u64),
     reader: Option<Reader>,
 }
 
@@ -69,7 +69,7 @@ impl Survivor {
         let replica =
             Some(Replica::open(&Store::new(disk.clone()), node, group)).filter(|replica| !replica.is_blank())?;
         let reader = Reader::new(disk.freeze(), replica.log().space.home).with_tail();
-        Some(Self { rank: replica.log().end(), reader: Some(reader) })
+        Some(Self { log_end: replica.log().end(), reader: Some(reader) })
     }
 }
 
@@ -96,9 +96,9 @@ fn commands(log: &Log) -> impl Iterator<Item = Entry> {
     entries.filter(|entry| entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty())
 }
 
-fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> Shard {
+fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> State {
     let log = tail(store, group);
-    let mut shard = Shard::open(log.space.clone(), shards);
+    let mut shard = State::open(log.space.clone(), shards);
     for entry in commands(&log) {
         let (stamp, op) = Stamp::split::<Op>(&entry.data);
         let batch = op.parsed_batch();
@@ -117,7 +117,7 @@ fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> S
 /// [resumed](resume).
 pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Origin) -> Result<Founded, Sealed> {
     let store = Store::new(disk);
-    let mut shards: Vec<Shard> =
+    let mut shards: Vec<State> =
         (0..shard_count).map(|group| found_shard(&store, founder.id, group, shard_count)).collect();
     // Survivors are of different moments, so the two ends of a link may disagree.
     for (from, to) in (0..shard_count).flat_map(|from| (0..shard_count).map(move |to| (from, to))) {
@@ -138,23 +138,23 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Ori
     let mut keys_dropped = 0;
     match origin {
         Origin::New(cluster, copies) => {
-            catalog.cluster.lineage = cluster;
-            catalog.cluster.has_own_root = true;
-            catalog.cluster.copies = copies.unwrap_or(0);
+            catalog.metadata.cluster.lineage = cluster;
+            catalog.metadata.cluster.has_own_root = true;
+            catalog.metadata.cluster.copies = copies.unwrap_or(0);
         }
         Origin::Earlier { cluster, at, keys } => {
-            if catalog.cluster.lineage == 0 {
-                catalog.cluster.lineage = cluster;
+            if catalog.metadata.cluster.lineage == 0 {
+                catalog.metadata.cluster.lineage = cluster;
             }
-            let moment = shards.iter().map(|shard| shard.meta.now).fold(at.max(catalog.roster.now), u64::max);
+            let moment = shards.iter().map(|shard| shard.meta.now).fold(at.max(catalog.metadata.row.now), u64::max);
             shards.iter_mut().for_each(|shard| shard.meta.now = moment);
             match keys {
                 Some(node_keys) => unseal_keys(&mut catalog, node_keys)?,
-                None => keys_dropped = std::mem::take(&mut catalog.roster.keys).len(),
+                None => keys_dropped = std::mem::take(&mut catalog.metadata.row.keys).len(),
             }
         }
     }
-    shards.iter_mut().for_each(Shard::checkpoint);
+    shards.iter_mut().for_each(State::checkpoint);
     catalog.found(founder, shard_count, version, last_id.unwrap_or(0));
     catalog.checkpoint();
     store.sync();
@@ -162,7 +162,7 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Ori
 }
 
 fn unseal_keys(catalog: &mut Catalog, node_keys: &[AccessKey]) -> Result<(), Sealed> {
-    for key in &mut catalog.roster.keys {
+    for key in &mut catalog.metadata.row.keys {
         key.secret = secrets::unseal(node_keys, &key.entry.id, &key.secret).ok_or(Sealed)?;
     }
     Ok(())
@@ -176,7 +176,7 @@ fn unseal_keys(catalog: &mut Catalog, node_keys: &[AccessKey]) -> Result<(), Sea
 ///
 /// `write` must carry out each write before it returns. If this is cut short and repeated, some rows live longer.
 pub fn resume(disk: Arc<dyn Disk>, founder: NodeId, shard_count: u16, now: Micros, mut write: impl FnMut(&Write)) {
-    let before = Store::new(disk.freeze().into());
+    let before = Store::new(disk.freeze());
     let store = Store::new(disk);
     let mut flush = || {
         store.sync();
@@ -184,7 +184,7 @@ pub fn resume(disk: Arc<dyn Disk>, founder: NodeId, shard_count: u16, now: Micro
         store.finish_write();
     };
     for group in 0..shard_count {
-        let open = |store: &Store| Shard::open(Space { store: store.clone(), home: home(group) }, shard_count);
+        let open = |store: &Store| State::open(Space { store: store.clone(), home: home(group) }, shard_count);
         let mut shard = open(&store);
         if shard.meta.now == 0 {
             continue;

@@ -1,5 +1,7 @@
 //! Reads a replica off the disk, for a snapshot, a backup or a recovery.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use fabriq_protocol::backup::ChunkRow;
 
@@ -12,8 +14,9 @@ use crate::{
 };
 
 /// Reads one replica's state as of its last checkpoint, and then the entries that it refers to.
+#[derive(Clone)]
 pub(crate) struct Reader {
-    disk: Box<dyn Disk>,
+    disk: Arc<dyn Disk>,
     home: Home,
     applied: u64,
     last_entry: u64,
@@ -21,7 +24,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(disk: Box<dyn Disk>, home: Home) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, home: Home) -> Self {
         let applied: Applied = decode(&disk.get(&home.single(TableId::Applied)).expect("a replica has a checkpoint"));
         Self { disk, home, applied: applied.index, last_entry: applied.index, next_key: home.key(STATE, &[]) }
     }

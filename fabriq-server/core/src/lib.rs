@@ -1,25 +1,50 @@
-//! The logic of a fabriq node. It does no I/O and reads no clock.
+//! The logic of a fabriq node. It does no I/O, and is told the time.
 //!
-//! A driver feeds a [`Node`] with [`Input`]s, ends each turn with [`Node::flush`], and carries out its [`Output`]s.
-//! The server's driver uses QUIC and RocksDB; the simulator's uses a seed. This crate is internal to fabriq.
+//! A driver feeds a [`Node`] with [`Input`]s, ends each turn with [`Node::flush`], and carries out its [`Output`]s. Where
+//! the node has several [`Worker`]s, it does the same for each of them, on any thread. The server's driver uses QUIC and
+//! RocksDB; the simulator's uses a seed. This crate is internal to fabriq.
 
+mod access;
 mod catalog;
 mod clock;
+mod config;
+mod context;
+mod controller;
+mod event;
 pub mod formats;
 pub mod founding;
+mod group;
 mod image;
+mod mail;
+mod metadata;
 mod node;
 pub mod peer;
 pub mod placement;
 pub mod planted;
+mod read;
 mod replica;
 pub mod secrets;
 mod shard;
+mod stamp;
+mod state;
 pub mod store;
+#[cfg(test)]
+mod testing;
+mod view;
+mod worker;
 
-pub use clock::Now;
-pub use node::{ClientId, Config, Counters, Input, Node, Output, TICK, Tuning};
-pub use secrets::{AccessKey, NODE_KEY};
+pub use self::{
+    clock::Now,
+    config::{Config, TICK, Tuning},
+    event::Sample,
+    mail::{ClientId, Mail, Notices},
+    metadata::Metadata,
+    node::{Counters, Input, Node, Output, Part},
+    read::{Loaded, Read},
+    secrets::{AccessKey, NODE_KEY},
+    shard::is_applying,
+    worker::{Worker, WorkerInput, WorkerOutput},
+};
 
 /// A queue, as shards know it. Ids are never reused, and a purge gives a queue a new one. Never zero.
 pub type QueueId = u32;

@@ -10,6 +10,9 @@ use fabriq_protocol::{
     request::Terms,
 };
 
+use protobuf::ProtobufEnum;
+use raft::eraftpb::MessageType;
+
 use crate::QueueId;
 
 /// The oldest and the newest version of the protocol between nodes that this release speaks. Two nodes link if they
@@ -28,6 +31,51 @@ pub enum Lane {
 pub struct Frame {
     pub head: FrameHead,
     pub messages: Vec<PeerMessage>,
+}
+
+impl PeerMessage {
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::RaftMessage(message) if !message.is_of_log() => Lane::Control,
+            Self::Heartbeat(_) | Self::Retired(_) => Lane::Control,
+            _ => Lane::Data,
+        }
+    }
+
+    /// Whether it does no harm when it comes late or twice.
+    pub(crate) fn takes_any_order(&self) -> bool {
+        matches!(self, Self::RaftMessage(_) | Self::Heartbeat(_) | Self::Retired(_) | Self::Detour(_))
+    }
+
+    /// The group that this message is for, unless it is for the node.
+    pub(crate) fn group(&self) -> Option<GroupId> {
+        match *self {
+            Self::RaftMessage(RaftMessage { group, .. })
+            | Self::Stray(Stray { group })
+            | Self::Evict(Evict { group, .. })
+            | Self::Chunk(Chunk { group, .. })
+            | Self::ChunkTaken(ChunkTaken { group, .. })
+            | Self::Deliver(Deliver { to: group, .. })
+            | Self::Delivered(Delivered { from: group, .. })
+            | Self::Abandon(Abandon { shard: group, .. })
+            | Self::Extend(Extend { shard: group, .. }) => Some(group),
+            _ => None,
+        }
+    }
+
+    /// About how large it is.
+    pub fn bytes(&self) -> usize {
+        128 + match self {
+            Self::RaftMessage(message) => message.entries.iter().map(|entry| entry.data.len()).sum(),
+            Self::Chunk(chunk) => chunk.rows.iter().map(|row| row.value.len()).sum(),
+            Self::Relay(relay) => relay.request.len(),
+            Self::Relayed(relayed) => relayed.reply.len(),
+            Self::Deliver(deliver) => deliver.arrive.len(),
+            Self::Fetched(fetched) => fetched.leased.messages.batch.len(),
+            Self::Detour(detour) => detour.frame.len(),
+            _ => 0,
+        }
+    }
 }
 
 impl Frame {
@@ -71,19 +119,19 @@ records! { 160 => FrameHead, 161 => PeerHello }
 records! {
     pub enum PeerMessage {
         170 => RaftMessage,
-        171 => Report,
+        171 version 2 => Report,
         172 => Missed,
         173 => Retired,
         174 => Stray,
         175 => Evict,
         176 => Chunk,
-        177 => ChunkTaken,
+        177 version 2 => ChunkTaken,
         178 => Relay,
         179 => Relayed,
         180 => Deliver,
         181 => Delivered,
         182 => Abandon,
-        183 => Fetch,
+        183 version 2 => Fetch,
         184 => Fetched,
         185 => FetchDone,
         186 => Watch,
@@ -92,6 +140,11 @@ records! {
         189 => Holding,
         190 => Lookup,
         191 => Holders,
+        192 => Heartbeat,
+        193 => Detour,
+        194 => Extend,
+        195 => Usage,
+        196 => UsageSeen,
     }
 }
 
@@ -131,7 +184,7 @@ archived! {
         pub commit: u64,
         pub commit_term: u64,
         pub reject_hint: u64,
-        /// From a leader: every replica has the log up to here.
+        /// Every replica has the log up to here, as far as the sender knows.
         pub floor: u64,
         pub context: Vec<u8>,
         pub entries: Vec<LogEntry>,
@@ -145,20 +198,42 @@ archived! {
         pub data: Bytes,
     }
 
-    /// What a node leads and how it is. Sent on each change, and every second.
+    /// Says that a node runs, for all of its groups at once.
+    #[derive(Default)]
+    pub struct Heartbeat {
+        /// The two nodes vote in a group together, so the next heartbeat comes within a tick and not a second.
+        pub is_frequent: bool,
+        pub catalog_version: u64,
+        /// The nodes whose frames do not reach the sender directly.
+        pub unheard: Vec<NodeId>,
+        /// Those of them whose frames have kept coming by a detour.
+        pub cut_off: Vec<NodeId>,
+    }
+
+    /// A frame between two nodes that reach each other only through the receiver.
+    pub struct Detour {
+        pub from: NodeId,
+        pub to: NodeId,
+        pub is_control: bool,
+        #[rkyv(with = Shared)]
+        pub frame: Bytes,
+    }
+
+    /// What a node leads and how it is. Sent on each change, and after frames were lost.
     #[derive(Default)]
     pub struct Report {
-        pub draining: bool,
+        pub workers: u16,
+        pub is_draining: bool,
         pub disk: DiskLevel,
         pub is_disk_stalled: bool,
         /// The shards that it is too far behind in for the room on its disk.
         pub unaffordable: Vec<GroupId>,
-        pub catalog_version: u64,
+        /// The shards whose replicas there have stopped.
+        pub stopped: Vec<GroupId>,
         pub groups: Vec<Led>,
-        /// Of the queues that have a limit.
-        pub usage: Vec<Usage>,
     }
 
+    #[derive(Default)]
     pub struct Led {
         pub group: GroupId,
         pub term: u64,
@@ -166,11 +241,24 @@ archived! {
         pub learners: Vec<NodeId>,
         /// The members that wait for a snapshot, or for room on their disk.
         pub behind: Vec<NodeId>,
+        /// Some voter may still count its majorities by the members from before the last change.
+        pub is_changing: bool,
+    }
+
+    /// What the sender's shards now hold of some queues that have a limit. Answered with `UsageSeen`.
+    pub struct Usage {
+        pub number: u64,
+        /// The sender holds nothing of any other such queue.
+        pub is_complete: bool,
+        pub sizes: Vec<(QueueId, Size)>,
+    }
+
+    pub struct UsageSeen {
+        pub number: u64,
     }
 
     #[derive(Copy, Default)]
-    pub struct Usage {
-        pub queue: QueueId,
+    pub struct Size {
         pub messages: u64,
         pub bytes: u64,
     }
@@ -204,6 +292,7 @@ archived! {
     }
 
     pub struct ChunkTaken {
+        pub group: GroupId,
         pub transfer: u64,
         pub number: u64,
         /// If not, the transfer must start again.
@@ -249,14 +338,23 @@ archived! {
         pub was_sent: bool,
     }
 
+    /// This lease is still on its way to a holder behind a slow link, which cannot renew it yet.
+    pub struct Extend {
+        pub shard: GroupId,
+        pub lease: u64,
+        pub duration: Micros,
+    }
+
     /// One hop of a pop. Answered with a `Fetched` for each lease, and then `FetchDone`.
     pub struct Fetch {
-        pub errand: u64,
+        pub request: u64,
         pub queue: QueueId,
         /// The serial of the client's access key, which a home node may not know to be revoked.
         pub key: u32,
         pub holder: u64,
         pub max: u32,
+        /// A fetch takes about this much, and at least one message.
+        pub bytes_max: u32,
         pub duration: Micros,
         pub prefetch: bool,
         pub terms: Terms,
@@ -264,44 +362,44 @@ archived! {
 
     /// With no batch, the home node is to read the bodies from its own copy of the shard.
     pub struct Fetched {
-        pub errand: u64,
+        pub request: u64,
         pub leased: Leased,
     }
 
     pub struct FetchDone {
-        pub errand: u64,
+        pub request: u64,
         /// There may be a lease that was not sent, or the holder is barred.
         pub broken: bool,
-        pub stock: Stock,
+        pub ready: ReadyCount,
         /// From the owner of the queue's metadata list, after a miss.
         pub holders: Option<Vec<Holding>>,
     }
 
     /// What a node has ready. A node that answers with none has also promised a `Wake`.
     #[derive(Copy, Default)]
-    pub struct Stock {
+    pub struct ReadyCount {
         pub available: u64,
         pub oldest: Micros,
-        /// All of it is the backlog of tenants.
-        pub is_crowd: bool,
+        /// All of them are the backlog of tenants.
+        pub is_tenant_backlog: bool,
     }
 
     /// One request of a sweep.
     pub struct Watch {
-        pub errand: u64,
+        pub request: u64,
         pub queue: QueueId,
     }
 
     pub struct Watched {
-        pub errand: u64,
-        pub stock: Stock,
+        pub request: u64,
+        pub ready: ReadyCount,
         /// The shards that certainly have nothing ready.
         pub empty: Vec<GroupId>,
     }
 
     pub struct Wake {
         pub queue: QueueId,
-        pub stock: Stock,
+        pub ready: ReadyCount,
     }
 
     /// A line of a queue's metadata list.
@@ -310,7 +408,7 @@ archived! {
         pub queue: QueueId,
         pub node: NodeId,
         pub version: u64,
-        pub stock: Stock,
+        pub ready: ReadyCount,
     }
 
     pub struct Lookup {
@@ -321,5 +419,45 @@ archived! {
     pub struct Holders {
         pub queue: QueueId,
         pub holders: Vec<Holding>,
+    }
+}
+
+impl Size {
+    pub fn is_zero(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl std::ops::Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
+    }
+}
+
+impl std::ops::Sub for Size {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { messages: self.messages - other.messages, bytes: self.bytes - other.bytes }
+    }
+}
+
+impl std::iter::Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), std::ops::Add::add)
+    }
+}
+
+impl RaftMessage {
+    pub(crate) fn message_type(&self) -> Option<MessageType> {
+        MessageType::from_i32(self.kind.into())
+    }
+
+    /// Whether it must keep its place among the entries.
+    fn is_of_log(&self) -> bool {
+        use MessageType::{MsgAppend, MsgAppendResponse, MsgTimeoutNow};
+        matches!(self.message_type(), Some(MsgAppend | MsgAppendResponse | MsgTimeoutNow))
     }
 }

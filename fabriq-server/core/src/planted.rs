@@ -7,9 +7,11 @@ pub enum Bug {
     ConfirmBeforeSync,
     ForgetLastBatch,
     AcceptStaleAck,
-    SkipRestamp,
+    SkipBackfill,
     /// A write of a row overlooks the one that was proposed just before it.
-    IgnoreDrafts,
+    IgnorePendingWrites,
+    /// Shard zero panics when it applies a push.
+    PanicInApply,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]

@@ -94,7 +94,7 @@ impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Gateways>> for Call<P> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Gateways>) -> Result<Self> {
-        let key = shared.authenticate(parts).await?;
+        let key = shared.authenticate(parts)?;
         let Path(Names { name, queue }) = Path::from_request_parts(parts, shared).await.map_err(Error::invalid)?;
         let parameters = api::parameters(parts)?;
         Ok(Self { shared: shared.clone(), gateway: shared.of(&key).await?, key, name, queue, parameters })

@@ -74,7 +74,7 @@ impl Recover {
             let copies = sources
                 .iter()
                 .filter_map(|source| Survivor::open(Arc::new(source.rocks.clone()), source.identity.node, group));
-            (group, copies.max_by_key(|survivor| survivor.rank))
+            (group, copies.max_by_key(|survivor| survivor.log_end))
         };
         let groups: Vec<_> = [CATALOG].into_iter().chain(0..shards).map(best).collect();
         let lost: Vec<GroupId> = groups.iter().filter(|(_, best)| best.is_none()).map(|(group, _)| *group).collect();

@@ -37,6 +37,9 @@ pub struct Dev {
     /// How many nodes. An existing directory keeps at least those it has
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=64))]
     nodes: u16,
+    /// How many threads run the shards on each node [default: one for every two cores, up to 8]
+    #[arg(long, value_name = "N", value_parser = crate::serve::workers)]
+    workers: Option<u16>,
     /// How many copies of each shard a new cluster keeps [default: 3, from three nodes on]
     #[arg(long, value_name = "1|3|5", value_parser = crate::serve::copies)]
     copies: Option<u8>,
@@ -70,6 +73,7 @@ struct Supervisor {
     key: AccessKey,
     secret: Secret,
     copies: Option<u8>,
+    workers: Option<u16>,
     disks: Disks,
     https: Https,
     members: Vec<Member>,
@@ -85,8 +89,16 @@ impl Dev {
         let (members, key) = (self.members(&directory)?, secret.root_key());
         let needed = self.copies.unwrap_or(1);
         ensure!(usize::from(needed) <= members.len(), "--copies {needed} needs --nodes {needed} or more");
-        let mut supervisor =
-            Supervisor { members, directory, key, secret, copies: self.copies, disks: self.disks, https: self.https };
+        let mut supervisor = Supervisor {
+            members,
+            directory,
+            key,
+            secret,
+            copies: self.copies,
+            workers: self.workers,
+            disks: self.disks,
+            https: self.https,
+        };
         let result = tokio::select! {
             result = supervisor.run() => result,
             () = stop => Ok(()),
@@ -138,6 +150,7 @@ impl Supervisor {
         command.args(["serve", "--supervised", "--listen", &member.address]).arg("--data-dir").arg(&member.directory);
         command.arg("--secret-file").arg(self.directory.join("secret"));
         command.args(self.copies.map(|copies| format!("--copies={copies}")));
+        command.args(self.workers.map(|workers| format!("--workers={workers}")));
         command.envs(self.https.environment());
         command.args(self.disks.disks_encrypted.then_some("--disks-encrypted"));
         for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {

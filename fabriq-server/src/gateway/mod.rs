@@ -11,7 +11,6 @@ use std::{
 
 use axum::http::request::Parts;
 use fabriq_client::{Error, internals::Gateway};
-use fabriq_core::Node;
 use fabriq_protocol::{access::KeyEntry, request::Hello};
 use fabriq_support::{api, error};
 use subtle::ConstantTimeEq;
@@ -37,7 +36,6 @@ pub struct Gateways {
     pub unsent: Unsent,
     keys: Mutex<(u64, Keys)>,
     /// Known once there are keys.
-    lineage: OnceLock<u64>,
     root: OnceLock<Arc<Key>>,
     stopping: watch::Sender<bool>,
 }
@@ -51,47 +49,40 @@ impl Gateways {
             receipts,
             unsent: Unsent::default(),
             keys: Mutex::default(),
-            lineage: OnceLock::new(),
             root: OnceLock::new(),
             stopping: watch::Sender::default(),
         })
     }
 
     /// The key that an HTTP request shows.
-    pub async fn authenticate(&self, request: &Parts) -> error::Result<Arc<Key>> {
+    pub fn authenticate(&self, request: &Parts) -> error::Result<Arc<Key>> {
         let given = api::credentials(request)?;
         let (id, secret) = given.split_once(':').ok_or_else(api::denied)?;
         let unready = || error::Error::new(error::Code::Unavailable, "the node is starting or stopping");
-        let key = self.keys().await.ok_or_else(unready)?.get(id).cloned();
+        let key = self.keys().ok_or_else(unready)?.get(id).cloned();
         key.filter(|key| key.secret.as_bytes().ct_eq(secret.as_bytes()).into()).ok_or_else(api::denied)
     }
 
     /// The same before and after a restore. Only a request with a good key may ask.
     pub fn lineage(&self) -> u64 {
-        *self.lineage.get().expect("the keys have been read")
+        self.node.metadata().lineage(self.inside.cluster)
     }
 
-    /// `None` while the node has no catalog yet, or is ending.
-    pub async fn keys(&self) -> Option<Keys> {
-        let lock = || self.keys.lock().expect("a panic ends the node");
-        if lock().0 < self.node.catalog_version() {
-            let read = |node: &mut Node| {
-                let keys = node.access_keys().map(|(entry, secret)| (entry.clone(), secret.to_owned()));
-                (node.catalog_version(), node.lineage(), node.root_key().id, keys.collect::<Vec<_>>())
+    /// `None` while the node has no catalog yet.
+    pub fn keys(&self) -> Option<Keys> {
+        let metadata = self.node.metadata();
+        let mut known = self.keys.lock().expect("a panic ends the node");
+        if metadata.version() > known.0 {
+            let keep = |(entry, secret): (&KeyEntry, &str)| {
+                let old = known.1.get(&entry.id).filter(|old| old.entry == *entry).cloned();
+                let new =
+                    || Arc::new(Key { entry: entry.clone(), secret: secret.to_owned(), gateway: OnceCell::new() });
+                (entry.id.clone(), old.unwrap_or_else(new))
             };
-            let (version, lineage, root, keys) = self.node.inspect(read).await?;
-            let mut known = lock();
-            if version > known.0 {
-                let keep = |(entry, secret): (KeyEntry, String)| {
-                    let old = known.1.get(&entry.id).filter(|old| old.entry == entry).cloned();
-                    (entry.id.clone(), old.unwrap_or_else(|| Arc::new(Key { entry, secret, gateway: OnceCell::new() })))
-                };
-                *known = (version, Arc::new(keys.into_iter().map(keep).collect()));
-                self.lineage.get_or_init(|| lineage);
-                self.root.get_or_init(|| known.1[&root].clone());
-            }
+            *known = (metadata.version(), Arc::new(metadata.access_keys().map(keep).collect()));
+            self.root.get_or_init(|| known.1[&metadata.root_key().id].clone());
         }
-        Some(lock().clone()).filter(|(version, _)| *version > 0).map(|(_, keys)| keys)
+        (known.0 > 0).then(|| known.1.clone())
     }
 
     pub async fn of(&self, key: &Key) -> Result<Gateway, Error> {

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::{Buf, BufMut};
 use fabriq_client::internals::Ticket;
-use fabriq_protocol::{Micros, request::Seat};
+use fabriq_protocol::{Micros, request::QueuePosition};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
@@ -26,12 +26,12 @@ impl Receipts {
         Self(secrets.into_iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_ref())).collect())
     }
 
-    pub fn seal(&self, queue: Queue, Ticket { shard, lease, position, seat, granted_at }: Ticket) -> String {
+    pub fn seal(&self, queue: Queue, Ticket { shard, lease, position, queue_position, granted_at }: Ticket) -> String {
         let mut bytes = Vec::with_capacity(TICKET_BYTES + TAG_BYTES);
         bytes.put_u8(VERSION);
-        [shard, seat.rank].into_iter().for_each(|number| bytes.put_u16(number));
-        [position, seat.attempt].into_iter().for_each(|number| bytes.put_u32(number));
-        [lease, seat.sequence, granted_at].into_iter().for_each(|number| bytes.put_u64(number));
+        [shard, queue_position.priority].into_iter().for_each(|number| bytes.put_u16(number));
+        [position, queue_position.attempt].into_iter().for_each(|number| bytes.put_u32(number));
+        [lease, queue_position.sequence, granted_at].into_iter().for_each(|number| bytes.put_u64(number));
         let tag = tag(&self.0[0], queue, &bytes);
         bytes.put(&tag.as_ref()[..TAG_BYTES]);
         BASE64_URL_SAFE_NO_PAD.encode(bytes)
@@ -45,10 +45,16 @@ impl Receipts {
         {
             return None;
         }
-        let [shard, rank] = [(); 2].map(|()| ticket.get_u16());
+        let [shard, priority] = [(); 2].map(|()| ticket.get_u16());
         let [position, attempt] = [(); 2].map(|()| ticket.get_u32());
         let [lease, sequence, granted_at] = [(); 3].map(|()| ticket.get_u64());
-        Some(Ticket { shard, lease, position, seat: Seat { rank, sequence, attempt }, granted_at })
+        Some(Ticket {
+            shard,
+            lease,
+            position,
+            queue_position: QueuePosition { priority, sequence, attempt },
+            granted_at,
+        })
     }
 }
 
@@ -59,8 +65,13 @@ mod tests {
     #[test]
     fn a_handle_keeps_its_bytes_and_opens_only_whole_and_for_its_queue() {
         let (handles, queue) = (Receipts::new(["secret"]), ("q", 9));
-        let ticket =
-            Ticket { shard: 1, lease: 5, position: 3, seat: Seat { rank: 2, sequence: 6, attempt: 4 }, granted_at: 7 };
+        let ticket = Ticket {
+            shard: 1,
+            lease: 5,
+            position: 3,
+            queue_position: QueuePosition { priority: 2, sequence: 6, attempt: 4 },
+            granted_at: 7,
+        };
         let handle = handles.seal(queue, ticket);
         assert_eq!(handle, "AQABAAIAAAADAAAABAAAAAAAAAAFAAAAAAAAAAYAAAAAAAAAB8B0kcJapKSkfb_9y84lAdE");
         assert_eq!(handles.open(queue, &handle), Some(ticket));

@@ -9,94 +9,44 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_client::internals::{Inbox, read_frame, read_record};
+use fabriq_client::internals::{Inbox, read_frame, read_until};
 use fabriq_core::{ClientId, Input};
-use fabriq_protocol::{codec::Record, fault::Fault, frame::Envelope, limits, reply::Reply, request::Request};
+use fabriq_protocol::{
+    codec::{DecodeError, Record},
+    fault::{Code, Fault},
+    frame::Envelope,
+    limits,
+    request::Request,
+};
 use fabriq_support::room::Room;
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::{
-    sync::{Notify, Semaphore, mpsc, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     time::timeout,
 };
 
-use super::driver::{Handle, Sink};
+use super::{
+    handle::{Handle, Sink},
+    replies::{Replies, Unsent},
+};
 
 const HELLO_WITHIN: Duration = Duration::from_secs(5);
-/// A frame that has begun must be whole in this time, and a reply taken.
-const FRAME_WITHIN: Duration = Duration::from_secs(10);
+const HELLO_KIND: u8 = 1;
+/// A frame that has begun must grow by this much in this time, however slow the link, and replies must be taken.
+const STRETCH_BYTES: usize = 64 << 10;
+const STRETCH_WITHIN: Duration = Duration::from_secs(10);
 const GOODBYE_WITHIN: Duration = Duration::from_secs(1);
 /// What one client may have waiting for the core. A small request counts as `REQUEST_BYTES_MIN`.
 const CLIENT_REQUEST_BYTES: usize = limits::REQUEST_BYTES_MAX + (1 << 20);
 const REQUEST_BYTES_MIN: usize = 8 << 10;
 /// A request that may get a large reply counts this much more, so that few such replies are made in one turn.
 const LARGE_REPLY_BYTES: u32 = 128 << 10;
-/// With this much unsent, a client's requests wait; with `UNSENT_BYTES_MAX`, it is cut off.
-const UNSENT_BYTES_PAUSE: usize = 4 << 20;
-const UNSENT_BYTES_MAX: usize = 96 << 20;
-/// With this much unsent to all clients, any that is past the pause is cut off.
-const ALL_UNSENT_BYTES_MAX: usize = 256 << 20;
-
 /// What all clients of a node share.
 pub struct Clients {
     node: Handle,
     last_id: AtomicU64,
     large_frames: Room,
     unsent_bytes: Arc<AtomicUsize>,
-}
-
-#[derive(Default)]
-struct Backlog {
-    bytes: AtomicUsize,
-    shrunk: Notify,
-}
-
-/// A reply that counts against its client and the node until it is dropped.
-struct Unsent {
-    chunks: Vec<Bytes>,
-    bytes: usize,
-    backlog: Arc<Backlog>,
-    all: Arc<AtomicUsize>,
-}
-
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.all.fetch_sub(self.bytes, Relaxed);
-        if self.backlog.bytes.fetch_sub(self.bytes, Relaxed) > UNSENT_BYTES_PAUSE {
-            self.backlog.shrunk.notify_one();
-        }
-    }
-}
-
-/// The way to one client.
-pub struct Replies {
-    connection: Connection,
-    queue: mpsc::UnboundedSender<Unsent>,
-    backlog: Arc<Backlog>,
-    all: Arc<AtomicUsize>,
-    /// Told whether the first request was a hello that the core accepted.
-    verdict: Option<oneshot::Sender<bool>>,
-}
-
-impl Replies {
-    pub fn send(&mut self, envelope: Envelope, reply: &Reply) {
-        let (own, all) = (self.backlog.bytes.load(Relaxed), self.all.load(Relaxed));
-        if own > UNSENT_BYTES_MAX || own > UNSENT_BYTES_PAUSE && all > ALL_UNSENT_BYTES_MAX {
-            return self.connection.close(0u32.into(), b"the client does not read its replies");
-        }
-        let frame = envelope.seal(reply);
-        let bytes = frame.position();
-        self.backlog.bytes.fetch_add(bytes, Relaxed);
-        self.all.fetch_add(bytes, Relaxed);
-        let _ = self.queue.send(Unsent {
-            chunks: frame.into_chunks(),
-            bytes,
-            backlog: self.backlog.clone(),
-            all: self.all.clone(),
-        });
-        if let Some(verdict) = self.verdict.take() {
-            let _ = verdict.send(matches!(reply, Reply::Topology(_)));
-        }
-    }
 }
 
 impl Clients {
@@ -106,7 +56,8 @@ impl Clients {
 
     /// Serves a client of the node's own, whose requests its callers bound.
     pub fn serve_inside(&self, inbox: Arc<Inbox>) -> mpsc::UnboundedSender<(Envelope, Request)> {
-        let (client, node) = (self.last_id.fetch_add(1, Relaxed) + 1, self.node.clone());
+        let client = self.last_id.fetch_add(1, Relaxed) + 1;
+        let node = self.node.clone();
         let (requests, mut queue) = mpsc::unbounded_channel();
         node.connected(client, Sink::Inside(inbox));
         tokio::spawn(async move {
@@ -121,17 +72,8 @@ impl Clients {
     pub async fn serve(&self, connection: Connection) {
         let Ok(Ok((mut send, mut receive))) = timeout(HELLO_WITHIN, connection.accept_bi()).await else { return };
         let client = self.last_id.fetch_add(1, Relaxed) + 1;
-        let ((queue, mut unsent), (verdict, accepted)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let replies = |verdict| Replies {
-            connection: connection.clone(),
-            queue: queue.clone(),
-            backlog: Arc::default(),
-            all: self.unsent_bytes.clone(),
-            verdict,
-        };
-        let for_core = replies(Some(verdict));
-        let own = Replies { backlog: for_core.backlog.clone(), ..replies(None) };
-        drop(queue);
+        let (own, mut unsent) = Replies::new(connection.clone(), self.unsent_bytes.clone());
+        let (for_core, accepted) = own.with_verdict();
         self.node.connected(client, Sink::Remote(for_core));
         let reading = async {
             self.read(client, &mut receive, own, accepted).await;
@@ -164,9 +106,7 @@ impl Clients {
             return None;
         }
         loop {
-            while replies.backlog.bytes.load(Relaxed) > UNSENT_BYTES_PAUSE {
-                replies.backlog.shrunk.notified().await;
-            }
+            replies.room().await;
             self.read_request(client, &mut key, stream, &budget, &mut replies).await?;
         }
     }
@@ -187,9 +127,13 @@ impl Clients {
         let mut permit = budget.clone().acquire_many_owned(length.max(REQUEST_BYTES_MIN) as u32).await.ok()?;
         let mut share = self.large_frames.share(key.as_deref().unwrap_or_default());
         share.grow_to(length).await;
-        let record = timeout(FRAME_WITHIN, read_record(stream, length)).await.ok()??;
+        let mut record = Vec::with_capacity(length);
+        while record.len() < length {
+            let until = length.min(record.len() + STRETCH_BYTES);
+            timeout(STRETCH_WITHIN, read_until(stream, &mut record, until)).await.ok()??;
+        }
         drop(share);
-        match Request::decode(&record) {
+        match Request::decode(&record.into()) {
             Ok(request) => {
                 if let Request::Hello(hello) = &request {
                     key.get_or_insert_with(|| hello.key.clone());
@@ -197,7 +141,7 @@ impl Clients {
                 if matches!(
                     request,
                     Request::Peek(_)
-                        | Request::Regain(_)
+                        | Request::FindLeases(_)
                         | Request::List(_)
                         | Request::Scan(_)
                         | Request::ListWatches(_)
@@ -206,6 +150,15 @@ impl Clients {
                     permit.merge(budget.clone().acquire_many_owned(LARGE_REPLY_BYTES).await.ok()?);
                 }
                 self.node.budgeted(Input::Request { client, envelope, request }, permit);
+            }
+            Err(DecodeError::Unknown { kind: HELLO_KIND, .. }) => {
+                let advice = format!(
+                    "the node runs fabriq {}, and this program was built with a client that cannot speak to it; \
+                     rebuild the program with the client of that release, or upgrade its `fabriq` command",
+                    env!("CARGO_PKG_VERSION")
+                );
+                replies.send(envelope, &Fault::new(Code::DENIED, advice).into());
+                return Some(false);
             }
             Err(error) => {
                 replies.send(envelope, &Fault::invalid(error.to_string()).into());
@@ -223,7 +176,7 @@ async fn write(stream: &mut SendStream, queue: &mut mpsc::UnboundedReceiver<Unse
         let mut frames: Vec<Bytes> = unsent.iter_mut().flat_map(|reply| reply.chunks.drain(..)).collect();
         let mut done = 0;
         while done < frames.len() {
-            done += timeout(FRAME_WITHIN, stream.write_chunks(&mut frames[done..])).await.ok()?.ok()?.chunks;
+            done += timeout(STRETCH_WITHIN, stream.write_chunks(&mut frames[done..])).await.ok()?.ok()?.chunks;
         }
         unsent.clear();
     }

@@ -1,4 +1,4 @@
-//! chitchat over the links between nodes. It spreads addresses, liveness and disk space, and decides nothing.
+//! chitchat over the links between nodes. It spreads addresses, releases and disk space, and decides nothing.
 
 use std::{
     collections::BTreeMap,
@@ -17,11 +17,11 @@ use chitchat::{
 use fabriq_core::{Config, Input};
 use fabriq_protocol::{
     NodeId,
-    reply::{DiskLevel, Health, Member},
+    reply::{DiskLevel, Health},
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use super::{driver::Handle, peers::Peers, space::Space};
+use super::{handle::Handle, peers::Peers, space::Space};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Free space is rounded to this, so that it seldom needs spreading.
@@ -75,14 +75,13 @@ pub struct Gossip {
     pub config: Config,
     pub peers: Arc<Peers>,
     pub incoming: mpsc::Receiver<(NodeId, Bytes)>,
-    pub members: watch::Receiver<Vec<Member>>,
     pub space: Arc<Space>,
     pub node: Handle,
 }
 
 impl Gossip {
     pub async fn run(self) -> Result<()> {
-        let Self { config, peers, incoming, members, space, node } = self;
+        let Self { config, peers, incoming, space, node } = self;
         let settings = ChitchatConfig {
             chitchat_id: ChitchatId::new(format!("{:016x}", config.id), config.boot, alias(config.id)),
             cluster_id: format!("{:016x}", config.cluster),
@@ -110,8 +109,13 @@ impl Gossip {
             let pops = std::array::from_fn(|hops| first[hops] + second[hops]);
             let health = gossip.with_chitchat(|chitchat| exchange(chitchat, &space, pops, &peers)).await;
             // chitchat needs an introduction to a member that it has never met, or has forgotten.
-            let strangers: Vec<NodeId> =
-                members.borrow().iter().map(|member| member.id).filter(|id| !health.contains_key(id)).collect();
+            let strangers: Vec<NodeId> = node
+                .metadata()
+                .members()
+                .iter()
+                .map(|member| member.id)
+                .filter(|id| !health.contains_key(id))
+                .collect();
             if let Some(stranger) = fastrand::choice(strangers) {
                 gossip.gossip(alias(stranger))?;
             }
@@ -127,7 +131,6 @@ fn exchange(chitchat: &mut Chitchat, space: &Space, pops: [u64; 4], peers: &Peer
     own.set("disk_free", space.free_bytes() / FREE_BYTES_STEP * FREE_BYTES_STEP);
     own.set("pops", serde_json::json!(pops));
     own.set("disk_level", space.level() as usize);
-    let live: Vec<&ChitchatId> = chitchat.live_nodes().collect();
     // The states of one node come in the order of its starts, so the latest wins.
     let states = chitchat.node_states().iter().map(|(id, state)| {
         let node = node_of(id.gossip_advertise_addr);
@@ -135,7 +138,6 @@ fn exchange(chitchat: &mut Chitchat, space: &Space, pops: [u64; 4], peers: &Peer
             peers.learn(node, address, id.generation_id);
         }
         let health = Health {
-            alive: live.contains(&id),
             disk: state
                 .get("disk_level")
                 .and_then(|at| DISK_LEVELS.get(at.parse::<usize>().ok()?).copied())

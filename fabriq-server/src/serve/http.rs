@@ -12,7 +12,7 @@ use axum::{
 use fabriq_support::tls::Encryption;
 use tokio::net::TcpListener;
 
-use super::driver::Handle;
+use super::handle::Handle;
 
 pub fn router(node: Handle) -> Router {
     Router::new()

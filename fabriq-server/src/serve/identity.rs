@@ -8,9 +8,8 @@ use fabriq_core::founding::{self, Origin};
 use fabriq_protocol::{NodeId, reply::Member, request::Join};
 
 use super::{
-    Handle, Serve, database,
+    Handle, Serve, clocks, database,
     directory::{Contents, Directory, Identity},
-    driver::Clocks,
     peers,
     rocks::{Opening, Rocks},
     secret::{self, Secret},
@@ -38,7 +37,8 @@ impl Serve {
                 Contents::Node(identity) => match database::open(directory)? {
                     Ok(rocks) => {
                         if identity.boot == 0 {
-                            let (disk, now) = (Arc::new(rocks.clone()), Clocks::start().now().wall);
+                            let disk = Arc::new(rocks.clone());
+                            let now = clocks::now().wall;
                             founding::resume(disk, identity.node, identity.shards, now, |write| rocks.write(write));
                         }
                         let identity = Identity { boot: identity.boot + 1, ..identity };

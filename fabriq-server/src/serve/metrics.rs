@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Router, http::request::Parts, routing::get};
-use fabriq_core::{Counters, Node};
+use fabriq_core::{Counters, Node, Worker};
 use fabriq_protocol::{
     SECOND,
     reply::{Copies, Counts, DiskLevel, Status},
@@ -14,7 +14,7 @@ use fabriq_support::{
     observe::{Metrics, report},
 };
 
-use super::space::Space;
+use super::{handle::Handle, space::Space};
 use crate::gateway::Gateways;
 
 /// Only this many queues get series of their own: the deepest.
@@ -27,21 +27,31 @@ struct Named {
 }
 
 impl Named {
-    fn read(node: &mut Node, key: &str) -> Self {
-        let mut named = Self { queues: node.queue_counts(), unmatched: node.unmatched_counts() };
-        let shows = node.shows(key);
-        named.queues.retain(|(name, _)| shows(name));
-        named.unmatched.retain(|(name, _)| shows(name));
-        named
+    async fn read(node: &Handle, key: &str) -> Option<Self> {
+        let shares = node.inspect_workers(Worker::queue_counts).await;
+        let mut unmatched = node.inspect(Node::unmatched_counts).await?;
+        let metadata = node.metadata();
+        let shows = metadata.shows(key);
+        unmatched.retain(|(name, _)| shows(name));
+        let summed = |(id, name): (_, &str)| {
+            let mut sum = Counts::default();
+            shares.iter().filter_map(|share| share.get(&id)).for_each(|counts| sum.add(counts));
+            (name.to_owned(), sum)
+        };
+        Some(Self { queues: metadata.queue_names().filter(|(_, name)| shows(name)).map(summed).collect(), unmatched })
     }
 }
 
 pub fn router(metrics: Metrics, gateways: Arc<Gateways>, space: Arc<Space>) -> Router {
     let render = async move |request: Parts| {
-        let key = if api::has_credentials(&request) { Some(gateways.authenticate(&request).await?) } else { None };
-        let read = |node: &mut Node| (node.counters(), node.status(), key.map(|key| Named::read(node, &key.entry.id)));
+        let key = if api::has_credentials(&request) { Some(gateways.authenticate(&request)?) } else { None };
         let stopping = || Error::new(Code::Unavailable, "the node is stopping");
-        let (counters, status, named) = gateways.node.inspect(read).await.ok_or_else(stopping)?;
+        let read = |node: &mut Node| (node.counters(), node.status());
+        let (counters, status) = gateways.node.inspect(read).await.ok_or_else(stopping)?;
+        let named = match key {
+            Some(key) => Some(Named::read(&gateways.node, &key.entry.id).await.ok_or_else(stopping)?),
+            None => None,
+        };
         Ok::<_, Error>(metrics.render(|| {
             report_node(&counters, &space);
             report_cluster(&status);
@@ -89,13 +99,22 @@ fn report_node(counters: &Counters, space: &Space) {
     }
 }
 
-fn report_cluster(Status { topology, health, groups, copies }: &Status) {
+fn report_cluster(Status { topology, health, groups, copies, cut_links }: &Status) {
     let members = topology.members.iter().zip(health);
     let up: Vec<_> = members.filter(|(_, health)| health.alive).map(|(member, _)| member.id).collect();
     for (state, count) in [("up", up.len()), ("down", health.len() - up.len())] {
         report("fabriq_nodes", "Members, as this node sees them.", &[("state", state)], count as f64);
     }
+    let stalled = health.iter().filter(|health| health.is_disk_stalled).count();
+    report("fabriq_nodes_with_stalled_disk", "Members whose disk does not finish its writes.", &[], stalled as f64);
+    let address = |node| topology.members.iter().find(|member| member.id == node).map_or("", |member| &member.address);
+    for &(one, other) in cut_links {
+        let labels = [("one", address(one)), ("other", address(other))];
+        report("fabriq_link_cut", "1 for two nodes that reach each other only through a third.", &labels, 1.0);
+    }
     let shards = usize::from(topology.shards());
+    let stopped = groups.iter().filter(|copies| !copies.stopped.is_empty()).count();
+    report("fabriq_shards_stopped", "Shards with a copy that met an entry it cannot apply.", &[], stopped as f64);
     let unled = topology.leaders[..shards].iter().filter(|leader| leader.node == 0).count();
     report("fabriq_shards_without_leader", "Shards for which this node knows no leader.", &[], unled as f64);
     let is_short = |Copies { voters, behind, .. }: &&Copies| {

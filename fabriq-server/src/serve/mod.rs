@@ -1,20 +1,24 @@
 //! `fabriq serve`: one node. This puts the core together with its disk, its links and its clock.
 
 mod clients;
+mod clocks;
 pub mod database;
 pub mod directory;
 mod driver;
 mod gossip;
+mod handle;
 mod http;
 pub mod identity;
 mod inside;
 mod metrics;
 mod peers;
+mod replies;
 pub mod rocks;
 pub mod secret;
 mod space;
 mod storage;
 mod watermark;
+mod workers;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
@@ -40,19 +44,22 @@ use tokio::{
 use self::{
     clients::Clients,
     directory::{Directory, Identity},
-    driver::{Clocks, Driver},
+    driver::Driver,
     gossip::Gossip,
     peers::Peers,
     secret::Secret,
     space::{Measure, Space},
+    storage::Storage,
+    workers::WorkerThreads,
 };
-pub use self::{driver::Handle, inside::Inside};
+pub use self::{handle::Handle, inside::Inside};
 use crate::{
     api, files,
     gateway::Gateways,
     sqs::{self, Sqs},
 };
 
+const WORKERS_MAX: u16 = 256;
 const CLIENTS_MAX: usize = 20_000;
 /// Counted apart from clients, so that those can never keep nodes from each other.
 const HANDSHAKES_MAX: usize = 4096;
@@ -90,6 +97,9 @@ pub struct Serve {
     /// How many copies of each shard a new cluster keeps. `fabriq cluster set` changes it [default: 3, from three nodes on]
     #[arg(long, value_name = "1|3|5", value_parser = copies)]
     copies: Option<u8>,
+    /// How many threads run the shards. It may differ between nodes, and between starts [default: one for every two cores, up to 8]
+    #[arg(long, value_name = "N", value_parser = workers)]
+    workers: Option<u16>,
     /// Refuse pushes when less disk than this is free [default: 1GiB, or half of a smaller disk]
     #[arg(long, value_name = "SIZE")]
     disk_reserve: Option<ByteSize>,
@@ -126,13 +136,14 @@ impl Serve {
         ensure!(self.snapshot_rate >= ByteSize::kib(64), "--snapshot-rate must be at least 64KiB");
         ensure!(!self.found || self.join.is_empty(), "give --found or --join, not both");
         self.logging.start("error,fabriq=info");
-        fabriq_support::abort_on_panic();
+        fabriq_support::abort_on_panic(fabriq_core::is_applying);
         if self.supervised {
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         }
         fabriq_support::raise_file_limit()?;
-        // The writer and RocksDB have threads of their own, so one core is left to them.
-        let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
+        // A sole worker runs on the network's threads. The writer and RocksDB have their own, so one core is left to them.
+        let worker_threads = if self.workers() > 1 { self.workers().into() } else { 0 };
+        let threads = cores().saturating_sub(worker_threads + 1).clamp(1, 8);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(threads)
             .on_thread_start(rocks::stop_counting)
@@ -141,17 +152,25 @@ impl Serve {
         runtime.block_on(self.serve())
     }
 
+    /// The other half of the cores is for the network and the disk.
+    fn workers(&self) -> u16 {
+        self.workers.unwrap_or((cores() / 2).clamp(1, 8) as u16)
+    }
+
     fn config(&self, identity: Identity, secret: &Secret, address: &str, spare_bytes: u64) -> Config {
-        let (log_bytes_max, snapshot_bytes_per_second) = (self.max_log.0 as usize, self.snapshot_rate.0 as usize);
+        let log_bytes_max = self.max_log.0 as usize;
+        let snapshot_bytes_per_second = self.snapshot_rate.0 as usize;
         Config {
             id: identity.node,
             cluster: identity.cluster,
             shards: identity.shards,
+            workers: self.workers().min(identity.shards),
             boot: identity.boot,
             address: address.to_owned(),
             zone: self.zone.clone().unwrap_or_default(),
             keys: secret.accepted().flat_map(|secret| [secret.node_key(), secret.root_key()]).collect(),
             seed: u64::from_le_bytes(secret::random()),
+            stopwatch: clocks::monotonic,
             tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, spare_bytes, ..Tuning::default() },
         }
     }
@@ -202,8 +221,8 @@ impl Serve {
         let reserve = self.disk_reserve.map(|size| size.0);
         let config =
             self.config(identity, &secret, &address, Measure::of(&directory.database(), reserve)?.spare_bytes());
-        let ((node, events), (gossip, incoming), (members, member_changes)) =
-            (Handle::new(), mpsc::channel(256), watch::channel(Vec::new()));
+        let (node, events) = Handle::new();
+        let (gossip, incoming) = mpsc::channel(256);
         let Identity { node: from, cluster, boot, .. } = identity;
         let hello = PeerHello {
             cluster,
@@ -216,13 +235,14 @@ impl Serve {
             protocol_versions: PROTOCOL_VERSIONS,
         };
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
-        let (clocks, metrics) = (Clocks::start(), Metrics::install()?);
+        let metrics = Metrics::install()?;
         let space = Arc::new(Space::new(directory.database(), reserve, node.clone()));
-        let writes = storage::start(&rocks, directory.open_watermark()?, space.clone(), &node)?;
-        let core = Node::open(config.clone(), Arc::new(rocks.clone()), clocks.now());
-        let driver = tokio::spawn(Driver { node: core, clocks, events, writes, peers: peers.clone(), members }.run());
-        let (clients, others) =
-            (Arc::new(Clients::new(node.clone())), Arc::new(internals::QuicDialer::new(secret.fingerprint())));
+        let storage = Storage::start(&rocks, directory.open_watermark()?, space.clone(), config.workers + 1)?;
+        let (core, workers) = Node::open(config.clone(), Arc::new(rocks.clone()), clocks::now());
+        let workers = WorkerThreads::start(workers, &storage, &node)?;
+        let driver = tokio::spawn(Driver::new(core, workers, storage, peers.clone(), node.clone(), events).run());
+        let clients = Arc::new(Clients::new(node.clone()));
+        let others = Arc::new(internals::QuicDialer::new(secret.fingerprint()));
         tokio::spawn(accept(endpoint.clone(), clients.clone(), peers.clone()));
         let gateways =
             Gateways::new(node.clone(), Inside { cluster, address: address.clone(), clients, others }, &secret);
@@ -238,9 +258,7 @@ impl Serve {
             stop_http.clone(),
         ));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
-        let gossip = tokio::spawn(
-            Gossip { config, peers, incoming, members: member_changes.clone(), space, node: node.clone() }.run(),
-        );
+        let gossip = tokio::spawn(Gossip { config, peers, incoming, space, node: node.clone() }.run());
         let url_file = self.data_dir.join(directory::URL_FILE);
         tracing::info!("node {from:016x} serves at {address}; the URL for clients is in {}", url_file.display());
 
@@ -259,7 +277,7 @@ impl Serve {
                 files::write_private(&self.data_dir.join(directory::REMOVED_FILE), "")
             }
             ended = gossip => ended?.context("gossip has ended"),
-            () = keep_url(&node, member_changes, (from, &address), &secret, url_file) => Ok(()),
+            () = keep_url(&node, (from, &address), &secret, url_file) => Ok(()),
         };
         stop_http.send_replace(true);
         gateways.stop();
@@ -272,7 +290,8 @@ impl Serve {
 }
 
 async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Peers>) {
-    let (handshakes, room) = (Arc::new(Semaphore::new(HANDSHAKES_MAX)), Arc::new(Semaphore::new(CLIENTS_MAX)));
+    let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
+    let room = Arc::new(Semaphore::new(CLIENTS_MAX));
     while let Some(incoming) = endpoint.accept().await {
         let Ok(handshake) = handshakes.clone().try_acquire_owned() else {
             incoming.refuse();
@@ -294,22 +313,19 @@ async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Pee
 }
 
 /// Rewrites the URL file whenever the members change. Never returns.
-async fn keep_url(
-    node: &Handle,
-    mut members: watch::Receiver<Vec<Member>>,
-    own: (u64, &str),
-    secret: &Secret,
-    path: PathBuf,
-) {
-    while members.changed().await.is_ok()
-        && let Some(root_key) = node.inspect(|node| node.root_key()).await
-    {
-        let staying = |member: &Member| {
-            (!member.leaving).then(|| if member.id == own.0 { own.1.to_owned() } else { member.address.clone() })
-        };
-        let addresses: Vec<String> = members.borrow_and_update().iter().filter_map(staying).collect();
-        if let Err(error) = files::write_private(&path, &format!("{}\n", secret.url(&root_key, &addresses))) {
-            tracing::warn!("{error:#}");
+async fn keep_url(node: &Handle, own: (u64, &str), secret: &Secret, path: PathBuf) {
+    let mut changes = node.metadata_changes();
+    let mut written = String::new();
+    while changes.changed().await.is_ok() {
+        let metadata = changes.borrow_and_update().clone();
+        let staying = metadata.members().iter().filter(|member| !member.leaving);
+        let address = |member: &Member| if member.id == own.0 { own.1.to_owned() } else { member.address.clone() };
+        let url = format!("{}\n", secret.url(&metadata.root_key(), &staying.map(address).collect::<Vec<_>>()));
+        if metadata.version() > 0 && url != written {
+            match files::write_private(&path, &url) {
+                Ok(()) => written = url,
+                Err(error) => tracing::warn!("{error:#}"),
+            }
         }
     }
     std::future::pending().await
@@ -327,6 +343,16 @@ async fn drain(node: &Handle) {
         tracing::warn!("stopping before every shard was handed over");
     }
     sleep(LAST_WORDS).await;
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The value of `--workers`.
+pub fn workers(text: &str) -> Result<u16, String> {
+    let workers = text.parse().ok().filter(|workers| (1..=WORKERS_MAX).contains(workers));
+    workers.ok_or_else(|| format!("expected a number from 1 to {WORKERS_MAX}"))
 }
 
 /// The value of `--copies`.

@@ -30,7 +30,7 @@ use tokio::{
 };
 
 use super::{
-    driver::Handle,
+    handle::Handle,
     secret::{PEER_ALPN, Secret},
 };
 

@@ -8,7 +8,7 @@ use std::{
 use fabriq_core::Input;
 use fabriq_protocol::reply::DiskLevel;
 
-use super::driver::Handle;
+use super::handle::Handle;
 
 /// With too little space for its own files RocksDB stops, so the reserve has to be well above their size.
 const DEFAULT_RESERVE_BYTES: u64 = 1 << 30;

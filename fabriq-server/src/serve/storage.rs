@@ -1,9 +1,9 @@
-//! The threads that wait on the disk, so that the node's loop never does: the writer, and the caretakers of space and
-//! of checksums.
+//! The threads that wait on the disk, so that the node and its workers do not: the writer, the readers, and the
+//! caretakers of space and of checksums.
 
 use std::{
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
         mpsc,
     },
@@ -13,13 +13,13 @@ use std::{
 
 use anyhow::Result;
 use fabriq_core::{
-    Input,
+    Loaded, Read,
     store::{Disk, Write, keys},
 };
 
 use fabriq_protocol::reply::DiskLevel;
 
-use super::{driver::Handle, rocks::Rocks, space::Space, watermark::Watermark};
+use super::{rocks::Rocks, space::Space, watermark::Watermark};
 
 const DISK_CHECK_EVERY: Duration = Duration::from_millis(200);
 /// A fast disk could be filled between two of those checks.
@@ -34,7 +34,10 @@ const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
 
-type Work = Box<dyn FnOnce(Rocks, &Gauges, Handle) + Send>;
+type Work = Box<dyn FnOnce(Rocks, &Gauges) + Send>;
+/// Each with what to do once it is done.
+type Writing = (Arc<Write>, Box<dyn FnOnce() + Send>);
+type Reading = (Read, Box<dyn FnOnce(Loaded) + Send>);
 
 /// What the threads tell each other.
 struct Gauges {
@@ -43,52 +46,83 @@ struct Gauges {
     deletions: AtomicU64,
 }
 
-/// Starts the threads, and returns the way to the writer.
-pub fn start(
-    rocks: &Rocks,
-    watermark: Watermark,
-    space: Arc<Space>,
-    node: &Handle,
-) -> Result<mpsc::Sender<Arc<Write>>> {
-    space.measure();
-    let gauges = Arc::new(Gauges { space, written_bytes: 0.into(), deletions: 0.into() });
-    let (writes, queue) = mpsc::channel();
-    let spawn = |name: &str, work: Work| {
-        let (rocks, gauges, node) = (rocks.clone(), gauges.clone(), node.clone());
-        thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges, node))
-    };
-    let watermark = Arc::new(watermark);
-    let notes = watermark.clone();
-    spawn("writer", Box::new(move |rocks, gauges, node| write(&rocks, &queue, &watermark, gauges, &node)))?;
-    spawn("disk", Box::new(move |rocks, gauges, _| watch_disk(&rocks, &notes, &gauges.space)))?;
-    spawn("reclaim", Box::new(|rocks, gauges, _| reclaim(&rocks, gauges)))?;
-    spawn("collect", Box::new(|rocks, gauges, _| collect(&rocks, gauges)))?;
-    spawn("scrub", Box::new(|rocks, _, _| scrub(&rocks)))?;
-    Ok(writes)
+/// The way to the writer and the readers.
+#[derive(Clone)]
+pub struct Storage {
+    writes: mpsc::Sender<Writing>,
+    reads: mpsc::Sender<Reading>,
 }
 
-fn write(rocks: &Rocks, queue: &mpsc::Receiver<Arc<Write>>, watermark: &Watermark, gauges: &Gauges, node: &Handle) {
+impl Storage {
+    /// Starts the threads.
+    pub fn start(rocks: &Rocks, watermark: Watermark, space: Arc<Space>, readers: u16) -> Result<Self> {
+        space.measure();
+        let gauges = Arc::new(Gauges { space, written_bytes: 0.into(), deletions: 0.into() });
+        let spawn = |name: &str, work: Work| {
+            let rocks = rocks.clone();
+            let gauges = gauges.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges))
+        };
+        let (writes, unwritten) = mpsc::channel();
+        let watermark = Arc::new(watermark);
+        let notes = watermark.clone();
+        spawn("writer", Box::new(move |rocks, gauges| write(&rocks, &unwritten, &watermark, gauges)))?;
+        let (reads, unread) = mpsc::channel();
+        let unread = Arc::new(Mutex::new(unread));
+        for unread in std::iter::repeat_n(unread, readers.into()) {
+            spawn("reader", Box::new(move |_, _| read(&unread)))?;
+        }
+        spawn("disk", Box::new(move |rocks, gauges| watch_disk(&rocks, &notes, &gauges.space)))?;
+        spawn("reclaim", Box::new(|rocks, gauges| reclaim(&rocks, gauges)))?;
+        spawn("collect", Box::new(|rocks, gauges| collect(&rocks, gauges)))?;
+        spawn("scrub", Box::new(|rocks, _| scrub(&rocks)))?;
+        Ok(Self { writes, reads })
+    }
+
+    pub fn write(&self, write: Arc<Write>, then: impl FnOnce() + Send + 'static) {
+        self.writes.send((write, Box::new(then))).expect("the writer runs as long as the process");
+    }
+
+    pub fn read(&self, read: Read, then: impl FnOnce(Loaded) + Send + 'static) {
+        self.reads.send((read, Box::new(then))).expect("the readers run as long as the process");
+    }
+}
+
+/// All the writes that are waiting go to the disk as one, so the workers share each sync.
+fn write(rocks: &Rocks, queue: &mpsc::Receiver<Writing>, watermark: &Watermark, gauges: &Gauges) {
     super::rocks::stop_counting();
     metrics::describe_histogram!("fabriq_disk_sync_seconds", "How long each synced write took.");
     let syncs = metrics::histogram!("fabriq_disk_sync_seconds");
     let mut unmeasured_bytes = 0;
-    for write in queue {
+    while let Ok(first) = queue.recv() {
+        let (writes, waiting): (Vec<_>, Vec<_>) = [first].into_iter().chain(queue.try_iter()).unzip();
+        let writes: Vec<&Write> = writes.iter().map(Arc::as_ref).collect();
         let started = Instant::now();
-        rocks.write(&write);
-        if write.sync {
+        rocks.write_all(&writes);
+        if writes.iter().any(|write| write.sync) {
             syncs.record(started.elapsed());
             watermark.note_sequence(rocks.sequence());
         }
-        node.input(Input::Written);
-        let bytes = write.rows.values().flatten().map(|value| value.len() as u64).sum();
-        gauges.written_bytes.fetch_add(bytes, Relaxed);
-        unmeasured_bytes += bytes;
+        waiting.into_iter().for_each(|then| then());
+        for write in writes {
+            let bytes = write.rows.values().flatten().map(|value| value.len() as u64).sum();
+            gauges.written_bytes.fetch_add(bytes, Relaxed);
+            unmeasured_bytes += bytes;
+            let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();
+            gauges.deletions.fetch_add(deletions as u64, Relaxed);
+        }
         if unmeasured_bytes >= DISK_CHECK_BYTES {
             unmeasured_bytes = 0;
             gauges.space.measure();
         }
-        let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();
-        gauges.deletions.fetch_add(deletions as u64, Relaxed);
+    }
+}
+
+fn read(queue: &Mutex<mpsc::Receiver<Reading>>) {
+    super::rocks::stop_counting();
+    let next = || queue.lock().expect("a panic ends the node").recv();
+    while let Ok((read, then)) = next() {
+        then(read.run());
     }
 }
 
@@ -110,7 +144,8 @@ fn watch_disk(rocks: &Rocks, watermark: &Watermark, space: &Space) {
 fn collect(rocks: &Rocks, gauges: &Gauges) {
     let mut seen = 0;
     loop {
-        let (started, deletions) = (Instant::now(), gauges.deletions.load(Relaxed));
+        let started = Instant::now();
+        let deletions = gauges.deletions.load(Relaxed);
         if std::mem::replace(&mut seen, deletions) != deletions {
             rocks.collect();
         }
@@ -120,7 +155,9 @@ fn collect(rocks: &Rocks, gauges: &Gauges) {
 
 /// Compacts when there may be something to gain and the node is quiet, or short of space, or has not for a while.
 fn reclaim(rocks: &Rocks, gauges: &Gauges) {
-    let (mut last, mut took, mut unreclaimed) = (Instant::now(), Duration::ZERO, 0);
+    let mut last = Instant::now();
+    let mut took = Duration::ZERO;
+    let mut unreclaimed = 0;
     loop {
         thread::sleep(RECLAIM_CHECK_EVERY);
         let written = gauges.written_bytes.swap(0, Relaxed);
@@ -136,7 +173,9 @@ fn reclaim(rocks: &Rocks, gauges: &Gauges) {
             gauges.deletions.store(rocks.has_views().into(), Relaxed);
             let started = Instant::now();
             rocks.reclaim(gauges.space.room_to_compact());
-            (last, took, unreclaimed) = (Instant::now(), started.elapsed(), 0);
+            last = Instant::now();
+            took = started.elapsed();
+            unreclaimed = 0;
         }
     }
 }

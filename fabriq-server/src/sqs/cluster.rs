@@ -53,7 +53,7 @@ impl Cluster<'_> {
 
     fn known(&self) -> Arc<Known> {
         let (version, mut known) =
-            (self.shared.node.catalog_version(), self.known.lock().expect("a panic ends the node"));
+            (self.shared.node.metadata().version(), self.known.lock().expect("a panic ends the node"));
         if known.version < version {
             *known = Arc::new(Known { version, ..Known::default() });
         }
@@ -62,13 +62,11 @@ impl Cluster<'_> {
 
     /// A queue by this node's copy of the catalog, which serves through elections. Only the leader can say there is none.
     pub async fn queue(&self, name: &str) -> Result<Arc<Queue>> {
-        let (known, owned) = (self.known(), name.to_owned());
+        let known = self.known();
         if let Some(queue) = known.queues.lock().expect("a panic ends the node").get(name) {
             return Ok(queue.clone());
         }
-        let Some(queue) =
-            self.shared.node.inspect(move |node| node.describe(&owned)).await.flatten().and_then(Queue::new)
-        else {
+        let Some(queue) = self.shared.node.metadata().describe(name).and_then(Queue::new) else {
             return self.current(name).await.map(Arc::new);
         };
         Ok(known.queues.lock().expect("a panic ends the node").entry(name.to_owned()).or_insert(queue.into()).clone())
@@ -85,12 +83,10 @@ impl Cluster<'_> {
     }
 
     /// The queues whose dead letters go to this one, by name.
-    pub async fn sources_of(&self, name: &str) -> Result<Vec<String>> {
-        let name = name.to_owned();
-        let sources = self.shared.node.inspect(move |node| node.queues_where(|settings| settings.dead_letter == name));
-        let mut sources = sources.await.ok_or_else(ended)?;
+    pub fn sources_of(&self, name: &str) -> Vec<String> {
+        let mut sources = self.shared.node.metadata().queues_where(|settings| settings.dead_letter == name);
         sources.sort_unstable();
-        Ok(sources)
+        sources
     }
 
     /// Replaces a queue's note with what `edit` makes of it, as one step.

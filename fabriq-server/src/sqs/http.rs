@@ -107,7 +107,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
 
     let query = query::pairs(request.uri.query().unwrap_or_default().as_bytes())?;
     let claim = Claim::read(request, &query, SystemTime::now())?;
-    let keys = sqs.gateways.keys().await.ok_or_else(cluster::ended)?;
+    let keys = sqs.gateways.keys().ok_or_else(cluster::ended)?;
     let key = keys.get(claim.key).ok_or_else(error::unknown_key)?;
     let body = match body {
         Ok(body) => body,

@@ -4,7 +4,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fabriq_client::{Client, Delivery, ErrorKind, Message, PopOptions};
-use fabriq_core::Node;
 use futures_util::future::join_all;
 use tokio::{
     task::JoinHandle,
@@ -26,12 +25,12 @@ const STEPS_PER_SECOND: u32 = 10;
 
 /// Never returns.
 pub async fn supervise(sqs: Arc<Sqs>) {
-    let (mut versions, mut runners) = (sqs.gateways.node.catalog_versions(), BTreeMap::<String, JoinHandle<()>>::new());
+    let mut versions = sqs.gateways.node.metadata_changes();
+    let mut runners = BTreeMap::<String, JoinHandle<()>>::new();
     loop {
-        versions.mark_unchanged();
-        let look =
-            |node: &mut Node| (node.leads_catalog(), node.queues_where(|settings| Task::active(settings).is_some()));
-        let (leads, sources) = sqs.gateways.node.inspect(look).await.unwrap_or_default();
+        let metadata = versions.borrow_and_update().clone();
+        let sources = metadata.queues_where(|settings| Task::active(settings).is_some());
+        let leads = sqs.gateways.node.inspect(|node| node.leads_catalog()).await.unwrap_or_default();
         runners.retain(|_, runner| !runner.is_finished());
         for source in sources.iter().filter(|_| leads) {
             let (sqs, source) = (sqs.clone(), source.clone());
@@ -53,7 +52,7 @@ pub async fn supervise(sqs: Arc<Sqs>) {
 /// The root key keeps the books, and the key that started a task moves its messages.
 async fn run(sqs: &Sqs, source: &str) -> Result<()> {
     while sqs.gateways.node.inspect(|node| node.leads_catalog()).await == Some(true)
-        && let Some(keys) = sqs.gateways.keys().await
+        && let Some(keys) = sqs.gateways.keys()
         && let cluster = sqs.cluster(sqs.gateways.root_key()).await?
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)
     {

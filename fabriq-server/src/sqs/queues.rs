@@ -136,7 +136,7 @@ impl Call<'_> {
     }
 
     pub async fn list_dead_letter_source_queues(&self) -> Result<Value> {
-        self.page("queueUrls", self.cluster.sources_of(&self.current_queue().await?.name).await?)
+        self.page("queueUrls", self.cluster.sources_of(&self.current_queue().await?.name))
     }
 
     /// SQS lets a dead-letter queue go while others point to it. Those then hold what would go there.

@@ -38,7 +38,7 @@ impl Call<'_> {
         );
         let visibility = params.number("VisibilityTimeout", 0..=VISIBILITY_MAX)?.map_or(queue.visibility(), seconds);
         let attempt = if queue.is_fifo() { params.token("ReceiveRequestAttemptId")? } else { None };
-        let terms = Terms { with_followers: queue.is_fifo(), tag: attempt.map_or(0, |id| ring::hash(id.as_bytes())) };
+        let terms = Terms { with_successors: queue.is_fifo(), tag: attempt.map_or(0, |id| ring::hash(id.as_bytes())) };
         let (max, lease) = (
             params.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1),
             visibility.max(Duration::from_micros(limits::LEASE_MIN)),
@@ -61,7 +61,7 @@ impl Call<'_> {
         let gateway = &self.cluster.gateway;
         self.cluster.shared.unsent.room_for(self.cluster.key).await;
         if receive.terms.tag != 0 {
-            let mut again = gateway.regain(&queue.name, receive.terms.tag).await?;
+            let mut again = gateway.find_leases(&queue.name, receive.terms.tag).await?;
             again.retain(|one| one.ticket.granted_at + ATTEMPT_VALID_FOR > now());
             again.truncate(10);
             if !again.is_empty() && self.hide(&again, visibility).await {

@@ -89,7 +89,7 @@ impl Call<'_> {
             self.resource("SourceArn", self.scope).await?,
             self.params.number("MaxNumberOfMessagesPerSecond", 1..=500)?,
         );
-        let is_dead_letter_queue = !self.cluster.sources_of(&source.name).await?.is_empty();
+        let is_dead_letter_queue = !self.cluster.sources_of(&source.name).is_empty();
         error::BAD_VALUE
             .unless(is_dead_letter_queue, || "Source queue must be configured as a Dead Letter Queue.".into())?;
         let mut destination = None;

@@ -29,6 +29,17 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
                 .map(|(_, fault)| format!("node {} ({}) {fault}", node.address, node.id)),
         );
     }
+    let address =
+        |id: &String| status.nodes.iter().find(|node| node.id == *id).map_or(id, |node| &node.address).clone();
+    for (one, other) in &status.cut_links {
+        let (one, other) = (address(one), address(other));
+        problems.push(format!("the link between {one} and {other} is cut, so their traffic goes through another node"));
+    }
+    for (number, shard) in status.shards.iter().enumerate().filter(|(_, shard)| !shard.stopped.is_empty()) {
+        let nodes = shard.stopped.iter().map(address).collect::<Vec<_>>().join(", ");
+        problems
+            .push(format!("shard {number} has stopped on {nodes} at an entry that it cannot apply; see the log there"));
+    }
     let lacks_majority = |shard: &ShardStatus| {
         let up = status.nodes.iter().filter(|node| node.alive && shard.voters.contains(&node.id)).count();
         up * 2 <= shard.voters.len()

@@ -61,7 +61,7 @@ pub fn run() -> Result<()> {
 
 fn start_server(logging: &Logging) -> Result<Metrics> {
     logging.start("error,geo_bridge=info,scylla=off");
-    fabriq_support::abort_on_panic();
+    fabriq_support::abort_on_panic(|| false);
     fabriq_support::raise_file_limit()?;
     Metrics::install()
 }

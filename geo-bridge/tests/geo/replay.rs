@@ -97,7 +97,7 @@ async fn strike(sim: &Sim, bridges: &mut Vec<Bridge>, mut rng: Rng) {
             2 => sim.isolate(bridges[rng.usize(..bridges.len())].0),
             3 => sim.cut_power(node),
             4 => sim.pause(node, secs(rng.u64(..7))),
-            5 => sim.set_weather(Weather { loss: 0.1, repeats: 0.1, stragglers: 0.2, delay_ms: 200 }),
+            5 => sim.set_weather(Weather { loss: 0.1, repeats: 0.1, stragglers: 0.2, delay_ms: 200, latency_ms: 0 }),
             6 => sim.break_connections(|_, _| rng.bool()),
             7 => sim.nodes().into_iter().for_each(|node| sim.restart(node)),
             _ => sim.mend_network(),

@@ -138,7 +138,7 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
         // Nor can it take an ended lease for its own, or write a task that would run under another key.
         let (own, all) = (Gateway(client), Gateway(root));
         all.settle(ticket, Action::Release, None).await.unwrap();
-        assert!(is_forbidden(own.settle(ticket, Action::Reclaim("a.q".into(), ticket.seat), None).await));
+        assert!(is_forbidden(own.settle(ticket, Action::LeaseAgain("a.q".into(), ticket.queue_position), None).await));
         let note = |name| SetQueue { name: "a.q".into(), settings: vec![Setting::note(Setting::NOTE, name, "[]")] };
         assert!(own.change(note("sqs:Policy")).await.is_ok() && all.change(note(Setting::TASKS_NOTE)).await.is_ok());
         assert!(is_forbidden(own.change(note(Setting::TASKS_NOTE)).await));

@@ -70,7 +70,7 @@ fn a_backup_under_load_holds_one_moment_and_restores_to_any_size() {
             let (client, confirmed) = (sim.client().await, Cell::new(0));
             client.create_queue("steps").await.unwrap();
             circulate(&client).await;
-            sim.set_weather(Weather { loss: 0.01, repeats: 0.01, stragglers: 0.2, delay_ms: 40 });
+            sim.set_weather(Weather { loss: 0.01, repeats: 0.01, stragglers: 0.2, delay_ms: 40, latency_ms: 0 });
             // Each goes to another shard, and only once the last is confirmed.
             let stepping = async {
                 while client.push("steps", confirmed.get().to_string()).await.is_ok() {
@@ -146,7 +146,7 @@ fn two_survivors_of_three_hold_everything_that_was_confirmed() {
             sim.nodes().into_iter().for_each(|node| sim.cut_power(node));
             let best = |group| {
                 let copies = [1, 2].map(|node| Survivor::open(sim.disk(node), 1, group).unwrap());
-                let best = copies.into_iter().max_by_key(|survivor| survivor.rank).unwrap();
+                let best = copies.into_iter().max_by_key(|survivor| survivor.log_end).unwrap();
                 best.map(move |rows| BackupPage { group, rows, next: None })
             };
             disk_of((0..4).chain([CATALOG]).flat_map(best))

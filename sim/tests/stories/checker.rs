@@ -32,8 +32,8 @@ fn the_checker_catches_bugs_planted_in_the_core() {
     for (bug, promises) in [
         (Bug::ConfirmBeforeSync, &["nothing lost", "held by one", "finished once", "stored once"][..]),
         (Bug::ForgetLastBatch, &["stored once"]),
-        (Bug::SkipRestamp, &["a watch sees what was there"]),
-        (Bug::IgnoreDrafts, &["each change follows the last"]),
+        (Bug::SkipBackfill, &["a watch sees what was there"]),
+        (Bug::IgnorePendingWrites, &["each change follows the last"]),
         (Bug::AcceptStaleAck, &["finished once"]),
     ] {
         PLANTED.set(Some(bug));

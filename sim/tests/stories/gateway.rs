@@ -15,7 +15,7 @@ use fabriq_protocol::{
 
 use crate::*;
 
-const WITH_FOLLOWERS: Terms = Terms { with_followers: true, tag: 0 };
+const WITH_FOLLOWERS: Terms = Terms { with_successors: true, tag: 0 };
 
 async fn receive(gateway: &Gateway, max: u32, terms: Terms) -> Vec<Received> {
     gateway.receive("q", Receive { max, wait: Duration::ZERO, lease: secs(5), terms }).await.unwrap()
@@ -34,7 +34,7 @@ fn followers_come_with_their_head_and_return_in_order() {
         let gateway = Gateway(client);
         let all = receive(&gateway, 10, Terms { tag: 7, ..WITH_FOLLOWERS }).await;
         assert_eq!(bodies(&all), "abcdx");
-        let again = Gateway(client_at(&sim, 2).await).regain("q", 7).await.unwrap();
+        let again = Gateway(client_at(&sim, 2).await).find_leases("q", 7).await.unwrap();
         assert!(again.iter().map(|one| one.ticket).eq(all.iter().map(|one| one.ticket)));
         for (at, action) in [(3, Action::Hide(0)), (1, Action::Ack), (0, Action::Hide(0)), (4, Action::Ack)] {
             gateway.settle(all[at].ticket, action, None).await.unwrap();

@@ -116,8 +116,8 @@ fn change(rng: &mut Rng) -> Change {
 
 fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
     match rng.u8(..33) {
-        30 => Regain { queue: name(rng), tag: rng.u64(..3) }.into(),
-        31 => Recall { queue: name(rng), key: number(rng), id: name(rng) }.into(),
+        30 => FindLeases { queue: name(rng), tag: rng.u64(..3) }.into(),
+        31 => FindOriginal { queue: name(rng), key: number(rng), id: name(rng) }.into(),
         32 => {
             let target = format!("{CLAIM_PREFIX}{}", name(rng));
             Push { session, sequence: step, in_doubt: false, target, batch: batch(rng.usize(..6), rng) }.into()
@@ -159,7 +159,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                 credit: number(rng) as u32,
                 wait,
                 lease: [0, 100_000, number(rng)][rng.usize(..3)],
-                terms: Terms { with_followers: rng.bool(), tag: rng.u64(..3) },
+                terms: Terms { with_successors: rng.bool(), tag: rng.u64(..3) },
             }
             .into()
         }
@@ -175,9 +175,9 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                     Action::Start,
                     Action::Advance(number(rng), vec![name(rng); rng.usize(..3)]),
                     Action::Hide(number(rng)),
-                    Action::Reclaim(
+                    Action::LeaseAgain(
                         name(rng),
-                        Seat { rank: rng.u16(..3), sequence: number(rng), attempt: rng.u32(..3) },
+                        QueuePosition { priority: rng.u16(..3), sequence: number(rng), attempt: rng.u32(..3) },
                     ),
                 ];
                 let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..actions.len())].clone());
@@ -194,7 +194,8 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
         18 => Cancel { holder: rng.u64(..60), keep: vec![number(rng)] }.into(),
         19 => Peek { queue: name(rng), max: number(rng) as u32 }.into(),
         20 => {
-            let cursor = rng.bool().then(|| Cursor { until: number(rng), rank: rng.u16(..), sequence: number(rng) });
+            let cursor =
+                rng.bool().then(|| Cursor { until: number(rng), priority: rng.u16(..), sequence: number(rng) });
             Redrive { queue: name(rng), cursor }.into()
         }
         21 => Fence { catalog_version: number(rng) }.into(),
@@ -204,13 +205,25 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
 
 /// A cluster of one node, with one shard.
 fn lone_node(seed: u64) -> (Node, Arc<ModelDisk>) {
-    let (disk, (address, zone)) = (Arc::new(ModelDisk::default()), Default::default());
+    let disk = Arc::new(ModelDisk::default());
     let keys = ["k", fabriq_core::NODE_KEY].map(|id| AccessKey { id: id.into(), secret: "s".into() }).into();
-    let config = Config { id: 1, cluster: 1, shards: 1, boot: 1, address, zone, keys, seed, tuning: Tuning::default() };
+    let config = Config {
+        id: 1,
+        cluster: 1,
+        shards: 1,
+        workers: 1,
+        boot: 1,
+        address: String::new(),
+        zone: String::new(),
+        keys,
+        seed,
+        stopwatch: || 0,
+        tuning: Tuning::default(),
+    };
     let founder = Member { id: 1, address: String::new(), zone: String::new(), leaving: false };
     let origin = fabriq_core::founding::Origin::Earlier { cluster: 1, at: 0, keys: None };
     disk.write(&fabriq_core::founding::found(disk.clone(), founder, 1, origin).unwrap().write);
-    (Node::open(config, disk.clone(), Now::default()), disk)
+    (Node::open(config, disk.clone(), Now::default()).0, disk)
 }
 
 #[test]
@@ -221,9 +234,9 @@ fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
         node.handle(now, Input::Tick);
         node.flush();
         while let Some(output) = node.poll_output() {
-            if let Output::Write(write) = output {
+            if let Output::Write(part, write) = output {
                 disk.write(&write);
-                node.handle(now, Input::Written);
+                node.handle(now, Input::Written(part));
             }
         }
     }
@@ -233,6 +246,7 @@ fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
         now,
         Input::Frame { from: 2, frame: Frame { head: FrameHead { boot: 1, number: 1, wall: 0 }, messages } },
     );
+    node.flush();
     let is_error = |output: Output| matches!(output, Output::Reply { client: 7, call: 8, reply: Reply::Fault(_) });
     assert!(std::iter::from_fn(|| node.poll_output()).any(is_error));
 }
@@ -269,10 +283,11 @@ fn no_sequence_of_requests_panics_a_node() {
             }
             while let Some(output) = node.poll_output() {
                 match output {
-                    Output::Write(write) => {
+                    Output::Write(part, write) => {
                         disk.write(&write);
-                        node.handle(now, Input::Written);
+                        node.handle(now, Input::Written(part));
                     }
+                    Output::Read(part, read) => node.handle(now, Input::Loaded(part, read.run())),
                     Output::Reply { reply: Reply::Opened(opened), .. } => session = opened.session,
                     Output::Reply { reply: Reply::Leased(leased), .. } => (lease, leases) = (leased.lease, leases + 1),
                     _ => {}

@@ -2,7 +2,6 @@
 
 use fabriq_protocol::{
     access::{CREATED_PREFIX, CreateKey, END_OF_NAME, KeyEntry, Link, Scope},
-    archived,
     backup::ChunkRow,
     codec::Record,
     fault::{Code, Fault},
@@ -12,45 +11,28 @@ use fabriq_protocol::{
     table::{AddWatches, NewWatch},
 };
 
-use super::{Catalog, Named, Roster, authors::Work};
+use super::{authors::Work, machine::Catalog};
 use crate::{
-    AccessKey,
+    metadata::{Key, MetadataRow, Named, ROOT_SERIAL, SERIAL_BITS},
+    secrets::AccessKey,
     store::{
         decode,
         keys::{STATE, TableId},
     },
 };
 
-/// Names a key within the cluster. Never reused.
-pub(crate) type Serial = u32;
-
-/// Of the keys that derive from the cluster's secret, and so are in no catalog.
-pub(crate) const NODE_SERIAL: Serial = 0;
-pub(crate) const ROOT_SERIAL: Serial = 1;
-
-/// A serial has to fit in the top of a producer session's id.
-pub(crate) const SERIAL_BITS: u32 = 20;
-
-archived! {
-    pub struct Key {
-        pub serial: Serial,
-        pub secret: String,
-        pub entry: KeyEntry,
-    }
-}
-
 /// Seals the keys' secrets among rows of the catalog that are to leave the cluster.
 pub(crate) fn seal_secrets(rows: &mut [ChunkRow], node_key: &AccessKey) {
     for row in rows.iter_mut().filter(|row| row.space == STATE && row.key == [TableId::Meta as u8]) {
-        let mut roster: Roster = decode(&row.value);
-        for key in &mut roster.keys {
+        let mut metadata: MetadataRow = decode(&row.value);
+        for key in &mut metadata.keys {
             key.secret = node_key.seal(&key.entry.id, &key.secret);
         }
-        row.value = roster.encode();
+        row.value = metadata.encode();
     }
 }
 
-impl Roster {
+impl MetadataRow {
     pub(super) fn create_key(&mut self, CreateKey { id, secret, name, rights }: CreateKey) -> Result<(), Fault> {
         let is_token =
             |text: &str| (16..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -78,10 +60,6 @@ impl Roster {
         Ok(())
     }
 
-    pub fn key(&self, serial: Serial) -> Option<&Key> {
-        self.keys.binary_search_by_key(&serial, |key| key.serial).ok().map(|at| &self.keys[at])
-    }
-
     fn has_key(&self, id: &str) -> bool {
         self.keys.iter().any(|key| key.entry.id == id)
     }
@@ -89,18 +67,18 @@ impl Roster {
 
 impl Catalog {
     pub(super) fn revoke_key(&mut self, id: &str) -> Result<(), Fault> {
-        if !self.roster.has_key(id) {
+        if !self.metadata.row.has_key(id) {
             let detail =
                 format!("no key with the id {id:.64?} was created; a root key goes when the secret is rotated");
             return Err(Fault::new(Code::NOT_FOUND, detail));
         }
         let descendants = self.authors.absorb_descendants(id);
-        self.roster.keys.retain(|key| key.entry.id != id && !descendants.contains(&key.entry.id));
+        self.metadata.row.keys.retain(|key| key.entry.id != id && !descendants.contains(&key.entry.id));
         Ok(())
     }
 
     pub fn descendants_of(&self, key: &str) -> Vec<String> {
-        self.authors.descendants(key).into_iter().filter(|id| self.roster.has_key(id)).collect()
+        self.authors.descendants(key).into_iter().filter(|id| self.metadata.row.has_key(id)).collect()
     }
 
     pub fn links_of(&self, key: &str) -> Vec<Link> {
@@ -110,16 +88,18 @@ impl Catalog {
 
     pub(super) fn stands(&self, work: &Work) -> bool {
         match work {
-            Work::Key(id) => self.roster.has_key(id),
-            Work::Link(Link::Subscription { topic, queue }) => match self.names.get(topic) {
-                Some(&Named::Topic(id)) => self.topic(id).subscriptions.iter().any(|one| one.queue == *queue),
+            Work::Key(id) => self.metadata.row.has_key(id),
+            Work::Link(Link::Subscription { topic, queue }) => match self.metadata.names.get(topic) {
+                Some(&Named::Topic(id)) => {
+                    self.metadata.topics[&id].subscriptions.iter().any(|one| one.queue == *queue)
+                }
                 _ => false,
             },
             Work::Link(Link::DeadLetter { queue, dead_letter }) => {
-                self.queue(queue).is_ok_and(|(_, info)| info.settings.dead_letter == *dead_letter)
+                self.metadata.queue(queue).is_ok_and(|(_, info)| info.settings.dead_letter == *dead_letter)
             }
             Work::Link(Link::Watch { table, name, .. }) => {
-                self.table(table).is_ok_and(|table| self.tables.is_live(table.id, name))
+                self.metadata.table(table).is_ok_and(|table| self.watches.live(table.id, name).is_some())
             }
         }
     }

@@ -8,41 +8,28 @@ use fabriq_protocol::{
     request::{COPIES, Join, Place},
 };
 
-use super::{Catalog, Roster};
-const DEFAULT_COPIES: u8 = 3;
+use super::machine::Catalog;
+use crate::metadata::MetadataRow;
 
 impl Catalog {
-    /// How many copies each shard gets where there are enough nodes.
-    pub fn planned_copies(&self) -> usize {
-        usize::from(if self.cluster.copies == 0 { DEFAULT_COPIES } else { self.cluster.copies })
-    }
-
-    /// How many copies each shard is meant to have. Unless that was chosen, a cluster that has never had enough nodes for
-    /// more is meant to have one.
-    pub fn copies(&self) -> u8 {
-        let has_had_enough = self.cluster.has_shrunk
-            || self.roster.placement.first().is_some_and(|voters| voters.len() >= self.planned_copies());
-        if self.cluster.copies > 0 || has_had_enough { self.planned_copies() as u8 } else { 1 }
-    }
-
     pub(super) fn set_copies(&mut self, copies: u8) -> Result<(), Fault> {
         if !COPIES.contains(&copies) {
             return Err(Fault::invalid(format!("a shard has 1, 3 or 5 copies, and not {copies}")));
         }
-        self.cluster.copies = copies;
-        self.roster.members_version = self.roster.version;
+        self.metadata.cluster.copies = copies;
+        self.metadata.row.members_version = self.metadata.version();
         Ok(())
     }
 
     fn staying(&self) -> impl Iterator<Item = NodeId> {
-        self.roster.members.iter().filter(|member| !member.leaving).map(|member| member.id)
+        self.metadata.row.members.iter().filter(|member| !member.leaving).map(|member| member.id)
     }
 
     /// Refuses a removal that leaves too few members for the copies that shards have, or are meant to.
     pub(super) fn check_copies(&self, node: NodeId) -> Result<(), Fault> {
         let left = self.staying().filter(|member| *member != node).count();
-        let copies = self.planned_copies();
-        let is_replicated = self.copies() > 1 || left + 1 >= copies;
+        let copies = self.metadata.planned_copies();
+        let is_replicated = self.metadata.copies() > 1 || left + 1 >= copies;
         if is_replicated && (1..copies).contains(&left) && left < self.staying().count() {
             let detail = format!("each shard would be left with {left} of its {copies} copies; add a node first");
             return Err(Fault::new(Code::CONFLICT, detail));
@@ -52,17 +39,13 @@ impl Catalog {
 
     pub(super) fn shrink(&mut self, node: NodeId) -> Result<(), Fault> {
         let loses_copies = self.check_copies(node).is_err();
-        self.roster.remove(node)?;
-        self.cluster.has_shrunk |= loses_copies;
+        self.metadata.row.remove(node)?;
+        self.metadata.cluster.has_shrunk |= loses_copies;
         Ok(())
     }
 }
 
-impl Roster {
-    pub fn member(&self, node: NodeId) -> Option<&Member> {
-        self.members.iter().find(|member| member.id == node)
-    }
-
+impl MetadataRow {
     pub(super) fn join(&mut self, join: Join) -> Result<(), Fault> {
         limits::check_size("the address", join.address.len(), limits::LABEL_BYTES_MAX, "bytes")?;
         limits::check_size("the zone", join.zone.len(), limits::NAME_BYTES_MAX, "bytes")?;
@@ -73,7 +56,10 @@ impl Roster {
             ));
         }
         match self.members.iter_mut().find(|member| member.id == join.node) {
-            Some(member) => (member.address, member.zone) = (join.address, join.zone),
+            Some(member) => {
+                member.address = join.address;
+                member.zone = join.zone;
+            }
             None => {
                 // A newcomer at a member's address is that machine with a wiped directory.
                 for member in &mut self.members {
@@ -97,7 +83,7 @@ impl Roster {
     }
 
     pub(super) fn retire(&mut self, node: NodeId) -> Result<(), Fault> {
-        if self.member(node).is_none_or(|member| !member.leaving) {
+        if !self.members.iter().any(|member| member.id == node && member.leaving) {
             return Err(Fault::new(Code::CONFLICT, "only a leaving member can be retired"));
         }
         self.members.retain(|member| member.id != node);
@@ -109,8 +95,9 @@ impl Roster {
         if place.members_version != self.members_version {
             return Err(Fault::new(Code::CONFLICT, "the members have changed since this plan was made"));
         }
-        (self.placement, self.planned_for, self.placement_version) =
-            (place.placement, place.members_version, self.version);
+        self.placement = place.placement;
+        self.planned_for = place.members_version;
+        self.placement_version = self.version;
         Ok(())
     }
 }

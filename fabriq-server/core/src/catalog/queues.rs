@@ -5,18 +5,17 @@ use fabriq_protocol::{
     batch::MessageRef,
     fault::{Code, Fault},
     limits,
-    reply::{Listed, Listing},
-    request::{CreateQueue, List, SetQueue, Subscribe, Unsubscribe},
+    request::{CreateQueue, SetQueue, Subscribe, Unsubscribe},
     settings::Settings,
 };
 
-use super::{Catalog, Named, QueueInfo, QueueRow, Topic};
-use crate::QueueId;
+use super::machine::Catalog;
+use crate::{
+    QueueId,
+    metadata::{FILTER_BYTES_MAX, Named, QueueInfo, Topic},
+};
 
-const PAGE_MAX: usize = 1000;
-const PAGE_BYTES: usize = 8 << 20;
 const DELETIONS_KEPT_FOR: Micros = 60 * SECOND;
-const FILTER_BYTES_MAX: usize = 4096;
 
 fn conflict(detail: String) -> Result<(), Fault> {
     Err(Fault::new(Code::CONFLICT, detail))
@@ -24,31 +23,20 @@ fn conflict(detail: String) -> Result<(), Fault> {
 
 impl Catalog {
     /// Takes a new id for a new name.
-    pub(super) fn claim(&mut self, name: &str) -> Result<u32, Fault> {
+    pub(super) fn allocate_id(&mut self, name: &str) -> Result<u32, Fault> {
         limits::check_name(name)?;
-        limits::check_size("the number of queues and topics", self.names.len() + 1, limits::QUEUES_MAX, "names")?;
-        self.roster.last_id += 1;
-        Ok(self.roster.last_id)
+        limits::check_size(
+            "the number of queues and topics",
+            self.metadata.names.size() + 1,
+            limits::QUEUES_MAX,
+            "names",
+        )?;
+        self.metadata.row.last_id += 1;
+        Ok(self.metadata.row.last_id)
     }
 
     pub(super) fn add_queue(&mut self, id: QueueId, name: String, settings: Settings) {
-        self.put_queue(id, QueueInfo { name, settings, created_at: self.roster.now, purged_at: 0 });
-    }
-
-    fn put_queue(&mut self, id: QueueId, info: QueueInfo) {
-        let QueueInfo { ref name, ref settings, created_at, purged_at } = info;
-        self.queue_rows
-            .insert([id.into()], QueueRow { name: name.clone(), settings: settings.to_list(), created_at, purged_at });
-        self.names.insert(name.clone(), Named::Queue(id));
-        self.queues.insert(id, info);
-    }
-
-    pub(super) fn take_queue(&mut self, id: QueueId) -> QueueInfo {
-        let info = self.queues.remove(&id).expect("it was just looked up");
-        self.queue_rows.remove([id.into()]);
-        self.names.remove(&info.name);
-        self.roster.drop_version = self.roster.version;
-        info
+        self.put_queue(id, QueueInfo { name, settings, created_at: self.metadata.row.now, purged_at: 0 });
     }
 
     fn check_dead_letter(&self, name: &str, settings: &Settings) -> Result<(), Fault> {
@@ -63,7 +51,7 @@ impl Catalog {
                 }));
             }
             let missing = |fault: Fault| Fault::new(fault.code, format!("dead-letter {}", fault.detail));
-            next = match self.plain_queue(next) {
+            next = match self.metadata.plain_queue(next) {
                 Ok((_, info)) => &info.settings.dead_letter,
                 // Further down a chain, one may have been deleted.
                 Err(_) if chain.len() > 2 => break,
@@ -74,11 +62,12 @@ impl Catalog {
     }
 
     pub(super) fn create_queue(&mut self, create: CreateQueue, defaults: &Settings) -> Result<(), Fault> {
-        let (name, settings) = (create.name, defaults.changed(&create.settings)?);
-        match self.names.get(&name) {
+        let name = create.name;
+        let settings = defaults.changed(&create.settings)?;
+        match self.metadata.names.get(&name) {
             Some(Named::Topic(_)) => conflict(format!("`{name}` is already a topic")),
             Some(Named::Queue(id)) => {
-                let existing = &self.queues[id].settings;
+                let existing = &self.metadata.queues[id].settings;
                 if existing.changed(&create.settings).is_ok_and(|asked| asked == *existing) {
                     return Ok(());
                 }
@@ -86,7 +75,7 @@ impl Catalog {
             }
             None => {
                 self.check_dead_letter(&name, &settings)?;
-                let id = self.claim(&name)?;
+                let id = self.allocate_id(&name)?;
                 self.add_queue(id, name, settings);
                 Ok(())
             }
@@ -94,8 +83,8 @@ impl Catalog {
     }
 
     pub(super) fn set_queue(&mut self, set: SetQueue) -> Result<(), Fault> {
-        let (id, info) = self.queue(&set.name)?;
-        self.check_plain(id, Some(&set.settings))?;
+        let (id, info) = self.metadata.queue(&set.name)?;
+        self.metadata.check_plain(id, Some(&set.settings))?;
         let settings = info.settings.changed(&set.settings)?;
         if settings.dead_letter != info.settings.dead_letter {
             self.check_dead_letter(&set.name, &settings)?;
@@ -106,49 +95,49 @@ impl Catalog {
 
     /// The name moves to a new id at once, and each shard clears out the old one in its own time.
     pub(super) fn purge_queue(&mut self, name: &str) -> Result<(), Fault> {
-        let info = self.take_queue(self.plain_queue(name)?.0);
-        let id = self.claim(name)?;
-        self.put_queue(id, QueueInfo { purged_at: self.roster.now, ..info });
+        let info = self.take_queue(self.metadata.plain_queue(name)?.0);
+        let id = self.allocate_id(name)?;
+        self.put_queue(id, QueueInfo { purged_at: self.metadata.row.now, ..info });
         Ok(())
     }
 
     pub(super) fn check_takes_no_letters(&self, name: &str) -> Result<(), Fault> {
-        self.plain_queue(name)?;
-        let source = self.queues.values().find(|queue| queue.settings.dead_letter == name);
+        self.metadata.plain_queue(name)?;
+        let source = self.metadata.queues.values().find(|queue| queue.settings.dead_letter == name);
         let Some(QueueInfo { name: source, .. }) = source else { return Ok(()) };
         let detail = format!("`{name}` is the dead-letter queue of `{source}`; change or delete `{source}` first");
         Err(Fault { target: Some(source.clone()), ..Fault::new(Code::CONFLICT, detail) })
     }
 
     pub(super) fn delete_queue(&mut self, name: &str) -> Result<(), Fault> {
-        let (id, _) = self.plain_queue(name)?;
+        let (id, _) = self.metadata.plain_queue(name)?;
         let feeds = |topic: &&Topic| topic.subscriptions.iter().any(|subscription| subscription.queue == name);
-        if let Some(topic) = self.topics.resident().values().find(feeds) {
+        if let Some(topic) = self.metadata.topics.values().find(feeds) {
             return conflict(format!("`{name}` subscribes to topic `{}`; unsubscribe it first", topic.name));
         }
-        let (name, now) = (self.take_queue(id).name, self.roster.now);
-        self.roster.deleted.retain(|(_, at)| at + DELETIONS_KEPT_FOR > now);
-        self.roster.deleted.push((name, now));
+        let name = self.take_queue(id).name;
+        let now = self.metadata.row.now;
+        self.metadata.row.deleted.retain(|(_, at)| at + DELETIONS_KEPT_FOR > now);
+        self.metadata.row.deleted.push((name, now));
         Ok(())
     }
 
     pub(super) fn create_topic(&mut self, name: String) -> Result<(), Fault> {
-        match self.names.get(&name) {
+        match self.metadata.names.get(&name) {
             Some(Named::Queue(_)) => return conflict(format!("`{name}` is already a queue")),
             Some(Named::Topic(_)) => {}
             None => {
-                let id = self.claim(&name)?;
-                self.names.insert(name.clone(), Named::Topic(id));
-                self.topics.insert([id.into()], Topic { name, subscriptions: Vec::new() });
+                let id = self.allocate_id(&name)?;
+                self.put_topic(id, Topic { name, subscriptions: Vec::new() });
             }
         }
         Ok(())
     }
 
-    fn topic_row(&self, name: &str) -> Result<[u64; 1], Fault> {
+    fn topic_id(&self, name: &str) -> Result<u32, Fault> {
         limits::check_name(name)?;
-        match self.names.get(name) {
-            Some(&Named::Topic(id)) => Ok([id.into()]),
+        match self.metadata.names.get(name) {
+            Some(&Named::Topic(id)) => Ok(id),
             Some(Named::Queue(_)) => Err(Fault::invalid(format!("`{name}` is a queue, not a topic"))),
             None => Err(Fault::new(
                 Code::NOT_FOUND,
@@ -158,21 +147,20 @@ impl Catalog {
     }
 
     pub(super) fn delete_topic(&mut self, name: &str) -> Result<(), Fault> {
-        self.topics.remove(self.topic_row(name)?);
-        self.names.remove(name);
+        self.remove_topic(self.topic_id(name)?, name);
         Ok(())
     }
 
     /// A queue that already subscribes gets the new filter.
     pub(super) fn subscribe(&mut self, Subscribe { topic, subscription }: Subscribe) -> Result<(), Fault> {
-        let row = self.topic_row(&topic)?;
-        self.plain_queue(&subscription.queue)?;
+        let id = self.topic_id(&topic)?;
+        self.metadata.plain_queue(&subscription.queue)?;
         let headers: Vec<_> =
             subscription.filter.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
         let bytes = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         limits::check_size("the filter", bytes, FILTER_BYTES_MAX, "bytes")?;
         MessageRef { headers, ..MessageRef::default() }.check()?;
-        let subscriptions = &mut self.topics.get_mut(row).expect("it has a name").subscriptions;
+        let mut subscriptions = self.metadata.topics[&id].subscriptions.clone();
         match subscriptions.iter_mut().find(|existing| existing.queue == subscription.queue) {
             Some(existing) => *existing = subscription,
             None => {
@@ -180,49 +168,18 @@ impl Catalog {
                 subscriptions.push(subscription);
             }
         }
+        self.put_topic(id, Topic { name: topic, subscriptions });
         Ok(())
     }
 
     pub(super) fn unsubscribe(&mut self, Unsubscribe { topic, queue }: &Unsubscribe) -> Result<(), Fault> {
         limits::check_name(queue)?;
-        let subscriptions = &mut self.topics.get_mut(self.topic_row(topic)?).expect("it has a name").subscriptions;
-        let at = subscriptions.iter().position(|subscription| subscription.queue == *queue);
+        let id = self.topic_id(topic)?;
+        let mut changed = self.metadata.topics[&id].clone();
+        let at = changed.subscriptions.iter().position(|subscription| subscription.queue == *queue);
         let missing = || Fault::new(Code::NOT_FOUND, format!("`{queue}` does not subscribe to `{topic}`"));
-        subscriptions.remove(at.ok_or_else(missing)?);
+        changed.subscriptions.remove(at.ok_or_else(missing)?);
+        self.put_topic(id, changed);
         Ok(())
-    }
-
-    pub fn describe(&self, name: &str) -> Option<Listed> {
-        let listed = Listed { name: name.to_owned(), ..Listed::default() };
-        Some(match *self.names.get(name)? {
-            Named::Queue(id) => {
-                let &QueueInfo { ref settings, created_at, purged_at, .. } = &self.queues[&id];
-                Listed { settings: settings.to_list(), created_at, purged_at, ..listed }
-            }
-            Named::Topic(id) => {
-                Listed { is_topic: true, subscriptions: self.topic(id).subscriptions.clone(), ..listed }
-            }
-        })
-    }
-
-    /// A page ends early where subscriptions or notes make it large; only an empty one is the end.
-    pub fn list(&self, list: &List, now: Micros, is_shown: impl Fn(&str) -> bool) -> Listing {
-        let mut room = PAGE_BYTES;
-        let fits = |entry: &Listed| {
-            let notes: usize = entry.settings.iter().map(|setting| setting.text.len()).sum();
-            room = room.saturating_sub(entry.subscriptions.len() * FILTER_BYTES_MAX + notes);
-            room > 0
-        };
-        let page = self
-            .names
-            .range(list.from.clone()..)
-            .filter(|(name, _)| is_shown(name))
-            .take(PAGE_MAX.min(list.max as usize));
-        let deleted_at = self.roster.deleted.iter().rfind(|(name, _)| *name == list.from).map_or(0, |(_, at)| *at);
-        Listing {
-            entries: page.filter_map(|(name, _)| self.describe(name)).take_while(fits).collect(),
-            now,
-            deleted_at,
-        }
     }
 }

@@ -1,26 +1,33 @@
-//! The pops and consumers whose home is this node: their credit, deadlines and unconfirmed deliveries.
+//! The pops and consumers whose home is this node: their credit, their turns, and their unconfirmed deliveries.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fabriq_protocol::{
     GroupId, Micros, SECOND,
     fault::{Code, Fault},
-    limits::{self, check_size},
-    reply::{Done, Leased, Reply, Subscribed},
-    request::{Credit, Pop, Terms},
+    limits,
+    reply::{Done, Leased, Reply},
+    request::{Credit, Pop},
 };
 
-use super::{ClientId, Node};
-use crate::{QueueId, catalog::keys::Serial, peer::Abandon};
+use super::{cluster::Cluster, outbox::Outbox, search::Progress};
+use crate::{
+    QueueId,
+    mail::ClientId,
+    metadata::Serial,
+    peer::{Abandon, Extend, Fetch},
+};
 
-/// A client that has not confirmed a delivery in this time is taken for dead.
+/// A client that has shown no progress on a delivery for this long is taken for dead.
 const CONFIRM_WITHIN: Micros = 4 * SECOND;
-/// How long past its wait a pop may go on trying to prove the queue empty.
-const PROOF_WITHIN: Micros = 2 * SECOND;
-/// Longer than an election. While a shard has no leader that this node can hear, its waiters try another this often.
-const STRANDED_TICKS: u64 = 30;
-const UNCONFIRMED_BYTES_MAX: usize = 4 << 20;
-const ERRANDS_PER_CONSUMER: u8 = 8;
+const FETCH_MESSAGES_MAX: u32 = 2048;
+const FETCH_BYTES_MIN: usize = 256 << 10;
+const FETCH_BYTES_MAX: usize = 1 << 20;
+const FETCHES_MAX: usize = 8;
+/// A consumer's window is about how much it may have on its way. It grows while deliveries are confirmed promptly, and
+/// shrinks while they are not, so that on a slow link they do not queue up ahead of the answers to its acks.
+const WINDOW_BYTES_FIRST: usize = FETCHES_MAX * FETCH_BYTES_MIN;
+const PROMPT: Micros = SECOND;
 
 /// A connection and a call on it.
 pub(super) type WaiterId = (ClientId, u64);
@@ -29,62 +36,146 @@ struct Unconfirmed {
     sent_at: Micros,
     shard: GroupId,
     lease: u64,
+    duration: Micros,
+    /// When the lease was granted or last extended.
+    renewed_at: Micros,
     bytes: usize,
 }
 
 pub(super) struct Waiter {
-    pub key: Serial,
     pub queue: QueueId,
-    pub holder: u64,
-    pub duration: Micros,
-    pub terms: Terms,
-    /// Not counting what errands have reserved.
-    pub credit: u32,
-    /// `None` for a consumer.
-    pub deadline: Option<Micros>,
-    pub errands: u8,
-    /// Errands up to this number are an earlier waiter's, whose call id the client has used again.
-    born_after: u64,
-    pub in_line: bool,
-    pub search: Search,
+    pub progress: Progress,
     /// Only a sweep with this number or a later one began after the pop did.
     pub first_sweep: u64,
-    /// Its last reply, to be sent when its errands are back.
+    /// `None` for a consumer.
+    pub deadline: Option<Micros>,
+    key: Serial,
+    pop: Pop,
+    /// Not counting what its fetches have reserved.
+    credit: u32,
+    fetches: usize,
+    window_bytes: usize,
+    /// Requests up to this number are an earlier waiter's, whose call id the client has used again.
+    born_after: u64,
+    is_in_line: bool,
+    /// Its last reply, to be sent when its fetches are back.
     ending: Option<Reply>,
-    ended: bool,
+    has_ended: bool,
     unconfirmed: VecDeque<Unconfirmed>,
 }
 
-/// How far a waiter has got in looking for its next messages.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Search {
-    pub hops: u8,
-    pub has_list: bool,
-    pub swept: bool,
-}
-
 impl Waiter {
+    pub fn new(key: Serial, queue: QueueId, pop: Pop, now: Micros, born_after: u64, first_sweep: u64) -> Self {
+        Self {
+            queue,
+            progress: Progress::default(),
+            first_sweep,
+            deadline: pop.wait.map(|wait| now + wait),
+            key,
+            credit: pop.credit,
+            pop,
+            fetches: 0,
+            window_bytes: WINDOW_BYTES_FIRST,
+            born_after,
+            is_in_line: false,
+            ending: None,
+            has_ended: false,
+            unconfirmed: VecDeque::new(),
+        }
+    }
+
+    fn fetches_max(&self) -> usize {
+        if self.deadline.is_some() { 1 } else { (self.window_bytes / FETCH_BYTES_MIN).min(FETCHES_MAX) }
+    }
+
     pub fn is_hungry(&self) -> bool {
         self.is_open()
             && self.credit > 0
-            && self.errands < if self.deadline.is_none() { ERRANDS_PER_CONSUMER } else { 1 }
-            && self.unconfirmed.iter().map(|delivery| delivery.bytes).sum::<usize>() < UNCONFIRMED_BYTES_MAX
+            && self.fetches < self.fetches_max()
+            && self.unconfirmed.iter().map(|delivery| delivery.bytes).sum::<usize>() < self.window_bytes / 2
     }
 
     pub fn is_open(&self) -> bool {
-        self.ending.is_none() && !self.ended
+        self.ending.is_none() && !self.has_ended
     }
+
+    pub fn is_fetching(&self) -> bool {
+        self.fetches > 0
+    }
+
+    pub fn takes_successors(&self) -> bool {
+        self.pop.terms.with_successors
+    }
+
+    /// Reserves credit for a fetch of up to `wanted`, so that a consumer never holds more than it asked for.
+    pub fn begin_fetch(&mut self, request: u64, wanted: u64) -> Fetch {
+        let max = wanted.min(self.credit.min(FETCH_MESSAGES_MAX).into()) as u32;
+        self.credit -= max;
+        self.fetches += 1;
+        self.progress = Progress::default();
+        Fetch {
+            request,
+            queue: self.queue,
+            key: self.key,
+            holder: self.pop.holder,
+            max,
+            bytes_max: (self.window_bytes / self.fetches_max()).min(FETCH_BYTES_MAX) as u32,
+            duration: self.pop.lease,
+            prefetch: self.deadline.is_none(),
+            terms: self.pop.terms,
+        }
+    }
+
+    /// `unused` is the credit that the fetch had reserved and did not need.
+    pub fn end_fetch(&mut self, unused: u32) {
+        self.fetches -= 1;
+        self.credit += unused;
+    }
+
+    fn confirmed(&mut self, delivery: &Unconfirmed, now: Micros) {
+        let is_prompt = now < delivery.sent_at + PROMPT;
+        let window_bytes = if is_prompt { self.window_bytes + delivery.bytes } else { self.window_bytes / 2 };
+        self.window_bytes = window_bytes.clamp(FETCH_BYTES_MIN, FETCHES_MAX * FETCH_BYTES_MAX);
+    }
+}
+
+/// A connection that has waiters.
+#[derive(Default)]
+struct Connection {
+    waiters: usize,
+    /// When it last said that a long reply is still arriving.
+    receiving_at: Micros,
+    /// When it last confirmed a delivery, and when that had been sent.
+    confirmed: (Micros, Micros),
+}
+
+impl Connection {
+    /// When a delivery that was sent at this time last came closer. Replies arrive in order.
+    fn progress_at(&self, sent_at: Micros) -> Micros {
+        let (confirmed_at, its_sent_at) = self.confirmed;
+        sent_at.max(self.receiving_at).max(if its_sent_at <= sent_at { confirmed_at } else { 0 })
+    }
+}
+
+/// The waiters of one queue.
+#[derive(Default)]
+struct Turns {
+    waiters: usize,
+    /// Those that want more, and some that did.
+    line: VecDeque<WaiterId>,
+    /// Pops whose wait is over.
+    overdue: Vec<WaiterId>,
 }
 
 #[derive(Default)]
 pub(super) struct Waiters {
     all: BTreeMap<WaiterId, Waiter>,
-    per_client: BTreeMap<ClientId, usize>,
-    per_queue: BTreeMap<QueueId, usize>,
+    connections: BTreeMap<ClientId, Connection>,
+    queues: BTreeMap<QueueId, Turns>,
     deadlines: BTreeSet<(Micros, WaiterId)>,
     confirming: BTreeSet<WaiterId>,
-    /// For how long some shard has had no leader.
-    unled_ticks: u64,
+    /// The queues whose waiters may have somewhere new to look.
+    pub touched: BTreeSet<QueueId>,
 }
 
 impl Waiters {
@@ -92,221 +183,227 @@ impl Waiters {
         self.all.len()
     }
 
-    pub fn count_of(&self, queue: QueueId) -> usize {
-        self.per_queue.get(&queue).copied().unwrap_or(0)
+    pub fn count_on(&self, client: ClientId) -> usize {
+        self.connections.get(&client).map_or(0, |connection| connection.waiters)
     }
 
     pub fn get(&mut self, id: WaiterId) -> Option<&mut Waiter> {
         self.all.get_mut(&id)
     }
 
+    /// The waiter that made a request, if it is still there.
+    pub fn sender_of(&mut self, id: WaiterId, request: u64) -> Option<&mut Waiter> {
+        self.get(id).filter(|waiter| request > waiter.born_after)
+    }
+
+    pub fn matching(&self, is_wanted: impl Fn(&Waiter) -> bool) -> Vec<WaiterId> {
+        self.all.iter().filter(|(_, waiter)| is_wanted(waiter)).map(|(&id, _)| id).collect()
+    }
+
     pub fn of(&self, client: ClientId) -> Vec<WaiterId> {
         self.all.range((client, 0)..=(client, u64::MAX)).map(|(&id, _)| id).collect()
     }
 
-    pub fn sender_of(&mut self, id: WaiterId, errand: u64) -> Option<&mut Waiter> {
-        self.get(id).filter(|waiter| errand > waiter.born_after)
+    pub fn touch(&mut self, queue: QueueId) {
+        if self.queues.contains_key(&queue) {
+            self.touched.insert(queue);
+        }
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
-        self.per_queue.keys().copied()
+    pub fn touch_all(&mut self) {
+        self.touched.extend(self.queues.keys());
+    }
+
+    pub fn add(&mut self, id: WaiterId, waiter: Waiter, outbox: &mut Outbox) {
+        let turns = self.queues.entry(waiter.queue).or_default();
+        turns.waiters += 1;
+        match waiter.deadline {
+            Some(_) if waiter.pop.wait == Some(0) => turns.overdue.push(id),
+            Some(deadline) => drop(self.deadlines.insert((deadline, id))),
+            None => {}
+        }
+        self.connections.entry(id.0).or_default().waiters += 1;
+        self.touched.insert(waiter.queue);
+        self.all.insert(id, waiter);
+        self.review(id, outbox);
     }
 
     fn remove(&mut self, id: WaiterId) -> Option<Waiter> {
-        fn decrement<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K) {
-            if let Some(count) = counts.remove(&key).filter(|count| *count > 1) {
-                counts.insert(key, count - 1);
-            }
-        }
         let waiter = self.all.remove(&id)?;
-        decrement(&mut self.per_client, id.0);
-        decrement(&mut self.per_queue, waiter.queue);
+        let connection = self.connections.get_mut(&id.0).expect("it had a waiter");
+        connection.waiters -= 1;
+        if connection.waiters == 0 {
+            self.connections.remove(&id.0);
+        }
+        let turns = self.queues.get_mut(&waiter.queue).expect("it had a waiter");
+        turns.waiters -= 1;
+        if turns.waiters == 0 {
+            self.queues.remove(&waiter.queue);
+        } else if turns.line.len() > 2 * turns.waiters {
+            // Waiters that have gone are not reached while one that sleeps is ahead of them.
+            let mut seen = BTreeSet::new();
+            turns
+                .line
+                .retain(|id| self.all.get(id).is_some_and(|other| other.queue == waiter.queue) && seen.insert(*id));
+        }
         self.confirming.remove(&id);
         self.deadlines.remove(&(waiter.deadline.unwrap_or(0), id));
         Some(waiter)
     }
-}
 
-impl Node {
-    pub(super) fn open_waiter(&mut self, id: WaiterId, key: Serial, pop: Pop) -> Result<(), Fault> {
-        if self.draining {
-            return Err(Fault::elsewhere("the node is shutting down"));
+    /// Takes the next waiter that wants more out of a queue's line.
+    pub fn next_hungry(&mut self, queue: QueueId) -> Option<WaiterId> {
+        let line = &mut self.queues.get_mut(&queue)?.line;
+        while let Some(id) = line.pop_front() {
+            if let Some(waiter) = self.all.get_mut(&id).filter(|waiter| waiter.queue == queue) {
+                waiter.is_in_line = false;
+                if waiter.is_hungry() {
+                    return Some(id);
+                }
+            }
         }
-        if self.waiters.all.contains_key(&id) {
-            return Err(Fault::invalid("this call is already open"));
-        }
-        let open = self.waiters.per_client.get(&id.0).copied().unwrap_or(0);
-        check_size("the number of open pops", open + 1, limits::POPS_PER_CONNECTION_MAX, "pops on one connection")?;
-        check_size("the pop", pop.credit as usize, limits::PREFETCH_MAX as usize, "messages")?;
-        limits::check_span("the wait", pop.wait.unwrap_or(0), 0, limits::WAIT_MAX)?;
-        if pop.lease > 0 {
-            limits::check_lease(pop.lease)?;
-        }
-        let queue = self.catalog.queue(&pop.queue)?.0;
-        if pop.wait.is_none() && self.peers.shard_leaders.is_empty() && self.waiters.unled_ticks >= STRANDED_TICKS {
-            return Err(self.why_not_served(0));
-        }
-        let waiter = Waiter {
-            key,
-            queue,
-            holder: pop.holder,
-            duration: pop.lease,
-            terms: pop.terms,
-            credit: pop.credit,
-            deadline: pop.wait.map(|wait| self.now() + wait),
-            errands: 0,
-            born_after: self.demands.last_errand,
-            in_line: false,
-            search: Search::default(),
-            first_sweep: self.demands.next_sweep(queue),
-            ending: None,
-            ended: false,
-            unconfirmed: VecDeque::new(),
+        None
+    }
+
+    /// Puts a waiter in its queue's line, if it wants more. One in mid-search keeps its turn.
+    pub fn line_up(&mut self, id: WaiterId, keeps_turn: bool) {
+        let Some(waiter) = self.all.get_mut(&id).filter(|waiter| waiter.is_hungry() && !waiter.is_in_line) else {
+            return;
         };
-        match (pop.wait, waiter.deadline) {
-            (Some(0), _) => self.demands.overdue(queue, id),
-            (_, Some(deadline)) => self.waiters.deadlines.extend([(deadline, id)]),
-            _ => self.reply(id.0, id.1, Subscribed),
-        }
-        self.waiters.all.insert(id, waiter);
-        *self.waiters.per_client.entry(id.0).or_default() += 1;
-        *self.waiters.per_queue.entry(queue).or_default() += 1;
-        self.touched.insert(queue);
-        self.review_waiter(id);
-        Ok(())
+        waiter.is_in_line = true;
+        let line = &mut self.queues.get_mut(&waiter.queue).expect("it has a waiter").line;
+        if keeps_turn { line.push_front(id) } else { line.push_back(id) }
     }
 
-    pub(super) fn credit(&mut self, id: WaiterId, credit: &Credit) {
-        let Some(waiter) = self.waiters.get(id) else { return };
+    /// The queue's pops whose wait is over. Those that go on must be [put back](Self::keep_overdue).
+    pub fn take_overdue(&mut self, queue: QueueId) -> Vec<WaiterId> {
+        self.queues.get_mut(&queue).map(|turns| std::mem::take(&mut turns.overdue)).unwrap_or_default()
+    }
+
+    pub fn keep_overdue(&mut self, queue: QueueId, id: WaiterId) {
+        self.queues.get_mut(&queue).expect("it has a waiter").overdue.push(id);
+    }
+
+    pub fn credit(&mut self, id: WaiterId, credit: &Credit, now: Micros, outbox: &mut Outbox) {
+        let Some(waiter) = self.all.get_mut(&id) else { return };
         waiter.credit = waiter.credit.saturating_add(credit.more).min(limits::PREFETCH_MAX);
-        waiter.unconfirmed.drain(..waiter.unconfirmed.len().min(credit.received as usize));
-        if waiter.unconfirmed.is_empty() {
-            self.waiters.confirming.remove(&id);
+        for _ in 0..credit.received {
+            let Some(delivery) = waiter.unconfirmed.pop_front() else { break };
+            waiter.confirmed(&delivery, now);
+            self.connections.get_mut(&id.0).expect("it has a waiter").confirmed = (now, delivery.sent_at);
         }
-        self.review_waiter(id);
+        if waiter.unconfirmed.is_empty() {
+            self.confirming.remove(&id);
+        }
+        self.review(id, outbox);
     }
 
-    pub(super) fn stop_waiter(&mut self, id: WaiterId) {
-        self.end_waiter(id, Done);
+    pub fn receiving(&mut self, client: ClientId, now: Micros) {
+        if let Some(connection) = self.connections.get_mut(&client) {
+            connection.receiving_at = now;
+        }
     }
 
-    /// Ends a waiter once its errands are back. A fault that the client must act on replaces any other ending.
-    pub(super) fn end_waiter(&mut self, id: WaiterId, reply: impl Into<Reply>) {
-        let Some(waiter) = self.waiters.get(id) else { return };
+    /// Ends a waiter once its fetches are back. A fault that the client must act on replaces any other ending.
+    pub fn end(&mut self, id: WaiterId, reply: impl Into<Reply>, outbox: &mut Outbox) {
+        let Some(waiter) = self.get(id) else { return };
         let reply = reply.into();
         let is_doubt = matches!(&reply, Reply::Fault(fault) if fault.code == Code::INTERRUPTED);
-        if waiter.is_open() || is_doubt && !waiter.ended {
+        if waiter.is_open() || is_doubt && !waiter.has_ended {
             waiter.ending = Some(reply);
         }
-        self.review_waiter(id);
+        self.review(id, outbox);
     }
 
-    /// Sends the waiters of these queues to look elsewhere.
-    pub(super) fn dismiss_waiters(&mut self, of: impl Fn(QueueId) -> bool, why: &str) {
-        for id in self.waiters.all.iter().filter(|(_, waiter)| of(waiter.queue)).map(|(&id, _)| id).collect::<Vec<_>>()
-        {
-            self.end_waiter(id, Fault::elsewhere(why));
+    /// What a client has not confirmed stays leased for now: it may have arrived, and the client is then back soon to
+    /// say so.
+    pub fn client_closed(&mut self, client: ClientId, outbox: &mut Outbox) {
+        for id in self.of(client) {
+            let waiter = self.get(id).expect("it was just listed");
+            waiter.ending = None;
+            waiter.has_ended = true;
+            self.review(id, outbox);
         }
     }
 
     /// Acts on a change to a waiter: ends it, forgets it or puts it in line.
-    pub(super) fn review_waiter(&mut self, id: WaiterId) {
-        let Some(waiter) = self.waiters.get(id) else { return };
-        let ending = waiter.ending.take_if(|_| waiter.errands == 0);
-        waiter.ended |= ending.is_some();
-        if waiter.ended && waiter.unconfirmed.is_empty() {
-            self.waiters.remove(id);
-        } else if waiter.is_hungry() {
-            if !std::mem::replace(&mut waiter.in_line, true) {
-                self.demands.line_up(waiter.queue, id, waiter.search.hops > 0);
-            }
-            self.touched.insert(waiter.queue);
+    pub fn review(&mut self, id: WaiterId, outbox: &mut Outbox) {
+        let Some(waiter) = self.all.get_mut(&id) else { return };
+        if let Some(reply) = waiter.ending.take_if(|_| waiter.fetches == 0) {
+            waiter.has_ended = true;
+            outbox.reply(id.0, id.1, reply);
         }
-        if let Some(reply) = ending {
-            self.reply(id.0, id.1, reply);
+        if waiter.has_ended && waiter.unconfirmed.is_empty() {
+            self.remove(id);
+        } else if waiter.is_hungry() {
+            let is_searching = waiter.progress.hops > 0;
+            self.touched.insert(waiter.queue);
+            self.line_up(id, is_searching);
         }
     }
 
-    pub(super) fn deliver(&mut self, id: WaiterId, errand: u64, leased: Leased) {
-        let sent_at = self.now();
-        let Some(waiter) = self.waiters.sender_of(id, errand).filter(|waiter| !waiter.ended) else {
-            return self.abandon(leased.shard, leased.lease, false);
-        };
-        waiter.unconfirmed.push_back(Unconfirmed {
-            sent_at,
-            shard: leased.shard,
-            lease: leased.lease,
-            bytes: leased.messages.batch.len(),
-        });
+    /// Sends a lease to the waiter that made a request. If that has gone, the lease comes back.
+    pub fn deliver(
+        &mut self,
+        id: WaiterId,
+        request: u64,
+        leased: Leased,
+        now: Micros,
+        outbox: &mut Outbox,
+    ) -> Option<Leased> {
+        let Some(waiter) = self.sender_of(id, request).filter(|waiter| !waiter.has_ended) else { return Some(leased) };
+        let Leased { shard, lease, duration, .. } = leased;
+        let bytes = leased.messages.batch.len();
+        waiter.unconfirmed.push_back(Unconfirmed { sent_at: now, shard, lease, duration, renewed_at: now, bytes });
         if waiter.deadline.is_some() && waiter.is_open() {
             waiter.ending = Some(Done.into());
         }
-        self.waiters.confirming.insert(id);
-        self.counters.leases_by_hops[usize::from(leased.swept)][usize::from(leased.hops)] += 1;
-        self.reply(id.0, id.1, leased);
+        self.confirming.insert(id);
+        outbox.reply(id.0, id.1, leased);
+        None
     }
 
-    /// Gives back a lease that its holder has not confirmed. If this message is lost too, the lease expires.
-    pub(super) fn abandon(&mut self, shard: GroupId, lease: u64, was_sent: bool) {
-        if let Some(leader) = self.leader_of(shard) {
-            self.send(leader, Abandon { shard, lease, was_sent });
-        }
-    }
-
-    fn drop_waiter(&mut self, id: WaiterId) {
-        let Some(waiter) = self.waiters.remove(id) else { return };
-        self.touched.insert(waiter.queue);
-        waiter.unconfirmed.into_iter().for_each(|delivery| self.abandon(delivery.shard, delivery.lease, true));
-    }
-
-    pub(super) fn drop_waiters_of(&mut self, client: ClientId) {
-        // What it has not confirmed stays leased for now: it may have arrived, and the client is then back soon to say so.
-        for id in self.waiters.of(client) {
-            let waiter = self.waiters.get(id).expect("it was just listed");
-            (waiter.ending, waiter.ended) = (None, true);
-            self.review_waiter(id);
-        }
-    }
-
-    pub(super) fn tick_waiters(&mut self) {
-        let now = self.now();
-        while let Some(&(_, id)) = self.waiters.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
-            self.waiters.deadlines.pop_first();
-            let queue = self.waiters.all[&id].queue;
-            self.demands.overdue(queue, id);
+    pub fn tick(&mut self, cluster: &Cluster, outbox: &mut Outbox) {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= cluster.now()) {
+            self.deadlines.pop_first();
+            let queue = self.all[&id].queue;
+            self.keep_overdue(queue, id);
             self.touched.insert(queue);
         }
-        let is_silent = |id: &WaiterId| now > self.waiters.all[id].unconfirmed[0].sent_at + CONFIRM_WITHIN;
-        for id in self.waiters.confirming.iter().copied().filter(is_silent).collect::<Vec<_>>() {
-            self.drop_waiter(id);
-            self.reply(id.0, id.1, Fault::interrupted("the client did not confirm a delivery in time"));
-        }
-        let unled = self.unled_shard();
-        self.waiters.unled_ticks = unled.map_or(0, |_| self.waiters.unled_ticks + 1);
-        if let Some(shard) = unled.filter(|_| self.waiters.unled_ticks.is_multiple_of(STRANDED_TICKS)) {
-            self.dismiss_waiters(|_| true, &self.why_not_served(shard).detail);
+        for id in self.confirming.iter().copied().collect::<Vec<_>>() {
+            self.tend_unconfirmed(id, cluster, outbox);
         }
     }
 
-    fn unled_shard(&self) -> Option<GroupId> {
-        (0..self.config.shards).find(|&shard| self.leader_of(shard).is_none())
+    /// Keeps leases alive that are slowly on their way, and gives back those of a client that is silent.
+    fn tend_unconfirmed(&mut self, id: WaiterId, cluster: &Cluster, outbox: &mut Outbox) {
+        let now = cluster.now();
+        let connection = &self.connections[&id.0];
+        let unconfirmed = &mut self.all.get_mut(&id).expect("it is confirming").unconfirmed;
+        if now > connection.progress_at(unconfirmed[0].sent_at) + CONFIRM_WITHIN {
+            let waiter = self.remove(id).expect("it is confirming");
+            self.touch(waiter.queue);
+            for Unconfirmed { shard, lease, .. } in waiter.unconfirmed {
+                abandon(Abandon { shard, lease, was_sent: true }, cluster, outbox);
+            }
+            return outbox.reply(id.0, id.1, Fault::interrupted("the client did not confirm a delivery in time"));
+        }
+        for delivery in unconfirmed {
+            let &mut Unconfirmed { sent_at, shard, lease, duration, renewed_at, .. } = delivery;
+            if now >= renewed_at + duration / 3
+                && connection.progress_at(sent_at) > renewed_at
+                && let Some(leader) = cluster.routes.leader_of(shard)
+            {
+                delivery.renewed_at = now;
+                outbox.send(leader, Extend { shard, lease, duration });
+            }
+        }
     }
+}
 
-    /// Ends a pop whose wait is over, if it can be ended. Returns whether it still needs a sweep.
-    pub(super) fn end_overdue(&mut self, id: WaiterId, proved: u64) -> bool {
-        let now = self.now();
-        let Some(waiter) = self.waiters.get(id).filter(|waiter| waiter.is_open()) else { return false };
-        if waiter.errands > 0 {
-            return true;
-        }
-        if proved >= waiter.first_sweep {
-            self.end_waiter(id, Done);
-        } else if waiter.deadline.is_some_and(|deadline| now > deadline + PROOF_WITHIN) {
-            let fault = self.unled_shard().map(|shard| self.why_not_served(shard));
-            self.end_waiter(id, fault.unwrap_or_else(|| Fault::elsewhere("not every shard answered")));
-        } else {
-            return true;
-        }
-        false
+/// Gives back a lease that its holder has not confirmed. If this message is lost too, the lease expires.
+pub(super) fn abandon(abandon: Abandon, cluster: &Cluster, outbox: &mut Outbox) {
+    if let Some(leader) = cluster.routes.leader_of(abandon.shard) {
+        outbox.send(leader, abandon);
     }
 }

@@ -1,6 +1,10 @@
 //! A replica's log: terms and a recent tail in memory, entries in the store.
 
-use std::collections::VecDeque;
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+};
 
 use bytes::Bytes;
 use fabriq_protocol::{NodeId, archived, codec::Record, records};
@@ -45,8 +49,10 @@ impl Applied {
     }
 
     pub fn set_conf_state(&mut self, conf: ConfState) {
-        (self.voters, self.learners) = (conf.voters, conf.learners);
-        (self.voters_outgoing, self.learners_next) = (conf.voters_outgoing, conf.learners_next);
+        self.voters = conf.voters;
+        self.learners = conf.learners;
+        self.voters_outgoing = conf.voters_outgoing;
+        self.learners_next = conf.learners_next;
         self.voters.sort_unstable();
         self.learners.sort_unstable();
     }
@@ -55,11 +61,18 @@ impl Applied {
         self.voters.iter().chain(&self.learners).chain(&self.voters_outgoing).copied()
     }
 
+    /// Whether those that count make a majority, on both sides of a joint configuration.
+    pub fn has_majority(&self, counts: impl Fn(NodeId) -> bool) -> bool {
+        let has = |voters: &[NodeId]| voters.iter().filter(|&&voter| counts(voter)).count() > voters.len() / 2;
+        has(&self.voters) && (self.voters_outgoing.is_empty() || has(&self.voters_outgoing))
+    }
+
     /// A snapshot of no data: ours travels apart from Raft's messages.
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         let metadata = snapshot.mut_metadata();
-        (metadata.index, metadata.term) = (self.index, self.term);
+        metadata.index = self.index;
+        metadata.term = self.term;
         metadata.set_conf_state(self.conf_state());
         snapshot
     }
@@ -76,6 +89,10 @@ pub(crate) struct Log {
     /// The last entries.
     tail: VecDeque<Entry>,
     tail_bytes: usize,
+    /// Older entries, read for a follower that is behind.
+    loaded: BTreeMap<u64, Entry>,
+    /// The first entry that Raft wanted to send, and that is only on the disk.
+    wanted: Cell<Option<u64>>,
 }
 
 impl Log {
@@ -92,7 +109,17 @@ impl Log {
             true
         });
         let bytes = slots.iter().map(|(_, bytes)| bytes).sum();
-        Self { space, applied, initial: HardState::default(), slots, bytes, tail: VecDeque::new(), tail_bytes: 0 }
+        Self {
+            space,
+            applied,
+            initial: HardState::default(),
+            slots,
+            bytes,
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            loaded: BTreeMap::new(),
+            wanted: Cell::new(None),
+        }
     }
 
     pub fn last(&self) -> u64 {
@@ -104,13 +131,34 @@ impl Log {
         (self.slots.back().map_or(self.applied.truncated_term, |(term, _)| *term), self.last())
     }
 
-    /// Also finds a truncated entry that still holds messages.
-    pub fn entry(&self, index: u64) -> Entry {
+    /// An entry, if it can be had without the disk.
+    pub fn in_memory(&self, index: u64) -> Option<Entry> {
         let in_tail = self.tail.front().and_then(|first| self.tail.get(index.checked_sub(first.index)? as usize));
-        in_tail.cloned().unwrap_or_else(|| {
+        in_tail.or_else(|| self.loaded.get(&index)).cloned().or_else(|| {
+            let unwritten = self.space.store.pending(&self.space.home.entry(index))??;
+            Some(decode::<LogEntry>(&unwritten).into_raft(index))
+        })
+    }
+
+    /// Waits for the disk if need be. That is for a start, when the entries since the checkpoint are applied again.
+    pub fn entry(&self, index: u64) -> Entry {
+        self.in_memory(index).unwrap_or_else(|| {
             let stored: Option<LogEntry> = self.space.store.record(&self.space.home.entry(index));
             stored.unwrap_or_else(|| panic!("group {} has lost entry {index}", self.space.home.group)).into_raft(index)
         })
+    }
+
+    /// The entries that a follower waits for, and that have to be read first.
+    pub fn take_wanted(&mut self) -> Option<Range<u64>> {
+        let end = self.tail.front().map_or(self.last() + 1, |first| first.index);
+        self.wanted.take().map(|first| first..end)
+    }
+
+    /// Keeps entries that were read, in place of those read before, unless the log has changed there meanwhile.
+    pub fn set_loaded(&mut self, entries: Vec<Entry>) {
+        let is_current =
+            |entry: &Entry| entry.index > self.applied.truncated_index && self.term(entry.index) == Ok(entry.term);
+        self.loaded = entries.into_iter().filter(is_current).map(|entry| (entry.index, entry)).collect();
     }
 
     pub fn put(&self, entry: &Entry) {
@@ -126,6 +174,7 @@ impl Log {
         for entry in entries {
             while self.last() >= entry.index {
                 self.delete(self.last());
+                self.loaded.clear();
                 self.bytes -= self.slots.pop_back().expect("a committed entry is never replaced").1;
                 self.tail_bytes -= self.tail.pop_back().map_or(0, |entry| entry.data.len());
             }
@@ -181,19 +230,27 @@ impl Storage for Log {
         low: u64,
         high: u64,
         max_size: impl Into<Option<u64>>,
-        _: GetEntriesContext,
+        context: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
         if low <= self.applied.truncated_index {
             return Err(StorageError::Compacted.into());
         }
-        let (mut room, mut entries) = (max_size.into().unwrap_or(u64::MAX), Vec::new());
+        let mut room = max_size.into().unwrap_or(u64::MAX);
+        let mut entries = Vec::new();
         for index in low..high {
             let bytes = self.slots[(index - self.applied.truncated_index - 1) as usize].1 as u64;
             if bytes > room && !entries.is_empty() {
                 break;
             }
             room = room.saturating_sub(bytes);
-            entries.push(self.entry(index));
+            match if context.can_async() { self.in_memory(index) } else { Some(self.entry(index)) } {
+                Some(entry) => entries.push(entry),
+                None if entries.is_empty() => {
+                    self.wanted.set(Some(index));
+                    return Err(StorageError::LogTemporarilyUnavailable.into());
+                }
+                None => break,
+            }
         }
         Ok(entries)
     }

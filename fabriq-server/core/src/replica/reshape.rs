@@ -9,7 +9,7 @@ use raft::{
     eraftpb::{ConfChangeSingle, ConfChangeTransition, ConfChangeType, ConfChangeV2},
 };
 
-use super::Replica;
+use super::member::Replica;
 
 /// What a group should look like, and who is up.
 pub(crate) struct Shape<'a> {
@@ -32,14 +32,14 @@ impl Replica {
         self.is_leader() && !self.raw.raft.has_pending_conf() && !self.is_handing_over()
     }
 
-    /// Proposes the next change of members, if one is due.
-    pub fn reshape(&mut self, shape: &Shape) {
+    /// Proposes the next change of members, if one is due. Returns whether it begins a change.
+    pub fn reshape(&mut self, shape: &Shape) -> bool {
         if !self.is_settled() {
-            return;
+            return false;
         }
         if !self.applied().voters_outgoing.is_empty() {
             self.raw.propose_conf_change(Vec::new(), ConfChangeV2::default()).expect("a settled leader takes it");
-            return;
+            return false;
         }
         let (changes, transition) = match self.learner_changes(shape) {
             changes if changes.is_empty() => (self.voter_changes(shape), ConfChangeTransition::Explicit),
@@ -48,12 +48,14 @@ impl Replica {
         let changes: Vec<ConfChangeSingle> = (changes.into_iter())
             .map(|(change_type, node_id)| ConfChangeSingle { change_type, node_id, ..ConfChangeSingle::default() })
             .collect();
-        if !changes.is_empty() {
-            // Several changes at once make a joint configuration, which the next step leaves.
-            let transition = if changes.len() > 1 { ConfChangeTransition::Explicit } else { transition };
-            let change = ConfChangeV2 { transition, changes: changes.into(), ..ConfChangeV2::default() };
-            self.raw.propose_conf_change(Vec::new(), change).expect("a settled leader takes it");
+        if changes.is_empty() {
+            return false;
         }
+        // Several changes at once make a joint configuration, which the next step leaves.
+        let transition = if changes.len() > 1 { ConfChangeTransition::Explicit } else { transition };
+        let change = ConfChangeV2 { transition, changes: changes.into(), ..ConfChangeV2::default() };
+        self.raw.propose_conf_change(Vec::new(), change).expect("a settled leader takes it");
+        true
     }
 
     fn learner_changes(&self, shape: &Shape) -> Vec<(ConfChangeType, NodeId)> {
@@ -68,7 +70,8 @@ impl Replica {
     }
 
     fn voter_changes(&self, shape: &Shape) -> Vec<(ConfChangeType, NodeId)> {
-        let (id, voters) = (self.raw.raft.id, &self.applied().voters);
+        let id = self.raw.raft.id;
+        let voters = &self.applied().voters;
         // Two voters stop when either does, so a lone voter waits for a third node and keeps the second as a learner.
         if voters.len() == 1 && shape.voters.len() == 2 && shape.voters.contains(&id) {
             return Vec::new();
@@ -90,13 +93,14 @@ impl Replica {
         joining.into_iter().map(|node| (ConfChangeType::AddNode, node)).chain(leaving).collect()
     }
 
-    /// Starts to hand leadership to the first of `candidates` that can take it at once.
-    pub fn hand_over(&mut self, mut candidates: impl Iterator<Item = NodeId>) -> bool {
+    /// Starts to hand leadership to the first of `candidates` that can take it at once, and returns which that is.
+    pub fn hand_over(&mut self, mut candidates: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         let is_fit = |&node: &NodeId| {
             node != self.raw.raft.id && self.applied().voters.contains(&node) && self.is_caught_up(node)
         };
         let successor =
-            candidates.find(is_fit).filter(|_| self.is_settled() && self.applied().voters_outgoing.is_empty());
-        successor.map(|node| self.raw.transfer_leader(node)).is_some()
+            candidates.find(is_fit).filter(|_| self.is_settled() && self.applied().voters_outgoing.is_empty())?;
+        self.raw.transfer_leader(successor);
+        Some(successor)
     }
 }

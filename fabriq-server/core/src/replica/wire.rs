@@ -4,7 +4,7 @@ use fabriq_protocol::{GroupId, NodeId};
 use protobuf::ProtobufEnum;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 
-use crate::peer::{Lane, LogEntry, RaftMessage};
+use crate::peer::{LogEntry, RaftMessage};
 
 impl LogEntry {
     pub(crate) fn from_raft(entry: &Entry) -> Self {
@@ -35,20 +35,8 @@ impl RaftMessage {
         }
     }
 
-    fn message_type(&self) -> Option<MessageType> {
-        MessageType::from_i32(self.kind.into())
-    }
-
     pub(crate) fn is_from_leader(&self) -> bool {
         matches!(self.message_type(), Some(MessageType::MsgAppend | MessageType::MsgHeartbeat))
-    }
-
-    pub(crate) fn lane(&self) -> Lane {
-        use MessageType::{MsgAppend, MsgAppendResponse, MsgTimeoutNow};
-        match self.message_type() {
-            Some(MsgAppend | MsgAppendResponse | MsgTimeoutNow) => Lane::Data,
-            _ => Lane::Control,
-        }
     }
 
     pub(crate) fn into_raft(self, from: NodeId, to: NodeId) -> Option<Message> {

@@ -35,7 +35,7 @@ pub(crate) enum TableId {
     Cancelled = 10,
     Sessions = 11,
     Dedup = 12,
-    Forget = 13,
+    Timers = 13,
     References = 14,
     Sparse = 15,
     Outbox = 16,

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use fabriq_protocol::codec::Record;
 
 use super::{
-    Store, decode,
     keys::{Home, STATE, TableId},
+    overlay::{Store, decode},
 };
 
 const PAGE_ROWS: usize = 64;
@@ -175,51 +175,37 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
 
     /// Hands the changes to the store, and lets go of the rows past `keep`.
     pub fn checkpoint(&mut self) {
+        self.checkpoint_shared(1);
+    }
+
+    /// The same, where this many tables share the memory that one would have.
+    pub fn checkpoint_shared(&mut self, sharers: usize) {
+        let keep = (self.keep / sharers).max(1);
         for key in std::mem::take(&mut self.changed).into_keys() {
             match self.rows.get(&key) {
                 Some(row) => self.store.put(self.stored_key(key), row.encode()),
                 None => self.store.delete(self.stored_key(key)),
             }
         }
-        if self.rows.len() > self.keep {
-            let cut = *self.rows.keys().nth(self.keep).expect("there are more rows than that");
+        if self.rows.len() > keep {
+            let cut = *self.rows.keys().nth(keep).expect("there are more rows than that");
             self.rows.split_off(&cut);
             self.horizon = Some(self.horizon.map_or(cut, |horizon| horizon.min(cut)));
-        } else if self.rows.len() < self.keep / 2 {
+        } else if self.rows.len() < keep / 2 {
             // A table that has shrunk finds its way back into memory, where looking up an absent key is free.
-            self.advance_horizon(PAGE_ROWS.max(self.keep / 4));
+            self.advance_horizon(PAGE_ROWS.max(keep / 4).min(keep));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, Mutex};
+    use std::sync::Arc;
 
-    use bytes::Bytes;
     use fabriq_protocol::reply::Opened;
 
     use super::*;
-    use crate::store::Disk;
-
-    #[derive(Default)]
-    struct MapDisk(Mutex<BTreeMap<Vec<u8>, Option<Bytes>>>);
-
-    impl Disk for MapDisk {
-        fn get(&self, key: &[u8]) -> Option<Bytes> {
-            self.0.lock().unwrap().get(key)?.clone()
-        }
-
-        fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
-            let rows = self.0.lock().unwrap();
-            rows.range(from.to_vec()..to.to_vec())
-                .all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
-        }
-
-        fn freeze(&self) -> Box<dyn Disk> {
-            Box::new(Self(Mutex::new(self.0.lock().unwrap().clone())))
-        }
-    }
+    use crate::testing::MapDisk;
 
     #[test]
     fn a_table_behaves_as_a_map_whatever_is_in_memory() {
@@ -256,7 +242,7 @@ mod tests {
                     _ => match writing.take() {
                         None => writing = space.store.start_write(),
                         Some(write) => {
-                            disk.0.lock().unwrap().extend(write.rows.clone());
+                            disk.write(&write);
                             space.store.finish_write();
                         }
                     },

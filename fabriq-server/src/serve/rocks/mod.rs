@@ -179,7 +179,6 @@ impl Rocks {
         let mut options = ReadOptions::default();
         if let Some(frozen) = &self.frozen {
             options.set_snapshot(frozen.borrow_dependent());
-            options.fill_cache(false);
         }
         options
     }
@@ -215,21 +214,29 @@ impl Rocks {
     }
 
     pub fn write(&self, write: &Write) {
+        self.write_all(&[write]);
+    }
+
+    /// Carries out writes as one. No two may touch the same key.
+    pub fn write_all(&self, writes: &[&Write]) {
+        let rows = writes.iter().flat_map(|write| &write.rows);
         let is_large = |key: &[u8], value: &[u8]| key[0] == keys::LOG && value.len() >= FILED_BYTES_MIN;
-        let puts = write.rows.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let puts = rows.clone().filter_map(|(key, value)| Some((key, value.as_ref()?)));
         let large = puts.clone().filter(|(key, value)| is_large(key, value));
         let is_worthwhile = large.map(|(_, value)| value.len()).sum::<usize>() >= FILED_WRITE_BYTES_MIN;
         let (filed, inline): (Vec<_>, Vec<_>) = puts.partition(|(key, value)| {
             is_worthwhile && is_large(key, value) || key[0] == keys::LOG && Place::parse(value).is_some()
         });
         let inline_bytes: usize = inline.iter().map(|(key, value)| key.len() + value.len()).sum();
-        let mut batch = WriteBatch::with_capacity_bytes(inline_bytes + 32 * write.rows.len() + 64 * filed.len());
-        let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
+        let row_count: usize = writes.iter().map(|write| write.rows.len()).sum();
+        let mut batch = WriteBatch::with_capacity_bytes(inline_bytes + 32 * row_count + 64 * filed.len());
+        let log = self.family(&[keys::LOG]);
+        let state = self.family(&[0]);
         let family = |key: &[u8]| if key[0] == keys::LOG { log } else { state };
-        for (from, to) in &write.deleted_ranges {
+        for (from, to) in writes.iter().flat_map(|write| &write.deleted_ranges) {
             batch.delete_range_cf(family(from), from, to);
         }
-        write.rows.iter().filter(|(_, value)| value.is_none()).for_each(|(key, _)| batch.delete_cf(family(key), key));
+        rows.filter(|(_, value)| value.is_none()).for_each(|(key, _)| batch.delete_cf(family(key), key));
         inline.into_iter().for_each(|(key, value)| batch.put_cf(family(key), key, value));
         // Held until the places are in the database, so that their file is not closed and taken for finished.
         let mut appender = self.shared.appender();
@@ -241,7 +248,7 @@ impl Rocks {
             }
         }
         let mut options = WriteOptions::default();
-        options.set_sync(write.sync);
+        options.set_sync(writes.iter().any(|write| write.sync));
         // The rows are mostly in order, so each is looked for where the last went.
         options.set_memtable_insert_hint_per_batch(true);
         self.or_stop(self.db.write_opt(batch, &options));
@@ -327,6 +334,8 @@ impl Disk for Rocks {
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
         let mut options = self.read_options();
+        // A view is scanned from end to end, once.
+        options.fill_cache(self.frozen.is_none());
         options.set_iterate_upper_bound(to);
         let mut rows = self.db.raw_iterator_cf_opt(self.family(from), options);
         rows.seek(from);
@@ -336,7 +345,7 @@ impl Disk for Rocks {
         self.or_stop(rows.status());
     }
 
-    fn freeze(&self) -> Box<dyn Disk> {
+    fn freeze(&self) -> Arc<dyn Disk> {
         let frozen = self.frozen.clone().unwrap_or_else(|| {
             let mut views = self.shared.views();
             let view = Arc::new(Frozen::new(self.db.clone(), |db| db.snapshot()));
@@ -344,7 +353,7 @@ impl Disk for Rocks {
             views.push(Arc::downgrade(&view));
             view
         });
-        Box::new(Self { frozen: Some(frozen), ..self.clone() })
+        Arc::new(Self { frozen: Some(frozen), ..self.clone() })
     }
 
     fn damaged(&self, why: &str) -> ! {

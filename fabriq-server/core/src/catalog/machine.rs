@@ -1,0 +1,134 @@
+//! The catalog's rows, and the metadata that they make up.
+
+use fabriq_protocol::{
+    Micros, archived,
+    codec::Record,
+    records,
+    reply::Member,
+    settings::{Setting, Settings},
+    table::TableEntry,
+};
+
+use super::{authors::Authors, watches::Watches};
+use crate::{
+    QueueId,
+    metadata::{Metadata, MetadataRow, Named, QueueInfo, Topic},
+    store::{Space, Table, keys::TableId},
+};
+
+records! { 151 => QueueRow }
+
+archived! {
+    pub struct QueueRow {
+        name: String,
+        settings: Vec<Setting>,
+        created_at: Micros,
+        purged_at: Micros,
+    }
+}
+
+pub(crate) struct Catalog {
+    pub metadata: Metadata,
+    pub(super) authors: Authors,
+    pub(super) watches: Watches,
+    space: Space,
+    queue_rows: Table<1, QueueRow>,
+    topic_rows: Table<1, Topic>,
+    table_rows: Table<1, TableEntry>,
+}
+
+impl Catalog {
+    pub fn open(space: Space) -> Self {
+        let queue_rows: Table<1, QueueRow> = space.resident_table(TableId::Queues);
+        let topic_rows: Table<1, Topic> = space.resident_table(TableId::Topics);
+        let table_rows: Table<1, TableEntry> = space.resident_table(TableId::Tables);
+        let mut metadata = Metadata::default();
+        metadata.row = space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default();
+        metadata.cluster = space.store.record(&space.home.single(TableId::Cluster)).unwrap_or_default();
+        metadata.settings_version = metadata.version();
+        for (&[id], row) in queue_rows.resident() {
+            let &QueueRow { ref name, ref settings, created_at, purged_at } = row;
+            let info = QueueInfo { name: name.clone(), settings: Settings::from_list(settings), created_at, purged_at };
+            metadata.queues.insert_mut(id as QueueId, info);
+            metadata.names.insert_mut(name.clone(), Named::Queue(id as QueueId));
+        }
+        for (&[id], topic) in topic_rows.resident() {
+            metadata.topics.insert_mut(id as u32, topic.clone());
+            metadata.names.insert_mut(topic.name.clone(), Named::Topic(id as u32));
+        }
+        for table in table_rows.resident().values() {
+            metadata.tables.insert_mut(table.id, table.clone());
+        }
+        let watches = Watches::open(&space, &mut metadata);
+        Self { metadata, authors: Authors::open(&space), watches, space, queue_rows, topic_rows, table_rows }
+    }
+
+    /// Makes this the catalog of a new cluster, with whatever queues and keys it has. Its shards have met no later
+    /// version, and no queue with a higher id.
+    pub fn found(&mut self, founder: Member, shards: u16, version: u64, last_id: QueueId) {
+        self.metadata.cluster.has_shrunk = self.metadata.copies() > 1;
+        let earlier = std::mem::take(&mut self.metadata.row);
+        self.metadata.row = MetadataRow {
+            version,
+            drop_version: if last_id > 0 { version } else { 0 },
+            last_id: earlier.last_id.max(last_id),
+            last_watch: earlier.last_watch,
+            placement: vec![vec![founder.id]; usize::from(shards) + 1],
+            members: vec![founder],
+            keys: earlier.keys,
+            last_key: earlier.last_key,
+            ..MetadataRow::default()
+        };
+    }
+
+    pub(super) fn put_queue(&mut self, id: QueueId, info: QueueInfo) {
+        let QueueInfo { ref name, ref settings, created_at, purged_at } = info;
+        let row = QueueRow { name: name.clone(), settings: settings.to_list(), created_at, purged_at };
+        self.queue_rows.insert([id.into()], row);
+        if self.metadata.queues.contains_key(&id) {
+            self.metadata.settings_version = self.metadata.version();
+        }
+        self.metadata.names.insert_mut(name.clone(), Named::Queue(id));
+        self.metadata.queues.insert_mut(id, info);
+    }
+
+    /// Removes a queue, and the table whose changes it holds.
+    pub(super) fn take_queue(&mut self, id: QueueId) -> QueueInfo {
+        let info = self.metadata.queues[&id].clone();
+        self.queue_rows.remove([id.into()]);
+        self.table_rows.remove([id.into()]);
+        self.metadata.queues.remove_mut(&id);
+        self.metadata.tables.remove_mut(&id);
+        self.metadata.names.remove_mut(&info.name);
+        self.metadata.row.drop_version = self.metadata.version();
+        self.metadata.settings_version = self.metadata.version();
+        info
+    }
+
+    pub(super) fn put_topic(&mut self, id: u32, topic: Topic) {
+        self.topic_rows.insert([id.into()], topic.clone());
+        self.metadata.names.insert_mut(topic.name.clone(), Named::Topic(id));
+        self.metadata.topics.insert_mut(id, topic);
+    }
+
+    pub(super) fn remove_topic(&mut self, id: u32, name: &str) {
+        self.topic_rows.remove([id.into()]);
+        self.metadata.topics.remove_mut(&id);
+        self.metadata.names.remove_mut(name);
+    }
+
+    pub(super) fn put_table(&mut self, table: TableEntry) {
+        self.table_rows.insert([table.id.into()], table.clone());
+        self.metadata.tables.insert_mut(table.id, table);
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.space.store.put(self.space.home.single(TableId::Meta), self.metadata.row.encode());
+        self.space.store.put(self.space.home.single(TableId::Cluster), self.metadata.cluster.encode());
+        self.authors.checkpoint();
+        self.queue_rows.checkpoint();
+        self.topic_rows.checkpoint();
+        self.table_rows.checkpoint();
+        self.watches.checkpoint();
+    }
+}

@@ -1,0 +1,395 @@
+//! Turns pushes and settlements into entries: resolves names, checks limits, and refuses what cannot be taken.
+//!
+//! An entry is bounded by the work that it causes. A push that would cause more is cut short, and its sender sends the
+//! rest next. One that comes while the worker has enough to do waits.
+
+use std::ops::Range;
+
+use fabriq_protocol::{
+    access::Scope,
+    batch::Batch,
+    fault::{Code, Fault},
+    limits::{self, check_size},
+    reply::DiskLevel,
+    request::{Action, CLAIM_PREFIX, Push, QueuePosition, Settle, Settlement},
+    settings::Settings,
+};
+
+use super::{maintenance::rules_for, proposals::Effects};
+use crate::{
+    QueueId,
+    access::Rights,
+    context::{Context, Room},
+    group::Group,
+    metadata::Named,
+    peer::Size,
+    state::{
+        State, are_alike,
+        op::{Finish, Parcel, Step, Store, Target, Verdict},
+    },
+};
+
+/// Past this much in a node's proposals that are not yet applied, large requests are told to come again. Small ones,
+/// such as those of a quiet queue, go on until twice as much.
+const PROPOSED_BYTES_MAX: usize = 64 << 20;
+const SMALL_REQUEST_BYTES: usize = 16 << 10;
+/// Of all the targets and filters that one `Settle` may put in the log.
+const FAN_OUT_BYTES_MAX: usize = 8 << 20;
+/// The most steps of one entry. A full batch for a single queue has as many.
+const ENTRY_STEPS_MAX: usize = limits::BATCH_MESSAGES_MAX as usize;
+/// A push of no more steps than this never waits for the worker.
+const SMALL_PUSH_STEPS: usize = 128;
+/// A larger one waits while the worker's proposals have this many. The limit is lower for a topic, since its pushes are
+/// small enough in bytes for one client to fill it.
+const PROPOSED_STEPS_MAX: usize = 64 << 10;
+const PROPOSED_TOPIC_STEPS_MAX: usize = 4 << 10;
+
+/// Why a push is not taken yet.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Wait {
+    /// For the worker's proposals to have fewer steps than this.
+    Load(usize),
+    /// For other workers to hear of this one's pushes to a queue that has a limit.
+    Quota,
+}
+
+impl Wait {
+    pub fn may_be_over(self, context: &Context) -> bool {
+        match self {
+            Self::Load(steps_max) => context.load.steps < steps_max && !context.is_backlogged,
+            Self::Quota => true,
+        }
+    }
+}
+
+pub(super) fn check_load(request_bytes: usize, context: &Context) -> Result<(), Fault> {
+    let limit = PROPOSED_BYTES_MAX * if request_bytes > SMALL_REQUEST_BYTES { 1 } else { 2 };
+    if context.load.bytes > limit / usize::from(context.config.workers) {
+        return Err(Fault::elsewhere(format!("node {} is overloaded", context.config.address)));
+    }
+    Ok(())
+}
+
+/// How many messages of a range were admitted, from its front, and why no more. With no refusal, the rest may follow.
+pub(super) struct Admitted {
+    pub count: u32,
+    pub refusal: Option<Fault>,
+}
+
+/// The outputs of one `Settle`, as they are worked through.
+struct Outputs<'a> {
+    rights: Rights<'a>,
+    batch: Batch,
+    used: u32,
+    admitted_until: u32,
+    fan_out_bytes: usize,
+}
+
+/// Works out one entry.
+pub(super) struct Admission<'a> {
+    group: &'a Group,
+    context: &'a Context,
+    pub effects: Effects,
+    /// By topic, how many messages every filter turned away.
+    pub unmatched: Vec<(u32, u64)>,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(group: &'a Group, context: &'a Context) -> Self {
+        Self { group, context, effects: Effects::default(), unmatched: Vec::new() }
+    }
+
+    /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
+    pub fn push(&mut self, push: &Push, batch: &Batch) -> Result<Store, Wait> {
+        let claimed = push.target.strip_prefix(CLAIM_PREFIX);
+        let targets = self.check_disk().and_then(|()| self.targets(claimed.unwrap_or(&push.target)));
+        let (targets, Admitted { count, refusal }) = match targets {
+            Ok(mut targets) if claimed.is_some() => {
+                targets.iter_mut().for_each(|target| target.claims = true);
+                (targets, Admitted { count: self.count_for_one_entry(batch, 1)?, refusal: None })
+            }
+            Ok(targets) => {
+                let messages = 0..self.count_for_one_entry(batch, targets.len())?;
+                let admitted = self.admit(batch, messages, &targets, None, true);
+                if admitted.count == 0 && admitted.refusal.is_none() && batch.count() > 0 {
+                    return Err(Wait::Quota);
+                }
+                self.count_unmatched(&push.target, batch, 0..admitted.count, &targets);
+                (targets, admitted)
+            }
+            Err(fault) => (Vec::new(), Admitted { count: 0, refusal: Some(fault) }),
+        };
+        let batch = batch.bytes().slice(batch.span(0..count));
+        Ok(Store { session: push.session, sequence: push.sequence, targets, refusal, batch })
+    }
+
+    fn count_for_one_entry(&self, batch: &Batch, targets: usize) -> Result<u32, Wait> {
+        if are_alike(batch) {
+            return Ok(batch.count());
+        }
+        let count = batch.count().min((ENTRY_STEPS_MAX / targets).max(1) as u32);
+        let wait = Wait::Load(if targets > 1 { PROPOSED_TOPIC_STEPS_MAX } else { PROPOSED_STEPS_MAX });
+        if count as usize * targets > SMALL_PUSH_STEPS && !wait.may_be_over(self.context) {
+            Err(wait)
+        } else {
+            Ok(count)
+        }
+    }
+
+    pub fn settle(&mut self, settle: Settle, rights: Rights<'a>, state: &mut State) -> Result<Finish, Fault> {
+        check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
+        self.authorize(&settle, rights, state)?;
+        let batch = Batch::parse(settle.outputs)?;
+        check_load(batch.bytes().len(), self.context)?;
+        let mut outputs = Outputs { rights, batch, used: 0, admitted_until: 0, fan_out_bytes: 0 };
+        let mut steps = Vec::new();
+        let mut failing = Vec::new();
+        for Settlement { lease, first, count, action } in settle.settlements {
+            let source = state.leases.queue_of(lease);
+            let verdict = match action {
+                Action::Ack => Verdict::Ack(Vec::new()),
+                Action::AckAndPush(names) => {
+                    self.parcels(&mut outputs, &names, source)?.map_or_else(Verdict::Refuse, Verdict::Ack)
+                }
+                Action::Advance(to, names) => self
+                    .parcels(&mut outputs, &names, None)?
+                    .map_or_else(Verdict::Refuse, |parcels| Verdict::Advance(to, parcels)),
+                Action::AckEach(name) => {
+                    let (parcel, refusal) = self.parcel(&mut outputs, &name, count, source)?;
+                    let admitted = parcel.count;
+                    steps.push(Step { lease, first, count: admitted, verdict: Verdict::AckEach(parcel) });
+                    if let Some(fault) = refusal {
+                        let first = first.saturating_add(admitted);
+                        steps.push(Step { lease, first, count: count - admitted, verdict: Verdict::Refuse(fault) });
+                    }
+                    continue;
+                }
+                Action::Nack { delay, error } => {
+                    limits::check_span("the delay", delay.unwrap_or(0), 0, limits::DELAY_MAX)?;
+                    check_size("the reason", error.len(), limits::ERROR_BYTES_MAX, "bytes")?;
+                    failing.push(lease);
+                    Verdict::Nack { delay, error }
+                }
+                Action::Release => Verdict::Release,
+                Action::Renew(duration) => {
+                    limits::check_lease(duration)?;
+                    Verdict::Renew(duration)
+                }
+                Action::Start => Verdict::Start,
+                Action::Hide(duration) => {
+                    limits::check_span("the lease", duration, 0, limits::LEASE_MAX)?;
+                    failing.push(lease);
+                    Verdict::Hide(duration)
+                }
+                Action::LeaseAgain(name, position) => match self.context.metadata.plain_queue(&name) {
+                    Ok((queue, _)) => lease_again(state, queue, position),
+                    Err(_) => continue,
+                },
+            };
+            steps.push(Step { lease, first, count, verdict });
+        }
+        // A stable sort: one lease's steps keep their order, and the lease is looked up once.
+        steps.sort_by_key(|step| step.lease);
+        // An output exists only if its ack is good, so no lease may count on it yet.
+        self.effects.queues.values_mut().for_each(|effect| effect.ready = 0);
+        // Refused outputs stay out of the log, where they could fill the disk that refused them.
+        let outputs = outputs.batch.bytes().slice(outputs.batch.span(0..outputs.admitted_until));
+        Ok(Finish { steps, rules: rules_for(&self.context.metadata, state, &failing), outputs })
+    }
+
+    /// Lease numbers can be guessed, so each is held to its queue.
+    fn authorize(&self, settle: &Settle, rights: Rights, state: &State) -> Result<(), Fault> {
+        if rights.allows(Scope::ADMIN, "") {
+            return Ok(());
+        }
+        for settlement in &settle.settlements {
+            if settlement.lease > state.meta.last_lease {
+                return Err(Fault::new(Code::FORBIDDEN, "the lease has not been granted"));
+            }
+            // An ended lease no longer says whose it was.
+            if let Action::LeaseAgain(..) = settlement.action {
+                rights.check(Scope::ADMIN, "")?;
+            }
+            if let Some(queue) = state.leases.queue_of(settlement.lease)
+                && let Some(queue) = self.context.metadata.queues.get(&queue)
+            {
+                rights.check(Scope::POP, &queue.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next outputs, one for each name, or why not all of them are admitted.
+    fn parcels(
+        &mut self,
+        outputs: &mut Outputs,
+        names: &[String],
+        source: Option<QueueId>,
+    ) -> Result<Result<Vec<Parcel>, Fault>, Fault> {
+        check_size("the list of outputs", names.len(), limits::OUTPUTS_MAX, "messages")?;
+        let source_name = source.and_then(|source| self.context.metadata.queues.get(&source)).map(|info| &info.name);
+        let source = source.filter(|_| names.iter().filter(|name| Some(*name) == source_name).count() == 1);
+        let mut parcels = Vec::new();
+        let mut first_refusal = None;
+        for same in names.chunk_by(PartialEq::eq) {
+            let (parcel, refusal) = self.parcel(outputs, &same[0], same.len() as u32, source)?;
+            parcels.push(parcel);
+            first_refusal = first_refusal.or(refusal);
+        }
+        Ok(first_refusal.map_or(Ok(parcels), Err))
+    }
+
+    /// Those of the next `count` outputs that are admitted, and why the rest are not.
+    fn parcel(
+        &mut self,
+        outputs: &mut Outputs,
+        name: &str,
+        count: u32,
+        source: Option<QueueId>,
+    ) -> Result<(Parcel, Option<Fault>), Fault> {
+        let first = outputs.used;
+        outputs.used = first.saturating_add(count);
+        if outputs.used > outputs.batch.count() {
+            return Err(Fault::invalid("the request names more outputs than it holds"));
+        }
+        limits::check_name(name)?;
+        let blamed = |fault| Fault { target: Some(name.to_owned()), ..fault };
+        let targets = || outputs.rights.check(Scope::PUSH, name).and_then(|()| self.targets(name)).map_err(blamed);
+        let targets = match self.check_disk().and_then(|()| targets()) {
+            Ok(targets) => targets,
+            Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
+        };
+        // An output that leaves for another shard takes a copy of its targets along.
+        let each: usize = targets.iter().map(Target::bytes).sum();
+        let fitting = ((FAN_OUT_BYTES_MAX - outputs.fan_out_bytes) / each).min(count as usize);
+        outputs.fan_out_bytes += fitting * each;
+        let Admitted { count: admitted, refusal } =
+            self.admit(&outputs.batch, first..first + fitting as u32, &targets, source, false);
+        self.count_unmatched(name, &outputs.batch, first..first + admitted, &targets);
+        let too_wide =
+            || Fault::new(Code::TOO_LARGE, format!("too many outputs at once for the subscriptions of `{name}`"));
+        if admitted > 0 {
+            outputs.admitted_until = first + admitted;
+        }
+        let parcel = Parcel { first, count: admitted, targets: if admitted > 0 { targets } else { Vec::new() } };
+        Ok((parcel, refusal.map(blamed).or_else(|| (admitted < count).then(too_wide))))
+    }
+
+    /// The queue of this name, or the subscribers of this topic. There is at least one.
+    fn targets(&self, name: &str) -> Result<Vec<Target>, Fault> {
+        let metadata = &self.context.metadata;
+        let target = |name: &str, filter: &[(String, Vec<u8>)]| {
+            let (queue, info) = metadata.plain_queue(name)?;
+            let Settings { delay, dedup_window, .. } = info.settings;
+            Ok(Target { delay, dedup_window, filter: filter.to_vec(), ..Target::plain(queue) })
+        };
+        let Some(Named::Topic(id)) = metadata.names.get(name) else { return Ok(vec![target(name, &[])?]) };
+        let subscriptions = &metadata.topics[id].subscriptions;
+        if subscriptions.is_empty() {
+            let detail = format!(
+                "topic `{name}` has no subscription, so nothing would keep the message; add one with \
+                 `fabriq topic subscribe {name} QUEUE`"
+            );
+            return Err(Fault::new(Code::CONFLICT, detail));
+        }
+        subscriptions.iter().map(|subscription| target(&subscription.queue, &subscription.filter)).collect()
+    }
+
+    fn count_unmatched(&mut self, name: &str, batch: &Batch, messages: Range<u32>, targets: &[Target]) {
+        if targets.iter().all(|target| !target.filter.is_empty())
+            && let Some(&Named::Topic(topic)) = self.context.metadata.names.get(name)
+        {
+            let is_unmatched = |&index: &u32| {
+                let message = batch.message(index);
+                !targets.iter().any(|target| target.accepts(&message))
+            };
+            self.unmatched.push((topic, messages.filter(is_unmatched).count() as u64));
+        }
+    }
+
+    /// Takes as many of these messages as every target has room for. In `source` each takes the place of an input, so
+    /// there is always room. With `may_cut`, it keeps to this worker's share of the room.
+    pub fn admit(
+        &mut self,
+        batch: &Batch,
+        messages: Range<u32>,
+        targets: &[Target],
+        source: Option<QueueId>,
+        may_cut: bool,
+    ) -> Admitted {
+        let mut admitted = Admitted { count: messages.len() as u32, refusal: None };
+        for target in targets.iter().filter(|target| source != Some(target.queue)) {
+            let left = messages.start..messages.start + admitted.count;
+            admitted = self.stop_at_limit(batch, left, target, may_cut).unwrap_or(admitted);
+        }
+        let taken = messages.start..messages.start + admitted.count;
+        for target in targets {
+            let added = if target.filter.is_empty() {
+                Size { messages: admitted.count.into(), bytes: batch.span(taken.clone()).len() as u64 }
+            } else {
+                matching(batch, taken.clone(), target).map(|(_, size)| size).sum()
+            };
+            let effect = self.effects.queues.entry(target.queue).or_default();
+            effect.added = effect.added + added;
+            effect.ready += if batch.has_attributes() || target.delay > 0 { 0 } else { added.messages };
+        }
+        self.effects.steps += targets.len() * if are_alike(batch) { 1 } else { taken.len() };
+        admitted
+    }
+
+    /// `None` if the target has room for all of these messages.
+    fn stop_at_limit(&self, batch: &Batch, messages: Range<u32>, target: &Target, may_cut: bool) -> Option<Admitted> {
+        let info = &self.context.metadata.queues[&target.queue];
+        let Settings { max_messages, max_bytes, .. } = info.settings;
+        if max_messages == 0 && max_bytes == 0 {
+            return None;
+        }
+        let Room { in_queue, at_once, is_all_seen } =
+            self.context.quotas.room(target.queue, &info.settings, self.context.view.leading_workers);
+        let mut added = self.effects.queues.get(&target.queue).map(|effect| effect.added).unwrap_or_default();
+        for (index, size) in matching(batch, messages.clone(), target) {
+            let goes_anyway = !may_cut || is_all_seen && added.is_zero();
+            added = added + size;
+            let limit = if added.messages > in_queue.messages {
+                format!("{max_messages} messages")
+            } else if added.bytes > in_queue.bytes {
+                format!("{max_bytes} bytes")
+            } else if goes_anyway || added.messages <= at_once.messages && added.bytes <= at_once.bytes {
+                continue;
+            } else {
+                return Some(Admitted { count: index - messages.start, refusal: None });
+            };
+            let detail =
+                format!("queue `{}` is full: its limit is {limit}; consume from it or raise the limit", info.name);
+            return Some(Admitted {
+                count: index - messages.start,
+                refusal: Some(Fault::new(Code::QUEUE_FULL, detail)),
+            });
+        }
+        None
+    }
+
+    pub fn check_disk(&self) -> Result<(), Fault> {
+        let is_full = |&node: &u64| {
+            self.context.view.disk_of(node) == DiskLevel::Full && !self.group.is_behind(node, self.context)
+        };
+        let Some(node) = self.group.replica().applied().members().find(is_full) else { return Ok(()) };
+        let node = self.context.metadata.name_of(node);
+        let detail = format!("the disk of node {node} is nearly full; pushes resume when there is room again");
+        Err(Fault::new(Code::DISK_FULL, detail))
+    }
+}
+
+/// The index and size of each of these messages that the target's filter lets through.
+fn matching(batch: &Batch, messages: Range<u32>, target: &Target) -> impl Iterator<Item = (u32, Size)> {
+    let matches = messages.filter(|&index| target.filter.is_empty() || target.accepts(&batch.message(index)));
+    matches.map(|index| (index, Size { messages: 1, bytes: batch.span(index..index + 1).len() as u64 }))
+}
+
+fn lease_again(state: &mut State, queue: QueueId, position: QueuePosition) -> Verdict {
+    let QueuePosition { priority, sequence, attempt } = position;
+    match state.queues.inspect(queue).and_then(|queue| queue.backoff_end(position)) {
+        Some(due) => Verdict::LeaseAgainDelayed { priority, queue, attempt, sequence, due },
+        None => Verdict::LeaseAgain(queue, position),
+    }
+}

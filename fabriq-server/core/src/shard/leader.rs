@@ -1,0 +1,494 @@
+//! A shard's leader, for one term. It turns requests, orders and timers into entries, and entries into answers.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId, Micros, NodeId, SECOND,
+    batch::Batch,
+    codec::Record,
+    fault::{Code, Fault},
+    limits::{self, check_size},
+    reply::{Done, FoundOriginal, Leased, Redriven, Reply, Span},
+    request::{Push, Redrive, Request},
+    table,
+};
+
+use super::{
+    admission::{Admission, Wait, check_load},
+    bodies::{Bodies, stretches},
+    candidates,
+    forwarding::{Forwarding, Shipment},
+    maintenance::{Maintenance, rules_for},
+    pending_writes::{NextEntry, PendingWrites, parse_writes},
+    proposals::{Completion, Effect, Effects, Proposals},
+    queries::Query,
+    time::ShardTime,
+};
+use crate::{
+    QueueId,
+    context::Context,
+    group::Group,
+    mail::{Caller, LeaseOrder, LeaseResult, Notice},
+    peer::{Abandon, Deliver, Delivered, Extend, Fetched, PeerMessage},
+    stamp::Stamp,
+    state::{
+        Outcome, State,
+        memory::session_of,
+        op::{Arrive, Finish, Mark, OpenSession, Revoke, Step, Store, Target, Verdict},
+        tables::Backfill,
+    },
+};
+
+const FENCES_MAX: usize = 100_000;
+/// A fence for a version that never comes must not stay for ever. A caller that is still there asks again.
+const FENCE_WITHIN: Micros = 2 * SECOND;
+/// Peeks are refused while this many requests wait for the disk.
+const BODY_REQUESTS_MAX: usize = 64;
+
+/// What bodies are wanted for.
+pub(super) enum Purpose {
+    Lease(u64, Leased),
+    Fill(Fetched),
+    Peek(Caller, Vec<Span>),
+    FindLeases(Caller, Vec<Leased>),
+    Forward(Shipment),
+    /// With the indexes of the entries.
+    Compact(Vec<u64>),
+}
+
+/// What every replica of a shard has, and its leader works on.
+pub(super) struct Parts {
+    pub id: GroupId,
+    pub group: Group,
+    pub state: State,
+    pub bodies: Bodies<Purpose>,
+    /// The queues whose candidate or size may have changed.
+    pub touched: BTreeSet<QueueId>,
+}
+
+/// A caller that waits for the shard to reach a catalog version.
+struct Fence {
+    version: u64,
+    caller: Caller,
+    until: Micros,
+}
+
+#[derive(Default)]
+pub(super) struct Leader {
+    proposals: Proposals,
+    time: ShardTime,
+    maintenance: Maintenance,
+    tasks_in_flight: usize,
+    /// A round of maintenance tasks has ended, and may have left more.
+    has_more_tasks: bool,
+    fences: Vec<Fence>,
+    /// The newest catalog version that has been proposed for its own sake.
+    marked: u64,
+    forwarding: Forwarding,
+    pending_writes: PendingWrites,
+}
+
+impl Leader {
+    pub fn pending(&self, queue: QueueId) -> Effect {
+        self.proposals.pending(queue)
+    }
+
+    pub fn time(&mut self, parts: &Parts, context: &Context) -> Micros {
+        self.time.read(context.now, context.cluster_time(), parts.state.meta.now)
+    }
+
+    /// The shard serves again after a backup.
+    pub fn resumed(&mut self, context: &Context) {
+        self.time.give_grace(context.now);
+    }
+
+    fn propose(&mut self, op: &impl Record, completion: Completion, parts: &mut Parts, context: &mut Context) {
+        self.propose_with(op, completion, Effects::default(), parts, context);
+    }
+
+    fn propose_with(
+        &mut self,
+        op: &impl Record,
+        completion: Completion,
+        effects: Effects,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) {
+        let data = Stamp { time: self.time(parts, context), catalog_version: context.metadata.version() }.before(op);
+        let bytes = data.len();
+        let index = parts.group.propose(data, completion.caller(), context);
+        for (&queue, effect) in &effects.queues {
+            if effect.added.messages > 0 && context.metadata.has_limit(queue) {
+                context.quotas.add(queue, parts.id, effect.added);
+            }
+            if effect.ready > 0 {
+                parts.touched.insert(queue);
+            }
+        }
+        self.tasks_in_flight += usize::from(matches!(completion, Completion::Maintenance));
+        self.proposals.add(index, bytes, completion, effects, &mut context.load);
+    }
+
+    /// Serves a request that its group has screened, other than a push.
+    pub fn serve(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        let answer = Completion::Answer(caller);
+        match request {
+            Request::GetRow(_) | Request::Scan(_) | Request::CountRows(_) | Request::Count(_) | Request::Peek(_) => {
+                parts.group.confirm_read(caller, request)?;
+            }
+            Request::Open(_) => {
+                check_load(0, context)?;
+                self.propose(&OpenSession { key: caller.key }, answer, parts, context);
+            }
+            Request::Settle(settle) => {
+                let mut admission = Admission::new(&parts.group, context);
+                let finish = admission.settle(settle, context.metadata.rights(caller.key)?, &mut parts.state)?;
+                let Admission { effects, unmatched, .. } = admission;
+                report_unmatched(unmatched, context);
+                self.propose_with(&finish, answer, effects, parts, context);
+            }
+            Request::Cancel(cancel) => {
+                check_load(size_of_val(cancel.keep.as_slice()), context)?;
+                self.propose(&Revoke { holder: cancel.holder, keep: cancel.keep }, answer, parts, context);
+            }
+            Request::Fence(_) if self.fences.len() >= FENCES_MAX => {
+                return Err(Fault::elsewhere("too many changes are waiting for this shard"));
+            }
+            Request::Fence(fence) => {
+                self.fences.push(Fence { version: fence.catalog_version, caller, until: context.now + FENCE_WITHIN });
+            }
+            Request::FindLeases(find) => {
+                check_bodies(parts)?;
+                let granted = parts.state.find_leases(context.metadata.queue(&find.queue)?.0, find.tag);
+                let leases: Vec<Leased> = granted.into_iter().map(|granted| granted.into_lease(parts.id)).collect();
+                let wanted: Vec<_> = leases.iter().flat_map(|leased| stretches(&leased.messages.spans)).collect();
+                parts.bodies.request(
+                    Purpose::FindLeases(caller, leases),
+                    wanted.into_iter(),
+                    parts.group.log(),
+                    context,
+                );
+            }
+            Request::FindOriginal(find) => {
+                let seen = parts.state.find_original(context.metadata.queue(&find.queue)?.0, find.key, &find.id);
+                context.answer(caller, FoundOriginal { first: seen.map(|seen| (seen.entry, seen.offset)) });
+            }
+            Request::Redrive(redrive) => self.redrive(caller, &redrive, parts, context)?,
+            _ => return Err(Fault::invalid(format!("this request cannot go to group {}", parts.id))),
+        }
+        Ok(())
+    }
+
+    /// Takes a push, or some of it, unless it has to wait.
+    pub fn push(
+        &mut self,
+        caller: Caller,
+        push: &Push,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<Option<Wait>, Fault> {
+        check_size("the batch", push.batch.len(), limits::BATCH_BYTES_MAX, "bytes")?;
+        let batch = Batch::parse(push.batch.clone())?;
+        let is_elsewhere = |index| batch.message(index).shard(context.config.shards).is_some_and(|to| to != parts.id);
+        if batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
+            return Err(Fault::invalid("a message was sent to another shard than that of its key"));
+        }
+        check_load(batch.bytes().len(), context)?;
+        let session = session_of(caller.key, push.session);
+        if let Some(table) = push.target.strip_prefix(table::TARGET_PREFIX) {
+            self.write_rows(caller, table, (session, push.sequence), push.in_doubt, &batch, parts, context)?;
+            return Ok(None);
+        }
+        let mut admission = Admission::new(&parts.group, context);
+        let store = match admission.push(push, &batch) {
+            Ok(Store { refusal: Some(fault), batch, .. }) if batch.is_empty() && !push.in_doubt => return Err(fault),
+            Ok(store) => Store { session, ..store },
+            Err(wait) => return Ok(Some(wait)),
+        };
+        let Admission { effects, unmatched, .. } = admission;
+        report_unmatched(unmatched, context);
+        self.propose_with(&store, Completion::Answer(caller), effects, parts, context);
+        Ok(None)
+    }
+
+    #[expect(clippy::too_many_arguments)]
+    fn write_rows(
+        &mut self,
+        caller: Caller,
+        table: &str,
+        (session, sequence): (u64, u64),
+        in_doubt: bool,
+        batch: &Batch,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        let mut writes = parse_writes(batch)?;
+        let mut admission = Admission::new(&parts.group, context);
+        let admitted = admission.check_disk().and_then(|()| {
+            let table = context.metadata.table(table)?.id;
+            let targets = Vec::from_iter(context.metadata.is_watched(table).then(|| Target::plain(table)));
+            let admitted = admission.admit(batch, 0..batch.count(), &targets, None, false);
+            writes.truncate(admitted.count as usize);
+            match admitted.refusal {
+                Some(refusal) if writes.is_empty() => Err(refusal),
+                refusal => Ok((table, refusal)),
+            }
+        });
+        if let (Err(fault), false) = (&admitted, in_doubt) {
+            return Err(fault.clone());
+        }
+        let effects = admission.effects;
+        let index = parts.group.replica().next_index();
+        let is_new = self.pending_writes.take_batch(&mut parts.state, session, sequence, index);
+        match admitted {
+            Ok((table, refusal)) if is_new => {
+                let op = self.next_entry(table, parts, context).write((session, sequence), writes, refusal);
+                self.propose_with(&op, Completion::Answer(caller), effects, parts, context);
+            }
+            // An empty push answers with what the session has recorded, or else makes the refusal final.
+            admitted => {
+                let expired = || Fault::new(Code::FORGOTTEN, "the writer's session has expired");
+                let refusal = Some(admitted.err().unwrap_or_else(expired));
+                let op = Store { session, sequence, targets: Vec::new(), refusal, batch: Bytes::new() };
+                self.propose(&op, Completion::Answer(caller), parts, context);
+            }
+        }
+        Ok(())
+    }
+
+    fn next_entry<'a>(&'a mut self, table: QueueId, parts: &'a mut Parts, context: &'a Context) -> NextEntry<'a> {
+        let now = self.time(parts, context);
+        let index = parts.group.replica().next_index();
+        self.pending_writes.begin(table, index, now, &mut parts.state, &context.metadata)
+    }
+
+    fn query<'a>(&mut self, parts: &'a mut Parts, context: &'a Context) -> Query<'a> {
+        Query { now: self.time(parts, context), state: &mut parts.state, metadata: &context.metadata }
+    }
+
+    fn redrive(
+        &mut self,
+        caller: Caller,
+        redrive: &Redrive,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        let (op, cursor) = self.query(parts, context).letters(redrive, context.metadata.rights(caller.key)?)?;
+        if op.letters.is_empty() {
+            context.answer(caller, Redriven { moved: 0, cursor });
+        } else {
+            self.propose(&op, Completion::Redrive(caller, cursor), parts, context);
+        }
+        Ok(())
+    }
+
+    /// Answers a read for which a majority has confirmed this leader.
+    pub fn read(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        context.metadata.rights(caller.key)?.authorize(&request)?;
+        let reply: Reply = match request {
+            Request::GetRow(get) => self.query(parts, context).get_row(&get)?.into(),
+            Request::Scan(scan) => self.query(parts, context).scan(scan)?.into(),
+            Request::CountRows(count) => parts.state.row_counts(context.metadata.table(&count.table)?.id).into(),
+            Request::Count(count) => self.query(parts, context).count(&count.queue)?.into(),
+            Request::Peek(peek) => {
+                check_bodies(parts)?;
+                let spans = self.query(parts, context).peek(&peek)?;
+                let wanted: Vec<_> = stretches(&spans).collect();
+                parts.bodies.request(Purpose::Peek(caller, spans), wanted.into_iter(), parts.group.log(), context);
+                return Ok(());
+            }
+            _ => return Err(Fault::invalid("this request is no read")),
+        };
+        context.answer(caller, reply);
+        Ok(())
+    }
+
+    /// Proposes a lease of a queue that has a candidate here.
+    pub fn lease(&mut self, order: &LeaseOrder, parts: &mut Parts, context: &mut Context) {
+        let effect = Effect { reserved: order.reserved, ..Effect::default() };
+        let effects = Effects { queues: [(order.fetch.queue, effect)].into(), steps: 0 };
+        let completion = Completion::Lease { job: order.job, home: order.home };
+        self.propose_with(&candidates::grant(order, &context.metadata), completion, effects, parts, context);
+    }
+
+    /// Takes a message for the leader of a shard that serves.
+    pub fn handle(&mut self, from: NodeId, message: &PeerMessage, parts: &mut Parts, context: &mut Context) {
+        match *message {
+            PeerMessage::Deliver(Deliver { ref arrive, .. }) => {
+                // One that cannot be read stays in its outbox, and comes again.
+                let Ok(mut arrive) = Arrive::decode(arrive) else { return };
+                for parcel in arrive.forwards.iter_mut().flatten() {
+                    parcel.targets.retain(|target| !context.metadata.is_dropped(target.queue));
+                }
+                self.propose(&arrive, Completion::Forward { node: from, from: arrive.from }, parts, context);
+            }
+            PeerMessage::Delivered(Delivered { to, expected, .. }) => self.forwarding.confirm(to, expected),
+            PeerMessage::Abandon(Abandon { lease, was_sent, .. }) => {
+                self.settle_whole(lease, if was_sent { Verdict::Abandon } else { Verdict::Release }, parts, context);
+            }
+            PeerMessage::Extend(Extend { lease, duration, .. }) => {
+                self.settle_whole(lease, Verdict::Renew(duration), parts, context);
+            }
+            _ => {}
+        }
+    }
+
+    fn settle_whole(&mut self, lease: u64, verdict: Verdict, parts: &mut Parts, context: &mut Context) {
+        let steps = vec![Step { lease, first: 0, count: u32::MAX, verdict }];
+        let op = Finish { steps, rules: rules_for(&context.metadata, &parts.state, &[lease]), outputs: Bytes::new() };
+        self.propose(&op, Completion::Nothing, parts, context);
+    }
+
+    /// Acts on the outcome of an entry of its own term, and returns the answer for a caller.
+    pub fn applied(&mut self, index: u64, outcome: Outcome, parts: &mut Parts, context: &mut Context) -> Reply {
+        assert_eq!(self.proposals.first_index(), Some(index), "a leader's entries are applied in order");
+        let (completion, queues) = self.proposals.take_first(&mut context.load).expect("it was just seen");
+        parts.touched.extend(queues);
+        match (completion, outcome) {
+            (Completion::Answer(_), Outcome::Reply(reply)) => return reply,
+            (Completion::Redrive(_, cursor), Outcome::Reply(Reply::Redriven(redriven))) => {
+                return Redriven { cursor, ..redriven }.into();
+            }
+            (Completion::Lease { job, home }, Outcome::Granted(Some(granted))) => {
+                let leased = granted.into_lease(parts.id);
+                // A home node that has the entries reads the bodies from its own copy.
+                let has_them = |span: &Span| parts.group.replica().has_reached(home, span.entry);
+                let is_bare = leased.messages.spans.iter().all(has_them);
+                let wanted: Vec<_> = stretches(&leased.messages.spans).filter(|_| !is_bare).collect();
+                parts.bodies.request(Purpose::Lease(job, leased), wanted.into_iter(), parts.group.log(), context);
+            }
+            (Completion::Lease { job, .. }, _) => context.notify(Notice::Leased(job, LeaseResult::Nothing)),
+            (Completion::Forward { node, from }, Outcome::Arrived(expected)) => {
+                context.send(node, Delivered { from, to: parts.id, expected });
+            }
+            (Completion::Maintenance, _) => {
+                self.tasks_in_flight -= 1;
+                self.has_more_tasks = self.tasks_in_flight == 0;
+            }
+            _ => {}
+        }
+        Done.into()
+    }
+
+    /// Notes that an entry has changed a queue.
+    pub fn changed(&mut self, queue: QueueId) {
+        self.maintenance.changed(queue);
+    }
+
+    /// Goes on with what waited for entries to be applied. The shard must serve.
+    pub fn advance(&mut self, parts: &mut Parts, context: &mut Context) {
+        self.pending_writes.forget_through(parts.group.replica().applied().index);
+        for fence in self.fences.extract_if(.., |fence| fence.version <= parts.state.meta.catalog_version) {
+            context.answer(fence.caller, Done);
+        }
+        if let Some(next) = self.fences.iter().map(|fence| fence.version).min() {
+            self.mark(next, parts, context);
+        }
+        for (shipment, wanted) in self.forwarding.due(parts.id, &mut parts.state.outbox, &context.view, context.now) {
+            parts.bodies.request(Purpose::Forward(shipment), wanted.into_iter(), parts.group.log(), context);
+        }
+        if std::mem::take(&mut self.has_more_tasks) {
+            self.maintain(parts, context);
+        }
+    }
+
+    /// Gets this catalog version into the shard's log, if this node has it and it is not there or on its way already.
+    fn mark(&mut self, version: u64, parts: &mut Parts, context: &mut Context) {
+        let known = context.metadata.version();
+        if self.marked.max(parts.state.meta.catalog_version) < version && version <= known {
+            self.marked = known;
+            self.propose(&Mark, Completion::Nothing, parts, context);
+        }
+    }
+
+    /// The tick of a shard that serves. Returns how long it can do without another, if nothing else happens.
+    pub fn tick(&mut self, parts: &mut Parts, context: &mut Context) -> Micros {
+        for fence in self.fences.extract_if(.., |fence| context.now > fence.until).collect::<Vec<_>>() {
+            context
+                .answer(fence.caller, Fault::elsewhere(format!("shard {} has not heard of the change yet", parts.id)));
+        }
+        if let Some(forwarded) = self.forwarding.tick(&parts.state.outbox, context.now) {
+            self.propose(&forwarded, Completion::Nothing, parts, context);
+        }
+        self.maintain(parts, context);
+        if self.tasks_in_flight > 0 || !self.fences.is_empty() || parts.state.outbox.waiting().next().is_some() {
+            return 0;
+        }
+        let tables: Vec<QueueId> = parts.state.tables.known().collect();
+        let expiry = tables.into_iter().filter_map(|table| parts.state.tables.rows(table).next_expiry()).min();
+        let due = expiry.into_iter().chain(self.maintenance.next_due(&mut parts.state)).min();
+        due.unwrap_or(Micros::MAX).saturating_sub(self.time(parts, context))
+    }
+
+    fn maintain(&mut self, parts: &mut Parts, context: &mut Context) {
+        if self.tasks_in_flight > 0 {
+            return;
+        }
+        let now = self.time(parts, context);
+        let metadata = context.metadata.clone();
+        self.mark(metadata.row.drop_version, parts, context);
+        for task in self.maintenance.due(&mut parts.state, &metadata, now, self.time.may_expire(context.now)) {
+            self.propose(&task, Completion::Maintenance, parts, context);
+        }
+        for table in metadata.tables.values() {
+            if parts.state.tables.share(table.id).is_some()
+                && let Some(task) = self.next_entry(table.id, parts, context).expire()
+            {
+                self.propose(&task, Completion::Maintenance, parts, context);
+            }
+            self.backfill(table.id, table.watch_version, parts, context);
+        }
+    }
+
+    fn backfill(&mut self, table: QueueId, watch_version: u64, parts: &mut Parts, context: &mut Context) {
+        let Backfill { done, through, from } =
+            parts.state.tables.share(table).map(|share| share.backfill.clone()).unwrap_or_default();
+        // Only once the shard has applied an entry from after a watch changed can no write bring an older stamp.
+        let through = if through > done { through } else { watch_version.min(parts.state.meta.catalog_version) };
+        if through > done {
+            let task = self.next_entry(table, parts, context).backfill(Backfill { done, through, from });
+            self.propose(&task, Completion::Maintenance, parts, context);
+        } else {
+            self.mark(watch_version, parts, context);
+        }
+    }
+
+    /// Gives up what was under way. The group has told the callers of its proposals.
+    pub fn end(mut self, parts: &mut Parts, context: &mut Context) {
+        while let Some((completion, queues)) = self.proposals.take_first(&mut context.load) {
+            parts.touched.extend(queues);
+            if let Completion::Lease { job, .. } = completion {
+                context.notify(Notice::Leased(job, LeaseResult::Broken));
+            }
+        }
+        for fence in self.fences {
+            context.answer(fence.caller, Fault::interrupted(format!("shard {} changed its leader", parts.id)));
+        }
+    }
+}
+
+fn check_bodies(parts: &Parts) -> Result<(), Fault> {
+    if parts.bodies.waiting() >= BODY_REQUESTS_MAX {
+        return Err(Fault::elsewhere(format!("too many reads of shard {} are waiting for the disk", parts.id)));
+    }
+    Ok(())
+}
+
+fn report_unmatched(unmatched: Vec<(u32, u64)>, context: &mut Context) {
+    for (topic, messages) in unmatched {
+        context.notify(Notice::Unmatched { topic, messages });
+    }
+}

@@ -1,0 +1,451 @@
+//! Everything about one shard on one node. Only its worker touches it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId, Micros, NodeId, SECOND,
+    batch::Batch,
+    fault::Fault,
+    reply::{Counts, Done, FoundLeases, Leased, Messages, Reply},
+    request::{Push, Request},
+};
+use raft::eraftpb::Entry;
+
+use super::{
+    admission::Wait,
+    bodies::{Bodies, join, stretches},
+    candidates::{self, Emptiness},
+    containment::contain,
+    leader::{Leader, Parts, Purpose},
+    totals::Totals,
+};
+use crate::{
+    QueueId,
+    context::Context,
+    event::{Event, Sample},
+    group::Group,
+    mail::{Caller, Candidate, LeaseOrder, LeaseResult, Notice},
+    peer::{Fetched, PeerMessage, Size},
+    read::Found,
+    stamp::Stamp,
+    state::{
+        State,
+        op::{CompactedBatch, Op},
+    },
+};
+
+/// Between its turns, a shard has a checkpoint once it has applied this much and more for each new row. A checkpoint
+/// frees bodies, and writes the rows that would mostly be gone a moment later.
+const CHECKPOINT_BYTES: usize = 64 << 10;
+const CHECKPOINT_BYTES_PER_ROW: usize = 2048;
+const CHECKPOINT_ROWS_MAX: usize = 6000;
+const CHECKPOINT_BYTES_MAX: usize = 2 << 20;
+/// A follower keeps the bodies that it applies for this long after it last filled a lease.
+const FILLING_FOR: Micros = 2 * SECOND;
+/// How often a shard looks whether its sparse entries are due to be compacted.
+const COMPACT_EVERY: Micros = SECOND / 4;
+
+pub(crate) struct Shard {
+    parts: Parts,
+    /// With its term.
+    leader: Option<(u64, Leader)>,
+    was_serving: bool,
+    was_held: bool,
+    /// The queues that the dispatcher may have a candidate of.
+    published: BTreeSet<QueueId>,
+    last_job: u64,
+    filling_until: Micros,
+    /// Sparse entries that are being read, or that have been and wait for the checkpoint.
+    compacting: Option<Vec<(u64, Batch)>>,
+    totals: Totals,
+    /// It met an entry that it cannot apply, and takes no more part until the node starts again.
+    is_stopped: bool,
+}
+
+impl Shard {
+    pub fn open(id: GroupId, context: &Context) -> Self {
+        let group = Group::open(id, context);
+        let state = State::open(group.space(), context.config.shards);
+        Self {
+            parts: Parts { id, group, state, bodies: Bodies::new(id), touched: BTreeSet::new() },
+            leader: None,
+            was_serving: false,
+            was_held: false,
+            published: BTreeSet::new(),
+            last_job: 0,
+            filling_until: 0,
+            compacting: None,
+            totals: Totals::default(),
+            is_stopped: false,
+        }
+    }
+
+    pub fn id(&self) -> GroupId {
+        self.parts.id
+    }
+
+    /// The time of its last entry.
+    pub fn logged(&self) -> Micros {
+        self.parts.state.meta.now
+    }
+
+    /// A node with an older catalog may not serve the shard.
+    fn needed_version(&self) -> u64 {
+        self.parts.state.meta.catalog_version.max(1)
+    }
+
+    fn serving(&mut self) -> Option<(&mut Leader, &mut Parts)> {
+        let (_, leader) = self.leader.as_mut().filter(|_| self.parts.group.serves())?;
+        Some((leader, &mut self.parts))
+    }
+
+    /// Serves a request. A push that has to wait comes back.
+    pub fn serve(&mut self, caller: Caller, request: Request, context: &mut Context) -> Option<(Push, Wait)> {
+        let result = self.parts.group.screen(caller, request, context).and_then(|request| {
+            let Some((request, (leader, parts))) = request.zip(self.serving()) else { return Ok(None) };
+            match request {
+                Request::Push(push) => Ok(leader.push(caller, &push, parts, context)?.map(|wait| (push, wait))),
+                request => leader.serve(caller, request, parts, context).map(|()| None),
+            }
+        });
+        result.unwrap_or_else(|fault: Fault| {
+            context.answer(caller, fault);
+            None
+        })
+    }
+
+    pub fn handle(&mut self, from: NodeId, message: PeerMessage, context: &mut Context) {
+        if let Some((leader, parts)) = self.serving() {
+            leader.handle(from, &message, parts, context);
+        }
+        if !self.is_stopped && self.parts.group.handle(from, message, context) {
+            self.reopen(context);
+        }
+    }
+
+    pub fn node_lost(&mut self, node: NodeId, context: &Context) {
+        if !self.is_stopped {
+            self.parts.group.node_lost(node, context);
+        }
+    }
+
+    pub fn lease(&mut self, order: &LeaseOrder, context: &mut Context) {
+        let queue = order.fetch.queue;
+        self.last_job = order.job;
+        self.published.insert(queue);
+        self.parts.touched.insert(queue);
+        let is_barred =
+            context.metadata.rights(order.fetch.key).is_err() || self.parts.state.memory.is_barred(order.fetch.holder);
+        let has_candidate = self.candidate(queue, context).is_some();
+        match self.serving() {
+            _ if is_barred => context.notify(Notice::Leased(order.job, LeaseResult::Broken)),
+            Some((leader, parts)) if has_candidate => leader.lease(order, parts, context),
+            _ => context.notify(Notice::Leased(order.job, LeaseResult::Nothing)),
+        }
+    }
+
+    /// Adds the bodies to a lease from another node, if this copy has them.
+    pub fn fill(&mut self, fetched: Fetched, context: &mut Context) {
+        if !self.has_bodies(&fetched.leased) {
+            return context.notify(Notice::Filled(fetched));
+        }
+        self.filling_until = context.now + FILLING_FOR;
+        let wanted: Vec<_> = stretches(&fetched.leased.messages.spans).collect();
+        self.parts.bodies.request(Purpose::Fill(fetched), wanted.into_iter(), self.parts.group.log(), context);
+    }
+
+    /// The leader has seen this copy store the entries, which are committed. They stay until the messages finish, which
+    /// is after the lease was granted and has ended.
+    fn has_bodies(&self, leased: &Leased) -> bool {
+        let Parts { group, state, .. } = &self.parts;
+        let count: u32 = leased.messages.spans.iter().map(|span| span.count).sum();
+        let is_whole = state.meta.last_lease < leased.lease || state.leases.held(leased.lease) == count;
+        is_whole && leased.messages.spans.iter().all(|span| span.entry <= group.log().last())
+    }
+
+    fn candidate(&mut self, queue: QueueId, context: &Context) -> Option<Candidate> {
+        let (leader, parts) = self.serving().filter(|_| context.metadata.is_open_for_pops(queue))?;
+        candidates::candidate(&mut parts.state, queue, leader.pending(queue), context.cluster_time())
+    }
+
+    /// The shard's time, if it is served here.
+    pub fn time(&mut self, context: &Context) -> Option<Micros> {
+        self.serving().map(|(leader, parts)| leader.time(parts, context))
+    }
+
+    /// Whether the shard is served here, and has nothing of the queue that was ready at this time.
+    pub fn emptiness(&mut self, queue: QueueId, at: Micros, context: &Context) -> Emptiness {
+        let has_candidate = self.candidate(queue, context).is_some();
+        match self.serving() {
+            // The asker's catalog is behind if the queue is gone, and it must not take that for emptiness.
+            Some(_) if has_candidate || context.metadata.is_dropped(queue) => Emptiness::Unproved,
+            Some(_) if !context.metadata.is_open_for_pops(queue) => Emptiness::Proved,
+            Some((leader, parts)) => candidates::emptiness(&mut parts.state, queue, leader.pending(queue), at),
+            None => Emptiness::Unproved,
+        }
+    }
+
+    /// Has all of its queues looked at again, since their settings or this node's role have changed.
+    pub fn touch_all(&mut self) {
+        self.parts.touched.extend(&self.published);
+        if self.leader.is_some() {
+            self.parts.touched.extend(self.parts.state.queues.holding());
+        }
+    }
+
+    /// Tells the dispatcher and the quotas of the queues that have changed. Returns whether one that had nothing ready
+    /// now has.
+    pub fn publish(&mut self, context: &mut Context) -> bool {
+        let mut has_new = false;
+        while let Some(queue) = self.parts.touched.pop_first() {
+            context.quotas.set(queue, self.id(), self.limited_size(queue, context));
+            let candidate = self.candidate(queue, context);
+            let is_news = match candidate {
+                Some(_) => {
+                    has_new |= self.published.insert(queue);
+                    true
+                }
+                None => self.published.remove(&queue),
+            };
+            if is_news {
+                context.notify(Notice::Candidate { queue, shard: self.id(), last_job: self.last_job, candidate });
+            }
+        }
+        has_new
+    }
+
+    /// What counts towards a queue's limit here, with what is on its way in.
+    fn limited_size(&self, queue: QueueId, context: &Context) -> Size {
+        let Some((_, leader)) = self.leader.as_ref().filter(|_| context.metadata.has_limit(queue)) else {
+            return Size::default();
+        };
+        let counters = self.parts.state.queues.counters(queue);
+        let stored = counters.map(|counters| Size { messages: counters.messages(), bytes: counters.bytes });
+        stored.unwrap_or_default() + leader.pending(queue).added
+    }
+
+    pub fn awaits_write(&self) -> bool {
+        !self.is_stopped && self.parts.group.awaits_write()
+    }
+
+    pub fn written(&mut self, write: u64, context: &mut Context) {
+        self.parts.group.written(write, context);
+    }
+
+    pub fn loaded(&mut self, found: Found, context: &mut Context) {
+        match found {
+            Found::Bodies(batches) => self.parts.bodies.loaded(batches, context),
+            found => self.parts.group.loaded(found, context),
+        }
+    }
+
+    /// Returns how long the shard can do without another tick, if nothing else happens.
+    pub fn tick(&mut self, context: &mut Context) -> Micros {
+        if self.is_stopped {
+            return Micros::MAX;
+        }
+        let is_awake = self.parts.group.tick(self.needed_version(), context);
+        let rows = self.parts.state.new_rows;
+        let bytes_due = CHECKPOINT_BYTES_MAX.min(CHECKPOINT_BYTES + rows * CHECKPOINT_BYTES_PER_ROW);
+        if rows >= CHECKPOINT_ROWS_MAX || self.parts.group.unsaved_bytes() >= bytes_due {
+            self.parts.group.request_checkpoint();
+        }
+        let until_compaction = self.start_compaction(context);
+        let until_task = self.serving().map_or(Micros::MAX, |(leader, parts)| leader.tick(parts, context));
+        if is_awake { 0 } else { until_compaction.min(until_task) }
+    }
+
+    /// Reads the entries that are due to be rewritten without their finished messages. Returns when to look again.
+    fn start_compaction(&mut self, context: &mut Context) -> Micros {
+        let Parts { group, state, bodies, .. } = &mut self.parts;
+        let due = state.references.due_to_shrink(group.replica().applied().truncated_index, context.cluster_time());
+        if self.compacting.is_none() && !due.is_empty() {
+            self.compacting = Some(Vec::new());
+            let wanted = due.iter().map(|&entry| (entry, 0..u32::MAX));
+            bodies.request(Purpose::Compact(due.clone()), wanted, group.log(), context);
+        }
+        if state.references.has_sparse() { COMPACT_EVERY } else { Micros::MAX }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.is_stopped && self.parts.group.has_work()
+    }
+
+    pub fn has_unapplied(&self) -> bool {
+        self.parts.group.has_unapplied()
+    }
+
+    /// Does all that has become possible, but applies no more than about `steps`, which it counts down.
+    pub fn advance(&mut self, steps: &mut usize, context: &mut Context) {
+        if !self.is_stopped {
+            self.parts.group.advance();
+            self.apply_committed(steps, context);
+        }
+        if !self.is_stopped {
+            if self.parts.group.install(context) {
+                self.reopen(context);
+            }
+            self.parts.group.review(self.needed_version(), context);
+            self.follow_role(context);
+            self.lead(context);
+        }
+        while let Some((purpose, pieces)) = self.parts.bodies.next_finished(context) {
+            self.use_bodies(purpose, pieces, context);
+        }
+        if !self.is_stopped && self.parts.group.wants_checkpoint() {
+            self.checkpoint(context);
+        }
+    }
+
+    fn apply_committed(&mut self, steps: &mut usize, context: &mut Context) {
+        if *steps == 0 || !self.has_unapplied() {
+            return;
+        }
+        let started = (context.config.stopwatch)();
+        while *steps > 0
+            && let Some(entry) = self.parts.group.next_committed()
+        {
+            match self.apply(&entry, context) {
+                Ok(reply) => self.parts.group.mark_applied(&entry, reply, context),
+                Err(why) => self.stop(entry.index, why, context),
+            }
+            *steps = steps.saturating_sub(1 + std::mem::take(&mut self.parts.state.queues.steps));
+        }
+        context.notify(Notice::Sample(Sample::Apply((context.config.stopwatch)() - started)));
+    }
+
+    /// Returns the answer for whoever proposed the entry, or why it cannot be applied.
+    fn apply(&mut self, entry: &Entry, context: &mut Context) -> Result<Reply, String> {
+        if !Group::is_command(entry) {
+            return Ok(Done.into());
+        }
+        let (outcome, batch) = contain(|| {
+            let (stamp, op) = Stamp::split::<Op>(&entry.data);
+            let batch = op.parsed_batch();
+            (self.parts.state.apply(entry.index, stamp, op, &batch), batch)
+        })?;
+        if self.leader.is_some() || context.now < self.filling_until {
+            context.cache.insert(self.id(), entry.index, Arc::new(batch));
+        }
+        let changed = self.parts.state.queues.touched.drain(..);
+        let Some((term, leader)) = &mut self.leader else { return Ok(Done.into()) };
+        for queue in changed {
+            leader.changed(queue);
+            self.parts.touched.insert(queue);
+        }
+        Ok(if *term == entry.term {
+            leader.applied(entry.index, outcome, &mut self.parts, context)
+        } else {
+            Done.into()
+        })
+    }
+
+    fn stop(&mut self, index: u64, why: String, context: &mut Context) {
+        self.is_stopped = true;
+        self.parts.group.stop(context);
+        self.reopen(context);
+        context.log(self.id(), Event::Stopped(index, why));
+    }
+
+    /// Takes the state from the store again. The group has given up its lead.
+    fn reopen(&mut self, context: &mut Context) {
+        self.follow_role(context);
+        self.parts.state = State::open(self.parts.group.space(), context.config.shards);
+    }
+
+    /// Makes or ends the leader, as the group's role has changed.
+    fn follow_role(&mut self, context: &mut Context) {
+        let term = self.parts.group.led_term();
+        if self.leader.as_ref().map(|(term, _)| *term) != term {
+            self.touch_all();
+            if let Some((_, leader)) = self.leader.take() {
+                self.totals.end_leading(&self.parts.state);
+                leader.end(&mut self.parts, context);
+            }
+            if let Some(term) = term {
+                self.totals.begin_leading(&self.parts.state);
+                self.leader = Some((term, Leader::default()));
+            }
+        }
+        let is_held = self.parts.group.holder().is_some();
+        if let Some((_, leader)) = self.leader.as_mut().filter(|_| self.was_held && !is_held) {
+            leader.resumed(context);
+        }
+        self.was_held = is_held;
+        if self.was_serving != self.parts.group.serves() {
+            self.was_serving = !self.was_serving;
+            self.touch_all();
+        }
+    }
+
+    fn lead(&mut self, context: &mut Context) {
+        let Some((_, leader)) = &mut self.leader else { return };
+        while let Some((caller, request)) = self.parts.group.next_read() {
+            if let Err(fault) = leader.read(caller, request, &mut self.parts, context) {
+                context.answer(caller, fault);
+            }
+        }
+        if self.parts.group.serves() {
+            leader.advance(&mut self.parts, context);
+        }
+    }
+
+    fn use_bodies(&mut self, purpose: Purpose, pieces: Vec<Bytes>, context: &mut Context) {
+        match purpose {
+            Purpose::Lease(job, mut leased) => {
+                leased.messages.batch = join(pieces);
+                context.notify(Notice::Leased(job, LeaseResult::Granted(leased)));
+            }
+            Purpose::Fill(mut fetched) => {
+                fetched.leased.messages.batch = join(pieces);
+                context.notify(Notice::Filled(fetched));
+            }
+            Purpose::Peek(caller, spans) => context.answer(caller, Messages { spans, batch: join(pieces) }),
+            Purpose::FindLeases(caller, mut leases) => {
+                let mut pieces = pieces.into_iter();
+                for Leased { messages, .. } in &mut leases {
+                    messages.batch = join(pieces.by_ref().take(messages.spans.len()).collect());
+                }
+                context.answer(caller, FoundLeases { leases });
+            }
+            Purpose::Forward(shipment) => context.send(shipment.leader, shipment.with_bodies(join(pieces))),
+            Purpose::Compact(entries) => {
+                let batches = pieces.into_iter().map(|bytes| Batch::parse(bytes).expect("it was a whole batch"));
+                self.compacting = Some(entries.into_iter().zip(batches).collect());
+                self.parts.group.request_checkpoint();
+            }
+        }
+    }
+
+    /// Puts the state in the next write, and with it deletes or compacts the entries that it no longer needs whole.
+    fn checkpoint(&mut self, context: &mut Context) {
+        let Parts { id, group, state, .. } = &mut self.parts;
+        for index in state.references.freed.drain(..) {
+            context.cache.remove(*id, index);
+            if index <= group.replica().applied().truncated_index {
+                group.log().delete(index);
+            }
+        }
+        group.checkpoint(context, |index| state.references.holds(index));
+        for (index, batch) in self.compacting.take_if(|read| !read.is_empty()).unwrap_or_default() {
+            let applied = group.replica().applied();
+            if index <= applied.truncated_index
+                && let Some(batch) = state.references.shrink(index, &batch)
+            {
+                let data = Stamp::default().before(&CompactedBatch { batch: batch.into() });
+                group.log().put(&Entry { index, term: applied.truncated_term, data, ..Entry::default() });
+            }
+        }
+        state.checkpoint();
+    }
+
+    /// What each queue has here, if this node leads, with the totals of what has happened under its lead.
+    pub fn counts(&mut self, context: &Context) -> BTreeMap<QueueId, Counts> {
+        let led = self.leader.is_some().then_some(&mut self.parts.state);
+        self.totals.counts(led, &context.metadata, context.cluster_time())
+    }
+}

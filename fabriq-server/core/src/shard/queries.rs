@@ -1,0 +1,111 @@
+//! The requests that only look at a shard's state.
+
+use fabriq_protocol::{
+    Micros,
+    access::Scope,
+    batch::MessageRef,
+    fault::Fault,
+    limits::{self, check_size},
+    reply::{Counts, Span},
+    request::{Cursor, Peek, Redrive},
+    table::{self, GetRow, Rows, Scan},
+};
+
+use crate::{
+    access::Rights,
+    metadata::Metadata,
+    state::{
+        Run, State,
+        op::{Letter, Return},
+        rows::{self, key_text},
+    },
+};
+
+const PEEK_BYTES_MAX: u32 = 1 << 20;
+const REDRIVE_RUNS_MAX: usize = 1024;
+/// A page of a scan ends once it has this much.
+const PAGE_BYTES: usize = 128 << 10;
+const PAGE_ROWS: usize = 1024;
+
+pub(super) struct Query<'a> {
+    pub state: &'a mut State,
+    pub metadata: &'a Metadata,
+    /// The shard's time.
+    pub now: Micros,
+}
+
+fn is_live(row: &[u8], now: Micros) -> bool {
+    rows::parse_row(row).is_some_and(|row| !row.has_expired(now))
+}
+
+impl Query<'_> {
+    pub fn count(self, name: &str) -> Result<Counts, Fault> {
+        let (id, _) = self.metadata.queue(name)?;
+        let counts = self.state.queues.counters(id).map(|counters| counters.counts()).unwrap_or_default();
+        Ok(Counts { oldest_age: self.state.queues.oldest_age(id, self.now), ..counts })
+    }
+
+    pub fn peek(self, peek: &Peek) -> Result<Vec<Span>, Fault> {
+        check_size("the peek", peek.max as usize, limits::PEEK_MAX as usize, "messages")?;
+        let (id, _) = self.metadata.queue(&peek.queue)?;
+        let runs = self.state.queues.inspect(id).map(|queue| queue.waiting_runs(peek.max as usize));
+        let mut spans = Vec::new();
+        let mut left = peek.max;
+        let mut bytes = 0;
+        for mut run in runs.unwrap_or_default() {
+            if left == 0 || bytes > PEEK_BYTES_MAX {
+                break;
+            }
+            let run = if run.count > left { run.split_front(left) } else { run };
+            left -= run.count;
+            bytes += run.bytes;
+            spans.push(run.into_span(false));
+        }
+        Ok(spans)
+    }
+
+    /// The next stretch of dead letters that the key may send back, and where to go on from.
+    pub fn letters(self, redrive: &Redrive, rights: Rights) -> Result<(Return, Option<Cursor>), Fault> {
+        let start = Cursor { until: self.now, priority: u16::MAX, sequence: 0 };
+        let Cursor { until, priority, sequence } = redrive.cursor.unwrap_or(start);
+        let (queue, _) = self.metadata.queue(&redrive.queue)?;
+        let stored = self.state.queues.inspect(queue);
+        let runs = stored.map(|stored| stored.ready_runs(priority, sequence, REDRIVE_RUNS_MAX)).unwrap_or_default();
+        let letter = |run: &Run| {
+            let name = &run.origin.as_ref().filter(|origin| rights.allows(Scope::PUSH, &origin.queue))?.queue;
+            let (origin, _) = self.metadata.plain_queue(name).ok()?;
+            (run.ready_at <= until && origin != queue).then_some(Letter {
+                priority: run.priority,
+                end: run.end(),
+                origin,
+            })
+        };
+        let cursor = runs.last().map(|run| Cursor { until, priority: run.priority, sequence: run.end() });
+        Ok((Return { queue, until, letters: runs.iter().filter_map(letter).collect() }, cursor))
+    }
+
+    pub fn get_row(self, get: &GetRow) -> Result<Rows, Fault> {
+        let message = MessageRef { key: Some(&get.key), ..MessageRef::default() };
+        message.check()?;
+        let row = self.state.tables.rows(self.metadata.table(&get.table)?.id).get(get.key.as_bytes());
+        let mut batch = Vec::new();
+        if is_live(&row, self.now) {
+            MessageRef { body: &row, ..message }.write(&mut batch);
+        }
+        Ok(Rows { batch: batch.into(), next: None })
+    }
+
+    pub fn scan(self, scan: Scan) -> Result<Rows, Fault> {
+        check_size("the scan", scan.ranges.len(), limits::RANGES_MAX, "ranges")?;
+        let rows = self.state.tables.rows(self.metadata.table(&scan.table)?.id);
+        let limit = (scan.max as usize).clamp(1, PAGE_ROWS);
+        let mut batch = Vec::new();
+        let next = rows.walk(&table::merged(scan.ranges), &scan.from, limit, |key, row| {
+            if is_live(&row, self.now) {
+                MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
+            }
+            batch.len() < PAGE_BYTES
+        });
+        Ok(Rows { batch: batch.into(), next })
+    }
+}

@@ -1,0 +1,147 @@
+//! What time and failure do to messages: back-off, dead letters, delays, retention, redrive and purging.
+
+use fabriq_protocol::{Micros, reply::Origin, ring};
+
+use super::{
+    machine::State,
+    meta::MAINTENANCE_STEPS_MAX,
+    op::{Return, Rule},
+    run::{PLAIN, Run},
+};
+use crate::QueueId;
+
+impl Rule {
+    pub(super) fn is_spent(&self, run: &Run) -> bool {
+        self.max_attempts > 0 && run.attempts >= self.max_attempts
+    }
+
+    /// Doubles with each attempt up to the longest, less up to half as jitter. `seed` is the same on every replica.
+    fn backoff(&self, attempts: u32, seed: u64) -> Micros {
+        let Some(doublings) = attempts.max(1).checked_sub(1 + u32::from(self.retry_at_once)) else { return 0 };
+        let doubled = self.backoff_min.saturating_mul(1 << doublings.min(40));
+        let full = doubled.min(self.backoff_max);
+        full - ring::hash(&seed.to_le_bytes()) % (full / 2 + 1)
+    }
+}
+
+impl State {
+    /// Deals with messages whose attempt has failed.
+    pub(super) fn retry(&mut self, queue: QueueId, run: Run, delay: Option<Micros>, error: &str, rules: &[Rule]) {
+        let (now, rule) = (self.meta.now, rules.iter().find(|rule| rule.queue == queue));
+        match rule {
+            Some(rule) if rule.is_spent(&run) && !rule.dead_letter_on_pop => self.dead_letter(rule, run, error),
+            _ => {
+                let delay = delay.or_else(|| Some(rule?.backoff(run.attempts, now ^ run.sequence))).unwrap_or(0);
+                self.queues.change(queue).give_back(now + delay, run, now);
+            }
+        }
+    }
+
+    pub(super) fn dead_letter(&mut self, rule: &Rule, run: Run, error: &str) {
+        self.queues.change(rule.queue).counters.dead_lettered += u64::from(run.count);
+        // A letter that dies again still belongs to the queue where it began.
+        let queue = run.origin.as_ref().map_or(&rule.name, |origin| &origin.queue).clone();
+        let origin = Origin { queue, attempts: run.attempts, error: error.to_owned(), died_at: self.meta.now };
+        self.relocate(rule.queue, rule.dead_letter, Run { origin: Some(Box::new(origin)), ..run });
+    }
+
+    /// Starts messages afresh at the tail of another queue. They keep their ids and their hold on their bodies.
+    fn relocate(&mut self, from: QueueId, to: QueueId, run: Run) {
+        let now = self.meta.now;
+        self.queues.change(from).finish(&run, now);
+        let run = self.meta.sequenced(Run {
+            attempts: 0,
+            priority: run.priority.max(PLAIN),
+            ready_at: now,
+            suspect: false,
+            abandoned: 0,
+            ..run
+        });
+        self.queues.change(to).admit(run, now);
+    }
+
+    /// When a queue next needs a `FireTimers` entry.
+    pub fn next_timer(&mut self, rule: &Rule) -> Option<Micros> {
+        let queue = self.queues.inspect(rule.queue)?;
+        let oldest = if rule.retention > 0 { queue.oldest() } else { None };
+        let expiry = oldest.map(|run| self.outages.end_of(run.ready_at, rule.retention));
+        expiry.into_iter().chain(queue.next_due()).min()
+    }
+
+    pub(super) fn fire_timers(&mut self, rules: &[Rule]) {
+        let steps = (MAINTENANCE_STEPS_MAX / rules.len().max(1)).max(16);
+        for rule in rules {
+            for _ in 0..steps {
+                if !(self.end_delay(rule.queue) | self.end_retention(rule)) {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn end_delay(&mut self, queue: QueueId) -> bool {
+        let now = self.meta.now;
+        let Some((due, mut run)) = self.queues.change(queue).take_due(now) else { return false };
+        // A first delay ends at the tail. A retry goes back to where it was.
+        if due == run.ready_at {
+            run = self.meta.sequenced(run);
+        }
+        self.queues.change(queue).place(now, run, now);
+        true
+    }
+
+    fn end_retention(&mut self, rule: &Rule) -> bool {
+        let (now, queue) = (self.meta.now, self.queues.change(rule.queue));
+        let old =
+            queue.oldest().filter(|run| rule.retention > 0 && self.outages.end_of(run.ready_at, rule.retention) <= now);
+        let Some((priority, end)) = old.map(|run| (run.priority, run.end())) else { return false };
+        let run = queue.take(priority, end, u32::MAX).expect("it is the oldest");
+        queue.counters.expired += u64::from(run.count);
+        if rule.dead_letter_expired || rule.dead_letter_spent && rule.is_spent(&run) {
+            self.dead_letter(rule, run, "the queue's retention ran out");
+        } else {
+            queue.finish(&run, now);
+            self.release_bodies(&run);
+        }
+        true
+    }
+
+    /// Returns how many messages moved.
+    pub(super) fn redrive(&mut self, op: &Return) -> u64 {
+        let (mut moved, mut successors) = (0, 0);
+        for letter in &op.letters {
+            let mut next = Some((letter.priority, letter.end));
+            while let Some((priority, end)) = next {
+                let queue = self.queues.change(op.queue);
+                let Some(run) = queue.take(priority, end, u32::MAX) else { break };
+                // A key's next letter goes along at once, or a long group would take an entry for each.
+                let same_origin = |successor: &&Run| {
+                    successor.ready_at <= op.until
+                        && successor.origin.as_ref().map(|origin| &origin.queue)
+                            == run.origin.as_ref().map(|origin| &origin.queue)
+                };
+                let successor = run.key.and_then(|key| queue.successor(key)).filter(same_origin);
+                next = successor
+                    .filter(|_| successors < MAINTENANCE_STEPS_MAX)
+                    .map(|successor| (successor.priority, successor.end()));
+                successors += 1;
+                moved += u64::from(run.count);
+                self.relocate(op.queue, letter.origin, Run { origin: None, ..run });
+            }
+        }
+        moved
+    }
+
+    pub(super) fn drop_queue(&mut self, queue: QueueId) {
+        self.tables.erase(queue);
+        if self.queues.change(queue).counters.leased > 0 {
+            self.release_leases(|_, lease| lease.queue == queue);
+        }
+        for _ in 0..MAINTENANCE_STEPS_MAX {
+            match self.queues.change(queue).discard_one() {
+                Some(run) => self.release_bodies(&run),
+                None => return self.queues.erase(queue),
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Applies an entry of a shard's log. That reads nothing but the entry and the state.
+
+use fabriq_protocol::{
+    batch::Batch,
+    reply::{Done, Redriven, Reply},
+};
+
+use super::{grants::Granted, machine::State, memory, op::Op};
+use crate::{
+    planted::{self, Bug},
+    stamp::Stamp,
+};
+
+/// What applying an entry gave.
+pub(crate) enum Outcome {
+    Reply(Reply),
+    Granted(Option<Granted>),
+    /// The number of the next forward that this shard expects on the link.
+    Arrived(u64),
+}
+
+impl State {
+    /// Applies the entry at `index`. `batch` is the op's batch, parsed.
+    pub fn apply(&mut self, index: u64, stamp: Stamp, op: Op, batch: &Batch) -> Outcome {
+        self.meta.now = self.meta.now.max(stamp.time);
+        self.meta.catalog_version = self.meta.catalog_version.max(stamp.catalog_version);
+        assert!(!(planted::is(Bug::PanicInApply) && self.id == 0 && matches!(op, Op::Store(_))), "a planted bug");
+        match op {
+            Op::Grant(grant) => return Outcome::Granted(self.grant(&grant)),
+            Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),
+            Op::OpenSession(open) => {
+                return Outcome::Reply(
+                    self.memory.open_session(memory::session_of(open.key, index), self.meta.now).into(),
+                );
+            }
+            Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
+            Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
+            Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),
+            Op::Return(letters) => {
+                return Outcome::Reply(Redriven { moved: self.redrive(&letters), cursor: None }.into());
+            }
+            Op::Revoke(revoke) => self.revoke(&revoke),
+            Op::Expire(expire) => self.expire(&expire),
+            Op::FireTimers(fire_timers) => self.fire_timers(&fire_timers.rules),
+            Op::ExpireRecords(_) => self.memory.forget(&mut self.meta),
+            Op::DropQueue(dropped) => self.drop_queue(dropped.queue),
+            Op::Forwarded(forwarded) => self.forwarded(&forwarded),
+            Op::Mark(_) | Op::CompactedBatch(_) => {}
+        }
+        Outcome::Reply(Done.into())
+    }
+}

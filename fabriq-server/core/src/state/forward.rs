@@ -1,0 +1,71 @@
+//! How outputs leave for other shards, and arrive from them.
+
+use std::collections::BTreeMap;
+
+use fabriq_protocol::{GroupId, batch::Batch};
+
+use super::{
+    enqueue::Incoming,
+    machine::State,
+    op::{Arrive, Forwarded, Parcel},
+    outbox::Forward,
+};
+
+impl State {
+    /// Enqueues the outputs that belong here, and puts the others in the outbox.
+    pub(super) fn emit(&mut self, incoming: &mut Incoming, outputs: Vec<Parcel>) {
+        let batch = incoming.batch;
+        let mut leaving: BTreeMap<GroupId, Vec<(Parcel, u32)>> = BTreeMap::new();
+        for parcel in outputs {
+            let (mut staying, end) = (parcel.first, parcel.first + parcel.count);
+            for offset in (parcel.first..end).filter(|_| batch.has_attributes()) {
+                let Some(shard) = batch.message(offset).shard(self.shards).filter(|shard| *shard != self.id) else {
+                    continue;
+                };
+                self.enqueue(incoming, staying..offset, &parcel.targets);
+                staying = offset + 1;
+                let bytes = incoming.referenced.hold(batch, offset..offset + 1);
+                let one = Parcel { first: offset, count: 1, targets: parcel.targets.clone() };
+                leaving.entry(shard).or_default().push((one, bytes));
+            }
+            self.enqueue(incoming, staying..end, &parcel.targets);
+        }
+        for (shard, parcels) in leaving {
+            let link = self.outbox.link(shard);
+            let number = link.made;
+            link.made += 1;
+            self.outbox.forwards.insert([shard.into(), number], Forward { entry: incoming.entry, parcels });
+        }
+    }
+
+    pub(super) fn arrive(&mut self, entry: u64, op: &Arrive, batch: &Batch) -> u64 {
+        let mut incoming = Incoming::new(entry, batch);
+        let mut expected = self.outbox.link(op.from).received;
+        for (number, parcels) in (op.first..).zip(&op.forwards) {
+            if number == expected {
+                expected += 1;
+                for parcel in parcels {
+                    self.enqueue(&mut incoming, parcel.first..parcel.first + parcel.count, &parcel.targets);
+                }
+            }
+        }
+        self.references.add(entry, incoming.referenced);
+        self.outbox.link(op.from).received = expected;
+        expected
+    }
+
+    pub(super) fn forwarded(&mut self, op: &Forwarded) {
+        for &(shard, until) in &op.links {
+            let link = self.outbox.link(shard);
+            let numbers = link.delivered..until;
+            link.delivered = link.delivered.max(until);
+            for number in numbers {
+                let forward = self.outbox.forwards.remove([shard.into(), number]).expect("it was in the outbox");
+                for (parcel, bytes) in forward.parcels {
+                    let messages = parcel.first..parcel.first + parcel.count;
+                    self.references.release(forward.entry, messages, bytes, self.meta.now);
+                }
+            }
+        }
+    }
+}

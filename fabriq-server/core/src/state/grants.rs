@@ -1,0 +1,162 @@
+//! Which messages a new lease gets.
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    GroupId, Micros,
+    reply::{Leased, Messages, Span},
+};
+
+use super::{
+    leases::{Lease, Part},
+    machine::State,
+    meta::MAINTENANCE_STEPS_MAX,
+    op::Grant,
+    run::Run,
+};
+use crate::QueueId;
+
+/// Bounds a reply.
+const FOUND_LEASES_MAX: usize = 10;
+
+/// A lease as its holder is to see it: each run, and whether it is on trial.
+pub(crate) struct Granted {
+    pub lease: u64,
+    pub granted_at: Micros,
+    pub duration: Micros,
+    pub runs: Vec<(Run, bool)>,
+}
+
+impl Run {
+    pub fn into_span(self, on_trial: bool) -> Span {
+        let Self {
+            entry,
+            offset,
+            count,
+            attempts: attempt,
+            priority,
+            sequence,
+            stored_at,
+            first_leased_at,
+            progress,
+            origin,
+            ..
+        } = self;
+        Span {
+            entry,
+            offset,
+            count,
+            attempt,
+            priority,
+            sequence,
+            stored_at,
+            first_leased_at,
+            on_trial,
+            progress,
+            origin,
+        }
+    }
+}
+
+impl Granted {
+    /// The reply, but for its bodies.
+    pub fn into_lease(self, shard: GroupId) -> Leased {
+        let Self { lease, granted_at, duration, runs } = self;
+        let spans = runs.into_iter().map(|(run, on_trial)| run.into_span(on_trial)).collect();
+        Leased {
+            shard,
+            lease,
+            granted_at,
+            duration,
+            hops: 0,
+            swept: false,
+            messages: Messages { spans, batch: Bytes::new() },
+        }
+    }
+
+    fn new(number: u64, lease: &Lease, duration: Micros) -> Self {
+        let runs = lease.parts.iter().map(|part| (part.run.clone(), part.unstarted)).collect();
+        Self { lease: number, granted_at: lease.granted_at, duration, runs }
+    }
+}
+
+impl State {
+    pub(super) fn grant(&mut self, op: &Grant) -> Option<Granted> {
+        self.fire_timers(op.rule.as_slice());
+        if self.queues.counters(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
+            return None;
+        }
+        let (now, queue) = (self.meta.now, self.queues.change(op.queue));
+        let rule = op.rule.as_ref().filter(|rule| rule.dead_letter_on_pop);
+        let is_spent = |run: &Run| rule.is_some_and(|rule| rule.is_spent(run));
+        let (mut parts, mut spent, mut position, mut bytes) = (Vec::<Part>::new(), Vec::new(), 0, 0);
+        while position < op.max && bytes < op.bytes_max && spent.len() < MAINTENANCE_STEPS_MAX {
+            let last = parts.last().filter(|_| op.terms.with_successors);
+            let successor =
+                last.and_then(|last| queue.take_successor(&last.run, |run| run.ready_at <= now && !is_spent(run)));
+            let (mut run, on_trial) = if let Some(successor) = successor {
+                (successor, false)
+            } else {
+                let head = if op.ignore_priority {
+                    queue.oldest()
+                } else {
+                    queue.top_priority().and_then(|top| queue.head(top))
+                };
+                let Some(head) = head else { break };
+                let (priority, end) = (head.priority, head.end());
+                if is_spent(head) {
+                    spent.extend(queue.take(priority, end, u32::MAX));
+                    continue;
+                }
+                // A last attempt after a crash decides the message's fate, so it must not share the blame for
+                // another's: a consumer says when it starts on it, and a pop gets it alone.
+                let on_trial = head.suspect && op.max_attempts > 0 && head.attempts + 1 >= op.max_attempts;
+                let alone = on_trial && !op.prefetch;
+                if alone && !(op.alone && parts.is_empty()) {
+                    break;
+                }
+                let fitting = ((op.bytes_max - bytes) / (head.bytes / head.count)).clamp(1, op.max - position);
+                let run =
+                    queue.take_turn(priority, end, if alone { 1 } else { fitting }, |next| self.meta.sequenced(next));
+                (run.expect("it is the head"), on_trial)
+            };
+            run.attempts = run.attempts.saturating_add(1);
+            run.first_leased_at = if run.first_leased_at == 0 { now } else { run.first_leased_at };
+            let part = Part { position, deadline: now + op.duration, unstarted: on_trial && op.prefetch, run };
+            position += part.run.count;
+            bytes += part.run.bytes;
+            parts.push(part);
+            if on_trial && !op.prefetch {
+                break;
+            }
+        }
+        queue.counters.leased += u64::from(position);
+        if let Some(rule) = rule {
+            spent.into_iter().for_each(|run| self.dead_letter(rule, run, "it has used up its attempts"));
+        }
+        if parts.is_empty() {
+            return None;
+        }
+        self.meta.last_lease += 1;
+        let lease = Lease {
+            queue: op.queue,
+            holder: op.holder,
+            tag: op.terms.tag,
+            granted_at: now,
+            parts,
+            returned: Vec::new(),
+        };
+        let granted = Granted::new(self.meta.last_lease, &lease, op.duration);
+        self.put_back(granted.lease, lease);
+        Some(granted)
+    }
+
+    /// The leases with this tag that are as they were granted.
+    pub fn find_leases(&self, queue: QueueId, tag: u64) -> Vec<Granted> {
+        let is_untouched = |lease: &Lease| {
+            let follow = |next, part: &Part| (part.position == next).then_some(next + part.run.count);
+            lease.queue == queue && lease.returned.is_empty() && lease.parts.iter().try_fold(0, follow).is_some()
+        };
+        let untouched = self.leases.tagged(tag).filter(|(_, lease)| is_untouched(lease));
+        untouched.map(|(number, lease)| Granted::new(number, lease, 0)).take(FOUND_LEASES_MAX).collect()
+    }
+}

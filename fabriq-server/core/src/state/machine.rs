@@ -1,0 +1,69 @@
+//! The parts that a shard's state is made of, and their checkpoint.
+
+use fabriq_protocol::{GroupId, Micros, codec::Record};
+
+use super::{
+    leases::Leases, memory::Memory, meta::Meta, outages::Outages, outbox::Outbox, queues::Queues,
+    references::References, run::Run, tables::Tables,
+};
+use crate::store::{Space, keys::TableId};
+
+pub(crate) struct State {
+    pub(super) id: GroupId,
+    pub(super) shards: u16,
+    pub(super) space: Space,
+    pub meta: Meta,
+    pub(super) outages: Outages,
+    pub queues: Queues,
+    pub leases: Leases,
+    pub memory: Memory,
+    pub references: References,
+    pub outbox: Outbox,
+    pub tables: Tables,
+    /// About how many rows have been made since the checkpoint.
+    pub new_rows: usize,
+}
+
+impl State {
+    pub fn open(space: Space, shards: u16) -> Self {
+        Self {
+            id: space.home.group,
+            shards,
+            meta: space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default(),
+            outages: space.store.record(&space.home.single(TableId::Outages)).unwrap_or_default(),
+            queues: Queues::open(&space),
+            leases: Leases::open(&space),
+            memory: Memory::open(&space),
+            references: References::open(&space),
+            outbox: Outbox::open(&space),
+            tables: Tables::open(&space, shards),
+            new_rows: 0,
+            space,
+        }
+    }
+
+    /// Goes on at `now` from the moment of a backup. Lease numbers go on from that time too.
+    pub fn resume(&mut self, now: Micros) {
+        self.outages.add(self.meta.now, now);
+        self.space.store.put(self.space.home.single(TableId::Outages), self.outages.encode());
+        self.meta.now = now;
+        self.meta.last_lease = self.meta.last_lease.max(now);
+        self.meta.forgotten_lease = self.meta.last_lease;
+    }
+
+    /// Lets go of the bodies of messages that have left their queue.
+    pub(super) fn release_bodies(&mut self, run: &Run) {
+        self.references.release(run.entry, run.offset..run.offset + run.count, run.bytes, self.meta.now);
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.new_rows = 0;
+        self.space.store.put(self.space.home.single(TableId::Meta), self.meta.encode());
+        self.queues.checkpoint();
+        self.leases.checkpoint();
+        self.memory.checkpoint();
+        self.references.checkpoint();
+        self.outbox.checkpoint();
+        self.tables.checkpoint();
+    }
+}

@@ -1,0 +1,157 @@
+//! What a shard remembers for a while, so that retries take effect once.
+
+use fabriq_protocol::{
+    Micros, SECOND, archived,
+    limits::MEMORY,
+    records,
+    reply::{Opened, Pushed},
+};
+
+use super::meta::{MAINTENANCE_STEPS_MAX, Meta};
+use crate::{
+    metadata::{SERIAL_BITS, Serial},
+    store::{Space, Table, keys::TableId},
+};
+
+/// A lease that is wholly acked within this time needs no receipt: that it has none says so. Receipts are kept this
+/// much longer, so that no later lease is forgotten before such a lease's ten minutes are over.
+pub const QUICK_LEASE: Micros = 60 * SECOND;
+
+const SESSION: u64 = 0;
+const RECEIPT: u64 = 1;
+const CANCELLED: u64 = 2;
+const DEDUP: u64 = 3;
+
+records! { 136 => Session, 137 => Receipt, 138 => Seen, 139 => Present }
+
+archived! {
+    /// A producer's last batch.
+    pub struct Session {
+        pub sequence: u64,
+        pub result: Pushed,
+        pub used_at: Micros,
+    }
+
+    /// A closed lease: all of it was acked but these ranges of positions.
+    pub struct Receipt {
+        pub returned: Vec<(u32, u32)>,
+    }
+
+    /// The first message with a deduplication id.
+    pub struct Seen {
+        pub entry: u64,
+        pub offset: u32,
+        pub until: Micros,
+    }
+
+    /// The value of a row whose key says it all.
+    pub struct Present;
+}
+
+/// A session's id starts with its key, so that no other key can send under it.
+pub(crate) fn session_of(key: Serial, number: u64) -> u64 {
+    u64::from(key) << (u64::BITS - SERIAL_BITS) | number & u64::MAX >> SERIAL_BITS
+}
+
+pub(crate) struct Memory {
+    pub sessions: Table<1, Session>,
+    pub receipts: Table<1, Receipt>,
+    cancelled: Table<1, Present>,
+    dedup: Table<2, Seen>,
+    /// When to look at which row of the others.
+    timers: Table<4, Present>,
+}
+
+impl Memory {
+    pub fn open(space: &Space) -> Self {
+        Self {
+            sessions: space.table(TableId::Sessions, &[], 512),
+            receipts: space.table(TableId::Receipts, &[], 128),
+            cancelled: space.table(TableId::Cancelled, &[], 256),
+            dedup: space.table(TableId::Dedup, &[], 1024),
+            timers: space.table(TableId::Timers, &[], 64),
+        }
+    }
+
+    pub fn open_session(&mut self, session: u64, now: Micros) -> Opened {
+        self.sessions.insert([session], Session { sequence: 0, result: Pushed::default(), used_at: now });
+        self.timers.insert([now + MEMORY, SESSION, session, 0], Present);
+        Opened { session }
+    }
+
+    /// Keeps the result of a session's batch, unless a later one is known.
+    pub fn record(&mut self, session: u64, sequence: u64, result: Pushed, now: Micros) {
+        match self.sessions.get([session]) {
+            Some(last) if last.sequence > sequence => return,
+            Some(_) => {}
+            None => drop(self.open_session(session, now)),
+        }
+        self.sessions.insert([session], Session { sequence, result, used_at: now });
+    }
+
+    pub fn keep_receipt(&mut self, lease: u64, receipt: Receipt, now: Micros) {
+        self.receipts.insert([lease], receipt);
+        self.timers.insert([now + MEMORY + QUICK_LEASE, RECEIPT, lease, 0], Present);
+    }
+
+    pub fn bar(&mut self, holder: u64, now: Micros) {
+        self.cancelled.insert([holder], Present);
+        self.timers.insert([now + MEMORY, CANCELLED, holder, 0], Present);
+    }
+
+    pub fn is_barred(&mut self, holder: u64) -> bool {
+        self.cancelled.get([holder]).is_some()
+    }
+
+    pub fn find_original(&mut self, id: u128, now: Micros) -> Option<Seen> {
+        self.dedup.get([(id >> 64) as u64, id as u64]).filter(|earlier| earlier.until > now).cloned()
+    }
+
+    /// Returns the earlier message with this id, or else remembers this one.
+    pub fn deduplicate(&mut self, id: u128, message: Seen, now: Micros) -> Option<Seen> {
+        if let Some(earlier) = self.find_original(id, now) {
+            return Some(earlier);
+        }
+        let id = [(id >> 64) as u64, id as u64];
+        self.timers.insert([message.until, DEDUP, id[0], id[1]], Present);
+        self.dedup.insert(id, message);
+        None
+    }
+
+    pub fn next_due(&mut self) -> Option<Micros> {
+        self.timers.first().map(|([due, ..], _)| due)
+    }
+
+    pub fn forget(&mut self, meta: &mut Meta) {
+        for _ in 0..MAINTENANCE_STEPS_MAX {
+            let Some((row, _)) = self.timers.first().filter(|([due, ..], _)| *due <= meta.now) else { return };
+            self.timers.remove(row);
+            match row {
+                [_, SESSION, session, _] => {
+                    match self.sessions.get([session]).map(|session| session.used_at + MEMORY) {
+                        Some(until) if until > meta.now => self.timers.insert([until, SESSION, session, 0], Present),
+                        _ => drop(self.sessions.remove([session])),
+                    }
+                }
+                [_, RECEIPT, lease, _] => {
+                    self.receipts.remove([lease]);
+                    meta.forgotten_lease = meta.forgotten_lease.max(lease);
+                }
+                [_, CANCELLED, holder, _] => drop(self.cancelled.remove([holder])),
+                [_, _, high, low] => {
+                    if self.dedup.get([high, low]).is_some_and(|seen| seen.until <= meta.now) {
+                        self.dedup.remove([high, low]);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.sessions.checkpoint();
+        self.receipts.checkpoint();
+        self.cancelled.checkpoint();
+        self.dedup.checkpoint();
+        self.timers.checkpoint();
+    }
+}

@@ -1,0 +1,25 @@
+//! The state machine of a shard: its queues, leases and tables, and what each kind of entry does to them.
+
+mod aging;
+mod apply;
+mod enqueue;
+mod forward;
+mod grants;
+pub mod leases;
+mod machine;
+pub mod memory;
+pub mod message_groups;
+pub mod meta;
+pub mod op;
+pub mod outages;
+pub mod outbox;
+pub mod queue;
+pub mod queues;
+pub mod references;
+mod rewrite;
+pub mod rows;
+pub mod run;
+mod settle;
+pub mod tables;
+
+pub(crate) use self::{apply::Outcome, enqueue::are_alike, machine::State, run::Run};

@@ -1,0 +1,70 @@
+//! Outputs whose key belongs to another shard. They wait here until that shard has them, and each pair of shards
+//! numbers its forwards for good, so that they arrive once and in order.
+
+use std::ops::Range;
+
+use fabriq_protocol::{GroupId, archived, records};
+
+use super::op::Parcel;
+use crate::store::{Space, Table, keys::TableId};
+
+records! { 140 => Forward, 141 => Link }
+
+archived! {
+    /// What one entry has for one other shard, each parcel with its size.
+    pub struct Forward {
+        pub entry: u64,
+        pub parcels: Vec<(Parcel, u32)>,
+    }
+
+    /// The traffic with one other shard.
+    #[derive(Copy, Default)]
+    pub struct Link {
+        /// The outbox holds the forwards `delivered..made`.
+        pub delivered: u64,
+        pub made: u64,
+        pub(super) received: u64,
+    }
+}
+
+pub(crate) struct Outbox {
+    pub forwards: Table<2, Forward>,
+    links: Table<1, Link>,
+}
+
+impl Outbox {
+    pub fn open(space: &Space) -> Self {
+        Self { forwards: space.table(TableId::Outbox, &[], 512), links: space.resident_table(TableId::Links) }
+    }
+
+    /// The links with forwards in the outbox.
+    pub fn waiting(&self) -> impl Iterator<Item = (GroupId, Link)> {
+        let links = self.links.resident().iter();
+        links.filter(|(_, link)| link.delivered < link.made).map(|(&[shard], link)| (shard as GroupId, *link))
+    }
+
+    /// The numbers of the forwards that wait for that shard.
+    pub fn sent_to(&self, shard: GroupId) -> Range<u64> {
+        self.links.resident().get(&[shard.into()]).map_or(0..0, |link| link.delivered..link.made)
+    }
+
+    /// Makes the next forward that is expected from a shard one of those that it has waiting, or the one after.
+    pub fn expect_from(&mut self, shard: GroupId, waiting: Range<u64>) {
+        let received = self.links.resident().get(&[shard.into()]).map_or(0, |link| link.received);
+        if !(waiting.start..=waiting.end).contains(&received) {
+            self.link(shard).received = received.clamp(waiting.start, waiting.end);
+        }
+    }
+
+    pub(super) fn link(&mut self, shard: GroupId) -> &mut Link {
+        if self.links.get([shard.into()]).is_none() {
+            self.links.insert([shard.into()], Link::default());
+        }
+        self.links.get_mut([shard.into()]).expect("just made")
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.forwards.checkpoint();
+        self.links.checkpoint();
+    }
+}

@@ -1,0 +1,286 @@
+//! One queue on one shard: runs of message ids that are ready, delayed, or in a group behind another.
+
+use std::collections::BTreeMap;
+
+use fabriq_protocol::{Micros, archived, records, request::QueuePosition};
+
+use super::{
+    message_groups::MessageGroups,
+    run::{PLAIN, QueueCounters, Run, TENANT_BACKLOG},
+};
+use crate::{
+    QueueId,
+    store::{Space, Table, keys::TableId},
+};
+
+/// A tenant with more runs than this waiting on a shard is wholly in the tenant backlog there.
+const QUIET_RUNS_MAX: u64 = 2;
+
+records! { 147 => BackingOff }
+
+archived! {
+    /// When a run's back-off ends.
+    pub struct BackingOff {
+        due: Micros,
+    }
+}
+
+pub(crate) struct Queue {
+    id: QueueId,
+    space: Space,
+    pub counters: QueueCounters,
+    ready: BTreeMap<u16, Table<1, Run>>,
+    delayed: Table<2, Run>,
+    /// Finds the delayed runs that have had an attempt, by their end. It lacks those of format 1, which replicas may
+    /// have replayed or not, so applying an entry never depends on it.
+    backing_off: Table<1, BackingOff>,
+    groups: MessageGroups,
+}
+
+impl Queue {
+    pub fn open(space: &Space, id: QueueId, counters: QueueCounters) -> Self {
+        let scope = id.to_be_bytes();
+        Self {
+            id,
+            space: space.clone(),
+            ready: counters.ready.iter().map(|&(priority, _)| (priority, ready_table(space, id, priority))).collect(),
+            delayed: space.table(TableId::Delayed, &scope, 64).known_empty(counters.delayed == 0),
+            backing_off: space.table(TableId::BackingOff, &scope, 64).known_empty(counters.delayed == 0),
+            groups: MessageGroups::open(space, &scope, &counters),
+            counters,
+        }
+    }
+
+    /// Takes in messages that are new to this queue.
+    pub fn admit(&mut self, run: Run, now: Micros) {
+        self.counters.pushed += u64::from(run.count);
+        self.counters.bytes += u64::from(run.bytes);
+        let head = match run.key {
+            Some(key) => self.groups.join(key, run),
+            None => Some(run),
+        };
+        match head {
+            Some(head) => self.place(head.ready_at, head, now),
+            None => self.counters.behind_key += 1,
+        }
+    }
+
+    /// Makes messages of this queue ready at `due`.
+    pub fn place(&mut self, due: Micros, run: Run, now: Micros) {
+        let count = run.count;
+        if due > now {
+            self.counters.delayed += u64::from(count);
+            self.put_delayed(due, run);
+            return;
+        }
+        let tenant = run.tenant;
+        let head = if tenant == 0 { Some(run) } else { self.groups.join(tenant, run) };
+        self.counters.add_ready(head.as_ref().map_or(TENANT_BACKLOG, |head| head.priority), count);
+        if let Some(head) = head.or_else(|| self.demote(tenant)) {
+            self.put_ready(head);
+        }
+    }
+
+    fn put_delayed(&mut self, due: Micros, run: Run) {
+        if run.attempts > 0 {
+            self.backing_off.add([run.end()], BackingOff { due });
+        }
+        self.delayed.add([due, run.end()], run);
+    }
+
+    fn take_delayed(&mut self, place: [u64; 2]) -> Option<Run> {
+        let run = self.delayed.remove(place)?;
+        if run.attempts > 0 {
+            self.backing_off.remove([run.end()]);
+        }
+        Some(run)
+    }
+
+    /// Takes out the head of a tenant that has turned out to have a backlog, and counts it as the tenant backlog's.
+    fn demote(&mut self, tenant: u64) -> Option<Run> {
+        let head = self.ready.get_mut(&PLAIN)?.remove([self.groups.first_of_long(tenant, QUIET_RUNS_MAX)?])?;
+        self.counters.remove_ready(PLAIN, head.count);
+        self.counters.add_ready(TENANT_BACKLOG, head.count);
+        Some(Run { priority: TENANT_BACKLOG, ..head })
+    }
+
+    fn put_ready(&mut self, run: Run) {
+        let new_table = || ready_table(&self.space, self.id, run.priority).known_empty(true);
+        self.ready.entry(run.priority).or_insert_with(new_table).add([run.end()], run);
+    }
+
+    /// Takes back messages whose lease has ended.
+    pub fn give_back(&mut self, due: Micros, run: Run, now: Micros) {
+        let Some(key) = run.key else { return self.place(due, run, now) };
+        self.counters.behind_key += 1;
+        let head = self.groups.give_back(key, due, run);
+        self.move_up(head, now);
+    }
+
+    /// Notes that messages, already taken out, have left this queue for good. Their key's next one moves up.
+    pub fn finish(&mut self, run: &Run, now: Micros) {
+        self.counters.bytes -= u64::from(run.bytes);
+        let head = run.key.and_then(|key| self.groups.leave(key, run.sequence));
+        self.move_up(head, now);
+    }
+
+    fn move_up(&mut self, head: Option<(Micros, Run)>, now: Micros) {
+        if let Some((due, head)) = head {
+            self.counters.behind_key -= 1;
+            self.place(due, head, now);
+        }
+    }
+
+    /// The message that would move up if this key's head left.
+    pub fn successor(&mut self, key: u64) -> Option<&Run> {
+        self.groups.successor(key)
+    }
+
+    /// Takes the message that follows one just taken, to be leased with it.
+    pub fn take_successor(&mut self, last: &Run, wanted: impl Fn(&Run) -> bool) -> Option<Run> {
+        let key = last.key.filter(|&key| self.groups.successor(key).is_some_and(wanted))?;
+        self.counters.behind_key -= 1;
+        self.groups.extend_in_flight(key, last.sequence)
+    }
+
+    pub fn top_priority(&self) -> Option<u16> {
+        self.counters.ready.first().map(|&(priority, _)| priority)
+    }
+
+    /// The first ready run of a priority.
+    pub fn head(&mut self, priority: u16) -> Option<&Run> {
+        Some(self.ready.get_mut(&priority)?.first()?.1)
+    }
+
+    /// The run that has been ready longest.
+    pub fn oldest(&mut self) -> Option<&Run> {
+        self.ready.values_mut().filter_map(|table| Some(table.first()?.1)).min_by_key(|run| run.ready_at)
+    }
+
+    /// Since when the oldest message that is ready, or behind another, has waited.
+    pub fn waiting_since(&mut self) -> Option<Micros> {
+        let ready_since = self.oldest().map(|run| run.ready_at);
+        ready_since.into_iter().chain(self.groups.waiting_since()).min()
+    }
+
+    /// Up to `limit` ready runs, in the order of delivery, from this priority and sequence on.
+    pub fn ready_runs(&mut self, priority: u16, sequence: u64, limit: usize) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for (&table_priority, table) in self.ready.range_mut(..=priority).rev() {
+            let from = if table_priority == priority { sequence.saturating_add(1) } else { 0 };
+            runs.extend(table.scan([from], limit - runs.len()).map(|(_, run)| run.clone()));
+        }
+        runs
+    }
+
+    /// Up to `limit` runs that are ready or, after those, behind another.
+    pub fn waiting_runs(&mut self, limit: usize) -> Vec<Run> {
+        let mut runs = self.ready_runs(u16::MAX, 0, limit);
+        runs.extend(self.groups.successors(limit - runs.len()).cloned());
+        runs
+    }
+
+    /// Takes up to `max` messages off the front of a ready run.
+    pub fn take(&mut self, priority: u16, end: u64, max: u32) -> Option<Run> {
+        self.take_turn(priority, end, max, |next| next)
+    }
+
+    /// The same. Where that uses up a tenant's run, `queue_position` gives the tenant's next one its place in the tenant backlog.
+    pub fn take_turn(
+        &mut self,
+        priority: u16,
+        end: u64,
+        max: u32,
+        queue_position: impl FnOnce(Run) -> Run,
+    ) -> Option<Run> {
+        let table = self.ready.get_mut(&priority)?;
+        let is_whole = max >= table.get([end])?.count;
+        let mut run = if is_whole { table.remove([end])? } else { table.get_mut([end])?.split_front(max) };
+        if let tenant @ 1.. = std::mem::take(&mut run.tenant)
+            && is_whole
+            && let Some((_, next)) = self.groups.leave(tenant, run.sequence)
+        {
+            self.put_ready(queue_position(Run { priority: TENANT_BACKLOG, ..next }));
+        }
+        self.counters.remove_ready(priority, run.count);
+        Some(run)
+    }
+
+    /// Takes one message out of the middle of the ready ones, if it is still where its last lease left it.
+    pub fn take_at(&mut self, QueuePosition { priority, sequence, attempt }: QueuePosition) -> Option<Run> {
+        let table = self.ready.get_mut(&priority)?;
+        let ([end], run) = table.scan([sequence.checked_add(1)?], 1).next()?;
+        let before = sequence.checked_sub(run.sequence).filter(|_| run.attempts == attempt && attempt > 0)?;
+        if before > 0 {
+            let front = table.get_mut([end])?.split_front(before as u32);
+            table.insert([front.end()], front);
+        }
+        self.take(priority, end, 1)
+    }
+
+    /// When the back-off ends of the run that this message would be in.
+    pub fn backoff_end(&mut self, queue_position: QueuePosition) -> Option<Micros> {
+        self.backing_off.scan([queue_position.sequence.checked_add(1)?], 1).next().map(|(_, run)| run.due)
+    }
+
+    /// Takes one message out of those that back off until `due`, if it has had no attempt since.
+    pub fn take_backing_off(
+        &mut self,
+        QueuePosition { sequence, attempt, .. }: QueuePosition,
+        due: Micros,
+    ) -> Option<Run> {
+        let (place, run) = self.delayed.scan([due, sequence.checked_add(1)?], 1).next()?;
+        let before = sequence.checked_sub(run.sequence)?;
+        if sequence >= run.end() || run.attempts != attempt || attempt == 0 {
+            return None;
+        }
+        let mut rest = self.take_delayed(place)?;
+        self.counters.delayed -= 1;
+        if before > 0 {
+            self.put_delayed(place[0], rest.split_front(before as u32));
+        }
+        if rest.count == 1 {
+            return Some(rest);
+        }
+        let taken = rest.split_front(1);
+        self.put_delayed(place[0], rest);
+        Some(taken)
+    }
+
+    pub fn next_due(&mut self) -> Option<Micros> {
+        self.delayed.first().map(|([due, _], _)| due)
+    }
+
+    /// Takes the first delayed run, with its time, if that is not after `now`.
+    pub fn take_due(&mut self, now: Micros) -> Option<(Micros, Run)> {
+        let (place @ [due, _], _) = self.delayed.first().filter(|([due, _], _)| *due <= now)?;
+        let run = self.take_delayed(place)?;
+        self.counters.delayed -= u64::from(run.count);
+        Some((due, run))
+    }
+
+    /// Takes and finishes any run that is not leased.
+    pub fn discard_one(&mut self) -> Option<Run> {
+        let run = match self.oldest().map(|run| (run.priority, run.end())) {
+            Some((priority, end)) => self.take(priority, end, u32::MAX)?,
+            None => self.take_due(Micros::MAX)?.1,
+        };
+        self.finish(&run, Micros::MAX);
+        Some(run)
+    }
+
+    /// `sharers` is how many queues share the memory that one would have for its front.
+    pub fn checkpoint(&mut self, sharers: usize) {
+        self.ready.retain(|priority, table| {
+            table.checkpoint_shared(sharers);
+            self.counters.ready.iter().any(|(ready, _)| ready == priority)
+        });
+        self.delayed.checkpoint_shared(sharers);
+        self.backing_off.checkpoint_shared(sharers);
+        self.groups.checkpoint(sharers);
+    }
+}
+
+fn ready_table(space: &Space, queue: QueueId, priority: u16) -> Table<1, Run> {
+    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &priority.to_be_bytes()].concat(), 512)
+}

@@ -1,0 +1,122 @@
+//! Which log entries still hold unfinished messages, and so outlive the truncation of the log.
+
+use std::ops::Range;
+
+use fabriq_protocol::{
+    Micros, SECOND, archived,
+    batch::{Batch, EMPTY_MESSAGE},
+    records,
+};
+
+use crate::store::{Space, Table, keys::TableId};
+
+/// Smaller batches are not worth rewriting.
+const SHRINK_BYTES_MIN: u32 = 2048;
+/// A batch that is being drained is soon gone by itself.
+const SHRINK_AFTER: Micros = 5 * SECOND;
+const SHRINKS_AT_ONCE: usize = 8;
+
+records! { 133 => Referenced, 134 => Sparse }
+
+archived! {
+    pub struct Referenced {
+        /// For each message, how many queues and outboxes hold it.
+        holders: Vec<u16>,
+        /// The bytes of all those holds.
+        weight: u64,
+        /// The weight when this replica last wrote the batch. Replicas shrink by themselves, so this may differ.
+        written_weight: u64,
+    }
+
+    /// A batch that has lost half of its weight.
+    pub struct Sparse {
+        since: Micros,
+    }
+}
+
+impl Referenced {
+    pub fn new(batch: &Batch) -> Self {
+        Self { holders: vec![0; batch.count() as usize], weight: 0, written_weight: 0 }
+    }
+
+    /// Adds a holder to these messages, and returns their size.
+    pub fn hold(&mut self, batch: &Batch, messages: Range<u32>) -> u32 {
+        self.holders[messages.start as usize..messages.end as usize].iter_mut().for_each(|holders| *holders += 1);
+        let bytes = batch.span(messages).len() as u32;
+        self.weight += u64::from(bytes);
+        self.written_weight = self.weight;
+        bytes
+    }
+}
+
+pub(crate) struct References {
+    entries: Table<1, Referenced>,
+    sparse: Table<1, Sparse>,
+    /// Entries whose last message has finished since the checkpoint.
+    pub freed: Vec<u64>,
+}
+
+impl References {
+    pub fn open(space: &Space) -> Self {
+        let entries = space.table(TableId::References, &[], 256);
+        let sparse = space.table(TableId::Sparse, &[], 256);
+        Self { entries, sparse, freed: Vec::new() }
+    }
+
+    pub fn add(&mut self, entry: u64, referenced: Referenced) {
+        if referenced.weight > 0 {
+            self.entries.add([entry], referenced);
+        }
+    }
+
+    pub fn holds(&mut self, entry: u64) -> bool {
+        self.entries.get([entry]).is_some()
+    }
+
+    pub fn release(&mut self, entry: u64, messages: Range<u32>, bytes: u32, now: Micros) {
+        let referenced = self.entries.get_mut([entry]).expect("an unfinished message keeps its entry");
+        referenced.holders[messages.start as usize..messages.end as usize].iter_mut().for_each(|holders| *holders -= 1);
+        let is_sparse = |referenced: &Referenced| {
+            referenced.written_weight >= SHRINK_BYTES_MIN.into() && referenced.weight <= referenced.written_weight / 2
+        };
+        let was_sparse = is_sparse(referenced);
+        referenced.weight -= u64::from(bytes);
+        if referenced.weight == 0 {
+            self.entries.remove([entry]);
+            self.freed.push(entry);
+            if was_sparse {
+                self.sparse.remove([entry]);
+            }
+        } else if !was_sparse && is_sparse(referenced) {
+            self.sparse.insert([entry], Sparse { since: now });
+        }
+    }
+
+    /// The first few sparse entries that are at or below the truncation point, and that are due to be rewritten small.
+    pub fn due_to_shrink(&mut self, truncated: u64, now: Micros) -> Vec<u64> {
+        if !self.has_sparse() {
+            return Vec::new();
+        }
+        let is_due =
+            |&([entry], sparse): &([u64; 1], &Sparse)| entry <= truncated && sparse.since.abs_diff(now) >= SHRINK_AFTER;
+        self.sparse.scan([0], SHRINKS_AT_ONCE).take_while(is_due).map(|([entry], _)| entry).collect()
+    }
+
+    pub fn has_sparse(&mut self) -> bool {
+        self.sparse.first().is_some()
+    }
+
+    /// The batch with its finished messages emptied, which keeps every offset. `None` if the entry is sparse no more.
+    pub fn shrink(&mut self, entry: u64, batch: &Batch) -> Option<Vec<u8>> {
+        self.sparse.remove([entry])?;
+        let referenced = self.entries.get_mut([entry]).expect("a sparse entry is referenced");
+        referenced.written_weight = referenced.weight;
+        let kept = |(index, &holders)| if holders > 0 { batch.slice(index..index + 1) } else { EMPTY_MESSAGE };
+        Some((0..).zip(&referenced.holders).map(kept).collect::<Vec<_>>().concat())
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.entries.checkpoint();
+        self.sparse.checkpoint();
+    }
+}

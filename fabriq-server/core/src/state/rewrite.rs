@@ -1,0 +1,54 @@
+//! Changes to a table's rows. The leader has worked them out, so applying only installs them.
+
+use fabriq_protocol::{
+    batch::Batch,
+    reply::{Done, Reply},
+    table::{ChangeRef, RowCounts},
+};
+
+use super::{
+    enqueue::Incoming,
+    machine::State,
+    op::{Rewrite, Target},
+};
+use crate::QueueId;
+
+impl State {
+    pub(super) fn rewrite(&mut self, entry: u64, op: Rewrite, batch: &Batch) -> Reply {
+        let mut share = self.tables.share(op.table).cloned().unwrap_or_default();
+        let rows = self.tables.rows(op.table);
+        for message in (0..batch.count()).map(|offset| batch.message(offset)) {
+            let change = ChangeRef::parse(message.body).expect("its leader wrote it");
+            rows.install(batch.bytes(), message.key.expect("a change has its row's key"), &change);
+            share.rows = share.rows + u64::from(!change.new.is_empty()) - u64::from(!change.old.is_empty());
+        }
+        if op.is_watched {
+            let mut incoming = Incoming::new(entry, batch);
+            self.enqueue(&mut incoming, 0..batch.count(), &[Target::plain(op.table)]);
+            self.references.add(entry, incoming.referenced);
+        }
+        share.last_version = op.last_version;
+        if let Some(backfill) = op.backfill {
+            if backfill.done > share.backfill.done {
+                share.backfilled_sequence = self.meta.next_sequence;
+            }
+            share.backfill = backfill;
+        }
+        self.tables.set_share(op.table, share);
+        let Some((session, sequence, result)) = op.answer else { return Done.into() };
+        self.memory.record(session, sequence, result.clone(), self.meta.now);
+        result.into()
+    }
+
+    pub fn row_counts(&mut self, table: QueueId) -> RowCounts {
+        let share = self.tables.share(table).cloned().unwrap_or_default();
+        // A change that waits behind its key is younger than its key's head. A delayed one could be of any age.
+        let waiting = self.queues.inspect(table).and_then(|queue| match queue.counters.delayed {
+            0 => queue.oldest().map(|run| run.sequence),
+            _ => Some(0),
+        });
+        let is_settled =
+            waiting.into_iter().chain(self.leases.sequences(table)).all(|at| at >= share.backfilled_sequence);
+        RowCounts { rows: share.rows, settled: if is_settled { share.backfill.done } else { 0 } }
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs of messages, which are what queues hold, and a queue's counters of them.
+
+use fabriq_protocol::{
+    Micros, archived, records,
+    reply::{Counts, Origin},
+};
+
+/// The priority of a tenant's backlog. Any other message's priority is `PLAIN` plus its priority.
+pub(crate) const TENANT_BACKLOG: u16 = 0;
+pub(crate) const PLAIN: u16 = 1;
+
+records! { 130 => Run, 131 => QueueCounters }
+
+archived! {
+    /// Neighbours in one batch that have shared their fate so far. A message with a key is always alone.
+    pub struct Run {
+        /// The first message's place in the shard's order; the others follow on.
+        pub sequence: u64,
+        pub entry: u64,
+        pub offset: u32,
+        pub count: u32,
+        /// Exact for a whole run and for a large message; a split shares it out evenly.
+        pub bytes: u32,
+        pub attempts: u32,
+        pub stored_at: Micros,
+        /// When its first delay ends. Age and retention count from here.
+        pub ready_at: Micros,
+        pub first_leased_at: Micros,
+        pub key: Option<u64>,
+        /// Zero for none, and from the first time that it is taken.
+        pub tenant: u64,
+        pub priority: u16,
+        /// The last attempt ended in silence, so one of these may crash its consumer.
+        pub suspect: bool,
+        /// How often a consumer vanished before it confirmed the delivery.
+        pub abandoned: u8,
+        /// How far its consumers have got in pushing its outputs in parts.
+        pub progress: u64,
+        pub origin: Option<Box<Origin>>,
+    }
+
+    /// A queue's counts on a shard.
+    #[derive(Default)]
+    pub struct QueueCounters {
+        /// Ready messages by priority, the highest first. Those in tenants' groups count as the tenant backlog's.
+        pub ready: Vec<(u16, u64)>,
+        pub delayed: u64,
+        pub behind_key: u64,
+        pub leased: u64,
+        pub bytes: u64,
+        pub pushed: u64,
+        pub acked: u64,
+        pub expired: u64,
+        pub dead_lettered: u64,
+    }
+}
+
+impl Run {
+    /// Splits off the first `count` messages, which must be fewer than all.
+    pub fn split_front(&mut self, count: u32) -> Run {
+        let bytes = (u64::from(self.bytes) * u64::from(count) / u64::from(self.count)) as u32;
+        let front = Run { count, bytes, ..self.clone() };
+        self.sequence += u64::from(count);
+        self.offset += count;
+        self.count -= count;
+        self.bytes -= bytes;
+        front
+    }
+
+    /// Keys the run among the ready ones, and stays the same as its front is leased.
+    pub fn end(&self) -> u64 {
+        self.sequence + u64::from(self.count)
+    }
+}
+
+impl QueueCounters {
+    pub fn ready(&self) -> u64 {
+        self.ready.iter().map(|(_, count)| count).sum()
+    }
+
+    pub fn tenant_backlog(&self) -> u64 {
+        self.ready.last().filter(|(priority, _)| *priority == TENANT_BACKLOG).map_or(0, |(_, count)| *count)
+    }
+
+    pub(super) fn add_ready(&mut self, priority: u16, count: u32) {
+        match self.ready.binary_search_by(|(other, _)| priority.cmp(other)) {
+            Ok(at) => self.ready[at].1 += u64::from(count),
+            Err(at) => self.ready.insert(at, (priority, count.into())),
+        }
+    }
+
+    pub(super) fn remove_ready(&mut self, priority: u16, removed: u32) {
+        self.ready.retain_mut(|(other, count)| {
+            *count -= if *other == priority { u64::from(removed) } else { 0 };
+            *count > 0
+        });
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.ready() + self.delayed + self.behind_key + self.leased
+    }
+
+    pub fn counts(&self) -> Counts {
+        let QueueCounters { delayed, behind_key, leased, bytes, pushed, acked, expired, dead_lettered, .. } = *self;
+        let ready = self.ready();
+        Counts { ready, behind_key, leased, delayed, bytes, oldest_age: 0, pushed, acked, expired, dead_lettered }
+    }
+}

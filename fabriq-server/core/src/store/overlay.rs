@@ -1,0 +1,153 @@
+//! A worker's ordered key-value store: what is on disk, overlaid with what is on its way there.
+//!
+//! The writes of its groups gather in one [`Write`]. The driver carries out one at a time, atomically and in order.
+
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use bytes::Bytes;
+use fabriq_protocol::codec::Record;
+
+use super::keys;
+
+pub type Row = (Vec<u8>, Bytes);
+
+/// Read access to what has been written. A read that fails ends the process, so there are no errors here.
+pub trait Disk: Send + Sync {
+    fn get(&self, key: &[u8]) -> Option<Bytes>;
+
+    /// Visits the rows of `from..to` in order, until `visit` returns false. Both bounds start with the same byte.
+    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool);
+
+    /// A view that later writes do not change.
+    fn freeze(&self) -> Arc<dyn Disk>;
+
+    /// Ends the process, since rows that were written are not there.
+    fn damaged(&self, why: &str) -> ! {
+        panic!("{why}")
+    }
+}
+
+/// One atomic write: first the ranges are deleted, then the rows are put or deleted.
+#[derive(Debug, Default)]
+pub struct Write {
+    /// Rises by one with each write.
+    pub number: u64,
+    /// Whether this write, and so every earlier one, must survive a power cut before it counts as done.
+    pub sync: bool,
+    pub deleted_ranges: Vec<(Vec<u8>, Vec<u8>)>,
+    pub rows: BTreeMap<Vec<u8>, Option<Bytes>>,
+}
+
+struct Unwritten {
+    gathering: Write,
+    writing: Option<Arc<Write>>,
+}
+
+/// A cheap handle. Each worker has a store of its own over the node's one disk, and no two touch the same key.
+#[derive(Clone)]
+pub(crate) struct Store {
+    disk: Arc<dyn Disk>,
+    unwritten: Arc<Mutex<Unwritten>>,
+}
+
+impl Store {
+    pub fn new(disk: Arc<dyn Disk>) -> Self {
+        let gathering = Write { number: 1, ..Write::default() };
+        Self { disk, unwritten: Arc::new(Mutex::new(Unwritten { gathering, writing: None })) }
+    }
+
+    fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
+        self.unwritten.lock().expect("a panic ends the node")
+    }
+
+    /// What has been written, without the overlay.
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
+    /// What a write that is not done yet says of a key. The inner `None` is a deletion.
+    pub fn pending(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        let unwritten = self.unwritten();
+        unwritten.gathering.rows.get(key).or_else(|| unwritten.writing.as_ref()?.rows.get(key)).cloned()
+    }
+
+    /// How many rows wait behind the write in progress.
+    pub fn rows_waiting(&self) -> usize {
+        let unwritten = self.unwritten();
+        if unwritten.writing.is_some() { unwritten.gathering.rows.len() } else { 0 }
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Bytes> {
+        self.pending(key).unwrap_or_else(|| self.disk.get(key))
+    }
+
+    pub fn record<R: Record>(&self, key: &[u8]) -> Option<R> {
+        self.get(key).map(|value| decode(&value))
+    }
+
+    /// The first `limit` rows of `from..to`. Fewer means that there are no more.
+    pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
+        debug_assert!(from[0] != keys::LOG, "a disk may reuse the space of an entry whose deletion is being written");
+        let unwritten = self.unwritten();
+        let mut rows: BTreeMap<Vec<u8>, Option<Bytes>> = BTreeMap::new();
+        for write in unwritten.writing.as_deref().into_iter().chain([&unwritten.gathering]) {
+            let range = write.rows.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
+            rows.extend(range.map(|(key, value)| (key.clone(), value.clone())));
+        }
+        let mut found = 0;
+        self.disk.scan(from, to, &mut |key, value| {
+            let row = rows.entry(key.to_vec()).or_insert_with(|| Some(Bytes::copy_from_slice(value)));
+            found += usize::from(row.is_some());
+            found < limit
+        });
+        rows.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit).collect()
+    }
+
+    pub fn put(&self, key: Vec<u8>, value: Bytes) {
+        self.unwritten().gathering.rows.insert(key, Some(value));
+    }
+
+    pub fn delete(&self, key: Vec<u8>) {
+        self.unwritten().gathering.rows.insert(key, None);
+    }
+
+    /// Reads do not see this until it is written, so the range must be one that is never read again.
+    pub fn abandon(&self, (from, to): (Vec<u8>, Vec<u8>)) {
+        let gathering = &mut self.unwritten().gathering;
+        gathering.rows.extract_if(from.clone()..to.clone(), |_, _| true).for_each(drop);
+        gathering.deleted_ranges.push((from, to));
+    }
+
+    /// Asks for everything so far to be made durable, and returns the number of the write that will do it.
+    pub fn sync(&self) -> u64 {
+        let gathering = &mut self.unwritten().gathering;
+        gathering.sync = true;
+        gathering.number
+    }
+
+    /// The next write, if there is one and the last is done.
+    pub fn start_write(&self) -> Option<Arc<Write>> {
+        let mut unwritten = self.unwritten();
+        let Write { number, sync, deleted_ranges, rows } = &unwritten.gathering;
+        if unwritten.writing.is_some() || !sync && rows.is_empty() && deleted_ranges.is_empty() {
+            return None;
+        }
+        let next = Write { number: number + 1, ..Write::default() };
+        unwritten.writing = Some(Arc::new(std::mem::replace(&mut unwritten.gathering, next)));
+        unwritten.writing.clone()
+    }
+
+    /// Notes that the write in progress is done, and returns its number.
+    pub fn finish_write(&self) -> u64 {
+        self.unwritten().writing.take().expect("a write was in progress").number
+    }
+}
+
+/// Decodes what this cluster wrote. The disk and the links check sums, so a failure is a bug or a newer format.
+pub(crate) fn decode<R: Record>(value: &Bytes) -> R {
+    R::decode(value).unwrap_or_else(|error| panic!("cannot read a stored {}: {error}", std::any::type_name::<R>()))
+}

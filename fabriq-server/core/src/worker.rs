@@ -1,0 +1,521 @@
+//! A worker owns some of a node's shards, and runs them on one thread. It hears and speaks only to its node and its disk.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply::Counts, request::Push};
+
+use crate::{
+    QueueId,
+    config::Config,
+    context::Context,
+    mail::{Caller, Mail, Notice, Notices, Order},
+    read::{Loaded, Read},
+    shard::{Emptiness, Shard, Wait},
+    store::{Disk, Write},
+};
+
+/// A quiet shard is looked at this often all the same.
+const SLEEP_MAX: Micros = 30 * SECOND;
+/// A larger step of the cluster's clock moves the shards' timers.
+const CLOCK_STEP: u64 = 100 * MILLISECOND;
+/// Nothing is applied while this many rows wait behind the write in progress, which only the disk's pace would bound.
+const ROWS_WAITING_MAX: usize = 32 << 10;
+/// Past this much in pushes that wait, further ones are told to come again.
+const WAITING_BYTES_MAX: usize = 16 << 20;
+
+pub enum WorkerInput {
+    Mail(Mail),
+    /// The last [`WorkerOutput::Write`] is done.
+    Written,
+    Loaded(Loaded),
+}
+
+pub enum WorkerOutput {
+    /// For the node.
+    Notices(Notices),
+    /// To be answered with [`WorkerInput::Written`]. There is one at a time.
+    Write(Arc<Write>),
+    /// To be answered with [`WorkerInput::Loaded`].
+    Read(Read),
+}
+
+/// A push that its shard could not take yet.
+struct WaitingPush {
+    caller: Caller,
+    shard: GroupId,
+    push: Push,
+    wait: Wait,
+}
+
+/// A question about a queue's emptiness.
+struct Probe {
+    id: u64,
+    queue: QueueId,
+    /// The latest of the shards' times when it came.
+    came_at: Micros,
+}
+
+/// Whether the worker waits for its node to answer [`Notice::Paused`].
+#[derive(PartialEq)]
+enum Pause {
+    None,
+    Waiting,
+    Over,
+}
+
+pub struct Worker {
+    context: Context,
+    shards: Vec<Shard>,
+    /// For each shard, when it next needs a tick.
+    timers: Vec<Micros>,
+    /// The shards that may have something to do, and those that wait for a write. Both are places in `shards`.
+    ready: BTreeSet<usize>,
+    writing: BTreeSet<usize>,
+    /// The place of the shard that last used up a turn's steps. The next turn starts after it.
+    last_applied: usize,
+    waiting: VecDeque<WaitingPush>,
+    waiting_bytes: usize,
+    /// Other workers have heard of this one's pushes since the waiting ones were last tried.
+    has_quota_news: bool,
+    probes: Vec<Probe>,
+    pause: Pause,
+    was_disk_stalled: bool,
+    outputs: VecDeque<WorkerOutput>,
+}
+
+impl Worker {
+    pub(crate) fn open(number: u16, config: Arc<Config>, disk: Arc<dyn Disk>, seed: u64) -> Self {
+        let ids = (number..config.shards).step_by(config.workers.into());
+        let context = Context::new(config, disk, seed);
+        let shards: Vec<Shard> = ids.map(|id| Shard::open(id, &context)).collect();
+        Self {
+            context,
+            timers: vec![0; shards.len()],
+            ready: (0..shards.len()).collect(),
+            shards,
+            writing: BTreeSet::new(),
+            last_applied: 0,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            has_quota_news: false,
+            probes: Vec::new(),
+            pause: Pause::None,
+            was_disk_stalled: false,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// The latest time in its shards.
+    pub(crate) fn logged(&self) -> Micros {
+        self.shards.iter().map(Shard::logged).max().unwrap_or(0)
+    }
+
+    /// `now` is the node's monotonic clock.
+    pub fn handle(&mut self, now: Micros, input: WorkerInput) {
+        self.context.now = self.context.now.max(now);
+        match input {
+            WorkerInput::Mail(Mail { clock_offset, orders }) => {
+                if clock_offset.abs_diff(self.context.clock_offset) > CLOCK_STEP {
+                    self.timers.fill(0);
+                }
+                self.context.clock_offset = clock_offset;
+                orders.into_iter().for_each(|order| self.obey(order));
+            }
+            WorkerInput::Written => {
+                let write = self.context.finish_write();
+                for place in std::mem::take(&mut self.writing) {
+                    self.shards[place].written(write, &mut self.context);
+                    self.ready.insert(place);
+                }
+            }
+            WorkerInput::Loaded(Loaded { group, found }) => {
+                let (shard, context) = self.wake(group);
+                shard.loaded(found, context);
+            }
+        }
+    }
+
+    /// A shard that is about to be given something to do.
+    fn wake(&mut self, shard: GroupId) -> (&mut Shard, &mut Context) {
+        let place = usize::from(shard / self.context.config.workers);
+        self.ready.insert(place);
+        self.timers[place] = 0;
+        (&mut self.shards[place], &mut self.context)
+    }
+
+    fn wake_all(&mut self) {
+        self.ready.extend(0..self.shards.len());
+        self.timers.fill(0);
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Tick => self.tick(),
+            Order::Proceed => self.pause = Pause::Over,
+            Order::Metadata(metadata) => {
+                if metadata.settings_version != self.context.metadata.settings_version {
+                    self.shards.iter_mut().for_each(Shard::touch_all);
+                }
+                self.context.metadata = metadata;
+                self.wake_all();
+            }
+            Order::View(view) => {
+                self.context.view = view;
+                self.timers.fill(0);
+            }
+            Order::Lost(node) => {
+                self.shards.iter_mut().for_each(|shard| shard.node_lost(node, &self.context));
+                self.wake_all();
+            }
+            Order::Request(caller, id, request) => {
+                let (shard, context) = self.wake(id);
+                if let Some((push, wait)) = shard.serve(caller, request, context) {
+                    self.defer(WaitingPush { caller, shard: id, push, wait });
+                }
+            }
+            Order::Peer(from, id, message) => {
+                let (shard, context) = self.wake(id);
+                shard.handle(from, message, context);
+            }
+            Order::Lease(id, order) => {
+                let (shard, context) = self.wake(id);
+                shard.lease(&order, context);
+            }
+            Order::Fill(fetched) => {
+                let (shard, context) = self.wake(fetched.leased.shard);
+                shard.fill(fetched, context);
+            }
+            Order::Probe { probe, queue } => {
+                let came_at = self.shards.iter_mut().filter_map(|shard| shard.time(&self.context)).max();
+                self.probes.push(Probe { id: probe, queue, came_at: came_at.unwrap_or(0) });
+            }
+            Order::Usage(queue, size) => self.context.quotas.set_elsewhere(queue, size),
+            Order::UsageSeen(number) => {
+                self.context.quotas.seen(number);
+                self.has_quota_news = true;
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        self.context.ticks += 1;
+        self.has_quota_news = true;
+        let is_disk_stalled = self.context.is_disk_stalled();
+        if is_disk_stalled != std::mem::replace(&mut self.was_disk_stalled, is_disk_stalled) {
+            self.timers.fill(0);
+        }
+        let now = self.context.now;
+        let mut logged = 0;
+        for (place, timer) in self.timers.iter_mut().enumerate().filter(|(_, timer)| **timer <= now) {
+            let shard = &mut self.shards[place];
+            *timer = now + shard.tick(&mut self.context).min(SLEEP_MAX);
+            logged = logged.max(shard.logged());
+            self.ready.insert(place);
+        }
+        self.context.notify(Notice::Ticked { logged, is_disk_stalled });
+    }
+
+    fn defer(&mut self, waiting: WaitingPush) {
+        if self.waiting_bytes > WAITING_BYTES_MAX {
+            let overloaded = Fault::elsewhere(format!("node {} is overloaded", self.context.config.address));
+            return self.context.answer(waiting.caller, overloaded);
+        }
+        self.waiting_bytes += waiting.push.batch.len();
+        self.waiting.push_back(waiting);
+    }
+
+    /// Tries the waiting pushes again, the oldest first.
+    fn retry_waiting(&mut self) {
+        let has_quota_news = std::mem::take(&mut self.has_quota_news);
+        for _ in 0..self.waiting.len() {
+            let waiting = self.waiting.pop_front().expect("it was counted");
+            if !waiting.wait.may_be_over(&self.context) || waiting.wait == Wait::Quota && !has_quota_news {
+                self.waiting.push_back(waiting);
+                continue;
+            }
+            self.waiting_bytes -= waiting.push.batch.len();
+            self.obey(Order::Request(waiting.caller, waiting.shard, waiting.push.into()));
+        }
+    }
+
+    /// Ends a turn: does what its inputs have made possible, and gathers the result into one write.
+    pub fn flush(&mut self) {
+        let mut steps = self.context.config.tuning.steps_per_turn;
+        self.run(&mut steps);
+        let notices = self.take_notices();
+        self.gather_disk_work();
+        if !notices.is_empty() {
+            self.outputs.push_back(WorkerOutput::Notices(Notices(notices)));
+        }
+    }
+
+    pub fn poll_output(&mut self) -> Option<WorkerOutput> {
+        self.outputs.pop_front()
+    }
+
+    /// Whether another turn would find something to do without any input.
+    pub fn is_busy(&self) -> bool {
+        !self.ready.is_empty() && self.pause != Pause::Waiting && !self.is_disk_behind()
+    }
+
+    fn is_disk_behind(&self) -> bool {
+        self.context.store.rows_waiting() > ROWS_WAITING_MAX
+    }
+
+    /// Runs the shards that are ready, and applies no more than about `steps`, which it counts down.
+    pub(crate) fn run(&mut self, steps: &mut usize) {
+        let mut has_new = false;
+        for &place in &self.ready {
+            has_new |= self.shards[place].publish(&mut self.context);
+        }
+        if has_new && self.pause == Pause::None {
+            self.pause = Pause::Waiting;
+            self.context.notify(Notice::Paused);
+        }
+        if self.pause != Pause::Waiting {
+            self.pause = Pause::None;
+            self.advance(steps);
+        }
+        if let Some((number, sizes)) = self.context.quotas.take_changes() {
+            self.context.notify(Notice::Usage { number, sizes });
+        }
+    }
+
+    fn advance(&mut self, steps: &mut usize) {
+        if self.is_disk_behind() {
+            *steps = 0;
+        }
+        let mut backlogged = BTreeSet::new();
+        loop {
+            while let Some(&place) = self.ready.range(self.last_applied + 1..).next().or(self.ready.first()) {
+                self.ready.remove(&place);
+                self.advance_shard(place, steps);
+                if self.shards[place].has_unapplied() {
+                    backlogged.insert(place);
+                }
+            }
+            self.context.is_backlogged = !backlogged.is_empty();
+            self.retry_waiting();
+            if self.ready.is_empty() {
+                break;
+            }
+        }
+        self.ready = backlogged;
+        self.answer_probes();
+    }
+
+    fn advance_shard(&mut self, place: usize, steps: &mut usize) {
+        let shard = &mut self.shards[place];
+        let steps_before = *steps;
+        shard.advance(steps, &mut self.context);
+        while shard.has_work() && !shard.has_unapplied() {
+            shard.advance(steps, &mut self.context);
+        }
+        shard.publish(&mut self.context);
+        if shard.awaits_write() {
+            self.writing.insert(place);
+        }
+        if *steps < steps_before {
+            self.timers[place] = 0;
+            if *steps == 0 {
+                self.last_applied = place;
+            }
+        }
+    }
+
+    fn answer_probes(&mut self) {
+        self.probes.retain(|probe| {
+            let mut empty = Vec::new();
+            for shard in &mut self.shards {
+                match shard.emptiness(probe.queue, probe.came_at, &self.context) {
+                    Emptiness::Proved => empty.push(shard.id()),
+                    Emptiness::Unproved => {}
+                    Emptiness::Undecided => return true,
+                }
+            }
+            self.context.notify(Notice::Probed { probe: probe.id, empty });
+            false
+        });
+    }
+
+    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
+        self.context.take_notices()
+    }
+
+    /// Puts the reads that are wanted, and the next write, among the outputs.
+    pub(crate) fn gather_disk_work(&mut self) {
+        if self.pause != Pause::Waiting {
+            self.outputs.extend(self.context.start_write().map(WorkerOutput::Write));
+        }
+        self.outputs.extend(self.context.take_reads().into_iter().map(WorkerOutput::Read));
+    }
+
+    /// What each queue has on the shards that it leads, with the totals of what has happened under its lead.
+    pub fn queue_counts(&mut self) -> BTreeMap<QueueId, Counts> {
+        let mut sums = BTreeMap::<QueueId, Counts>::new();
+        for shard in &mut self.shards {
+            for (queue, counts) in shard.counts(&self.context) {
+                sums.entry(queue).or_default().add(&counts);
+            }
+        }
+        sums
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabriq_protocol::{
+        batch::MessageRef,
+        reply::Reply,
+        request::{Change, CreateTopic, Open, Request, Subscribe},
+        settings::Subscription,
+    };
+
+    use super::*;
+    use crate::{
+        mail::{LeaseOrder, LeaseResult},
+        metadata::ROOT_SERIAL,
+        peer::Fetch,
+        testing::{self, MapDisk, NODE},
+    };
+
+    const CALLER: Caller = Caller { node: NODE, client: 1, call: 1, key: ROOT_SERIAL };
+
+    /// A worker that leads shard zero alone, with a disk that is done at once.
+    struct Bench {
+        worker: Worker,
+        disk: Arc<MapDisk>,
+        now: Micros,
+        writes: usize,
+        reads: usize,
+        session: u64,
+    }
+
+    impl Bench {
+        fn new(changes: impl IntoIterator<Item = Change>) -> Self {
+            let disk = testing::founded_disk();
+            let worker = Worker::open(0, testing::config(2), disk.clone(), 1);
+            let mut bench = Self { worker, disk, now: 0, writes: 0, reads: 0, session: 0 };
+            bench.mail(vec![Order::Metadata(testing::metadata(changes)), Order::View(testing::view()), Order::Tick]);
+            let Reply::Opened(opened) = bench.call(Open.into()) else { panic!("no session") };
+            bench.session = opened.session;
+            bench
+        }
+
+        /// Runs the worker until it has no more to do, and returns all that it has said.
+        fn mail(&mut self, orders: Vec<Order>) -> Vec<Notice> {
+            self.worker.handle(self.now, WorkerInput::Mail(Mail { clock_offset: 0, orders }));
+            let mut notices = Vec::new();
+            loop {
+                self.worker.flush();
+                match self.worker.poll_output() {
+                    Some(WorkerOutput::Notices(more)) => notices.extend(more.0),
+                    Some(WorkerOutput::Write(write)) => {
+                        self.writes += 1;
+                        self.disk.write(&write);
+                        self.worker.handle(self.now, WorkerInput::Written);
+                    }
+                    Some(WorkerOutput::Read(read)) => {
+                        self.reads += 1;
+                        self.worker.handle(self.now, WorkerInput::Loaded(read.run()));
+                    }
+                    None => return notices,
+                }
+            }
+        }
+
+        fn call(&mut self, request: Request) -> Reply {
+            let mut notices = self.mail(vec![Order::Request(CALLER, 0, request)]);
+            notices.extend(self.mail(vec![Order::Proceed]));
+            let answer = |notice| if let Notice::Answer(_, reply) = notice { Some(reply) } else { None };
+            notices.into_iter().find_map(answer).expect("it answers")
+        }
+
+        fn push(&self, target: &str, message: &MessageRef, count: usize) -> Request {
+            let mut batch = Vec::new();
+            (0..count).for_each(|_| message.write(&mut batch));
+            Push { session: self.session, sequence: 1, in_doubt: false, target: target.into(), batch: batch.into() }
+                .into()
+        }
+
+        fn pass(&mut self, seconds: u64) {
+            for _ in 0..seconds * 10 {
+                self.now += SECOND / 10;
+                self.mail(vec![Order::Tick]);
+            }
+        }
+    }
+
+    fn lease() -> Order {
+        let terms = Default::default();
+        let fetch = Fetch {
+            request: 1,
+            queue: 1,
+            key: ROOT_SERIAL,
+            holder: 1,
+            max: 1,
+            bytes_max: 99,
+            duration: 0,
+            prefetch: true,
+            terms,
+        };
+        Order::Lease(0, LeaseOrder { job: 1, home: NODE, fetch, reserved: 1, is_alone: true, ignore_priority: false })
+    }
+
+    fn is_granted(notice: &Notice) -> bool {
+        matches!(notice, Notice::Leased(1, LeaseResult::Granted(leased)) if leased.messages.batch.ends_with(b"body"))
+    }
+
+    #[test]
+    fn it_pauses_for_a_push_so_that_a_waiting_lease_shares_its_write() {
+        let mut bench = Bench::new([]);
+        let before = bench.writes;
+        let push = bench.push("q", &MessageRef { body: b"body", ..MessageRef::default() }, 1);
+        let notices = bench.mail(vec![Order::Request(CALLER, 0, push)]);
+        assert!(matches!(notices[..], [Notice::Candidate { candidate: Some(_), .. }, Notice::Paused]));
+        assert!(bench.mail(vec![lease(), Order::Proceed]).iter().any(is_granted));
+        assert_eq!(bench.writes, before + 1);
+    }
+
+    #[test]
+    fn a_body_that_is_only_on_the_disk_is_read_by_the_driver() {
+        let mut bench = Bench::new([]);
+        bench.call(bench.push("q", &MessageRef { body: b"body", ..MessageRef::default() }, 1));
+        bench.pass(2);
+        bench.worker = Worker::open(0, testing::config(2), bench.disk.clone(), 1);
+        bench.mail(vec![Order::Metadata(testing::metadata([])), Order::View(testing::view()), Order::Tick]);
+        assert!(bench.mail(vec![lease(), Order::Proceed]).iter().any(is_granted));
+        assert_eq!(bench.reads, 1);
+    }
+
+    #[test]
+    fn a_quiet_shard_sleeps_until_its_next_timer() {
+        let mut bench = Bench::new([]);
+        bench.call(bench.push("q", &MessageRef { delay: Some(20 * SECOND), ..MessageRef::default() }, 1));
+        bench.pass(5);
+        assert_eq!(bench.worker.timers, [20 * SECOND]);
+        let is_empty = |bench: &mut Bench| {
+            let notices = bench.mail(vec![Order::Probe { probe: 1, queue: 1 }]);
+            notices.iter().any(|notice| matches!(notice, Notice::Probed { empty, .. } if empty == &[0]))
+        };
+        assert!(is_empty(&mut bench));
+        bench.pass(15);
+        assert!(!is_empty(&mut bench));
+    }
+
+    #[test]
+    fn a_push_to_a_wide_topic_is_cut_to_the_work_of_one_entry() {
+        let subscriber = |number| {
+            let queue = format!("q{number}");
+            let subscription = Subscription { queue: queue.clone(), filter: Vec::new() };
+            [testing::create_queue(&queue), Subscribe { topic: "wide".into(), subscription }.into()]
+        };
+        let topic = CreateTopic { name: "wide".into() }.into();
+        let mut bench = Bench::new([topic].into_iter().chain((0..64).flat_map(subscriber)));
+        let reply = bench.call(bench.push("wide", &MessageRef { delay: Some(1), ..MessageRef::default() }, 1000));
+        assert!(matches!(reply, Reply::Pushed(pushed) if pushed.accepted == 4096 / 64 && pushed.refusal.is_none()));
+    }
+}

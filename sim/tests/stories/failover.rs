@@ -1,0 +1,186 @@
+//! How soon a cluster goes on after it loses a node, a worker or a shard, and how little it says while all is well.
+
+use fabriq_sim::{Weather, eventually};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use crate::*;
+
+const WIDE: usize = 32;
+
+fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn elections(sim: &Sim) -> u64 {
+    sim.nodes().into_iter().map(|node| sim.counters(node).elections).sum()
+}
+
+fn has_logged(sim: &Sim, text: &str) -> bool {
+    sim.nodes().into_iter().any(|node| sim.log(node).iter().any(|line| line.contains(text)))
+}
+
+/// Pushes under enough keys at once to reach every shard.
+async fn push_everywhere(client: &Client) {
+    let mut pushes = JoinSet::new();
+    for key in 0..8 * WIDE {
+        let client = client.clone();
+        pushes.spawn(async move { client.push("q", Message::new("").key(key.to_string())).await.unwrap() });
+    }
+    pushes.join_all().await;
+}
+
+/// Runs a story for a kill and for a freeze of node 0, at several moments between two heartbeats.
+fn with_each_loss(nodes: usize, story: impl AsyncFn(&Sim, &Client, &dyn Fn())) {
+    for seed in 0..10 {
+        simulate(seed, Setup { shards: WIDE as u16, ..Setup::nodes(nodes) }, async |sim| {
+            let client = client_at(&sim, 0).await;
+            client.create_queue("q").await.unwrap();
+            sleep(secs(2) + millis(seed * 11)).await;
+            story(&sim, &client, &|| if seed % 2 == 0 { sim.kill(0) } else { sim.pause(0, secs(30)) }).await;
+        });
+    }
+}
+
+#[test]
+fn pushes_to_every_shard_resume_within_half_a_second() {
+    for nodes in [3, 5] {
+        with_each_loss(nodes, async |sim, client, lose| {
+            push_everywhere(client).await;
+            lose();
+            let lost_at = Instant::now();
+            push_everywhere(client).await;
+            assert!(lost_at.elapsed() < millis(500), "{:?}", lost_at.elapsed());
+            sleep(millis(200)).await;
+            assert!(has_logged(sim, "since node node-0:7400 stopped answering"));
+        });
+    }
+}
+
+#[test]
+fn a_consumer_whose_home_is_lost_resumes_within_a_second() {
+    with_each_loss(3, async |sim, client, lose| {
+        let mut consumer = client_at(sim, 0).await.consume("q").await.unwrap();
+        sleep(secs(1)).await;
+        lose();
+        let lost_at = Instant::now();
+        client.push("q", "x").await.unwrap();
+        consumer.receive().await.unwrap().unwrap();
+        assert!(lost_at.elapsed() < secs(1), "{:?}", lost_at.elapsed());
+    });
+}
+
+#[test]
+fn a_long_round_trip_and_starved_threads_cause_no_election() {
+    under_load(Setup::nodes(3), async |sim| {
+        let before = elections(sim);
+        sim.set_weather(Weather { latency_ms: 10, stragglers: 0.2, delay_ms: 100, ..Weather::default() });
+        sim.nodes().into_iter().for_each(|node| sim.set_wake_time(node, 20));
+        sleep(secs(15)).await;
+        assert_eq!(elections(sim), before);
+        sim.mend_network();
+    });
+}
+
+#[test]
+fn an_idle_cluster_says_the_same_however_many_shards_it_has() {
+    let messages = [4, 256].map(|shards| {
+        simulate(1, Setup { shards, ..Setup::nodes(3) }, async |sim| {
+            sleep(secs(5)).await;
+            let before = sim.traffic().background;
+            sleep(secs(10)).await;
+            sim.traffic().background - before
+        })
+    });
+    // Ten heartbeats a second, each way between each pair.
+    assert_eq!(messages, [600; 2]);
+}
+
+#[test]
+fn a_shard_without_a_leader_holds_up_only_its_own_messages() {
+    simulate(1, Setup { shards: WIDE as u16, ..Setup::nodes(5) }, async |sim| {
+        let client = client_at(&sim, 0).await;
+        client.create_queue("q").await.unwrap();
+        let mut consumer = client.consume("q").await.unwrap();
+        [3, 4].into_iter().for_each(|node| sim.kill(node));
+        sleep(secs(2)).await;
+        let status = client.cluster_status().await.unwrap();
+        assert!(status.shards.iter().any(|shard| shard.leader.is_none()));
+        for _ in 0..100 {
+            let started = Instant::now();
+            client.push("q", "x").await.unwrap();
+            consumer.receive().await.unwrap().unwrap().ack().await.unwrap();
+            assert!(started.elapsed() < millis(100), "{:?}", started.elapsed());
+            assert_eq!(sim.counters(0).open_pops, 1);
+            sleep(millis(100)).await;
+        }
+    });
+}
+
+#[test]
+fn other_nodes_take_over_from_a_worker_that_hangs() {
+    simulate(1, Setup { shards: WIDE as u16, workers: (2, 2), ..Setup::nodes(3) }, async |sim| {
+        let client = sim.client().await;
+        client.create_queue("q").await.unwrap();
+        sim.hang_worker(0, secs(100));
+        let hung_at = Instant::now();
+        push_everywhere(&client).await;
+        assert!(hung_at.elapsed() < secs(8) && has_logged(&sim, "worker 0 has not answered"));
+    });
+}
+
+#[test]
+fn reads_that_the_disk_holds_up_delay_no_push_and_one_that_fails_loses_nothing() {
+    let tuning = fabriq_core::Tuning { cache_bytes: 0, ..Default::default() };
+    simulate(1, Setup { tuning, workers: (1, 1), ..Setup::nodes(3) }, async |sim| {
+        let client = client_at(&sim, 0).await;
+        client.create_queue("q").await.unwrap();
+        client.create_queue("other").await.unwrap();
+        spread(&client, "q", 20).await;
+        sleep(secs(3)).await;
+        let before = elections(&sim);
+        sim.set_read_time(0, 3000);
+        let started = Instant::now();
+        let (cold, pushed_after) = tokio::join!(take_one(&client, "q"), async {
+            spread(&client, "other", 8).await;
+            started.elapsed()
+        });
+        assert!(pushed_after < millis(100) && started.elapsed() > millis(100) && elections(&sim) == before);
+        cold.release().await.unwrap();
+
+        sim.set_read_failing(0, true);
+        let bodies = take(&client, "q", 20).await.iter().map(|delivery| text(delivery)).collect();
+        eventually("the node stops", secs(5), async || !sim.is_running(0)).await;
+        assert!(numbers(bodies).into_iter().eq(0..20));
+    });
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_shard_that_panics_stops_and_is_named_while_the_others_serve() {
+    use fabriq_core::planted::{Bug, PLANTED};
+    simulate(1, Setup::nodes(3), async |sim| {
+        let client = sim.client_at(&sim.nodes(), ConnectOptions::new().timeout(secs(5))).await.0;
+        client.create_queue("q").await.unwrap();
+        let mut consumer = client.consume("q").await.unwrap();
+        PLANTED.set(Some(Bug::PanicInApply));
+        let mut errors = Vec::new();
+        for key in 0..12 {
+            match client.push("q", Message::new("").key(key.to_string())).await {
+                Ok(id) => assert_eq!(consumer.receive().await.unwrap().unwrap().id(), id),
+                Err(error) => errors.push(error.to_string()),
+            }
+        }
+        assert!((1..12).contains(&errors.len()), "{errors:?}");
+        assert!(errors.iter().all(|error| error.contains("shard 0 has stopped")), "{errors:?}");
+        let status = client.cluster_status().await.unwrap();
+        assert!(!status.is_healthy() && status.nodes.iter().all(|node| node.alive));
+        assert!(status.shards.iter().map(|shard| shard.stopped.is_empty()).eq([false, true, true, true]));
+        assert!(has_logged(&sim, "cannot be applied: a planted bug"));
+
+        PLANTED.set(None);
+        restart_all(&sim).await;
+    });
+}

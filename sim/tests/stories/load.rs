@@ -1,0 +1,116 @@
+//! Pushes that cause far more work than they have bytes, and limits that many workers keep together.
+
+use fabriq_client::ErrorKind;
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use crate::*;
+
+/// Kills a node, and returns how much memory it held, apart from what it shares with its disk.
+fn memory_of(sim: &Sim, node: usize) -> u64 {
+    let process = sim.take_process(node);
+    allocation_counter::measure(|| drop(process)).bytes_current.unsigned_abs()
+}
+
+/// Pushes keyed messages to a topic with 128 subscribers, and returns the memory of a node that has just taken the last.
+fn push_to_a_wide_topic(messages: usize) -> u64 {
+    simulate(1, Setup { workers: (2, 2), ..Setup::nodes(1) }, async |sim| {
+        let client = sim.client().await;
+        client.create_topic("wide").await.unwrap();
+        for number in 0..128 {
+            client.create_queue(&format!("q{number}")).await.unwrap();
+            client.subscribe("wide", &*format!("q{number}")).await.unwrap();
+        }
+        client.create_queue("quiet").await.unwrap();
+        sim.set_sync_time(0, 20);
+        let other = sim.client().await;
+        let quiet = async {
+            loop {
+                let started = Instant::now();
+                other.push("quiet", "x").await.unwrap();
+                take_one(&other, "quiet").await.ack().await.unwrap();
+                assert!(started.elapsed() < secs(1));
+            }
+        };
+        let keyed = (0..messages).map(|number| Message::new(number.to_string()).key(number.to_string()));
+        tokio::select! {
+            () = push_all(&client, "wide", keyed) => {}
+            () = quiet => {}
+        }
+        assert!(numbers(drain(&client, "q127").await).into_iter().eq(0..messages));
+        memory_of(&sim, 0)
+    })
+}
+
+#[test]
+fn a_wide_topic_holds_up_no_other_queue_and_memory_does_not_follow_its_backlog() {
+    let [few, many] = [400, 4000].map(push_to_a_wide_topic);
+    assert!(few > 1 << 20 && many < 3 * few && many < 64 << 20, "{few} and {many} bytes");
+}
+
+#[test]
+fn a_batch_that_is_taken_in_parts_keeps_its_order_and_gives_each_message_its_id() {
+    with_queue(QueueOptions::new(), async |_, client| {
+        client.create_topic("wide").await.unwrap();
+        for queue in (0..15).map(|number| format!("q{number}")).chain(["q".to_owned()]) {
+            client.create_queue(&queue).await.unwrap();
+            client.subscribe("wide", &*queue).await.unwrap();
+        }
+        let mut producer = client.producer("wide");
+        let mut confirmations = Vec::new();
+        for message in numbered(600) {
+            confirmations.push(producer.send(message.key("one")).await.unwrap());
+        }
+        for (number, confirmation) in confirmations.into_iter().enumerate() {
+            let id = confirmation.await.unwrap();
+            let delivery = take_one(&client, "q").await;
+            assert_eq!((delivery.id(), text(&delivery)), (id, number.to_string()));
+            delivery.ack().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_stalled_follower_holds_no_more_memory_the_longer_it_stalls() {
+    let [short, long] = [6, 60].map(|seconds| {
+        simulate(1, Setup::nodes(3), async |sim| {
+            let client = sim.client_at(&sim.nodes(), ConnectOptions::new().timeout(secs(60))).await.0;
+            client.create_queue("q").await.unwrap();
+            sim.set_sync_time(2, u32::MAX.into());
+            for _ in 0..seconds * 10 {
+                let client = client.clone();
+                tokio::spawn(async move { client.push("q", vec![0; 100_000]).await });
+                sleep(Duration::from_millis(100)).await;
+            }
+            memory_of(&sim, 2)
+        })
+    });
+    assert!(long < short + short / 10, "{short} and {long} bytes");
+}
+
+#[test]
+fn a_limit_holds_within_a_tenth_however_many_workers_take_pushes() {
+    for (seed, limit) in [(1, 300), (2, 1000), (3, 5000)] {
+        simulate(seed, Setup { shards: 32, workers: (3, 3), ..Setup::nodes(5) }, async |sim| {
+            let client = sim.client().await;
+            client.create_queue_with("q", QueueOptions::new().max_messages(limit)).await.unwrap();
+            let mut producers = JoinSet::new();
+            for _ in 0..8 {
+                let mut producer = sim.client().await.producer("q");
+                producers.spawn(async move {
+                    sleep(secs(1)).await;
+                    for key in 0..limit {
+                        producer.send(Message::new("").key(key.to_string())).await?;
+                    }
+                    producer.flush().await
+                });
+            }
+            let errors: Vec<_> = producers.join_all().await.into_iter().filter_map(Result::err).collect();
+            assert!(errors.iter().all(|error| error.kind() == ErrorKind::QueueFull), "{errors:?}");
+            let stored = client.queue_stats("q").await.unwrap().ready;
+            assert!((limit..=limit + limit / 10).contains(&stored), "{stored} of {limit}");
+        });
+    }
+}
