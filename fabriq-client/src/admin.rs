@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use fabriq_protocol::{
-    CATALOG, limits,
-    reply::{Counts, Listed, Listing, Messages, Redriven},
-    request::{self, Count, Cursor, List, Peek, Redrive},
+    limits,
+    reply::{Counts, Listed},
+    request::{self, Change},
     settings::{self, Settings},
 };
 
-use crate::{Client, Error, ErrorKind, QueueOptions, StoredMessage, message::Page};
+use crate::{Client, Error, QueueOptions, StoredMessage};
 
 /// A queue's name and settings. [`QueueOptions`] says what each means.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,9 +32,11 @@ pub struct QueueInfo {
     pub paused: bool,
 }
 
-impl QueueInfo {
-    fn new(listed: Listed) -> Self {
-        let (settings, span) = (Settings::from_list(&listed.settings), Duration::from_micros);
+#[doc(hidden)]
+impl From<Listed> for QueueInfo {
+    fn from(listed: Listed) -> Self {
+        let settings = Settings::from_list(&listed.settings);
+        let span = Duration::from_micros;
         Self {
             name: listed.name,
             lease: span(settings.lease),
@@ -80,6 +82,24 @@ pub struct QueueStats {
     pub dead_lettered: u64,
 }
 
+#[doc(hidden)]
+impl From<Counts> for QueueStats {
+    fn from(counts: Counts) -> Self {
+        Self {
+            ready: counts.waiting(),
+            behind_key: counts.behind_key,
+            leased: counts.leased,
+            delayed: counts.delayed,
+            bytes: counts.bytes,
+            oldest_age: Duration::from_micros(counts.oldest_age),
+            pushed: counts.pushed,
+            acked: counts.acked,
+            expired: counts.expired,
+            dead_lettered: counts.dead_lettered,
+        }
+    }
+}
+
 /// A topic and its subscribers.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -88,6 +108,14 @@ pub struct TopicInfo {
     pub name: String,
     /// The queues that get its messages.
     pub subscriptions: Vec<Subscription>,
+}
+
+#[doc(hidden)]
+impl From<Listed> for TopicInfo {
+    fn from(listed: Listed) -> Self {
+        let subscription = |settings::Subscription { queue, filter }| Subscription { queue, filter };
+        Self { name: listed.name, subscriptions: listed.subscriptions.into_iter().map(subscription).collect() }
+    }
 }
 
 /// A queue's share of a topic. A queue's name converts into one that takes every message.
@@ -121,10 +149,13 @@ impl From<&str> for Subscription {
 }
 
 fn checked(name: &str) -> Result<String, Error> {
-    limits::check_name(name).map(|()| name.to_owned()).map_err(Error::from_fault)
+    limits::check_name(name).map(|()| name.to_owned()).map_err(Error::from)
 }
 
 impl Client {
+    pub(crate) async fn change(&self, change: impl Into<Change>) -> Result<(), Error> {
+        Ok(self.caller.change(change).await?)
+    }
     /// Makes a queue with the default settings, unless it exists.
     pub async fn create_queue(&self, name: &str) -> Result<(), Error> {
         self.create_queue_with(name, QueueOptions::new()).await
@@ -173,83 +204,36 @@ impl Client {
         self.change(request::Unsubscribe { topic: checked(topic)?, queue: checked(queue)? }).await
     }
 
-    async fn page(&self, from: String, max: u32) -> Result<Vec<Listed>, Error> {
-        Ok(self.read::<Listing>(CATALOG, List { from, max }.into()).await?.entries)
-    }
-
-    async fn list(&self, topics: bool) -> Result<impl Iterator<Item = Listed>, Error> {
-        let mut all: Vec<Listed> = Vec::new();
-        loop {
-            let page =
-                self.page(all.last().map_or_else(String::new, |last| format!("{}\0", last.name)), u32::MAX).await?;
-            if page.is_empty() {
-                return Ok(all.into_iter().filter(move |listed| listed.is_topic == topics));
-            }
-            all.extend(page);
-        }
-    }
-
     /// Up to `max` (at most 1,000) queues whose names are `from` or later. Only an empty page is the end.
     pub async fn list_queues_from(&self, from: &str, max: u32) -> Result<Vec<QueueInfo>, Error> {
-        let mut from = from.to_owned();
-        loop {
-            let mut page = self.page(from, max).await?;
-            let Some(last) = page.last() else { return Ok(Vec::new()) };
-            from = format!("{}\0", last.name);
-            page.retain(|listed| !listed.is_topic);
-            if !page.is_empty() {
-                return Ok(page.into_iter().map(QueueInfo::new).collect());
-            }
-        }
+        Ok(self.caller.list_queues(from, max).await?.into_iter().map(QueueInfo::from).collect())
     }
 
     /// All queues, by name.
     pub async fn list_queues(&self) -> Result<Vec<QueueInfo>, Error> {
-        Ok(self.list(false).await?.map(QueueInfo::new).collect())
+        Ok(self.caller.list_all().await?.into_iter().filter(|listed| !listed.is_topic).map(QueueInfo::from).collect())
     }
 
     /// All topics, by name.
     pub async fn list_topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        let subscription = |settings::Subscription { queue, filter }| Subscription { queue, filter };
-        let topic = |listed: Listed| TopicInfo {
-            name: listed.name,
-            subscriptions: listed.subscriptions.into_iter().map(subscription).collect(),
-        };
-        Ok(self.list(true).await?.map(topic).collect())
+        Ok(self.caller.list_all().await?.into_iter().filter(|listed| listed.is_topic).map(TopicInfo::from).collect())
     }
 
     /// One queue's settings.
     pub async fn queue_info(&self, name: &str) -> Result<QueueInfo, Error> {
-        let listed = self.page(checked(name)?, 1).await?.pop().filter(|listed| listed.name == name && !listed.is_topic);
-        listed.map(QueueInfo::new).ok_or_else(|| Error::from_fault(fabriq_protocol::fault::Fault::no_queue(name)))
+        Ok(self.caller.describe_queue(name).await?.into())
     }
 
     /// What a queue holds. The counts are kept, not scanned, so this costs the same at any size. Each shard answers
     /// for its own moment.
     pub async fn queue_stats(&self, name: &str) -> Result<QueueStats, Error> {
-        let mut sum = Counts::default();
-        self.ask_every_shard::<Counts>(Count { queue: checked(name)? }.into())
-            .await?
-            .iter()
-            .for_each(|(_, counts)| sum.add(counts));
-        let Counts { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered } =
-            sum;
-        let (ready, oldest_age) = (ready + behind_key, Duration::from_micros(oldest_age));
-        Ok(QueueStats { ready, behind_key, leased, delayed, bytes, oldest_age, pushed, acked, expired, dead_lettered })
+        Ok(self.caller.count(name).await?.into())
     }
 
     /// Up to `max` (at most 1,000) of the ready messages, with those behind their key, without leasing them: the highest
     /// priority first, then the oldest. Each shard gives about 1 MiB at most.
     pub async fn peek(&self, queue: &str, max: u32) -> Result<Vec<StoredMessage>, Error> {
-        let mut messages = Vec::new();
-        for (shard, found) in self.ask_every_shard::<Messages>(Peek { queue: checked(queue)?, max }.into()).await? {
-            let page = Page::new(shard, found)?;
-            messages.extend((0..page.count()).map(|position| StoredMessage { page: page.clone(), position }));
-        }
-        messages
-            .sort_by_cached_key(|message| (std::cmp::Reverse(message.priority()), message.stored_at(), message.id()));
-        messages.truncate(max as usize);
-        Ok(messages)
+        Ok(self.caller.peek(queue, max).await?.into_iter().map(StoredMessage).collect())
     }
 
     /// Sends each dead letter in a queue back to the tail of its origin, with its attempts reset, and returns how many
@@ -257,33 +241,7 @@ impl Client {
     ///
     /// Letters that are leased, that die while this runs, or whose origin is gone or closed to this client's key stay
     /// where they are. Across a fail-over the count may fall short, though every letter moves once.
-    pub async fn redrive(&self, queue: &str, mut progress: impl FnMut(u64)) -> Result<u64, Error> {
-        let (queue, mut total) = (checked(queue)?, 0);
-        for shard in 0..self.shards {
-            let (mut cursor, mut total_before_pass) = (None::<Cursor>, total);
-            loop {
-                let redrive = |_| Redrive { queue: queue.clone(), cursor }.into();
-                let step = self.router.call::<Redriven>(shard, self.router.deadline(), redrive).await;
-                let step = step.map_err(|error| {
-                    if total > 0 && error.kind() == ErrorKind::Unavailable { error.in_doubt(true) } else { error }
-                })?;
-                total += step.moved;
-                progress(total);
-                // Moving a key's head may bring up a letter behind the cursor, so only a pass that moves nothing ends it.
-                let again = cursor.filter(|_| total > total_before_pass).map(|cursor| Cursor {
-                    priority: u16::MAX,
-                    sequence: 0,
-                    ..cursor
-                });
-                if step.cursor.is_none() {
-                    total_before_pass = total;
-                }
-                cursor = step.cursor.or(again);
-                if cursor.is_none() {
-                    break;
-                }
-            }
-        }
-        Ok(total)
+    pub async fn redrive(&self, queue: &str, progress: impl FnMut(u64)) -> Result<u64, Error> {
+        Ok(self.caller.redrive(queue, progress).await?)
     }
 }

@@ -1,24 +1,12 @@
 //! The handle, and the ways to get one.
 
-use std::{
-    fmt,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{fmt, sync::Arc, time::SystemTime};
 
-use fabriq_protocol::{limits, request::Hello};
+use fabriq_calls::{Caller, Failure, Pusher, Settler};
+use fabriq_protocol::{fault::Code, limits};
+use fabriq_transport::{Router, Timeouts};
 
-use crate::{
-    ConnectOptions, Error, ErrorKind, Message, MessageId, Producer,
-    pusher::Pusher,
-    router::Router,
-    settler::Settler,
-    transport::{Dialer, quic::QuicDialer},
-    url::Url,
-};
-
-/// Longer than this, a retry could outlive what the shards remember of it.
-const TIMEOUT_MAX: Duration = Duration::from_micros(limits::MEMORY / 2);
+use crate::{ConnectOptions, Error, Message, MessageId, Producer, delivery::Held};
 
 /// Connects to the cluster at `fabriq://KEY:SECRET@host:port,host:port?ca=FINGERPRINT`.
 ///
@@ -30,57 +18,44 @@ pub async fn connect(url: &str) -> Result<Client, Error> {
 
 /// [`connect`], with options.
 pub async fn connect_with(url: &str, options: ConnectOptions) -> Result<Client, Error> {
-    let url = Url::parse(url)?;
-    let dialer = Box::new(QuicDialer::new(url.fingerprint));
-    let seed = u64::from_le_bytes(crate::random()?);
-    connect_through(dialer, url.hello, url.addresses, options, seed, SystemTime::now()).await
+    if !(1..=limits::BATCH_MESSAGES_MAX).contains(&options.batch_messages) {
+        return Err(Error::new(Code::INVALID, format!("a batch holds 1 to {} messages", limits::BATCH_MESSAGES_MAX)));
+    }
+    let router = Router::connect(url, Timeouts::from(&options)).await?;
+    Ok(Client::over(router, &options, SystemTime::now()))
 }
 
-/// Connects through any transport. All of the client's randomness comes from `seed`, and its calendar from `now`.
-pub async fn connect_through(
-    dialer: Box<dyn Dialer>,
-    hello: Hello,
-    addresses: Vec<String>,
-    options: ConnectOptions,
-    seed: u64,
-    now: SystemTime,
-) -> Result<Client, Error> {
-    if options.timeout.is_zero() || options.timeout.max(options.connect_timeout) > TIMEOUT_MAX {
-        return Err(Error::new(
-            ErrorKind::Invalid,
-            format!("a time-out must be above zero and at most {TIMEOUT_MAX:?}"),
-        ));
+#[doc(hidden)]
+impl From<&ConnectOptions> for Timeouts {
+    fn from(options: &ConnectOptions) -> Self {
+        Self { call: options.timeout, connect: options.connect_timeout }
     }
-    if !(1..=limits::BATCH_MESSAGES_MAX).contains(&options.batch_messages) {
-        return Err(Error::new(
-            ErrorKind::Invalid,
-            format!("a batch holds 1 to {} messages", limits::BATCH_MESSAGES_MAX),
-        ));
-    }
-    let router = Router::new(dialer, hello, addresses, options.timeout, seed);
-    router.home(0, router.patience.now() + options.connect_timeout).await?;
-    let shards = router.topology().shards();
-    let pusher = Pusher::new(router.clone(), shards, options.batch_messages, now);
-    let settler = Settler::new(router.clone(), shards);
-    Ok(Client { router, shards, pusher, settler })
 }
 
 /// A connection to a cluster. Clones share it, and their pushes and acks share batches.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) router: Arc<Router>,
-    pub(crate) shards: u16,
-    pub(crate) pusher: Arc<Pusher>,
-    pub(crate) settler: Arc<Settler>,
+    pub(crate) caller: Caller<Router>,
+    pub(crate) pusher: Arc<Pusher<Router>>,
+    pub(crate) settler: Arc<Settler<Router, Held>>,
 }
 
 impl Client {
+    /// A client over a router that has connected in any way, such as in the simulator. `now` is its calendar.
+    #[doc(hidden)]
+    pub fn over(router: Arc<Router>, options: &ConnectOptions, now: SystemTime) -> Self {
+        let caller = Caller::new(router.clone());
+        let pusher = Pusher::new(caller.clone(), options.batch_messages, now);
+        Self { router, pusher, settler: Settler::new(caller.clone()), caller }
+    }
     /// Pushes to a queue or a topic, and returns once the message is fsynced on a majority of its replicas.
     ///
     /// If this future is dropped, the message may still be stored.
     pub async fn push(&self, target: &str, message: impl Into<Message>) -> Result<MessageId, Error> {
-        limits::check_name(target).map_err(Error::from_fault)?;
-        self.pusher.push(target, message.into().checked()?).await?.await
+        limits::check_name(target)?;
+        let placed = self.pusher.push(target, message.into().checked()?).await?.await?;
+        Ok(MessageId(placed.id()))
     }
 
     /// A producer that pushes to a queue or a topic without waiting for each confirmation.
@@ -96,7 +71,7 @@ impl Client {
         if self.router.close().await {
             return Ok(());
         }
-        Err(Error::unavailable("the client closed before all of its operations had ended").in_doubt(true))
+        Err(Failure::unavailable("the client closed before all of its operations had ended").in_doubt(true).into())
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use fabriq_protocol::request::Terms;
+use fabriq_calls::Leaders;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -28,22 +28,21 @@ impl Client {
     ///
     /// Cancel safe: if this future is dropped, what it had taken goes back without spending an attempt.
     pub async fn pop_with(&self, queue: &str, options: PopOptions) -> Result<Vec<Delivery>, Error> {
-        let mut deliveries: Vec<Delivery> =
-            self.lease(queue, options, Terms::default()).await?.into_iter().flatten().collect();
+        let mut deliveries: Vec<Delivery> = self.lease(queue, options).await?.into_iter().flatten().collect();
         deliveries.sort_by_cached_key(|delivery| (std::cmp::Reverse(delivery.priority()), delivery.stored_at()));
         Ok(deliveries)
     }
 
-    pub(crate) async fn lease(&self, queue: &str, options: PopOptions, terms: Terms) -> Result<Vec<Deliveries>, Error> {
-        let mut consumer = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait), terms)?;
+    async fn lease(&self, queue: &str, options: PopOptions) -> Result<Vec<Deliveries>, Error> {
+        let (mut events, _) = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait))?;
         let mut leases = Vec::new();
         let mut reason = "its home node did not answer".to_owned();
         let deadline = self.router.deadline() + options.wait;
         loop {
             let event = tokio::select! {
                 biased;
-                event = consumer.events.recv() => Ok(event),
-                () = self.router.patience.until(deadline) => Err(()),
+                event = events.recv() => Ok(event),
+                () = self.router.until(deadline) => Err(()),
             };
             match event {
                 Ok(Some(Event::Leased(deliveries))) => leases.push(deliveries),
@@ -68,10 +67,10 @@ impl Client {
 
     /// [`consume`](Self::consume), with options.
     pub async fn consume_with(&self, queue: &str, options: ConsumeOptions) -> Result<Consumer, Error> {
-        let mut consumer = Fetcher::start(self, queue, options.prefetch, options.lease, None, Terms::default())?;
-        match consumer.events.recv().await {
+        let (mut events, prefetch) = Fetcher::start(self, queue, options.prefetch, options.lease, None)?;
+        match events.recv().await {
             Some(Event::Failed(error)) => Err(error),
-            Some(_) => Ok(consumer),
+            Some(_) => Ok(Consumer { events, prefetch, current: None, starting: None }),
             None => Err(Error::unavailable("the client is closed")),
         }
     }
@@ -101,10 +100,6 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub(crate) fn new(events: mpsc::UnboundedReceiver<Event>, prefetch: Arc<Prefetch>) -> Self {
-        Self { events, prefetch, current: None, starting: None }
-    }
-
     /// The next delivery, or `None` once the stream has ended. Cancel safe.
     pub async fn receive(&mut self) -> Result<Option<Delivery>, Error> {
         std::future::poll_fn(|context| self.poll_delivery(context)).await.transpose()

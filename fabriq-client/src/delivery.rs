@@ -12,25 +12,25 @@ use std::{
     time::Duration,
 };
 
-use fabriq_protocol::{GroupId, limits, reply::Leased, request::Action};
-
-use crate::{
-    Client, Error, ErrorKind, Message, StoredMessage,
-    fetcher::Prefetch,
-    message::Page,
-    micros,
-    promise::Promise,
-    settler::{Outcome, Settler},
+use fabriq_calls::{Leaders, Promise, SettleOutcome, Settler, verdict};
+use fabriq_protocol::{
+    GroupId,
+    fault::{Code, Fault},
+    limits,
+    page::Page,
+    reply::Leased,
+    request::{self, Action},
 };
+use fabriq_transport::Router;
+
+use crate::{Client, Error, Message, StoredMessage, fetcher::Prefetch, micros};
 
 /// One lease, for as long as anything of it is buffered, handed out or being settled.
 pub(crate) struct Held {
-    settler: Arc<Settler>,
+    settler: Arc<Settler<Router, Held>>,
     prefetch: Arc<Prefetch>,
-    pub shard: GroupId,
-    pub lease: u64,
-    #[cfg(feature = "internals")]
-    granted_at: u64,
+    shard: GroupId,
+    lease: u64,
     duration: Duration,
     hops: u8,
     swept: bool,
@@ -44,6 +44,18 @@ pub(crate) struct Held {
 }
 
 impl Held {
+    /// Queues an action on some positions. `outputs` are the encoded messages that it pushes.
+    fn settle(
+        self: &Arc<Self>,
+        positions: Range<u32>,
+        action: Action,
+        outputs: &[u8],
+        now: bool,
+    ) -> Arc<SettleOutcome> {
+        let settlement =
+            request::Settlement { lease: self.lease, first: positions.start, count: positions.len() as u32, action };
+        self.settler.submit(self.shard, Some(self), settlement, outputs, now)
+    }
     fn open_ranges(&self) -> Vec<Range<u32>> {
         let mut ranges: Vec<Range<u32>> = Vec::new();
         for (position, _) in (0..).zip(&self.open).filter(|(_, open)| open.load(Relaxed)) {
@@ -75,7 +87,7 @@ async fn renew(held: Weak<Held>, duration: Duration) {
     loop {
         tokio::time::sleep(duration / 3).await;
         let Some(held) = held.upgrade() else { return };
-        let renew = |range| held.settler.settle(&held, range, Action::Renew(micros(duration)), &[], true);
+        let renew = |range| held.settle(range, Action::Renew(micros(duration)), &[], true);
         for outcome in held.open_ranges().into_iter().map(renew).collect::<Vec<_>>() {
             let refusals = outcome.wait().await.iter().flat_map(|settled| &settled.refusals);
             for refusal in refusals.filter(|refusal| refusal.lease == held.lease) {
@@ -94,19 +106,18 @@ pub(crate) struct Deliveries {
 
 impl Deliveries {
     pub fn new(client: &Client, prefetch: &Arc<Prefetch>, leased: Leased) -> Result<Self, Error> {
-        if leased.shard >= client.shards {
-            return Err(Error::new(ErrorKind::Other, "the node's reply names a shard that does not exist"));
+        if leased.shard >= client.router.shards() {
+            return Err(Error::new(Code::UNEXPECTED, "the node's reply names a shard that does not exist"));
         }
-        let (page, duration) = (Page::new(leased.shard, leased.messages)?, Duration::from_micros(leased.duration));
-        let count = page.count();
+        let page = Page::new(leased.shard, leased.messages)?;
+        let duration = Duration::from_micros(leased.duration);
+        let count = page.batch().count();
         prefetch.remember(leased.shard, leased.lease, count);
         let held = Arc::new_cyclic(|held| Held {
             settler: client.settler.clone(),
             prefetch: prefetch.clone(),
             shard: leased.shard,
             lease: leased.lease,
-            #[cfg(feature = "internals")]
-            granted_at: leased.granted_at,
             duration,
             hops: leased.hops,
             swept: leased.swept,
@@ -114,21 +125,12 @@ impl Deliveries {
             open: (0..count).map(|_| AtomicBool::new(true)).collect(),
             unsettled: AtomicU32::new(count),
             neglected: AtomicBool::new(false),
-            renewer: client.router.runtime.spawn(renew(held.clone(), duration)).abort_handle(),
+            renewer: client.router.runtime().spawn(renew(held.clone(), duration)).abort_handle(),
         });
         Ok(Self { held, positions: 0..count })
     }
 
-    /// Leaves the lease to whoever has its number: nothing here renews or releases it any more. Returns that number,
-    /// when it was granted, and the messages.
-    #[cfg(feature = "internals")]
-    pub fn detach(mut self) -> (u64, u64, Arc<Page>) {
-        self.positions = 0..0;
-        self.held.neglected.store(true, Relaxed);
-        (self.held.lease, self.held.granted_at, self.held.page.clone())
-    }
-
-    pub fn count_left(&self) -> u32 {
+    fn count_left(&self) -> u32 {
         self.positions.len() as u32
     }
 }
@@ -141,7 +143,7 @@ impl Iterator for Deliveries {
             self.held.prefetch.unbuffer(1);
             // One whose lease was lost in the buffer is someone else's by now.
             if self.held.open[position as usize].load(Relaxed) {
-                let message = StoredMessage { page: self.held.page.clone(), position };
+                let message = StoredMessage(self.held.page.message(position));
                 return Some(Delivery { message, held: self.held.clone(), settled: false });
             }
             self.held.let_go(position..position + 1);
@@ -155,7 +157,7 @@ impl Drop for Deliveries {
         if !self.positions.is_empty() {
             self.held.prefetch.unbuffer(self.count_left());
             self.held.let_go(self.positions.clone());
-            self.held.settler.settle(&self.held, self.positions.clone(), Action::Release, &[], true);
+            self.held.settle(self.positions.clone(), Action::Release, &[], true);
         }
     }
 }
@@ -214,9 +216,9 @@ impl Delivery {
     ) -> Settlement {
         self.settlement(match encode_outputs(outputs) {
             Ok((targets, bytes)) => {
-                self.held.settler.settle(&self.held, self.positions(), Action::Advance(progress, targets), &bytes, true)
+                self.held.settle(self.positions(), Action::Advance(progress, targets), &bytes, true)
             }
-            Err(error) => Promise::fulfilled(Err(error)),
+            Err(fault) => Promise::fulfilled(Err(fault.into())),
         })
     }
 
@@ -230,7 +232,7 @@ impl Delivery {
     pub fn nack_with_delay(self, error: &str, delay: Duration) -> Settlement {
         match limits::check_span("the delay", micros(delay), 0, limits::DELAY_MAX) {
             Ok(()) => self.settle(Action::nack(Some(micros(delay)), error), &[]),
-            Err(fault) => self.fail(Error::from_fault(fault)),
+            Err(fault) => self.fail(fault),
         }
     }
 
@@ -257,44 +259,53 @@ impl Delivery {
 
     /// Tells the shard that work on a last attempt begins.
     pub(crate) fn start(&self) -> Settlement {
-        self.settlement(self.held.settler.settle(&self.held, self.positions(), Action::Start, &[], true))
+        self.settlement(self.held.settle(self.positions(), Action::Start, &[], true))
     }
 
     fn positions(&self) -> Range<u32> {
-        self.message.position..self.message.position + 1
+        let position = self.message.0.position();
+        position..position + 1
     }
 
-    fn settlement(&self, outcome: Arc<Outcome>) -> Settlement {
-        let settlement = Settlement::new(outcome, self.held.shard, self.held.lease, self.message.position);
-        Settlement { settler: Some(self.held.settler.clone()), ..settlement }
+    fn settlement(&self, outcome: Arc<SettleOutcome>) -> Settlement {
+        let Held { shard, lease, ref settler, .. } = *self.held;
+        Settlement {
+            outcome,
+            settler: Some(settler.clone()),
+            shard,
+            lease,
+            position: self.message.0.position(),
+            slot: None,
+        }
     }
 
     fn settle(mut self, action: Action, outputs: &[u8]) -> Settlement {
         self.settled = true;
         let is_last = self.held.let_go(self.positions());
         // No other message waits for the plain ack of one without a key.
-        let now = is_last && (action != Action::Ack || self.held.page.may_have_keys());
-        self.settlement(self.held.settler.settle(&self.held, self.positions(), action, outputs, now))
+        let now = is_last && (action != Action::Ack || self.held.page.batch().has_attributes());
+        self.settlement(self.held.settle(self.positions(), action, outputs, now))
     }
 
     /// What was asked cannot be done, and would be asked again, so the attempt counts as failed.
-    fn fail(self, error: Error) -> Settlement {
-        let settlement = self.nack(error.detail());
-        Settlement { outcome: Promise::fulfilled(Err(error)), ..settlement }
+    fn fail(self, fault: Fault) -> Settlement {
+        let settlement = self.nack(&fault.detail);
+        Settlement { outcome: Promise::fulfilled(Err(fault.into())), ..settlement }
     }
 }
 
 fn encode_outputs<T: Into<String>, M: Into<Message>>(
     outputs: impl IntoIterator<Item = (T, M)>,
-) -> Result<(Vec<String>, Vec<u8>), Error> {
-    let (mut targets, mut bytes) = (Vec::<String>::new(), Vec::new());
+) -> Result<(Vec<String>, Vec<u8>), Fault> {
+    let mut targets = Vec::new();
+    let mut bytes = Vec::new();
     for (target, message) in outputs {
+        let target = target.into();
         message.into().checked()?.write(&mut bytes);
-        targets.push(target.into());
-        limits::check_name(&targets[targets.len() - 1])
-            .and_then(|()| limits::check_size("the list of outputs", targets.len(), limits::OUTPUTS_MAX, "messages"))
-            .and_then(|()| limits::check_size("the list of outputs", bytes.len(), limits::BATCH_BYTES_MAX, "bytes"))
-            .map_err(Error::from_fault)?;
+        limits::check_name(&target)?;
+        targets.push(target);
+        limits::check_size("the list of outputs", targets.len(), limits::OUTPUTS_MAX, "messages")?;
+        limits::check_size("the list of outputs", bytes.len(), limits::BATCH_BYTES_MAX, "bytes")?;
     }
     Ok((targets, bytes))
 }
@@ -325,9 +336,9 @@ impl fmt::Debug for Delivery {
 /// Resolves when an ack, nack or release is fsynced on a majority of replicas. Dropping it does not stop that.
 #[must_use = "await it, now or later, to learn whether it was confirmed"]
 pub struct Settlement {
-    outcome: Arc<Outcome>,
+    outcome: Arc<SettleOutcome>,
     /// Until the first poll, which sends the settlement if it is waiting for company.
-    settler: Option<Arc<Settler>>,
+    settler: Option<Arc<Settler<Router, Held>>>,
     shard: GroupId,
     lease: u64,
     position: u32,
@@ -335,10 +346,6 @@ pub struct Settlement {
 }
 
 impl Settlement {
-    pub(crate) fn new(outcome: Arc<Outcome>, shard: GroupId, lease: u64, position: u32) -> Self {
-        Self { outcome, settler: None, shard, lease, position, slot: None }
-    }
-
     /// Whether awaiting this would return at once.
     pub fn is_finished(&self) -> bool {
         self.outcome.get().is_some()
@@ -358,19 +365,7 @@ impl Future for Settlement {
         if let Some(settler) = settler.take().filter(|_| outcome.get().is_none()) {
             settler.hurry(*shard);
         }
-        outcome.poll(slot, context).map(|outcome| {
-            let mut refusals = outcome.as_ref().map_err(Error::clone)?.refusals.iter();
-            match refusals
-                .find(|refusal| refusal.lease == *lease && position.wrapping_sub(refusal.first) < refusal.count)
-            {
-                None => Ok(()),
-                Some(refusal) => {
-                    let error = Error::from_fault(refusal.fault.clone());
-                    let is_forgotten = error.is_forgotten();
-                    Err(error.in_doubt(is_forgotten))
-                }
-            }
-        })
+        outcome.poll(slot, context).map(|outcome| Ok(verdict(outcome, *lease, *position)?))
     }
 }
 

@@ -1,6 +1,8 @@
 //! The one error type.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+
+use fabriq_calls::Failure;
 
 use fabriq_protocol::fault::{Code, Fault};
 
@@ -34,26 +36,35 @@ pub enum ErrorKind {
 
 /// An operation that failed, or whose outcome is unknown.
 #[derive(Debug, Clone)]
-pub struct Error {
-    kind: ErrorKind,
-    outcome_unknown: bool,
-    code: Option<Code>,
-    detail: Arc<str>,
-    target: Option<Arc<str>>,
+pub struct Error(Failure);
+
+#[doc(hidden)]
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self(failure)
+    }
+}
+
+#[doc(hidden)]
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self(fault.into())
+    }
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, detail: impl Into<Arc<str>>) -> Self {
-        Self { kind, outcome_unknown: false, code: None, detail: detail.into(), target: None }
+    pub(crate) fn new(code: Code, detail: impl Into<String>) -> Self {
+        Failure::new(code, detail).into()
     }
 
-    pub(crate) fn unavailable(detail: impl Into<Arc<str>>) -> Self {
-        Self::new(ErrorKind::Unavailable, detail)
+    pub(crate) fn unavailable(detail: impl Into<String>) -> Self {
+        Failure::unavailable(detail).into()
     }
 
-    pub(crate) fn from_fault(fault: Fault) -> Self {
-        let kind = match fault.code {
-            Code::ELSEWHERE | Code::INTERRUPTED | Code::FORGOTTEN => ErrorKind::Unavailable,
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        match self.0.fault.code {
+            _ if self.0.is_unavailable() => ErrorKind::Unavailable,
             Code::INVALID => ErrorKind::Invalid,
             Code::TOO_LARGE => ErrorKind::TooLarge,
             Code::DENIED => ErrorKind::Denied,
@@ -64,48 +75,25 @@ impl Error {
             Code::DISK_FULL => ErrorKind::DiskFull,
             Code::LEASE_LOST => ErrorKind::LeaseLost,
             _ => ErrorKind::Other,
-        };
-        Self { code: Some(fault.code), target: fault.target.map(Arc::from), ..Self::new(kind, fault.detail) }
-    }
-
-    pub(crate) fn in_doubt(self, outcome_unknown: bool) -> Self {
-        Self { outcome_unknown, ..self }
-    }
-
-    /// For an operation that changes nothing, and so has no outcome to be unsure of.
-    pub(crate) fn harmless(self) -> Self {
-        self.in_doubt(false)
-    }
-
-    pub(crate) fn is_forgotten(&self) -> bool {
-        self.code == Some(Code::FORGOTTEN)
-    }
-
-    pub(crate) fn detail(&self) -> &str {
-        &self.detail
-    }
-
-    /// What went wrong.
-    pub fn kind(&self) -> ErrorKind {
-        self.kind
+        }
     }
 
     /// Where outputs were refused because a queue or topic is full or missing, its name. Where a dead-letter queue
     /// cannot be deleted, the name of a queue that uses it.
     pub fn target(&self) -> Option<&str> {
-        self.target.as_deref()
+        self.0.fault.target.as_deref()
     }
 
     /// If false, the operation did not take effect and never will. If true, it may have, or may yet: pushing such a
     /// message again can store it twice, unless it has a [deduplication id](crate::Message::dedup_id).
     pub fn is_outcome_unknown(&self) -> bool {
-        self.outcome_unknown
+        self.0.is_outcome_unknown
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}: {}", if self.outcome_unknown { "outcome unknown" } else { "failed" }, self.detail)
+        self.0.fmt(formatter)
     }
 }
 

@@ -10,27 +10,25 @@ use std::{
     time::Duration,
 };
 
+use fabriq_calls::{CANCEL_WITHIN, Leaders, lock};
 use fabriq_protocol::{
     GroupId, NodeId,
     fault::Code,
     frame::Envelope,
     limits,
-    reply::{Counts, Done, Reply},
-    request::{Cancel, Count, Credit, Pop, Stop, Terms},
+    reply::Reply,
+    request::{Credit, Pop, Stop, Terms},
 };
+use fabriq_transport::link::Call;
 use tokio::{
     sync::{Notify, mpsc},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
-use crate::{
-    Client, Consumer, Error, ErrorKind, delivery::Deliveries, lock, micros, promise::Promise, transport::Call,
-};
+use crate::{Client, Error, ErrorKind, delivery::Deliveries, micros};
 
 const HOME_WITHIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-/// A cancellation gets this long to bring lost messages back before the pop goes on without them.
-const CANCEL_WITHIN: Duration = Duration::from_secs(2);
 
 /// What a pop or consumer holds, shared with its deliveries.
 #[derive(Default)]
@@ -67,6 +65,10 @@ impl Prefetch {
         }
     }
 
+    fn leases_on(&self, shard: GroupId) -> Vec<u64> {
+        lock(&self.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(&(_, lease), _)| lease).collect()
+    }
+
     pub fn unbuffer(&self, count: u32) {
         if self.buffered.fetch_sub(count, SeqCst) == count {
             self.review();
@@ -91,7 +93,8 @@ impl Prefetch {
 
     /// The credit to grant now. It goes in large steps while the buffer lasts, so that leases stay large.
     fn credit(&self) -> u32 {
-        let (prefetch, granted) = (self.limit.load(SeqCst), self.granted.load(SeqCst));
+        let prefetch = self.limit.load(SeqCst);
+        let granted = self.granted.load(SeqCst);
         let spare = prefetch.saturating_sub(self.held.load(SeqCst) + granted);
         if spare >= prefetch / 4 || spare > granted && self.buffered.load(SeqCst) == 0 { spare } else { 0 }
     }
@@ -126,7 +129,6 @@ pub(crate) struct Fetcher {
     client: Client,
     queue: String,
     lease: Duration,
-    terms: Terms,
     /// `None` for a consumer.
     wait_until: Option<Instant>,
     prefetch: Arc<Prefetch>,
@@ -144,24 +146,14 @@ impl Fetcher {
         prefetch: u32,
         lease: Duration,
         wait: Option<Duration>,
-        terms: Terms,
-    ) -> Result<Consumer, Error> {
-        limits::check_name(queue)
-            .and_then(|()| limits::check_span("the wait", wait.map_or(0, micros), 0, limits::WAIT_MAX))
-            .map_err(Error::from_fault)?;
-        if !(1..=limits::PREFETCH_MAX).contains(&prefetch) {
-            return Err(Error::new(
-                ErrorKind::Invalid,
-                format!("a pop or a prefetch is of 1 to {} messages", limits::PREFETCH_MAX),
-            ));
-        }
+    ) -> Result<(mpsc::UnboundedReceiver<Event>, Arc<Prefetch>), Error> {
+        limits::check_pop(queue, prefetch, wait.map_or(0, micros))?;
         let prefetch = Arc::new(Prefetch { limit: prefetch.into(), ..Prefetch::default() });
         let (events, receiver) = mpsc::unbounded_channel();
         let fetcher = Self {
             client: client.clone(),
             queue: queue.to_owned(),
             lease,
-            terms,
             wait_until: wait.map(|wait| Instant::now() + wait),
             prefetch: prefetch.clone(),
             events,
@@ -170,7 +162,7 @@ impl Fetcher {
             give_up: client.router.deadline(),
         };
         client.router.spawn(fetcher.run());
-        Ok(Consumer::new(receiver, prefetch))
+        Ok((receiver, prefetch))
     }
 
     fn report(&self, event: Event) {
@@ -193,7 +185,7 @@ impl Fetcher {
             let home = tokio::select! {
                 biased;
                 () = self.stopped() => return,
-                home = router.home(avoid, router.patience.now() + HOME_WITHIN) => home,
+                home = router.home(avoid, router.now() + HOME_WITHIN) => home,
             };
 
             let (holder, end) = match home {
@@ -212,19 +204,21 @@ impl Fetcher {
                         credit: self.prefetch.grant(),
                         wait,
                         lease,
-                        terms: self.terms,
+                        terms: Terms::default(),
                     };
                     (holder, self.follow(link.call(Envelope::default(), pop.into())).await)
                 }
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    (0, End::Retry { reason: error.detail().to_owned(), lost: false })
+                Err(failure) if failure.is_unavailable() => {
+                    (0, End::Retry { reason: failure.fault.detail, lost: false })
                 }
-                Err(error) => (0, End::Refused(error)),
+                Err(failure) => (0, End::Refused(failure.into())),
             };
             let reason = match end {
                 End::Done => return,
-                End::Refused(error) if error.kind() == ErrorKind::NotFound && self.queue_exists().await => {
-                    error.detail().to_owned()
+                End::Refused(error)
+                    if error.kind() == ErrorKind::NotFound && self.client.caller.may_exist(&self.queue).await =>
+                {
+                    "the home node has not heard of the queue yet".to_owned()
                 }
                 End::Refused(error) => return self.report(Event::Failed(error)),
                 End::Retry { reason, lost } => {
@@ -239,7 +233,7 @@ impl Fetcher {
             }
             if self.wait_until.is_some() {
                 self.report(Event::Retrying(reason));
-            } else if router.patience.now() >= self.give_up {
+            } else if router.now() >= self.give_up {
                 self.report(Event::Failed(Error::unavailable(reason)));
                 self.give_up = router.deadline();
             }
@@ -291,12 +285,12 @@ impl Fetcher {
                         break End::Refused(error);
                     }
                 },
-                Ok(Reply::Fault(fault)) if [Code::ELSEWHERE, Code::INTERRUPTED].contains(&fault.code) => {
+                Ok(Reply::Fault(fault)) if fault.is_transient() => {
                     break End::Retry { lost: fault.code == Code::INTERRUPTED, reason: fault.detail };
                 }
-                Ok(Reply::Fault(fault)) => break End::Refused(Error::from_fault(fault)),
+                Ok(Reply::Fault(fault)) => break End::Refused(Error::from(fault)),
                 Ok(_) => break End::Done,
-                Err(error) => break End::Retry { reason: error.detail().to_owned(), lost: true },
+                Err(failure) => break End::Retry { reason: failure.fault.detail, lost: true },
             }
         };
         if is_subscribed {
@@ -305,41 +299,12 @@ impl Fetcher {
         end
     }
 
-    /// A home node's catalog may be behind. A shard's leader's is not.
-    async fn queue_exists(&self) -> bool {
-        let count = |_| Count { queue: self.queue.clone() }.into();
-        let counts = self.client.router.call::<Counts>(0, self.client.router.deadline(), count).await;
-        !counts.is_err_and(|error| error.kind() == ErrorKind::NotFound)
-    }
-
     /// Has every shard release the holder's leases that never arrived here. Only a pop that could otherwise miss those
-    /// messages waits for that, since a shard may have no leader.
+    /// messages waits for that.
     async fn cancel(&self, holder: u64) {
-        let router = &self.client.router;
-        let cancel_on = |shard: GroupId| {
-            let keep: Vec<u64> =
-                lock(&self.prefetch.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(key, _)| key.1).collect();
-            let router = router.clone();
-            let done = Promise::new();
-            let finished = done.clone();
-            router.clone().spawn(async move {
-                // Where this fails, the leases expire.
-                let _ = router
-                    .call::<Done>(shard, router.deadline(), |_| Cancel { holder, keep: keep.clone() }.into())
-                    .await;
-                done.fulfil(());
-            });
-            finished
-        };
-        let all: Vec<_> = (0..self.client.shards).map(cancel_on).collect();
-        if self.waits_longer_than(CANCEL_WITHIN) {
-            return;
+        let cancelled = self.client.caller.cancel(holder, |shard| self.prefetch.leases_on(shard));
+        if !self.waits_longer_than(CANCEL_WITHIN) {
+            cancelled.await;
         }
-        let _ = timeout(CANCEL_WITHIN, async {
-            for finished in &all {
-                finished.wait().await;
-            }
-        })
-        .await;
     }
 }

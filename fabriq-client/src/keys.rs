@@ -6,13 +6,11 @@ use std::{
 };
 
 use fabriq_protocol::{
-    CATALOG,
-    access::{
-        self, CREATED_PREFIX, CreateKey, END_OF_NAME, GetKey, KeyEntry, Keys, Links, ListKeys, ListLinks, RevokeKey,
-    },
+    access::{self, END_OF_NAME, GetKey, KeyEntry, Keys, RevokeKey},
+    fault::Code,
 };
 
-use crate::{Client, Error, ErrorKind, random};
+use crate::{Client, Error};
 
 /// What a key may do with a name. Each scope also lets it see the name in lists, with its settings and counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,10 +65,13 @@ impl Right {
         let exact = prefix.strip_suffix(END_OF_NAME);
         Some(Self { scope, is_exact: exact.is_some(), prefix: exact.unwrap_or(&prefix).to_owned() })
     }
+}
 
-    fn into_stored(self) -> access::Right {
-        let prefix = if self.is_exact { format!("{}{END_OF_NAME}", self.prefix) } else { self.prefix };
-        access::Right { scope: SCOPES[self.scope as usize].1, prefix }
+#[doc(hidden)]
+impl From<Right> for access::Right {
+    fn from(Right { scope, prefix, is_exact }: Right) -> Self {
+        let prefix = if is_exact { format!("{prefix}{END_OF_NAME}") } else { prefix };
+        Self { scope: SCOPES[scope as usize].1, prefix }
     }
 }
 
@@ -82,6 +83,33 @@ pub enum Link {
     Subscription { topic: String, queue: String },
     DeadLetter { queue: String, dead_letter: String },
     Watch { table: String, name: String, target: String },
+}
+
+impl Link {
+    fn new(link: access::Link) -> Self {
+        match link {
+            access::Link::Subscription { topic, queue } => Self::Subscription { topic, queue },
+            access::Link::DeadLetter { queue, dead_letter } => Self::DeadLetter { queue, dead_letter },
+            access::Link::Watch { table, name, target } => Self::Watch { table, name, target },
+        }
+    }
+}
+
+/// What has come of revoking a key.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Revocation {
+    /// The keys that went with it.
+    pub keys: Vec<KeyInfo>,
+    /// What any of them made, and still stands.
+    pub links: Vec<Link>,
+}
+
+#[doc(hidden)]
+impl From<fabriq_calls::Revocation> for Revocation {
+    fn from(fabriq_calls::Revocation { keys, links }: fabriq_calls::Revocation) -> Self {
+        Self { keys: keys.into_iter().map(KeyInfo::from).collect(), links: links.into_iter().map(Link::new).collect() }
+    }
 }
 
 /// An access key, without its secret.
@@ -98,8 +126,9 @@ pub struct KeyInfo {
     pub created_at: Option<SystemTime>,
 }
 
-impl KeyInfo {
-    fn new(KeyEntry { id, name, rights, created_at }: KeyEntry) -> Self {
+#[doc(hidden)]
+impl From<KeyEntry> for KeyInfo {
+    fn from(KeyEntry { id, name, rights, created_at }: KeyEntry) -> Self {
         let created_at = (created_at > 0).then(|| SystemTime::UNIX_EPOCH + Duration::from_micros(created_at));
         Self { id, name, rights: rights.into_iter().filter_map(Right::from_stored).collect(), created_at }
     }
@@ -124,32 +153,23 @@ impl fmt::Debug for NewKey {
 impl Client {
     /// Makes an access key with up to 64 rights.
     pub async fn create_key(&self, name: &str, rights: impl IntoIterator<Item = Right>) -> Result<NewKey, Error> {
-        let (id, secret) =
-            (format!("{CREATED_PREFIX}{}", hex::encode_upper(random::<9>()?)), hex::encode(random::<20>()?));
-        let rights = rights.into_iter().map(Right::into_stored).collect();
-        self.change(CreateKey { id: id.clone(), secret: secret.clone(), name: name.to_owned(), rights }).await?;
+        let (id, secret) = self.caller.create_key(name, rights.into_iter().map(Into::into).collect()).await?;
         Ok(NewKey { id, secret })
     }
 
     /// All keys: the root key, and then the others from the oldest.
     pub async fn list_keys(&self) -> Result<Vec<KeyInfo>, Error> {
-        Ok(self.read::<Keys>(CATALOG, ListKeys.into()).await?.keys.into_iter().map(KeyInfo::new).collect())
+        Ok(self.caller.list_keys().await?.into_iter().map(KeyInfo::from).collect())
     }
 
     /// The ids of the keys that a key made, and that those made in turn.
     pub async fn descendants_of_key(&self, id: &str) -> Result<Vec<String>, Error> {
-        Ok(self.read::<Links>(CATALOG, ListLinks { key: id.to_owned() }.into()).await?.descendants)
+        Ok(self.caller.made_by(id).await?.descendants)
     }
 
     /// The links that a key made and that still stand. For a revoked key, also those of the keys that went with it.
     pub async fn links_of_key(&self, id: &str) -> Result<Vec<Link>, Error> {
-        let Links { links, .. } = self.read(CATALOG, ListLinks { key: id.to_owned() }.into()).await?;
-        let link = |link| match link {
-            access::Link::Subscription { topic, queue } => Link::Subscription { topic, queue },
-            access::Link::DeadLetter { queue, dead_letter } => Link::DeadLetter { queue, dead_letter },
-            access::Link::Watch { table, name, target } => Link::Watch { table, name, target },
-        };
-        Ok(links.into_iter().map(link).collect())
+        Ok(self.caller.made_by(id).await?.links.into_iter().map(Link::new).collect())
     }
 
     /// Revokes a key, with the keys that it made and theirs. When this returns no shard takes a request with any of
@@ -158,9 +178,14 @@ impl Client {
         self.change(RevokeKey { id: id.to_owned() }).await
     }
 
-    /// The key that this client uses, or [`Denied`](ErrorKind::Denied) once it is revoked. This needs no majority.
+    /// [`revoke_key`](Self::revoke_key), with a report of the keys that went too and of the links that stay.
+    pub async fn revoke_key_with_report(&self, id: &str) -> Result<Revocation, Error> {
+        Ok(self.caller.revoke_key(id, self.router.key()).await?.into())
+    }
+
+    /// The key that this client uses, or [`Denied`](crate::ErrorKind::Denied) once it is revoked. This needs no majority.
     pub async fn own_key(&self) -> Result<KeyInfo, Error> {
-        let key = self.ask_home::<Keys>(GetKey.into()).await?.keys.pop();
-        key.map(KeyInfo::new).ok_or_else(|| Error::new(ErrorKind::Other, "the node's reply holds no key"))
+        let key = self.router.ask_home::<Keys>(GetKey.into()).await?.keys.pop();
+        key.map(KeyInfo::from).ok_or_else(|| Error::new(Code::UNEXPECTED, "the node's reply holds no key"))
     }
 }

@@ -28,30 +28,18 @@
 #![warn(missing_docs)]
 
 mod admin;
-#[cfg(feature = "internals")]
-mod backup;
-mod calls;
 mod client;
 mod consumer;
 mod delivery;
 mod error;
 mod fetcher;
-#[cfg(feature = "internals")]
-mod gateway;
 mod keys;
 mod message;
 mod options;
 mod producer;
-mod promise;
-mod pusher;
-mod router;
 mod row;
-mod settler;
-mod spread;
 mod status;
 mod table;
-mod transport;
-mod url;
 mod watch;
 mod worker;
 
@@ -61,7 +49,7 @@ pub use crate::{
     consumer::Consumer,
     delivery::{Delivery, Settlement},
     error::{Error, ErrorKind},
-    keys::{KeyInfo, Link, NewKey, Right, Scope},
+    keys::{KeyInfo, Link, NewKey, Revocation, Right, Scope},
     message::{Message, MessageId, Origin, StoredMessage},
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
     producer::{Confirmation, Producer},
@@ -72,36 +60,4 @@ pub use crate::{
     worker::{Outputs, WorkReport},
 };
 
-/// What fabriq's own server and simulator share with this crate. It may change in any release.
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals {
-    pub use crate::{
-        backup::Backup,
-        calls::join,
-        client::connect_through,
-        gateway::{Gateway, Receive, Received, Ticket},
-        transport::{
-            BoxFuture, Dialer, Inbox, Outbox,
-            names::resolve,
-            quic::{QuicDialer, read_frame, read_record, read_until, transport_config},
-            socket::{SOCKET_BUFFER_BYTES, bind, endpoint},
-            tls::{client_config, fingerprint, provider, server_name},
-        },
-    };
-}
-
-/// A poisoned lock here guards nothing that a panic could have left half done.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
-    filled.map(|()| bytes).map_err(|_| Error::unavailable("the system gives no random numbers"))
-}
-
-fn micros(duration: std::time::Duration) -> fabriq_protocol::Micros {
-    duration.as_micros().try_into().unwrap_or(u64::MAX)
-}
+use fabriq_protocol::micros;

@@ -2,18 +2,17 @@
 
 use std::{
     fmt,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    GroupId,
-    batch::{Batch, MessageRef},
-    reply::{Messages, Span},
+    batch::MessageRef,
+    fault::Fault,
+    page::{self, PagedMessage},
 };
 
-use crate::{Error, ErrorKind, micros};
+use crate::micros;
 
 /// A message to push. Anything that is bytes or text converts into one with that body.
 ///
@@ -76,7 +75,7 @@ impl Message {
     }
 
     /// The message as the protocol has it, if it is within the limits.
-    pub(crate) fn checked(&self) -> Result<MessageRef<'_>, Error> {
+    pub(crate) fn checked(&self) -> Result<MessageRef<'_>, Fault> {
         let message = MessageRef {
             body: &self.body,
             key: self.key.as_deref(),
@@ -86,7 +85,7 @@ impl Message {
             priority: self.priority,
             headers: self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect(),
         };
-        message.check().map_err(Error::from_fault)?;
+        message.check()?;
         Ok(message)
     }
 }
@@ -116,15 +115,11 @@ impl<const N: usize> From<&[u8; N]> for Message {
 /// Names a message for good, within its cluster. It stays the same in every queue of a topic, through retries, and in
 /// and out of a dead-letter queue, so an outside effect can use it to happen once.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MessageId {
-    pub(crate) shard: GroupId,
-    pub(crate) entry: u64,
-    pub(crate) offset: u32,
-}
+pub struct MessageId(pub(crate) page::MessageId);
 
 impl fmt::Display for MessageId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}-{}-{}", self.shard, self.entry, self.offset)
+        self.0.fmt(formatter)
     }
 }
 
@@ -146,119 +141,85 @@ pub struct Origin {
     pub error: String,
 }
 
-/// The messages of one reply.
-pub(crate) struct Page {
-    shard: GroupId,
-    /// Each span, with the position of its first message.
-    spans: Vec<(u32, Span)>,
-    batch: Batch,
-}
-
-impl Page {
-    pub fn new(shard: GroupId, messages: Messages) -> Result<Arc<Self>, Error> {
-        let batch = Batch::parse(messages.batch).map_err(Error::from_fault)?;
-        let mut end = 0u32;
-        let place = |span: Span| {
-            let start = end;
-            end = end.saturating_add(span.count);
-            (start, span)
-        };
-        let spans = messages.spans.into_iter().map(place).collect();
-        if end != batch.count() {
-            return Err(Error::new(ErrorKind::Other, "the node's reply miscounts its messages"));
-        }
-        Ok(Arc::new(Self { shard, spans, batch }))
-    }
-
-    pub fn count(&self) -> u32 {
-        self.batch.count()
-    }
-
-    pub fn may_have_keys(&self) -> bool {
-        self.batch.has_attributes()
-    }
-}
-
 /// A message as a queue holds it. Cloning it copies no bytes.
 #[derive(Clone)]
-pub struct StoredMessage {
-    pub(crate) page: Arc<Page>,
-    pub(crate) position: u32,
+pub struct StoredMessage(pub(crate) PagedMessage);
+
+#[doc(hidden)]
+impl From<PagedMessage> for StoredMessage {
+    fn from(message: PagedMessage) -> Self {
+        Self(message)
+    }
 }
 
 impl StoredMessage {
-    pub(crate) fn span(&self) -> &(u32, Span) {
-        &self.page.spans[self.page.spans.partition_point(|(start, _)| *start <= self.position) - 1]
-    }
-
     pub(crate) fn is_on_trial(&self) -> bool {
-        self.span().1.on_trial
+        self.0.span().on_trial
     }
 
     /// The message, and the bytes that it lies in.
     pub(crate) fn source(&self) -> (&Bytes, MessageRef<'_>) {
-        (self.page.batch.bytes(), self.page.batch.message(self.position))
+        (self.0.page().batch().bytes(), self.0.content())
     }
 
     /// The last [part](crate::Delivery::push_part) that earlier deliveries pushed, or 0.
     pub fn progress(&self) -> u64 {
-        self.span().1.progress
+        self.0.span().progress
     }
 
     /// The id that its push returned.
     pub fn id(&self) -> MessageId {
-        let (start, span) = self.span();
-        MessageId { shard: self.page.shard, entry: span.entry, offset: span.offset.wrapping_add(self.position - start) }
+        MessageId(self.0.id())
     }
 
     /// The bytes that were pushed.
     pub fn body(&self) -> &[u8] {
-        self.page.batch.body(self.position)
+        self.0.body()
     }
 
     /// Its [ordering key](Message::key).
     pub fn key(&self) -> Option<&str> {
-        self.page.batch.message(self.position).key
+        self.0.content().key
     }
 
     /// Its [deduplication id](Message::dedup_id).
     pub fn dedup_id(&self) -> Option<&str> {
-        self.page.batch.message(self.position).dedup_id
+        self.0.content().dedup_id
     }
 
     /// Its [tenant](Message::tenant).
     pub fn tenant(&self) -> Option<&str> {
-        self.page.batch.message(self.position).tenant
+        self.0.content().tenant
     }
 
     /// Its [priority](Message::priority).
     pub fn priority(&self) -> u8 {
-        self.page.batch.message(self.position).priority
+        self.0.content().priority
     }
 
     /// Its headers, in the order they were added.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.page.batch.message(self.position).headers.into_iter()
+        self.0.content().headers.into_iter()
     }
 
     /// The value of the first header with this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        self.headers().find(|(found, _)| *found == name).map(|(_, value)| value)
+        self.0.header(name)
     }
 
     /// How often this queue has delivered it: 1 on a first delivery, and 0 in a peek before that.
     pub fn attempt(&self) -> u32 {
-        self.span().1.attempt
+        self.0.span().attempt
     }
 
     /// When it was stored, by the cluster's clock.
     pub fn stored_at(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.span().1.stored_at)
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.0.span().stored_at)
     }
 
     /// For a dead letter, where it came from and why.
     pub fn origin(&self) -> Option<Origin> {
-        let origin = self.span().1.origin.as_deref()?;
+        let origin = self.0.span().origin.as_deref()?;
         Some(Origin { queue: origin.queue.clone(), attempts: origin.attempts, error: origin.error.clone() })
     }
 }

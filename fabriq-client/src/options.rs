@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fabriq_protocol::settings::Setting;
+use fabriq_transport::Timeouts;
 
 use crate::micros;
 
@@ -39,9 +40,9 @@ options! {
     /// For [`connect_with`](crate::connect_with).
     ConnectOptions {
         /// How long each operation goes on retrying before it gives an error. The default is 15 s.
-        timeout: Duration = Duration::from_secs(15),
+        timeout: Duration = Timeouts::default().call,
         /// How long connecting waits for any node to answer. The default is 4 s.
-        connect_timeout: Duration = Duration::from_secs(4),
+        connect_timeout: Duration = Timeouts::default().connect,
         /// The most messages that are pushed as one batch, up to 4,096. The default is 1,024.
         batch_messages: u32 = 1024,
     }
@@ -95,6 +96,13 @@ options! {
 #[must_use]
 pub struct QueueOptions {
     pub(crate) settings: Vec<Setting>,
+}
+
+#[doc(hidden)]
+impl From<QueueOptions> for Vec<Setting> {
+    fn from(options: QueueOptions) -> Self {
+        options.settings
+    }
 }
 
 impl QueueOptions {

@@ -2,12 +2,12 @@
 
 use fabriq_protocol::{
     NodeId,
-    frame::Envelope,
-    reply::{Copies, DiskLevel, Leader, Reply, Status},
-    request::{Change, GetStatus, Remove, Request, SetCopies, Shrink},
+    fault::Code,
+    reply::{Copies, DiskLevel, Leader, Status, id_text},
+    request::{Change, GetStatus, Remove, SetCopies, Shrink},
 };
 
-use crate::{Client, Error, ErrorKind, router::expect};
+use crate::{Client, Error};
 
 /// The cluster as one node sees it.
 #[derive(Debug, Clone)]
@@ -78,20 +78,16 @@ pub struct ShardStatus {
     pub balanced: bool,
 }
 
-fn name(node: NodeId) -> String {
-    format!("{node:016x}")
-}
-
 impl ShardStatus {
     fn new((leader, copies): (&Leader, &Copies)) -> Self {
-        let names = |nodes: &[NodeId]| nodes.iter().copied().map(name).collect();
+        let names = |nodes: &[NodeId]| nodes.iter().copied().map(id_text).collect();
         let Copies { voters, learners, behind, stopped, target } = copies;
         // Of two nodes only one votes, until there is a third.
         let is_pair = target.len() == 2
             && voters.len() == 1
             && target.iter().all(|node| voters.contains(node) || learners.contains(node));
         Self {
-            leader: Some(leader.node).filter(|node| *node != 0).map(name),
+            leader: Some(leader.node).filter(|node| *node != 0).map(id_text),
             term: leader.term,
             voters: names(voters),
             learners: names(learners),
@@ -125,27 +121,15 @@ impl ClusterStatus {
     }
 }
 
-impl Client {
-    /// Asks the home node something that it knows by itself.
-    pub(crate) async fn ask_home<R: TryFrom<Reply, Error = Reply>>(&self, request: Request) -> Result<R, Error> {
-        let deadline = self.router.deadline();
-        loop {
-            let (_, link) = self.router.home(0, deadline).await?;
-            match link.call(Envelope::default(), request.clone()).next().await {
-                Ok(reply) => return expect(reply),
-                Err(error) if self.router.patience.now() >= deadline => return Err(error),
-                Err(_) => {}
-            }
-        }
-    }
+#[doc(hidden)]
+impl TryFrom<Status> for ClusterStatus {
+    type Error = Error;
 
-    /// The cluster as the home node sees it. This needs no majority.
-    pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
-        let Status { topology, health, groups, copies, cut_links } = self.ask_home(GetStatus.into()).await?;
+    fn try_from(Status { topology, health, groups, copies, cut_links }: Status) -> Result<Self, Error> {
         let mut shards: Vec<ShardStatus> = topology.leaders.iter().zip(&groups).map(ShardStatus::new).collect();
-        let catalog = shards.pop().ok_or_else(|| Error::new(ErrorKind::Other, "the node's status has no catalog"))?;
+        let catalog = shards.pop().ok_or_else(|| Error::new(Code::UNEXPECTED, "the node's status has no catalog"))?;
         let nodes = topology.members.into_iter().zip(health).map(|(member, health)| NodeStatus {
-            id: name(member.id),
+            id: id_text(member.id),
             address: member.address,
             zone: Some(member.zone).filter(|zone| !zone.is_empty()),
             alive: health.alive,
@@ -158,25 +142,33 @@ impl Client {
             version: Some(health.version).filter(|version| !version.is_empty()),
         });
         Ok(ClusterStatus {
-            id: name(topology.cluster),
+            id: id_text(topology.cluster),
             nodes: nodes.collect(),
             shards,
             catalog,
             copies_wanted: copies.into(),
-            cut_links: cut_links.into_iter().map(|(one, other)| (name(one), name(other))).collect(),
+            cut_links: cut_links.into_iter().map(|(one, other)| (id_text(one), id_text(other))).collect(),
         })
+    }
+}
+
+impl Client {
+    /// The cluster as the home node sees it. This needs no majority.
+    pub async fn cluster_status(&self) -> Result<ClusterStatus, Error> {
+        self.router.ask_home::<Status>(GetStatus.into()).await?.try_into()
     }
 
     /// Starts to bring each shard to 1, 3 or 5 copies. The cluster serves meanwhile, and is
     /// [healthy](ClusterStatus::is_healthy) again once it has them, for which it needs as many nodes.
     pub async fn set_copies(&self, copies: u8) -> Result<(), Error> {
-        self.submit(SetCopies { copies }.into()).await.map(drop)
+        self.caller.submit(SetCopies { copies }).await?;
+        Ok(())
     }
 
     /// Starts to remove the node with this id or address, live or dead, and returns its id. Its replicas are copied
     /// to the others, and then it leaves [the status](Self::cluster_status) and stops.
     ///
-    /// It is a [`Conflict`](ErrorKind::Conflict) if fewer nodes would be left than each shard has copies.
+    /// It is a [`Conflict`](crate::ErrorKind::Conflict) if fewer nodes would be left than each shard has copies.
     pub async fn remove_node(&self, node: &str) -> Result<String, Error> {
         self.remove(node, |node| Remove { node }.into()).await
     }
@@ -188,14 +180,8 @@ impl Client {
     }
 
     async fn remove(&self, node: &str, change: fn(NodeId) -> Change) -> Result<String, Error> {
-        let members = self.ask_home::<Status>(GetStatus.into()).await?.topology.members;
-        let Some(member) = members.iter().find(|member| name(member.id) == node || member.address == node) else {
-            let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
-            return Err(Error::new(
-                ErrorKind::NotFound,
-                format!("no node has the id or address {node:?}; there are {}", known.join(", ")),
-            ));
-        };
-        self.submit(change(member.id)).await.map(|_| name(member.id))
+        let member = self.router.ask_home::<Status>(GetStatus.into()).await?.member(node)?;
+        self.caller.submit(change(member)).await?;
+        Ok(id_text(member))
     }
 }

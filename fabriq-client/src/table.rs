@@ -8,14 +8,16 @@ use std::{
     task::{Context, Poll},
 };
 
+use fabriq_calls::{Leaders, Placed, Queued};
 use fabriq_protocol::{
     CATALOG,
     batch::{Batch, MessageRef},
+    fault::Code,
     ring,
     table::{self, CountRows, CreateTable, DeleteTable, GetRow, ListTables, RowCounts, Rows, Scan, Tables},
 };
 
-use crate::{Client, Confirmation, Error, ErrorKind, Row, RowWrite, WriteOutcome};
+use crate::{Client, Error, Row, RowWrite, WriteOutcome};
 
 /// A table, as [`Client::list_tables`] gives it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,7 +68,7 @@ impl Client {
 
     /// All tables, the oldest first.
     pub async fn list_tables(&self) -> Result<Vec<TableInfo>, Error> {
-        let Tables { tables } = self.read(CATALOG, ListTables.into()).await?;
+        let Tables { tables } = self.caller.read(CATALOG, ListTables.into()).await?;
         let info = |table: table::TableEntry| TableInfo {
             name: table.name,
             kind: table.kind,
@@ -78,7 +80,7 @@ impl Client {
 
     /// A handle on a table. This checks only the name, and asks the cluster nothing.
     pub fn table(&self, name: &str) -> Result<Table, Error> {
-        table::change_queue(name).map_err(Error::from_fault)?;
+        table::change_queue(name)?;
         Ok(Table { client: self.clone(), target: format!("{}{name}", table::TARGET_PREFIX).into() })
     }
 }
@@ -102,10 +104,10 @@ pub struct Table {
 }
 
 fn parse_rows(bytes: bytes::Bytes) -> Result<Vec<Row>, Error> {
-    let batch = Batch::parse(bytes).map_err(Error::from_fault)?;
+    let batch = Batch::parse(bytes)?;
     let row = |message: MessageRef| Row::new(batch.bytes(), message.key?, message.body);
     let rows: Option<_> = (0..batch.count()).map(|index| row(batch.message(index))).collect();
-    rows.ok_or_else(|| Error::new(ErrorKind::Other, "the node's rows are of a newer format"))
+    rows.ok_or_else(|| Error::new(Code::UNEXPECTED, "the node's rows are of a newer format"))
 }
 
 impl Table {
@@ -128,18 +130,18 @@ impl Table {
     /// in the order sent.
     pub async fn send(&self, write: RowWrite<'_>) -> Result<PendingWrite, Error> {
         let RowWrite { key, write } = write;
-        let body = write.check().map(|()| write.encode()).map_err(Error::from_fault)?;
+        let body = write.check().map(|()| write.encode())?;
         let message = MessageRef { body: &body, key: Some(key), ..MessageRef::default() };
-        message.check().map_err(Error::from_fault)?;
-        self.client.pusher.push(&self.target, message).await.map(PendingWrite)
+        message.check()?;
+        Ok(PendingWrite(self.client.pusher.push(&self.target, message).await?))
     }
 
     /// Reads a row, as it was at some moment of this call.
     pub async fn get(&self, key: &str) -> Result<Option<Row>, Error> {
-        MessageRef { key: Some(key), ..MessageRef::default() }.check().map_err(Error::from_fault)?;
-        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.client.shards);
+        MessageRef { key: Some(key), ..MessageRef::default() }.check()?;
+        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.client.router.shards());
         let get = GetRow { table: self.name().to_owned(), key: key.to_owned() };
-        Ok(parse_rows(self.client.read::<Rows>(shard, get.into()).await?.batch)?.pop())
+        Ok(parse_rows(self.client.caller.read::<Rows>(shard, get.into()).await?.batch)?.pop())
     }
 
     /// The same as [`get`](Self::get): every read is confirmed by a majority.
@@ -157,11 +159,11 @@ impl Table {
         max: u32,
     ) -> Result<RowPage, Error> {
         // Keys spread evenly, so each shard is asked for a little over its share.
-        let share = (max / u32::from(self.client.shards)).saturating_mul(5) / 4 + 16;
+        let share = (max / u32::from(self.client.router.shards())).saturating_mul(5) / 4 + 16;
         let scan =
             Scan { table: self.name().to_owned(), ranges: ends(ranges), from: from.unwrap_or_default(), max: share };
         let (mut rows, mut next) = (Vec::new(), None);
-        for (_, found) in self.client.ask_every_shard::<Rows>(scan.into()).await? {
+        for (_, found) in self.client.caller.ask_every_shard::<Rows>(scan.into()).await? {
             rows.extend(parse_rows(found.batch)?);
             next = next.into_iter().chain(found.next).min();
         }
@@ -179,7 +181,7 @@ impl Table {
     /// What it holds. The count is kept, not scanned.
     pub async fn stats(&self) -> Result<TableStats, Error> {
         let shares =
-            self.client.ask_every_shard::<RowCounts>(CountRows { table: self.name().to_owned() }.into()).await?;
+            self.client.caller.ask_every_shard::<RowCounts>(CountRows { table: self.name().to_owned() }.into()).await?;
         Ok(TableStats {
             rows: shares.iter().map(|(_, share)| share.rows).sum(),
             settled_version: shares.iter().map(|(_, share)| share.settled).min().unwrap_or(0),
@@ -198,19 +200,26 @@ impl fmt::Debug for Table {
 }
 
 /// Resolves when a write is fsynced on a majority of its replicas. Dropping it does not stop the write.
-#[derive(Debug)]
 #[must_use = "await it, now or later, to learn whether it was confirmed"]
-pub struct PendingWrite(Confirmation);
+pub struct PendingWrite(Queued);
+
+impl fmt::Debug for PendingWrite {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("PendingWrite").finish_non_exhaustive()
+    }
+}
 
 impl Future for PendingWrite {
     type Output = Result<WriteOutcome, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        self.get_mut().0.poll_place(context).map_ok(|place| match place {
-            (id, false) => WriteOutcome::Done(id.entry + u64::from(id.offset)),
-            (id, true) if id.offset == table::OUTDATED => WriteOutcome::Outdated,
-            (id, true) if id.offset == table::AHEAD => WriteOutcome::Ahead,
-            (id, true) => WriteOutcome::Conflict(id.entry),
+        Pin::new(&mut self.get_mut().0).poll(context).map(|placed| {
+            Ok(match placed? {
+                Placed::Stored(id) => WriteOutcome::Done(id.entry + u64::from(id.offset)),
+                Placed::PassedOver(id) if id.offset == table::OUTDATED => WriteOutcome::Outdated,
+                Placed::PassedOver(id) if id.offset == table::AHEAD => WriteOutcome::Ahead,
+                Placed::PassedOver(id) => WriteOutcome::Conflict(id.entry),
+            })
         })
     }
 }

@@ -76,8 +76,7 @@ impl Table {
     pub async fn add_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
         let (mut steps, mut bytes) = (Vec::<Vec<NewWatch>>::new(), STEP_BYTES);
         for Watch(watch) in watches {
-            limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")
-                .map_err(Error::from_fault)?;
+            limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")?;
             if bytes >= STEP_BYTES {
                 steps.push(Vec::new());
                 bytes = 0;
@@ -124,7 +123,7 @@ impl Table {
         let (mut found, mut from, mut known) = (BTreeMap::new(), (since.saturating_add(1), 0), since);
         loop {
             let list = ListWatches { table: self.name().to_owned(), from };
-            let Watches { table, watches, next } = self.client.read(CATALOG, list.into()).await?;
+            let Watches { table, watches, next } = self.client.caller.read(CATALOG, list.into()).await?;
             known = if known == 0 { table.watch_version } else { known };
             if table.forgotten > known {
                 (found, from, known, since) = (BTreeMap::new(), (0, 0), 0, 0);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::Message;
+use fabriq_protocol::{batch::MessageRef, micros};
 use serde_json::{Map, Value};
 
 /// What `pop --json` adds. These are passed over in what is such output, so that it can be pushed again.
@@ -80,6 +81,17 @@ impl From<Fields> for Message {
 }
 
 impl Fields {
+    pub fn as_message(&self) -> MessageRef<'_> {
+        MessageRef {
+            body: &self.body,
+            key: self.key.as_deref(),
+            dedup_id: self.dedup_id.as_deref(),
+            tenant: self.tenant.as_deref(),
+            delay: self.delay.map(micros),
+            priority: self.priority.unwrap_or(0),
+            headers: self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect(),
+        }
+    }
     pub fn new(object: Map<String, Value>) -> Result<Self> {
         let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
         // In a message of someone's own, an `id` or a `lease` is meant to do something.

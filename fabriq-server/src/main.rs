@@ -5,7 +5,6 @@ mod backup;
 mod cli;
 mod fields;
 mod files;
-mod gateway;
 mod serve;
 mod sqs;
 mod views;

@@ -21,4 +21,4 @@ pub fn sized(quick: usize, full: usize) -> usize {
 pub use network::{Host, Weather};
 pub use process::Process;
 pub use sim::{Sim, eventually, simulate, simulate_on};
-pub use world::Setup;
+pub use world::{GUARDED_NOTE, Setup, access_key};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use fabriq_client::{Client, ConnectOptions, internals::Backup};
+use fabriq_calls::Backup;
+use fabriq_client::{Client, ConnectOptions};
 use fabriq_core::{Tuning, store::keys};
 use fastrand::Rng;
 use tokio::{
@@ -15,6 +16,7 @@ use crate::{
     history::{History, Violation},
     simulate,
     workload::Workload,
+    world::access_key,
 };
 
 const HOUR_MS: i64 = 3_600_000;
@@ -179,8 +181,7 @@ impl Nemesis {
                 "stop"
             }
             21 => {
-                let admin = self.admin.clone();
-                self.changes.spawn_local(async move { drop(Backup::begin(&admin).await) });
+                self.changes.spawn_local(async move { drop(Backup::begin(&sim.caller(access_key()).await.0).await) });
                 "begin a backup, also of"
             }
             22 => {

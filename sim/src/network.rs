@@ -9,9 +9,9 @@ use std::{
     },
 };
 
-use fabriq_client::internals::Inbox;
 use fabriq_core::peer::{Frame, Lane, PeerMessage};
 use fabriq_protocol::{frame::Envelope, reply::Reply, request::Request};
+use fabriq_transport::link::Inbox;
 
 const PACKET_BYTES: u64 = 1200;
 

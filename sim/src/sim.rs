@@ -8,17 +8,20 @@ use std::{
     time::Duration,
 };
 
-use fabriq_client::{
-    Client, ClusterStatus, ConnectOptions, Error,
-    internals::{self, BoxFuture, Dialer, Inbox, Outbox},
-};
+use fabriq_broker::{Broker, Port, Receipts};
+use fabriq_calls::{Caller, Failure};
+use fabriq_client::{Client, ClusterStatus, ConnectOptions};
 use fabriq_core::{AccessKey, Counters, Input};
 use fabriq_protocol::{
     reply::{DiskLevel, Reply},
     request::{Hello, Join},
 };
+use fabriq_transport::{
+    Router, Timeouts,
+    link::{BoxFuture, Dialer, Inbox, Outbox},
+};
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Notify, mpsc, watch},
     time::{Instant, sleep, timeout_at},
 };
 
@@ -158,7 +161,39 @@ impl Sim {
         self.start.elapsed()
     }
 
+    /// Starts a broker on a node that runs. It serves until the node's process ends, and a node has one at a time.
+    pub fn broker(&self, node: usize) -> Arc<Broker> {
+        let (inputs, mut posted) = mpsc::unbounded_channel();
+        let seed = self.rng().u64(..);
+        let machine = &mut self.locked().machines[node];
+        let core = &machine.process.as_ref().expect("the node runs").node;
+        let port = Port::new(move |input| drop(inputs.send(input)), core.status().topology.shards(), seed);
+        let (publisher, metadata) = watch::channel(core.metadata().clone());
+        machine.broker = Some((port.clone(), publisher));
+        let sim = self.clone();
+        let run = machine.run;
+        tokio::spawn(async move {
+            while let Some(input) = posted.recv().await
+                && sim.locked().machines[node].run == run
+            {
+                sim.world().input(node, 0, input);
+            }
+        });
+        Broker::new(port, metadata, 1, Receipts::new(["secret"]), || std::time::UNIX_EPOCH)
+    }
+
     pub async fn connect(&self, key: AccessKey, nodes: &[usize], options: ConnectOptions) -> (Client, Host) {
+        let (router, host) = self.route(key, nodes, Timeouts::from(&options)).await;
+        (Client::over(router, &options, std::time::UNIX_EPOCH + Duration::from_millis(self.locked().now)), host)
+    }
+
+    /// For the requests that the SDK does not make.
+    pub async fn caller(&self, key: AccessKey) -> (Caller<Router>, Host) {
+        let (router, host) = self.route(key, &self.nodes(), Timeouts::default()).await;
+        (Caller::new(router), host)
+    }
+
+    async fn route(&self, key: AccessKey, nodes: &[usize], timeouts: Timeouts) -> (Arc<Router>, Host) {
         let client = {
             let mut world = self.locked();
             world.clients += 1;
@@ -166,11 +201,10 @@ impl Sim {
         };
         let deadline = Instant::now() + Duration::from_secs(300);
         loop {
-            let (hello, dialer) =
-                (Hello { key: key.id.clone(), secret: key.secret.clone() }, SimDialer { sim: self.clone(), client });
+            let hello = Hello { key: key.id.clone(), secret: key.secret.clone() };
+            let dialer = Box::new(SimDialer { sim: self.clone(), client });
             let addresses = nodes.iter().copied().map(world::address).collect();
-            let (seed, now) = (self.rng().u64(..), std::time::UNIX_EPOCH + Duration::from_millis(self.locked().now));
-            match internals::connect_through(Box::new(dialer), hello, addresses, options.clone(), seed, now).await {
+            match Router::connect_through(dialer, hello, addresses, timeouts, self.rng().u64(..)).await {
                 Ok(connected) => return (connected, Host::Client(client)),
                 Err(error) => assert!(Instant::now() < deadline, "cannot connect: {error}"),
             }
@@ -227,11 +261,9 @@ impl Sim {
         let (node, zone) = (self.rng().u64(1..), self.locked().machines[machine].zone.clone());
         let join = Join { node, address: world::address(machine), zone, replaces: 0 };
         let others: Vec<usize> = self.nodes().into_iter().filter(|&other| other != machine).take(8).collect();
-        let (client, _) = self.connect(world::node_key(), &others, ConnectOptions::new()).await;
-        eventually("the node joins", Duration::from_secs(300), async || {
-            internals::join(&client, join.clone()).await.is_ok()
-        })
-        .await;
+        let caller = Caller::new(self.route(world::node_key(), &others, Timeouts::default()).await.0);
+        eventually("the node joins", Duration::from_secs(300), async || caller.submit(join.clone()).await.is_ok())
+            .await;
         let mut world = self.world();
         world.machines[machine].id = node;
         world.start(machine);
@@ -270,8 +302,8 @@ impl Sim {
         self.disk(node).cut_power(|unsynced| if rng.bool() { 0 } else { rng.usize(..=unsynced) });
     }
 
-    /// Stops the process as SIGTERM does.
-    pub async fn stop(&self, node: usize) {
+    /// Has the node hand its shards over and send its consumers away.
+    pub async fn drain(&self, node: usize) {
         self.world().input(node, 0, Input::Drain);
         for _ in 0..100 {
             sleep(Duration::from_millis(50)).await;
@@ -279,6 +311,11 @@ impl Sim {
                 break;
             }
         }
+    }
+
+    /// Stops the process as SIGTERM does.
+    pub async fn stop(&self, node: usize) {
+        self.drain(node).await;
         sleep(Duration::from_millis(200)).await;
         self.kill(node);
         self.break_connections(|_, machine| machine == node);
@@ -383,7 +420,7 @@ struct SimDialer {
 }
 
 impl Dialer for SimDialer {
-    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>> {
+    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Failure>> {
         let (sim, client) = (self.sim.clone(), self.client);
         let node: usize =
             address["node-".len()..].split(':').next().and_then(|number| number.parse().ok()).expect("it is ours");

@@ -5,12 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use fabriq_broker::Port;
 use fabriq_core::{
-    AccessKey, Config, Input, NODE_KEY, Now, Output, Read, TICK, Tuning, founding,
+    AccessKey, Config, FIRST_BROKER_CLIENT, Input, Metadata, NODE_KEY, Now, Output, Read, TICK, Tuning, founding,
     peer::{Frame, Lane, PeerMessage},
     store::Write,
 };
 use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND, codec::Record, reply::Member};
+
+use tokio::sync::watch;
 
 use crate::{
     disk::ModelDisk,
@@ -18,6 +21,8 @@ use crate::{
     process::{DiskUser, Effect, Process, Thread},
 };
 
+/// The one note on a queue that only a key with all rights may write.
+pub const GUARDED_NOTE: &str = "guarded";
 const EPOCH: Micros = 1_800_000_000 * SECOND;
 const STALL_RETRY_MS: u64 = 40;
 
@@ -36,7 +41,8 @@ impl Setup {
     }
 }
 
-pub(crate) fn access_key() -> AccessKey {
+/// The root key.
+pub fn access_key() -> AccessKey {
     AccessKey { id: "key".to_owned(), secret: "secret".to_owned() }
 }
 
@@ -85,6 +91,8 @@ pub(crate) struct Machine {
     pub zone: String,
     pub disk: Arc<ModelDisk>,
     pub process: Option<Process>,
+    /// The node's side of a broker, if a story has asked for one in this run.
+    pub broker: Option<(Arc<Port>, watch::Sender<Arc<Metadata>>)>,
     /// Counts starts, so that nothing meant for one process reaches the next.
     pub run: u64,
     started_at: u64,
@@ -166,6 +174,7 @@ impl World {
             zone: zone.clone(),
             keys: vec![node_key(), access_key()],
             seed: self.rng.u64(..),
+            guarded_notes: vec![GUARDED_NOTE.to_owned()],
             stopwatch: || 0,
             tuning,
         }
@@ -185,6 +194,7 @@ impl World {
             return;
         }
         machine.run += 1;
+        machine.broker = None;
         machine.started_at = self.now;
         machine.ailments.paused_until = 0;
         machine.ailments.hung_until = 0;
@@ -296,6 +306,16 @@ impl World {
     fn carry_out(&mut self, machine: usize, output: Output) {
         match output {
             Output::Frame { to, lane, frame } => self.transmit(machine, to, lane, frame),
+            Output::Reply { client: FIRST_BROKER_CLIENT.., call, reply } => {
+                if let Some((port, _)) = &self.machines[machine].broker {
+                    port.deliver(call, reply);
+                }
+            }
+            Output::Metadata(metadata) => {
+                if let Some((_, latest)) = &self.machines[machine].broker {
+                    latest.send_replace(metadata);
+                }
+            }
             Output::Reply { client, call, reply } => {
                 if let Some(connection) = self.connections.get_mut(&client) {
                     connection.replies.push((call, reply));

@@ -71,6 +71,12 @@ impl From<fabriq_client::Error> for Error {
     }
 }
 
+impl From<fabriq_calls::Failure> for Error {
+    fn from(failure: fabriq_calls::Failure) -> Self {
+        fabriq_client::Error::from(failure).into()
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.message)

@@ -5,7 +5,6 @@ use std::{io::Write, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use fabriq_client::internals;
 use fabriq_launcher::{Cluster, cpu_time};
 use rustls::{pki_types::PrivatePkcs8KeyDer, server::AlwaysResolvesServerRawPublicKeys, sign::CertifiedKey};
 
@@ -18,24 +17,26 @@ const PROTOCOL: &[u8] = b"floor";
 async fn transfer(total: u64) -> Result<()> {
     let der =
         ring::signature::Ed25519KeyPair::generate_pkcs8(&ring::rand::SystemRandom::new()).ok().context("no key")?;
-    let key =
-        internals::provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(der.as_ref().to_vec()).into())?;
+    let key = fabriq_transport::tls::provider()
+        .key_provider
+        .load_private_key(PrivatePkcs8KeyDer::from(der.as_ref().to_vec()).into())?;
     let public = key.public_key().context("a key has a public half")?.to_vec();
     let (client, key) = (
-        internals::client_config(internals::fingerprint(&public), PROTOCOL),
+        fabriq_transport::tls::client_config(fabriq_transport::tls::fingerprint(&public), PROTOCOL),
         CertifiedKey::new(vec![public.into()], key),
     );
-    let mut tls = rustls::ServerConfig::builder_with_provider(internals::provider())
+    let mut tls = rustls::ServerConfig::builder_with_provider(fabriq_transport::tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(Arc::new(key))));
     tls.alpn_protocols = vec![PROTOCOL.to_vec()];
     let mut server =
         quinn::ServerConfig::with_crypto(Arc::new(quinn::crypto::rustls::QuicServerConfig::try_from(tls)?));
-    server.transport_config(Arc::new(internals::transport_config()));
+    server.transport_config(Arc::new(fabriq_transport::quic::transport_config()));
     let endpoint = |server| {
-        let (socket, _) = internals::bind(([127, 0, 0, 1], 0).into(), internals::SOCKET_BUFFER_BYTES)?;
-        internals::endpoint(socket, quinn::EndpointConfig::default(), server)
+        let (socket, _) =
+            fabriq_transport::socket::bind(([127, 0, 0, 1], 0).into(), fabriq_transport::socket::SOCKET_BUFFER_BYTES)?;
+        fabriq_transport::socket::endpoint(socket, quinn::EndpointConfig::default(), server)
     };
     let (here, there) = (endpoint(None)?, endpoint(Some(server))?);
     let accepting = async { anyhow::Ok(there.accept().await.context("the endpoint is closed")?.await?) };

@@ -42,7 +42,7 @@ impl Endpoint {
         if url.scheme_str() == Some("https") {
             let mut roots = rustls::RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            let config = rustls::ClientConfig::builder_with_provider(fabriq_client::internals::provider())
+            let config = rustls::ClientConfig::builder_with_provider(fabriq_transport::tls::provider())
                 .with_safe_default_protocol_versions()?;
             tls = Some((
                 Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into(),

@@ -19,6 +19,8 @@ crate::archived! {
 }
 
 impl Code {
+    /// A reply does not fit its request. No node sends this.
+    pub const UNEXPECTED: Code = Code(0);
     /// This node cannot serve the request now and did nothing: ask again, perhaps elsewhere.
     pub const ELSEWHERE: Code = Code(1);
     /// The request may yet take effect: ask again.
@@ -52,6 +54,11 @@ impl Fault {
 
     pub fn interrupted(detail: impl Into<String>) -> Self {
         Self::new(Code::INTERRUPTED, detail)
+    }
+
+    /// Whether the same request may fare better in a moment.
+    pub fn is_transient(&self) -> bool {
+        [Code::ELSEWHERE, Code::INTERRUPTED].contains(&self.code)
     }
 
     pub fn no_queue(name: &str) -> Self {

@@ -9,6 +9,7 @@ pub mod codec;
 pub mod fault;
 pub mod frame;
 pub mod limits;
+pub mod page;
 pub mod reply;
 pub mod request;
 pub mod ring;
@@ -32,6 +33,11 @@ pub const MILLISECOND: Micros = 1_000;
 
 /// One second.
 pub const SECOND: Micros = 1_000_000;
+
+/// A span that does not fit becomes the longest that does, which every limit refuses.
+pub fn micros(span: std::time::Duration) -> Micros {
+    span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
 
 /// The TLS application protocol of client links. The number is the major version of the wire format.
 pub const CLIENT_ALPN: &[u8] = b"fabriq/1";

@@ -91,3 +91,13 @@ pub fn check_span(what: &str, span: Micros, min: Micros, max: Micros) -> Result<
 pub fn check_lease(lease: Micros) -> Result<(), Fault> {
     check_span("the lease", lease, LEASE_MIN, LEASE_MAX)
 }
+
+/// Checks the queue's name, the number of messages and the wait of a pop or a consumer.
+pub fn check_pop(queue: &str, messages: u32, wait: Micros) -> Result<(), Fault> {
+    check_name(queue)?;
+    check_span("the wait", wait, 0, WAIT_MAX)?;
+    if !(1..=PREFETCH_MAX).contains(&messages) {
+        return Err(Fault::invalid(format!("a pop or a prefetch is of 1 to {PREFETCH_MAX} messages")));
+    }
+    Ok(())
+}

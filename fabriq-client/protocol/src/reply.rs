@@ -7,7 +7,7 @@ use crate::{
     access::{Keys, Links},
     backup::{BackupPage, Held},
     codec::Shared,
-    fault::Fault,
+    fault::{Code, Fault},
     request::Cursor,
     settings::{Setting, Subscription},
     table::{RowCounts, Rows, Tables, Watches},
@@ -286,7 +286,31 @@ impl Topology {
     }
 }
 
+impl Status {
+    /// The member with this address, or with this id as [`id_text`] writes it.
+    pub fn member(&self, name: &str) -> Result<NodeId, Fault> {
+        let members = &self.topology.members;
+        let found = members.iter().find(|member| id_text(member.id) == name || member.address == name);
+        found.map(|member| member.id).ok_or_else(|| {
+            let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
+            Fault::new(
+                Code::NOT_FOUND,
+                format!("no node has the id or address {name:?}; there are {}", known.join(", ")),
+            )
+        })
+    }
+}
+
+/// The id of a node or a cluster, as users see it.
+pub fn id_text(id: u64) -> String {
+    format!("{id:016x}")
+}
+
 impl Counts {
+    /// The messages that wait for a consumer, or behind their key.
+    pub fn waiting(&self) -> u64 {
+        self.ready + self.behind_key
+    }
     /// Adds another shard's share.
     pub fn add(&mut self, other: &Counts) {
         self.ready += other.ready;

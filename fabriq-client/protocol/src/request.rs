@@ -16,7 +16,7 @@ use crate::{
 
 /// A push whose target starts with this stores nothing. Each message claims its deduplication id in the queue that the
 /// rest names, for the key whose hash is its body. A duplicate's `entry` is the hash that claimed the id first.
-pub const CLAIM_PREFIX: &str = "^";
+pub const DEDUP_PREFIX: &str = "^";
 
 crate::records! {
     /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.

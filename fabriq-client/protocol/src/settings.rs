@@ -47,8 +47,6 @@ impl Setting {
     pub const IF_NOTE: u16 = 16;
     /// Setting [`Self::BACKOFF_MIN`] turns this off, unless the same change names it too.
     pub const RETRY_AT_ONCE: u16 = 17;
-    /// Nodes act on this note with the rights of the key that it names, so only a key with all rights may write it.
-    pub const TASKS_NOTE: &str = "sqs:MoveTasks";
 
     pub fn note(key: u16, name: &str, value: &str) -> Self {
         Self { key, number: name.len() as u64, text: [name, value].concat() }

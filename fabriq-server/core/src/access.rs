@@ -5,7 +5,7 @@ use fabriq_protocol::{
     codec::Record,
     fault::{Code, Fault},
     limits::check_size,
-    request::{Admin, CLAIM_PREFIX, Change, CreateQueue, Hello, Request, SetQueue},
+    request::{Admin, Change, CreateQueue, DEDUP_PREFIX, Hello, Request, SetQueue},
     settings::Setting,
     table::{BRIDGE_PREFIX, TARGET_PREFIX},
 };
@@ -80,7 +80,7 @@ impl<'a> Rights<'a> {
     pub fn authorize(self, request: &Request) -> Result<(), Fault> {
         let (scope, name) = match request {
             Request::Push(push) => {
-                let name = push.target.strip_prefix(TARGET_PREFIX).or(push.target.strip_prefix(CLAIM_PREFIX));
+                let name = push.target.strip_prefix(TARGET_PREFIX).or(push.target.strip_prefix(DEDUP_PREFIX));
                 (Scope::PUSH, name.unwrap_or(&push.target))
             }
             Request::FindOriginal(find) => (Scope::PUSH, &*find.queue),
@@ -131,7 +131,7 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
     match change {
         Change::CreateQueue(CreateQueue { name, settings }) | Change::SetQueue(SetQueue { name, settings }) => {
             let mut notes = settings.iter().filter(|setting| setting.key == Setting::NOTE).filter_map(Setting::as_note);
-            if notes.any(|(note, _)| note == Setting::TASKS_NOTE) {
+            if notes.any(|(note, _)| key.metadata.guarded_notes.iter().any(|guarded| guarded == note)) {
                 manages("")?;
             }
             let mut linked =

@@ -23,6 +23,8 @@ pub struct Config {
     /// The nodes' keys, and those that the root keys derive from: one of each for every secret that the node accepts,
     /// its own first.
     pub keys: Vec<AccessKey>,
+    /// The notes on queues that only a key with all rights may write.
+    pub guarded_notes: Vec<String>,
     pub seed: u64,
     /// Times work for the metrics. No decision depends on it.
     pub stopwatch: fn() -> Micros,

@@ -54,6 +54,7 @@ impl Controller {
 
     fn publish(&mut self) {
         self.catalog.metadata.derive_keys(&self.context.config.keys);
+        self.catalog.metadata.guarded_notes.clone_from(&self.context.config.guarded_notes);
         self.context.metadata = Arc::new(self.catalog.metadata.clone());
     }
 

@@ -37,7 +37,7 @@ pub use self::{
     clock::Now,
     config::{Config, TICK, Tuning},
     event::Sample,
-    mail::{ClientId, Mail, Notices},
+    mail::{ClientId, FIRST_BROKER_CLIENT, Mail, Notices},
     metadata::Metadata,
     node::{Counters, Input, Node, Output, Part},
     read::{Loaded, Read},

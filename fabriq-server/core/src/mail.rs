@@ -19,6 +19,9 @@ use crate::{
 /// Names a client's connection for as long as the node runs. Never zero, never reused.
 pub type ClientId = u64;
 
+/// Clients from this one on are the sessions of the node's own broker. They have no other node to go to.
+pub const FIRST_BROKER_CLIENT: ClientId = 1 << 63;
+
 /// Where an answer goes. Client zero is the node itself, which wants none.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Caller {

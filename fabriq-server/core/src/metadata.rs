@@ -123,6 +123,8 @@ pub struct Metadata {
     pub(crate) watches: Map<(QueueId, u64, u64), Vec<(u64, u64)>>,
     /// No queue that was there before this version has other settings now.
     pub(crate) settings_version: u64,
+    /// From the node's [config](crate::Config::guarded_notes).
+    pub(crate) guarded_notes: Vec<String>,
     /// The keys that are in no catalog.
     derived_keys: Vec<Key>,
 }

@@ -63,6 +63,7 @@ pub fn config(workers: u16) -> Arc<Config> {
         zone: String::new(),
         keys: vec![key(NODE_KEY), key("root")],
         seed: 1,
+        guarded_notes: Vec::new(),
         stopwatch: || 0,
         tuning: Tuning::default(),
     })

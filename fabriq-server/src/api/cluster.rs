@@ -4,8 +4,12 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use fabriq_client::{ErrorKind, Right};
-use fabriq_protocol::access::Scope;
+use fabriq_client::{KeyInfo, Revocation, Right};
+use fabriq_protocol::{
+    access::Scope,
+    fault,
+    request::{Change, Remove, Shrink},
+};
 use fabriq_support::{
     api::{Json, NoMembers, Object, check_used, take},
     error::{Code, Error, Result, excerpt},
@@ -14,10 +18,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Call;
-use crate::views::{self, keys::Revocation};
+use crate::views;
 
 pub async fn status(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(views::cluster::status(&call.client().cluster_status().await?).into())
+    Ok(views::cluster::status(&call.session().status().await?.try_into()?).into())
 }
 
 #[derive(Deserialize)]
@@ -29,12 +33,10 @@ pub struct Removal {
 
 pub async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<StatusCode> {
     call.key.entry.check(Scope::ADMIN, "").map_err(|fault| Error::new(Code::Forbidden, fault))?;
-    let removed = match call.parameters.lose_copies {
-        true => call.client().remove_node_losing_copies(&call.name).await,
-        false => call.client().remove_node(&call.name).await,
-    };
-    match removed {
-        Err(error) if error.kind() == ErrorKind::Conflict && !call.parameters.lose_copies => {
+    let node = call.session().status().await?.member(&call.name).map_err(|fault| Error::new(Code::NotFound, fault))?;
+    let removal: Change = if call.parameters.lose_copies { Shrink { node }.into() } else { Remove { node }.into() };
+    match call.session().admin().submit(removal).await {
+        Err(error) if error.is(fault::Code::CONFLICT) && !call.parameters.lose_copies => {
             let error = Error::from(error);
             Err(Error { message: format!("{error}, or accept that with `?lose_copies=true`"), ..error })
         }
@@ -42,12 +44,16 @@ pub async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<StatusCode
     }
 }
 
+async fn keys(call: &Call) -> Result<Vec<KeyInfo>> {
+    Ok(call.session().admin().list_keys().await?.into_iter().map(KeyInfo::from).collect())
+}
+
 pub async fn list_keys(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(json!({ "keys": call.client().list_keys().await?.iter().map(views::keys::key).collect::<Value>() }).into())
+    Ok(json!({ "keys": keys(&call).await?.iter().map(views::keys::key).collect::<Value>() }).into())
 }
 
 pub async fn own_key(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(views::keys::key(&call.client().own_key().await?).into())
+    Ok(views::keys::key(&call.key.entry.clone().into()).into())
 }
 
 #[derive(Deserialize)]
@@ -78,14 +84,15 @@ pub async fn create_key(call: Call, Object(mut body): Object) -> Result<(StatusC
     let name: String = take(&mut body, "name")?.ok_or_else(|| Error::invalid("a key needs a `name`"))?;
     let rights: Vec<AskedRight> = take(&mut body, "rights")?.unwrap_or_default();
     check_used(&body)?;
-    let key = call.client().create_key(&name, rights.into_iter().map(right).collect::<Result<Vec<_>>>()?).await?;
-    Ok((StatusCode::CREATED, views::keys::new_key(call.client(), key).await?.into()))
+    let rights = rights.into_iter().map(|asked| Ok(right(asked)?.into())).collect::<Result<_>>()?;
+    let (id, secret) = call.session().admin().create_key(&name, rights).await?;
+    Ok((StatusCode::CREATED, views::keys::new_key(&keys(&call).await?, &id, &secret).into()))
 }
 
 pub async fn revoke_key(call: Call, _: NoMembers) -> Result<Response> {
-    let revocation = Revocation::carry_out(call.client(), &call.name).await?;
-    Ok(match revocation.is_plain() {
-        true => StatusCode::NO_CONTENT.into_response(),
-        false => Json::from(revocation.to_json()).into_response(),
-    })
+    let revocation = Revocation::from(call.session().admin().revoke_key(&call.name, &call.key.entry.id).await?);
+    if revocation.keys.is_empty() && revocation.links.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(Json::from(views::keys::revocation(&revocation)).into_response())
 }

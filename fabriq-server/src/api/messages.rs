@@ -1,22 +1,19 @@
 //! The routes that push, look at, pop and settle messages.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use fabriq_client::{
-    Message,
-    internals::{Receive, Received},
-};
+use fabriq_broker::{Receive, Received};
+use fabriq_calls::Failure;
 use fabriq_protocol::{
     Micros, SECOND,
     access::Scope,
     fault::Fault,
-    limits,
+    limits, micros,
+    page::MessageId,
     request::{Action, Terms},
 };
 use fabriq_support::{
     api::{self, Json, NoMembers, Object, check_used, take},
-    error::{Code, Error, Result},
+    error::{Error, Result},
 };
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
@@ -28,10 +25,6 @@ const BATCH_MAX: usize = 1000;
 const POP_MAX: usize = 100;
 const WAIT_MAX: Micros = 60 * SECOND;
 
-fn micros(span: Duration) -> Micros {
-    span.as_micros().try_into().unwrap_or(Micros::MAX)
-}
-
 fn checked(check: Result<(), Fault>) -> Result<()> {
     check.map_err(Error::invalid)
 }
@@ -40,36 +33,32 @@ fn failed(_: usize, error: Error) -> Value {
     json!({ "error": error })
 }
 
-fn message(object: Map<String, Value>) -> Result<Message> {
-    Fields::new(object).map(Message::from).map_err(|error| Error::invalid(format!("{error:#}")))
+fn message(object: Map<String, Value>) -> Result<Fields> {
+    Fields::new(object).map_err(|error| Error::invalid(format!("{error:#}")))
+}
+
+fn pushed(result: Result<MessageId, Failure>) -> Result<Value> {
+    Ok(json!({ "id": result?.to_string() }))
 }
 
 pub async fn push(call: Call, Object(mut body): Object) -> Result<Json> {
     let Some(objects) = take::<Vec<Map<String, Value>>>(&mut body, "messages")? else {
         let message = message(body).map_err(|error| error.at("the message"))?;
-        return Ok(json!({ "id": call.client().push(&call.name, message).await?.to_string() }).into());
+        return Ok(pushed(call.session().push(&call.name, &[message.as_message()]).await.remove(0))?.into());
     };
     check_used(&body)?;
     Error::check_size("the batch", objects.len(), BATCH_MAX, "messages")?;
     let read = |(at, object)| {
         message(object).map_err(|error| error.at(format_args!("nothing was pushed, because of message {at}")))
     };
-    let messages: Vec<Message> = objects.into_iter().enumerate().map(read).collect::<Result<_>>()?;
-    let (mut producer, mut sent) = (call.client().producer(&call.name), Vec::new());
-    for message in messages {
-        // Going on after one that was not taken would leave a gap in its key's order.
-        sent.push(match sent.last() {
-            Some(Err(error)) => Err(Error { outcome_unknown: false, ..Error::clone(error) }),
-            _ => producer.send(message).await.map_err(|error| Error { outcome_unknown: false, ..error.into() }),
-        });
-    }
-    let results = sent.into_iter().map(async |sent| Ok(json!({ "id": sent?.await?.to_string() })));
-    api::results(join_all(results).await, failed)
+    let fields: Vec<Fields> = objects.into_iter().enumerate().map(read).collect::<Result<_>>()?;
+    let messages: Vec<_> = fields.iter().map(Fields::as_message).collect();
+    api::results(call.session().push(&call.name, &messages).await.into_iter().map(pushed).collect(), failed)
 }
 
 impl<P> Call<P> {
     fn messages(&self, messages: Value) -> Json<Bytes> {
-        Json(self.shared.unsent.counted(&self.key, json!({ "messages": messages }).to_string().into()))
+        Json(self.broker.unsent().counted(&self.key, json!({ "messages": messages }).to_string().into()))
     }
 
     async fn settle(&self, mut body: Map<String, Value>, action: Action) -> Result<Json> {
@@ -79,9 +68,9 @@ impl<P> Call<P> {
         check_used(&body)?;
         Error::check_size("the batch", receipts.len(), BATCH_MAX, "receipts")?;
         let settle = async |receipt: String| {
-            let ticket = self.shared.receipts.open((&self.name, 0), &receipt);
+            let ticket = self.broker.receipts().open((&self.name, 0), &receipt);
             let ticket = ticket.ok_or_else(|| Error::invalid("this is not a receipt of this queue"))?;
-            Ok(self.gateway.settle(ticket, action.clone(), None).await.map(|()| json!({}))?)
+            Ok(self.session().settle(ticket, action.clone()).await.map(|()| json!({}))?)
         };
         api::results(join_all(receipts.into_iter().map(settle)).await, failed)
     }
@@ -94,27 +83,24 @@ pub struct Peek {
 }
 
 pub async fn peek(call: Call<Peek>, _: NoMembers) -> Result<Json<Bytes>> {
-    call.shared.unsent.room_for(&call.key).await;
-    let messages = call.client().peek(&call.name, call.parameters.count.unwrap_or(10)).await?;
-    Ok(call.messages(messages.iter().map(views::message).collect()))
+    call.broker.unsent().room_for(&call.key).await;
+    let messages = call.session().admin().peek(&call.name, call.parameters.count.unwrap_or(10)).await?;
+    Ok(call.messages(messages.into_iter().map(|message| views::message(&message.into())).collect()))
 }
 
 pub async fn pop(call: Call, Object(mut body): Object) -> Result<Json<Bytes>> {
-    let (max, wait) = (take(&mut body, "max")?.unwrap_or(1), take_span(&mut body, "wait")?.unwrap_or_default());
+    let max = take(&mut body, "max")?.unwrap_or(1);
+    let wait = take_span(&mut body, "wait")?.unwrap_or_default();
     let receive =
         Receive { max, wait, lease: take_span(&mut body, "lease")?.unwrap_or_default(), terms: Terms::default() };
     check_used(&body)?;
     Error::check_size("the pop", max as usize, POP_MAX, "messages")?;
     checked(limits::check_span("the wait", micros(wait), 0, WAIT_MAX))?;
-    call.shared.unsent.room_for(&call.key).await;
-    let received = tokio::select! {
-        biased;
-        () = call.shared.stopping() => return Err(Error::new(Code::Unavailable, "the node is stopping; ask another")),
-        received = call.gateway.receive(&call.name, receive) => received?,
-    };
+    call.broker.unsent().room_for(&call.key).await;
+    let received = call.session().receive(&call.name, receive).await?;
     let with_receipt = |Received { message, ticket }: Received| {
-        let mut json = views::message(&message);
-        json["receipt"] = call.shared.receipts.seal((&call.name, 0), ticket).into();
+        let mut json = views::message(&message.into());
+        json["receipt"] = call.broker.receipts().seal((&call.name, 0), ticket).into();
         json
     };
     Ok(call.messages(received.into_iter().map(with_receipt).collect()))
@@ -125,8 +111,8 @@ pub async fn ack(call: Call, Object(body): Object) -> Result<Json> {
 }
 
 pub async fn nack(call: Call, Object(mut body): Object) -> Result<Json> {
-    let (delay, error) =
-        (take_span(&mut body, "delay")?.map(micros), take::<String>(&mut body, "error")?.unwrap_or_default());
+    let delay = take_span(&mut body, "delay")?.map(micros);
+    let error = take::<String>(&mut body, "error")?.unwrap_or_default();
     checked(limits::check_span("the delay", delay.unwrap_or(0), 0, limits::DELAY_MAX))?;
     call.settle(body, Action::nack(delay, &error)).await
 }

@@ -10,12 +10,12 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{FromRequestParts, Path},
-    http::request::Parts,
+    http::{StatusCode, request::Parts},
     response::Redirect,
     routing::{any, delete, get, post, put},
 };
-use fabriq_client::{Client, internals::Gateway};
-use fabriq_protocol::access::Scope;
+use fabriq_broker::{Broker, Key, Session};
+use fabriq_protocol::{access::Scope, limits, request::Change};
 use fabriq_support::{
     api::{self, Json, NoParameters},
     error::{Code, Error, Result},
@@ -23,15 +23,12 @@ use fabriq_support::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::{
-    fields,
-    gateway::{Gateways, Key},
-};
+use crate::fields;
 
 const CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
-pub fn router(gateways: Arc<Gateways>) -> Router {
+pub fn router(broker: Arc<Broker>) -> Router {
     let unknown =
         async |_: Call<serde::de::IgnoredAny>| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
     Router::new()
@@ -58,7 +55,15 @@ pub fn router(gateways: Arc<Gateways>) -> Router {
         .route("/openapi.json", get(async || Json(include_str!("../../openapi.json"))))
         .route("/console", get(async || Redirect::temporary("/console/")))
         .merge(api::pages("/console", CONSOLE, POLICY))
-        .with_state(gateways)
+        .with_state(broker)
+}
+
+/// The key that a request shows.
+pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
+    let given = api::credentials(request)?;
+    let (id, secret) = given.split_once(':').ok_or_else(api::denied)?;
+    let keys = broker.keys().ok_or_else(|| Error::new(Code::Unavailable, "the node is starting or stopping"))?;
+    keys.get(id).filter(|key| key.has_secret(secret)).cloned().ok_or_else(api::denied)
 }
 
 #[derive(Default, Deserialize)]
@@ -70,9 +75,8 @@ struct Names {
 
 /// A request with a good key, and the query parameters that its route takes.
 struct Call<P = NoParameters> {
-    shared: Arc<Gateways>,
+    broker: Arc<Broker>,
     key: Arc<Key>,
-    gateway: Gateway,
     /// The path's first name, and a subscription's queue.
     name: String,
     queue: String,
@@ -80,8 +84,15 @@ struct Call<P = NoParameters> {
 }
 
 impl<P> Call<P> {
-    fn client(&self) -> &Client {
-        &self.gateway.0
+    fn session(&self) -> &Session {
+        self.broker.session(&self.key)
+    }
+
+    /// Makes a change about the queue or topic that the path names.
+    async fn change<C: Into<Change>>(&self, change: impl FnOnce(String) -> C) -> Result<StatusCode> {
+        limits::check_name(&self.name).map_err(Error::invalid)?;
+        self.session().admin().change(change(self.name.clone())).await?;
+        Ok(StatusCode::NO_CONTENT)
     }
 
     /// For what the cluster would take for missing, or refuse along with other callers' work.
@@ -90,14 +101,14 @@ impl<P> Call<P> {
     }
 }
 
-impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Gateways>> for Call<P> {
+impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Broker>> for Call<P> {
     type Rejection = Error;
 
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Gateways>) -> Result<Self> {
-        let key = shared.authenticate(parts)?;
-        let Path(Names { name, queue }) = Path::from_request_parts(parts, shared).await.map_err(Error::invalid)?;
+    async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
+        let key = authenticate(broker, parts)?;
+        let Path(Names { name, queue }) = Path::from_request_parts(parts, broker).await.map_err(Error::invalid)?;
         let parameters = api::parameters(parts)?;
-        Ok(Self { shared: shared.clone(), gateway: shared.of(&key).await?, key, name, queue, parameters })
+        Ok(Self { broker: broker.clone(), key, name, queue, parameters })
     }
 }
 

@@ -1,7 +1,12 @@
 //! The routes of queues.
 
 use axum::http::StatusCode;
-use fabriq_client::{ErrorKind, QueueOptions};
+use fabriq_client::QueueOptions;
+use fabriq_protocol::{
+    fault::Code,
+    request::{CreateQueue, DeleteQueue, PurgeQueue, SetQueue},
+    settings::Setting,
+};
 use fabriq_support::{
     api::{Json, NoMembers, Object, check_used, take, take_own_name},
     error::{Error, Result},
@@ -25,19 +30,21 @@ pub struct Page {
 }
 
 pub async fn list(call: Call<Page>, _: NoMembers) -> Result<Json> {
-    let (client, parameters) = (call.client(), &call.parameters);
-    let (prefix, limit) = (parameters.prefix.as_deref().unwrap_or_default(), parameters.limit.unwrap_or(PAGE).max(1));
+    let admin = call.session().admin();
+    let parameters = &call.parameters;
+    let prefix = parameters.prefix.as_deref().unwrap_or_default();
+    let limit = parameters.limit.unwrap_or(PAGE).max(1);
     Error::check_size("the page", limit as usize, PAGE_MAX, "queues")?;
     let from = prefix.max(parameters.cursor.as_deref().unwrap_or_default());
-    let mut page = client.list_queues_from(from, limit).await?;
+    let mut page = admin.list_queues(from, limit).await?;
     page.retain(|queue| queue.name.starts_with(prefix));
     let next = match page.last() {
-        Some(last) => client.list_queues_from(&format!("{}\0", last.name), 1).await?.pop(),
+        Some(last) => admin.list_queues(&format!("{}\0", last.name), 1).await?.pop(),
         None => None,
     };
-    let counted = stream::iter(page).map(async |info| match client.queue_stats(&info.name).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        stats => stats.map(|stats| Some(views::queue(&info, &stats))),
+    let counted = stream::iter(page).map(async |listed| match admin.count(&listed.name).await {
+        Err(failure) if failure.is(Code::NOT_FOUND) => Ok(None),
+        counts => counts.map(|counts| Some(views::queue(&listed.into(), &counts.into()))),
     });
     let queues: Vec<Option<Value>> = counted.buffered(STATS_AT_ONCE).boxed().try_collect().await?;
     let next = next.map(|queue| queue.name).filter(|name| name.starts_with(prefix));
@@ -46,13 +53,13 @@ pub async fn list(call: Call<Page>, _: NoMembers) -> Result<Json> {
 
 pub async fn show(call: Call, _: NoMembers) -> Result<Json> {
     // The count comes first, since it tells a queue that is closed to the key from one that is missing.
-    let stats = call.client().queue_stats(&call.name).await?;
-    let info = call.client().queue_info(&call.name).await?;
-    Ok(views::queue(&info, &stats).into())
+    let counts = call.session().admin().count(&call.name).await?;
+    let listed = call.session().admin().describe_queue(&call.name).await?;
+    Ok(views::queue(&listed.into(), &counts.into()).into())
 }
 
 /// Null is a setting's "none", so that what `GET` gives can be put back.
-fn options(name: &str, Object(mut body): Object) -> Result<QueueOptions> {
+fn settings(name: &str, Object(mut body): Object) -> Result<Vec<Setting>> {
     let mut options = QueueOptions::new();
     macro_rules! set {
         ($take:ident: $($setting:ident)+) => {
@@ -67,29 +74,27 @@ fn options(name: &str, Object(mut body): Object) -> Result<QueueOptions> {
         options = options.dead_letter(take::<String>(&mut body, "dead_letter")?.unwrap_or_default());
     }
     take_own_name(&mut body, name)?;
-    check_used(&body).map(|()| options)
+    check_used(&body).map(|()| options.into())
 }
 
 pub async fn create(call: Call, body: Object) -> Result<StatusCode> {
-    Ok(call
-        .client()
-        .create_queue_with(&call.name, options(&call.name, body)?)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)?)
+    let settings = settings(&call.name, body)?;
+    call.change(|name| CreateQueue { name, settings }).await
 }
 
 pub async fn set(call: Call, body: Object) -> Result<StatusCode> {
-    Ok(call.client().set_queue(&call.name, options(&call.name, body)?).await.map(|()| StatusCode::NO_CONTENT)?)
+    let settings = settings(&call.name, body)?;
+    call.change(|name| SetQueue { name, settings }).await
 }
 
 pub async fn delete(call: Call, _: NoMembers) -> Result<StatusCode> {
-    Ok(call.client().delete_queue(&call.name).await.map(|()| StatusCode::NO_CONTENT)?)
+    call.change(|name| DeleteQueue { name }).await
 }
 
 pub async fn purge(call: Call, _: NoMembers) -> Result<StatusCode> {
-    Ok(call.client().purge_queue(&call.name).await.map(|()| StatusCode::NO_CONTENT)?)
+    call.change(|name| PurgeQueue { name }).await
 }
 
 pub async fn redrive(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(json!({ "moved": call.client().redrive(&call.name, drop).await? }).into())
+    Ok(json!({ "moved": call.session().admin().redrive(&call.name, drop).await? }).into())
 }

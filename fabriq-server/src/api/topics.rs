@@ -1,7 +1,11 @@
 //! The routes of topics.
 
 use axum::http::StatusCode;
-use fabriq_client::Subscription;
+use fabriq_protocol::{
+    limits,
+    request::{CreateTopic, DeleteTopic, Subscribe, Unsubscribe},
+    settings::Subscription,
+};
 use fabriq_support::{
     api::{Json, NoMembers, Object, check_used, take},
     error::{Error, Result},
@@ -12,26 +16,32 @@ use super::Call;
 use crate::{fields, views};
 
 pub async fn list(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(json!({ "topics": call.client().list_topics().await?.iter().map(views::topic).collect::<Value>() }).into())
+    let topics = call.session().admin().list_all().await?.into_iter().filter(|listed| listed.is_topic);
+    Ok(json!({ "topics": topics.map(|topic| views::topic(&topic.into())).collect::<Value>() }).into())
 }
 
 pub async fn create(call: Call, _: NoMembers) -> Result<StatusCode> {
-    Ok(call.client().create_topic(&call.name).await.map(|()| StatusCode::NO_CONTENT)?)
+    call.change(|name| CreateTopic { name }).await
 }
 
 pub async fn delete(call: Call, _: NoMembers) -> Result<StatusCode> {
-    Ok(call.client().delete_topic(&call.name).await.map(|()| StatusCode::NO_CONTENT)?)
+    call.change(|name| DeleteTopic { name }).await
+}
+
+fn subscriber(call: &Call) -> Result<String> {
+    limits::check_name(&call.queue).map_err(Error::invalid)?;
+    Ok(call.queue.clone())
 }
 
 pub async fn subscribe(call: Call, Object(mut body): Object) -> Result<StatusCode> {
     let filter = fields::headers(take(&mut body, "filter")?.unwrap_or_default());
     let filter = filter.map_err(|error| Error::invalid(format!("`filter`: {error:#}")))?;
     check_used(&body)?;
-    let narrow = |subscription: Subscription, (name, value)| subscription.header(name, value);
-    let subscription = filter.into_iter().fold(Subscription::new(&call.queue), narrow);
-    Ok(call.client().subscribe(&call.name, subscription).await.map(|()| StatusCode::NO_CONTENT)?)
+    let subscription = Subscription { queue: subscriber(&call)?, filter };
+    call.change(|topic| Subscribe { topic, subscription }).await
 }
 
 pub async fn unsubscribe(call: Call, _: NoMembers) -> Result<StatusCode> {
-    Ok(call.client().unsubscribe(&call.name, &call.queue).await.map(|()| StatusCode::NO_CONTENT)?)
+    let queue = subscriber(&call)?;
+    call.change(|topic| Unsubscribe { topic, queue }).await
 }

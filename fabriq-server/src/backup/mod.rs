@@ -14,12 +14,15 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use fabriq_client::{Client, ErrorKind, internals};
+use fabriq_calls::{Caller, Failure};
 use fabriq_core::{
     AccessKey,
     founding::{self, Origin},
 };
 use fabriq_protocol::backup::BackupHead;
+use fabriq_protocol::fault::Code;
+use fabriq_support::connection::Connection;
+use fabriq_transport::{Router, Timeouts};
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub use self::recover::Recover;
@@ -73,7 +76,7 @@ fn progress(template: &str, length: u64) -> Result<ProgressBar> {
 async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     for _ in 1..TRIES_MAX {
         match attempt().await {
-            Err(error) if error.downcast_ref().map(fabriq_client::Error::kind) == Some(ErrorKind::Conflict) => {
+            Err(error) if error.downcast_ref().is_some_and(|failure: &Failure| failure.is(Code::CONFLICT)) => {
                 eprintln!("starting again, since the backup {error}");
             }
             ended => return ended,
@@ -84,7 +87,7 @@ async fn persist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
 }
 
 /// Returns what was written, in words.
-async fn write(mut backup: internals::Backup, out: impl Write) -> Result<String> {
+async fn write(mut backup: fabriq_calls::Backup<Router>, out: impl Write) -> Result<String> {
     // A reader that has gone away is a failure here.
     let cannot_write = |error| anyhow::anyhow!("cannot write the backup: {error}");
     let progress = progress("{spinner} {bytes} ({bytes_per_sec}), {msg} shards to go", u64::MAX)?;
@@ -102,8 +105,17 @@ async fn write(mut backup: internals::Backup, out: impl Write) -> Result<String>
 }
 
 impl Backup {
-    pub async fn run(self, client: &Client) -> Result<()> {
-        let (shown, begin) = (self.file.display(), async || Ok(internals::Backup::begin(client).await?));
+    pub async fn run(self, connection: &Connection) -> Result<()> {
+        let timeouts = Timeouts::from(&connection.options());
+        let router = Router::connect(&connection.url()?, timeouts).await.context("cannot connect")?;
+        let result = self.take(&Caller::new(router.clone())).await;
+        router.close().await;
+        result
+    }
+
+    async fn take(self, caller: &Caller<Router>) -> Result<()> {
+        let shown = self.file.display();
+        let begin = async || Ok(fabriq_calls::Backup::begin(caller).await?);
         if self.file.as_os_str() == "-" {
             ensure!(!std::io::stdout().is_terminal(), "a backup is not for a terminal; redirect it");
             eprintln!("the backup {}", write(persist(begin).await?, std::io::stdout()).await?);

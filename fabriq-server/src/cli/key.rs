@@ -6,7 +6,7 @@ use fabriq_support::Consent;
 use serde_json::Value;
 
 use super::output;
-use crate::views::keys::{self, Revocation};
+use crate::views::keys;
 
 #[derive(clap::Subcommand)]
 pub enum Key {
@@ -65,7 +65,7 @@ impl Key {
                     own_url.trim().rsplit('@').next().unwrap_or_default()
                 );
                 if json {
-                    let mut key = keys::new_key(client, key).await?;
+                    let mut key = keys::new_key(&client.list_keys().await?, &key.id, &key.secret);
                     key["url"] = url.into();
                     output::print(key)?;
                 } else {
@@ -98,7 +98,7 @@ async fn revoke(client: &Client, id: &str, consent: &Consent) -> Result<()> {
         Ok(format!("Revoke key `{}`, and the keys that it made?", key.as_ref().map_or(id, |key| &key.name)))
     };
     consent.ask(question).await?;
-    let revocation = Revocation::carry_out(client, id).await?;
+    let revocation = client.revoke_key_with_report(id).await?;
     for key in revocation.keys {
         output::print(format_args!("also revoked: key {} ({})", key.id, key.name))?;
     }

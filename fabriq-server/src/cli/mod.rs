@@ -12,7 +12,6 @@ mod topic;
 mod work;
 
 use anyhow::Result;
-use fabriq_client::Client;
 use fabriq_support::{
     connection::Connection,
     duration,
@@ -91,7 +90,7 @@ impl Cli {
             Command::Client(command) => command,
         };
         let runtime = runtime()?;
-        let result = runtime.block_on(self.connection.run(async |client| command.run(client, &self.connection).await));
+        let result = runtime.block_on(command.run(&self.connection));
         // A read of standard input may still be blocked.
         runtime.shutdown_background();
         result
@@ -99,16 +98,16 @@ impl Cli {
 }
 
 impl ClientCommand {
-    async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
+    async fn run(self, connection: &Connection) -> Result<()> {
         match self {
-            Self::Cluster(command) => command.run(client).await,
-            Self::Queue(command) => command.run(client).await,
-            Self::Topic(command) => command.run(client).await,
-            Self::Push(command) => command.run(client).await,
-            Self::Pop(command) => command.run(client).await,
-            Self::Key(command) => command.run(client, &connection.url()?).await,
-            Self::Backup(command) => command.run(client).await,
-            Self::Work(command) => command.run(client, &connection.url()?).await,
+            Self::Cluster(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Queue(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Topic(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Push(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Pop(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Key(command) => connection.run(async |client| command.run(client, &connection.url()?).await).await,
+            Self::Work(command) => connection.run(async |client| command.run(client, &connection.url()?).await).await,
+            Self::Backup(command) => command.run(connection).await,
         }
     }
 }

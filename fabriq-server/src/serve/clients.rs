@@ -9,7 +9,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_client::internals::{Inbox, read_frame, read_until};
 use fabriq_core::{ClientId, Input};
 use fabriq_protocol::{
     codec::{DecodeError, Record},
@@ -19,6 +18,7 @@ use fabriq_protocol::{
     request::Request,
 };
 use fabriq_support::room::Room;
+use fabriq_transport::quic::{read_frame, read_until};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::{
     sync::{Semaphore, mpsc, oneshot},
@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use super::{
-    handle::{Handle, Sink},
+    handle::Handle,
     replies::{Replies, Unsent},
 };
 
@@ -50,23 +50,9 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn new(node: Handle) -> Self {
-        Self { node, last_id: AtomicU64::new(0), large_frames: Room::default(), unsent_bytes: Arc::default() }
-    }
-
-    /// Serves a client of the node's own, whose requests its callers bound.
-    pub fn serve_inside(&self, inbox: Arc<Inbox>) -> mpsc::UnboundedSender<(Envelope, Request)> {
-        let client = self.last_id.fetch_add(1, Relaxed) + 1;
-        let node = self.node.clone();
-        let (requests, mut queue) = mpsc::unbounded_channel();
-        node.connected(client, Sink::Inside(inbox));
-        tokio::spawn(async move {
-            while let Some((envelope, request)) = queue.recv().await {
-                node.input(Input::Request { client, envelope, request });
-            }
-            node.input(Input::ClientClosed(client));
-        });
-        requests
+    /// Ids count on from the node's `boot`, so that a leader's answer from before a restart reaches nobody.
+    pub fn new(node: Handle, boot: u64) -> Self {
+        Self { node, last_id: AtomicU64::new(boot << 40), large_frames: Room::default(), unsent_bytes: Arc::default() }
     }
 
     pub async fn serve(&self, connection: Connection) {
@@ -74,7 +60,7 @@ impl Clients {
         let client = self.last_id.fetch_add(1, Relaxed) + 1;
         let (own, mut unsent) = Replies::new(connection.clone(), self.unsent_bytes.clone());
         let (for_core, accepted) = own.with_verdict();
-        self.node.connected(client, Sink::Remote(for_core));
+        self.node.connected(client, for_core);
         let reading = async {
             self.read(client, &mut receive, own, accepted).await;
             self.node.input(Input::ClientClosed(client));

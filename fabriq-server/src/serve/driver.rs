@@ -2,15 +2,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use fabriq_core::{ClientId, Input, Node, Now, Output, Sample, TICK};
+use fabriq_broker::Port;
+use fabriq_core::{ClientId, FIRST_BROKER_CLIENT, Input, Node, Now, Output, Sample, TICK};
 use fabriq_protocol::frame::Envelope;
 use metrics::{Histogram, describe_histogram, histogram};
 use tokio::{sync::OwnedSemaphorePermit, time::MissedTickBehavior};
 
 use super::{
     clocks,
-    handle::{Event, Events, Handle, Sink},
+    handle::{Event, Events, Handle},
     peers::Peers,
+    replies::Replies,
     storage::Storage,
     workers::{Permits, WorkerThreads},
 };
@@ -55,7 +57,8 @@ pub struct Driver {
     peers: Arc<Peers>,
     handle: Handle,
     events: Events,
-    clients: HashMap<ClientId, Sink>,
+    clients: HashMap<ClientId, Replies>,
+    broker: Arc<Port>,
     histograms: Histograms,
 }
 
@@ -67,10 +70,11 @@ impl Driver {
         peers: Arc<Peers>,
         handle: Handle,
         events: Events,
+        broker: Arc<Port>,
     ) -> Self {
         events.metadata.send_replace(node.metadata().clone());
         let histograms = Histograms::register();
-        Self { node, workers, storage, peers, handle, events, clients: HashMap::new(), histograms }
+        Self { node, workers, storage, peers, handle, events, clients: HashMap::new(), broker, histograms }
     }
 
     /// Returns when the node has been removed from its cluster.
@@ -132,11 +136,12 @@ impl Driver {
                 self.storage.read(read, move |loaded| node.input(Input::Loaded(part, loaded)));
             }
             Output::Frame { to, lane, frame } => self.peers.send(to, lane, frame.encode().into_chunks()),
-            Output::Reply { client, call, reply } => match self.clients.get_mut(&client) {
-                Some(Sink::Remote(replies)) => replies.send(Envelope::call(call), &reply),
-                Some(Sink::Inside(inbox)) => inbox.deliver(call, reply),
-                None => {}
-            },
+            Output::Reply { client: FIRST_BROKER_CLIENT.., call, reply } => self.broker.deliver(call, reply),
+            Output::Reply { client, call, reply } => {
+                if let Some(replies) = self.clients.get_mut(&client) {
+                    replies.send(Envelope::call(call), &reply);
+                }
+            }
             Output::Disconnect(client) => drop(self.clients.remove(&client)),
             Output::Metadata(metadata) => {
                 self.peers.set_members(metadata.members());

@@ -2,17 +2,10 @@
 
 use std::sync::Arc;
 
-use fabriq_client::internals::Inbox;
 use fabriq_core::{ClientId, Input, Metadata, Node, Worker};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::replies::Replies;
-
-/// Where a client's replies go.
-pub enum Sink {
-    Remote(Replies),
-    Inside(Arc<Inbox>),
-}
 
 /// Called once on each worker's own thread.
 pub type WorkerLook = Arc<dyn Fn(&mut Worker) + Send + Sync>;
@@ -20,7 +13,7 @@ pub type WorkerLook = Arc<dyn Fn(&mut Worker) + Send + Sync>;
 pub enum Event {
     /// The permit is the input's share of a budget, held until the node and its workers have taken it.
     Input(Input, Option<OwnedSemaphorePermit>),
-    Connected(ClientId, Sink),
+    Connected(ClientId, Replies),
     Inspect(Box<dyn FnOnce(&mut Node) + Send>),
     InspectWorkers(WorkerLook),
 }
@@ -58,11 +51,16 @@ impl Handle {
         let _ = self.events.send(Event::Input(input, None));
     }
 
+    pub fn poster(&self) -> impl Fn(Input) + use<> {
+        let handle = self.clone();
+        move |input| handle.input(input)
+    }
+
     pub fn budgeted(&self, input: Input, permit: OwnedSemaphorePermit) {
         let _ = self.events.send(Event::Input(input, Some(permit)));
     }
 
-    pub fn connected(&self, client: ClientId, replies: Sink) {
+    pub fn connected(&self, client: ClientId, replies: Replies) {
         let _ = self.events.send(Event::Connected(client, replies));
     }
 

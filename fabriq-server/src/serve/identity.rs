@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use fabriq_client::{ErrorKind, internals};
+use fabriq_calls::{Caller, Failure};
 use fabriq_core::founding::{self, Origin};
 use fabriq_protocol::{NodeId, reply::Member, request::Join};
+use fabriq_transport::{Router, Timeouts};
 
 use super::{
     Handle, Serve, clocks, database,
@@ -118,11 +119,15 @@ impl Serve {
         let join =
             Join { node: mint(), address: address.to_owned(), zone: self.zone.clone().unwrap_or_default(), replaces };
         let topology = loop {
-            let attempt = async { internals::join(&fabriq_client::connect(&url).await?, join.clone()).await };
+            let attempt = async {
+                let router = Router::connect(&url, Timeouts::default()).await?;
+                Caller::new(router.clone()).submit(join.clone()).await?;
+                Ok::<_, Failure>(router.topology())
+            };
             match attempt.await {
                 Ok(topology) => break topology,
-                Err(error) if error.kind() == ErrorKind::Unavailable => tracing::warn!("cannot join yet: {error}"),
-                Err(error) if error.kind() == ErrorKind::Denied => {
+                Err(error) if error.is_unavailable() => tracing::warn!("cannot join yet: {error}"),
+                Err(error) if error.is(fabriq_protocol::fault::Code::DENIED) => {
                     bail!(
                         "cannot join {}: the secret in {} is not that cluster's",
                         others.join(","),

@@ -15,7 +15,7 @@ use fabriq_support::{
 };
 
 use super::{handle::Handle, space::Space};
-use crate::gateway::Gateways;
+use crate::api::authenticate;
 
 /// Only this many queues get series of their own: the deepest.
 const QUEUE_SERIES_MAX: usize = 1000;
@@ -42,14 +42,14 @@ impl Named {
     }
 }
 
-pub fn router(metrics: Metrics, gateways: Arc<Gateways>, space: Arc<Space>) -> Router {
+pub fn router(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>, space: Arc<Space>) -> Router {
     let render = async move |request: Parts| {
-        let key = if api::has_credentials(&request) { Some(gateways.authenticate(&request)?) } else { None };
+        let key = if api::has_credentials(&request) { Some(authenticate(&broker, &request)?) } else { None };
         let stopping = || Error::new(Code::Unavailable, "the node is stopping");
         let read = |node: &mut Node| (node.counters(), node.status());
-        let (counters, status) = gateways.node.inspect(read).await.ok_or_else(stopping)?;
+        let (counters, status) = node.inspect(read).await.ok_or_else(stopping)?;
         let named = match key {
-            Some(key) => Some(Named::read(&gateways.node, &key.entry.id).await.ok_or_else(stopping)?),
+            Some(key) => Some(Named::read(&node, &key.entry.id).await.ok_or_else(stopping)?),
             None => None,
         };
         Ok::<_, Error>(metrics.render(|| {

@@ -9,7 +9,6 @@ mod gossip;
 mod handle;
 mod http;
 pub mod identity;
-mod inside;
 mod metrics;
 mod peers;
 mod replies;
@@ -24,7 +23,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use fabriq_client::internals;
+use fabriq_broker::{Broker, Port, Receipts};
 use fabriq_core::{
     Config, Input, Node, Tuning,
     peer::{PROTOCOL_VERSIONS, PeerHello},
@@ -34,6 +33,7 @@ use fabriq_support::{
     observe::{Logging, Metrics},
     stop_signal,
 };
+use fabriq_transport::{names::resolve, socket};
 use rustix::process::Signal;
 use tokio::{
     net::TcpListener,
@@ -41,6 +41,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+pub use self::handle::Handle;
 use self::{
     clients::Clients,
     directory::{Directory, Identity},
@@ -52,10 +53,8 @@ use self::{
     storage::Storage,
     workers::WorkerThreads,
 };
-pub use self::{handle::Handle, inside::Inside};
 use crate::{
     api, files,
-    gateway::Gateways,
     sqs::{self, Sqs},
 };
 
@@ -170,6 +169,7 @@ impl Serve {
             zone: self.zone.clone().unwrap_or_default(),
             keys: secret.accepted().flat_map(|secret| [secret.node_key(), secret.root_key()]).collect(),
             seed: u64::from_le_bytes(secret::random()),
+            guarded_notes: vec![crate::sqs::tasks_note()],
             stopwatch: clocks::monotonic,
             tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, spare_bytes, ..Tuning::default() },
         }
@@ -178,7 +178,7 @@ impl Serve {
     /// Binds both ports, and returns them with the address to advertise.
     async fn bind(&self, secret: &Secret) -> Result<(quinn::Endpoint, std::net::TcpListener, String)> {
         let listen: SocketAddr =
-            internals::resolve(&self.listen).await.with_context(|| format!("cannot resolve {}", self.listen))?;
+            resolve(&self.listen).await.with_context(|| format!("cannot resolve {}", self.listen))?;
         ensure!(
             self.advertise.is_some() || !listen.ip().is_unspecified(),
             "others cannot reach {listen}; say where they can with --advertise"
@@ -188,8 +188,7 @@ impl Serve {
         let http = TcpListener::bind(listen).await.with_context(advice)?;
         let listen = http.local_addr()?;
         let address = self.advertise.clone().unwrap_or_else(|| listen.to_string());
-        let (socket, granted) =
-            internals::bind(listen, self.udp_buffer.0.min(1 << 30) as usize).with_context(advice)?;
+        let (socket, granted) = socket::bind(listen, self.udp_buffer.0.min(1 << 30) as usize).with_context(advice)?;
         if (granted as u64) < self.udp_buffer.0 {
             tracing::warn!(
                 "the system caps UDP buffers at {}, so bursts are dropped and sent again; raise net.core.rmem_max and \
@@ -198,7 +197,7 @@ impl Serve {
                 self.udp_buffer.0
             );
         }
-        let endpoint = internals::endpoint(socket, secret.endpoint_config(&address), Some(secret.server_config()))?;
+        let endpoint = socket::endpoint(socket, secret.endpoint_config(&address), Some(secret.server_config()))?;
         Ok((endpoint, http.into_std()?, address))
     }
 
@@ -240,16 +239,16 @@ impl Serve {
         let storage = Storage::start(&rocks, directory.open_watermark()?, space.clone(), config.workers + 1)?;
         let (core, workers) = Node::open(config.clone(), Arc::new(rocks.clone()), clocks::now());
         let workers = WorkerThreads::start(workers, &storage, &node)?;
-        let driver = tokio::spawn(Driver::new(core, workers, storage, peers.clone(), node.clone(), events).run());
-        let clients = Arc::new(Clients::new(node.clone()));
-        let others = Arc::new(internals::QuicDialer::new(secret.fingerprint()));
-        tokio::spawn(accept(endpoint.clone(), clients.clone(), peers.clone()));
-        let gateways =
-            Gateways::new(node.clone(), Inside { cluster, address: address.clone(), clients, others }, &secret);
+        let port = Port::new(node.poster(), config.shards, u64::from_le_bytes(secret::random()));
+        let driver = Driver::new(core, workers, storage, peers.clone(), node.clone(), events, port.clone());
+        let driver = tokio::spawn(driver.run());
+        tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone(), boot)), peers.clone()));
+        let receipts = Receipts::new(secret.accepted().map(|secret| secret.handle_secret(cluster)));
+        let broker = Broker::new(port, node.metadata_changes(), cluster, receipts, std::time::SystemTime::now);
         let router = http::router(node.clone())
-            .merge(metrics::router(metrics, gateways.clone(), space.clone()))
-            .merge(api::router(gateways.clone()))
-            .merge(Sqs::start(self.sqs.clone(), self.https.scheme(), gateways.clone()).router());
+            .merge(metrics::router(metrics, node.clone(), broker.clone(), space.clone()))
+            .merge(api::router(broker.clone()))
+            .merge(Sqs::start(self.sqs.clone(), self.https.scheme(), broker.clone(), node.clone()).router());
         let stop_http = watch::Sender::new(false);
         let http = tokio::spawn(fabriq_support::http::serve(
             TcpListener::from_std(http)?,
@@ -280,7 +279,7 @@ impl Serve {
             () = keep_url(&node, (from, &address), &secret, url_file) => Ok(()),
         };
         stop_http.send_replace(true);
-        gateways.stop();
+        broker.stop();
         let _ = timeout(DRAIN_WITHIN, http).await;
         endpoint.close(0u32.into(), b"the node is stopping");
         let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;

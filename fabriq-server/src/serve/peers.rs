@@ -15,12 +15,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use fabriq_client::internals::{self, read_record};
 use fabriq_core::{
     Input,
     peer::{Frame, Lane, PROTOCOL_VERSIONS, PeerHello},
 };
 use fabriq_protocol::{NodeId, codec::Record, reply::Member};
+use fabriq_transport::quic::read_record;
 use futures_util::future::join_all;
 use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use subtle::ConstantTimeEq;
@@ -83,11 +83,11 @@ impl Peers {
         node: Handle,
         gossip: mpsc::Sender<(NodeId, Bytes)>,
     ) -> Arc<Self> {
-        let mut transport = internals::transport_config();
+        let mut transport = fabriq_transport::quic::transport_config();
         transport.max_idle_timeout(IDLE_TIMEOUT.try_into().ok()).keep_alive_interval(Some(IDLE_TIMEOUT / 3));
-        let mut config = internals::client_config(secret.fingerprint(), PEER_ALPN);
+        let mut config = fabriq_transport::tls::client_config(secret.fingerprint(), PEER_ALPN);
         config.transport_config(Arc::new(transport));
-        let (server_name, accepted) = (internals::server_name(secret.fingerprint()), node_secrets(secret));
+        let (server_name, accepted) = (fabriq_transport::tls::server_name(secret.fingerprint()), node_secrets(secret));
         Arc::new(Self { endpoint, config, server_name, hello, accepted, node, gossip, peers: Mutex::default() })
     }
 
@@ -153,7 +153,7 @@ impl Peers {
     }
 
     async fn dial(&self, to: NodeId, address: &str) -> Result<Connection> {
-        let remote = internals::resolve(address).await?;
+        let remote = fabriq_transport::names::resolve(address).await?;
         timeout(DIAL_WITHIN, self.connect(to, remote)).await.context("no answer")?
     }
 

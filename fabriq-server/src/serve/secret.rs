@@ -3,7 +3,6 @@
 use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use fabriq_client::internals;
 use fabriq_core::{AccessKey, NODE_KEY};
 use fabriq_protocol::{CLIENT_ALPN, NodeId};
 use ring::{hkdf, hmac, rand::SystemRandom};
@@ -112,7 +111,7 @@ impl Secret {
 
     fn tls_key(&self) -> CertifiedKey {
         let der = [&ED25519_PKCS8_PREFIX[..], &self.derive("tls key")].concat();
-        let key = internals::provider()
+        let key = fabriq_transport::tls::provider()
             .key_provider
             .load_private_key(rustls::pki_types::PrivatePkcs8KeyDer::from(der).into());
         let key = key.expect("any 32 bytes are an Ed25519 seed");
@@ -120,7 +119,7 @@ impl Secret {
     }
 
     pub fn fingerprint(&self) -> [u8; 32] {
-        internals::fingerprint(&self.tls_key().cert[0])
+        fabriq_transport::tls::fingerprint(&self.tls_key().cert[0])
     }
 
     pub fn url(&self, key: &AccessKey, addresses: &[String]) -> String {
@@ -128,8 +127,9 @@ impl Secret {
     }
 
     pub fn server_config(&self) -> quinn::ServerConfig {
-        let named = |secret: &Self| (internals::server_name(secret.fingerprint()), Arc::new(secret.tls_key()));
-        let mut tls = rustls::ServerConfig::builder_with_provider(internals::provider())
+        let named =
+            |secret: &Self| (fabriq_transport::tls::server_name(secret.fingerprint()), Arc::new(secret.tls_key()));
+        let mut tls = rustls::ServerConfig::builder_with_provider(fabriq_transport::tls::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring has TLS 1.3")
             .with_no_client_auth()
@@ -137,7 +137,7 @@ impl Secret {
         tls.alpn_protocols = vec![CLIENT_ALPN.to_vec(), PEER_ALPN.to_vec()];
         let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
-        config.transport_config(Arc::new(internals::transport_config())).max_incoming(1024);
+        config.transport_config(Arc::new(fabriq_transport::quic::transport_config())).max_incoming(1024);
         config
     }
 

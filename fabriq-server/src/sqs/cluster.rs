@@ -1,18 +1,19 @@
-//! The cluster as the SQS layer reaches it: a client inside the node, and the node's copy of the catalog.
+//! The broker's queues, as SQS has them.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
 };
 
-use fabriq_client::{ErrorKind, MessageId, internals::Gateway};
-use fabriq_protocol::{access::Scope, limits, reply::Listing, request::SetQueue, settings::Setting};
+use fabriq_broker::{Broker, Key, Session};
+use fabriq_protocol::{
+    access::Scope, fault::Code, limits, page::MessageId, reply::Listing, request::SetQueue, settings::Setting,
+};
 
 use super::{
     attributes::{Queue, note_of, set_note},
     error::{self, Result, no_queue},
 };
-use crate::gateway::{Gateways, Key};
 
 /// How often an edit is tried again when another has come between.
 const EDITS_MAX: usize = 20;
@@ -25,9 +26,10 @@ pub struct Known {
 
 /// The cluster, for one access key.
 pub struct Cluster<'a> {
-    pub gateway: Gateway,
+    pub broker: &'a Broker,
     pub key: &'a Key,
-    pub shared: &'a Gateways,
+    /// For what is done on the key's behalf, once its rights have been checked here.
+    pub root: &'a Key,
     pub known: &'a Mutex<Arc<Known>>,
 }
 
@@ -36,24 +38,30 @@ pub fn ended() -> error::Error {
 }
 
 impl Cluster<'_> {
+    pub fn session(&self) -> &Session {
+        self.broker.session(self.key)
+    }
+
+    pub fn as_root(&self) -> Self {
+        Self { key: self.root, ..*self }
+    }
     pub fn check(&self, scope: Scope, name: &str) -> Result<()> {
         self.key.entry.check(scope, name).map_err(|fault| error::FORBIDDEN.with(fault.detail))
     }
 
     /// A message's id in the form of a UUID, which some clients insist on.
-    pub fn uuid(&self, id: MessageId) -> String {
-        let (shard, entry, offset) = Gateway::parts(id);
+    pub fn uuid(&self, MessageId { shard, entry, offset }: MessageId) -> String {
         format!(
             "{:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}",
-            self.shared.lineage() as u32,
+            self.broker.lineage() as u32,
             entry >> 48,
             entry & ((1 << 48) - 1)
         )
     }
 
     fn known(&self) -> Arc<Known> {
-        let (version, mut known) =
-            (self.shared.node.metadata().version(), self.known.lock().expect("a panic ends the node"));
+        let version = self.broker.metadata().version();
+        let mut known = self.known.lock().expect("a panic ends the node");
         if known.version < version {
             *known = Arc::new(Known { version, ..Known::default() });
         }
@@ -66,7 +74,7 @@ impl Cluster<'_> {
         if let Some(queue) = known.queues.lock().expect("a panic ends the node").get(name) {
             return Ok(queue.clone());
         }
-        let Some(queue) = self.shared.node.metadata().describe(name).and_then(Queue::new) else {
+        let Some(queue) = self.broker.metadata().describe(name).and_then(Queue::new) else {
             return self.current(name).await.map(Arc::new);
         };
         Ok(known.queues.lock().expect("a panic ends the node").entry(name.to_owned()).or_insert(queue.into()).clone())
@@ -74,7 +82,8 @@ impl Cluster<'_> {
 
     /// A queue by the catalog's leader, and what else that says of the name.
     pub async fn look_up(&self, name: &str) -> Result<(Option<Queue>, Listing)> {
-        let mut listing = self.gateway.list(&name[..name.floor_char_boundary(limits::NAME_BYTES_MAX)], 1).await?;
+        let mut listing =
+            self.session().admin().list(&name[..name.floor_char_boundary(limits::NAME_BYTES_MAX)], 1).await?;
         Ok((listing.entries.pop().filter(|listed| listed.name == name).and_then(Queue::new), listing))
     }
 
@@ -84,7 +93,7 @@ impl Cluster<'_> {
 
     /// The queues whose dead letters go to this one, by name.
     pub fn sources_of(&self, name: &str) -> Vec<String> {
-        let mut sources = self.shared.node.metadata().queues_where(|settings| settings.dead_letter == name);
+        let mut sources = self.broker.metadata().queues_where(|settings| settings.dead_letter == name);
         sources.sort_unstable();
         sources
     }
@@ -96,8 +105,8 @@ impl Cluster<'_> {
             let (new, result) = edit(queue.noted(note))?;
             let settings =
                 vec![Setting::note(Setting::IF_NOTE, &note_of(note), queue.noted(note)), set_note(note, &new)];
-            match self.gateway.change(SetQueue { name: queue.name, settings }).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
+            match self.session().admin().change(SetQueue { name: queue.name, settings }).await {
+                Err(error) if error.is(Code::CONFLICT) => {}
                 edited => return Ok(edited.map(|()| result)?),
             }
         }

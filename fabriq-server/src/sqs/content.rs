@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::StoredMessage;
+use fabriq_protocol::page::PagedMessage;
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
@@ -138,9 +138,11 @@ impl<'a> Attribute<'a> {
     }
 
     /// A message's headers, but for those that SQS could not carry: empty, repeated or oddly named ones.
-    pub fn of(message: &'a StoredMessage) -> Vec<Self> {
+    pub fn of(message: &'a PagedMessage) -> Vec<Self> {
         let (types, mut all) = (message.header(TYPES_HEADER).and_then(as_text).unwrap_or_default(), Vec::<Self>::new());
-        for (name, value) in message.headers().filter(|(name, value)| is_name(name) && !value.is_empty()) {
+        for (name, value) in
+            message.content().headers.into_iter().filter(|(name, value)| is_name(name) && !value.is_empty())
+        {
             let stated = types.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
             let data_type = match as_text(value) {
                 Some(_) => stated.unwrap_or("String"),

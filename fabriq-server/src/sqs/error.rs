@@ -1,7 +1,8 @@
 //! SQS's errors, each with its two names and its status.
 
 use axum::http::StatusCode;
-use fabriq_client::ErrorKind;
+use fabriq_calls::Failure;
+use fabriq_protocol::fault::Code;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -92,16 +93,16 @@ pub fn shown(text: &str) -> &str {
     &text[..text.floor_char_boundary(200)]
 }
 
-impl From<fabriq_client::Error> for Error {
-    fn from(error: fabriq_client::Error) -> Self {
-        let kind = match error.kind() {
-            ErrorKind::NotFound => return no_queue(),
-            ErrorKind::Invalid | ErrorKind::TooLarge | ErrorKind::Conflict | ErrorKind::LeaseLost => BAD_VALUE,
-            ErrorKind::Denied => return unknown_key(),
-            ErrorKind::Forbidden => FORBIDDEN,
-            ErrorKind::QueueFull => OVER_LIMIT,
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure.fault.code {
+            Code::NOT_FOUND => return no_queue(),
+            Code::INVALID | Code::TOO_LARGE | Code::CONFLICT | Code::LEASE_LOST => BAD_VALUE,
+            Code::DENIED => return unknown_key(),
+            Code::FORBIDDEN => FORBIDDEN,
+            Code::QUEUE_FULL => OVER_LIMIT,
             _ => UNAVAILABLE,
         };
-        kind.with(error.to_string())
+        kind.with(failure.to_string())
     }
 }

@@ -11,6 +11,7 @@ use axum::{
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::Response,
 };
+use fabriq_broker::Key;
 use fabriq_support::{
     api,
     body::{self, Unread},
@@ -24,8 +25,6 @@ use super::{
     query, scope_of,
     signature::Claim,
 };
-
-use crate::gateway::Key;
 
 /// A body above this is read only if the request names a known key.
 const SMALL_BODY_BYTES: u64 = 32 << 10;
@@ -72,7 +71,7 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
         }
     };
     let body = match key {
-        Some(key) => sqs.gateways.unsent.counted(&key, body),
+        Some(key) => sqs.broker.unsent().counted(&key, body),
         None => body.into(),
     };
     response.body(body.into()).expect("each header is ours")
@@ -107,7 +106,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
 
     let query = query::pairs(request.uri.query().unwrap_or_default().as_bytes())?;
     let claim = Claim::read(request, &query, SystemTime::now())?;
-    let keys = sqs.gateways.keys().ok_or_else(cluster::ended)?;
+    let keys = sqs.broker.keys().ok_or_else(cluster::ended)?;
     let key = keys.get(claim.key).ok_or_else(error::unknown_key)?;
     let body = match body {
         Ok(body) => body,
@@ -123,7 +122,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
     let action = if is_json { text(request, "x-amz-target") } else { params.text("Action")? };
     let action = action.ok_or_else(|| error::NO_ACTION.with("The request names no action."))?;
     let action = action.strip_prefix("AmazonSQS.").unwrap_or(action);
-    let cluster = &sqs.cluster(key).await?;
+    let cluster = &sqs.cluster(&keys, key);
     let call = Call {
         cluster,
         scope: scope_of(action),

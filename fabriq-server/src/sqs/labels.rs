@@ -51,7 +51,7 @@ impl Call<'_> {
         if settings.is_empty() {
             return Err(missing(parameter));
         }
-        self.cluster.gateway.change(SetQueue { name: queue.name, settings }).await?;
+        self.cluster.session().admin().change(SetQueue { name: queue.name, settings }).await?;
         Ok(Value::Null)
     }
 

@@ -18,16 +18,18 @@ mod tasks;
 
 use std::sync::{Arc, Mutex};
 
+use fabriq_broker::{Broker, Key, Keys};
 use fabriq_protocol::{Micros, access::Scope};
 use serde_json::Value;
 
+pub use self::tasks::note as tasks_note;
 use self::{
     attributes::Queue,
     cluster::{Cluster, Known},
     error::{Result, no_queue},
     params::{Params, missing},
 };
-use crate::gateway::{Gateways, Key};
+use crate::serve::Handle;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "SQS")]
@@ -99,14 +101,14 @@ fn now() -> Micros {
 pub struct Sqs {
     options: Options,
     scheme: &'static str,
-    gateways: Arc<Gateways>,
+    broker: Arc<Broker>,
     known: Mutex<Arc<Known>>,
 }
 
 impl Sqs {
-    pub fn start(options: Options, scheme: &'static str, gateways: Arc<Gateways>) -> Arc<Self> {
-        let sqs = Arc::new(Self { options, scheme, gateways, known: Mutex::default() });
-        tokio::spawn(mover::supervise(sqs.clone()));
+    pub fn start(options: Options, scheme: &'static str, broker: Arc<Broker>, node: Handle) -> Arc<Self> {
+        let sqs = Arc::new(Self { options, scheme, broker, known: Mutex::default() });
+        tokio::spawn(mover::supervise(sqs.clone(), node));
         sqs
     }
 
@@ -115,8 +117,9 @@ impl Sqs {
         axum::Router::new().fallback(http::serve).with_state(self)
     }
 
-    async fn cluster<'a>(&'a self, key: &'a Key) -> Result<Cluster<'a>> {
-        Ok(Cluster { gateway: self.gateways.of(key).await?, key, shared: &self.gateways, known: &self.known })
+    /// `key` is one of `keys`.
+    fn cluster<'a>(&'a self, keys: &'a Keys, key: &'a Key) -> Cluster<'a> {
+        Cluster { broker: &self.broker, key, root: keys.root(), known: &self.known }
     }
 }
 

@@ -3,7 +3,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fabriq_client::{Client, Delivery, ErrorKind, Message, PopOptions};
+use fabriq_broker::{Receive, Received, Session};
+use fabriq_protocol::{
+    batch::MessageRef,
+    fault::Code,
+    request::{Action, Terms},
+};
 use futures_util::future::join_all;
 use tokio::{
     task::JoinHandle,
@@ -16,6 +21,8 @@ use super::{
     tasks::{Status, Task},
 };
 
+use crate::serve::Handle;
+
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const REPORT_EVERY: Duration = Duration::from_millis(500);
 /// How soon the messages of a runner that has died come back.
@@ -24,19 +31,21 @@ const STEP_MAX: u32 = 1000;
 const STEPS_PER_SECOND: u32 = 10;
 
 /// Never returns.
-pub async fn supervise(sqs: Arc<Sqs>) {
-    let mut versions = sqs.gateways.node.metadata_changes();
+pub async fn supervise(sqs: Arc<Sqs>, node: Handle) {
+    let mut versions = node.metadata_changes();
     let mut runners = BTreeMap::<String, JoinHandle<()>>::new();
     loop {
         let metadata = versions.borrow_and_update().clone();
         let sources = metadata.queues_where(|settings| Task::active(settings).is_some());
-        let leads = sqs.gateways.node.inspect(|node| node.leads_catalog()).await.unwrap_or_default();
+        let leads = node.inspect(|node| node.leads_catalog()).await.unwrap_or_default();
         runners.retain(|_, runner| !runner.is_finished());
         for source in sources.iter().filter(|_| leads) {
-            let (sqs, source) = (sqs.clone(), source.clone());
+            let sqs = sqs.clone();
+            let node = node.clone();
+            let source = source.clone();
             runners.entry(source.clone()).or_insert_with(|| {
                 tokio::spawn(async move {
-                    if let Err(error) = run(&sqs, &source).await {
+                    if let Err(error) = run(&sqs, &node, &source).await {
                         tracing::info!("the move task of `{source}` was interrupted: {}", error.message);
                     }
                 })
@@ -50,16 +59,16 @@ pub async fn supervise(sqs: Arc<Sqs>) {
 }
 
 /// The root key keeps the books, and the key that started a task moves its messages.
-async fn run(sqs: &Sqs, source: &str) -> Result<()> {
-    while sqs.gateways.node.inspect(|node| node.leads_catalog()).await == Some(true)
-        && let Some(keys) = sqs.gateways.keys()
-        && let cluster = sqs.cluster(sqs.gateways.root_key()).await?
+async fn run(sqs: &Sqs, node: &Handle, source: &str) -> Result<()> {
+    while node.inspect(|node| node.leads_catalog()).await == Some(true)
+        && let Some(keys) = sqs.broker.keys()
+        && let cluster = sqs.cluster(&keys, keys.root())
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)
     {
         let (end, moved) = match keys.get(&task.key) {
             _ if task.status == Status::Cancelling => (Ok(Some(Status::Cancelled)), 0),
             Some(key) => {
-                let mut stint = Stint { client: sqs.gateways.of(key).await?.0, source, task: &task, moved: 0 };
+                let mut stint = Stint { session: sqs.broker.session(key), source, task: &task, moved: 0 };
                 (stint.work().await, stint.moved)
             }
             None => (Err(error::FORBIDDEN.with("The access key that started the task has been revoked.")), 0),
@@ -81,7 +90,7 @@ async fn run(sqs: &Sqs, source: &str) -> Result<()> {
 
 /// The work between two reports.
 struct Stint<'a> {
-    client: Client,
+    session: &'a Session,
     source: &'a str,
     task: &'a Task,
     moved: u64,
@@ -90,18 +99,18 @@ struct Stint<'a> {
 impl Stint<'_> {
     /// Returns the task's new status, if it has ended.
     async fn work(&mut self) -> Result<Option<Status>> {
-        let (client, started, rate) = (&self.client, Instant::now(), self.task.rate);
+        let started = Instant::now();
+        let rate = self.task.rate;
         while started.elapsed() < REPORT_EVERY {
             let left = self.task.to_move.saturating_sub(self.task.moved + self.moved);
             let max = left.min(rate.map_or(STEP_MAX, |rate| rate.div_ceil(STEPS_PER_SECOND)).into()) as u32;
-            let options = PopOptions::new().max(max).lease(LEASE);
-            let mut letters = if max == 0 { Vec::new() } else { client.pop_with(self.source, options.clone()).await? };
-            if max > 0 && letters.is_empty() && client.queue_stats(self.source).await?.leased > 0 {
-                letters = client.pop_with(self.source, options.wait(2 * LEASE)).await?;
+            if max == 0 {
+                return Ok(Some(Status::Completed));
             }
+            let letters = self.take(max).await?;
             if letters.is_empty() {
                 // Some may wait behind one of their group that is in flight.
-                let is_done = max == 0 || client.queue_stats(self.source).await?.ready == 0;
+                let is_done = self.session.admin().count(self.source).await?.waiting() == 0;
                 if !is_done {
                     sleep_until(started + REPORT_EVERY).await;
                 }
@@ -117,18 +126,26 @@ impl Stint<'_> {
         Ok(None)
     }
 
+    /// Waits only if letters are leased, as by a runner that has died.
+    async fn take(&self, max: u32) -> Result<Vec<Received>> {
+        let receive = Receive { max, wait: Duration::ZERO, lease: LEASE, terms: Terms::default() };
+        let letters = self.session.receive(self.source, receive).await?;
+        if !letters.is_empty() || self.session.admin().count(self.source).await?.leased == 0 {
+            return Ok(letters);
+        }
+        Ok(self.session.receive(self.source, Receive { wait: 2 * LEASE, ..receive }).await?)
+    }
+
     /// The message is a new one at its destination, with a new id and time. Returns whether it moved.
-    async fn forward(&self, letter: Delivery) -> Result<bool> {
-        let Some(destination) = self.task.destination.clone().or_else(|| Some(letter.origin()?.queue)) else {
-            letter.release().await?;
+    async fn forward(&self, Received { message, ticket }: Received) -> Result<bool> {
+        let origin = message.span().origin.as_ref().map(|origin| &origin.queue);
+        let Some(destination) = self.task.destination.as_ref().or(origin) else {
+            self.session.settle(ticket, Action::Release).await?;
             return Err(error::BAD_VALUE.with("CouldNotDetermineMessageSource"));
         };
-        let plain = Message::new(letter.body()).priority(letter.priority());
-        let message = letter.headers().fold(plain, |message, (name, value)| message.header(name, value));
-        let message = letter.key().into_iter().fold(message, Message::key);
-        let message = letter.tenant().into_iter().fold(message, Message::tenant);
-        match letter.ack_and_push([(destination, message)]).await {
-            Err(error) if error.kind() == ErrorKind::LeaseLost => Ok(false),
+        let output = MessageRef { dedup_id: None, delay: None, ..message.content() };
+        match self.session.ack_and_push(ticket, destination, output).await {
+            Err(failure) if failure.is(Code::LEASE_LOST) => Ok(false),
             moved => Ok(moved.map(|()| true)?),
         }
     }

@@ -1,8 +1,8 @@
 //! The actions on queues themselves.
 
-use fabriq_client::ErrorKind;
 use fabriq_protocol::{
     Micros, SECOND,
+    fault::Code,
     request::{CreateQueue, DeleteDeadLetterQueue, PurgeQueue, SetQueue},
     settings::Setting,
 };
@@ -57,8 +57,8 @@ impl Call<'_> {
                     .into()
             })?;
             self.check_dead_letter(&new).await?;
-            match self.cluster.gateway.change(CreateQueue { name: name.to_owned(), settings }).await {
-                Err(error) if error.kind() == ErrorKind::Conflict => existing = self.cluster.look_up(name).await?.0,
+            match self.cluster.session().admin().change(CreateQueue { name: name.to_owned(), settings }).await {
+                Err(error) if error.is(Code::CONFLICT) => existing = self.cluster.look_up(name).await?.0,
                 created => return Ok(created.map(|()| self.url_reply(name))?),
             }
         }
@@ -122,7 +122,7 @@ impl Call<'_> {
         let prefix = shown(self.params.text("QueueNamePrefix")?.unwrap_or_default());
         let (mut from, mut names) = (self.next_token()?.max(prefix.to_owned()), Vec::new());
         while names.len() <= PAGE_MAX as usize && from.starts_with(prefix) {
-            let entries = self.cluster.gateway.list(&from, PAGE_MAX).await?.entries;
+            let entries = self.cluster.session().admin().list(&from, PAGE_MAX).await?.entries;
             let Some(last) = entries.last() else { break };
             from = format!("{}\0", last.name);
             names.extend(
@@ -142,7 +142,7 @@ impl Call<'_> {
     /// SQS lets a dead-letter queue go while others point to it. Those then hold what would go there.
     pub async fn delete_queue(&self) -> Result<Value> {
         let name = self.current_queue().await?.name;
-        self.cluster.gateway.change(DeleteDeadLetterQueue { name }).await?;
+        self.cluster.session().admin().change(DeleteDeadLetterQueue { name }).await?;
         Ok(Value::Null)
     }
 
@@ -152,7 +152,7 @@ impl Call<'_> {
         error::PURGE_IN_PROGRESS.unless(!self.is_cooling(purged_at, listing.now), || {
             format!("Only one PurgeQueue operation on {name} is allowed every 60 seconds.")
         })?;
-        self.cluster.gateway.change(PurgeQueue { name }).await?;
+        self.cluster.session().admin().change(PurgeQueue { name }).await?;
         Ok(Value::Null)
     }
 
@@ -162,9 +162,11 @@ impl Call<'_> {
         let (mut attributes, is_wanted) =
             (queue.attributes(self.options), |name: &str| names.contains(&name) || names.contains(&"All"));
         if COUNTS.into_iter().any(is_wanted) {
-            let stats = self.cluster.gateway.0.queue_stats(&queue.name).await?;
+            let counts = self.cluster.session().admin().count(&queue.name).await?;
             attributes.extend(
-                COUNTS.into_iter().zip([stats.ready, stats.leased, stats.delayed].map(|count| count.to_string())),
+                COUNTS
+                    .into_iter()
+                    .zip([counts.waiting(), counts.leased, counts.delayed].map(|count| count.to_string())),
             );
         }
         Ok(fields([("Attributes", attributes.into_iter().filter(|(name, _)| is_wanted(name)).collect())]))
@@ -180,7 +182,7 @@ impl Call<'_> {
             self.check_dead_letter(&changed).await?;
         }
         settings.push(modified_now());
-        self.cluster.gateway.change(SetQueue { name: queue.name, settings }).await?;
+        self.cluster.session().admin().change(SetQueue { name: queue.name, settings }).await?;
         Ok(Value::Null)
     }
 }

@@ -3,9 +3,11 @@
 use std::{borrow::Cow, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::internals::{Receive, Received};
+use fabriq_broker::{Receive, Received};
 use fabriq_protocol::{
-    MILLISECOND, Micros, SECOND, limits,
+    MILLISECOND, Micros, SECOND,
+    batch::MessageRef,
+    limits,
     request::{Action, Terms},
     ring,
 };
@@ -15,7 +17,6 @@ use serde_json::{Map, Value};
 use super::{
     Call,
     attributes::{Queue, VISIBILITY_MAX, WAIT_MAX},
-    cluster::ended,
     content::{self, Attribute, TRACE_HEADER},
     error::{self, Result},
     now,
@@ -48,7 +49,6 @@ impl Call<'_> {
 
         let received = tokio::select! {
             biased;
-            () = self.cluster.shared.stopping() => return Err(ended()),
             polled = self.poll(&queue, Receive { max, wait, lease, terms }, visibility) => polled?,
             () = tokio::time::sleep(wait + HOLD_FOR) => {
                 return Err(error::UNAVAILABLE.with("Some shard did not answer, so the queue may have messages."));
@@ -58,17 +58,17 @@ impl Call<'_> {
     }
 
     async fn poll(&self, queue: &Queue, receive: Receive, visibility: Duration) -> Result<Vec<Received>> {
-        let gateway = &self.cluster.gateway;
-        self.cluster.shared.unsent.room_for(self.cluster.key).await;
+        let session = self.cluster.session();
+        self.cluster.broker.unsent().room_for(self.cluster.key).await;
         if receive.terms.tag != 0 {
-            let mut again = gateway.find_leases(&queue.name, receive.terms.tag).await?;
+            let mut again = session.find_leases(&queue.name, receive.terms.tag).await?;
             again.retain(|one| one.ticket.granted_at + ATTEMPT_VALID_FOR > now());
             again.truncate(10);
             if !again.is_empty() && self.hide(&again, visibility).await {
                 return Ok(again);
             }
         }
-        let received = gateway.receive(&queue.name, receive).await?;
+        let received = session.receive(&queue.name, receive).await?;
         if visibility.is_zero() {
             // Where this fails, the lease ends in a moment anyway.
             self.hide(&received, visibility).await;
@@ -79,7 +79,7 @@ impl Call<'_> {
     /// Returns whether all were still held.
     async fn hide(&self, received: &[Received], visibility: Duration) -> bool {
         let hide =
-            |one: &Received| self.cluster.gateway.settle(one.ticket, Action::Hide(visibility.as_micros() as u64), None);
+            |one: &Received| self.cluster.session().settle(one.ticket, Action::Hide(visibility.as_micros() as u64));
         join_all(received.iter().map(hide)).await.iter().all(Result::is_ok)
     }
 
@@ -100,7 +100,7 @@ impl Call<'_> {
             ("MessageId", self.cluster.uuid(message.id()).into()),
             (
                 "ReceiptHandle",
-                self.cluster.shared.receipts.seal((&queue.name, queue.created_at), received.ticket).into(),
+                self.cluster.broker.receipts().seal((&queue.name, queue.created_at), received.ticket).into(),
             ),
             ("MD5OfBody", digest.into()),
             ("Body", body.into()),
@@ -114,15 +114,15 @@ impl Call<'_> {
     }
 
     fn system_attributes(&self, queue: &Queue, received: &Received, names: &[&str]) -> Map<String, Value> {
-        let (message, span, is_fifo) = (&received.message, received.span(), queue.is_fifo());
-        let (origin, milliseconds) = (span.origin.as_deref(), |time: Micros| Some((time / MILLISECOND).to_string()));
+        let message = &received.message;
+        let MessageRef { key, tenant, dedup_id, .. } = message.content();
+        let span = message.span();
+        let origin = span.origin.as_deref();
+        let is_fifo = queue.is_fifo();
+        let milliseconds = |time: Micros| Some((time / MILLISECOND).to_string());
         // A FIFO dead letter counts as sent anew, under its message id.
-        let dedup_id = || {
-            message
-                .dedup_id()
-                .filter(|_| origin.is_none())
-                .map_or_else(|| self.cluster.uuid(message.id()), str::to_owned)
-        };
+        let dedup_id =
+            || dedup_id.filter(|_| origin.is_none()).map_or_else(|| self.cluster.uuid(message.id()), str::to_owned);
         let all = [
             ("SenderId", Some(self.options.sqs_account.clone())),
             ("SentTimestamp", milliseconds(origin.filter(|_| is_fifo).map_or(span.stored_at, |origin| origin.died_at))),
@@ -132,7 +132,7 @@ impl Call<'_> {
             ),
             ("ApproximateFirstReceiveTimestamp", milliseconds(span.first_leased_at)),
             ("SequenceNumber", is_fifo.then(|| sequence_number(message.id()))),
-            ("MessageGroupId", message.key().or(message.tenant()).map(str::to_owned)),
+            ("MessageGroupId", key.or(tenant).map(str::to_owned)),
             ("MessageDeduplicationId", is_fifo.then(dedup_id)),
             ("AWSTraceHeader", message.header(TRACE_HEADER).and_then(content::as_text).map(str::to_owned)),
             ("DeadLetterQueueSourceArn", origin.map(|origin| self.options.arn(&origin.queue))),

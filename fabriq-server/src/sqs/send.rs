@@ -2,8 +2,7 @@
 
 use std::borrow::Cow;
 
-use fabriq_client::{MessageId, internals::Gateway};
-use fabriq_protocol::{SECOND, batch::MessageRef};
+use fabriq_protocol::{SECOND, batch::MessageRef, page::MessageId};
 use serde_json::Value;
 
 use super::{
@@ -100,8 +99,7 @@ impl<'a> Outgoing<'a> {
 }
 
 /// Twenty digits, which rise within a group.
-pub fn sequence_number(id: MessageId) -> String {
-    let (_, entry, offset) = Gateway::parts(id);
+pub fn sequence_number(MessageId { entry, offset, .. }: MessageId) -> String {
     format!("1{:019}", entry << 12 | u64::from(offset))
 }
 
@@ -111,8 +109,12 @@ impl Call<'_> {
         let read: Vec<Result<Outgoing>> =
             entries.iter().map(|entry| Outgoing::read(queue, *entry, bytes_max)).collect();
         let messages: Vec<MessageRef> = read.iter().flatten().map(|message| message.native(is_fifo)).collect();
-        let across_keys = is_fifo && queue.noted("DeduplicationScope") == "queue";
-        let mut ids = self.cluster.gateway.push(&queue.name, &messages, across_keys).await.into_iter();
+        let ids = if is_fifo && queue.noted("DeduplicationScope") == "queue" {
+            self.cluster.session().push_once_across_keys(&queue.name, &messages).await
+        } else {
+            self.cluster.session().push(&queue.name, &messages).await
+        };
+        let mut ids = ids.into_iter();
         let reply = |message: Result<Outgoing>| {
             let (message, id) = (message?, ids.next().expect("each message has a result")?);
             Ok(fields([

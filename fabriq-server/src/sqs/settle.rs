@@ -1,7 +1,8 @@
 //! The actions on receipt handles.
 
-use fabriq_client::{ErrorKind, internals::Ticket};
-use fabriq_protocol::{SECOND, request::Action};
+use fabriq_broker::Ticket;
+use fabriq_calls::Failure;
+use fabriq_protocol::{SECOND, fault::Code, request::Action};
 use futures_util::future::join_all;
 use serde_json::Value;
 
@@ -17,11 +18,17 @@ fn stale(handle: &str, reason: &str) -> Error {
     error::BAD_VALUE.with(format!("Value {handle} for parameter ReceiptHandle is invalid. Reason: {reason}."))
 }
 
+fn is_gone(failure: &Failure) -> bool {
+    failure.is(Code::LEASE_LOST) || failure.is(Code::NOT_FOUND)
+}
+
 impl Call<'_> {
     /// A standard queue's handle works until the message is received again, and a FIFO queue's until its time is up.
-    async fn settle(&self, queue: &Queue, ticket: Ticket, action: Action) -> Result<(), fabriq_client::Error> {
-        let late = if queue.is_fifo() { None } else { Some((self.cluster.shared.root().await?, &*queue.name)) };
-        self.cluster.gateway.settle(ticket, action, late).await
+    async fn settle(&self, queue: &Queue, ticket: Ticket, action: Action) -> Result<(), Failure> {
+        if queue.is_fifo() {
+            return self.cluster.session().settle(ticket, action).await;
+        }
+        self.cluster.session().settle_late(ticket, action, &queue.name, self.cluster.as_root().session()).await
     }
 
     fn ticket<'a>(&self, queue: &Queue, params: Params<'a>) -> Result<(&'a str, Ticket)> {
@@ -30,18 +37,16 @@ impl Call<'_> {
             error::BAD_HANDLE
                 .with(format!("The input receipt handle \"{}\" is not a valid receipt handle.", shown(handle)))
         };
-        Ok((handle, self.cluster.shared.receipts.open((&queue.name, queue.created_at), handle).ok_or_else(invalid)?))
+        Ok((handle, self.cluster.broker.receipts().open((&queue.name, queue.created_at), handle).ok_or_else(invalid)?))
     }
 
     async fn delete(&self, queue: &Queue, params: Params<'_>) -> Result<Value> {
         let (handle, ticket) = self.ticket(queue, params)?;
         match self.settle(queue, ticket, Action::Ack).await {
-            Err(error)
-                if error.kind() == ErrorKind::LeaseLost && queue.is_fifo() && queue.purged_at < ticket.granted_at =>
-            {
+            Err(error) if error.is(Code::LEASE_LOST) && queue.is_fifo() && queue.purged_at < ticket.granted_at => {
                 Err(stale(handle, "The receipt handle has expired"))
             }
-            Err(error) if ![ErrorKind::LeaseLost, ErrorKind::NotFound].contains(&error.kind()) => Err(error.into()),
+            Err(error) if !is_gone(&error) => Err(error.into()),
             _ => Ok(Value::Null),
         }
     }
@@ -55,7 +60,7 @@ impl Call<'_> {
             format!("Value {seconds} for parameter VisibilityTimeout is invalid. Reason: Total VisibilityTimeout for the message is beyond the limit [{VISIBILITY_MAX} seconds].")
         })?;
         match self.settle(queue, ticket, Action::Hide(u64::from(seconds) * SECOND)).await {
-            Err(error) if [ErrorKind::LeaseLost, ErrorKind::NotFound].contains(&error.kind()) => {
+            Err(error) if is_gone(&error) => {
                 Err(stale(handle, "Message does not exist or is not available for visibility timeout change"))
             }
             changed => Ok(changed.map(|()| Value::Null)?),

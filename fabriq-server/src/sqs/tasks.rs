@@ -17,6 +17,11 @@ use super::{
 const NOTE: &str = "MoveTasks";
 const TASKS_KEPT: usize = 10;
 
+/// A task names the key that it runs under, so only a key with all rights may write this note.
+pub fn note() -> String {
+    note_of(NOTE)
+}
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Status {
@@ -67,7 +72,7 @@ impl Cluster<'_> {
             edit(&mut tasks).map(|result| (json!(tasks).to_string(), result))
         };
         self.check(Scope::ADMIN, source)?;
-        Cluster { gateway: self.shared.root().await?.clone(), ..*self }.edit_note(source, NOTE, edit).await
+        self.as_root().edit_note(source, NOTE, edit).await
     }
 }
 
@@ -85,10 +90,8 @@ impl Call<'_> {
     }
 
     pub async fn start_message_move_task(&self) -> Result<Value> {
-        let (source, rate) = (
-            self.resource("SourceArn", self.scope).await?,
-            self.params.number("MaxNumberOfMessagesPerSecond", 1..=500)?,
-        );
+        let source = self.resource("SourceArn", self.scope).await?;
+        let rate = self.params.number("MaxNumberOfMessagesPerSecond", 1..=500)?;
         let is_dead_letter_queue = !self.cluster.sources_of(&source.name).is_empty();
         error::BAD_VALUE
             .unless(is_dead_letter_queue, || "Source queue must be configured as a Dead Letter Queue.".into())?;
@@ -100,9 +103,9 @@ impl Call<'_> {
             })?;
             destination = Some(queue.name);
         }
-        let (id, to_move) = (fastrand::u64(..), self.cluster.gateway.0.queue_stats(&source.name).await?.ready);
+        let to_move = self.cluster.session().admin().count(&source.name).await?.waiting();
         let task = Task {
-            id,
+            id: fastrand::u64(..),
             status: Status::Running,
             destination,
             rate,
@@ -168,9 +171,4 @@ impl Call<'_> {
             .await
             .map_err(|error| if error.kind == error::NO_QUEUE { missing() } else { error })
     }
-}
-
-#[test]
-fn tasks_are_in_the_note_that_the_cluster_guards() {
-    assert_eq!(note_of(NOTE), fabriq_protocol::settings::Setting::TASKS_NOTE);
 }

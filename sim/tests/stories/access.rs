@@ -1,31 +1,31 @@
 //! What an access key may do, on the native port.
 
-use fabriq_client::{
-    Error, ErrorKind, Right, RowWrite, Scope, Watch,
-    internals::{Backup, Gateway, Receive},
-};
+use fabriq_broker::{Receive, Ticket};
+use fabriq_calls::{Backup, Caller};
+use fabriq_client::{Error, ErrorKind, Right, RowWrite, Scope, Watch};
 use fabriq_core::AccessKey;
 use fabriq_protocol::{
     request::{Action, SetQueue, Terms},
     settings::Setting,
 };
-use fabriq_sim::Host;
+use fabriq_sim::{GUARDED_NOTE, Host};
+use fabriq_transport::Router;
 
-use crate::*;
+use crate::{broker::Door, *};
 
-async fn with_key(sim: &Sim, root: &Client, rights: &[(Scope, &str)]) -> (Client, Host, String) {
+async fn with_key(sim: &Sim, root: &Client, rights: &[(Scope, &str)]) -> (Client, Host, AccessKey) {
     let key = root.create_key("test", rights.iter().map(|&(scope, prefix)| Right::new(scope, prefix))).await.unwrap();
-    let (client, host) =
-        sim.connect(AccessKey { id: key.id.clone(), secret: key.secret }, &[0], ConnectOptions::new()).await;
-    (client, host, key.id)
+    let key = AccessKey { id: key.id, secret: key.secret };
+    let (client, host) = sim.connect(key.clone(), &[0], ConnectOptions::new()).await;
+    (client, host, key)
 }
 
-fn is_forbidden<T>(result: Result<T, Error>) -> bool {
-    result.is_err_and(|error| error.kind() == ErrorKind::Forbidden && !error.is_outcome_unknown())
+fn is_forbidden<T>(result: Result<T, impl Into<Error>>) -> bool {
+    result.map_err(Into::into).is_err_and(|error| error.kind() == ErrorKind::Forbidden && !error.is_outcome_unknown())
 }
 
 /// Each operation on the prefix `a.`, with whether it was let through.
-async fn attempt_all(client: &Client) -> Vec<(&'static str, bool)> {
+async fn attempt_all(client: &Client, caller: &Caller<Router>) -> Vec<(&'static str, bool)> {
     let table = client.table("a.t").unwrap();
     macro_rules! attempts {
         ($($name:literal => $call:expr,)+) => { vec![$(($name, !is_forbidden($call.await))),+] };
@@ -59,7 +59,7 @@ async fn attempt_all(client: &Client) -> Vec<(&'static str, bool)> {
         "all" => client.create_key("more", [Right::new(Scope::Pop, "a.*")]),
         "all" => client.list_keys(),
         "all" => client.revoke_key("none"),
-        "all" => Backup::begin(client),
+        "all" => Backup::begin(caller),
         "any" => client.cluster_status(),
         "any" => client.own_key(),
     }
@@ -81,9 +81,13 @@ fn each_scope_allows_its_operations_and_no_others_also_through_a_relay() {
             (Scope::Admin, "", "any see push pop admin all"),
         ] {
             for is_relayed in [false, true] {
-                let (client, host, _) = with_key(&sim, &root, &[(scope, prefix)]).await;
-                (1..3).filter(|_| is_relayed).for_each(|node| sim.cut(host, Host::Node(node)));
-                for (at, (needs, went)) in attempt_all(&client).await.into_iter().enumerate() {
+                let (client, host, key) = with_key(&sim, &root, &[(scope, prefix)]).await;
+                let (caller, callers_host) = sim.caller(key).await;
+                for node in (1..3).filter(|_| is_relayed) {
+                    sim.cut(host, Host::Node(node));
+                    sim.cut(callers_host, Host::Node(node));
+                }
+                for (at, (needs, went)) in attempt_all(&client, &caller).await.into_iter().enumerate() {
                     assert_eq!(went, allowed.contains(needs), "{scope:?} on {prefix:?}, attempt {at}");
                 }
                 let is_seen = |names: Vec<String>| {
@@ -101,7 +105,7 @@ fn each_scope_allows_its_operations_and_no_others_also_through_a_relay() {
 #[test]
 fn no_link_output_or_guessed_lease_reaches_another_prefix() {
     with_queue(QueueOptions::new(), async |sim, root| {
-        let (client, ..) = with_key(&sim, &root, &[(Scope::Admin, "a.*")]).await;
+        let (client, _, key) = with_key(&sim, &root, &[(Scope::Admin, "a.*")]).await;
         client.create_queue("a.q").await.unwrap();
         client.create_topic("a.topic").await.unwrap();
         root.create_topic("news").await.unwrap();
@@ -128,20 +132,21 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
         assert_eq!((client.redrive("a.q", drop).await.unwrap(), root.redrive("a.q", drop).await.unwrap()), (0, 1));
 
         let receive = Receive { max: 1, wait: secs(5), lease: secs(60), terms: Terms::default() };
-        let ticket = Gateway(root.clone()).receive("q", receive).await.unwrap()[0].ticket;
+        let all = Door::open(&sim, 0);
+        let own = all.for_key(&key.id);
+        let ticket = all.receive("q", receive).await.unwrap()[0].ticket;
         for lease in [ticket.lease, ticket.lease + 1] {
-            let guess = fabriq_client::internals::Ticket { lease, ..ticket };
-            assert!(is_forbidden(Gateway(client.clone()).settle(guess, Action::Ack, None).await));
+            assert!(is_forbidden(own.settle(Ticket { lease, ..ticket }, Action::Ack).await));
         }
         assert_eq!(root.queue_stats("q").await.unwrap().leased, 1);
 
-        // Nor can it take an ended lease for its own, or write a task that would run under another key.
-        let (own, all) = (Gateway(client), Gateway(root));
-        all.settle(ticket, Action::Release, None).await.unwrap();
-        assert!(is_forbidden(own.settle(ticket, Action::LeaseAgain("a.q".into(), ticket.queue_position), None).await));
+        // Nor can it take an ended lease for its own, or write a note that takes all rights.
+        all.settle(ticket, Action::Release).await.unwrap();
+        assert!(is_forbidden(own.settle(ticket, Action::LeaseAgain("a.q".into(), ticket.queue_position)).await));
         let note = |name| SetQueue { name: "a.q".into(), settings: vec![Setting::note(Setting::NOTE, name, "[]")] };
-        assert!(own.change(note("sqs:Policy")).await.is_ok() && all.change(note(Setting::TASKS_NOTE)).await.is_ok());
-        assert!(is_forbidden(own.change(note(Setting::TASKS_NOTE)).await));
+        own.admin().change(note("other")).await.unwrap();
+        all.admin().change(note(GUARDED_NOTE)).await.unwrap();
+        assert!(is_forbidden(own.admin().change(note(GUARDED_NOTE)).await));
     });
 }
 
@@ -149,9 +154,9 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
 fn revoking_ends_a_waiting_consumer_and_keys_outlast_a_power_cut() {
     with_queue(QueueOptions::new(), async |sim, root| {
         let (kept, ..) = with_key(&sim, &root, &[(Scope::Push, "q")]).await;
-        let (client, _, id) = with_key(&sim, &root, &[(Scope::Admin, "q")]).await;
+        let (client, _, key) = with_key(&sim, &root, &[(Scope::Admin, "q")]).await;
         let mut consumer = client.consume("q").await.unwrap();
-        root.revoke_key(&id).await.unwrap();
+        root.revoke_key(&key.id).await.unwrap();
         assert_eq!(consumer.receive().await.unwrap_err().kind(), ErrorKind::Denied);
         assert_eq!(client.push("q", "x").await.unwrap_err().kind(), ErrorKind::Denied);
         restart_all(&sim).await;

@@ -2,10 +2,12 @@
 
 use std::{cell::Cell, sync::Arc};
 
-use fabriq_client::{StoredMessage, WorkOptions, internals::Backup};
+use fabriq_calls::{Backup, Caller, Failure};
+use fabriq_client::{StoredMessage, WorkOptions};
 use fabriq_core::founding::{self, Survivor};
-use fabriq_protocol::{CATALOG, backup::BackupPage, reply::Reply};
-use fabriq_sim::{Weather, disk::ModelDisk, simulate_on, sized};
+use fabriq_protocol::{CATALOG, backup::BackupPage, fault::Code, reply::Reply};
+use fabriq_sim::{Weather, access_key, disk::ModelDisk, simulate_on, sized};
+use fabriq_transport::Router;
 use tokio::time::sleep;
 
 use crate::*;
@@ -30,8 +32,9 @@ async fn circulate(client: &Client) {
     sleep(secs(1)).await;
 }
 
-async fn back_up(client: &Client) -> Result<Vec<BackupPage>, fabriq_client::Error> {
-    let (mut backup, mut pages) = (Backup::begin(client).await?, Vec::new());
+async fn back_up(caller: &Caller<Router>) -> Result<Vec<BackupPage>, Failure> {
+    let mut backup = Backup::begin(caller).await?;
+    let mut pages = Vec::new();
     while backup.groups_left() > 0 {
         pages.extend(backup.read().await?);
     }
@@ -67,7 +70,9 @@ fn contents(disk: Arc<ModelDisk>, nodes: usize) -> [Vec<usize>; 2] {
 fn a_backup_under_load_holds_one_moment_and_restores_to_any_size() {
     for seed in 0..sized(6, 200) as u64 {
         let (pages, steps) = simulate(seed, Setup::nodes(3), async |sim| {
-            let (client, confirmed) = (sim.client().await, Cell::new(0));
+            let client = sim.client().await;
+            let (caller, _) = sim.caller(access_key()).await;
+            let confirmed = Cell::new(0);
             client.create_queue("steps").await.unwrap();
             circulate(&client).await;
             sim.set_weather(Weather { loss: 0.01, repeats: 0.01, stragglers: 0.2, delay_ms: 40, latency_ms: 0 });
@@ -81,7 +86,7 @@ fn a_backup_under_load_holds_one_moment_and_restores_to_any_size() {
                 loop {
                     sleep(Duration::from_millis(500)).await;
                     let before = confirmed.get();
-                    if let Ok(pages) = back_up(&client).await {
+                    if let Ok(pages) = back_up(&caller).await {
                         return (pages, before..=confirmed.get() + 1);
                     }
                 }
@@ -104,12 +109,13 @@ fn shards_of_different_moments_fail_that_check_and_still_make_a_working_cluster(
         let client = sim.client().await;
         client.create_queue("steps").await.unwrap();
         circulate(&client).await;
-        let early = back_up(&client).await.unwrap();
+        let (caller, _) = sim.caller(access_key()).await;
+        let early = back_up(&caller).await.unwrap();
         // The later shards know a queue that the earlier catalog does not, and whose id must not be given again.
         client.create_queue("unknown").await.unwrap();
         push_all(&client, "unknown", (0..50).map(|key| Message::new("0").key(key.to_string()))).await;
         sleep(secs(1)).await;
-        [early, back_up(&client).await.unwrap()]
+        [early, back_up(&caller).await.unwrap()]
     });
     let early = early.into_iter().filter(|page| [0, CATALOG].contains(&page.group));
     let [tokens, _] = contents(disk_of(early.chain(late.into_iter().filter(|page| [1, 2].contains(&page.group)))), 3);
@@ -119,7 +125,8 @@ fn shards_of_different_moments_fail_that_check_and_still_make_a_working_cluster(
 #[test]
 fn a_backup_that_is_abandoned_or_loses_a_leader_stops_nothing() {
     with_queue(QueueOptions::new(), async |sim, client| {
-        let doomed = sim.client().await;
+        let (doomed, _) = sim.caller(access_key()).await;
+        let (caller, _) = sim.caller(access_key()).await;
         back_up(&doomed).await.unwrap();
         sim.lose_replies(move |_, reply| matches!(reply, Reply::Held(_)));
         assert!(tokio::time::timeout(secs(1), Backup::begin(&doomed)).await.is_err());
@@ -128,10 +135,10 @@ fn a_backup_that_is_abandoned_or_loses_a_leader_stops_nothing() {
         client.push("q", "x").await.unwrap();
         assert!((secs(1)..secs(3)).contains(&started.elapsed()), "{:?}", started.elapsed());
 
-        let mut backup = Backup::begin(&client).await.unwrap();
+        let mut backup = Backup::begin(&caller).await.unwrap();
         sim.kill(0);
-        assert_eq!(backup.read().await.unwrap_err().kind(), fabriq_client::ErrorKind::Conflict);
-        back_up(&client).await.unwrap();
+        assert!(backup.read().await.unwrap_err().is(Code::CONFLICT));
+        back_up(&caller).await.unwrap();
     });
 }
 

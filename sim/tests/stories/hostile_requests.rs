@@ -119,7 +119,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
         30 => FindLeases { queue: name(rng), tag: rng.u64(..3) }.into(),
         31 => FindOriginal { queue: name(rng), key: number(rng), id: name(rng) }.into(),
         32 => {
-            let target = format!("{CLAIM_PREFIX}{}", name(rng));
+            let target = format!("{DEDUP_PREFIX}{}", name(rng));
             Push { session, sequence: step, in_doubt: false, target, batch: batch(rng.usize(..6), rng) }.into()
         }
         24..28 => Push {
@@ -217,6 +217,7 @@ fn lone_node(seed: u64) -> (Node, Arc<ModelDisk>) {
         zone: String::new(),
         keys,
         seed,
+        guarded_notes: Vec::new(),
         stopwatch: || 0,
         tuning: Tuning::default(),
     };

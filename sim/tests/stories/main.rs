@@ -2,11 +2,11 @@
 
 mod access;
 mod backups;
+mod broker;
 mod checker;
 mod cluster_faults;
 mod failover;
 mod features;
-mod gateway;
 mod hostile_requests;
 mod links;
 mod load;

@@ -1,6 +1,5 @@
 //! Clients that break the protocol, say nothing, or read nothing.
 
-use fabriq_client::internals::{self, read_frame, read_record};
 use fabriq_protocol::{
     CLIENT_ALPN,
     codec::Record,
@@ -9,6 +8,7 @@ use fabriq_protocol::{
     reply::Reply,
     request::{Hello, Open, Peek, Ping, Push, Request},
 };
+use fabriq_transport::quic::{read_frame, read_record};
 use tokio::time::timeout;
 
 use crate::*;
@@ -24,8 +24,8 @@ impl Raw {
         let mut fingerprint = [0; 32];
         hex::decode_to_slice(cluster.url().rsplit('=').next().unwrap(), &mut fingerprint).unwrap();
         let socket = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        let endpoint = internals::endpoint(socket, Default::default(), None).unwrap();
-        let config = internals::client_config(fingerprint, protocol);
+        let endpoint = fabriq_transport::socket::endpoint(socket, Default::default(), None).unwrap();
+        let config = fabriq_transport::tls::client_config(fingerprint, protocol);
         let connection =
             endpoint.connect_with(config, cluster.nodes[0].address.parse().unwrap(), "fabriq").unwrap().await.unwrap();
         let (send, receive) = connection.open_bi().await.unwrap();

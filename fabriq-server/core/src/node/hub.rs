@@ -32,7 +32,7 @@ use crate::{
     config::{Config, GROUP_TICK, TICK},
     controller::Controller,
     event::Event,
-    mail::{Caller, ClientId, Notice, Order},
+    mail::{Caller, ClientId, FIRST_BROKER_CLIENT, Notice, Order},
     metadata::{Metadata, NODE_SERIAL, Serial},
     peer::{Frame, Holders, Missed, PeerMessage, Relay, Retired},
     store::Disk,
@@ -123,7 +123,7 @@ impl Node {
             Input::Gossip(health) => self.cluster.set_gossip(health),
             Input::Drain => {
                 self.reporter.drain();
-                self.router.dismiss(|_| true, "the node is shutting down", &mut self.outbox);
+                self.router.send_away("the node is shutting down", &mut self.outbox);
             }
         }
     }
@@ -210,7 +210,7 @@ impl Node {
             Request::GetKey(_) => {
                 outbox.answer(caller, Keys { keys: vec![cluster.metadata.rights(key)?.entry().clone()] })
             }
-            Request::Pop(_) if self.reporter.is_draining() => {
+            Request::Pop(_) if self.reporter.is_draining() && client < FIRST_BROKER_CLIENT => {
                 return Err(Fault::elsewhere("the node is shutting down"));
             }
             Request::Pop(pop) => router.open((client, call), key, pop, cluster, outbox)?,
@@ -532,7 +532,7 @@ impl Node {
 
     /// Whether a draining node leads nothing that another could, and has sent its consumers away.
     pub fn is_drained(&self) -> bool {
-        self.router.open_pops() == 0 && !self.cluster.leads_with_others()
+        !self.router.has_remote_waiters() && !self.cluster.leads_with_others()
     }
 
     /// Whether this node can serve anything: it has the catalog, and knows a leader of some shard.

@@ -150,15 +150,21 @@ impl ConsumerRouter {
         self.waiters.client_closed(client, outbox);
     }
 
-    /// Sends the waiters of these queues to look elsewhere.
-    pub fn dismiss(&mut self, is_of: impl Fn(QueueId) -> bool, why: &str, outbox: &mut Outbox) {
-        for id in self.waiters.matching(|waiter| is_of(waiter.queue)) {
+    /// Sends the waiters that can go to another node there.
+    pub fn send_away(&mut self, why: &str, outbox: &mut Outbox) {
+        for id in self.waiters.remote() {
             self.waiters.end(id, Fault::elsewhere(why), outbox);
         }
     }
 
+    pub fn has_remote_waiters(&self) -> bool {
+        !self.waiters.remote().is_empty()
+    }
+
     pub fn forget_dropped(&mut self, cluster: &Cluster, outbox: &mut Outbox) {
-        self.dismiss(|queue| cluster.metadata.is_dropped(queue), "the queue was purged or deleted", outbox);
+        for id in self.waiters.matching(|waiter| cluster.metadata.is_dropped(waiter.queue)) {
+            self.waiters.end(id, Fault::elsewhere("the queue was purged or deleted"), outbox);
+        }
         self.searches.retain(|&queue, _| !cluster.metadata.is_dropped(queue));
     }
 
@@ -416,7 +422,7 @@ impl ConsumerRouter {
         };
         self.stranded_ticks += 1;
         if self.stranded_ticks.is_multiple_of(STRANDED_TICKS) {
-            self.dismiss(|_| true, &cluster.why_not_served(shard).detail, outbox);
+            self.send_away(&cluster.why_not_served(shard).detail, outbox);
         }
     }
 }

@@ -13,7 +13,7 @@ use fabriq_protocol::{
 use super::{cluster::Cluster, outbox::Outbox, search::Progress};
 use crate::{
     QueueId,
-    mail::ClientId,
+    mail::{ClientId, FIRST_BROKER_CLIENT},
     metadata::Serial,
     peer::{Abandon, Extend, Fetch},
 };
@@ -198,6 +198,11 @@ impl Waiters {
 
     pub fn matching(&self, is_wanted: impl Fn(&Waiter) -> bool) -> Vec<WaiterId> {
         self.all.iter().filter(|(_, waiter)| is_wanted(waiter)).map(|(&id, _)| id).collect()
+    }
+
+    /// Those that are not of the node's own broker.
+    pub fn remote(&self) -> Vec<WaiterId> {
+        self.all.range(..(FIRST_BROKER_CLIENT, 0)).map(|(&id, _)| id).collect()
     }
 
     pub fn of(&self, client: ClientId) -> Vec<WaiterId> {

@@ -11,7 +11,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     limits::{self, check_size},
     reply::DiskLevel,
-    request::{Action, CLAIM_PREFIX, Push, QueuePosition, Settle, Settlement},
+    request::{Action, DEDUP_PREFIX, Push, QueuePosition, Settle, Settlement},
     settings::Settings,
 };
 
@@ -101,7 +101,7 @@ impl<'a> Admission<'a> {
 
     /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
     pub fn push(&mut self, push: &Push, batch: &Batch) -> Result<Store, Wait> {
-        let claimed = push.target.strip_prefix(CLAIM_PREFIX);
+        let claimed = push.target.strip_prefix(DEDUP_PREFIX);
         let targets = self.check_disk().and_then(|()| self.targets(claimed.unwrap_or(&push.target)));
         let (targets, Admitted { count, refusal }) = match targets {
             Ok(mut targets) if claimed.is_some() => {

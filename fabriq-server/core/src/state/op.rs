@@ -58,7 +58,7 @@ archived! {
         pub queue: QueueId,
         pub delay: Micros,
         pub dedup_window: Micros,
-        /// The messages only [claim](fabriq_protocol::request::CLAIM_PREFIX) their deduplication ids.
+        /// The messages only [claim](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
         pub claims: bool,
         /// Tenants' groups have ids that no key's can have. In format 1 this byte is padding, and so zero.
         pub has_tenant_ids: bool,

@@ -7,10 +7,11 @@ use std::{
 };
 
 use bytes::Bytes;
+use fabriq_calls::Failure;
 use fabriq_protocol::{
     CLIENT_ALPN,
     codec::Record,
-    fault::Fault,
+    fault::{Code, Fault},
     frame::{Envelope, HEADER_BYTES},
     limits,
     reply::Reply,
@@ -22,15 +23,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    BoxFuture, Dialer, Inbox, Outbox,
+use crate::{
+    link::{BoxFuture, Dialer, Inbox, Outbox},
     names::resolve,
     socket::{PACKET_BYTES_MAX, SOCKET_BUFFER_BYTES, bind, endpoint},
     tls,
 };
-use crate::{Error, ErrorKind};
 
-pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(8);
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(8);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
 
@@ -123,14 +123,18 @@ impl QuicDialer {
 }
 
 impl Dialer for QuicDialer {
-    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>> {
-        let (config, name, address, alive) =
-            (self.config.clone(), self.name.clone(), address.to_owned(), self.connections.clone());
+    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Failure>> {
+        let config = self.config.clone();
+        let name = self.name.clone();
+        let address = address.to_owned();
+        let alive = self.connections.clone();
         Box::pin(async move {
             let connection = connect(config, &name, &address).await?;
-            let (send, receive) = connection.open_bi().await.map_err(|error| Error::unavailable(error.to_string()))?;
+            let (send, receive) =
+                connection.open_bi().await.map_err(|error| Failure::unavailable(error.to_string()))?;
             let (requests, queue) = mpsc::unbounded_channel();
-            let (alive, probe) = (alive.read_owned().await, connection.clone());
+            let alive = alive.read_owned().await;
+            let probe = connection.clone();
             tokio::spawn(async move {
                 carry(&connection, send, receive, queue, &inbox).await;
                 connection.close(0u32.into(), b"");
@@ -146,8 +150,8 @@ impl Dialer for QuicDialer {
     }
 }
 
-async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Result<Connection, Error> {
-    let unavailable = |error: &dyn std::fmt::Display| Error::unavailable(error.to_string());
+async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Result<Connection, Failure> {
+    let unavailable = |error: &dyn std::fmt::Display| Failure::unavailable(error.to_string());
     let remote = resolve(address).await.map_err(|error| unavailable(&error))?;
     let local: IpAddr = match remote.ip() {
         IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
@@ -160,8 +164,8 @@ async fn connect(config: quinn::ClientConfig, name: &str, address: &str) -> Resu
     let connecting = endpoint.connect_with(config, remote, name).map_err(|error| unavailable(&error))?;
     connecting.await.map_err(|error| match error {
         ConnectionError::TransportError(error) if error.code == quinn::TransportErrorCode::crypto(UNKNOWN_CA_ALERT) => {
-            Error::new(
-                ErrorKind::Denied,
+            Failure::new(
+                Code::DENIED,
                 "it belongs to another cluster: its key does not match the URL's ca fingerprint, which also changes when the secret is rotated",
             )
         }

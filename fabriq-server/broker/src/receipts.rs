@@ -2,14 +2,23 @@
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::{Buf, BufMut};
-use fabriq_client::internals::Ticket;
-use fabriq_protocol::{Micros, request::QueuePosition};
+use fabriq_protocol::{GroupId, Micros, request::QueuePosition};
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
 const VERSION: u8 = 1;
 const TICKET_BYTES: usize = 37;
 const TAG_BYTES: usize = 16;
+
+/// All that it takes to settle one delivery.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ticket {
+    pub shard: GroupId,
+    pub lease: u64,
+    pub position: u32,
+    pub queue_position: QueuePosition,
+    pub granted_at: Micros,
+}
 
 /// A queue's name, and the time that tells it from an earlier one with that name.
 type Queue<'a> = (&'a str, Micros);
@@ -64,7 +73,8 @@ mod tests {
 
     #[test]
     fn a_handle_keeps_its_bytes_and_opens_only_whole_and_for_its_queue() {
-        let (handles, queue) = (Receipts::new(["secret"]), ("q", 9));
+        let handles = Receipts::new(["secret"]);
+        let queue = ("q", 9);
         let ticket = Ticket {
             shard: 1,
             lease: 5,

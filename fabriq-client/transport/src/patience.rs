@@ -3,9 +3,8 @@
 
 use std::{sync::Mutex, time::Duration};
 
+use fabriq_calls::lock;
 use tokio::time::{Instant, sleep};
-
-use crate::lock;
 
 /// How much slower it runs then. It never stops, so every call ends.
 const SLOWDOWN: u32 = 10;

@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex},
+    task::{Context, Poll},
     time::SystemTime,
 };
 
@@ -12,14 +13,16 @@ use bytes::Bytes;
 use fabriq_protocol::{
     GroupId,
     batch::{Batch, MessageRef},
+    fault::Code,
     limits,
+    page::MessageId,
     reply::{Opened, Pushed},
     request::{Open, Push},
     table,
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Confirmation, Error, lock, promise::Promise, router::Router, spread::Spread};
+use crate::{Caller, Failure, Leaders, Promise, lock, spread::Spread};
 
 const BATCH_BYTES: usize = 256 << 10;
 /// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
@@ -29,18 +32,66 @@ const MESSAGE_OVERHEAD_BYTES: usize = 16;
 const PARTIAL_IN_FLIGHT: usize = 2;
 const FULL_IN_FLIGHT: usize = 16;
 
-pub(crate) type Outcome = Promise<Stored>;
+pub(crate) type PushOutcome = Promise<Stored>;
 
 /// What has become of a batch. A leader may take it in several parts.
 #[derive(Default)]
 pub(crate) struct Stored {
-    pub shard: GroupId,
+    shard: GroupId,
     /// Each with the position of its first message.
-    pub parts: Vec<(u32, Pushed)>,
+    parts: Vec<(u32, Pushed)>,
     /// How many messages those hold.
     pub accepted: u32,
     /// Why the others are not stored, or may not be.
-    pub error: Option<Error>,
+    pub error: Option<Failure>,
+}
+
+/// What has become of one message.
+pub enum Placed {
+    Stored(MessageId),
+    /// With what the shard gave in its place, such as the message that it repeats.
+    PassedOver(MessageId),
+}
+
+impl Placed {
+    pub fn id(self) -> MessageId {
+        let (Self::Stored(id) | Self::PassedOver(id)) = self;
+        id
+    }
+}
+
+impl Stored {
+    fn placed(&self, position: u32) -> Result<Placed, Failure> {
+        let Self { shard, ref parts, accepted, ref error } = *self;
+        if let Some(error) = error.as_ref().filter(|_| position >= accepted) {
+            return Err(error.clone());
+        }
+        let (first, Pushed { entry, duplicates, .. }) =
+            &parts[parts.partition_point(|(first, _)| *first <= position) - 1];
+        let offset = position - first;
+        Ok(match duplicates.binary_search_by_key(&offset, |duplicate| duplicate.position) {
+            Ok(at) => {
+                Placed::PassedOver(MessageId { shard, entry: duplicates[at].entry, offset: duplicates[at].offset })
+            }
+            Err(_) => Placed::Stored(MessageId { shard, entry: *entry, offset }),
+        })
+    }
+}
+
+/// A message in a batch. Dropping this does not stop its push.
+pub struct Queued {
+    pub(crate) outcome: Arc<PushOutcome>,
+    pub(crate) position: u32,
+    slot: Option<usize>,
+}
+
+impl Future for Queued {
+    type Output = Result<Placed, Failure>;
+
+    fn poll(self: std::pin::Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        let Self { outcome, position, slot } = self.get_mut();
+        outcome.poll(slot, context).map(|stored| stored.placed(*position))
+    }
 }
 
 struct Unsent {
@@ -49,7 +100,7 @@ struct Unsent {
     count_max: u32,
     permits: usize,
     deadline: Instant,
-    outcome: Arc<Outcome>,
+    outcome: Arc<PushOutcome>,
 }
 
 impl Unsent {
@@ -91,41 +142,40 @@ struct State {
     failures: u64,
 }
 
-pub(crate) struct Pusher {
-    router: Arc<Router>,
-    shards: u16,
+pub struct Pusher<L> {
+    caller: Caller<L>,
     batch_messages: u32,
     state: Mutex<State>,
 }
 
-impl Pusher {
-    pub fn new(router: Arc<Router>, shards: u16, batch_messages: u32, now: SystemTime) -> Arc<Self> {
+impl<L: Leaders> Pusher<L> {
+    pub fn new(caller: Caller<L>, batch_messages: u32, now: SystemTime) -> Arc<Self> {
         let state = State {
             targets: BTreeMap::new(),
             turns: VecDeque::new(),
-            idle: vec![Some(Session::default()); shards.into()],
-            spread: Spread::new(now, router.random()),
+            idle: vec![Some(Session::default()); caller.leaders().shards().into()],
+            spread: Spread::new(now, caller.leaders().random()),
             dispatch_due: false,
             failures: 0,
         };
-        Arc::new(Self { router, shards, batch_messages, state: Mutex::new(state) })
+        Arc::new(Self { caller, batch_messages, state: Mutex::new(state) })
     }
 
     /// Queues a message that is within the limits, waiting only for room in the buffer.
-    pub async fn push(self: &Arc<Self>, name: &str, message: MessageRef<'_>) -> Result<Confirmation, Error> {
+    pub async fn push(self: &Arc<Self>, name: &str, message: MessageRef<'_>) -> Result<Queued, Failure> {
         self.push_if(name, message, |_| Ok(())).await
     }
 
     /// `may_go` is given a count of failures that could leave a gap in a key. No other comes until the message is queued.
-    pub async fn push_if(
+    pub(crate) async fn push_if(
         self: &Arc<Self>,
         name: &str,
         message: MessageRef<'_>,
-        mut may_go: impl FnMut(u64) -> Result<(), Error>,
-    ) -> Result<Confirmation, Error> {
+        mut may_go: impl FnMut(u64) -> Result<(), Failure>,
+    ) -> Result<Queued, Failure> {
         let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
-        let shard = message.shard(self.shards);
+        let shard = message.shard(self.caller.leaders().shards());
         let mut granted = None;
         loop {
             let room = {
@@ -146,7 +196,7 @@ impl Pusher {
                     let pile = target.piles.entry(shard).or_default();
                     let is_new = pile.batches.is_empty();
                     if pile.batches.back().is_none_or(Unsent::is_full) {
-                        let deadline = self.router.deadline();
+                        let deadline = self.caller.leaders().deadline();
                         let outcome = Promise::new();
                         let is_table = name.starts_with(table::TARGET_PREFIX);
                         let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
@@ -158,16 +208,16 @@ impl Pusher {
                     message.write(&mut batch.bytes);
                     batch.count += 1;
                     batch.permits += permits;
-                    let confirmation = Confirmation::new(batch.outcome.clone(), batch.count - 1);
+                    let queued = Queued { outcome: batch.outcome.clone(), position: batch.count - 1, slot: None };
                     let has_filled = batch.is_full();
                     if is_new {
                         state.turns.push_back((name.into(), shard));
                     }
                     if (is_new || has_filled) && !std::mem::replace(&mut state.dispatch_due, true) {
                         let pusher = self.clone();
-                        self.router.spawn(async move { pusher.dispatch() });
+                        self.caller.leaders().spawn(async move { pusher.dispatch() });
                     }
-                    return Ok(confirmation);
+                    return Ok(queued);
                 }
                 target.room.clone()
             };
@@ -190,9 +240,14 @@ impl Pusher {
             let shard = match pinned {
                 Some(shard) => Some(shard).filter(is_idle),
                 None if pile.in_flight >= limit => None,
-                None => self.router.choose_shard(|topology, is_healthy| {
-                    let bytes = pile.batches[0].bytes.len();
-                    state.spread.choose(topology, &name, bytes, |shard| is_idle(shard) && is_healthy(*shard))
+                None => self.caller.leaders().with_topology(|topology, is_slow| {
+                    let is_healthy = |shard: GroupId| {
+                        let leader = topology.leader(shard).node;
+                        leader != 0 && !is_slow(leader)
+                    };
+                    let has_healthy = (0..topology.shards()).any(is_healthy);
+                    let is_usable = |shard: &GroupId| is_idle(shard) && (!has_healthy || is_healthy(*shard));
+                    state.spread.choose(topology, &name, pile.batches[0].bytes.len(), is_usable)
                 }),
             };
             let Some(shard) = shard else {
@@ -206,7 +261,7 @@ impl Pusher {
                 state.turns.push_back((name.clone(), pinned));
             }
             let session = state.idle[usize::from(shard)].take().expect("it is idle");
-            self.router.spawn(self.clone().send(name, pinned, shard, session, batch));
+            self.caller.leaders().spawn(self.clone().send(name, pinned, shard, session, batch));
         }
         blocked.append(&mut state.turns);
         state.turns = blocked;
@@ -230,7 +285,7 @@ impl Pusher {
             let pile = target.piles.get_mut(&pinned).expect("it has a batch in flight");
             pile.in_flight -= 1;
             if stored.error.is_none() {
-                pile.renewed_deadline = Some(self.router.deadline());
+                pile.renewed_deadline = Some(self.caller.leaders().deadline());
             }
             // What waits behind a failed batch would leave a gap in the order of its keys.
             if let Some(error) = stored.error.as_ref().filter(|_| pinned.is_some()) {
@@ -269,7 +324,7 @@ impl Pusher {
                 Err(error) => return Stored { error: Some(error), ..stored },
             };
             let taken = pushed.accepted;
-            stored.error = pushed.refusal.clone().map(Error::from_fault);
+            stored.error = pushed.refusal.clone().map(Failure::from);
             stored.parts.push((stored.accepted, pushed));
             stored.accepted += taken;
             if stored.error.is_some() || stored.accepted >= count {
@@ -278,7 +333,7 @@ impl Pusher {
             // It will take about as many again, so much more would be sent in vain.
             let batch = parsed.get_or_insert_with(|| Batch::parse(bytes.clone()).expect("its leader has read it"));
             part = bytes.slice(batch.span(stored.accepted..count.min(stored.accepted + 2 * taken + 1)));
-            deadline = self.router.deadline();
+            deadline = self.caller.leaders().deadline();
         }
     }
 
@@ -290,12 +345,16 @@ impl Pusher {
         session: &mut Session,
         batch: Bytes,
         deadline: Instant,
-    ) -> Result<Pushed, Error> {
+    ) -> Result<Pushed, Failure> {
         loop {
             let id = match session.id {
                 Some(id) => id,
                 None => {
-                    self.router.call::<Opened>(shard, deadline, |_| Open.into()).await.map_err(Error::harmless)?.session
+                    self.caller
+                        .call::<Opened>(shard, deadline, |_| Open.into())
+                        .await
+                        .map_err(Failure::harmless)?
+                        .session
                 }
             };
             *session = Session { id: Some(id), sequence: session.sequence + 1 };
@@ -303,12 +362,12 @@ impl Pusher {
             let push = |in_doubt| {
                 Push { session: id, sequence, in_doubt, target: target.to_owned(), batch: batch.clone() }.into()
             };
-            let result = self.router.call(shard, deadline, push).await;
+            let result = self.caller.call(shard, deadline, push).await;
             match &result {
-                Err(error) if error.is_forgotten() => session.id = None,
+                Err(error) if error.is(Code::FORGOTTEN) => session.id = None,
                 _ => return result,
             }
-            if result.as_ref().is_err_and(Error::is_outcome_unknown) {
+            if result.as_ref().is_err_and(|failure| failure.is_outcome_unknown) {
                 return result;
             }
         }

@@ -14,7 +14,7 @@ use quinn::{
 };
 
 /// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
-pub(super) const PACKET_BYTES_MAX: u16 = 6400;
+pub(crate) const PACKET_BYTES_MAX: u16 = 6400;
 /// Enough for the bursts of a busy link.
 pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// The kernel joins packets for one read only up to the size of a datagram.

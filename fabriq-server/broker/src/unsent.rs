@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::Key;
+use crate::Key;
 
 /// With this much unsent, a key that has a large reply unsent itself waits for its next.
 const BYTES_MAX: usize = 128 << 20;

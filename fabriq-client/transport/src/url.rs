@@ -1,8 +1,7 @@
 //! The connection string: `fabriq://KEY:SECRET@host:port,host:port?ca=FINGERPRINT`.
 
-use fabriq_protocol::request::Hello;
-
-use crate::{Error, ErrorKind};
+use fabriq_calls::Failure;
+use fabriq_protocol::{fault::Code, request::Hello};
 
 pub(crate) struct Url {
     pub hello: Hello,
@@ -12,10 +11,10 @@ pub(crate) struct Url {
 
 impl Url {
     /// Errors never repeat the URL, since it holds a secret.
-    pub fn parse(url: &str) -> Result<Self, Error> {
+    pub fn parse(url: &str) -> Result<Self, Failure> {
         let invalid = |problem: &str| {
             let form = "fabriq://KEY:SECRET@host:port,host:port?ca=FINGERPRINT";
-            Error::new(ErrorKind::Invalid, format!("the URL {problem}; its form is {form}"))
+            Failure::new(Code::INVALID, format!("the URL {problem}; its form is {form}"))
         };
         let rest = url.trim().strip_prefix("fabriq://").ok_or_else(|| invalid("does not start with fabriq://"))?;
         let (credentials, rest) = rest.rsplit_once('@').ok_or_else(|| invalid("has no access key"))?;

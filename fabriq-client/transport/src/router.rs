@@ -1,18 +1,20 @@
-//! Finds nodes and leaders, and carries a call to its leader through elections and dead links.
+//! Finds nodes and leaders, and keeps links to them.
 
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
+use fabriq_calls::{Attempt, Failure, Leaders, expect, lock, random};
 use fabriq_protocol::{
     GroupId, NodeId,
     fault::Code,
     frame::Envelope,
+    limits,
     reply::{News, Reply, Topology},
     request::{GetTopology, Hello, Request},
 };
@@ -23,10 +25,14 @@ use tokio::{
 };
 
 use crate::{
-    Error, ErrorKind, lock,
-    transport::{Dialer, Link, patience::Patience},
+    link::{Dialer, Link},
+    patience::Patience,
+    quic::QuicDialer,
+    url::Url,
 };
 
+/// Longer than this, a retry could outlive what the shards remember of it.
+const TIMEOUT_MAX: Duration = Duration::from_micros(limits::MEMORY / 2);
 /// The next address is tried when one has not answered in this time, so a dead node costs no more.
 const DIAL_STAGGER: Duration = Duration::from_millis(50);
 const DIAL_WITHIN: Duration = Duration::from_secs(2);
@@ -39,16 +45,28 @@ const UNEASY: Duration = Duration::from_millis(100);
 const SLOW: Duration = Duration::from_millis(300);
 const REFRESH_EVERY: Duration = Duration::from_millis(40);
 const ATTEMPT_WITHIN: Duration = Duration::from_secs(5);
-const PAUSE_MAX: Duration = Duration::from_millis(100);
 /// How long batches that may go anywhere avoid a node that was slow.
 const AVOID_FOR: Duration = Duration::from_secs(1);
-const RETURN_HOME_AFTER: Duration = Duration::from_secs(5);
 const ADVISERS: usize = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Timeouts {
+    /// How long each call goes on retrying.
+    pub call: Duration,
+    /// How long connecting waits for any node to answer.
+    pub connect: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { call: Duration::from_secs(15), connect: Duration::from_secs(4) }
+    }
+}
 
 #[derive(Default)]
 struct Dial {
     started: Option<Instant>,
-    failed: Option<(Instant, Error)>,
+    failed: Option<(Instant, Failure)>,
 }
 
 struct State {
@@ -56,8 +74,6 @@ struct State {
     links: BTreeMap<NodeId, Arc<Link>>,
     dials: BTreeMap<String, Dial>,
     home: NodeId,
-    /// The node to go back to, and from when.
-    own_home: Option<(NodeId, Instant)>,
     slow: BTreeMap<NodeId, Instant>,
     refreshed_at: Option<Instant>,
     /// A pop or consumer has waited, so the client keeps a second link, over which to hear of the loss of its home.
@@ -89,17 +105,19 @@ impl State {
     }
 }
 
-pub(crate) struct Router {
+pub struct Router {
     dialer: Box<dyn Dialer>,
     hello: Hello,
     seeds: Vec<String>,
-    pub timeout: Duration,
+    timeout: Duration,
+    /// Known from the first link on.
+    shards: OnceLock<u16>,
     /// Every deadline is on this clock.
-    pub patience: Arc<Patience>,
+    patience: Arc<Patience>,
     state: Mutex<State>,
     /// A link was made or failed, the topology has changed, or the client began to close.
     changed: Notify,
-    pub runtime: Handle,
+    runtime: Handle,
     tasks: AtomicUsize,
     tasks_done: Notify,
     closing: AtomicBool,
@@ -107,13 +125,34 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub fn new(
+    /// Connects to the cluster that a URL names.
+    pub async fn connect(url: &str, timeouts: Timeouts) -> Result<Arc<Self>, Failure> {
+        let Url { hello, addresses, fingerprint } = Url::parse(url)?;
+        let seed = u64::from_le_bytes(random()?);
+        Self::connect_through(Box::new(QuicDialer::new(fingerprint)), hello, addresses, timeouts, seed).await
+    }
+
+    /// Connects through any dialer. All of the router's randomness comes from `seed`.
+    pub async fn connect_through(
         dialer: Box<dyn Dialer>,
         hello: Hello,
-        mut seeds: Vec<String>,
-        timeout: Duration,
+        addresses: Vec<String>,
+        timeouts: Timeouts,
         seed: u64,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>, Failure> {
+        if timeouts.call.is_zero() || timeouts.call.max(timeouts.connect) > TIMEOUT_MAX {
+            return Err(Failure::new(
+                Code::INVALID,
+                format!("a time-out must be above zero and at most {TIMEOUT_MAX:?}"),
+            ));
+        }
+        let router = Self::new(dialer, hello, addresses, timeouts.call, seed);
+        router.home(0, router.now() + timeouts.connect).await?;
+        router.shards.get_or_init(|| lock(&router.state).topology.shards());
+        Ok(router)
+    }
+
+    fn new(dialer: Box<dyn Dialer>, hello: Hello, mut seeds: Vec<String>, timeout: Duration, seed: u64) -> Arc<Self> {
         let mut rng = fastrand::Rng::with_seed(seed);
         // Clients that share a URL then spread over its nodes.
         rng.shuffle(&mut seeds);
@@ -123,7 +162,6 @@ impl Router {
             links: BTreeMap::new(),
             dials: BTreeMap::new(),
             home: 0,
-            own_home: None,
             slow: BTreeMap::new(),
             refreshed_at: None,
             keeps_adviser: false,
@@ -134,6 +172,7 @@ impl Router {
             hello,
             seeds,
             timeout,
+            shards: OnceLock::new(),
             patience: Arc::new(Patience::new()),
             state: Mutex::new(state),
             changed: Notify::new(),
@@ -149,26 +188,18 @@ impl Router {
         lock(&self.state).topology.clone()
     }
 
-    pub fn random(&self) -> u64 {
-        lock(&self.state).rng.u64(1..)
+    /// The id of the access key that it uses.
+    pub fn key(&self) -> &str {
+        &self.hello.key
     }
 
-    pub fn deadline(&self) -> Instant {
-        self.patience.now() + self.timeout
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
     }
 
-    /// Has `choose` pick among the shards whose leader is known and has not been slow, or if there is none, among all.
-    pub fn choose_shard(
-        &self,
-        choose: impl FnOnce(&Topology, &dyn Fn(GroupId) -> bool) -> Option<GroupId>,
-    ) -> Option<GroupId> {
-        let state = lock(&self.state);
-        let is_healthy = |shard: GroupId| {
-            let leader = state.topology.leader(shard).node;
-            leader != 0 && !state.is_slow(leader)
-        };
-        let has_healthy = (0..state.topology.shards()).any(is_healthy);
-        choose(&state.topology, &|shard| !has_healthy || is_healthy(shard))
+    /// Returns once [`Leaders::now`] has reached the deadline.
+    pub async fn until(&self, deadline: Instant) {
+        self.patience.until(deadline).await;
     }
 
     /// Starts to connect, unless that is under way or has just failed.
@@ -184,7 +215,7 @@ impl Router {
             let (listener, news) = mpsc::unbounded_channel();
             let greeted = timeout(DIAL_WITHIN, router.greet(&address, listener)).await;
             let mut state = lock(&router.state);
-            match greeted.unwrap_or_else(|_| Err(Error::unavailable("no answer"))) {
+            match greeted.unwrap_or_else(|_| Err(Failure::unavailable("no answer"))) {
                 Ok((link, topology)) if !router.closed.load(Ordering::SeqCst) => {
                     let node = topology.node;
                     state.learn(topology);
@@ -254,28 +285,24 @@ impl Router {
         }
     }
 
-    async fn greet(&self, address: &str, news: mpsc::UnboundedSender<News>) -> Result<(Arc<Link>, Topology), Error> {
+    async fn greet(&self, address: &str, news: mpsc::UnboundedSender<News>) -> Result<(Arc<Link>, Topology), Failure> {
         let link = Link::dial(&*self.dialer, address, self.patience.clone(), news).await?;
         let topology: Topology = expect(link.call(Envelope::default(), self.hello.clone().into()).next().await?)?;
         if ![0, topology.cluster].contains(&lock(&self.state).topology.cluster) {
-            return Err(Error::unavailable("it belongs to another cluster with the same secret"));
+            return Err(Failure::unavailable("it belongs to another cluster with the same secret"));
         }
         Ok((link, topology))
     }
 
     /// A link to the home node. If that is gone, or is `avoid`, another node becomes home.
-    pub async fn home(self: &Arc<Self>, avoid: NodeId, deadline: Instant) -> Result<(NodeId, Arc<Link>), Error> {
+    pub async fn home(self: &Arc<Self>, avoid: NodeId, deadline: Instant) -> Result<(NodeId, Arc<Link>), Failure> {
         let started = Instant::now();
         loop {
             self.check_open()?;
             let changed = self.changed.notified();
             {
                 let mut state = lock(&self.state);
-                if let Some((_, from)) = state.own_home.as_mut().filter(|(node, _)| *node == avoid) {
-                    *from = started + RETURN_HOME_AFTER;
-                }
-                let own = state.own_home.filter(|(_, from)| *from <= started).map(|(node, _)| node);
-                let nodes = own.into_iter().chain([state.home]).chain(state.links.keys().copied());
+                let nodes = [state.home].into_iter().chain(state.links.keys().copied());
                 let open = nodes.filter_map(|node| Some((node, state.link(node)?)));
                 let best = open.min_by_key(|(node, _)| (*node == avoid, state.is_slow(*node)));
                 if let Some(home) = best.filter(|(node, _)| *node != avoid || started.elapsed() >= RELAY_AFTER) {
@@ -291,9 +318,8 @@ impl Router {
                         .iter()
                         .map(|address| (address, state.dials.get(address).and_then(|dial| dial.failed.as_ref())))
                 };
-                let is_denied = |failed: Option<&(Instant, Error)>| {
-                    failed.is_some_and(|(_, error)| error.kind() == ErrorKind::Denied)
-                };
+                let is_denied =
+                    |failed: Option<&(Instant, Failure)>| failed.is_some_and(|(_, error)| error.is(Code::DENIED));
                 let denied = failures().filter(|(_, failed)| is_denied(*failed)).count();
                 // One refusal may be a stranger on a node's old address, so the others get a moment to accept.
                 if denied == addresses.len()
@@ -302,15 +328,15 @@ impl Router {
                 {
                     let reasons: Vec<String> = (failures().take(5))
                         .map(|(address, failed)| {
-                            format!("{address}: {}", failed.map_or("no answer", |(_, error)| error.detail()))
+                            format!("{address}: {}", failed.map_or("no answer", |(_, error)| &error.fault.detail))
                         })
                         .collect();
                     return Err(match denied {
-                        0 => Error::unavailable(format!(
+                        0 => Failure::unavailable(format!(
                             "no node of the cluster can be reached ({}); check that it runs, and the URL",
                             reasons.join("; ")
                         )),
-                        _ => Error::new(ErrorKind::Denied, reasons.join("; ")),
+                        _ => Failure::new(Code::DENIED, reasons.join("; ")),
                     });
                 }
                 let due = 1 + (started.elapsed().as_micros() / DIAL_STAGGER.as_micros()) as usize;
@@ -320,10 +346,17 @@ impl Router {
         }
     }
 
-    #[cfg(feature = "internals")]
-    pub fn keep_home(&self) {
-        let mut state = lock(&self.state);
-        state.own_home = Some((state.home, Instant::now()));
+    /// Asks the home node something that it knows by itself.
+    pub async fn ask_home<R: TryFrom<Reply, Error = Reply>>(self: &Arc<Self>, request: Request) -> Result<R, Failure> {
+        let deadline = self.deadline();
+        loop {
+            let (_, link) = self.home(0, deadline).await?;
+            match link.call(Envelope::default(), request.clone()).next().await {
+                Ok(reply) => return expect(reply),
+                Err(failure) if self.now() >= deadline => return Err(failure),
+                Err(_) => {}
+            }
+        }
     }
 
     /// Asks a few nodes who leads now. Their answers arrive in the background.
@@ -349,7 +382,7 @@ impl Router {
     }
 
     /// The group's leader, a link, and whether that link's node is to relay.
-    async fn route(self: &Arc<Self>, group: GroupId, deadline: Instant) -> Result<(NodeId, Arc<Link>, bool), Error> {
+    async fn route(self: &Arc<Self>, group: GroupId, deadline: Instant) -> Result<(NodeId, Arc<Link>, bool), Failure> {
         let give_up = Instant::now() + RELAY_AFTER;
         let leader = loop {
             let changed = self.changed.notified();
@@ -406,63 +439,8 @@ impl Router {
         }
     }
 
-    /// Has the group's leader answer a request, which must be safe to repeat. `request` is told whether an earlier
-    /// attempt went unanswered.
-    pub async fn call<R: TryFrom<Reply, Error = Reply>>(
-        self: &Arc<Self>,
-        group: GroupId,
-        deadline: Instant,
-        request: impl Fn(bool) -> Request,
-    ) -> Result<R, Error> {
-        let mut in_doubt = false;
-        let mut pause = Duration::from_millis(1);
-        let mut reason = None;
-        while self.patience.now() < deadline {
-            self.check_open().map_err(|error| error.in_doubt(in_doubt))?;
-            let (leader, link, relay) = self.route(group, deadline).await.map_err(|error| error.in_doubt(in_doubt))?;
-            let mut call = link.call(Envelope { id: 0, group, relay }, request(in_doubt));
-            let reply = tokio::select! {
-                biased;
-                reply = call.next() => reply.ok(),
-                () = self.lose_patience(group, leader, deadline) => None,
-            };
-            match reply {
-                None => in_doubt = true,
-                Some(Reply::Fault(fault)) if [Code::ELSEWHERE, Code::INTERRUPTED].contains(&fault.code) => {
-                    in_doubt |= fault.code == Code::INTERRUPTED;
-                    reason = Some(fault.detail);
-                }
-                Some(reply) => {
-                    // These say nothing of an earlier attempt.
-                    let is_blind = |error: &Error| error.is_forgotten() || error.kind() == ErrorKind::Denied;
-                    return expect(reply).map_err(|error| error.clone().in_doubt(in_doubt && is_blind(&error)));
-                }
-            }
-            if pause >= PAUSE_MAX {
-                lock(&self.state).slow.insert(leader, Instant::now());
-            }
-            self.refresh();
-            let _ = timeout(pause, self.replaced(group, leader, |_| true)).await;
-            pause = PAUSE_MAX.min(pause * 2);
-        }
-        let reason = reason.unwrap_or_else(|| "its leader did not answer".to_owned());
-        Err(Error::unavailable(format!("no confirmation within {:?}: {reason}", self.timeout)).in_doubt(in_doubt))
-    }
-
-    /// Runs work that [`Self::close`] waits for.
-    pub fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.fetch_add(1, Ordering::SeqCst);
-        let router = self.clone();
-        self.runtime.spawn(async move {
-            work.await;
-            if router.tasks.fetch_sub(1, Ordering::SeqCst) == 1 {
-                router.tasks_done.notify_waiters();
-            }
-        });
-    }
-
-    fn check_open(&self) -> Result<(), Error> {
-        if self.closed.load(Ordering::SeqCst) { Err(Error::unavailable("the client is closed")) } else { Ok(()) }
+    fn check_open(&self) -> Result<(), Failure> {
+        if self.closed.load(Ordering::SeqCst) { Err(Failure::unavailable("the client is closed")) } else { Ok(()) }
     }
 
     pub fn is_closing(&self) -> bool {
@@ -500,9 +478,63 @@ impl Router {
     }
 }
 
-pub(crate) fn expect<R: TryFrom<Reply, Error = Reply>>(reply: Reply) -> Result<R, Error> {
-    R::try_from(reply).map_err(|reply| match reply {
-        Reply::Fault(fault) => Error::from_fault(fault),
-        _ => Error::new(ErrorKind::Other, "the node's reply does not fit the request"),
-    })
+impl Leaders for Router {
+    fn shards(&self) -> u16 {
+        *self.shards.get().expect("a router is handed out once it has connected")
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    fn now(&self) -> Instant {
+        self.patience.now()
+    }
+
+    fn random(&self) -> u64 {
+        lock(&self.state).rng.u64(1..)
+    }
+
+    fn with_topology<T>(&self, look: impl FnOnce(&Topology, &dyn Fn(NodeId) -> bool) -> T) -> T {
+        let state = lock(&self.state);
+        look(&state.topology, &|node| state.is_slow(node))
+    }
+
+    /// [`Router::close`] waits for the work.
+    fn spawn(self: &Arc<Self>, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.fetch_add(1, Ordering::SeqCst);
+        let router = self.clone();
+        self.runtime.spawn(async move {
+            work.await;
+            if router.tasks.fetch_sub(1, Ordering::SeqCst) == 1 {
+                router.tasks_done.notify_waiters();
+            }
+        });
+    }
+
+    async fn attempt(
+        self: &Arc<Self>,
+        group: GroupId,
+        request: Request,
+        deadline: Instant,
+    ) -> Result<Attempt, Failure> {
+        self.check_open()?;
+        let (leader, link, relay) = self.route(group, deadline).await?;
+        let mut call = link.call(Envelope { id: 0, group, relay }, request);
+        let reply = tokio::select! {
+            biased;
+            reply = call.next() => reply.ok(),
+            () = self.lose_patience(group, leader, deadline) => None,
+        };
+        Ok(Attempt { leader, reply })
+    }
+
+    fn mark_slow(&self, leader: NodeId) {
+        lock(&self.state).slow.insert(leader, Instant::now());
+    }
+
+    async fn await_successor(self: &Arc<Self>, group: GroupId, leader: NodeId) {
+        self.refresh();
+        self.replaced(group, leader, |_| true).await;
+    }
 }

@@ -1,11 +1,5 @@
 //! A link to one node: many calls over one ordered stream, and a watchdog that notices silence.
 
-pub mod names;
-pub mod patience;
-pub mod quic;
-pub mod socket;
-pub mod tls;
-
 use std::{
     collections::BTreeMap,
     pin::Pin,
@@ -13,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use fabriq_calls::{Failure, lock};
 use fabriq_protocol::{
     frame::Envelope,
     reply::{News, Reply},
@@ -23,8 +18,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use self::patience::Patience;
-use crate::{Error, lock};
+use crate::patience::Patience;
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 /// How long a link that has only waiting pops may be quiet before it is pinged.
@@ -42,7 +36,7 @@ pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// Makes connections: over QUIC, or in a simulation.
 pub trait Dialer: Send + Sync {
     /// Connects to a node, whose replies then go to `inbox`.
-    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Error>>;
+    fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Failure>>;
 
     /// Waits until the connections whose outboxes were dropped have said goodbye.
     fn finish(&self) -> BoxFuture<()>;
@@ -66,7 +60,7 @@ pub struct Inbox {
 struct Calls {
     /// `None` before the connection is made, and once it is closed.
     outbox: Option<Outbox>,
-    closed: Option<Error>,
+    closed: Option<Failure>,
     /// Where each call's replies go, and whether it is a pop.
     open: BTreeMap<u64, (mpsc::UnboundedSender<Reply>, bool)>,
     last_id: u64,
@@ -85,7 +79,7 @@ impl Inbox {
         calls.is_suspect = false;
         match (calls.open.get(&id), reply) {
             (Some((replies, _)), reply) => drop(replies.send(reply)),
-            (None, Reply::Fault(fault)) if id == 0 => calls.close(Error::from_fault(fault)),
+            (None, Reply::Fault(fault)) if id == 0 => calls.close(fault.into()),
             (None, Reply::News(news)) => drop(calls.news.as_ref().map(|listener| listener.send(news))),
             _ => {}
         }
@@ -98,12 +92,12 @@ impl Inbox {
 
     /// Says that the connection has ended.
     pub fn close(&self, why: &str) {
-        lock(&self.state).close(Error::unavailable(why));
+        lock(&self.state).close(Failure::unavailable(why));
     }
 }
 
 impl Calls {
-    fn close(&mut self, why: Error) {
+    fn close(&mut self, why: Failure) {
         self.closed.get_or_insert(why);
         self.outbox = None;
         self.news = None;
@@ -128,19 +122,19 @@ impl Calls {
     }
 }
 
-pub(crate) struct Link {
+pub struct Link {
     inbox: Arc<Inbox>,
     watchdog: tokio::task::AbortHandle,
 }
 
 impl Link {
     /// The node's news go to `news`, until the link closes.
-    pub async fn dial(
+    pub(crate) async fn dial(
         dialer: &dyn Dialer,
         address: &str,
         patience: Arc<Patience>,
         news: mpsc::UnboundedSender<News>,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Result<Arc<Self>, Failure> {
         let calls = Calls {
             outbox: None,
             closed: None,
@@ -236,7 +230,7 @@ async fn await_ping(mut ping: Call, inbox: &Inbox, patience: &Patience) -> bool 
             was_congested = true;
             silent_steps = 0;
         } else if calls.is_suspect || silent_steps + 1 == SILENT_STEPS {
-            calls.close(Error::unavailable("the node has stopped answering"));
+            calls.close(Failure::unavailable("the node has stopped answering"));
         } else {
             silent_steps += 1;
         }
@@ -244,7 +238,7 @@ async fn await_ping(mut ping: Call, inbox: &Inbox, patience: &Patience) -> bool 
 }
 
 /// A request whose replies are awaited.
-pub(crate) struct Call {
+pub struct Call {
     link: Arc<Link>,
     id: u64,
     replies: mpsc::UnboundedReceiver<Reply>,
@@ -252,7 +246,7 @@ pub(crate) struct Call {
 
 impl Call {
     /// Cancel safe. An error means that the link has closed.
-    pub async fn next(&mut self) -> Result<Reply, Error> {
+    pub async fn next(&mut self) -> Result<Reply, Failure> {
         let reply = self.replies.recv().await;
         reply.ok_or_else(|| lock(&self.link.inbox.state).closed.clone().expect("only closing drops a call's sender"))
     }

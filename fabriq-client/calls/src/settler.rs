@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
-    ops::Range,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -19,66 +18,75 @@ use fabriq_protocol::{
 };
 use tokio::time::Instant;
 
-use crate::{Error, delivery::Held, lock, promise::Promise, router::Router};
+use crate::{Caller, Failure, Leaders, Promise, lock};
 
 /// A settlement that nobody awaits waits this long for company, if its lease has more to come or it holds nothing up.
 const LINGER: Duration = Duration::from_millis(2);
 const REQUEST_BYTES: usize = 256 << 10;
 const SETTLEMENT_BYTES: usize = 48;
 
-pub(crate) type Outcome = Promise<Result<Settled, Error>>;
+pub type SettleOutcome = Promise<Result<Settled, Failure>>;
 
-struct Unsent {
+/// What an outcome says of one position of a lease.
+pub fn verdict(outcome: &Result<Settled, Failure>, lease: u64, position: u32) -> Result<(), Failure> {
+    let mut refusals = outcome.as_ref().map_err(Failure::clone)?.refusals.iter();
+    match refusals.find(|refusal| refusal.lease == lease && position.wrapping_sub(refusal.first) < refusal.count) {
+        None => Ok(()),
+        Some(refusal) => Err(Failure::from(refusal.fault.clone()).in_doubt(refusal.fault.code == Code::FORGOTTEN)),
+    }
+}
+
+struct Unsent<H> {
     settlements: Vec<Settlement>,
     outputs: Vec<u8>,
     output_count: usize,
     bytes: usize,
-    /// A cancellation must spare these leases until they are settled.
-    leases: Vec<Arc<Held>>,
+    leases: Vec<Arc<H>>,
     deadline: Instant,
-    outcome: Arc<Outcome>,
+    outcome: Arc<SettleOutcome>,
 }
 
-#[derive(Default)]
-struct ShardQueue {
-    requests: VecDeque<Unsent>,
+impl<H> Unsent<H> {
+    fn new(deadline: Instant) -> Self {
+        Self {
+            settlements: Vec::new(),
+            outputs: Vec::new(),
+            output_count: 0,
+            bytes: 0,
+            leases: Vec::new(),
+            deadline,
+            outcome: Promise::new(),
+        }
+    }
+}
+
+struct ShardQueue<H> {
+    requests: VecDeque<Unsent<H>>,
     sending: bool,
     lingering: bool,
 }
 
-pub(crate) struct Settler {
-    router: Arc<Router>,
-    queues: Vec<Mutex<ShardQueue>>,
+/// `H` is what a caller holds of a lease. It is kept until the lease is settled, so that a cancellation spares it.
+pub struct Settler<L, H> {
+    caller: Caller<L>,
+    queues: Vec<Mutex<ShardQueue<H>>>,
 }
 
-impl Settler {
-    pub fn new(router: Arc<Router>, shards: u16) -> Arc<Self> {
-        Arc::new(Self { router, queues: (0..shards).map(|_| Mutex::default()).collect() })
+impl<L: Leaders, H: Send + Sync + 'static> Settler<L, H> {
+    pub fn new(caller: Caller<L>) -> Arc<Self> {
+        let idle = |_| Mutex::new(ShardQueue { requests: VecDeque::new(), sending: false, lingering: false });
+        Arc::new(Self { queues: (0..caller.leaders().shards()).map(idle).collect(), caller })
     }
 
-    /// Queues an action on some positions of a lease. `outputs` are the encoded messages that it pushes.
-    pub fn settle(
-        self: &Arc<Self>,
-        held: &Arc<Held>,
-        positions: Range<u32>,
-        action: Action,
-        outputs: &[u8],
-        now: bool,
-    ) -> Arc<Outcome> {
-        let settlement =
-            Settlement { lease: held.lease, first: positions.start, count: positions.len() as u32, action };
-        self.submit(held.shard, Some(held), settlement, outputs, now)
-    }
-
-    /// The same for any lease, whether or not this client holds it.
+    /// Queues a settlement. `outputs` are the encoded messages that it pushes. Unless it is to go `now`, it lingers.
     pub fn submit(
         self: &Arc<Self>,
         shard: GroupId,
-        held: Option<&Arc<Held>>,
+        held: Option<&Arc<H>>,
         settlement: Settlement,
         outputs: &[u8],
         now: bool,
-    ) -> Arc<Outcome> {
+    ) -> Arc<SettleOutcome> {
         let (output_count, text_bytes) = match &settlement.action {
             Action::AckAndPush(targets) | Action::Advance(_, targets) => {
                 (targets.len(), targets.iter().map(|target| target.len() + 8).sum())
@@ -89,23 +97,13 @@ impl Settler {
             _ => (0, 0),
         };
         let mut queue = lock(&self.queues[usize::from(shard)]);
-        let has_room = |request: &Unsent| {
+        let has_room = |request: &Unsent<H>| {
             request.bytes < REQUEST_BYTES
                 && request.settlements.len() < limits::SETTLEMENTS_MAX
                 && request.output_count + output_count <= limits::BATCH_MESSAGES_MAX as usize
         };
         if !queue.requests.back().is_some_and(has_room) {
-            let (settlements, outputs, leases) = Default::default();
-            let (deadline, outcome) = (self.router.deadline(), Promise::new());
-            queue.requests.push_back(Unsent {
-                settlements,
-                outputs,
-                output_count: 0,
-                bytes: 0,
-                leases,
-                deadline,
-                outcome,
-            });
+            queue.requests.push_back(Unsent::new(self.caller.leaders().deadline()));
         }
         let request = queue.requests.back_mut().expect("there is one now");
         match request.settlements.last_mut() {
@@ -132,7 +130,7 @@ impl Settler {
             self.start(shard, &mut queue);
         } else if !queue.sending && !std::mem::replace(&mut queue.lingering, true) {
             let settler = self.clone();
-            self.router.spawn(async move {
+            self.caller.leaders().spawn(async move {
                 tokio::time::sleep(LINGER).await;
                 let mut queue = lock(&settler.queues[usize::from(shard)]);
                 queue.lingering = false;
@@ -147,9 +145,9 @@ impl Settler {
         self.start(shard, &mut lock(&self.queues[usize::from(shard)]));
     }
 
-    fn start(self: &Arc<Self>, shard: GroupId, queue: &mut ShardQueue) {
+    fn start(self: &Arc<Self>, shard: GroupId, queue: &mut ShardQueue<H>) {
         if !queue.requests.is_empty() && !std::mem::replace(&mut queue.sending, true) {
-            self.router.spawn(self.clone().send_all(shard));
+            self.caller.leaders().spawn(self.clone().send_all(shard));
         }
     }
 
@@ -166,7 +164,7 @@ impl Settler {
                 is_retry.store(in_doubt, Relaxed);
                 settle.clone().into()
             };
-            let mut result = self.router.call(shard, request.deadline, attempt).await;
+            let mut result = self.caller.call(shard, request.deadline, attempt).await;
             if let Some(settled) = result.as_mut().ok().filter(|_| is_retry.load(Relaxed)) {
                 doubt_refused_parts(&settle, settled);
             }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::lock;
 
-pub(crate) struct Promise<T> {
+pub struct Promise<T> {
     value: OnceLock<T>,
     wakers: Mutex<Vec<Waker>>,
 }

@@ -9,9 +9,8 @@ use std::{
     time::Duration,
 };
 
+use fabriq_calls::{Promise, lock};
 use tokio::time::timeout;
-
-use crate::{lock, promise::Promise};
 
 /// How long a name that has an address waits for a newer one.
 const FRESH_WITHIN: Duration = Duration::from_millis(100);

@@ -1,0 +1,69 @@
+//! Changes to the catalog, and lists of what it holds.
+
+use fabriq_protocol::{
+    CATALOG,
+    codec::Record,
+    fault::Fault,
+    limits,
+    reply::{Changed, Done, Listed, Listing},
+    request::{Admin, Change, Fence, List},
+};
+
+use crate::{Caller, Failure, Leaders};
+
+/// The first name that can come after this one.
+fn after(listed: &Listed) -> String {
+    format!("{}\0", listed.name)
+}
+
+impl<L: Leaders> Caller<L> {
+    /// Makes a change, and returns once the catalog has it.
+    pub async fn submit(&self, change: impl Into<Change>) -> Result<Changed, Failure> {
+        let admin = Admin { token: self.leaders().random(), change: change.into().encode() };
+        self.call(CATALOG, self.leaders().deadline(), |_| admin.clone().into()).await
+    }
+
+    /// Makes a change, and waits until no shard's leader can act on the catalog from before it.
+    pub async fn change(&self, change: impl Into<Change>) -> Result<(), Failure> {
+        let Changed { catalog_version } = self.submit(change).await?;
+        let fenced = self.ask_every_shard::<Done>(Fence { catalog_version }.into()).await;
+        fenced.map(drop).map_err(|failure| failure.in_doubt(true))
+    }
+
+    /// A page of queues and topics, from this name on.
+    pub async fn list(&self, from: &str, max: u32) -> Result<Listing, Failure> {
+        self.read(CATALOG, List { from: from.to_owned(), max }.into()).await
+    }
+
+    /// All queues and topics.
+    pub async fn list_all(&self) -> Result<Vec<Listed>, Failure> {
+        let mut all: Vec<Listed> = Vec::new();
+        loop {
+            let page = self.list(&all.last().map_or_else(String::new, after), u32::MAX).await?.entries;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
+        }
+    }
+
+    /// Up to `max` queues, from this name on. Only an empty page is the end.
+    pub async fn list_queues(&self, from: &str, max: u32) -> Result<Vec<Listed>, Failure> {
+        let mut from = from.to_owned();
+        loop {
+            let mut page = self.list(&from, max).await?.entries;
+            let Some(last) = page.last() else { return Ok(page) };
+            from = after(last);
+            page.retain(|listed| !listed.is_topic);
+            if !page.is_empty() {
+                return Ok(page);
+            }
+        }
+    }
+
+    pub async fn describe_queue(&self, name: &str) -> Result<Listed, Failure> {
+        limits::check_name(name)?;
+        let listed = self.list(name, 1).await?.entries.pop();
+        listed.filter(|listed| listed.name == name && !listed.is_topic).ok_or_else(|| Fault::no_queue(name).into())
+    }
+}

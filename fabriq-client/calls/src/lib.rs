@@ -1,0 +1,42 @@
+//! Gets requests to the leaders of their groups, in batches, and so that each takes effect once.
+//!
+//! How a leader is reached is left to [`Leaders`]: the SDK dials it, and a node's broker has its own node relay. This
+//! crate is internal to fabriq.
+
+mod backup;
+mod caller;
+mod catalog;
+mod failure;
+mod keys;
+mod leaders;
+mod promise;
+mod pusher;
+mod queues;
+mod sequence;
+mod settler;
+mod spread;
+
+pub use self::{
+    backup::Backup,
+    caller::Caller,
+    failure::{Failure, expect},
+    keys::Revocation,
+    leaders::{Attempt, Leaders},
+    promise::Promise,
+    pusher::{Placed, Pusher, Queued},
+    queues::CANCEL_WITHIN,
+    sequence::Sequence,
+    settler::{SettleOutcome, Settler, verdict},
+};
+
+/// A poisoned lock here guards nothing that a panic could have left half done.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Bytes that are fit for a secret.
+pub fn random<const N: usize>() -> Result<[u8; N], Failure> {
+    let mut bytes = [0; N];
+    let filled = ring::rand::SecureRandom::fill(&ring::rand::SystemRandom::new(), &mut bytes);
+    filled.map(|()| bytes).map_err(|_| Failure::unavailable("the system gives no random numbers"))
+}

@@ -1,0 +1,123 @@
+//! What one access key does through the broker. All of its callers share batches.
+
+use std::{sync::Arc, time::SystemTime};
+
+use fabriq_calls::{Caller, Failure, Leaders, Pusher, Settler, expect, verdict};
+use fabriq_protocol::{
+    batch::MessageRef,
+    fault::Code,
+    limits,
+    page::MessageId,
+    reply::Status,
+    request::{Action, GetStatus, Hello, Settlement},
+};
+use tokio::sync::watch;
+
+use crate::{
+    Port, Receive, Received, Ticket, push,
+    receive::{self, Taken},
+    relay::Relay,
+};
+
+const BATCH_MESSAGES: u32 = 1024;
+
+pub struct Session {
+    caller: Caller<Relay>,
+    pusher: Arc<Pusher<Relay>>,
+    settler: Arc<Settler<Relay, ()>>,
+    stopping: watch::Receiver<bool>,
+}
+
+impl Session {
+    pub(crate) fn open(port: Arc<Port>, hello: Hello, now: SystemTime, stopping: watch::Receiver<bool>) -> Self {
+        let caller = Caller::new(Arc::new(Relay::connect(port, hello)));
+        Self {
+            pusher: Pusher::new(caller.clone(), BATCH_MESSAGES, now),
+            settler: Settler::new(caller.clone()),
+            caller,
+            stopping,
+        }
+    }
+
+    /// Reads of queues, and all that is about the catalog.
+    pub fn admin(&self) -> &Caller<impl Leaders + use<>> {
+        &self.caller
+    }
+
+    /// The cluster as this node sees it. This needs no majority.
+    pub async fn status(&self) -> Result<Status, Failure> {
+        expect(self.caller.leaders().call_home(GetStatus).next().await)
+    }
+
+    /// Pushes messages to a queue or topic. Those with one key are stored in order, and none after one that failed.
+    pub async fn push(&self, target: &str, messages: &[MessageRef<'_>]) -> Vec<Result<MessageId, Failure>> {
+        push::in_order(&self.pusher, target, messages).await
+    }
+
+    /// The same to a queue, with each deduplication id counting under every key, and not only under its message's.
+    pub async fn push_once_across_keys(
+        &self,
+        queue: &str,
+        messages: &[MessageRef<'_>],
+    ) -> Vec<Result<MessageId, Failure>> {
+        push::once_across_keys(&self.caller, &self.pusher, queue, messages).await
+    }
+
+    /// Leases messages, which nothing renews. Cancel safe: if this future is dropped, what it had taken goes back.
+    pub async fn receive(&self, queue: &str, receive: Receive) -> Result<Vec<Received>, Failure> {
+        let mut stopping = self.stopping.clone();
+        let taken = Taken::new(self.caller.clone(), self.settler.clone());
+        tokio::select! {
+            biased;
+            _ = stopping.wait_for(|stopping| *stopping) => Err(Failure::unavailable("the node is stopping; ask another")),
+            received = taken.receive(queue, receive) => received,
+        }
+    }
+
+    /// What a receive with this tag got, where that is still as it was leased.
+    pub async fn find_leases(&self, queue: &str, tag: u64) -> Result<Vec<Received>, Failure> {
+        receive::find_leases(&self.caller, queue, tag).await
+    }
+
+    /// It is on its way when this returns.
+    fn submit(
+        &self,
+        ticket: Ticket,
+        action: Action,
+        outputs: &[u8],
+    ) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let Ticket { shard, lease, position, .. } = ticket;
+        let outcome =
+            self.settler.submit(shard, None, Settlement { lease, first: position, count: 1, action }, outputs, true);
+        async move { verdict(outcome.wait().await, lease, position) }
+    }
+
+    /// Settles a delivery, whichever node made it.
+    pub async fn settle(&self, ticket: Ticket, action: Action) -> Result<(), Failure> {
+        match self.submit(ticket, action, &[]).await {
+            Err(failure) if failure.is(Code::FORGOTTEN) => Err(Failure::new(Code::LEASE_LOST, failure.fault.detail)),
+            settled => settled,
+        }
+    }
+
+    /// The same, even if its lease has ended, unless the message has been leased again. `queue` is the ticket's, and
+    /// `root` a session with all rights.
+    pub async fn settle_late(&self, ticket: Ticket, action: Action, queue: &str, root: &Self) -> Result<(), Failure> {
+        match self.submit(ticket, action.clone(), &[]).await {
+            Err(failure) if failure.is(Code::LEASE_LOST) || failure.is(Code::FORGOTTEN) => {
+                root.submit(ticket, Action::LeaseAgain(queue.to_owned(), ticket.queue_position), &[]).await?;
+                self.submit(ticket, action, &[]).await
+            }
+            settled => settled,
+        }
+    }
+
+    /// Finishes a delivery and pushes an output, in one step.
+    pub async fn ack_and_push(&self, ticket: Ticket, target: &str, output: MessageRef<'_>) -> Result<(), Failure> {
+        limits::check_name(target)?;
+        output.check()?;
+        let mut encoded = Vec::new();
+        output.write(&mut encoded);
+        self.submit(ticket, Action::AckEach(target.to_owned()), &encoded).await
+    }
+}
