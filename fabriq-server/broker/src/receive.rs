@@ -76,11 +76,13 @@ pub(crate) struct Taken {
     leases: Vec<Leased>,
     /// The pop that has not ended yet, and its holder.
     open: Option<(Call, u64)>,
+    /// Nobody wants the messages any more, and the open pop has been told to stop.
+    is_abandoned: bool,
 }
 
 impl Taken {
     pub fn new(caller: Caller<Relay>, settler: Arc<Settler<Relay, ()>>) -> Self {
-        Self { caller, settler, leases: Vec::new(), open: None }
+        Self { caller, settler, leases: Vec::new(), open: None, is_abandoned: false }
     }
 
     pub async fn receive(mut self, queue: &str, receive: Receive) -> Result<Vec<Received>, Failure> {
@@ -167,14 +169,17 @@ impl Drop for Taken {
             let release = Settlement { lease: leased.lease, first: 0, count: count(leased), action: Action::Release };
             self.settler.submit(leased.shard, None, release, &[], true);
         }
-        if let Some(open) = self.open.take() {
-            open.0.follow_up(Stop);
-            let mut rest = Self::new(self.caller.clone(), self.settler.clone());
-            rest.open = Some(open);
+        if let Some((call, holder)) = self.open.take().filter(|_| !self.is_abandoned) {
+            call.follow_up(Stop);
+            let mut rest = Self {
+                caller: self.caller.clone(),
+                settler: self.settler.clone(),
+                leases: Vec::new(),
+                open: Some((call, holder)),
+                is_abandoned: true,
+            };
             self.caller.leaders().spawn(async move {
                 let _ = timeout(rest.caller.leaders().timeout(), rest.follow()).await;
-                // Or dropping it would begin this wait anew.
-                rest.open.take();
             });
         }
     }

@@ -43,7 +43,8 @@ const HOLD_MAX: Micros = 3 * SECOND;
 const READ_BYTES_MAX: usize = 8 << 10;
 /// A follower with this much to apply takes no more entries, which slows its leader.
 const UNAPPLIED_BYTES_MAX: usize = 8 << 20;
-/// A replica that is catching up may hold this many times the log that an absent one may.
+/// A replica that is catching up may hold this many times the log that an absent one may, and as much more as its
+/// snapshots have had. So if the log outran one snapshot, it waits longer for the next.
 const CATCH_UP_PATIENCE: usize = 64;
 /// A group with anything to save or to truncate has a checkpoint this often.
 const CHECKPOINT_TICKS: u64 = 16;
@@ -202,6 +203,8 @@ impl Group {
     pub fn handle(&mut self, from: NodeId, message: PeerMessage, context: &mut Context) -> bool {
         match message {
             PeerMessage::RaftMessage(message) => self.step(from, message, context),
+            // It comes again, and would only wait in memory.
+            PeerMessage::Chunk(_) if context.is_disk_busy() => {}
             PeerMessage::Chunk(chunk) => self.receiver.take(from, chunk, &mut self.replica, context),
             PeerMessage::ChunkTaken(taken) => self.sender.chunk_taken(&taken, &mut self.replica, context),
             PeerMessage::Stray(_) => {
@@ -519,7 +522,7 @@ impl Group {
         // A snapshot is of no use if the log after it is gone when it arrives, or before it has been fetched.
         let is_awaited =
             |node, needs_snapshot: bool| context.view.is_alive(node) && (!needs_snapshot || self.sender.is_sending());
-        (self.replica.floor_of(is_awaited), bytes_max * CATCH_UP_PATIENCE)
+        (self.replica.floor_of(is_awaited), bytes_max * CATCH_UP_PATIENCE + self.sender.sent_bytes())
     }
 
     fn can_truncate(&self, context: &Context) -> bool {
@@ -541,6 +544,9 @@ impl Group {
             }
         }
         log.save_applied();
+        if self.sender.is_idle() && self.replica.floor() >= self.replica.applied().truncated_index {
+            self.sender.forget_sent();
+        }
         self.sender.checkpointed(context);
         self.backups.checkpointed(context);
     }

@@ -50,11 +50,21 @@ struct Transfer {
 pub(super) struct SnapshotSender {
     group: GroupId,
     transfers: Vec<Transfer>,
+    /// Since every follower was last within the log.
+    sent_bytes: usize,
 }
 
 impl SnapshotSender {
     pub fn new(group: GroupId) -> Self {
-        Self { group, transfers: Vec::new() }
+        Self { group, transfers: Vec::new(), sent_bytes: 0 }
+    }
+
+    pub fn sent_bytes(&self) -> usize {
+        self.sent_bytes
+    }
+
+    pub fn forget_sent(&mut self) {
+        self.sent_bytes = 0;
     }
 
     pub fn request(&mut self, to: NodeId, term: u64, context: &mut Context) {
@@ -120,7 +130,8 @@ impl SnapshotSender {
 
     pub fn loaded(&mut self, id: u64, Page { reader, rows, is_last }: Page, context: &mut Context) {
         let Some(transfer) = self.transfers.iter_mut().find(|transfer| transfer.id == id) else { return };
-        let bytes = rows.iter().map(|row| (row.key.len() + row.value.len()) as u64).sum();
+        let bytes = rows.iter().map(|row| (row.key.len() + row.value.len()) as u64).sum::<u64>();
+        self.sent_bytes += bytes as usize;
         context.notify(Notice::SentSnapshotBytes(bytes));
         let at = context.throttle.schedule(bytes, context.now).max(context.now);
         let Transfer { term, next_number: number, .. } = *transfer;
