@@ -29,15 +29,36 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} shards of {{ $labels.job }} lack a copy"}
-      # A cluster that has never had three nodes is meant to have one copy, and is not short of any.
+      # No metric gives the number of copies, so this infers it. Five nodes are always enough, and a cluster that is meant
+      # to have one copy is not short of any. Three or four nodes are too few only for five copies. Then every shard is
+      # short, and neither a snapshot on its way nor a stalled disk explains that.
       - alert: FabriqTooFewNodes
         expr: |
-          max by (job) (fabriq_nodes{state="up"}) < 3
+          max by (job) (fabriq_nodes{state="up"}) < 5
           and max by (job) (fabriq_nodes{state="down"}) == 0
           and max by (job) (fabriq_shards_short_of_copies) > 0
+          unless (
+            max by (job) (fabriq_nodes{state="up"}) >= 3
+            and (
+              max by (job) (fabriq_shards_short_of_copies) < sum by (job) (fabriq_shards_led)
+              or sum by (job) (rate(fabriq_snapshot_sent_bytes_total[5m])) > 0
+              or max by (job) (fabriq_nodes_with_stalled_disk) > 0
+            )
+          )
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.job }} has {{ $value }} of the 3 nodes that its copies need"}
+        annotations: {summary: "{{ $labels.job }} has too few nodes for its copies: only {{ $value }}"}
+      - alert: FabriqShardsStopped
+        expr: max by (job) (fabriq_shards_stopped) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} shards of {{ $labels.job }} have a copy that stopped at an entry it cannot apply"}
+      # Every node reports the link, with its ends in the same order.
+      - alert: FabriqLinkCut
+        expr: max by (job, one, other) (fabriq_link_cut) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.one }} and {{ $labels.other }} reach each other only through a third node"}
       - alert: FabriqElectionsGoOn
         expr: sum by (job) (rate(fabriq_elections_total[5m])) > 0
         for: 30m
@@ -67,6 +88,12 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} will reach its disk reserve within four hours"}
+      # Every node counts the stalled disks of the whole cluster, so `instance` does not say whose it is.
+      - alert: FabriqDiskStalled
+        expr: max by (job) (fabriq_nodes_with_stalled_disk) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "A node of {{ $labels.job }} has a disk that does not finish its writes"}
       - alert: FabriqDiskSlow
         expr: histogram_quantile(0.99, rate(fabriq_disk_sync_seconds_bucket[5m])) > 0.25
         for: 10m

@@ -25,26 +25,109 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a is scraped without a key, so its queues are not watched"}
 
+  # One copy, and three.
   - interval: 1m
     input_series:
-      - {series: 'fabriq_nodes{job="fabriq", state="up"}', values: 2x10}
-      - {series: 'fabriq_nodes{job="fabriq", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="fabriq"}', values: 32x10}
-      - {series: 'fabriq_nodes{job="always-one", state="up"}', values: 1x10}
-      - {series: 'fabriq_nodes{job="always-one", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="always-one"}', values: 0x10}
+      - {series: 'fabriq_nodes{job="two-of-three", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="two-of-three", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="two-of-three"}', values: 32x10}
+      - {series: 'fabriq_nodes{job="one-copy", state="up"}', values: 1x10}
+      - {series: 'fabriq_nodes{job="one-copy", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="one-copy"}', values: 0x10}
+      - {series: 'fabriq_nodes{job="one-copy-two-nodes", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="one-copy-two-nodes", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="one-copy-two-nodes"}', values: 0x10}
       - {series: 'fabriq_nodes{job="one-down", state="up"}', values: 2x10}
       - {series: 'fabriq_nodes{job="one-down", state="down"}', values: 1x10}
       - {series: 'fabriq_shards_short_of_copies{job="one-down"}', values: 32x10}
+      - {series: 'fabriq_nodes{job="some-behind", state="up"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="some-behind", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="some-behind"}', values: 9x10}
+      - {series: 'fabriq_shards_led{job="some-behind", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="some-behind", instance="b"}', values: 8x10}
       - {series: 'fabriq_nodes{job="copying", state="up"}', values: 3x10}
       - {series: 'fabriq_nodes{job="copying", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="copying"}', values: 9x10}
+      - {series: 'fabriq_shards_short_of_copies{job="copying"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="copying", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="copying", instance="b"}', values: 8x10}
+      - {series: 'fabriq_snapshot_sent_bytes_total{job="copying"}', values: 0+1000x10}
+      - {series: 'fabriq_nodes{job="stalled", state="up"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="stalled", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="stalled"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="stalled", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="stalled", instance="b"}', values: 8x10}
+      - {series: 'fabriq_nodes_with_stalled_disk{job="stalled"}', values: 1x10}
     alert_rule_test:
       - alertname: FabriqTooFewNodes
-        eval_time: 6m
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: two-of-three}
+            exp_annotations: {summary: "two-of-three has too few nodes for its copies: only 2"}
+
+  # Five copies.
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_nodes{job="three-of-five", state="up"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="three-of-five", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="three-of-five"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="three-of-five", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="three-of-five", instance="b"}', values: 8x10}
+      - {series: 'fabriq_nodes{job="four-of-five", state="up"}', values: 4x10}
+      - {series: 'fabriq_nodes{job="four-of-five", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="four-of-five"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="four-of-five", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="four-of-five", instance="b"}', values: 8x10}
+      - {series: 'fabriq_snapshot_sent_bytes_total{job="four-of-five"}', values: 1000x10}
+      - {series: 'fabriq_nodes_with_stalled_disk{job="four-of-five"}', values: 0x10}
+      - {series: 'fabriq_nodes{job="one-down", state="up"}', values: 4x10}
+      - {series: 'fabriq_nodes{job="one-down", state="down"}', values: 1x10}
+      - {series: 'fabriq_shards_short_of_copies{job="one-down"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="one-down", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="one-down", instance="b"}', values: 8x10}
+      - {series: 'fabriq_nodes{job="enough", state="up"}', values: 5x10}
+      - {series: 'fabriq_nodes{job="enough", state="down"}', values: 0x10}
+      - {series: 'fabriq_shards_short_of_copies{job="enough"}', values: 32x10}
+      - {series: 'fabriq_shards_led{job="enough", instance="a"}', values: 24x10}
+      - {series: 'fabriq_shards_led{job="enough", instance="b"}', values: 8x10}
+    alert_rule_test:
+      - alertname: FabriqTooFewNodes
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: three-of-five}
+            exp_annotations: {summary: "three-of-five has too few nodes for its copies: only 3"}
+          - exp_labels: {severity: critical, job: four-of-five}
+            exp_annotations: {summary: "four-of-five has too few nodes for its copies: only 4"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_shards_stopped{job="fabriq", instance="a"}', values: 2x5}
+      - {series: 'fabriq_shards_stopped{job="fabriq", instance="b"}', values: 2x5}
+      - {series: 'fabriq_shards_stopped{job="fabriq", instance="cut-off"}', values: 0x5}
+      - {series: 'fabriq_shards_stopped{job="well"}', values: 0x5}
+      - {series: 'fabriq_shards_stopped{job="restarted"}', values: 1 1 0x3}
+    alert_rule_test:
+      - alertname: FabriqShardsStopped
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, job: fabriq}
-            exp_annotations: {summary: "fabriq has 2 of the 3 nodes that its copies need"}
+            exp_annotations: {summary: "2 shards of fabriq have a copy that stopped at an entry it cannot apply"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_link_cut{job="fabriq", instance="a", one="a", other="b"}', values: 1x10}
+      - {series: 'fabriq_link_cut{job="fabriq", instance="b", one="a", other="b"}', values: 1x10}
+      - {series: 'fabriq_link_cut{job="fabriq", instance="c", one="a", other="b"}', values: 1x10}
+      - {series: 'fabriq_link_cut{job="fabriq", instance="c", one="a", other="d"}', values: 1x10}
+      - {series: 'fabriq_link_cut{job="mended", instance="a", one="a", other="b"}', values: 1x5 stale}
+      - {series: 'fabriq_link_cut{job="just-cut", instance="a", one="a", other="b"}', values: _x4 1x5}
+    alert_rule_test:
+      - alertname: FabriqLinkCut
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fabriq, one: a, other: b}
+            exp_annotations: {summary: "a and b reach each other only through a third node"}
+          - exp_labels: {severity: warning, job: fabriq, one: a, other: d}
+            exp_annotations: {summary: "a and d reach each other only through a third node"}
 
   - interval: 1m
     input_series:
@@ -142,6 +225,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a will reach its disk reserve within four hours"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_nodes_with_stalled_disk{job="fabriq", instance="a"}', values: 1x5}
+      - {series: 'fabriq_nodes_with_stalled_disk{job="fabriq", instance="b"}', values: 1x5}
+      - {series: 'fabriq_nodes_with_stalled_disk{job="well"}', values: 0x5}
+      - {series: 'fabriq_nodes_with_stalled_disk{job="hiccup"}', values: 0 0 1 0}
+    alert_rule_test:
+      - alertname: FabriqDiskStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fabriq}
+            exp_annotations: {summary: "A node of fabriq has a disk that does not finish its writes"}
 
   - interval: 1m
     input_series:

@@ -14,7 +14,7 @@ from harness import ROOT, need
 from load import ok, traffic
 from machines import cluster
 from sandbox import World
-from support import DEPLOY, TLS, bearer, documented, eventually, http, key_of, tool
+from support import DEPLOY, TLS, bearer, documented, eventually, http, key_of, shell, tool
 
 PROMETHEUS = "127.0.0.1:9090"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
@@ -26,6 +26,8 @@ RULES = [
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
 VARIABLES = {"$job": "fabriq", "$queue": ".*", "$bridge": "geo-bridge.*", "$__rate_interval": "10m"}
 METRIC = r"(?:fabriq|geo_bridge)_\w+"
+# A healthy cluster has no series of this gauge. The test that cuts a link holds its name and labels to real nodes.
+LINK_CUT, LINK_LABELS = "fabriq_link_cut", ("one", "other")
 
 
 def query(expression):
@@ -44,10 +46,14 @@ def check(expression, caption=""):
     selectors = re.findall(rf"\b({METRIC}|up)\b({{.*?}})?", expression)
     assert selectors, f"{expression} names no metric"
     for metric, matchers in selectors:
-        # Over a range, so that one failed scrape does not count.
-        series = query(f"{metric}{matchers}[10m]")
-        assert series, f"nothing matches {metric}{matchers}"
-        missing = {*named, *re.findall(r"(\w+)(?:=|!=|=~|!~)\"", matchers)} - series[0]["metric"].keys()
+        if metric == LINK_CUT:
+            labels = {"job", "instance", *LINK_LABELS}
+        else:
+            # Over a range, so that one failed scrape does not count.
+            series = query(f"{metric}{matchers}[10m]")
+            assert series, f"nothing matches {metric}{matchers}"
+            labels = series[0]["metric"].keys()
+        missing = {*named, *re.findall(r"(\w+)(?:=|!=|=~|!~)\"", matchers)} - labels
         assert not missing, f"{metric} lacks the labels {missing}"
 
 
@@ -140,10 +146,60 @@ def test_scrapes_with_a_key_go_on_while_the_cluster_is_down(world, image):
     shows(first.bridge_address, "geo_bridge_cluster_up 0")
 
 
+def test_a_healthy_node_reports_no_fault(pages):
+    assert {"fabriq_shards_stopped 0", "fabriq_nodes_with_stalled_disk 0"} <= set(pages[0].splitlines())
+    assert LINK_CUT not in pages[0]
+
+
+def test_traffic_fills_the_histograms(world, image):
+    """On three nodes, since a lone one has no follower."""
+    machines = cluster(world, image)
+    traffic(machines)
+    text = "".join(ok(http(f"https://{machine.address}/metrics")) for machine in machines)
+    for name in ("commit_seconds", "apply_seconds", "disk_sync_seconds", "follower_lag_entries"):
+        assert re.search(rf"^fabriq_{name}_count [1-9]", text, re.MULTILINE), name
+    assert 'fabriq_follower_lag_entries_bucket{le="4096"}' in text
+
+
+def test_every_node_reports_a_cut_link_alike_until_it_is_mended(world, image):
+    machines = cluster(world, image)
+    ends = machines[1:]
+
+    def isolate(state):
+        """Isolated ports of a bridge reach every port but each other."""
+        for machine in ends:
+            shell(f"ip link set {machine.host.name} type bridge_slave isolated {state}")
+
+    def scrape():
+        return [ok(http(f"https://{machine.address}/metrics")) for machine in machines]
+
+    def links(page):
+        lines = re.findall(rf"^{LINK_CUT}{{(.*)}} 1$", page, re.MULTILINE)
+        return [dict(re.findall(r'(\w+)="(.*?)"', line)) for line in lines]
+
+    def all_report():
+        pages = scrape()
+        return all(map(links, pages)) and pages
+
+    isolate("on")
+    pages = eventually(all_report, "every node to report the link", within=60)
+    [link] = links(pages[0])
+    assert link.keys() == set(LINK_LABELS)
+    assert set(link.values()) == {machine.address for machine in ends}
+    # The alert would fire twice if two nodes gave the ends in different orders.
+    assert all(links(page) == [link] for page in pages)
+    assert f"# TYPE {LINK_CUT} gauge" in pages[0]
+    isolate("off")
+    eventually(lambda: LINK_CUT not in "".join(scrape()), "the series to go", within=60)
+
+
 def test_the_dashboard_uses_only_what_exists_and_each_panel_has_data(pages):
     for target in (target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])):
         check(target["expr"], target.get("legendFormat", ""))
-        eventually(lambda target=target: query(target["expr"]), f"data for {target['expr']}", within=30)
+        if LINK_CUT in target["expr"] and not target.get("instant"):
+            assert not query(target["expr"])
+        else:
+            eventually(lambda target=target: query(target["expr"]), f"data for {target['expr']}", within=30)
     for variable in DASHBOARD["templating"]["list"]:
         if variable["type"] == "query":
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
@@ -159,6 +215,8 @@ def test_the_dashboard_uses_only_what_exists_and_each_panel_has_data(pages):
         ('fabriq_nodes{status!="up"}', "", "lacks the labels"),
         ("sum by (name) (fabriq_queue_bytes)", "", "lacks the labels"),
         ("fabriq_disk_full", "{{ $labels.node }}", "lacks the labels"),
+        ("fabriq_links_cut", "", "nothing matches"),
+        ("max by (one, another) (fabriq_link_cut)", "", "lacks the labels"),
     ],
 )
 def test_a_planted_fault_is_found(pages, expression, caption, complaint):
@@ -167,7 +225,7 @@ def test_a_planted_fault_is_found(pages, expression, caption, complaint):
 
 
 def test_the_manual_lists_exactly_the_metrics_that_exist(pages):
-    served = set(re.findall(r"^# TYPE (\w+) (\w+)", "".join(pages), re.MULTILINE))
+    served = set(re.findall(r"^# TYPE (\w+) (\w+)", "".join(pages), re.MULTILINE)) | {(LINK_CUT, "gauge")}
     assert set(re.findall(rf"^\| `({METRIC}).*?` \| (\w+) \|", MANUAL, re.MULTILINE)) == served
 
 
