@@ -24,7 +24,8 @@ fn install(map: &Path, out: &Path) -> Result<(), String> {
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
-    let (map, out) = (env::current_dir()?.join("map"), PathBuf::from(env::var("OUT_DIR")?));
+    let map = env::current_dir()?.join("map");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
     let mut files = Vec::new();
     if env::var_os("CARGO_FEATURE_MAP").is_some() {
         if let Err(cause) = install(&map, &out) {

@@ -21,7 +21,8 @@ async fn fill_and_drain(cluster: &mut Cluster, total: u64, report: Option<&mut R
     client.create_queue("long").await?;
     flow::fill(&client, "long", total, None, plain).await?;
     let memory_mb = cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max);
-    let (disk_mb, mut restart_s) = (|cluster: &Cluster| disk_bytes(&cluster.nodes[1].directory) as f64 / 1e6, 0.0);
+    let disk_mb = |cluster: &Cluster| disk_bytes(&cluster.nodes[1].directory) as f64 / 1e6;
+    let mut restart_s = 0.0;
     if report.is_some() {
         cluster.kill(1);
         let started = Instant::now();
@@ -57,7 +58,8 @@ async fn fill_and_drain(cluster: &mut Cluster, total: u64, report: Option<&mut R
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    let (mut cluster, mut short) = (Cluster::start(3).await?, Vec::new());
+    let mut cluster = Cluster::start(3).await?;
+    let mut short = Vec::new();
     for _ in 0..5 {
         short.push(fill_and_drain(&mut cluster, report.amount(200_000), None).await?.drain_rate);
     }

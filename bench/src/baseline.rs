@@ -15,11 +15,13 @@ pub fn rate(directory: &Path, total: u64, batch_messages: u32) -> Result<f64> {
     options.set_compression_type(DBCompressionType::None);
     options.set_enable_blob_files(true);
     let directory = tempfile::tempdir_in(directory)?;
-    let (db, mut synced) = (DB::open(&options, directory.path())?, WriteOptions::default());
+    let db = DB::open(&options, directory.path())?;
+    let mut synced = WriteOptions::default();
     synced.set_sync(true);
     let mut rng = fastrand::Rng::with_seed(1);
     let value: Vec<u8> = (0..batch_messages).flat_map(|number| body(number.into(), &mut rng)).collect();
-    let (batches, started) = (total.div_ceil(batch_messages.into()), Instant::now());
+    let batches = total.div_ceil(batch_messages.into());
+    let started = Instant::now();
     for number in 1..=batches {
         let mut write = WriteBatch::default();
         write.put(number.to_be_bytes(), &value);

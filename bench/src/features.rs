@@ -46,7 +46,8 @@ async fn peak_memory(total: u64, shape: impl Fn(Message, u64) -> Message) -> Res
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    let (cluster, total) = (Cluster::start(3).await?, report.amount(500_000));
+    let cluster = Cluster::start(3).await?;
+    let total = report.amount(500_000);
     let client = cluster.client().await?;
     for queue in ["in", "out", "quiet"] {
         client.create_queue(queue).await?;
@@ -72,7 +73,8 @@ pub async fn run(report: &mut Report) -> Result<()> {
 
     let quiet = cluster.client().await?;
     // On a thread of its own, so that the quiet queue waits for the nodes and not for the load generator.
-    let (url, (running, mut stopped)) = (cluster.url(), tokio::sync::oneshot::channel::<()>());
+    let url = cluster.url();
+    let (running, mut stopped) = tokio::sync::oneshot::channel::<()>();
     let saturate = async move {
         let client = fabriq_client::connect(&url).await?;
         while stopped.try_recv() == Err(tokio::sync::oneshot::error::TryRecvError::Empty) {

@@ -80,7 +80,8 @@ pub async fn fill(
     window: Option<&Semaphore>,
     shape: impl Fn(Message, u64) -> Message,
 ) -> Result<()> {
-    let (mut producer, mut rng) = (client.producer(queue), fastrand::Rng::with_seed(total));
+    let mut producer = client.producer(queue);
+    let mut rng = fastrand::Rng::with_seed(total);
     for number in 0..total {
         if number.is_multiple_of(STEP) {
             if let Some(window) = window {
@@ -102,7 +103,8 @@ pub async fn drain(
     mut settle: impl AsyncFnMut(Delivery) -> Result<Option<Settlement>>,
 ) -> Result<Ledger> {
     let mut consumer = client.consume_with(queue, ConsumeOptions::new().prefetch(PREFETCH)).await?;
-    let (mut ledger, mut unconfirmed) = (Ledger::new(total), VecDeque::new());
+    let mut ledger = Ledger::new(total);
+    let mut unconfirmed = VecDeque::new();
     let mut silence = std::pin::pin!(tokio::time::sleep(SILENCE_MAX));
     while ledger.lost() > 0 {
         let delivery = tokio::select! {
@@ -150,10 +152,12 @@ pub struct Rate {
 
 pub async fn timed(cluster: &Cluster, total: u64, work: impl Future<Output = Result<()>>) -> Result<Rate> {
     let own_cpu = || fabriq_launcher::cpu_time(std::process::id());
-    let (started, nodes, own) = (Instant::now(), cluster.cpu_time(), own_cpu());
+    let started = Instant::now();
+    let nodes = cluster.cpu_time();
+    let own = own_cpu();
     work.await?;
-    let (per_second, each) =
-        (total as f64 / started.elapsed().as_secs_f64(), |cpu: Duration| cpu.as_secs_f64() * 1e6 / total as f64);
+    let per_second = total as f64 / started.elapsed().as_secs_f64();
+    let each = |cpu: Duration| cpu.as_secs_f64() * 1e6 / total as f64;
     let node_cpu_us = each(cluster.cpu_time() - nodes);
     Ok(Rate { per_second, cpu_us: node_cpu_us + each(own_cpu() - own), node_cpu_us })
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fabriq_launcher::Cluster;
+use fabriq_launcher::{Cluster, Node, thread_times};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::{
@@ -15,14 +15,29 @@ use crate::{
 /// The share of one core that a node uses, in percent.
 async fn cpu_percent(cluster: &Cluster, window: Duration) -> f64 {
     tokio::time::sleep(window / 4).await;
-    let before = cluster.cpu_time();
+    // A process's own total counts in clock ticks, too coarse for this.
+    let threads = || cluster.nodes.iter().filter_map(Node::pid).flat_map(thread_times);
+    let used = || threads().map(|(_, time)| time).sum::<Duration>();
+    let before = used();
     tokio::time::sleep(window).await;
-    100.0 * (cluster.cpu_time() - before).div_duration_f64(window) / cluster.nodes.len() as f64
+    100.0 * used().saturating_sub(before).div_duration_f64(window) / cluster.nodes.len() as f64
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
-    let (cluster, window) = (Cluster::start(3).await?, report.seconds(10.0));
-    report.figure("idle node of 3, CPU", cpu_percent(&cluster, window).await, "% of a core", Target::Under(2.0));
+    let cluster = Cluster::start(3).await?;
+    let window = report.seconds(10.0);
+    let sharded = Cluster::start_with(3, &["--shards", &report.amount(1024).to_string()]).await?;
+    // Until the last checkpoints are written.
+    tokio::time::sleep(window / 2).await;
+    let (usual, many) = tokio::join!(cpu_percent(&cluster, window), cpu_percent(&sharded, window));
+    drop(sharded);
+    report.figure("idle node of 3, CPU", usual, "% of a core", Target::Under(2.0));
+    report.figure(
+        &format!("the same with {} shards, over that", report.amount(1024)),
+        many / usual,
+        "x",
+        Target::Under(2.0),
+    );
     let memory = cluster.nodes.iter().map(|node| node.memory_mb("VmRSS")).fold(0.0, f64::max);
     report.figure("idle node of 3, memory", memory, "MB", Target::Under(100.0));
 
@@ -36,8 +51,11 @@ pub async fn run(report: &mut Report) -> Result<()> {
     }
 
     // Two clusters take turns, so that both see the same weather.
-    let (crowded, queues, total) = (Cluster::start(3).await?, report.amount(10_000), report.amount(1_000_000));
-    let (client, crowded_client) = (cluster.client().await?, crowded.client().await?);
+    let crowded = Cluster::start(3).await?;
+    let queues = report.amount(10_000);
+    let total = report.amount(1_000_000);
+    let client = cluster.client().await?;
+    let crowded_client = crowded.client().await?;
     let use_once = async |number| {
         let name = format!("idle-{number}");
         crowded_client.create_queue(&name).await?;

@@ -55,7 +55,8 @@ pub async fn measure(
     let mut schedule = Schedule::new(interval, total);
     let due_at = schedule.due_at();
     let pushing = async {
-        let (mut producer, mut rng) = (producer.producer(queue), fastrand::Rng::with_seed(1));
+        let mut producer = producer.producer(queue);
+        let mut rng = fastrand::Rng::with_seed(1);
         while let Some(number) = schedule.next().await {
             producer.send(body(number, &mut rng)).await?;
         }
@@ -73,8 +74,9 @@ pub async fn measure(
 pub async fn run(report: &mut Report) -> Result<()> {
     for nodes in [1, 3] {
         let cluster = Cluster::start(nodes).await?;
-        let (producer, consumer, interval) =
-            (cluster.client().await?, cluster.client().await?, Duration::from_millis(1));
+        let producer = cluster.client().await?;
+        let consumer = cluster.client().await?;
+        let interval = Duration::from_millis(1);
         producer.create_queue("paced").await?;
         measure(&producer, &consumer, "paced", interval, report.amount(1000)).await?;
         let mut latencies = measure(&producer, &consumer, "paced", interval, report.amount(10_000)).await?;

@@ -96,20 +96,20 @@ impl Run {
     pub fn new(load: Load) -> Self {
         let total = (load.rate as f64 * load.seconds) as u64;
         let schedule = (load.rate > 0).then(|| Schedule::new(Duration::from_secs(1) / load.rate as u32, total));
-        let (rng, last_of_key) = (fastrand::Rng::with_seed(1), vec![0; load.keys as usize]);
+        let rng = fastrand::Rng::with_seed(1);
+        let last_of_key = vec![0; load.keys as usize];
         let book = Book { ledger: Ledger::new(0), rng, latencies: Vec::new(), last_of_key, timeline: Vec::new() };
-        let (sent, finished, is_filled, is_awaited, changed) = Default::default();
         let started = schedule.as_ref().map_or_else(Instant::now, |schedule| schedule.due_at()(0));
         Self {
             load,
             started,
             schedule: schedule.map(Mutex::new),
             book: book.into(),
-            sent,
-            finished,
-            is_filled,
-            is_awaited,
-            changed,
+            sent: Default::default(),
+            finished: Default::default(),
+            is_filled: Default::default(),
+            is_awaited: Default::default(),
+            changed: Default::default(),
         }
     }
 
@@ -132,8 +132,9 @@ impl Run {
 
     /// The next body, with its number. It does not compress.
     pub fn body(&self, bytes: usize, time: Duration, key: u64) -> (u64, Vec<u8>) {
-        let (number, book, mut body) =
-            (self.sent.replace(self.sent.get() + 1), &mut *self.book.borrow_mut(), vec![0; bytes]);
+        let number = self.sent.replace(self.sent.get() + 1);
+        let book = &mut *self.book.borrow_mut();
+        let mut body = vec![0; bytes];
         book.ledger.expect_one();
         book.rng.fill(&mut body[STAMP_BYTES..]);
         body[..STAMP_BYTES].copy_from_slice([number, time.as_nanos() as u64, key].map(u64::to_le_bytes).as_flattened());
@@ -144,7 +145,8 @@ impl Run {
     pub fn receive(&self, body: &[u8]) -> Result<u64> {
         let [number, time, key] =
             body.as_chunks().0.first_chunk().context("a body is cut short")?.map(u64::from_le_bytes);
-        let (now, book) = (self.started.elapsed(), &mut *self.book.borrow_mut());
+        let now = self.started.elapsed();
+        let book = &mut *self.book.borrow_mut();
         book.ledger.note(number)?;
         book.latencies.push(now.saturating_sub(Duration::from_nanos(time)).as_secs_f64() * 1e3);
         if let Some(last) = book.last_of_key.get_mut(key as usize) {

@@ -14,7 +14,9 @@ mod latency;
 mod load;
 mod report;
 mod sqs;
+mod threads;
 mod throughput;
+mod wide;
 mod workers;
 
 use std::{io::IsTerminal, path::PathBuf, time::Duration};
@@ -60,8 +62,12 @@ enum Suite {
     Latency,
     /// What idle nodes, idle queues and waiting consumers cost
     Idle,
-    /// How long pushes stop when a node is killed or frozen
+    /// How long pushes and deliveries stop when a node is killed or frozen
     Failover,
+    /// How a node with four workers spreads keyed load over its threads
+    Threads,
+    /// Memory, elections and other queues during a push to 256 subscribers
+    Wide,
     /// Memory, drain rate, disk and restart time at one and ten million messages
     Backlog,
     /// Keys, ack-and-push, delays and fairness between queues
@@ -95,6 +101,8 @@ fn main() -> Result<()> {
                 Suite::Latency => latency::run(&mut report).await?,
                 Suite::Idle => idle::run(&mut report).await?,
                 Suite::Failover => failover::run(&mut report).await?,
+                Suite::Threads => threads::run(&mut report).await?,
+                Suite::Wide => wide::run(&mut report).await?,
                 Suite::Backlog => backlog::run(&mut report).await?,
                 Suite::Features => features::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,

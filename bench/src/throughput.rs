@@ -19,12 +19,14 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let cluster = Cluster::start(1).await?;
     for batch in [200, 1024] {
         let client = fabriq_client::connect_with(&cluster.url(), ConnectOptions::new().batch_messages(batch)).await?;
-        let (mut bare, mut node) = (Vec::new(), Vec::new());
+        let mut bare = Vec::new();
+        let mut node = Vec::new();
         for _ in 0..ROUNDS {
             bare.push(baseline::rate(cluster.directory.path(), total, batch)?);
             node.push(flow::rate(&cluster, &client, total, plain).await?.per_second);
         }
-        let (bare, node) = (median(bare), median(node));
+        let bare = median(bare);
+        let node = median(node);
         report.figure(&format!("bare RocksDB, batches of {batch}"), bare, "msg/s", Target::None);
         report.figure(&format!("1 node, batches of {batch}"), node, "msg/s", Target::None);
         report.figure(&format!("1 node over bare RocksDB, batches of {batch}"), node / bare, "x", Target::AtLeast(0.5));
@@ -32,7 +34,8 @@ pub async fn run(report: &mut Report) -> Result<()> {
     drop(cluster);
 
     let cluster = Cluster::start(3).await?;
-    let (client, mut rates) = (cluster.client().await?, Vec::new());
+    let client = cluster.client().await?;
+    let mut rates = Vec::new();
     let elections = cluster.metric("fabriq_elections_total")?;
     for _ in 0..ROUNDS {
         rates.push(flow::rate(&cluster, &client, total, plain).await?);

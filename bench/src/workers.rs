@@ -18,7 +18,7 @@ use crate::{
 /// More than the workers could finish in a run.
 const NO_OP_RATE_MAX: f64 = 200_000.0;
 
-struct Tally {
+struct Counters {
     ledger: Ledger,
     tasks: u64,
     busy: Duration,
@@ -37,24 +37,28 @@ pub async fn run(report: &mut Report) -> Result<()> {
         ("1 s", Duration::from_secs(1), 3.0),
     ] {
         for workers in [1, 4, 16, 64, 256].map(|workers| report.amount(workers) as usize) {
-            let (warm_up, window) = (report.seconds(0.3), report.seconds(seconds));
+            let warm_up = report.seconds(0.3);
+            let window = report.seconds(seconds);
             let most_per_second = (workers as f64 / task.as_secs_f64()).min(NO_OP_RATE_MAX);
             let total = (most_per_second * (warm_up + window).as_secs_f64()) as u64 + 2 * workers as u64;
             clients[0].purge_queue("tasks").await?;
             flow::fill(&clients[0], "tasks", total, None, plain).await?;
-            let tally = Arc::new(Mutex::new(Tally { ledger: Ledger::new(total), tasks: 0, busy: Duration::ZERO }));
-            let (from, until) = (Instant::now() + warm_up, Instant::now() + warm_up + window);
+            let counters =
+                Arc::new(Mutex::new(Counters { ledger: Ledger::new(total), tasks: 0, busy: Duration::ZERO }));
+            let from = Instant::now() + warm_up;
+            let until = Instant::now() + warm_up + window;
             let handler = |message: StoredMessage| {
-                let tally = tally.clone();
+                let counters = counters.clone();
                 async move {
                     let started = Instant::now();
                     if !task.is_zero() {
                         tokio::time::sleep(task).await;
                     }
-                    let (ended, mut tally) = (Instant::now(), tally.lock().expect("nothing panics"));
-                    tally.busy += ended.min(until).saturating_duration_since(started.max(from));
-                    tally.tasks += u64::from((from..until).contains(&ended));
-                    tally.ledger.record(message.body()).map(|()| Outputs::new())
+                    let ended = Instant::now();
+                    let mut counters = counters.lock().expect("nothing panics");
+                    counters.busy += ended.min(until).saturating_duration_since(started.max(from));
+                    counters.tasks += u64::from((from..until).contains(&ended));
+                    counters.ledger.record(message.body()).map(|()| Outputs::new())
                 }
             };
             // Each worker is a loop of its own that runs one task at a time.
@@ -64,7 +68,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
             let succeeded: u64 =
                 try_join_all((0..workers).map(work)).await?.iter().map(|report| report.succeeded).sum();
             let acked = clients[0].queue_stats("tasks").await?.acked;
-            let Tally { ledger, tasks, busy } = &*tally.lock().expect("nothing panics");
+            let Counters { ledger, tasks, busy } = &*counters.lock().expect("nothing panics");
             anyhow::ensure!(
                 ledger.repeated == 0 && ledger.distinct == succeeded && acked == succeeded,
                 "the tasks do not add up"

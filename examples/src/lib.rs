@@ -39,8 +39,8 @@ impl Bridge {
     /// `path` follows `/v1/tables/`.
     pub async fn call(&self, method: &str, path: &str, body: Value) -> Result<Value> {
         let request = ureq::http::Request::builder().method(method).uri(format!("{}/{path}", self.tables));
-        let (request, agent) =
-            (request.header("authorization", &self.authorization).body(body.to_string())?, self.agent.clone());
+        let request = request.header("authorization", &self.authorization).body(body.to_string())?;
+        let agent = self.agent.clone();
         let run = move || {
             let mut response =
                 agent.run(request).context("the bridge does not answer; is `geo-bridge serve` running?")?;

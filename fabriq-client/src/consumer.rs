@@ -13,7 +13,8 @@ use tokio::sync::mpsc;
 use crate::{
     Client, ConsumeOptions, Delivery, Error, PopOptions, Settlement,
     delivery::Deliveries,
-    fetcher::{Event, Fetcher, Prefetch},
+    fetcher::{Event, Fetcher},
+    prefetch::Prefetch,
 };
 
 impl Client {

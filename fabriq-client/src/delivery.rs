@@ -23,7 +23,7 @@ use fabriq_protocol::{
 };
 use fabriq_transport::Router;
 
-use crate::{Client, Error, Message, StoredMessage, fetcher::Prefetch, micros};
+use crate::{Error, Message, StoredMessage, micros, prefetch::Prefetch};
 
 /// One lease, for as long as anything of it is buffered, handed out or being settled.
 pub(crate) struct Held {
@@ -105,8 +105,13 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
-    pub fn new(client: &Client, prefetch: &Arc<Prefetch>, leased: Leased) -> Result<Self, Error> {
-        if leased.shard >= client.router.shards() {
+    pub fn new(
+        router: &Router,
+        settler: &Arc<Settler<Router, Held>>,
+        prefetch: &Arc<Prefetch>,
+        leased: Leased,
+    ) -> Result<Self, Error> {
+        if leased.shard >= router.shards() {
             return Err(Error::new(Code::UNEXPECTED, "the node's reply names a shard that does not exist"));
         }
         let page = Page::new(leased.shard, leased.messages)?;
@@ -114,7 +119,7 @@ impl Deliveries {
         let count = page.batch().count();
         prefetch.remember(leased.shard, leased.lease, count);
         let held = Arc::new_cyclic(|held| Held {
-            settler: client.settler.clone(),
+            settler: settler.clone(),
             prefetch: prefetch.clone(),
             shard: leased.shard,
             lease: leased.lease,
@@ -125,7 +130,7 @@ impl Deliveries {
             open: (0..count).map(|_| AtomicBool::new(true)).collect(),
             unsettled: AtomicU32::new(count),
             neglected: AtomicBool::new(false),
-            renewer: client.router.runtime().spawn(renew(held.clone(), duration)).abort_handle(),
+            renewer: router.runtime().spawn(renew(held.clone(), duration)).abort_handle(),
         });
         Ok(Self { held, positions: 0..count })
     }

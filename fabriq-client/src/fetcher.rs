@@ -1,18 +1,11 @@
 //! The task behind a pop or consumer. It talks to the home node, moves to another when that one fails, and cancels the
 //! leases that were lost on the way.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use fabriq_calls::{CANCEL_WITHIN, Leaders, lock};
+use fabriq_calls::{CANCEL_WITHIN, Leaders};
 use fabriq_protocol::{
-    GroupId, NodeId,
+    NodeId,
     fault::Code,
     frame::Envelope,
     limits,
@@ -21,90 +14,14 @@ use fabriq_protocol::{
 };
 use fabriq_transport::link::Call;
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::mpsc,
     time::{Instant, sleep},
 };
 
-use crate::{Client, Error, ErrorKind, delivery::Deliveries, micros};
+use crate::{Client, Error, ErrorKind, delivery::Deliveries, micros, prefetch::Prefetch};
 
 const HOME_WITHIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-
-/// What a pop or consumer holds, shared with its deliveries.
-#[derive(Default)]
-pub(crate) struct Prefetch {
-    limit: AtomicU32,
-    /// Received and not yet settled, and of those, not yet handed out.
-    held: AtomicU32,
-    buffered: AtomicU32,
-    /// The home node's unspent credit.
-    granted: AtomicU32,
-    credit_due: Notify,
-    /// The leases that a cancellation must spare. Those with a time were dropped, and have expired by then.
-    leases: Mutex<BTreeMap<(GroupId, u64), Option<Instant>>>,
-}
-
-impl Prefetch {
-    pub fn remember(&self, shard: GroupId, lease: u64, count: u32) {
-        lock(&self.leases).insert((shard, lease), None);
-        self.held.fetch_add(count, SeqCst);
-        self.buffered.fetch_add(count, SeqCst);
-        self.granted.store(self.granted.load(SeqCst).saturating_sub(count), SeqCst);
-    }
-
-    pub fn forget(&self, shard: GroupId, lease: u64, expires_in: Option<Duration>) {
-        let mut leases = lock(&self.leases);
-        let Some(expires_in) = expires_in else {
-            leases.remove(&(shard, lease));
-            return;
-        };
-        let now = Instant::now();
-        leases.insert((shard, lease), Some(now + 2 * expires_in + CANCEL_WITHIN));
-        if leases.len().is_power_of_two() {
-            leases.retain(|_, until| until.is_none_or(|until| until > now));
-        }
-    }
-
-    fn leases_on(&self, shard: GroupId) -> Vec<u64> {
-        lock(&self.leases).range((shard, 0)..=(shard, u64::MAX)).map(|(&(_, lease), _)| lease).collect()
-    }
-
-    pub fn unbuffer(&self, count: u32) {
-        if self.buffered.fetch_sub(count, SeqCst) == count {
-            self.review();
-        }
-    }
-
-    pub fn free(&self, count: u32) {
-        self.held.fetch_sub(count, SeqCst);
-        self.review();
-    }
-
-    pub fn set_prefetch(&self, prefetch: u32) {
-        self.limit.store(prefetch.min(limits::PREFETCH_MAX), SeqCst);
-        self.review();
-    }
-
-    fn review(&self) {
-        if self.credit() > 0 {
-            self.credit_due.notify_one();
-        }
-    }
-
-    /// The credit to grant now. It goes in large steps while the buffer lasts, so that leases stay large.
-    fn credit(&self) -> u32 {
-        let prefetch = self.limit.load(SeqCst);
-        let granted = self.granted.load(SeqCst);
-        let spare = prefetch.saturating_sub(self.held.load(SeqCst) + granted);
-        if spare >= prefetch / 4 || spare > granted && self.buffered.load(SeqCst) == 0 { spare } else { 0 }
-    }
-
-    fn grant(&self) -> u32 {
-        let credit = self.credit();
-        self.granted.fetch_add(credit, SeqCst);
-        credit
-    }
-}
 
 pub(crate) enum Event {
     Subscribed,
@@ -148,7 +65,7 @@ impl Fetcher {
         wait: Option<Duration>,
     ) -> Result<(mpsc::UnboundedReceiver<Event>, Arc<Prefetch>), Error> {
         limits::check_pop(queue, prefetch, wait.map_or(0, micros))?;
-        let prefetch = Arc::new(Prefetch { limit: prefetch.into(), ..Prefetch::default() });
+        let prefetch = Arc::new(Prefetch::new(prefetch));
         let (events, receiver) = mpsc::unbounded_channel();
         let fetcher = Self {
             client: client.clone(),
@@ -197,11 +114,11 @@ impl Fetcher {
                     let holder = router.random();
                     let lease = micros(self.lease);
                     let wait = self.wait_until.map(|until| micros(until.saturating_duration_since(Instant::now())));
-                    self.prefetch.granted.store(0, SeqCst);
+
                     let pop = Pop {
                         queue: self.queue.clone(),
                         holder,
-                        credit: self.prefetch.grant(),
+                        credit: self.prefetch.grant_anew(),
                         wait,
                         lease,
                         terms: Terms::default(),
@@ -259,7 +176,7 @@ impl Fetcher {
                     call.follow_up(Stop);
                     continue;
                 }
-                () = self.prefetch.credit_due.notified(), if is_consumer && !self.stopping => {
+                () = self.prefetch.credit_due(), if is_consumer && !self.stopping => {
                     if let more @ 1.. = self.prefetch.grant() {
                         call.follow_up(Credit { received: 0, more });
                     }
@@ -271,20 +188,22 @@ impl Fetcher {
                     is_subscribed = true;
                     self.report(Event::Subscribed);
                 }
-                Ok(Reply::Leased(leased)) => match Deliveries::new(&self.client, &self.prefetch, leased) {
-                    Ok(deliveries) => {
-                        call.follow_up(Credit {
-                            received: 1,
-                            more: if is_consumer { self.prefetch.grant() } else { 0 },
-                        });
-                        self.has_delivered = true;
-                        self.report(Event::Leased(deliveries));
+                Ok(Reply::Leased(leased)) => {
+                    match Deliveries::new(&self.client.router, &self.client.settler, &self.prefetch, leased) {
+                        Ok(deliveries) => {
+                            call.follow_up(Credit {
+                                received: 1,
+                                more: if is_consumer { self.prefetch.grant() } else { 0 },
+                            });
+                            self.has_delivered = true;
+                            self.report(Event::Leased(deliveries));
+                        }
+                        Err(error) => {
+                            call.follow_up(Stop);
+                            break End::Refused(error);
+                        }
                     }
-                    Err(error) => {
-                        call.follow_up(Stop);
-                        break End::Refused(error);
-                    }
-                },
+                }
                 Ok(Reply::Fault(fault)) if fault.is_transient() => {
                     break End::Retry { lost: fault.code == Code::INTERRUPTED, reason: fault.detail };
                 }

@@ -183,7 +183,8 @@ impl RowChange {
     /// Reads a change, or returns `None` if the message is not one.
     pub fn of(message: &StoredMessage) -> Option<Self> {
         let (source, message) = message.source();
-        let (key, ChangeRef { cause, version, stamp, old, new }) = (message.key?, ChangeRef::parse(message.body)?);
+        let key = message.key?;
+        let ChangeRef { cause, version, stamp, old, new } = ChangeRef::parse(message.body)?;
         let cause = match cause {
             ChangeRef::WRITTEN => Cause::Written,
             ChangeRef::DELETED => Cause::Deleted,

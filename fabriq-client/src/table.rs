@@ -162,7 +162,8 @@ impl Table {
         let share = (max / u32::from(self.client.router.shards())).saturating_mul(5) / 4 + 16;
         let scan =
             Scan { table: self.name().to_owned(), ranges: ends(ranges), from: from.unwrap_or_default(), max: share };
-        let (mut rows, mut next) = (Vec::new(), None);
+        let mut rows = Vec::new();
+        let mut next = None;
         for (_, found) in self.client.caller.ask_every_shard::<Rows>(scan.into()).await? {
             rows.extend(parse_rows(found.batch)?);
             next = next.into_iter().chain(found.next).min();

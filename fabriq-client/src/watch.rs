@@ -74,7 +74,8 @@ impl Table {
     /// One that is already live with the same definition is left as it is, so a call that failed can be repeated. With
     /// another definition it is a conflict. Many are added in several steps.
     pub async fn add_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
-        let (mut steps, mut bytes) = (Vec::<Vec<NewWatch>>::new(), STEP_BYTES);
+        let mut steps = Vec::<Vec<NewWatch>>::new();
+        let mut bytes = STEP_BYTES;
         for Watch(watch) in watches {
             limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")?;
             if bytes >= STEP_BYTES {
@@ -96,14 +97,16 @@ impl Table {
 
     /// Ends the live watch of this name.
     pub async fn remove_watch(&self, name: &str) -> Result<(), Error> {
-        let (table, name) = (self.name().to_owned(), Some(name.to_owned()));
+        let table = self.name().to_owned();
+        let name = Some(name.to_owned());
         self.client.change(EndWatches { table, name, ids: Vec::new(), note: String::new() }).await
     }
 
     /// Ends those of these watches that are live, and gives a note of up to 128 bytes to those that have none.
     pub async fn end_watches(&self, ids: &[u64], note: &str) -> Result<(), Error> {
         for ids in ids.chunks(STEP_IDS) {
-            let (table, note) = (self.name().to_owned(), note.to_owned());
+            let table = self.name().to_owned();
+            let note = note.to_owned();
             self.client.change(EndWatches { table, name: None, ids: ids.to_vec(), note }).await?;
         }
         Ok(())
@@ -120,7 +123,9 @@ impl Table {
 
     /// The watches that have changed after the version `since`. With 0, or where some of that has been forgotten, all.
     pub async fn watches(&self, mut since: u64) -> Result<WatchList, Error> {
-        let (mut found, mut from, mut known) = (BTreeMap::new(), (since.saturating_add(1), 0), since);
+        let mut found = BTreeMap::new();
+        let mut from = (since.saturating_add(1), 0);
+        let mut known = since;
         loop {
             let list = ListWatches { table: self.name().to_owned(), from };
             let Watches { table, watches, next } = self.client.caller.read(CATALOG, list.into()).await?;
@@ -130,8 +135,8 @@ impl Table {
                 continue;
             }
             found.extend(watches.into_iter().map(|WatchEntry { id, watch, added, ended, changed, note }| {
-                let (NewWatch { name, target, definition, .. }, ended) =
-                    (watch, Some(ended).filter(|ended| *ended > 0));
+                let NewWatch { name, target, definition, .. } = watch;
+                let ended = Some(ended).filter(|ended| *ended > 0);
                 (id, WatchInfo { id, name, target, definition, added, ended, changed, note })
             }));
             let Some(next) = next else {

@@ -77,9 +77,12 @@ impl Client {
     {
         let slots = options.concurrency;
         let mut consumer = self.consume_with(queue, ConsumeOptions::new().prefetch(slots).lease(options.lease)).await?;
-        let (mut stop, (abort, aborted)) = (pin!(stop), watch::channel(()));
-        let (mut running, mut ledger) = (JoinSet::new(), Ledger::default());
-        let (mut typical, mut last_end) = (None::<Duration>, Instant::now());
+        let mut stop = pin!(stop);
+        let (abort, aborted) = watch::channel(());
+        let mut running = JoinSet::new();
+        let mut ledger = Ledger::default();
+        let mut typical = None::<Duration>;
+        let mut last_end = Instant::now();
         while ledger.fatal.is_none() {
             let has_room = running.len() < slots as usize;
             tokio::select! {
@@ -113,7 +116,8 @@ impl Client {
             }
         }
         drop(consumer);
-        let (mut grace, mut abort) = (pin!(tokio::time::sleep(options.grace)), Some(abort));
+        let mut grace = pin!(tokio::time::sleep(options.grace));
+        let mut abort = Some(abort);
         while !running.is_empty() {
             tokio::select! {
                 biased;

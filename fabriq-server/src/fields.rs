@@ -93,7 +93,9 @@ impl Fields {
         }
     }
     pub fn new(object: Map<String, Value>) -> Result<Self> {
-        let (mut fields, mut body, mut exact_body) = (Fields::default(), None, None);
+        let mut fields = Fields::default();
+        let mut body = None;
+        let mut exact_body = None;
         // In a message of someone's own, an `id` or a `lease` is meant to do something.
         let is_delivery = ["id", "attempt", "stored_at"].iter().all(|name| object.contains_key(*name));
         for (name, value) in object {
@@ -124,6 +126,11 @@ impl Fields {
         }
         Ok(Fields { body: exact_body.or(body).context("it has no `body`")?, ..fields })
     }
+}
+
+/// The value of a flag such as `--header`.
+pub fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
 #[cfg(test)]

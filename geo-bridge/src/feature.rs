@@ -9,13 +9,10 @@ use std::{fmt, time::SystemTime};
 
 use fabriq_client::Row;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use crate::{
     Error, Result,
     earth::{Point, grid},
-    error::excerpt,
-    read::{geojson, time},
 };
 
 const FORMAT: u8 = 1;
@@ -64,7 +61,7 @@ pub fn mint_id() -> String {
 
 /// A feature that is within the limits and about to be written.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Draft {
+pub struct NewFeature {
     pub id: String,
     pub point: Point,
     pub properties: String,
@@ -72,7 +69,7 @@ pub struct Draft {
     pub time: Option<u64>,
 }
 
-impl Draft {
+impl NewFeature {
     /// Without an id it gets one from its content, so that loading a file twice stores it once.
     pub fn new(id: Option<String>, point: Point, properties: String, time: Option<u64>) -> Result<Self> {
         Error::check_size("the object of properties", properties.len(), PROPERTY_BYTES_MAX, "bytes")?;
@@ -83,28 +80,6 @@ impl Draft {
             return Err(Error::invalid("the id is empty"));
         }
         Ok(Self { id, point, properties, time })
-    }
-
-    /// From a GeoJSON Feature with a point. An `id` that is given stands in for its own.
-    pub fn from_json(feature: &Value, id: Option<String>, order: Option<time::DateOrder>) -> Result<Self> {
-        let geometry = geojson::geometry(feature)?;
-        let point = match geometry["type"].as_str().unwrap_or_default() {
-            "Point" => Point::from_json(&geometry["coordinates"])?,
-            other => {
-                let other = excerpt(other);
-                return Err(Error::invalid(format!(
-                    "the geometry type {other} is not supported: a feature is a Point"
-                )));
-            }
-        };
-        let properties = match &feature["properties"] {
-            Value::Null => "{}".to_owned(),
-            object @ Value::Object(_) => object.to_string(),
-            other => return Err(Error::invalid(format!("the properties must be an object, not {}", excerpt(other)))),
-        };
-        let id = id.map_or_else(|| geojson::scalar(&feature["id"], "the id"), |id| Ok(Some(id)))?;
-        let time = geojson::scalar(&feature["time"], "the time")?.map(|text| time::parse(&text, order)).transpose()?;
-        Self::new(id, point, properties, time)
     }
 
     pub fn content(&self) -> Content<'_> {
@@ -153,10 +128,13 @@ impl<T: fmt::Display> fmt::Display for OrNull<T> {
 
 impl fmt::Display for Feature<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let (Content { point: point @ Point { lon, lat }, properties }, row) = (self.content, self.row);
-        let (id, state) = (Quoted(row.key()), if self.saved.is_some() { "dirty" } else { "clean" });
+        let Content { point: point @ Point { lon, lat }, properties } = self.content;
+        let row = self.row;
+        let id = Quoted(row.key());
+        let state = if self.saved.is_some() { "dirty" } else { "clean" };
         write!(out, r#"{{"type":"Feature","id":{id},"geometry":{{"type":"Point","coordinates":[{lon:?},{lat:?}]}},"#)?;
-        let (version, cell) = (row.version(), grid::quadkey(grid::cell(point)));
+        let version = row.version();
+        let cell = grid::quadkey(grid::cell(point));
         write!(out, r#""properties":{properties},"version":{version},"state":"{state}","cell":"{cell}""#)?;
         let time = row.time().and_then(|time| Timestamp::from_microsecond(time.try_into().ok()?).ok());
         let expires_at = row.expires_at().and_then(|at: SystemTime| Timestamp::try_from(at).ok());

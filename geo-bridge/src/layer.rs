@@ -9,7 +9,7 @@ use crate::{
     Code, Error, Result,
     earth::grid,
     error::excerpt,
-    feature::{Content, Draft, Feature},
+    feature::{Content, Feature, NewFeature},
 };
 
 /// The kind of the tables that bridges serve.
@@ -78,18 +78,23 @@ impl Layer {
     }
 
     /// Queues a write that replaces the feature and leaves it clean. With a `version`, the feature must have that one.
-    pub async fn send(&self, draft: &Draft, version: Option<u64>, ttl: Option<Duration>) -> Result<PendingWrite> {
-        let value = draft.content().value(None);
-        let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point));
+    pub async fn send(
+        &self,
+        new_feature: &NewFeature,
+        version: Option<u64>,
+        ttl: Option<Duration>,
+    ) -> Result<PendingWrite> {
+        let value = new_feature.content().value(None);
+        let write = RowWrite::put(&new_feature.id, &value).index(grid::cell(new_feature.point));
         let write =
-            draft.time.map(|time| UNIX_EPOCH + Duration::from_micros(time)).into_iter().fold(write, RowWrite::at);
+            new_feature.time.map(|time| UNIX_EPOCH + Duration::from_micros(time)).into_iter().fold(write, RowWrite::at);
         let write = ttl.into_iter().fold(version.into_iter().fold(write, RowWrite::if_version), RowWrite::ttl);
         Ok(self.table.send(write).await?)
     }
 
     /// Returns the new version, as the others do.
-    pub async fn put(&self, draft: &Draft, version: Option<u64>, ttl: Option<Duration>) -> Result<u64> {
-        done(&draft.id, self.send(draft, version, ttl).await?.await?)
+    pub async fn put(&self, new_feature: &NewFeature, version: Option<u64>, ttl: Option<Duration>) -> Result<u64> {
+        done(&new_feature.id, self.send(new_feature, version, ttl).await?.await?)
     }
 
     pub async fn get(&self, id: &str) -> Result<Row> {
@@ -108,13 +113,13 @@ impl Layer {
     }
 
     /// Changes a feature and marks it dirty.
-    pub async fn edit(&self, draft: &Draft, version: u64) -> Result<u64> {
-        self.revise(&draft.id, version, |old| draft.content().value(old.saved.or(Some(old.content)))).await
+    pub async fn edit(&self, new_feature: &NewFeature, version: u64) -> Result<u64> {
+        self.revise(&new_feature.id, version, |old| new_feature.content().value(old.saved.or(Some(old.content)))).await
     }
 
     /// Changes a feature and leaves it clean.
-    pub async fn replace(&self, draft: &Draft, version: u64) -> Result<u64> {
-        self.revise(&draft.id, version, |_| draft.content().value(None)).await
+    pub async fn replace(&self, new_feature: &NewFeature, version: u64) -> Result<u64> {
+        self.revise(&new_feature.id, version, |_| new_feature.content().value(None)).await
     }
 
     pub async fn save(&self, id: &str, version: u64) -> Result<u64> {

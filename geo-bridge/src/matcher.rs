@@ -206,6 +206,7 @@ pub fn subject(id: &str, change: &RowChange) -> String {
     fn feature(row: &Option<Row>) -> OrNull<Feature<'_>> {
         OrNull(row.as_ref().and_then(Feature::of))
     }
-    let (old, new) = (feature(&change.old), feature(&change.new));
+    let old = feature(&change.old);
+    let new = feature(&change.new);
     format!(r#""id":{},"version":{},"old":{old},"new":{new}"#, Quoted(id), change.version)
 }

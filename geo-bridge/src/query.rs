@@ -38,7 +38,9 @@ impl Layer {
     /// Up to `limit` features, by cell and id. Only a page without `next` is the last.
     pub async fn query(&self, area: &Area, filter: &Filter, mut from: Option<Cursor>, limit: usize) -> Result<Page> {
         Error::check_size("the page", limit, FEATURES_MAX, "features")?;
-        let (ranges, limit, mut found) = (grid::cover(&area.bounds(0.0)), limit.max(1), Vec::new());
+        let ranges = grid::cover(&area.bounds(0.0));
+        let limit = limit.max(1);
+        let mut found = Vec::new();
         let is_wanted = |row: &Row| {
             Feature::of(row).is_some_and(|Feature { content, .. }| {
                 area.contains(content.point) && filter.passes(content.properties)
@@ -61,8 +63,9 @@ impl Layer {
         Error::check_size("the number of nearest features", count, FEATURES_MAX, "features")?;
         let mut radius = FIRST_RADIUS;
         loop {
-            let (ranges, mut from, mut best) =
-                (grid::cover(&Area::circle(centre, radius)?.bounds(0.0)), None, Vec::new());
+            let ranges = grid::cover(&Area::circle(centre, radius)?.bounds(0.0));
+            let mut from = None;
+            let mut best = Vec::new();
             loop {
                 let RowPage { rows, next, .. } = self.table.scan(&ranges, from, SCAN_ROWS).await?;
                 best.extend(rows.into_iter().filter_map(|row| {

@@ -54,7 +54,8 @@ impl Fence {
     }
 
     fn new(mut object: Map<String, Value>, edges: Edges) -> Result<Self> {
-        let (area, filter) = (Area::take_with(&mut object, edges)?, Filter::new(object.remove("filter"))?);
+        let area = Area::take_with(&mut object, edges)?;
+        let filter = Filter::new(object.remove("filter"))?;
         let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
         let events = take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
         let margin = take(&mut object, "margin")?.unwrap_or(0.0);
@@ -119,7 +120,8 @@ impl Layer {
     /// Also ends the watches with the ids `old`, unless the cluster refuses the new ones for more than their names.
     pub async fn replace_watches(&self, old: &[u64], watches: Vec<(String, Definition)>) -> Result<()> {
         let fences = || watches.iter().map(|(_, definition)| &definition.fence);
-        let (topics, tables) = (self.client.list_topics().await?, self.client.list_tables().await?);
+        let topics = self.client.list_topics().await?;
+        let tables = self.client.list_tables().await?;
         for queue in fences().map(|fence| &fence.queue).collect::<BTreeSet<_>>() {
             if tables.iter().any(|table| queue.strip_suffix(".changes") == Some(&table.name)) {
                 return Err(Error::invalid(format!(

@@ -23,6 +23,8 @@ pub struct ModelDisk {
     contents: Mutex<Contents>,
     /// Also by its views.
     rows_read: Arc<AtomicU64>,
+    /// The calls that have made their thread wait. Views are read by other threads.
+    direct_reads: AtomicU64,
 }
 
 impl ModelDisk {
@@ -65,6 +67,10 @@ impl ModelDisk {
         self.rows_read.load(Relaxed)
     }
 
+    pub(crate) fn direct_reads(&self) -> u64 {
+        self.direct_reads.load(Relaxed)
+    }
+
     /// The size of the rows whose keys start with this.
     pub fn bytes(&self, prefix: &[u8]) -> usize {
         let contents = self.contents();
@@ -75,11 +81,13 @@ impl ModelDisk {
 
 impl Disk for ModelDisk {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
+        self.direct_reads.fetch_add(1, Relaxed);
         self.rows_read.fetch_add(1, Relaxed);
         self.contents().rows.get(key).cloned()
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+        self.direct_reads.fetch_add(1, Relaxed);
         let rows = self.contents().rows.clone();
         for (key, value) in rows.range(from.to_vec()..) {
             self.rows_read.fetch_add(1, Relaxed);
@@ -91,6 +99,6 @@ impl Disk for ModelDisk {
 
     fn freeze(&self) -> Arc<dyn Disk> {
         let contents = Contents { rows: self.contents().rows.clone(), undo: Vec::new() };
-        Arc::new(Self { contents: Mutex::new(contents), rows_read: self.rows_read.clone() })
+        Arc::new(Self { contents: Mutex::new(contents), rows_read: self.rows_read.clone(), direct_reads: 0.into() })
     }
 }

@@ -55,7 +55,8 @@ impl Ledger {
 
     /// Sends a few writes at once, and waits for them.
     pub async fn write(&self, client: &Client, rng: &mut Rng) {
-        let (table, mut pending) = (client.table(TABLE).expect("the name is sound"), Vec::new());
+        let table = client.table(TABLE).expect("the name is sound");
+        let mut pending = Vec::new();
         for _ in 0..rng.u8(1..5) {
             // Some keys are fought over, and some are left alone for long.
             let key = if rng.bool() { rng.u8(..3) } else { rng.u8(..KEYS) }.to_string();
@@ -106,7 +107,10 @@ impl Ledger {
 
     /// What the changes seen so far leave in the table, if each follows from the one before and from one write.
     fn replay(&self) -> Result<BTreeMap<String, Row>, Violation> {
-        let (notes, mut rows, mut last, mut written) = (self.notes(), BTreeMap::new(), None, BTreeSet::new());
+        let notes = self.notes();
+        let mut rows = BTreeMap::new();
+        let mut last = None;
+        let mut written = BTreeSet::new();
         for ((key, _), (id, change)) in &notes.changes {
             let before = last.replace((key, id, change.version)).filter(|before| before.0 == key);
             if before.is_some_and(|before| before.1 == id) {
@@ -151,7 +155,8 @@ impl Ledger {
         require(stats.settled_version >= late, "progress", || {
             format!("the table has {stats:?}, and a watch of {late}")
         })?;
-        let (mut scanned, mut from) = (BTreeMap::new(), None);
+        let mut scanned = BTreeMap::new();
+        let mut from = None;
         loop {
             let page = self.table.scan(&[0..=u64::MAX], from, 7).await.map_err(no_progress)?;
             scanned.extend(page.rows.into_iter().map(|row| (row.key().to_owned(), row)));

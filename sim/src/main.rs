@@ -57,7 +57,9 @@ fn main() -> ExitCode {
 }
 
 fn run(first: u64, seeds: u64, verbose: bool) -> ExitCode {
-    let (next, failed, deliveries) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
+    let next = AtomicU64::new(0);
+    let failed = AtomicU64::new(0);
+    let deliveries = AtomicU64::new(0);
     let work = || {
         while let Some(seed) =
             Some(next.fetch_add(1, Relaxed)).filter(|number| *number < seeds).map(|number| first + number)

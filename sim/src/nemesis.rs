@@ -12,11 +12,11 @@ use tokio::{
 };
 
 use crate::{
-    Host, Setup, Sim, Weather, eventually,
     history::{History, Violation},
-    simulate,
+    network::{Host, Weather},
+    sim::{Sim, eventually, simulate},
     workload::Workload,
-    world::access_key,
+    world::{Setup, access_key},
 };
 
 const HOUR_MS: i64 = 3_600_000;
@@ -108,8 +108,10 @@ struct Nemesis {
 
 impl Nemesis {
     fn strike(&mut self) -> String {
-        let (sim, rng) = (self.sim.clone(), &mut self.rng);
-        let (nodes, hosts) = (sim.nodes(), sim.hosts());
+        let sim = self.sim.clone();
+        let rng = &mut self.rng;
+        let nodes = sim.nodes();
+        let hosts = sim.hosts();
         let node = nodes[rng.usize(..nodes.len())];
         let name = match rng.u8(..30) {
             0 | 1 => {
@@ -152,7 +154,9 @@ impl Nemesis {
                 "mend the network of"
             }
             15 => {
-                let (loss, repeats, stragglers) = (rng.f64() * 0.2, rng.f64() * 0.2, rng.f64() * 0.3);
+                let loss = rng.f64() * 0.2;
+                let repeats = rng.f64() * 0.2;
+                let stragglers = rng.f64() * 0.3;
                 let delay_ms = [5, 200, 3000][rng.usize(..3)];
                 sim.set_weather(Weather { loss, repeats, stragglers, delay_ms, latency_ms: rng.u64(..20) });
                 "bring bad weather to"
@@ -186,6 +190,7 @@ impl Nemesis {
             }
             22 => {
                 sim.set_read_time(node, [0, 20, 1500][rng.usize(..3)]);
+                sim.set_row_read_time(node, [0, 20, 600][rng.usize(..3)]);
                 "slow the reads of"
             }
             23 => {
@@ -210,7 +215,8 @@ impl Nemesis {
     }
 
     fn change_members(&mut self, node: usize) -> &'static str {
-        let (sim, admin) = (self.sim.clone(), self.admin.clone());
+        let sim = self.sim.clone();
+        let admin = self.admin.clone();
         let is_first_change = !std::mem::replace(&mut self.has_changed, true);
         // Losing a disk is safe only while every shard has its three copies.
         if is_first_change && self.staying.len() >= 3 && self.rng.bool() {
@@ -246,6 +252,7 @@ impl Nemesis {
                 sim.restart(node);
                 sim.set_sync_time(node, 0);
                 sim.set_read_time(node, 0);
+                sim.set_row_read_time(node, 0);
                 sim.set_read_failing(node, false);
                 sim.set_wake_time(node, 0);
                 sim.hang_worker(node, Duration::ZERO);

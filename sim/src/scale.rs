@@ -8,7 +8,10 @@ use std::{
 use fabriq_client::ConnectOptions;
 use tokio::time::sleep;
 
-use crate::{Setup, eventually, simulate};
+use crate::{
+    sim::{eventually, simulate},
+    world::Setup,
+};
 
 const CONSUMERS: usize = 8;
 
@@ -49,8 +52,8 @@ pub fn measure(nodes: usize, load: Load) -> Cost {
         };
         let at = async |node: usize| sim.client_at(&[node % nodes], ConnectOptions::new()).await.0;
         for number in (0..CONSUMERS).filter(|_| !matches!(load, Load::LonePops)) {
-            let (mut consumer, record) =
-                (at(number * nodes.div_ceil(CONSUMERS)).await.consume("q").await.expect("it exists"), record.clone());
+            let mut consumer = at(number * nodes.div_ceil(CONSUMERS)).await.consume("q").await.expect("it exists");
+            let record = record.clone();
             tokio::spawn(async move {
                 while let Ok(Some(delivery)) = consumer.receive().await {
                     record(delivery);
@@ -59,7 +62,9 @@ pub fn measure(nodes: usize, load: Load) -> Cost {
         }
         sleep(Duration::from_secs(1)).await;
         let (rounds, batch, pause) = if matches!(load, Load::Busy) { (200, 100, 10) } else { (64, 1, 200) };
-        let (before, started, mut producer) = (sim.traffic(), tokio::time::Instant::now(), producer.producer("q"));
+        let before = sim.traffic();
+        let started = tokio::time::Instant::now();
+        let mut producer = producer.producer("q");
         for round in 0..rounds {
             for _ in 0..batch {
                 producer.send("message").await.expect("the cluster is healthy");
@@ -76,7 +81,8 @@ pub fn measure(nodes: usize, load: Load) -> Cost {
             found.lock().expect("nothing panics").len() == total
         })
         .await;
-        let (after, found) = (sim.traffic(), found.lock().expect("nothing panics"));
+        let after = sim.traffic();
+        let found = found.lock().expect("nothing panics");
         let share = |wanted: &dyn Fn(&(u8, bool)) -> bool| {
             found.iter().filter(|found| wanted(found)).count() as f64 / total as f64
         };

@@ -222,7 +222,8 @@ impl Sim {
 
     /// Waits until every node is a member, every copy is in place and every leader is where it should be.
     pub async fn settle(&self) -> ClusterStatus {
-        let (client, mut last) = (self.client().await, None);
+        let client = self.client().await;
+        let mut last = None;
         let deadline = Instant::now() + Duration::from_secs(120);
         while Instant::now() < deadline {
             last = client.cluster_status().await.ok();
@@ -258,7 +259,8 @@ impl Sim {
     }
 
     async fn join(&self, machine: usize) {
-        let (node, zone) = (self.rng().u64(1..), self.locked().machines[machine].zone.clone());
+        let node = self.rng().u64(1..);
+        let zone = self.locked().machines[machine].zone.clone();
         let join = Join { node, address: world::address(machine), zone, replaces: 0 };
         let others: Vec<usize> = self.nodes().into_iter().filter(|&other| other != machine).take(8).collect();
         let caller = Caller::new(self.route(world::node_key(), &others, Timeouts::default()).await.0);
@@ -344,6 +346,11 @@ impl Sim {
         self.locked().machines[node].ailments.read_ms_max = up_to_ms;
     }
 
+    /// For the rows that a state machine reads on its own thread, which waits for them.
+    pub fn set_row_read_time(&self, node: usize, up_to_ms: u64) {
+        self.locked().machines[node].ailments.row_read_ms_max = up_to_ms;
+    }
+
     /// Whether the node's next read of the disk fails, which ends its process.
     pub fn set_read_failing(&self, node: usize, fails: bool) {
         self.locked().machines[node].ailments.fails_read = fails;
@@ -421,7 +428,8 @@ struct SimDialer {
 
 impl Dialer for SimDialer {
     fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Failure>> {
-        let (sim, client) = (self.sim.clone(), self.client);
+        let sim = self.sim.clone();
+        let client = self.client;
         let node: usize =
             address["node-".len()..].split(':').next().and_then(|number| number.parse().ok()).expect("it is ours");
         Box::pin(async move {

@@ -75,7 +75,8 @@ impl Shared {
             id: None,
             input,
         });
-        let (token, padding) = (history.sent.len() - 1, if rng.u8(..20) == 0 { 5000 } else { rng.usize(..300) });
+        let token = history.sent.len() - 1;
+        let padding = if rng.u8(..20) == 0 { 5000 } else { rng.usize(..300) };
         (token, Message::new(format!("{token} {:padding$}", "")))
     }
 }
@@ -103,12 +104,15 @@ impl Workload {
         admin.subscribe("events", Subscription::new("right").header("side", "right")).await?;
 
         let shared = Shared { ledger: Ledger::new(admin).await?, history: Mutex::default(), draining: false.into() };
-        let (shared, mut producers, mut consumers) = (Arc::new(shared), JoinSet::new(), JoinSet::new());
+        let shared = Arc::new(shared);
+        let mut producers = JoinSet::new();
+        let mut consumers = JoinSet::new();
         for (number, client) in clients.iter().enumerate() {
             producers.spawn(produce(shared.clone(), client.clone(), number, rng.fork(), pause));
             producers.spawn(write_rows(shared.clone(), client.clone(), rng.fork(), pause));
             consumers.spawn(pop(shared.clone(), client.clone(), rng.fork()));
-            let (shared, client) = (shared.clone(), client.clone());
+            let shared = shared.clone();
+            let client = client.clone();
             consumers.spawn(async move { shared.ledger.follow(&client).await });
         }
         for queue in QUEUES.into_iter().chain([QUEUES[0], QUEUES[1]]) {
@@ -182,11 +186,12 @@ async fn write_rows(shared: Arc<Shared>, client: Client, mut rng: Rng, pause: Du
 
 async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rng, pause: Duration) {
     while !shared.is_draining() {
-        let (target, mut sent) = (["plain", "plain", "keyed", "keyed", "events", "flaky"][rng.usize(..6)], Vec::new());
+        let target = ["plain", "plain", "keyed", "keyed", "events", "flaky"][rng.usize(..6)];
+        let mut sent = Vec::new();
         let mut producer = client.producer(target);
         for _ in 0..if rng.u8(..8) == 0 { rng.usize(1..30) } else { rng.usize(1..4) } {
-            let (is_right, delay) =
-                (rng.bool(), if rng.u8(..8) == 0 { millis(&mut rng, 2500) } else { Duration::ZERO });
+            let is_right = rng.bool();
+            let delay = if rng.u8(..8) == 0 { millis(&mut rng, 2500) } else { Duration::ZERO };
             let queues = match target {
                 "events" if is_right => &["left", "right"][..],
                 "events" => &["left"],
@@ -295,7 +300,10 @@ fn handle(
 ) -> impl Future<Output = ()> {
     let token =
         str::from_utf8(delivery.body()).ok().and_then(|body| body.trim_end().parse().ok()).unwrap_or(usize::MAX);
-    let (id, lease, attempt, hops) = (delivery.id(), delivery.lease(), delivery.attempt(), delivery.hops());
+    let id = delivery.id();
+    let lease = delivery.lease();
+    let attempt = delivery.attempt();
+    let hops = delivery.hops();
     // Retention and redrive start a message's attempts afresh.
     let held_until = held_until.filter(|_| queue != "flaky");
     let place = {

@@ -80,8 +80,18 @@ pub(crate) struct Ailments {
     pub sync_ms_max: u64,
     pub read_ms_max: u64,
     pub wake_ms_max: u64,
-    /// The next read fails, which ends the process, as it does a real node's.
+    /// The longest that a turn takes in which a state machine has read rows, and until when that holds each thread.
+    pub row_read_ms_max: u64,
+    pub reading_until: BTreeMap<Thread, u64>,
+    /// The next read of either kind fails, which ends the process, as it does a real node's.
     pub fails_read: bool,
+}
+
+impl Ailments {
+    fn stopped_until(&self, thread: Thread) -> u64 {
+        let hung_until = if thread == Thread::Worker(0) { self.hung_until } else { 0 };
+        self.paused_until.max(hung_until).max(self.reading_until.get(&thread).copied().unwrap_or(0))
+    }
 }
 
 #[derive(Default)]
@@ -198,6 +208,7 @@ impl World {
         machine.started_at = self.now;
         machine.ailments.paused_until = 0;
         machine.ailments.hung_until = 0;
+        machine.ailments.reading_until.clear();
         let disk = machine.disk.clone();
         self.machines[number].process = Some(Process::start(self.config(number), disk, self.clocks(number)));
         self.input(number, 1, Input::Tick);
@@ -248,8 +259,8 @@ impl World {
         let Machine { process, disk, ailments, .. } = &mut self.machines[number];
         let running = process.as_mut()?;
         let stopped_until = match happening {
-            Happening::Wake(Thread::Worker(0)) => ailments.paused_until.max(ailments.hung_until),
-            Happening::Wake(_) | Happening::Input(_) => ailments.paused_until,
+            Happening::Wake(thread) => ailments.stopped_until(thread),
+            Happening::Input(_) => ailments.stopped_until(Thread::Node),
             _ => 0,
         };
         let (delay, next) = match happening {
@@ -285,8 +296,17 @@ impl World {
 
     fn turn(&mut self, machine: usize, thread: Thread) {
         let now = self.clocks(machine);
-        let Some(process) = &mut self.machines[machine].process else { return };
-        for effect in process.turn(thread, now) {
+        let Machine { process, disk, ailments, .. } = &mut self.machines[machine];
+        let reads_before = disk.direct_reads();
+        let Some(effects) = process.as_mut().map(|process| process.turn(thread, now)) else { return };
+        if disk.direct_reads() > reads_before {
+            if std::mem::take(&mut ailments.fails_read) {
+                *process = None;
+                return;
+            }
+            ailments.reading_until.insert(thread, self.now + self.rng.u64(..=ailments.row_read_ms_max));
+        }
+        for effect in effects {
             let ailments = &self.machines[machine].ailments;
             let (delay, happening) = match effect {
                 Effect::Output(output) => {

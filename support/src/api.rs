@@ -16,7 +16,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     body::{self, Unread},
     error::{Code, Error, Result, excerpt},
-    http::InTheClear,
+    tls::InTheClear,
 };
 
 const BODY_WITHIN: Duration = Duration::from_secs(20);
@@ -127,7 +127,8 @@ pub struct Object(pub Map<String, Value>);
 
 /// Counts the commas and opening brackets outside strings.
 fn count_values(text: &[u8]) -> usize {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let starts_value = |&&byte: &&u8| {
         is_quoted ^= byte == b'"' && !is_escaped;
         is_escaped = byte == b'\\' && !is_escaped;

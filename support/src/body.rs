@@ -24,7 +24,8 @@ pub async fn read(mut body: Body, key: &str, within: Duration) -> Result<Vec<u8>
     if body.size_hint().lower() > BYTES_MAX as u64 {
         return Err(Unread::TooLarge);
     }
-    let (mut bytes, mut share) = (Vec::new(), ROOM.share(key));
+    let mut bytes = Vec::new();
+    let mut share = ROOM.share(key);
     let reading = async {
         while let Some(frame) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
             let data = frame.map_err(|_| Unread::CutShort)?.into_data().unwrap_or_default();

@@ -26,7 +26,7 @@ use self::places::{Place, Places};
 use crate::{
     api::Json,
     error::{Code, Error},
-    tls::Encryption,
+    tls::{Encryption, InTheClear},
 };
 
 const CONNECTIONS_MAX: usize = 10_000;
@@ -39,10 +39,6 @@ const HEAD_WITHIN: Duration = Duration::from_secs(75);
 const READ_WITHIN: Duration = Duration::from_secs(30);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 
-/// Marks a request that came from another machine with nothing to encrypt it.
-#[derive(Clone, Copy)]
-pub struct InTheClear;
-
 struct Connection {
     router: axum::Router,
     place: Place,
@@ -52,7 +48,8 @@ struct Connection {
 
 /// Once `stop` is true, takes no more connections, and returns when each has had its last reply.
 pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: axum::Router, stop: watch::Sender<bool>) {
-    let (places, mut stopping) = (Places::new(crate::file_share(2, CONNECTIONS_MAX)), stop.subscribe());
+    let places = Places::new(crate::file_share(2, CONNECTIONS_MAX));
+    let mut stopping = stop.subscribe();
     loop {
         let accepting = async {
             let accepted = axum::serve::Listener::accept(&mut listener).await;
@@ -71,7 +68,8 @@ pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: ax
             in_the_clear: is_exposed.then_some(InTheClear),
             asked: Notify::new(),
         };
-        let (encryption, stop) = (encryption.clone(), stop.subscribe());
+        let encryption = encryption.clone();
+        let stop = stop.subscribe();
         tokio::spawn(async move {
             let serving = async {
                 match encryption {

@@ -45,7 +45,8 @@ pub fn exit(program: &str, result: Result<()>) -> ExitCode {
 
 /// Resolves at SIGTERM or SIGINT, from the moment of this call.
 pub fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

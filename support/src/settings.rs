@@ -51,7 +51,8 @@ fn flags(text: &str, server: &Command, given: &ArgMatches) -> Result<Vec<OsStrin
         anyhow::anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
     })?;
     let settings = || server.get_arguments().filter(|arg| arg.get_env().is_some() && arg.get_id() != CONFIG);
-    let (mut flags, mut seen) = (Vec::new(), Vec::new());
+    let mut flags = Vec::new();
+    let mut seen = Vec::new();
     for (key, value) in table {
         let long = key.to_lowercase().replace('_', "-");
         let Some(arg) = settings().find(|arg| arg.get_long() == Some(&long)) else {
@@ -113,7 +114,8 @@ pub struct Completions {
 
 impl Completions {
     pub fn print<C: Parser>(&self, prefix: &str, servers: &[&str]) -> Result<()> {
-        let (mut command, mut script) = (command::<C>(prefix, servers), Vec::new());
+        let mut command = command::<C>(prefix, servers);
+        let mut script = Vec::new();
         let name = command.get_name().to_owned();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         Ok(std::io::stdout().write_all(&script)?)

@@ -104,3 +104,7 @@ impl Https {
             .filter_map(|(name, file)| Some((name, file.as_ref()?)))
     }
 }
+
+/// Marks a request that came from another machine with nothing to encrypt it.
+#[derive(Clone, Copy)]
+pub struct InTheClear;

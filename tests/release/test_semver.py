@@ -15,13 +15,10 @@ name = "sample"
 version = "0.1.0"
 edition = "2024"
 
-[features]
-internals = []
-
 [workspace]
 """
 PUBLIC = "pub fn pop() {}\n"
-INTERNAL = '#[cfg(feature = "internals")]\npub fn peek() {}\n'
+INTERNAL = "#[doc(hidden)]\npub fn peek() {}\n"
 
 
 def check(*arguments: str | Path) -> tuple[int, str]:

@@ -61,6 +61,12 @@ class Node:
     def url(self):
         return (self.directory / "client.url").read_text().strip()
 
+    def metric(self, name):
+        """The sum of a metric's series."""
+        series = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.call("GET", "/metrics").text, re.MULTILINE)
+        assert series, f"there is no {name}"
+        return sum(map(float, series))
+
     def call(self, method, path, key=None, body=None):
         return call(self.port, method, path, key, body, host=self.host)
 
@@ -72,6 +78,10 @@ def key_of(url):
 def by_way_of(url, *nodes):
     """The URL with the addresses of these nodes in place of its own."""
     return re.sub(r"@[^?]*", "@" + ",".join(node.address for node in nodes), url)
+
+
+def is_settled(status):
+    return status["healthy"] and all(group["balanced"] for group in [*status["shards"], status["catalog"]])
 
 
 class Cluster:
@@ -139,6 +149,14 @@ class Cluster:
             return status["healthy"] and len(status["nodes"]) == len(nodes)
 
         return self.status_when(nodes[0], is_whole, f"a healthy cluster of {len(nodes)}", within)
+
+    def settled(self):
+        """Waits until every leader is where the placement wants it, and returns how many elections there have been."""
+        self.status_when(self.nodes[0], is_settled, "the leaders to take their places")
+        return self.elections()
+
+    def elections(self):
+        return sum(node.log().count("elected to lead") for node in self.nodes)
 
     def successor(self, *command):
         """Has `restore` or `recover` make a node at the first one's address. Returns it, not started yet."""

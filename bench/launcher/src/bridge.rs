@@ -20,7 +20,8 @@ pub struct Bridge {
 impl Bridge {
     /// Returns once it listens. It logs to `bridges.log` in the cluster's directory.
     pub fn start(cluster: &Cluster) -> Result<Self> {
-        let (url, mut command) = (cluster.url(), Command::new(program("geo-bridge")));
+        let url = cluster.url();
+        let mut command = Command::new(program("geo-bridge"));
         let log =
             std::fs::File::options().create(true).append(true).open(cluster.directory.path().join("bridges.log"))?;
         command.args(["serve", "--listen", "127.0.0.1:0"]).env("FABRIQ_URL", &url).stdout(Stdio::piped()).stderr(log);

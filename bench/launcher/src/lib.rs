@@ -79,6 +79,16 @@ pub fn cpu_time(pid: u32) -> Duration {
     Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
+/// The name of each thread that a process has now, with its processor time so far.
+pub fn thread_times(pid: u32) -> Vec<(String, Duration)> {
+    let read = |task: fs::DirEntry| {
+        let name = fs::read_to_string(task.path().join("comm")).ok()?;
+        let stat = fs::read_to_string(task.path().join("schedstat")).ok()?;
+        Some((name.trim().to_owned(), Duration::from_nanos(stat.split(' ').next()?.parse().ok()?)))
+    };
+    fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().filter_map(read).collect()
+}
+
 /// The size of the files below a directory, without their holes.
 pub fn disk_bytes(path: &Path) -> u64 {
     let size = |entry: fs::DirEntry| {
@@ -117,7 +127,8 @@ impl Node {
 
     /// The whole response to an HTTP GET.
     pub fn get(&self, path: &str) -> Result<String> {
-        let (mut stream, mut response) = (TcpStream::connect(&self.address)?, String::new());
+        let mut stream = TcpStream::connect(&self.address)?;
+        let mut response = String::new();
         stream.set_read_timeout(Some(Duration::from_secs(10)))?;
         write!(stream, "GET {path} HTTP/1.0\r\n\r\n")?;
         stream.read_to_string(&mut response)?;
@@ -191,8 +202,8 @@ impl Cluster {
 
     /// Starts a node, always with the same command line: the first has `--found`, and the others `--join`.
     pub fn run(&mut self, index: usize) -> Result<()> {
-        let (node, all) =
-            (&self.nodes[index], self.nodes.iter().map(|node| node.address.as_str()).collect::<Vec<_>>().join(","));
+        let node = &self.nodes[index];
+        let all = self.nodes.iter().map(|node| node.address.as_str()).collect::<Vec<_>>().join(",");
         let mut words = node.wrapper.iter().map(PathBuf::from).chain([program("fabriq")]);
         let mut command = Command::new(words.next().context("there is a program")?);
         command.args(words).args(["serve", "--listen", &node.address]).args(&node.flags);
@@ -224,7 +235,8 @@ impl Cluster {
     /// A URL that names these nodes, in this order.
     pub fn url_of(&self, nodes: impl IntoIterator<Item = usize>) -> String {
         let url = self.url_file().expect("the cluster has started");
-        let (key, ca) = (url.split('@').next().unwrap_or_default(), url.trim().rsplit('?').next().unwrap_or_default());
+        let key = url.split('@').next().unwrap_or_default();
+        let ca = url.trim().rsplit('?').next().unwrap_or_default();
         let addresses: Vec<&str> = nodes.into_iter().map(|index| self.nodes[index].address.as_str()).collect();
         format!("{key}@{}?{ca}", addresses.join(","))
     }

@@ -89,7 +89,8 @@ fn latency(area: &Area, report: &Value) -> Result<()> {
 }
 
 fn kill(area: &Area, report: &Value) -> Result<()> {
-    let (kills, step) = (items(&report["kills"]), TIMELINE_STEP.as_secs_f64());
+    let kills = items(&report["kills"]);
+    let step = TIMELINE_STEP.as_secs_f64();
     let seconds = step * kills.clone().map(|kill| items(&kill["timeline"]).count()).max().unwrap_or(1) as f64;
     for (panel, kill) in area.split_evenly((kills.clone().count().max(1), 1)).iter().zip(kills) {
         let (name, colour) = systems(report).find(|(name, _)| kill["system"] == *name).unwrap_or(("", BLACK));

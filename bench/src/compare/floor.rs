@@ -21,10 +21,8 @@ async fn transfer(total: u64) -> Result<()> {
         .key_provider
         .load_private_key(PrivatePkcs8KeyDer::from(der.as_ref().to_vec()).into())?;
     let public = key.public_key().context("a key has a public half")?.to_vec();
-    let (client, key) = (
-        fabriq_transport::tls::client_config(fabriq_transport::tls::fingerprint(&public), PROTOCOL),
-        CertifiedKey::new(vec![public.into()], key),
-    );
+    let client = fabriq_transport::tls::client_config(fabriq_transport::tls::fingerprint(&public), PROTOCOL);
+    let key = CertifiedKey::new(vec![public.into()], key);
     let mut tls = rustls::ServerConfig::builder_with_provider(fabriq_transport::tls::provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
@@ -32,18 +30,20 @@ async fn transfer(total: u64) -> Result<()> {
     tls.alpn_protocols = vec![PROTOCOL.to_vec()];
     let mut server =
         quinn::ServerConfig::with_crypto(Arc::new(quinn::crypto::rustls::QuicServerConfig::try_from(tls)?));
-    server.transport_config(Arc::new(fabriq_transport::quic::transport_config()));
+    server.transport_config(Arc::new(fabriq_transport::tuning::transport_config()));
     let endpoint = |server| {
         let (socket, _) =
             fabriq_transport::socket::bind(([127, 0, 0, 1], 0).into(), fabriq_transport::socket::SOCKET_BUFFER_BYTES)?;
         fabriq_transport::socket::endpoint(socket, quinn::EndpointConfig::default(), server)
     };
-    let (here, there) = (endpoint(None)?, endpoint(Some(server))?);
+    let here = endpoint(None)?;
+    let there = endpoint(Some(server))?;
     let accepting = async { anyhow::Ok(there.accept().await.context("the endpoint is closed")?.await?) };
     let (sender, receiver) =
         tokio::try_join!(async { Ok(here.connect_with(client, there.local_addr()?, "floor")?.await?) }, accepting)?;
     let sending = async {
-        let (mut stream, batch) = (sender.open_uni().await?, Bytes::from(vec![1; BATCH as usize * BODY_BYTES]));
+        let mut stream = sender.open_uni().await?;
+        let batch = Bytes::from(vec![1; BATCH as usize * BODY_BYTES]);
         for _ in 0..total / u64::from(BATCH) {
             stream.write_chunk(batch.clone()).await?;
         }
@@ -59,7 +59,8 @@ async fn transfer(total: u64) -> Result<()> {
 
 /// Appends batches to a file, with a sync for each.
 fn append(directory: &Path, total: u64) -> Result<()> {
-    let (mut file, batch) = (tempfile::tempfile_in(directory)?, vec![1; BATCH as usize * BODY_BYTES]);
+    let mut file = tempfile::tempfile_in(directory)?;
+    let batch = vec![1; BATCH as usize * BODY_BYTES];
     Ok((0..total / u64::from(BATCH)).try_for_each(|_| file.write_all(&batch).and_then(|()| file.sync_data()))?)
 }
 
@@ -78,7 +79,9 @@ impl Floor {
 }
 
 pub async fn measure(total: u64) -> Result<Floor> {
-    let (place, mut rounds, cpu) = (Cluster::empty()?, Vec::new(), || cpu_time(std::process::id()));
+    let place = Cluster::empty()?;
+    let mut rounds = Vec::new();
+    let cpu = || cpu_time(std::process::id());
     for _ in 0..ROUNDS {
         let start = cpu();
         baseline::rate(place.directory.path(), total, BATCH)?;

@@ -5,6 +5,7 @@ mod floor;
 mod native;
 mod results;
 mod system;
+mod workload;
 
 use std::{
     ops::RangeInclusive,
@@ -18,7 +19,8 @@ use serde_json::{Value, json};
 
 use self::{
     results::{judge, summary},
-    system::{Name, Sample, System},
+    system::{Elsewhere, Name, Sample, System},
+    workload::{Workload, word},
 };
 use crate::load::{Kill, Load};
 
@@ -51,60 +53,8 @@ pub struct Compare {
     /// How long each run sends
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = fabriq_support::duration)]
     time: Duration,
-    /// Use this running cluster as `fabriq`
-    #[arg(long, value_name = "URL")]
-    fabriq_url: Option<String>,
-    /// Use these running brokers as Kafka. Their own settings decide whether they sync
-    #[arg(long, value_name = "HOST:PORT,...")]
-    kafka_servers: Option<String>,
-    /// Use these running nodes as RabbitMQ
-    #[arg(long, value_name = "URI,...")]
-    rabbitmq_uris: Option<String>,
-    /// The endpoint of the system `sqs`, where queues are made and deleted
-    #[arg(long, value_name = "URL")]
-    sqs_endpoint: Option<String>,
-    #[arg(long, value_name = "KEY:SECRET", env = "FABRIQ_BENCH_SQS_KEY", hide_env_values = true)]
-    sqs_key: Option<String>,
-    #[arg(long, value_name = "REGION", default_value = "us-east-1")]
-    sqs_region: String,
-}
-
-/// Those that leave much to clear away come last, where no other pays for that.
-#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Workload {
-    /// 200-byte messages, as fast as they go
-    Batched,
-    /// 10,000 ordered keys
-    Keyed,
-    /// 50 bytes, from 64 clients with one request in flight each
-    Unbatched,
-    /// 1,000 a second, timed from when each was due
-    Latency,
-    /// Filling, and then draining
-    Backlog,
-    /// 512 KiB messages
-    Large,
-    /// Latency at several rates, once
-    Curve,
-    /// A node is killed under a steady load, once
-    Kill,
-}
-
-impl Workload {
-    /// `None` for those that are run once, for a chart.
-    fn load(self, seconds: f64) -> Option<Load> {
-        let batched = Load::batched(seconds);
-        Some(match self {
-            Self::Batched => batched,
-            Self::Unbatched => Load::unbatched(seconds),
-            Self::Large => Load { body_bytes: 512 << 10, window: 128, ..batched },
-            Self::Latency => Load { rate: 1000, ..batched },
-            Self::Keyed => Load { keys: 10_000, ..batched },
-            Self::Backlog => Load { backlog: true, window: 0, ..batched },
-            Self::Curve | Self::Kill => return None,
-        })
-    }
+    #[command(flatten)]
+    elsewhere: Elsewhere,
 }
 
 /// A system, with its runs of each workload so far.
@@ -129,10 +79,6 @@ impl Findings {
     }
 }
 
-fn word(workload: Workload) -> String {
-    json!(workload).as_str().unwrap_or_default().to_owned()
-}
-
 fn is_warm(rates: &[f64]) -> bool {
     let best = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
     let (before, last) = rates.split_at(rates.len().saturating_sub(2));
@@ -146,15 +92,16 @@ impl Compare {
 
     async fn start(&self, name: Name) -> Result<Entrant> {
         eprintln!("starting and warming {name}");
-        let mut system = System::start(name, self).await?;
-        let (seconds, mut rates) = (self.time.as_secs_f64(), Vec::new());
+        let mut system = System::start(name, &self.elsewhere).await?;
+        let seconds = self.time.as_secs_f64();
+        let mut rates = Vec::new();
         for (_, load) in self.loads(if name.compiles_as_it_runs() { seconds } else { seconds / 3.0 }) {
             system.run(load).await?;
         }
         while name.is_kafka() && !is_warm(&rates) {
             let mut rate = async |load| anyhow::Ok(system.run(load).await?.outcome.rate());
-            let (unbatched, batched) =
-                (rate(Load::unbatched(seconds)).await?, rate(Load::batched(2.0 * seconds)).await?);
+            let unbatched = rate(Load::unbatched(seconds)).await?;
+            let batched = rate(Load::batched(2.0 * seconds)).await?;
             eprintln!("  {unbatched:.0} msg/s unbatched, {batched:.0} batched");
             rates.push(batched);
         }
@@ -174,7 +121,9 @@ impl Compare {
                 system.run(Load { seconds: 2.0 * seconds, ..load }).await.context("the lead-in to latency")?;
             }
             let sample = samples.push_mut(system.run(load).await.with_context(|| word(workload))?);
-            let (rate, p50, p99) = (sample.outcome.rate(), sample.outcome.p50_ms, sample.outcome.p99_ms);
+            let rate = sample.outcome.rate();
+            let p50 = sample.outcome.p50_ms;
+            let p99 = sample.outcome.p99_ms;
             println!("{:22} {:10} {rate:9.0} msg/s  p50 {p50:7.1} ms  p99 {p99:7.1} ms", system.name, word(workload));
         }
         Ok(())
@@ -186,7 +135,8 @@ impl Compare {
         mut system: System,
         Findings { latency_against_load, kills, .. }: &mut Findings,
     ) -> Result<()> {
-        let (name, seconds) = (system.name, self.time.as_secs_f64());
+        let name = system.name;
+        let seconds = self.time.as_secs_f64();
         if [Name::FabriqSqs, Name::Elasticmq, Name::Sqs].contains(&name) {
             return Ok(());
         }
@@ -227,7 +177,8 @@ impl Compare {
 
     /// A system that fails is left out from then on. That is an error, and costs no other result.
     async fn alternate(&self) -> Findings {
-        let (mut findings, mut entrants) = (Findings::default(), Vec::new());
+        let mut findings = Findings::default();
+        let mut entrants = Vec::new();
         for &name in &self.systems {
             match self.start(name).await.context("it did not start") {
                 Ok(entrant) => entrants.push(entrant),
@@ -236,7 +187,8 @@ impl Compare {
         }
         for run in 1..=self.runs {
             for mut entrant in std::mem::take(&mut entrants) {
-                let (name, mut ended) = (entrant.system.name, self.turn(&mut entrant).await);
+                let name = entrant.system.name;
+                let mut ended = self.turn(&mut entrant).await;
                 let Entrant { system, samples } = &entrant;
                 if ended.is_ok() && run < self.runs {
                     system.freeze();
@@ -258,7 +210,8 @@ impl Compare {
 
     async fn compare(&self) -> Result<()> {
         fabriq_support::raise_file_limit()?;
-        let (began, floor) = (Instant::now(), floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?);
+        let began = Instant::now();
+        let floor = floor::measure((self.time.as_secs_f64() * 500_000.0) as u64).await?;
         println!("µs of CPU for a message: {floor:.2?}");
         let findings = self.alternate().await;
         let mut report = json!(findings);

@@ -23,8 +23,9 @@ async fn send(client: &Client, senders: &[Client], queue: &str, run: &Run) -> Re
     if !senders.is_empty() {
         return try_join_all(senders.iter().map(sender)).await.map(drop);
     }
-    let (mut producer, mut keys, step) =
-        (client.producer(queue), (0..keys).cycle(), STEP_BYTES.div_ceil(body_bytes) as u64);
+    let mut producer = client.producer(queue);
+    let mut keys = (0..keys).cycle();
+    let step = STEP_BYTES.div_ceil(body_bytes) as u64;
     while let Some(time) = run.turn().await {
         let key = keys.next();
         let (number, body) = run.body(body_bytes, time, key.unwrap_or(0));
@@ -58,8 +59,9 @@ async fn consume(client: &Client, queue: &str, run: &Run, acks: &RefCell<VecDequ
 }
 
 pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
-    let (client, queue, acks) =
-        (fabriq_client::connect(url).await?, format!("fabriq-bench-{}", fastrand::u64(..)), RefCell::default());
+    let client = fabriq_client::connect(url).await?;
+    let queue = format!("fabriq-bench-{}", fastrand::u64(..));
+    let acks = RefCell::default();
     client.create_queue(&queue).await?;
     // Each has connections and sessions of its own, so no two share a request, and the consumer's home may be any node.
     // Asking every shard makes those connections before the clock starts, as the peers' drivers do.
@@ -67,7 +69,8 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
         let client = fabriq_client::connect(url).await?;
         client.queue_stats(&queue).await.map(|_| client)
     };
-    let (consumer, mut senders) = (connect().await?, Vec::new());
+    let consumer = connect().await?;
+    let mut senders = Vec::new();
     for _ in 0..load.clients {
         senders.push(connect().await?);
     }
@@ -76,7 +79,8 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
     for ack in acks.into_inner() {
         ack.await?;
     }
-    let (outcome, stats) = (run.outcome()?, client.queue_stats(&queue).await?);
+    let outcome = run.outcome()?;
+    let stats = client.queue_stats(&queue).await?;
     ensure!(
         [stats.pushed, stats.acked] == [outcome.messages; 2],
         "{} were moved, and the queue says {stats:?}",

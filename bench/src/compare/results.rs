@@ -3,10 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Workload,
     floor::Floor,
     system::{Name, Sample, System},
-    word,
+    workload::{Workload, word},
 };
 use crate::report::{Report, Target, median};
 
@@ -39,7 +38,9 @@ pub fn summary(system: &System, workload: Workload, samples: &[Sample]) -> Value
 
 /// fabriq's ratios to its peers and to the floor, for the results that there are.
 pub fn judge(results: &[Value], floor: &Floor) -> Report {
-    let (mut report, least, under) = (Report::new(1.0), Target::AtLeast, Target::Under);
+    let mut report = Report::new(1.0);
+    let least = Target::AtLeast;
+    let under = Target::Under;
     let figure = |name: Name, workload: Workload, field: &str| {
         results.iter().find(|result| result["system"] == json!(name) && result["workload"] == json!(workload))?[field]
             .as_f64()

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fabriq_launcher::{Cluster, Process, Signal, cpu_time, proc_figure, signal};
 use serde_json::{Value, json};
 
-use super::{Compare, native};
+use super::native;
 use crate::{
     load::{Load, Outcome},
     sqs::{self, connection::Endpoint},
@@ -19,6 +19,27 @@ use crate::{
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers/run");
 /// Its FIFO queues slow down with their length, until its requests time out.
 const ELASTICMQ_FIFO_WINDOW: u64 = 200;
+
+// The systems that run already. A doc comment would become the command's help.
+#[derive(clap::Args)]
+pub struct Elsewhere {
+    /// Use this running cluster as `fabriq`
+    #[arg(long, value_name = "URL")]
+    fabriq_url: Option<String>,
+    /// Use these running brokers as Kafka. Their own settings decide whether they sync
+    #[arg(long, value_name = "HOST:PORT,...")]
+    kafka_servers: Option<String>,
+    /// Use these running nodes as RabbitMQ
+    #[arg(long, value_name = "URI,...")]
+    rabbitmq_uris: Option<String>,
+    /// The endpoint of the system `sqs`, where queues are made and deleted
+    #[arg(long, value_name = "URL")]
+    sqs_endpoint: Option<String>,
+    #[arg(long, value_name = "KEY:SECRET", env = "FABRIQ_BENCH_SQS_KEY", hide_env_values = true)]
+    sqs_key: Option<String>,
+    #[arg(long, value_name = "REGION", default_value = "us-east-1")]
+    sqs_region: String,
+}
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -106,10 +127,11 @@ pub struct Sample {
 }
 
 impl System {
-    pub async fn start(name: Name, flags: &Compare) -> Result<Self> {
+    pub async fn start(name: Name, flags: &Elsewhere) -> Result<Self> {
         let is_own = name == Name::FabriqSqs || name == Name::Fabriq && flags.fabriq_url.is_none();
         let cluster = if is_own { Cluster::start(3).await? } else { Cluster::empty()? };
-        let (mut pids, mut process) = (cluster.nodes.iter().filter_map(|node| node.pid()).collect(), None);
+        let mut pids = cluster.nodes.iter().filter_map(|node| node.pid()).collect();
+        let mut process = None;
         let client = if name == Name::Fabriq {
             format!("a prefetch of {}", native::PREFETCH_MAX)
         } else {
@@ -176,7 +198,8 @@ impl System {
     }
 
     pub async fn run(&mut self, load: Load) -> Result<Sample> {
-        let (pids, driver) = (self.pids.clone(), self.driver_pid().unwrap_or(std::process::id()));
+        let pids = self.pids.clone();
+        let driver = self.driver_pid().unwrap_or(std::process::id());
         let sum = |file, field| pids.iter().map(|&pid| proc_figure(pid, file, field)).sum::<f64>();
         let cpu = || pids.iter().copied().map(cpu_time).sum::<Duration>();
         // This starts each process's peak memory afresh.

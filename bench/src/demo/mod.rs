@@ -20,7 +20,8 @@ pub async fn run(report: &Report, driving: Option<Duration>) -> Result<()> {
 
 async fn show(report: &Report, driving: Duration) -> Result<()> {
     eprintln!("starting three nodes: three copies, fsync and TLS");
-    let (mut cluster, total) = (Cluster::start(3).await?, report.amount(2_000_000));
+    let mut cluster = Cluster::start(3).await?;
+    let total = report.amount(2_000_000);
     let client = cluster.client_at(0).await?;
     client.create_queue("demo").await?;
     eprintln!("pushing, popping and acking {total} messages of {} bytes", flow::BODY_BYTES);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use fabriq_client::Client;
 use fabriq_launcher::{Bridge, Cluster};
 use fastrand::Rng;
-use geo_bridge::{Layer, earth::Point, feature::Draft};
+use geo_bridge::{Layer, earth::Point, feature::NewFeature};
 use serde_json::{Value, json};
 
 use crate::geo::fleet::definition;
@@ -32,7 +32,7 @@ impl Vehicle {
         Point { lon: west + rng.f64() * (east - west), lat: south + rng.f64() * (north - south) }
     }
 
-    fn drive(&mut self, rng: &mut Rng) -> Draft {
+    fn drive(&mut self, rng: &mut Rng) -> NewFeature {
         let Self { number, at, goal } = self;
         let (kind, speed) = KINDS[*number % KINDS.len()];
         let share = (f64::from(speed) / 3.6 * HASTE * TICK.as_secs_f64() / at.distance(*goal)).min(1.0);
@@ -41,7 +41,7 @@ impl Vehicle {
             *goal = Self::somewhere(*number, rng);
         }
         let id = format!("{kind}-{number}");
-        Draft {
+        NewFeature {
             properties: json!({ "kind": kind, "name": id, "speed": speed }).to_string(),
             id,
             point: *at,
@@ -51,7 +51,8 @@ impl Vehicle {
 }
 
 async fn drive(layer: &Layer) -> Result<()> {
-    let (mut rng, mut ticks) = (Rng::with_seed(1), tokio::time::interval(TICK));
+    let mut rng = Rng::with_seed(1);
+    let mut ticks = tokio::time::interval(TICK);
     let start = |number| Vehicle {
         number,
         at: Vehicle::somewhere(number, &mut rng),
@@ -60,9 +61,10 @@ async fn drive(layer: &Layer) -> Result<()> {
     let mut vehicles: Vec<Vehicle> = (0..VEHICLES).map(start).collect();
     // These stay where they are, so that a visitor has something to drag and edit.
     for number in 0..6 {
-        let (id, point) = (format!("charger-{number}"), Vehicle::somewhere(number, &mut rng));
+        let id = format!("charger-{number}");
+        let point = Vehicle::somewhere(number, &mut rng);
         let properties = json!({ "kind": "charger", "name": id }).to_string();
-        layer.send(&Draft { id, point, properties, time: None }, None, None).await?.await?;
+        layer.send(&NewFeature { id, point, properties, time: None }, None, None).await?.await?;
     }
     loop {
         ticks.tick().await;
@@ -89,7 +91,8 @@ async fn print_notifications(client: &Client) -> Result<()> {
 
 /// Ends only with an error.
 pub async fn run(cluster: &Cluster, client: &Client) -> Result<()> {
-    let (layer, bridge) = (Layer::create(client, "vehicles").await?, Bridge::start(cluster)?);
+    let layer = Layer::create(client, "vehicles").await?;
+    let bridge = Bridge::start(cluster)?;
     let park = [[-122.49, 37.76], [-122.455, 37.762], [-122.45, 37.777], [-122.49, 37.774], [-122.49, 37.76]];
     let fence = |(name, mut area): (&str, Value)| {
         (area["queue"], area["events"]) = (json!("crossings"), json!(["enter", "exit"]));

@@ -1,7 +1,7 @@
 //! Made-up vehicles on a square of 50 km, and a count of the fences that they cross.
 
 use anyhow::Result;
-use geo_bridge::{earth::Point, feature::Draft, watch::Definition};
+use geo_bridge::{earth::Point, feature::NewFeature, watch::Definition};
 use serde_json::{Value, json};
 
 /// The square's south-west corner is at 0, 0.
@@ -61,7 +61,7 @@ impl Fleet {
     }
 
     /// Moves the next vehicle. Its property `report` is the number of this report.
-    pub fn report(&mut self) -> Draft {
+    pub fn report(&mut self) -> NewFeature {
         let number = (self.reports % self.size()) as usize;
         let Vehicle { point, heading, fence } = &mut self.vehicles[number];
         let moved = |degrees: f64, share: f64| (degrees + share * STEP).rem_euclid(SIDE);
@@ -75,6 +75,6 @@ impl Fleet {
         *fence = now;
         let properties = format!(r#"{{"kind":"taxi","report":{}}}"#, self.reports);
         self.reports += 1;
-        Draft { id: format!("v{number}"), point: *point, properties, time: None }
+        NewFeature { id: format!("v{number}"), point: *point, properties, time: None }
     }
 }

@@ -52,7 +52,8 @@ async fn pop(client: &Client, queue: &str, mut each: impl FnMut(&Delivery) -> Re
 impl Scene {
     async fn start(nodes: usize, size: u64, fences: u64) -> Result<Self> {
         let cluster = Cluster::start(nodes).await?;
-        let (client, fleet) = (cluster.client().await?, Fleet::new(size, fences as usize));
+        let client = cluster.client().await?;
+        let fleet = Fleet::new(size, fences as usize);
         let layer = Layer::create(&client, "fleet").await?;
         layer.add_watches(fleet.fences("crossings")?).await?;
         let mut scene = Self { bridge: Bridge::start(&cluster)?, cluster, client, layer, fleet };
@@ -69,7 +70,8 @@ impl Scene {
 
     /// Writes positions, at once or on a schedule, until each is matched and each crossing is popped. Returns the rate.
     async fn drive(&mut self, total: u64, mut schedule: Option<&mut Schedule>) -> Result<f64> {
-        let (Self { client, layer, fleet, .. }, started) = (self, Instant::now());
+        let Self { client, layer, fleet, .. } = self;
+        let started = Instant::now();
         let changes = client.queue_stats("fleet.changes").await?.pushed + total;
         let writing = async {
             let mut pending = VecDeque::new();
@@ -99,13 +101,17 @@ impl Scene {
 
     /// The time from each write's turn to its notification, and of queries for the nearest ten meanwhile.
     async fn latencies(&mut self, total: u64) -> Result<[Vec<f64>; 2]> {
-        let (client, first) = (self.cluster.client().await?, self.fleet.reports);
+        let client = self.cluster.client().await?;
+        let first = self.fleet.reports;
         let everything =
             fleet::definition(json!({ "bbox": [0, 0, SIDE, SIDE], "queue": "moves", "events": ["update"] }))?;
         self.layer.add_watches(vec![("everything".to_owned(), everything)]).await?;
         self.settle().await?;
-        let (layer, mut schedule) = (Layer::new(&client, "fleet")?, Schedule::new(PACE, total));
-        let (due_at, mut notified, mut answered) = (schedule.due_at(), Vec::new(), Vec::new());
+        let layer = Layer::new(&client, "fleet")?;
+        let mut schedule = Schedule::new(PACE, total);
+        let due_at = schedule.due_at();
+        let mut notified = Vec::new();
+        let mut answered = Vec::new();
         let note = |delivery: &Delivery| {
             let report = serde_json::from_slice::<Value>(delivery.body())?["new"]["properties"]["report"].as_u64();
             notified.push(due_at(report.context("a report has a number")? - first).elapsed().as_secs_f64() * 1e3);
@@ -116,7 +122,8 @@ impl Scene {
             let mut rng = fastrand::Rng::with_seed(3);
             loop {
                 tokio::time::sleep(Duration::from_millis(20)).await;
-                let (centre, asked) = (Point { lon: rng.f64() * SIDE, lat: rng.f64() * SIDE }, Instant::now());
+                let centre = Point { lon: rng.f64() * SIDE, lat: rng.f64() * SIDE };
+                let asked = Instant::now();
                 ensure!(layer.nearest(centre, 10, &Filter::default()).await?.len() == wanted, "a query found too few");
                 answered.push(asked.elapsed().as_secs_f64() * 1e3);
             }
@@ -132,7 +139,8 @@ impl Scene {
 
     /// Waits until the latest change of the watches has reached every feature.
     async fn settle(&self) -> Result<()> {
-        let (table, version) = (&self.layer.table, self.layer.table.watches(u64::MAX).await?.version);
+        let table = &self.layer.table;
+        let version = self.layer.table.watches(u64::MAX).await?.version;
         wait_for("the watches settle", PATIENCE, async || {
             table.stats().await.ok().filter(|stats| stats.settled_version >= version)
         })
@@ -141,10 +149,15 @@ impl Scene {
     }
 
     async fn sockets(&mut self, report: &mut Report) -> Result<()> {
-        let (count, total, first) = (report.amount(1000), report.amount(50_000), self.fleet.reports);
+        let count = report.amount(1000);
+        let total = report.amount(50_000);
+        let first = self.fleet.reports;
         let viewports = Viewports::open(&self.bridge, "fleet", count).await?;
-        let (pid, mut schedule) = (self.bridge.process.0.id(), Schedule::new(PACE, total));
-        let (due_at, started, cpu) = (schedule.due_at(), Instant::now(), cpu_time(pid));
+        let pid = self.bridge.process.0.id();
+        let mut schedule = Schedule::new(PACE, total);
+        let due_at = schedule.due_at();
+        let started = Instant::now();
+        let cpu = cpu_time(pid);
         self.drive(total, Some(&mut schedule)).await?;
         let busy = (cpu_time(pid) - cpu).div_duration_f64(started.elapsed()) * 100.0;
         let delay = |(report, at): (u64, Instant)| (at - due_at(report - first)).as_secs_f64() * 1e3;
@@ -158,9 +171,13 @@ impl Scene {
 
 pub async fn run(report: &mut Report) -> Result<()> {
     fabriq_support::raise_file_limit()?;
-    let (size, total, fences) = (report.amount(200_000), report.amount(400_000), report.amount(23_000));
-    let (mut few, mut many) = (Scene::start(1, size, 10).await?, Scene::start(1, size, fences).await?);
-    let (redis, mut rounds) = (Redis::start(few.cluster.directory.path(), size).await?, Vec::new());
+    let size = report.amount(200_000);
+    let total = report.amount(400_000);
+    let fences = report.amount(23_000);
+    let mut few = Scene::start(1, size, 10).await?;
+    let mut many = Scene::start(1, size, fences).await?;
+    let redis = Redis::start(few.cluster.directory.path(), size).await?;
+    let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         rounds.push([redis.rate(total)?, few.drive(total, None).await?, many.drive(total, None).await?]);
     }
@@ -196,7 +213,8 @@ pub async fn run(report: &mut Report) -> Result<()> {
     report.figure("1 node, peak memory", many.cluster.nodes[0].memory_mb("VmHWM"), "MB", Target::None);
     drop(many);
 
-    let (mut three, mut rates) = (Scene::start(3, size, 10).await?, Vec::new());
+    let mut three = Scene::start(3, size, 10).await?;
+    let mut rates = Vec::new();
     for _ in 0..ROUNDS {
         rates.push(three.drive(total, None).await?);
     }

@@ -26,8 +26,8 @@ pub struct Redis {
 impl Redis {
     /// Starts it, and loads the fleet.
     pub async fn start(directory: &Path, size: u64) -> Result<Self> {
-        let (port, mut command) =
-            (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), Command::new("redis-server"));
+        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let mut command = Command::new("redis-server");
         command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", "", "--dir"]).arg(directory);
         // No rewrite of its log, which would compete with the measured work.
         command.args(["--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0"]);
@@ -44,14 +44,18 @@ impl Redis {
     /// Writes a second.
     pub fn rate(&self, total: u64) -> Result<f64> {
         let fleet = || self.fleet.lock().expect("nothing panics while it holds this");
-        let (started, end) = (Instant::now(), fleet().reports + total);
+        let started = Instant::now();
+        let end = fleet().reports + total;
         let write = || {
             let mut connection = self.client.get_connection()?;
             loop {
-                let (mut fleet, mut pipeline) = (fleet(), redis::pipe());
+                let mut fleet = fleet();
+                let mut pipeline = redis::pipe();
                 for _ in 0..PIPELINE.min(end - fleet.reports) {
                     let report = fleet.report();
-                    let (id, lon, lat) = (&report.id, report.point.lon, report.point.lat);
+                    let id = &report.id;
+                    let lon = report.point.lon;
+                    let lat = report.point.lat;
                     pipeline.cmd("GEOADD").arg(("fleet", lon, lat, id)).ignore();
                     pipeline
                         .cmd("XADD")

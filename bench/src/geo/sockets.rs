@@ -52,7 +52,9 @@ pub struct Viewports {
 impl Viewports {
     /// Returns once each has its snapshot.
     pub async fn open(bridge: &Bridge, table: &str, count: u64) -> Result<Self> {
-        let (mut views, mut readers, mut rng) = (Vec::new(), JoinSet::new(), fastrand::Rng::with_seed(2));
+        let mut views = Vec::new();
+        let mut readers = JoinSet::new();
+        let mut rng = fastrand::Rng::with_seed(2);
         for _ in 0..count {
             let [west, south] = [(); 2].map(|()| rng.f64() * (SIDE - VIEW));
             let (bbox, seen) =

@@ -38,7 +38,8 @@ impl Endpoint {
     /// An `http` or `https` URL. A certificate is checked against the system's roots, or those in `SSL_CERT_FILE`.
     pub fn at(url: &str, key: String, region: String) -> Result<Self> {
         let url: hyper::Uri = url.parse()?;
-        let (authority, mut tls) = (url.authority().context("the endpoint names no host")?, None);
+        let authority = url.authority().context("the endpoint names no host")?;
+        let mut tls = None;
         if url.scheme_str() == Some("https") {
             let mut roots = rustls::RootCertStore::empty();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -86,12 +87,11 @@ impl Connection {
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, action: &str, body: String) -> Result<T> {
-        let (Endpoint { address, key, region, .. }, now, target) =
-            (&self.endpoint, SystemTime::now(), format!("AmazonSQS.{action}"));
-        let ((key, secret), date) = (
-            key.split_once(':').context("a key has a secret")?,
-            jiff::Timestamp::try_from(now)?.strftime("%Y%m%dT%H%M%SZ").to_string(),
-        );
+        let Endpoint { address, key, region, .. } = &self.endpoint;
+        let now = SystemTime::now();
+        let target = format!("AmazonSQS.{action}");
+        let (key, secret) = key.split_once(':').context("a key has a secret")?;
+        let date = jiff::Timestamp::try_from(now)?.strftime("%Y%m%dT%H%M%SZ").to_string();
         let canonical = format!(
             "POST\n/\n\nhost:{address}\nx-amz-date:{date}\nx-amz-target:{target}\n\n{SIGNED}\n{}",
             sha256(&body)

@@ -107,7 +107,8 @@ pub async fn drive(endpoints: &[Endpoint], load: Load, by_group: bool) -> Result
         Load { clients: 1.., .. } => (load.clients, 64),
         _ => (384, 192),
     };
-    let (senders, receivers) = (open(count).await?, open(receivers).await?);
+    let senders = open(count).await?;
+    let receivers = open(receivers).await?;
     let flow = Flow {
         url: json!(url),
         run: Run::new(Load { window: load.window.min(WINDOW_MAX), ..load }),

@@ -20,8 +20,9 @@ pub fn version() -> Option<&'static str> {
 
 /// Fetches it from Maven the first time.
 pub async fn start(directory: &Path) -> Result<(Process, Endpoint)> {
-    let (jars, pom, logging) =
-        (program("fabriq").with_file_name("elasticmq"), directory.join("pom.xml"), directory.join("logback.xml"));
+    let jars = program("fabriq").with_file_name("elasticmq");
+    let pom = directory.join("pom.xml");
+    let logging = directory.join("logback.xml");
     std::fs::write(&pom, POM)?;
     std::fs::write(&logging, r#"<configuration><root level="OFF"/></configuration>"#)?;
     let mut fetch = Command::new("mvn");
@@ -33,7 +34,8 @@ pub async fn start(directory: &Path) -> Result<(Process, Endpoint)> {
         "cannot fetch ElasticMQ"
     );
 
-    let (port, mut java) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), Command::new("java"));
+    let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+    let mut java = Command::new("java");
     java.args(["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g", "-Dpekko.loglevel=OFF", "-Dpekko.stdout-loglevel=OFF"]);
     java.args(["-Drest-sqs.bind-hostname=127.0.0.1", "-Dnode-address.host=127.0.0.1"]);
     java.args([format!("-Drest-sqs.bind-port={port}"), format!("-Dnode-address.port={port}")]);

@@ -26,7 +26,8 @@ async fn rate(endpoints: &[Endpoint], load: Load, by_group: bool) -> Result<f64>
 
 pub async fn run(report: &mut Report) -> Result<()> {
     fabriq_support::raise_file_limit()?;
-    let (cluster, load) = (Cluster::start(3).await?, Load::batched(report.seconds(4.0).as_secs_f64()));
+    let cluster = Cluster::start(3).await?;
+    let load = Load::batched(report.seconds(4.0).as_secs_f64());
     for (name, keys, by_group) in
         [("standard", 0, false), ("FIFO", 10_000, false), ("FIFO, deduplicated by group", 10_000, true)]
     {
@@ -40,14 +41,17 @@ pub async fn run(report: &mut Report) -> Result<()> {
 
     let cluster = Cluster::start(1).await?;
     let (_process, peer) = elasticmq::start(cluster.directory.path()).await?;
-    let (mut ours, mut theirs, peer) = (Vec::new(), Vec::new(), [peer]);
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
+    let peer = [peer];
     // So that its JIT compiler has done its work.
     rate(&peer, Load::batched(report.seconds(45.0).as_secs_f64()), false).await?;
     for _ in 0..ROUNDS {
         ours.push(rate(&endpoints(&cluster), load, false).await?);
         theirs.push(rate(&peer, load, false).await?);
     }
-    let (ours, theirs) = (median(ours), median(theirs));
+    let ours = median(ours);
+    let theirs = median(theirs);
     report.figure("SQS on 1 node, standard", ours, "msg/s", Target::None);
     report.figure("ElasticMQ in memory, standard", theirs, "msg/s", Target::None);
     report.figure("SQS on 1 node over ElasticMQ", ours / theirs, "x", Target::AtLeast(1.0));

@@ -151,7 +151,10 @@ impl Batch {
     /// Checks the layout and every limit.
     pub fn parse(bytes: Bytes) -> Result<Self, Fault> {
         let malformed = || Fault::invalid("the batch of messages is malformed");
-        let (mut rest, mut ends, mut has_attributes, mut longest) = (&bytes[..], Vec::new(), false, 0);
+        let mut rest = &bytes[..];
+        let mut ends = Vec::new();
+        let mut has_attributes = false;
+        let mut longest = 0;
         while !rest.is_empty() {
             let mut message = rest;
             let (attributes, body) = split_message(&mut rest).ok_or_else(malformed)?;
@@ -162,7 +165,8 @@ impl Batch {
                 ends.push((bytes.len() - rest.len()) as u32);
             } else {
                 // Where the next ones are as long, their places are known without waiting for memory each time.
-                let (size, start) = (message.len() - rest.len(), bytes.len() - message.len());
+                let size = message.len() - rest.len();
+                let start = bytes.len() - message.len();
                 let alike = message.chunks_exact(size).take(COUNT_MAX + 1).take_while(|next| next[..4] == message[..4]);
                 let count = if size == 4 + body.len() { alike.count() } else { 1 };
                 ends.extend((1..=count).map(|number| (start + number * size) as u32));

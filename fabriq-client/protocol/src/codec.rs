@@ -94,8 +94,9 @@ impl Buffer {
 
     /// The bytes, in pieces.
     pub fn into_chunks(self) -> Vec<Bytes> {
-        let (own, mut done, mut chunks) =
-            (Bytes::from_owner(self.own), 0, Vec::with_capacity(2 * self.shared.len() + 1));
+        let own = Bytes::from_owner(self.own);
+        let mut done = 0;
+        let mut chunks = Vec::with_capacity(2 * self.shared.len() + 1);
         for (at, shared) in self.shared {
             chunks.extend([own.slice(done..at), shared]);
             done = at;

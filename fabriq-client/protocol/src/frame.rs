@@ -30,7 +30,8 @@ impl Envelope {
 
     /// The whole frame for `record`.
     pub fn seal(self, record: &impl Record) -> Buffer {
-        let (mut buffer, flags) = (Buffer::default(), if self.relay { RELAY } else { 0 });
+        let mut buffer = Buffer::default();
+        let flags = if self.relay { RELAY } else { 0 };
         let header = u128::from(self.group) << 32 | u128::from(flags) << 48 | u128::from(self.id) << 64;
         let length = buffer.put_header(&header.to_le_bytes());
         record.write(&mut buffer);

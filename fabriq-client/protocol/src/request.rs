@@ -14,8 +14,8 @@ use crate::{
     },
 };
 
-/// A push whose target starts with this stores nothing. Each message claims its deduplication id in the queue that the
-/// rest names, for the key whose hash is its body. A duplicate's `entry` is the hash that claimed the id first.
+/// A push whose target starts with this stores nothing. Each message reserves its deduplication id in the queue that
+/// the rest names, for the key whose hash is its body. A duplicate's `entry` is the hash that reserved the id first.
 pub const DEDUP_PREFIX: &str = "^";
 
 crate::records! {

@@ -104,8 +104,10 @@ impl<'a> WriteRef<'a> {
 
     pub fn parse(mut rest: &'a [u8]) -> Option<Self> {
         let flags = *rest.split_off_first().filter(|flags| **flags < 16)?;
-        let ([version, time, life, index], has) = (take_words(&mut rest)?, |flag: u8| flags & flag != 0);
-        let (version, index) = (has(HAS_VERSION).then_some(version), has(HAS_INDEX).then_some(index));
+        let [version, time, life, index] = take_words(&mut rest)?;
+        let has = |flag: u8| flags & flag != 0;
+        let version = has(HAS_VERSION).then_some(version);
+        let index = has(HAS_INDEX).then_some(index);
         Some(Self { value: (!has(DELETE)).then_some(rest), version, time, is_clock: has(IS_CLOCK), life, index })
     }
 }
@@ -250,7 +252,7 @@ crate::archived! {
         pub next: Option<(u64, u64)>,
     }
 
-    /// A node does not look into the definition. It restamps the rows in the ranges when the watch begins and ends.
+    /// A node does not look into the definition. It backfills the rows in the ranges when the watch begins and ends.
     pub struct NewWatch {
         pub name: String,
         /// Where its notifications may go, or nothing. Whoever adds the watch must have the right to push there.

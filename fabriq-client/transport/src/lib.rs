@@ -9,6 +9,7 @@ pub mod quic;
 mod router;
 pub mod socket;
 pub mod tls;
+pub mod tuning;
 mod url;
 
 pub use self::router::{Router, Timeouts};

@@ -47,7 +47,8 @@ fn begin(address: &str) -> io::Result<(Option<SocketAddr>, Arc<Lookup>)> {
         return Ok((name.last, lookup.clone()));
     }
     let lookup = Promise::new();
-    let (address, answer) = (address.to_owned(), lookup.clone());
+    let address = address.to_owned();
+    let answer = lookup.clone();
     std::thread::Builder::new().name("lookup".to_owned()).spawn(move || look_up(address, &answer))?;
     name.under_way = Some(lookup.clone());
     Ok((name.last, lookup))

@@ -17,7 +17,7 @@ use fabriq_protocol::{
     reply::Reply,
     request::Request,
 };
-use quinn::{Connection, ConnectionError, EndpointConfig, RecvStream, SendStream, TransportConfig};
+use quinn::{Connection, ConnectionError, EndpointConfig, RecvStream, SendStream};
 use tokio::{
     sync::{RwLock, mpsc},
     time::timeout,
@@ -26,36 +26,13 @@ use tokio::{
 use crate::{
     link::{BoxFuture, Dialer, Inbox, Outbox},
     names::resolve,
-    socket::{PACKET_BYTES_MAX, SOCKET_BUFFER_BYTES, bind, endpoint},
+    socket::{SOCKET_BUFFER_BYTES, bind, endpoint},
     tls,
 };
 
-pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(8);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
 const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
 
 const RECEIVING_EVERY: Duration = Duration::from_millis(250);
-
-/// The QUIC settings of every link.
-pub fn transport_config() -> TransportConfig {
-    let mut probing = quinn::MtuDiscoveryConfig::default();
-    probing.upper_bound(PACKET_BYTES_MAX);
-    let mut acks = quinn::AckFrequencyConfig::default();
-    acks.ack_eliciting_threshold(8u32.into()).max_ack_delay(Some(Duration::from_millis(10)));
-    let mut config = TransportConfig::default();
-    config
-        .max_idle_timeout(Some(IDLE_TIMEOUT.try_into().expect("it is small")))
-        .initial_rtt(Duration::from_millis(20))
-        .max_concurrent_bidi_streams(1u32.into())
-        .max_concurrent_uni_streams(3u32.into())
-        .stream_receive_window((2u32 << 20).into())
-        .receive_window((3u32 << 20).into())
-        .send_window(4 << 20)
-        .datagram_receive_buffer_size(None)
-        .mtu_discovery_config(Some(probing))
-        .ack_frequency_config(Some(acks));
-    config
-}
 
 /// Reads a frame's header. `None` means that the stream has ended.
 pub async fn read_frame(stream: &mut RecvStream, limit: usize) -> Option<Result<(Envelope, usize), Fault>> {

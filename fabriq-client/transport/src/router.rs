@@ -94,7 +94,7 @@ impl State {
         self.slow.get(&node).is_some_and(|since| since.elapsed() < AVOID_FOR)
     }
 
-    /// Any node may be behind, so of two claims on a group the one with the later term stands.
+    /// Any node may be behind, so of two leaders of a group the one with the later term stands.
     fn learn(&mut self, mut news: Topology) {
         for (new, old) in news.leaders.iter_mut().zip(&self.topology.leaders) {
             if (old.term, old.node != 0) > (new.term, new.node != 0) {

@@ -49,8 +49,8 @@ pub fn client_config(fingerprint: [u8; 32], protocol: &[u8]) -> quinn::ClientCon
     tls.alpn_protocols = vec![protocol.to_vec()];
     let mut config =
         quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers")));
-    let mut transport = crate::quic::transport_config();
-    transport.keep_alive_interval(Some(crate::quic::KEEP_ALIVE));
+    let mut transport = crate::tuning::transport_config();
+    transport.keep_alive_interval(Some(crate::tuning::KEEP_ALIVE));
     config.transport_config(Arc::new(transport));
     config
 }

@@ -1,64 +1,17 @@
-//! The access keys that this node knows, and what all of their requests share.
+//! What the requests of all keys share.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
     time::SystemTime,
 };
 
 use fabriq_calls::lock;
 use fabriq_core::Metadata;
-use fabriq_protocol::{access::KeyEntry, request::Hello};
-use subtle::ConstantTimeEq;
+use fabriq_protocol::{CATALOG, request::Hello};
+
 use tokio::sync::watch;
 
-use crate::{Port, Receipts, Session, Unsent};
-
-pub struct Key {
-    pub entry: KeyEntry,
-    pub secret: String,
-    /// Made for the key's first request.
-    session: OnceLock<Session>,
-}
-
-impl Key {
-    /// Takes the same time wherever the two differ.
-    pub fn has_secret(&self, secret: &str) -> bool {
-        self.secret.as_bytes().ct_eq(secret.as_bytes()).into()
-    }
-}
-
-/// The keys of one version of the catalog.
-pub struct Keys {
-    version: u64,
-    by_id: BTreeMap<String, Arc<Key>>,
-    root: String,
-}
-
-impl Keys {
-    /// A key that is as it was among the `earlier` ones keeps its session.
-    fn new(metadata: &Metadata, earlier: Option<&Self>) -> Self {
-        let key = |(entry, secret): (&KeyEntry, &str)| {
-            let kept = earlier.and_then(|earlier| earlier.get(&entry.id)).filter(|key| key.entry == *entry).cloned();
-            let new = || Arc::new(Key { entry: entry.clone(), secret: secret.to_owned(), session: OnceLock::new() });
-            (entry.id.clone(), kept.unwrap_or_else(new))
-        };
-        Self {
-            version: metadata.version(),
-            by_id: metadata.access_keys().map(key).collect(),
-            root: metadata.root_key().id,
-        }
-    }
-
-    pub fn get(&self, id: &str) -> Option<&Arc<Key>> {
-        self.by_id.get(id)
-    }
-
-    /// For what a door does on a key's behalf, once it has checked that key's rights itself.
-    pub fn root(&self) -> &Arc<Key> {
-        &self.by_id[&self.root]
-    }
-}
+use crate::{Key, Keys, Port, Receipts, Session, Unsent};
 
 pub struct Broker {
     port: Arc<Port>,
@@ -95,6 +48,17 @@ impl Broker {
     /// The node's copy of the catalog, which serves through elections and may be behind.
     pub fn metadata(&self) -> Arc<Metadata> {
         self.metadata.borrow().clone()
+    }
+
+    pub fn metadata_changes(&self) -> watch::Receiver<Arc<Metadata>> {
+        self.metadata.clone()
+    }
+
+    /// For work that one node of the cluster is to do. Around an election, none or two may think so.
+    pub async fn leads_catalog(&self) -> bool {
+        let Some(keys) = self.keys() else { return false };
+        let status = self.session(keys.root()).status().await;
+        status.is_ok_and(|status| status.topology.leader(CATALOG).node == status.topology.node)
     }
 
     /// Tells the cluster from others, and is the same before and after a restore.

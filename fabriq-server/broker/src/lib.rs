@@ -5,6 +5,7 @@
 //! requests to their leaders, which check the key's rights as they do for any client. This crate is internal to fabriq.
 
 mod broker;
+mod keys;
 mod port;
 mod push;
 mod receipts;
@@ -14,7 +15,8 @@ mod session;
 mod unsent;
 
 pub use self::{
-    broker::{Broker, Key, Keys},
+    broker::Broker,
+    keys::{Key, Keys},
     port::Port,
     receipts::{Receipts, Ticket},
     receive::{Receive, Received},

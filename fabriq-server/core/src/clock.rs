@@ -81,7 +81,8 @@ impl Clock {
         let own = offset(self.now.wall, self.now);
         let mut offsets: Vec<i64> = self.peers.values().map(|reading| reading.offset).chain([own]).collect();
         offsets.sort_unstable();
-        let (low, high) = (offsets[(offsets.len() - 1) / 2], offsets[offsets.len() / 2]);
+        let low = offsets[(offsets.len() - 1) / 2];
+        let high = offsets[offsets.len() / 2];
         // A tie goes to the side where more agree, and else on as before. With nothing to go by, late is safer than
         // early, but not behind the log.
         let support = |side: i64| offsets.iter().filter(|offset| offset.abs_diff(side) <= AGREEMENT).count();

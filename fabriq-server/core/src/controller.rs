@@ -67,10 +67,6 @@ impl Controller {
         &self.context.store
     }
 
-    pub fn serves(&self) -> bool {
-        self.group.serves()
-    }
-
     pub fn is_disk_stalled(&self) -> bool {
         self.context.is_disk_stalled()
     }
@@ -165,7 +161,7 @@ impl Controller {
         self.context.ticks += 1;
         self.group.tick(1, &mut self.context);
         let is_idle = self.last_task <= self.group.replica().applied().index || self.unapplied() == 0;
-        if self.serves()
+        if self.group.serves()
             && is_idle
             && let Some(change) = self.next_change(copies)
         {

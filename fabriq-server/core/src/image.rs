@@ -51,7 +51,8 @@ impl Reader {
 
     /// The next rows, and whether they are the last.
     pub fn read(&mut self, bytes_max: usize) -> (Vec<ChunkRow>, bool) {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut bytes = 0;
         loop {
             let space = self.next_key[0];
             self.disk.scan(&self.next_key.clone(), &self.end(space), &mut |key, value| {

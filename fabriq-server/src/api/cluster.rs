@@ -17,7 +17,7 @@ use fabriq_support::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Call;
+use super::call::Call;
 use crate::views;
 
 pub async fn status(call: Call, _: NoMembers) -> Result<Json> {

@@ -14,7 +14,7 @@ use fabriq_support::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{Call, take_span};
+use super::call::{Call, take_span};
 use crate::views;
 
 const PAGE: u32 = 100;

@@ -12,7 +12,7 @@ use fabriq_support::{
 };
 use serde_json::{Value, json};
 
-use super::Call;
+use super::call::Call;
 use crate::{fields, views};
 
 pub async fn list(call: Call, _: NoMembers) -> Result<Json> {

@@ -102,9 +102,11 @@ mod tests {
 
     #[test]
     fn any_flipped_bit_cut_or_addition_is_refused() {
-        let (head, mut file) = (BackupHead { cluster: 1, shards: 2, at: 3 }, Vec::new());
+        let head = BackupHead { cluster: 1, shards: 2, at: 3 };
+        let mut file = Vec::new();
         let row = ChunkRow { space: b's', key: vec![1], value: "value".into() };
-        let (page, mut pages) = (BackupPage { group: 1, rows: vec![row], next: None }, Vec::new());
+        let page = BackupPage { group: 1, rows: vec![row], next: None };
+        let mut pages = Vec::new();
         let mut writer = Writer::new(&mut file, &head).unwrap();
         writer.record(&page).and(writer.finish()).unwrap();
         assert_eq!((read(&file[..], |page| pages.push(page)).unwrap(), pages), (head, vec![page]));

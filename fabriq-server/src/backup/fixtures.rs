@@ -39,7 +39,9 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
             .unwrap()
             .success()
     );
-    let (mut spaces, mut tables, mut entries) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut spaces = BTreeSet::new();
+    let mut tables = BTreeSet::new();
+    let mut entries = BTreeSet::new();
     for node in ["node-0/db", "node-1/db"] {
         let rocks = Rocks::open(&directory.path().join(node), Opening::DroppingTornEnd, Default::default()).unwrap();
         for space in b'a'..=b'z' {

@@ -41,7 +41,8 @@ struct Source {
 }
 
 fn open(path: &Path, allow_damaged: bool) -> Result<Source> {
-    let (shown, identity) = (path.display(), Directory::identity_in(path));
+    let shown = path.display();
+    let identity = Directory::identity_in(path);
     let identity =
         identity.with_context(|| format!("{shown} holds no node, or its {} is damaged", directory::IDENTITY_FILE))?;
     let directory = Directory::lock(path)?;

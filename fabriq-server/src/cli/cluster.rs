@@ -100,7 +100,9 @@ async fn remove(client: &Client, node: &str, consent: &Consent) -> Result<()> {
         }
         _ => error.into(),
     })?;
-    let (progress, mut first, mut clear_at) = (fabriq_support::counter("replicas moved"), None, Instant::now());
+    let progress = fabriq_support::counter("replicas moved");
+    let mut first = None;
+    let mut clear_at = Instant::now();
     loop {
         let status = client.cluster_status().await?;
         if status.nodes.iter().all(|node| node.id != id) {

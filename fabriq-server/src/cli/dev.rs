@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use fabriq_core::AccessKey;
+use fabriq_support::stop_signal;
 use fabriq_support::{
     connection::{DEV_INFO_FILE, dev_directory},
     tls::Https,
@@ -19,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{output, stop_signal};
+use super::output;
 use crate::{
     files,
     serve::{directory, secret::Secret},
@@ -86,7 +87,8 @@ impl Dev {
         let _ = std::fs::remove_file(directory.join(DEV_INFO_FILE));
         let stop = stop_signal()?;
         let secret = Secret::read(&directory.join("secret"), true)?;
-        let (members, key) = (self.members(&directory)?, secret.root_key());
+        let members = self.members(&directory)?;
+        let key = secret.root_key();
         let needed = self.copies.unwrap_or(1);
         ensure!(usize::from(needed) <= members.len(), "--copies {needed} needs --nodes {needed} or more");
         let mut supervisor = Supervisor {
@@ -194,7 +196,8 @@ impl Supervisor {
     async fn run(&mut self) -> Result<()> {
         (0..self.members.len()).try_for_each(|index| self.start(index))?;
         let url_files = self.members.iter().map(|member| member.directory.join(directory::URL_FILE)).collect();
-        let (mut serving, mut ends) = (Box::pin(wait_until_serving(url_files, self.addresses().len())), 0);
+        let mut serving = Box::pin(wait_until_serving(url_files, self.addresses().len()));
+        let mut ends = 0;
         self.key = loop {
             tokio::select! {
                 key = &mut serving => break key,
@@ -209,7 +212,8 @@ impl Supervisor {
             self.directory.display()
         );
         output::print(self.url())?;
-        let (scheme, key) = (self.https.scheme(), &self.key);
+        let scheme = self.https.scheme();
+        let key = &self.key;
         eprintln!("Its console: {scheme}://{}/console/#key={}:{}", self.addresses()[0], key.id, key.secret);
         loop {
             let index = self.next_event().await;
@@ -240,7 +244,8 @@ impl Supervisor {
                 json!({ "pid": pid, "address": member.address, "http": format!("{}://{}", self.https.scheme(), member.address), "data_dir": member.directory.to_string_lossy() }),
             )
         };
-        let (key, nodes) = (&self.key, self.members.iter().filter_map(node).collect::<Value>());
+        let key = &self.key;
+        let nodes = self.members.iter().filter_map(node).collect::<Value>();
         let info = json!({ "url": self.url(), "access_key": key.id, "secret_key": key.secret, "nodes": nodes });
         files::write_private(&self.directory.join(DEV_INFO_FILE), &format!("{info:#}\n"))
     }

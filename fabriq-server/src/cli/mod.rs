@@ -14,9 +14,7 @@ mod work;
 use anyhow::Result;
 use fabriq_support::{
     connection::Connection,
-    duration,
     settings::{self, Completions},
-    stop_signal,
 };
 
 use crate::{backup, serve::Serve};
@@ -110,8 +108,4 @@ impl ClientCommand {
             Self::Backup(command) => command.run(connection).await,
         }
     }
-}
-
-fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }

@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
-use super::{duration, sink::Sink, stop_signal};
+use super::sink::Sink;
 use anyhow::{Context, Result, ensure};
 use fabriq_client::{Client, ConsumeOptions, Consumer, Delivery, PopOptions, Settlement};
+use fabriq_support::{duration, stop_signal};
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
 

@@ -12,10 +12,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs::Encoding;
 use fabriq_client::{Client, Producer};
 use fabriq_protocol::limits;
+use fabriq_support::duration;
 use tokio::sync::mpsc;
 
-use super::{duration, name_and_value};
-use crate::fields::{self, Fields};
+use crate::fields::{self, Fields, name_and_value};
 
 /// JSON can spell each byte of a body and its headers with six.
 const JSON_LINE_BYTES_MAX: usize = 6 * (limits::BODY_BYTES_MAX + limits::HEADER_BYTES_MAX);
@@ -70,7 +70,8 @@ struct Sender<'a> {
 
 impl Push {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let (producer, progress) = (client.producer(&self.target), fabriq_support::counter("pushed"));
+        let producer = client.producer(&self.target);
+        let progress = fabriq_support::counter("pushed");
         let mut sender = Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false };
         let sent = self.send_all(&mut sender).await;
         // A refusal by the cluster is the cause, where reading merely stopped at it.
@@ -83,7 +84,8 @@ impl Push {
         {
             client.queue_info(&self.target).await?;
         }
-        let (confirmed, unknown) = (sender.producer.confirmed(), sender.producer.unknown());
+        let confirmed = sender.producer.confirmed();
+        let unknown = sender.producer.unknown();
         result.map_err(|error| match (confirmed, unknown) {
             (0, 0) => anyhow!("{error:#}; nothing was pushed"),
             (1, 0) => anyhow!("{error:#}; 1 message was pushed{which}"),
@@ -141,7 +143,8 @@ impl Push {
 }
 
 fn read_whole(input: impl Read) -> Result<Vec<u8>> {
-    let (mut body, limit) = (Vec::new(), limits::BODY_BYTES_MAX);
+    let mut body = Vec::new();
+    let limit = limits::BODY_BYTES_MAX;
     input.take(limit as u64 + 1).read_to_end(&mut body).context("cannot read the file")?;
     ensure!(
         body.len() <= limit,
@@ -157,7 +160,8 @@ fn read_lines(
     limit: usize,
     chunks: &mpsc::Sender<std::io::Result<Vec<Vec<u8>>>>,
 ) -> std::io::Result<()> {
-    let (mut input, mut lines) = (fabriq_support::text::decode(input, encoding)?, Vec::new());
+    let mut input = fabriq_support::text::decode(input, encoding)?;
+    let mut lines = Vec::new();
     loop {
         let mut line = Vec::new();
         if (&mut input).take((limit + "\r\n".len()) as u64).read_until(b'\n', &mut line)? == 0 {

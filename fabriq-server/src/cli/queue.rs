@@ -6,9 +6,10 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use fabriq_client::{Client, QueueOptions};
 use fabriq_support::Consent;
+use fabriq_support::duration;
 use serde_json::Value;
 
-use super::{duration, output};
+use super::output;
 use crate::views;
 
 #[derive(clap::Subcommand)]

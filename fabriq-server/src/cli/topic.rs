@@ -5,8 +5,8 @@ use fabriq_client::{Client, Subscription, TopicInfo};
 use fabriq_support::Consent;
 use serde_json::Value;
 
-use super::{name_and_value, output};
-use crate::views;
+use super::output;
+use crate::{fields::name_and_value, views};
 
 #[derive(clap::Subcommand)]
 pub enum Topic {

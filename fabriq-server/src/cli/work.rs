@@ -5,6 +5,7 @@ use std::{ffi::OsString, io, pin::pin, process::Stdio, sync::Arc, time::Duration
 use anyhow::{Context, Result, bail, ensure};
 use fabriq_client::{Client, Message, Outputs, StoredMessage, WorkOptions};
 use fabriq_protocol::limits;
+use fabriq_support::{duration, stop_signal};
 use futures_util::future::{Either, select};
 use rustix::process::{Pid, Signal};
 use tokio::{
@@ -14,8 +15,6 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-
-use super::{duration, stop_signal};
 
 /// Leaves room in a dead letter's error for how the command ended.
 const STDERR_TAIL_BYTES: usize = limits::ERROR_BYTES_MAX - 128;
@@ -80,7 +79,8 @@ impl Work {
         fabriq_support::raise_file_limit()?;
         // A task times itself, so that it can still say what the command wrote.
         let options = WorkOptions::new().concurrency(self.concurrency).timeout(Duration::MAX).grace(self.grace);
-        let (stop, mut hangup) = (stop_signal()?, signal(SignalKind::hangup())?);
+        let stop = stop_signal()?;
+        let mut hangup = signal(SignalKind::hangup())?;
         let unrunnable = watch::Sender::new(None);
         let mut failure = unrunnable.subscribe();
         let stop = async move {
@@ -92,7 +92,8 @@ impl Work {
         };
         let work = Arc::new(self);
         let handler = |task: StoredMessage| {
-            let (work, unrunnable) = (work.clone(), unrunnable.clone());
+            let work = work.clone();
+            let unrunnable = unrunnable.clone();
             async move {
                 match work.spawn(&task).await {
                     Ok(child) => work.perform(&task, child).await.map_err(|error| format!("{error:#}")),
@@ -151,8 +152,9 @@ impl Work {
     async fn perform(&self, task: &StoredMessage, mut child: Child) -> Result<Outputs> {
         let group =
             ProcessGroup(child.id().and_then(|id| Pid::from_raw(id as i32)).context("the command has no process id")?);
-        let (mut stdin, stdout, stderr) =
-            (child.stdin.take().context("no pipe")?, child.stdout.take(), child.stderr.take());
+        let mut stdin = child.stdin.take().context("no pipe")?;
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         // A command need not read its input.
         let feeding = async move { stdin.write_all(task.body()).await.or(Ok(())) };
         let running = async {
@@ -166,7 +168,8 @@ impl Work {
                 Err(_) => Ok(Some(format!("the task timed out after {:?}", self.timeout))),
             }
         };
-        let (mut output, mut tail) = (Vec::new(), Vec::with_capacity(4 * STDERR_TAIL_BYTES));
+        let mut output = Vec::new();
+        let mut tail = Vec::with_capacity(4 * STDERR_TAIL_BYTES);
         let failure = {
             let mut piping = pin!(async {
                 tokio::try_join!(feeding, capture(stdout, &mut output), relay(stderr.context("no pipe")?, &mut tail))

@@ -17,7 +17,8 @@ use super::{
 
 /// The inner error says what is damaged. The outer one proves nothing of the data.
 pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
-    let (watermark, path) = (directory.open_watermark()?, directory.database());
+    let watermark = directory.open_watermark()?;
+    let path = directory.database();
     let cannot_open = || format!("cannot open {}; if that lasts, replace the disk", path.display());
     let synced = watermark.sequence().with_context(cannot_open)?;
     if watermark.is_manifest_damaged(&path).with_context(cannot_open)? {

@@ -118,7 +118,8 @@ impl Directory {
     }
 
     pub fn inspect(&self) -> Result<Contents> {
-        let (path, shown) = (self.path.join(IDENTITY_FILE), self.path.display());
+        let path = self.path.join(IDENTITY_FILE);
+        let shown = self.path.display();
         ensure!(
             !self.path.join(REMOVED_FILE).exists(),
             "the node in {shown} was removed from its cluster; delete the directory to join anew"

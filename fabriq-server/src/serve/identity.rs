@@ -9,8 +9,10 @@ use fabriq_protocol::{NodeId, reply::Member, request::Join};
 use fabriq_transport::{Router, Timeouts};
 
 use super::{
-    Handle, Serve, clocks, database,
+    clocks, database,
     directory::{Contents, Directory, Identity},
+    handle::Handle,
+    options::Serve,
     peers,
     rocks::{Opening, Rocks},
     secret::{self, Secret},
@@ -32,7 +34,8 @@ impl Serve {
         endpoint: &quinn::Endpoint,
         address: &str,
     ) -> Result<(Identity, Rocks)> {
-        let (mut contents, mut may_be_marked) = (directory.inspect()?, true);
+        let mut contents = directory.inspect()?;
+        let mut may_be_marked = true;
         loop {
             contents = match contents {
                 Contents::Node(identity) => match database::open(directory)? {
@@ -154,7 +157,8 @@ pub(super) async fn report_joining(node: Handle, id: NodeId) {
         let is_planned = status.topology.members.iter().any(|member| member.id == id)
             && shards.iter().all(|shard| !shard.target.is_empty());
         let due = shards.iter().filter(|shard| shard.target.contains(&id));
-        let (held, due) = (due.clone().filter(|shard| shard.voters.contains(&id)).count(), due.count());
+        let held = due.clone().filter(|shard| shard.voters.contains(&id)).count();
+        let due = due.count();
         let hint = if status.topology.members.len() == 2 { "; they count once a third node has joined" } else { "" };
         if is_planned && told.replace((held, hint)) != Some((held, hint)) {
             tracing::info!("this node has {held} of the {due} copies of shards that it is to hold{hint}");

@@ -10,6 +10,7 @@ mod handle;
 mod http;
 pub mod identity;
 mod metrics;
+mod options;
 mod peers;
 mod replies;
 pub mod rocks;
@@ -28,11 +29,8 @@ use fabriq_core::{
     Config, Input, Node, Tuning,
     peer::{PROTOCOL_VERSIONS, PeerHello},
 };
-use fabriq_protocol::{limits, reply::Member};
-use fabriq_support::{
-    observe::{Logging, Metrics},
-    stop_signal,
-};
+use fabriq_protocol::reply::Member;
+use fabriq_support::{observe::Metrics, stop_signal};
 use fabriq_transport::{names::resolve, socket};
 use rustix::process::Signal;
 use tokio::{
@@ -41,24 +39,21 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::handle::Handle;
+pub use self::options::{Serve, copies, workers};
 use self::{
     clients::Clients,
     directory::{Directory, Identity},
     driver::Driver,
     gossip::Gossip,
+    handle::Handle,
     peers::Peers,
     secret::Secret,
     space::{Measure, Space},
     storage::Storage,
     workers::WorkerThreads,
 };
-use crate::{
-    api, files,
-    sqs::{self, Sqs},
-};
+use crate::{api, files, sqs};
 
-const WORKERS_MAX: u16 = 256;
 const CLIENTS_MAX: usize = 20_000;
 /// Counted apart from clients, so that those can never keep nodes from each other.
 const HANDSHAKES_MAX: usize = 4096;
@@ -66,69 +61,6 @@ const HANDSHAKE_WITHIN: Duration = Duration::from_secs(5);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 /// After the hand-over, replies and the new leaders' first reports get this long to arrive.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-
-#[derive(clap::Args)]
-pub struct Serve {
-    /// Where the node keeps its data. A directory that holds a node starts that node again
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
-    /// The address to listen on, such as 127.0.0.1:7400: UDP for clients and nodes, TCP for HTTP
-    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
-    listen: String,
-    /// The cluster's secret, the same on every node. With --found, a missing file is made
-    #[arg(long, value_name = "FILE")]
-    secret_file: PathBuf,
-    /// Start a new cluster, if the directory is empty
-    #[arg(long)]
-    found: bool,
-    /// Join the cluster of these nodes, if the directory is empty. Making the file `found` there founds it instead
-    #[arg(long, value_name = "ADDR,...", value_delimiter = ',', value_parser = host_and_port)]
-    join: Vec<String>,
-    /// The address at which others reach this node [default: the one it listens on]
-    #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
-    advertise: Option<String>,
-    /// The node's failure zone. A shard's copies go to different zones
-    #[arg(long, value_name = "Z")]
-    zone: Option<String>,
-    /// How many shards a new cluster has, for good
-    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=i64::from(limits::SHARDS_MAX)))]
-    shards: u16,
-    /// How many copies of each shard a new cluster keeps. `fabriq cluster set` changes it [default: 3, from three nodes on]
-    #[arg(long, value_name = "1|3|5", value_parser = copies)]
-    copies: Option<u8>,
-    /// How many threads run the shards. It may differ between nodes, and between starts [default: one for every two cores, up to 8]
-    #[arg(long, value_name = "N", value_parser = workers)]
-    workers: Option<u16>,
-    /// Refuse pushes when less disk than this is free [default: 1GiB, or half of a smaller disk]
-    #[arg(long, value_name = "SIZE")]
-    disk_reserve: Option<ByteSize>,
-    /// How fast this node sends snapshots, per second
-    #[arg(long, value_name = "SIZE", default_value = "64MiB")]
-    snapshot_rate: ByteSize,
-    /// How much log is kept for a node that is away. One that misses more gets snapshots
-    #[arg(long, value_name = "SIZE", default_value = "512MiB")]
-    max_log: ByteSize,
-    /// The size of the UDP socket's buffers. Linux caps them at net.core.rmem_max and wmem_max
-    #[arg(long, value_name = "SIZE", default_value = "4MiB")]
-    udp_buffer: ByteSize,
-    /// After SIGTERM, go on serving HTTP for this long while /readyz fails, so that a load balancer can turn away
-    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = fabriq_support::duration)]
-    stop_delay: Duration,
-    /// Stop when the parent process does
-    #[arg(long, hide = true)]
-    supervised: bool,
-    #[command(flatten)]
-    logging: Logging,
-    #[command(flatten)]
-    https: fabriq_support::tls::Https,
-    #[command(flatten)]
-    sqs: sqs::Options,
-}
-
-fn host_and_port(address: &str) -> Result<String, &'static str> {
-    let has_port = address.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
-    has_port.then(|| address.to_owned()).ok_or("expected host:port, such as 127.0.0.1:7400")
-}
 
 impl Serve {
     pub fn run(self) -> Result<()> {
@@ -248,7 +180,7 @@ impl Serve {
         let router = http::router(node.clone())
             .merge(metrics::router(metrics, node.clone(), broker.clone(), space.clone()))
             .merge(api::router(broker.clone()))
-            .merge(Sqs::start(self.sqs.clone(), self.https.scheme(), broker.clone(), node.clone()).router());
+            .merge(sqs::start(self.sqs.clone(), self.https.scheme(), broker.clone()));
         let stop_http = watch::Sender::new(false);
         let http = tokio::spawn(fabriq_support::http::serve(
             TcpListener::from_std(http)?,
@@ -296,7 +228,9 @@ async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Pee
             incoming.refuse();
             continue;
         };
-        let (clients, peers, room) = (clients.clone(), peers.clone(), room.clone());
+        let clients = clients.clone();
+        let peers = peers.clone();
+        let room = room.clone();
         tokio::spawn(async move {
             let Ok(Ok(connection)) = timeout(HANDSHAKE_WITHIN, incoming).await else { return };
             drop(handshake);
@@ -346,15 +280,4 @@ async fn drain(node: &Handle) {
 
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// The value of `--workers`.
-pub fn workers(text: &str) -> Result<u16, String> {
-    let workers = text.parse().ok().filter(|workers| (1..=WORKERS_MAX).contains(workers));
-    workers.ok_or_else(|| format!("expected a number from 1 to {WORKERS_MAX}"))
-}
-
-/// The value of `--copies`.
-pub fn copies(text: &str) -> Result<u8, &'static str> {
-    text.parse().ok().filter(|copies| fabriq_protocol::request::COPIES.contains(copies)).ok_or("expected 1, 3 or 5")
 }

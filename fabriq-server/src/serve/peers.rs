@@ -83,11 +83,12 @@ impl Peers {
         node: Handle,
         gossip: mpsc::Sender<(NodeId, Bytes)>,
     ) -> Arc<Self> {
-        let mut transport = fabriq_transport::quic::transport_config();
+        let mut transport = fabriq_transport::tuning::transport_config();
         transport.max_idle_timeout(IDLE_TIMEOUT.try_into().ok()).keep_alive_interval(Some(IDLE_TIMEOUT / 3));
         let mut config = fabriq_transport::tls::client_config(secret.fingerprint(), PEER_ALPN);
         config.transport_config(Arc::new(transport));
-        let (server_name, accepted) = (fabriq_transport::tls::server_name(secret.fingerprint()), node_secrets(secret));
+        let server_name = fabriq_transport::tls::server_name(secret.fingerprint());
+        let accepted = node_secrets(secret);
         Arc::new(Self { endpoint, config, server_name, hello, accepted, node, gossip, peers: Mutex::default() })
     }
 
@@ -116,7 +117,8 @@ impl Peers {
         let Some(Peer { address, queues, .. }) = peers.get_mut(&to) else { return };
         if queues.as_ref().is_none_or(|queues| queues[0].frames.is_closed()) {
             let [(control, control_drain), (data, data_drain)] = [(); 2].map(|()| {
-                let ((frames, receiver), bytes) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+                let (frames, receiver) = mpsc::unbounded_channel();
+                let bytes = Arc::<AtomicUsize>::default();
                 (Queue { frames, bytes: bytes.clone() }, Drain { frames: receiver, bytes })
             });
             *queues = Some([control, data]);
@@ -138,7 +140,8 @@ impl Peers {
     async fn carry(self: Arc<Self>, to: NodeId, address: String, mut control: Drain, mut data: Drain) {
         let link = async {
             let connection = self.dial(to, &address).await?;
-            let (mut control_stream, mut data_stream) = (connection.open_uni().await?, connection.open_uni().await?);
+            let mut control_stream = connection.open_uni().await?;
+            let mut data_stream = connection.open_uni().await?;
             control_stream.set_priority(1)?;
             tokio::select! {
                 result = control.write_to(&mut control_stream) => result,
@@ -206,7 +209,8 @@ impl Peers {
             let mut header = [0; 8];
             stream.read_exact(&mut header).await?;
             let header = u64::from_le_bytes(header);
-            let (length, kind) = (header as u32, (header >> 32) as u32);
+            let length = header as u32;
+            let kind = (header >> 32) as u32;
             ensure!(length as usize <= FRAME_BYTES_MAX, "a frame of {length} bytes is too large");
             let permit = budget.clone().acquire_many_owned(length.max(4096)).await?;
             let bytes = read_record(&mut stream, length as usize).await.context("the link ended in a frame")?;

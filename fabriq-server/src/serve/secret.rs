@@ -88,7 +88,8 @@ impl Secret {
     }
 
     fn derive(&self, label: &str) -> [u8; 32] {
-        let (mut bytes, info) = ([0; 32], [label.as_bytes()]);
+        let mut bytes = [0; 32];
+        let info = [label.as_bytes()];
         self.own.expand(&info, hkdf::HKDF_SHA256).and_then(|key| key.fill(&mut bytes)).expect("32 bytes are in range");
         bytes
     }
@@ -137,7 +138,7 @@ impl Secret {
         tls.alpn_protocols = vec![CLIENT_ALPN.to_vec(), PEER_ALPN.to_vec()];
         let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
-        config.transport_config(Arc::new(fabriq_transport::quic::transport_config())).max_incoming(1024);
+        config.transport_config(Arc::new(fabriq_transport::tuning::transport_config())).max_incoming(1024);
         config
     }
 

@@ -80,7 +80,8 @@ impl Watermark {
     fn try_note_manifest(&self, database: &Path) -> io::Result<()> {
         let current = fs::read_to_string(database.join("CURRENT"))?;
         let number = current.trim().trim_start_matches(MANIFEST_PREFIX).parse().map_err(io::Error::other)?;
-        let (mut manifest, mut bytes) = (File::open(manifest_path(database, number))?, Vec::new());
+        let mut manifest = File::open(manifest_path(database, number))?;
+        let mut bytes = Vec::new();
         let now = [number, manifest.metadata()?.len()];
         if self.read::<3>(MANIFEST_AT)?.is_none_or(|noted| noted[..2] != now) {
             let length = manifest.read_to_end(&mut bytes)?;
@@ -112,7 +113,8 @@ mod tests {
     #[test]
     fn a_manifest_may_grow_but_not_shrink_or_change() {
         let directory = tempfile::tempdir().unwrap();
-        let (database, watermark) = (directory.path(), Watermark::open(&directory.path().join("watermark")).unwrap());
+        let database = directory.path();
+        let watermark = Watermark::open(&directory.path().join("watermark")).unwrap();
         let is_cut_at = |length| {
             fs::write(manifest_path(database, 7), vec![1; length]).unwrap();
             watermark.is_manifest_damaged(database).unwrap()

@@ -10,8 +10,8 @@ use fabriq_protocol::{
 use serde_json::{Value, json};
 
 use super::{
-    Options,
     error::{self, Result, shown},
+    options::Options,
     params::Params,
 };
 

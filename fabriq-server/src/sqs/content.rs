@@ -53,7 +53,8 @@ fn trimmed_number(text: &str) -> Option<String> {
     let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
     let unsigned = mantissa.trim_start_matches(['+', '-']);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let (whole, fraction) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
     let digits = [whole, fraction].concat().trim_matches('0').len();
     let sign = if text.starts_with('-') { "-" } else { "" };
     let parts = [
@@ -139,7 +140,8 @@ impl<'a> Attribute<'a> {
 
     /// A message's headers, but for those that SQS could not carry: empty, repeated or oddly named ones.
     pub fn of(message: &'a PagedMessage) -> Vec<Self> {
-        let (types, mut all) = (message.header(TYPES_HEADER).and_then(as_text).unwrap_or_default(), Vec::<Self>::new());
+        let types = message.header(TYPES_HEADER).and_then(as_text).unwrap_or_default();
+        let mut all = Vec::<Self>::new();
         for (name, value) in
             message.content().headers.into_iter().filter(|(name, value)| is_name(name) && !value.is_empty())
         {
@@ -170,7 +172,8 @@ pub fn types(attributes: &[Attribute]) -> String {
 
 /// `None` for no attributes.
 pub fn digest(attributes: &[Attribute]) -> Option<String> {
-    let (mut sorted, mut hasher) = (Vec::from_iter(attributes), Md5::new());
+    let mut sorted = Vec::from_iter(attributes);
+    let mut hasher = Md5::new();
     sorted.sort_by_key(|attribute| attribute.name);
     for attribute in sorted {
         let transport = [if attribute.base_type() == "Binary" { 2 } else { 1 }];

@@ -19,11 +19,14 @@ use fabriq_support::{
 use serde_json::{Value, json};
 
 use super::{
-    Call, Sqs, cluster,
+    actions::scope_of,
+    call::Call,
+    cluster,
     error::{self, Error, Result, shown},
     params::{self, Params, fields},
-    query, scope_of,
-    signature::Claim,
+    query,
+    service::Sqs,
+    signature::Signed,
 };
 
 /// A body above this is read only if the request names a known key.
@@ -105,20 +108,21 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
     api::check_encrypted(&request.extensions).map_err(|refusal| error::INSECURE.with(refusal.message))?;
 
     let query = query::pairs(request.uri.query().unwrap_or_default().as_bytes())?;
-    let claim = Claim::read(request, &query, SystemTime::now())?;
+    let signed = Signed::read(request, &query, SystemTime::now())?;
     let keys = sqs.broker.keys().ok_or_else(cluster::ended)?;
-    let key = keys.get(claim.key).ok_or_else(error::unknown_key)?;
+    let key = keys.get(signed.key).ok_or_else(error::unknown_key)?;
     let body = match body {
         Ok(body) => body,
         // Its signature is not checked yet, so it must not take the turn of the key's own requests to the HTTP API.
-        Err(body) => read(body, &format!("sqs {}", claim.key)).await?,
+        Err(body) => read(body, &format!("sqs {}", signed.key)).await?,
     };
-    claim.verify(&key.secret, &body)?;
+    signed.verify(&key.secret, &body)?;
 
     let input =
         if is_json { params::parse(&body)? } else { query::parse(query.iter().cloned().chain(query::pairs(&body)?))? };
     drop(body);
-    let (params, path) = (Params(&input), request.uri.path());
+    let params = Params(&input);
+    let path = request.uri.path();
     let action = if is_json { text(request, "x-amz-target") } else { params.text("Action")? };
     let action = action.ok_or_else(|| error::NO_ACTION.with("The request names no action."))?;
     let action = action.strip_prefix("AmazonSQS.").unwrap_or(action);

@@ -6,8 +6,8 @@ use fabriq_protocol::{request::SetQueue, settings::Setting};
 use serde_json::{Value, json};
 
 use super::{
-    Call,
     attributes::Queue,
+    call::Call,
     error::{self, Result, shown},
     params::{fields, is_identifier, missing},
 };
@@ -73,7 +73,8 @@ impl Call<'_> {
 
     /// Adds a statement with the request's label, or with none, removes the one that has it.
     async fn edit_policy(&self, statement: Option<Value>) -> Result<Value> {
-        let (name, label) = (self.queue_name()?, self.params.required("Label")?);
+        let name = self.queue_name()?;
+        let label = self.params.required("Label")?;
         let invalid = |why: &str| {
             error::BAD_VALUE.with(format!("Value {} for parameter Label is invalid. Reason: {why}", shown(label)))
         };
@@ -102,7 +103,8 @@ impl Call<'_> {
     }
 
     pub async fn add_permission(&self) -> Result<Value> {
-        let (accounts, actions) = (self.params.texts("AWSAccountIds")?, self.params.texts("Actions")?);
+        let accounts = self.params.texts("AWSAccountIds")?;
+        let actions = self.params.texts("Actions")?;
         if accounts.is_empty() || actions.is_empty() {
             return Err(missing(if accounts.is_empty() { "AWSAccountIds" } else { "Actions" }));
         }

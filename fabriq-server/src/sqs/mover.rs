@@ -16,12 +16,10 @@ use tokio::{
 };
 
 use super::{
-    Sqs,
     error::{self, Result},
+    service::Sqs,
     tasks::{Status, Task},
 };
-
-use crate::serve::Handle;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 const REPORT_EVERY: Duration = Duration::from_millis(500);
@@ -31,21 +29,20 @@ const STEP_MAX: u32 = 1000;
 const STEPS_PER_SECOND: u32 = 10;
 
 /// Never returns.
-pub async fn supervise(sqs: Arc<Sqs>, node: Handle) {
-    let mut versions = node.metadata_changes();
+pub(super) async fn supervise(sqs: Arc<Sqs>) {
+    let mut versions = sqs.broker.metadata_changes();
     let mut runners = BTreeMap::<String, JoinHandle<()>>::new();
     loop {
         let metadata = versions.borrow_and_update().clone();
         let sources = metadata.queues_where(|settings| Task::active(settings).is_some());
-        let leads = node.inspect(|node| node.leads_catalog()).await.unwrap_or_default();
+        let leads = !sources.is_empty() && sqs.broker.leads_catalog().await;
         runners.retain(|_, runner| !runner.is_finished());
         for source in sources.iter().filter(|_| leads) {
             let sqs = sqs.clone();
-            let node = node.clone();
             let source = source.clone();
             runners.entry(source.clone()).or_insert_with(|| {
                 tokio::spawn(async move {
-                    if let Err(error) = run(&sqs, &node, &source).await {
+                    if let Err(error) = run(&sqs, &source).await {
                         tracing::info!("the move task of `{source}` was interrupted: {}", error.message);
                     }
                 })
@@ -59,8 +56,8 @@ pub async fn supervise(sqs: Arc<Sqs>, node: Handle) {
 }
 
 /// The root key keeps the books, and the key that started a task moves its messages.
-async fn run(sqs: &Sqs, node: &Handle, source: &str) -> Result<()> {
-    while node.inspect(|node| node.leads_catalog()).await == Some(true)
+async fn run(sqs: &Sqs, source: &str) -> Result<()> {
+    while sqs.broker.leads_catalog().await
         && let Some(keys) = sqs.broker.keys()
         && let cluster = sqs.cluster(&keys, keys.root())
         && let Some(task) = Task::active(&cluster.current(source).await?.settings)

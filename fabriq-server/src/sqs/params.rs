@@ -13,8 +13,8 @@ const ENTRIES_MAX: usize = 10;
 
 /// Parses a body of the JSON protocol.
 pub fn parse(body: &[u8]) -> Result<Value> {
-    let (mut json, count) =
-        (serde_json::Deserializer::from_slice(if body.is_empty() { b"{}" } else { body }), Cell::new(0));
+    let mut json = serde_json::Deserializer::from_slice(if body.is_empty() { b"{}" } else { body });
+    let count = Cell::new(0);
     let object = json.deserialize_map(Counted(&count)).and_then(|object| json.end().map(|()| object));
     error::BAD_VALUE.unless(count.get() <= VALUES_MAX, too_many_values)?;
     object
@@ -113,7 +113,9 @@ impl<'a> Params<'a> {
         let digits = value.as_str().or(value.as_number().map(serde_json::Number::as_str)).unwrap_or_default();
         let number = digits.parse().ok().filter(|number| range.contains(number));
         number.map(Some).ok_or_else(|| {
-            let (digits, start, end) = (shown(digits), range.start(), range.end());
+            let digits = shown(digits);
+            let start = range.start();
+            let end = range.end();
             error::BAD_VALUE.with(format!("Value {digits} for parameter {name} is invalid. Reason: Must be between {start} and {end}, if provided."))
         })
     }
@@ -153,7 +155,8 @@ impl<'a> Params<'a> {
 
     /// The entries of a batch, whose ids are valid and distinct.
     pub fn entries(self) -> Result<Vec<Params<'a>>> {
-        let (entries, mut ids) = (self.list("Entries")?, BTreeSet::new());
+        let entries = self.list("Entries")?;
+        let mut ids = BTreeSet::new();
         error::EMPTY_BATCH
             .unless(!entries.is_empty(), || "There should be at least one entry in the request.".into())?;
         error::TOO_MANY_ENTRIES.unless(entries.len() <= ENTRIES_MAX, || {
@@ -180,7 +183,8 @@ pub fn fields<K: Into<String>>(fields: impl IntoIterator<Item = (K, Value)>) -> 
 
 /// The reply to a batch, from the result of each entry.
 pub fn batch_reply(entries: &[Params], results: impl IntoIterator<Item = Result<Value>>) -> Value {
-    let (mut successful, mut failed) = (Vec::new(), Vec::new());
+    let mut successful = Vec::new();
+    let mut failed = Vec::new();
     for (entry, result) in entries.iter().zip(results) {
         match result {
             Ok(mut reply) => {

@@ -180,10 +180,8 @@ mod tests {
         for text in ["a=1&a=2", "a=1&a.b=2", "a.b=1&a=2", "a=%ff", "a.a.a.a.a.a.a.a.a=1", "Tag.1=x", "Tag.1.Key.a=x"] {
             assert!(form(text).is_err(), "{text}");
         }
-        let (mut rng, words) = (
-            fastrand::Rng::with_seed(1),
-            ["Tag", "Key", "Value", "TagKey", "XRequestEntry", "1", ".", ".", "=", "&", "%"],
-        );
+        let mut rng = fastrand::Rng::with_seed(1);
+        let words = ["Tag", "Key", "Value", "TagKey", "XRequestEntry", "1", ".", ".", "=", "&", "%"];
         for _ in 0..20_000 {
             let text: String = (0..rng.u8(..20)).map(|_| words[rng.usize(..words.len())]).collect();
             assert!(form(&text).ok().is_none_or(|value| value.is_object()), "{text}");

@@ -9,8 +9,8 @@ use fabriq_protocol::{
 use serde_json::{Value, json};
 
 use super::{
-    Call,
     attributes::{COUNTS, FIFO_SUFFIX, NEW_QUEUE, Queue, set_note},
+    call::{Call, now},
     error::{self, Result, no_queue, shown},
     labels,
     params::{fields, is_identifier, missing},
@@ -21,7 +21,7 @@ const COOLDOWN: Micros = 60 * SECOND;
 const PAGE_MAX: u32 = 1000;
 
 pub fn modified_now() -> Setting {
-    set_note("LastModifiedTimestamp", &(super::now() / SECOND).to_string())
+    set_note("LastModifiedTimestamp", &(now() / SECOND).to_string())
 }
 
 impl Call<'_> {
@@ -34,8 +34,8 @@ impl Call<'_> {
     }
 
     pub async fn create_queue(&self) -> Result<Value> {
-        let (name, mut asked) =
-            (self.allowed(self.params.required("QueueName")?)?, self.params.text_map("Attributes")?);
+        let name = self.allowed(self.params.required("QueueName")?)?;
+        let mut asked = self.params.text_map("Attributes")?;
         asked.retain(|(name, value)| !(*name == "FifoQueue" && value.eq_ignore_ascii_case("false")));
         let stem = if asked.iter().any(|(name, _)| *name == "FifoQueue") {
             name.strip_suffix(FIFO_SUFFIX)
@@ -104,7 +104,8 @@ impl Call<'_> {
 
     /// The URLs of the first of these names, which rise, and where asked for, the token of the next page.
     fn page(&self, field: &str, mut names: Vec<String>) -> Result<Value> {
-        let (max, token) = (self.params.number("MaxResults", 1..=PAGE_MAX)?, self.next_token()?);
+        let max = self.params.number("MaxResults", 1..=PAGE_MAX)?;
+        let token = self.next_token()?;
         names.retain(|name| *name >= token && self.allowed(name).is_ok());
         let rest = names.split_off(names.len().min(max.unwrap_or(PAGE_MAX) as usize));
         let next = rest.first().filter(|_| max.is_some()).map(hex::encode);
@@ -120,7 +121,8 @@ impl Call<'_> {
 
     pub async fn list_queues(&self) -> Result<Value> {
         let prefix = shown(self.params.text("QueueNamePrefix")?.unwrap_or_default());
-        let (mut from, mut names) = (self.next_token()?.max(prefix.to_owned()), Vec::new());
+        let mut from = self.next_token()?.max(prefix.to_owned());
+        let mut names = Vec::new();
         while names.len() <= PAGE_MAX as usize && from.starts_with(prefix) {
             let entries = self.cluster.session().admin().list(&from, PAGE_MAX).await?.entries;
             let Some(last) = entries.last() else { break };
@@ -157,10 +159,11 @@ impl Call<'_> {
     }
 
     pub async fn get_queue_attributes(&self) -> Result<Value> {
-        let (queue, names) = (self.current_queue().await?, self.params.texts("AttributeNames")?);
+        let queue = self.current_queue().await?;
+        let names = self.params.texts("AttributeNames")?;
         names.iter().try_for_each(|name| queue.check_readable(name))?;
-        let (mut attributes, is_wanted) =
-            (queue.attributes(self.options), |name: &str| names.contains(&name) || names.contains(&"All"));
+        let mut attributes = queue.attributes(self.options);
+        let is_wanted = |name: &str| names.contains(&name) || names.contains(&"All");
         if COUNTS.into_iter().any(is_wanted) {
             let counts = self.cluster.session().admin().count(&queue.name).await?;
             attributes.extend(
@@ -173,7 +176,8 @@ impl Call<'_> {
     }
 
     pub async fn set_queue_attributes(&self) -> Result<Value> {
-        let (queue, asked) = (self.current_queue().await?, self.params.text_map("Attributes")?);
+        let queue = self.current_queue().await?;
+        let asked = self.params.text_map("Attributes")?;
         if asked.is_empty() {
             return Err(missing("Attribute.Name"));
         }

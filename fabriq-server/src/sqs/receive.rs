@@ -15,11 +15,10 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 use super::{
-    Call,
     attributes::{Queue, VISIBILITY_MAX, WAIT_MAX},
+    call::{Call, now},
     content::{self, Attribute, TRACE_HEADER},
     error::{self, Result},
-    now,
     params::fields,
     send::sequence_number,
 };
@@ -30,7 +29,8 @@ const ATTEMPT_VALID_FOR: Micros = 300 * SECOND;
 
 impl Call<'_> {
     pub async fn receive_message(&self) -> Result<Value> {
-        let (queue, params) = (self.queue().await?, self.params);
+        let queue = self.queue().await?;
+        let params = self.params;
         let seconds = |seconds: u32| Duration::from_secs(seconds.into());
         let wait = seconds(
             params
@@ -40,10 +40,8 @@ impl Call<'_> {
         let visibility = params.number("VisibilityTimeout", 0..=VISIBILITY_MAX)?.map_or(queue.visibility(), seconds);
         let attempt = if queue.is_fifo() { params.token("ReceiveRequestAttemptId")? } else { None };
         let terms = Terms { with_successors: queue.is_fifo(), tag: attempt.map_or(0, |id| ring::hash(id.as_bytes())) };
-        let (max, lease) = (
-            params.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1),
-            visibility.max(Duration::from_micros(limits::LEASE_MIN)),
-        );
+        let max = params.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1);
+        let lease = visibility.max(Duration::from_micros(limits::LEASE_MIN));
         let system = [params.texts("AttributeNames")?, params.texts("MessageSystemAttributeNames")?].concat();
         let filters = params.texts("MessageAttributeNames")?;
 

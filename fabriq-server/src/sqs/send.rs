@@ -6,8 +6,8 @@ use fabriq_protocol::{SECOND, batch::MessageRef, page::MessageId};
 use serde_json::Value;
 
 use super::{
-    Call,
     attributes::{DELAY_MAX, MESSAGE_BYTES_MAX, Queue},
+    call::Call,
     content::{self, Attribute, TRACE_HEADER, TYPES_HEADER},
     error::{self, Result},
     params::{Params, batch_reply, fields, missing},
@@ -31,7 +31,8 @@ struct Outgoing<'a> {
 
 /// A FIFO message needs a group and a deduplication id. A fault here fails a whole batch.
 fn check_fifo_ids(queue: &Queue, params: Params) -> Result<()> {
-    let (group, dedup_id) = (params.text("MessageGroupId")?, params.text("MessageDeduplicationId")?);
+    let group = params.text("MessageGroupId")?;
+    let dedup_id = params.text("MessageDeduplicationId")?;
     if queue.is_fifo() {
         group.ok_or_else(|| missing("MessageGroupId"))?;
         error::BAD_VALUE.unless(dedup_id.is_some() || queue.noted("ContentBasedDeduplication") == "true", || {
@@ -49,8 +50,8 @@ fn size(params: Params) -> usize {
 
 impl<'a> Outgoing<'a> {
     fn read(queue: &Queue, params: Params<'a>, bytes_max: usize) -> Result<Self> {
-        let (body, mut attributes) =
-            (params.required("MessageBody")?, Attribute::read_all(params, "MessageAttributes")?);
+        let body = params.required("MessageBody")?;
+        let mut attributes = Attribute::read_all(params, "MessageAttributes")?;
         error::BAD_VALUE
             .unless(body.len() + attributes.iter().map(Attribute::bytes).sum::<usize>() <= bytes_max, || {
                 format!("One or more parameters are invalid. Reason: Message must be shorter than {bytes_max} bytes.")
@@ -66,7 +67,8 @@ impl<'a> Outgoing<'a> {
         error::BAD_VALUE.unless(trace.iter().all(is_trace), || {
             format!("The only message system attribute is AWSTraceHeader, a String of up to {TRACE_BYTES_MAX} bytes.")
         })?;
-        let (group, dedup_id) = (params.token("MessageGroupId")?, params.token("MessageDeduplicationId")?);
+        let group = params.token("MessageGroupId")?;
+        let dedup_id = params.token("MessageDeduplicationId")?;
         let delay = params.number("DelaySeconds", 0..=DELAY_MAX)?;
         let (is_fitting, other) = if queue.is_fifo() {
             (delay.unwrap_or(0) == 0, "DelaySeconds")
@@ -77,7 +79,8 @@ impl<'a> Outgoing<'a> {
             format!("The request includes the parameter {other}, which is not valid for this queue type.")
         })?;
         let dedup_id = dedup_id.map(Cow::from).or_else(|| queue.is_fifo().then(|| sha256(body.as_bytes()).into()));
-        let (digest, types) = (content::digest(&attributes), content::types(&attributes));
+        let digest = content::digest(&attributes);
+        let types = content::types(&attributes);
         attributes.iter_mut().for_each(Attribute::trim);
         Ok(Self { body, group, dedup_id, delay: delay.filter(|_| !queue.is_fifo()), attributes, types, trace, digest })
     }
@@ -105,7 +108,8 @@ pub fn sequence_number(MessageId { entry, offset, .. }: MessageId) -> String {
 
 impl Call<'_> {
     async fn send_all(&self, queue: &Queue, entries: &[Params<'_>]) -> Vec<Result<Value>> {
-        let (is_fifo, bytes_max) = (queue.is_fifo(), queue.number("MaximumMessageSize") as usize);
+        let is_fifo = queue.is_fifo();
+        let bytes_max = queue.number("MaximumMessageSize") as usize;
         let read: Vec<Result<Outgoing>> =
             entries.iter().map(|entry| Outgoing::read(queue, *entry, bytes_max)).collect();
         let messages: Vec<MessageRef> = read.iter().flatten().map(|message| message.native(is_fifo)).collect();
@@ -116,7 +120,8 @@ impl Call<'_> {
         };
         let mut ids = ids.into_iter();
         let reply = |message: Result<Outgoing>| {
-            let (message, id) = (message?, ids.next().expect("each message has a result")?);
+            let message = message?;
+            let id = ids.next().expect("each message has a result")?;
             Ok(fields([
                 ("MessageId", self.cluster.uuid(id).into()),
                 ("MD5OfMessageBody", content::md5(message.body.as_bytes()).into()),
@@ -135,7 +140,8 @@ impl Call<'_> {
     }
 
     pub async fn send_message_batch(&self) -> Result<Value> {
-        let (queue, entries) = (self.queue().await?, self.params.entries()?);
+        let queue = self.queue().await?;
+        let entries = self.params.entries()?;
         let bytes: usize = entries.iter().copied().map(size).sum();
         error::BATCH_TOO_LONG.unless(bytes <= MESSAGE_BYTES_MAX, || {
             format!("Batch requests cannot be longer than {MESSAGE_BYTES_MAX} bytes. You have sent {bytes} bytes.")

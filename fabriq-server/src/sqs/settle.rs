@@ -7,10 +7,9 @@ use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::{
-    Call,
     attributes::{Queue, VISIBILITY_MAX},
+    call::{Call, now},
     error::{self, Error, Result, shown},
-    now,
     params::{Params, batch_reply, missing},
 };
 
@@ -76,12 +75,14 @@ impl Call<'_> {
     }
 
     pub async fn delete_message_batch(&self) -> Result<Value> {
-        let (queue, entries) = (self.queue().await?, self.params.entries()?);
+        let queue = self.queue().await?;
+        let entries = self.params.entries()?;
         Ok(batch_reply(&entries, join_all(entries.iter().map(|entry| self.delete(&queue, *entry))).await))
     }
 
     pub async fn change_message_visibility_batch(&self) -> Result<Value> {
-        let (queue, entries) = (self.queue().await?, self.params.entries()?);
+        let queue = self.queue().await?;
+        let entries = self.params.entries()?;
         Ok(batch_reply(&entries, join_all(entries.iter().map(|entry| self.change_visibility(&queue, *entry))).await))
     }
 }

@@ -21,7 +21,7 @@ pub fn sha256(bytes: &[u8]) -> String {
 }
 
 /// What a request says of its signature, with a date that is current.
-pub struct Claim<'a> {
+pub struct Signed<'a> {
     pub key: &'a str,
     region: &'a str,
     date: &'a str,
@@ -32,7 +32,7 @@ pub struct Claim<'a> {
     query: &'a [(String, String)],
 }
 
-impl<'a> Claim<'a> {
+impl<'a> Signed<'a> {
     pub fn read(request: &'a Parts, query: &'a [(String, String)], now: SystemTime) -> Result<Self> {
         let header = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
         let parameter = |name: &str| {
@@ -52,8 +52,10 @@ impl<'a> Claim<'a> {
             found.ok_or_else(|| error::INCOMPLETE_SIGNATURE.with(format!("The signature has no {name}.")))
         };
         let incomplete = |message: &str| error::INCOMPLETE_SIGNATURE.with(message);
-        let (credential, date, headers, signature) =
-            (part("Credential")?, part("Date")?, part("SignedHeaders")?, part("Signature")?);
+        let credential = part("Credential")?;
+        let date = part("Date")?;
+        let headers = part("SignedHeaders")?;
+        let signature = part("Signature")?;
         if part("Algorithm")? != ALGORITHM || !headers.split(';').any(|name| name == "host") {
             return Err(incomplete("The signature must use AWS4-HMAC-SHA256 and cover the Host header."));
         }

@@ -6,11 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Call,
     attributes::{Queue, note_of},
+    call::{Call, now},
     cluster::Cluster,
     error::{self, Result},
-    now,
     params::fields,
 };
 
@@ -127,8 +126,8 @@ impl Call<'_> {
     }
 
     pub async fn list_message_move_tasks(&self) -> Result<Value> {
-        let (source, max) =
-            (self.resource("SourceArn", self.scope).await?, self.params.number("MaxResults", 1..=TASKS_KEPT as u32)?);
+        let source = self.resource("SourceArn", self.scope).await?;
+        let max = self.params.number("MaxResults", 1..=TASKS_KEPT as u32)?;
         let entry = |task: Task| {
             fields([
                 ("TaskHandle", (task.status == Status::Running).then(|| task.handle(&source.name)).into()),

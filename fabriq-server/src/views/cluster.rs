@@ -32,7 +32,8 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
     let address =
         |id: &String| status.nodes.iter().find(|node| node.id == *id).map_or(id, |node| &node.address).clone();
     for (one, other) in &status.cut_links {
-        let (one, other) = (address(one), address(other));
+        let one = address(one);
+        let other = address(other);
         problems.push(format!("the link between {one} and {other} is cut, so their traffic goes through another node"));
     }
     for (number, shard) in status.shards.iter().enumerate().filter(|(_, shard)| !shard.stopped.is_empty()) {
@@ -80,7 +81,16 @@ pub fn status(status: &ClusterStatus) -> Value {
             "version": node.version,
         })
     };
-    let group = |group: &ShardStatus| json!({ "leader": group.leader, "term": group.term, "voters": group.voters, "learners": group.learners, "placed": group.placed });
+    let group = |group: &ShardStatus| {
+        json!({
+            "leader": group.leader,
+            "term": group.term,
+            "voters": group.voters,
+            "learners": group.learners,
+            "placed": group.placed,
+            "balanced": group.balanced,
+        })
+    };
     json!({
         "cluster": status.id,
         "healthy": status.is_healthy(),

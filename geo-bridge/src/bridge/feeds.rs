@@ -43,7 +43,8 @@ impl Feed {
 
     /// Every change of a write that begins after this returns comes through the consumer.
     pub async fn open(&self) -> Result<Consumer> {
-        let (client, queue) = (&self.layer.client, &self.queue);
+        let client = &self.layer.client;
+        let queue = &self.queue;
         let register = client.create_table(REGISTER, OWN_KIND).await?;
         self.beat().await?;
         register.write(RowWrite::put(queue, self.layer.table.name().as_bytes()).index(0)).await?;
@@ -79,7 +80,7 @@ impl Feed {
         let before = self.layer.table.watches(u64::MAX).await.map_or(0, |list| list.version);
         self.close().await?;
         while self.layer.table.watches(before).await?.watches.iter().any(|watch| watch.name == self.queue) {
-            sleep(super::RETRY_AFTER / 4).await;
+            sleep(super::mirror::RETRY_AFTER / 4).await;
         }
         Ok(())
     }
@@ -101,7 +102,8 @@ pub(super) async fn erase(layer: &Layer, queue: &str) -> Result<()> {
 /// Waits a while, and then closes the feeds whose bridge has died.
 pub(super) async fn sweep(client: Client) -> Result<()> {
     sleep(HEARTBEAT_LIFE / 2).await;
-    let (register, mut from) = (client.table(REGISTER)?, None);
+    let register = client.table(REGISTER)?;
+    let mut from = None;
     loop {
         let page = register.scan(&[0..=0], from, 1000).await?;
         for row in &page.rows {

@@ -4,42 +4,28 @@
 
 pub(crate) mod feeds;
 mod margins;
+mod mirror;
 mod pump;
 mod upkeep;
 
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use fabriq_client::{Client, ErrorKind};
 use fabriq_support::observe::report;
-use tokio::{
-    sync::{Mutex, watch},
-    task::JoinSet,
-    time::sleep,
-};
+use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use crate::{Code, Error, Layer, Result, layer::KIND, matcher::Watches};
+use self::mirror::{Mirror, RETRY_AFTER};
+use crate::{Code, Error, Layer, Result, layer::KIND};
 
 /// How often the list of tables is read, to find new ones and watches that have ended.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-const RETRY_AFTER: Duration = Duration::from_millis(250);
-
-/// One table, with this bridge's copy of its watches.
-struct Mirror {
-    layer: Layer,
-    table_id: u64,
-    watches: RwLock<Watches>,
-    syncing: Mutex<()>,
-    last_fault: std::sync::Mutex<Option<Code>>,
-    changes: AtomicU64,
-    notifications: AtomicU64,
-}
 
 /// How a bridge is doing.
 #[derive(Default)]
@@ -74,47 +60,6 @@ impl Vitals {
     }
 }
 
-impl Mirror {
-    fn read(&self) -> RwLockReadGuard<'_, Watches> {
-        self.watches.read().expect("nothing panics while it changes the watches")
-    }
-
-    fn write(&self) -> RwLockWriteGuard<'_, Watches> {
-        self.watches.write().expect("nothing panics while it changes the watches")
-    }
-
-    async fn sync(&self) -> Result<()> {
-        let (_turn, known) = (self.syncing.lock().await, self.read().version);
-        let list = self.layer.table.watches(known).await?;
-        if list.table_id != self.table_id {
-            return Err(Error::new(Code::NotFound, "the table has been made anew"));
-        }
-        if list.version > known {
-            self.write().update(list);
-        }
-        Ok(())
-    }
-
-    /// A change that was not finished comes again. This says why, once for each new cause.
-    fn note(&self, finished: Result<()>) {
-        if let Err(error) = finished
-            && crate::lock(&self.last_fault).replace(error.code) != Some(error.code)
-        {
-            tracing::warn!("a change of `{}` will be tried again: {error}", self.layer.table.name());
-        }
-    }
-
-    async fn reach(&self, version: u64) -> Result<()> {
-        while self.read().version < version {
-            self.sync().await?;
-            if self.read().version < version {
-                sleep(RETRY_AFTER).await;
-            }
-        }
-        Ok(())
-    }
-}
-
 /// Runs `work` again whenever it ends, and says why it failed once for each new cause.
 async fn persist<F: Future<Output = Result<()>>>(what: String, mut work: impl FnMut() -> F) {
     let mut last = None;
@@ -134,7 +79,8 @@ async fn persist<F: Future<Output = Result<()>>>(what: String, mut work: impl Fn
 pub async fn run(client: Client, vitals: Arc<Vitals>) -> Error {
     // By table id: the version of its watches, and its tasks, which end when dropped.
     let mut served: BTreeMap<u64, (watch::Sender<u64>, JoinSet<()>)> = BTreeMap::new();
-    let (mut sweeper, sweeping) = (JoinSet::new(), client.clone());
+    let mut sweeper = JoinSet::new();
+    let sweeping = client.clone();
     sweeper.spawn(persist("clearing out feeds".to_owned(), move || feeds::sweep(sweeping.clone())));
     let mut is_lost = false;
     loop {
@@ -163,19 +109,13 @@ pub async fn run(client: Client, vitals: Arc<Vitals>) -> Error {
 
 fn serve(layer: Layer, table_id: u64, vitals: &Vitals) -> (watch::Sender<u64>, JoinSet<()>) {
     let what = format!("table `{}`", layer.table.name());
-    let mirror = Arc::new(Mirror {
-        layer,
-        table_id,
-        watches: RwLock::default(),
-        syncing: Mutex::new(()),
-        last_fault: None.into(),
-        changes: 0.into(),
-        notifications: 0.into(),
-    });
+    let mirror = Arc::new(Mirror::new(layer, table_id));
     let mut mirrors = crate::lock(&vitals.mirrors);
     mirrors.retain(|mirror| mirror.strong_count() > 0);
     mirrors.push(Arc::downgrade(&mirror));
-    let ((version, versions), mut tasks, pumped) = (watch::channel(0), JoinSet::new(), mirror.clone());
+    let (version, versions) = watch::channel(0);
+    let mut tasks = JoinSet::new();
+    let pumped = mirror.clone();
     tasks.spawn(persist(what.clone(), move || pump::run(pumped.clone())));
     tasks.spawn(persist(what, move || upkeep::run(mirror.clone(), versions.clone())));
     (version, tasks)

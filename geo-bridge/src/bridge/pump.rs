@@ -6,7 +6,7 @@ use fabriq_client::{Cause, ConsumeOptions, Delivery, ErrorKind, Message, RowChan
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::JoinSet};
 
-use super::{Mirror, feeds::FENCES_HEADER, margins::Margins};
+use super::{feeds::FENCES_HEADER, margins::Margins, mirror::Mirror};
 use crate::{
     Result,
     matcher::{self, Notice, Verdict, Watches},
@@ -25,18 +25,18 @@ const CROSSINGS_MAX: usize = 100;
 pub(super) const QUEUE_FULL: &str = "queue_full";
 const QUEUE_GONE: &str = "queue_gone";
 
-/// An output's rank is its watch's id above one of these, so that a change's exits come first.
+/// An output's position is its watch's id above one of these, so that a change's exits come first.
 const EXITS: u64 = 1 << 62;
 const OTHERS: u64 = 2 << 62;
 
-/// The next outputs of a change, in the order of their ranks.
+/// The next outputs of a change, in the order of their positions.
 struct Part {
     outputs: Vec<(String, Message)>,
-    /// If more follow, the rank of the last.
+    /// If more follow, the position of the last.
     until: Option<u64>,
 }
 
-/// The outputs whose rank is above `after`.
+/// The outputs whose position is above `after`.
 fn part(
     table: &str,
     watches: &Watches,
@@ -49,17 +49,20 @@ fn part(
     let is_news = change.cause != Cause::Restamped || crossings().next().is_some();
     let feeds = watches.feeds(change.stamp).filter(|_| is_news).map(|feed| (feed, None));
     let notices = verdict.notices.iter().filter(|notice| notice.is_wanted).map(|notice| (notice.watch, Some(notice)));
-    let rank = |watch: &WatchInfo, notice: Option<&Notice>| match notice {
-        // Format 1 ranks by id alone, and a change that has begun so must go on so.
+    let position = |watch: &WatchInfo, notice: Option<&Notice>| match notice {
+        // Format 1 orders by id alone, and a change that has begun so must go on so.
         _ if (1..EXITS).contains(&after) => watch.id,
         Some(Notice { event: Event::Exit, .. }) => EXITS + watch.id,
         _ => OTHERS + watch.id,
     };
-    let takers = notices.chain(feeds).map(|(watch, notice)| (rank(watch, notice), watch, notice));
-    let mut takers: Vec<_> = takers.filter(|(rank, ..)| *rank > after).collect();
-    takers.sort_by_key(|(rank, ..)| *rank);
-    let (mut outputs, mut bytes, mut subject, mut last) = (Vec::new(), 0, None, after);
-    for (rank, watch, notice) in takers {
+    let takers = notices.chain(feeds).map(|(watch, notice)| (position(watch, notice), watch, notice));
+    let mut takers: Vec<_> = takers.filter(|(position, ..)| *position > after).collect();
+    takers.sort_by_key(|(position, ..)| *position);
+    let mut outputs = Vec::new();
+    let mut bytes = 0;
+    let mut subject = None;
+    let mut last = after;
+    for (position, watch, notice) in takers {
         if outputs.len() == PART_OUTPUTS || bytes >= PART_BYTES {
             return Part { outputs, until: Some(last) };
         }
@@ -78,15 +81,17 @@ fn part(
             (watch.name.as_str(), Message::new(delivery.body()).header(FENCES_HEADER, fences))
         };
         outputs.push((queue.to_owned(), message.key(id)));
-        last = rank;
+        last = position;
     }
     Part { outputs, until: None }
 }
 
 pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
-    let (client, table) = (&mirror.layer.client, &mirror.layer.table);
+    let client = &mirror.layer.client;
+    let table = &mirror.layer.table;
     let mut changes = client.consume_with(&table.change_queue(), ConsumeOptions::new().prefetch(PREFETCH)).await?;
-    let ((unconfirmed, settlements), mut tasks) = (mpsc::channel(PREFETCH as usize), JoinSet::new());
+    let (unconfirmed, settlements) = mpsc::channel(PREFETCH as usize);
+    let mut tasks = JoinSet::new();
     tasks.spawn(confirm(mirror.clone(), settlements));
     while let Some(delivery) = changes.receive().await? {
         let Some(change) = RowChange::of(&delivery) else {
@@ -122,7 +127,8 @@ pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
 
 /// For a change that involves a margin, or has too many outputs for one step.
 async fn finish_slowly(mirror: &Mirror, delivery: Delivery, change: &RowChange) -> Result<()> {
-    let (id, mut after) = (delivery.key().unwrap_or_default().to_owned(), delivery.progress());
+    let id = delivery.key().unwrap_or_default().to_owned();
+    let mut after = delivery.progress();
     let margins = Margins::new(&mirror.layer, &id, change)?;
     let needs_past = mirror.read().judge(change, &[]).needs_past;
     let lingered = if needs_past { margins.before().await? } else { Vec::new() };

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use fabriq_client::{ErrorKind, Message};
 use tokio::{sync::watch, time::sleep};
 
-use super::{Mirror, RETRY_AFTER, feeds, pump::QUEUE_FULL};
+use super::{
+    feeds,
+    mirror::{Mirror, RETRY_AFTER},
+    pump::QUEUE_FULL,
+};
 use crate::{Result, matcher};
 
 /// Each try reads watches from the catalog, so one that waits for room in a full queue is not made often.
@@ -25,13 +29,15 @@ pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>)
 }
 
 async fn forget_settled(mirror: &Mirror) -> Result<()> {
-    let (client, table) = (&mirror.layer.client, &mirror.layer.table);
+    let client = &mirror.layer.client;
+    let table = &mirror.layer.table;
     let settled = table.stats().await?.settled_version;
     let mut due = mirror.read().ended.clone();
     due.retain(|_, changed| *changed <= settled);
     let Some(first) = due.values().min() else { return Ok(()) };
     // Another bridge may have been here first, so only what the cluster still holds is acted on.
-    let (mut forgotten, mut full) = (Vec::new(), Vec::new());
+    let mut forgotten = Vec::new();
+    let mut full = Vec::new();
     for watch in table.watches(first - 1).await?.watches {
         let queue = mirror.read().get(watch.id).and_then(|entry| Some(entry.fence.as_ref()?.queue.clone()));
         match queue {

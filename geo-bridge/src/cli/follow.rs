@@ -7,7 +7,7 @@ use axum::{Router, routing::get};
 use fabriq_client::Client;
 use fabriq_support::{observe::Logging, tls::Encryption};
 
-use crate::follow::{Follower, cassandra, claim::Claim};
+use crate::follow::{Follower, cassandra, target::Target};
 
 #[derive(clap::Args)]
 pub struct Follow {
@@ -30,16 +30,17 @@ pub struct Follow {
 
 impl Follow {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
+        let metrics = super::server::start_server(&self.logging)?;
+        let stop = fabriq_support::stop_signal()?;
         let following = async {
             let source = cassandra::Cassandra::connect(self.source).await?;
-            let follower = Follower::new(Claim::new(client, &self.table, &source).await?, source);
+            let follower = Follower::new(Target::new(client, &self.table, &source).await?, source);
             if let Some(address) = &self.listen {
                 let router = Router::new()
                     .route("/healthz", get("ok\n"))
                     .route("/metrics", get(async move || metrics.render(|| ())));
                 tokio::spawn(fabriq_support::http::serve(
-                    super::listen("http", address).await?,
+                    super::server::listen("http", address).await?,
                     Encryption::None,
                     router,
                     Default::default(),

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use anyhow::{Result, ensure};
 use fabriq_client::Client;
 
-use super::{AreaFlags, numbers};
+use super::area::{AreaFlags, numbers};
 use crate::{
     Layer,
     earth::{Area, Point},
@@ -28,7 +28,8 @@ pub struct Query {
 
 impl Query {
     pub async fn run(self, client: &Client) -> Result<()> {
-        let (layer, filter) = (Layer::open(client, &self.table).await?, Filter::new(self.flags.filter.clone())?);
+        let layer = Layer::open(client, &self.table).await?;
+        let filter = Filter::new(self.flags.filter.clone())?;
         let mut out = BufWriter::new(std::io::stdout());
         if let Some([lon, lat, count]) = self.nearest {
             ensure!(count >= 1.0 && count.fract() == 0.0, "K must be a whole number from 1 to {FEATURES_MAX}");

@@ -29,14 +29,17 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, client: &Client, connection: &Connection) -> Result<()> {
-        let (metrics, stop) = (super::start_server(&self.logging)?, fabriq_support::stop_signal()?);
-        let (encryption, thrift) = (self.https.encryption()?, self.thrift.bind(client).await?);
-        let listener = super::listen(self.https.scheme(), &self.listen).await?;
+        let metrics = super::server::start_server(&self.logging)?;
+        let stop = fabriq_support::stop_signal()?;
+        let encryption = self.https.encryption()?;
+        let thrift = self.thrift.bind(client).await?;
+        let listener = super::server::listen(self.https.scheme(), &self.listen).await?;
         tracing::info!("geo-bridge serves its map and API; sign in with an access key, as KEY:SECRET");
         if let Some(notice) = encryption.notice(listener.local_addr()?) {
             tracing::warn!("{notice}");
         }
-        let (hubs, vitals) = (Hubs::new(client.clone()), Arc::<Vitals>::default());
+        let hubs = Hubs::new(client.clone());
+        let vitals = Arc::<Vitals>::default();
         let access = Access::new(connection.url()?.trim(), connection.options());
         let router = http::router(hubs.clone(), access, self.tiles, metrics, vitals.clone());
         let mut tasks = tokio::task::JoinSet::new();

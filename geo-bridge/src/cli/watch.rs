@@ -10,7 +10,7 @@ use fabriq_client::{Client, WatchInfo};
 use fabriq_support::{Consent, error::excerpt};
 use serde_json::{Map, Value, json};
 
-use super::AreaFlags;
+use super::area::AreaFlags;
 use crate::{
     Layer,
     watch::{self, Definition, Event},
@@ -69,7 +69,8 @@ pub struct Add {
 
 /// Numbers the names that repeat, as `yard`, `yard (2)`.
 fn number_repeats(watches: &mut [(String, Definition)]) {
-    let (mut used, mut numbers) = (HashSet::new(), HashMap::<String, u64>::new());
+    let mut used = HashSet::new();
+    let mut numbers = HashMap::<String, u64>::new();
     for (name, _) in watches {
         let stem = name.clone();
         while !used.insert(name.clone()) {

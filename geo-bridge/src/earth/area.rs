@@ -71,8 +71,8 @@ impl Edges {
 impl Area {
     /// With `west` beyond `east`, the box crosses 180 degrees.
     pub fn bbox([west, south, east, north]: [f64; 4]) -> Result<Self> {
-        let (Point { lon: west, lat: south }, Point { lon: east, lat: north }) =
-            (Point::new(west, south)?, Point::new(east, north)?);
+        let Point { lon: west, lat: south } = Point::new(west, south)?;
+        let Point { lon: east, lat: north } = Point::new(east, north)?;
         if south > north {
             return Err(Error::invalid("the box's south is above its north; the order is west, south, east, north"));
         }

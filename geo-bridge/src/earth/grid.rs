@@ -34,7 +34,8 @@ pub fn quadkey(cell: u64) -> String {
 pub fn cover(rects: &[Rect]) -> Vec<RangeInclusive<u64>> {
     let spans = |shift: u32| {
         rects.iter().map(move |rect| {
-            let (first, last) = (column_and_row(rect.west, rect.north), column_and_row(rect.east, rect.south));
+            let first = column_and_row(rect.west, rect.north);
+            let last = column_and_row(rect.east, rect.south);
             (first.0 >> shift..(last.0 >> shift) + 1, first.1 >> shift..(last.1 >> shift) + 1)
         })
     };

@@ -95,7 +95,8 @@ impl Point {
 
     /// In metres, along a great circle.
     pub fn distance(self, other: Self) -> f64 {
-        let (one, other) = (self.canonical(), other.canonical());
+        let one = self.canonical();
+        let other = other.canonical();
         let half_sine = |degrees: f64| (degrees.to_radians() / 2.0).sin();
         let parallels = one.lat.to_radians().cos() * other.lat.to_radians().cos();
         let haversine = half_sine(one.lat - other.lat).powi(2) + parallels * half_sine(one.lon - other.lon).powi(2);
@@ -124,7 +125,8 @@ impl Rect {
     /// A box that holds everything within `metres` of this one.
     fn grown(self, metres: f64) -> Self {
         let degrees = (metres / RADIUS).to_degrees() + ROUNDING;
-        let (south, north) = (self.south - degrees, self.north + degrees);
+        let south = self.south - degrees;
+        let north = self.north + degrees;
         let sine = degrees.to_radians().sin() / self.south.abs().max(self.north.abs()).to_radians().cos();
         let sideways = if south <= -90.0 || north >= 90.0 { 360.0 } else { sine.min(1.0).asin().to_degrees() };
         Self { west: self.west - sideways, south: south.max(-90.0), east: self.east + sideways, north: north.min(90.0) }

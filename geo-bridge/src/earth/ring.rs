@@ -61,7 +61,8 @@ fn check_unambiguous([before, from, to, after]: &[Point; 4], is_flat: bool) -> R
 
 /// Takes the jumps at 180 degrees out. With `keep_full_width`, an edge from -180 to 180 goes the whole way.
 fn unroll(points: &[Point], edges: Edges, keep_full_width: bool) -> Vec<Coord> {
-    let (mut shift, mut last) = (0.0, points[0].lon);
+    let mut shift = 0.0;
+    let mut last = points[0].lon;
     let unrolled = |point: &Point| {
         let from = std::mem::replace(&mut last, point.lon);
         let step = point.lon - from;
@@ -105,7 +106,8 @@ impl Ring {
         if points.len() < 4 || points.first() != points.last() {
             return Err(Error::invalid("a polygon's ring must have at least four positions, and end where it began"));
         }
-        let (short, wide) = (unroll(points, edges, false), unroll(points, edges, true));
+        let short = unroll(points, edges, false);
+        let wide = unroll(points, edges, true);
         if edges == Edges::Straight && has_long_edge(points) {
             let is_flat = !encloses_something(&wide);
             round(points).array_windows().try_for_each(|edge| check_unambiguous(edge, is_flat))?;
@@ -130,7 +132,8 @@ impl Ring {
         };
         let turns = ((span(&line, |at| at.x).0 + 180.0) / 360.0).floor();
         line.iter_mut().for_each(|at| at.x -= 360.0 * turns);
-        let ((west, east), (south, north)) = (span(&line, |at| at.x), span(&line, |at| at.y));
+        let (west, east) = span(&line, |at| at.x);
+        let (south, north) = span(&line, |at| at.y);
         if east - west > 540.0 {
             return Err(Error::invalid("a polygon's ring winds round the earth more than once"));
         }
@@ -158,14 +161,16 @@ impl Ring {
 
     /// Whether an edge passes within `metres` of a point.
     pub fn is_near(&self, point: Point, metres: f64) -> bool {
-        let (reach, squeeze) = (Rect::at(point).grown(metres), point.lat.to_radians().cos().powi(2));
+        let reach = Rect::at(point).grown(metres);
+        let squeeze = point.lat.to_radians().cos().powi(2);
         let mut edges = self
             .line
             .lines()
             .filter(|edge| edge.start.y.min(edge.end.y) <= reach.north && edge.start.y.max(edge.end.y) >= reach.south);
         edges.any(|edge| {
             // The closest point is found on a flat map that is true near `point`.
-            let (along, middle) = (edge.delta(), (edge.start.x + edge.end.x) / 2.0);
+            let along = edge.delta();
+            let middle = (edge.start.x + edge.end.x) / 2.0;
             let lon = point.lon + 360.0 * ((middle - point.lon) / 360.0).round();
             let projection = (lon - edge.start.x) * along.x * squeeze + (point.lat - edge.start.y) * along.y;
             let share = projection / (along.x * along.x * squeeze + along.y * along.y).max(f64::MIN_POSITIVE);

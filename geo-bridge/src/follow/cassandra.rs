@@ -14,9 +14,9 @@ use scylla::{
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    READS_AT_ONCE, Sighting,
     columns::{self, Column, Columns, Names, quoted, spelt},
     session::Login,
+    sighting::{READS_AT_ONCE, Sighting},
 };
 use crate::feature::ID_BYTES_MAX;
 
@@ -70,8 +70,8 @@ pub struct Cassandra {
 
 /// A table's name as CQL, and its schema.
 fn find_table(session: &Session, name: &str) -> Result<(String, Table)> {
-    let ((keyspace, table), state) =
-        (name.split_once('.').context("expected KEYSPACE.TABLE")?, session.get_cluster_state());
+    let (keyspace, table) = name.split_once('.').context("expected KEYSPACE.TABLE")?;
+    let state = session.get_cluster_state();
     let keyspace = spelt(keyspace, |name| state.get_keyspace(name).is_some());
     let tables = &state.get_keyspace(&keyspace).context("its keyspace does not exist")?.tables;
     let table = spelt(table, |name| tables.contains_key(name));
@@ -109,16 +109,15 @@ impl Cassandra {
             statement.set_is_idempotent(true);
             anyhow::Ok(statement)
         };
-        let (all, grid, id) = (
-            format!("SELECT {} FROM {name}", columns.selection()),
-            quoted(&columns.grid.name),
-            quoted(&columns.id.name),
-        );
+        let all = format!("SELECT {} FROM {name}", columns.selection());
+        let grid = quoted(&columns.grid.name);
+        let id = quoted(&columns.id.name);
         let in_grid =
             prepare(format!("{all} WHERE {grid} = ? AND {id} = ? ALLOW FILTERING")).await.with_context(source)?;
         let by_id = prepare(format!("{all} WHERE {id} = ?")).await.ok();
         let by_ids = prepare(format!("{all} WHERE {id} IN ? ALLOW FILTERING")).await.ok();
-        let (all, mut outbox) = (prepare(all).await.with_context(source)?, None);
+        let all = prepare(all).await.with_context(source)?;
+        let mut outbox = None;
         if let Some(name) = &settings.outbox {
             let prepared = async { prepare(outbox_query(&session, name, &columns)?).await };
             outbox = Some(prepared.await.with_context(|| format!("the outbox {name}"))?);
@@ -147,7 +146,8 @@ impl Cassandra {
     }
 
     async fn select(&self, statement: &PreparedStatement, values: &[CqlValue]) -> Result<Vec<Row>> {
-        let (mut rows, mut next) = (Vec::new(), Some(PagingState::start()));
+        let mut rows = Vec::new();
+        let mut next = Some(PagingState::start());
         while let Some(from) = next {
             let page = self.page(statement, values, from).await?;
             rows.extend(page.0);
@@ -158,7 +158,8 @@ impl Cassandra {
 
     /// Gives `take` every row, a page at a time and no faster than the rate, while the next page is read.
     pub async fn scan(&self, mut take: impl AsyncFnMut(Vec<Sighting>) -> Result<()>) -> Result<()> {
-        let (mut due, (mut rows, mut next)) = (Instant::now(), self.page(&self.all, &[], PagingState::start()).await?);
+        let mut due = Instant::now();
+        let (mut rows, mut next) = self.page(&self.all, &[], PagingState::start()).await?;
         loop {
             due += Duration::from_secs(rows.len() as u64) / self.rate;
             let reading = async {
@@ -184,7 +185,8 @@ impl Cassandra {
 
     /// The rows with these ids, which are sorted, wherever they are.
     pub async fn search(&self, ids: &[&str]) -> Result<Vec<Sighting>> {
-        let (values, mut found) = (ids.iter().filter_map(|id| self.columns.id.value(id)), Vec::new());
+        let values = ids.iter().filter_map(|id| self.columns.id.value(id));
+        let mut found = Vec::new();
         match (&self.by_id, &self.by_ids) {
             (Some(by_id), _) if ids.len() <= INDEXED_IDS_MAX => {
                 let reads = stream::iter(values).map(async |id| self.select(by_id, &[id]).await);
@@ -212,8 +214,8 @@ impl Cassandra {
 
     /// The outbox's entries from after this time, but for those that can name no feature.
     pub async fn notes(&self, after: jiff::Timestamp) -> Result<Vec<Note>> {
-        let (outbox, after) =
-            (self.outbox.as_ref().context("there is no outbox")?, CqlTimestamp(after.as_millisecond()));
+        let outbox = self.outbox.as_ref().context("there is no outbox")?;
+        let after = CqlTimestamp(after.as_millisecond());
         let note = |row: Row| {
             let mut texts = row.columns.into_iter().map(columns::text);
             let is_key = |text: &String| (1..=ID_BYTES_MAX).contains(&text.len());

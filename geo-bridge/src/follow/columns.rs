@@ -6,8 +6,8 @@ use scylla::{
     value::CqlValue,
 };
 
-use super::Sighting;
-use crate::{Error, earth::Point, error::excerpt, feature::Draft, payload};
+use super::sighting::{GRID, Sighting};
+use crate::{Error, earth::Point, error::excerpt, feature::NewFeature, payload};
 
 const KEYS: Types = (
     &[NativeType::Text, NativeType::Ascii, NativeType::Int, NativeType::BigInt, NativeType::Uuid, NativeType::Timeuuid],
@@ -130,7 +130,8 @@ pub struct Columns {
 impl Columns {
     pub fn new(table: &Table, names: &Names) -> Result<Self> {
         let find = |name, types| Column::find(table, name, types);
-        let (grid, id) = (find(&names.grid_column, KEYS)?, find(&names.id_column, KEYS)?);
+        let grid = find(&names.grid_column, KEYS)?;
+        let id = find(&names.id_column, KEYS)?;
         let others = [
             find(&names.payload_column, TEXTS)?,
             find(&names.x_column, NUMBERS)?,
@@ -152,7 +153,8 @@ pub fn sighting(row: Vec<Option<CqlValue>>) -> Sighting {
     let mut values = row.into_iter();
     let [grid, id, payload, x, y, state] = [(); 6].map(|()| values.next().flatten());
     let time = values.filter_map(|time| time?.as_bigint()?.try_into().ok()).max().unwrap_or(0);
-    let (grid, id) = (text(grid).unwrap_or_default(), text(id).unwrap_or_default());
+    let grid = text(grid).unwrap_or_default();
+    let id = text(id).unwrap_or_default();
     let is_nowhere = x.is_none() && y.is_none();
     let read = || {
         let (lon, lat) = degrees(x).zip(degrees(y)).ok_or_else(|| Error::invalid("its x or y is null"))?;
@@ -162,9 +164,9 @@ pub fn sighting(row: Vec<Option<CqlValue>>) -> Sighting {
             other => return Err(Error::invalid(format!("its state {} is neither CLEAN nor DIRTY", excerpt(other)))),
         };
         let mut properties = text(payload).map(|text| payload::members(&text)).unwrap_or_default();
-        properties.insert(super::GRID.to_owned(), grid.as_str().into());
+        properties.insert(GRID.to_owned(), grid.as_str().into());
         let properties = serde_json::Value::Object(properties).to_string();
-        Ok((Draft::new(Some(id.clone()), Point::new(lon, lat)?, properties, None)?, is_dirty))
+        Ok((NewFeature::new(Some(id.clone()), Point::new(lon, lat)?, properties, None)?, is_dirty))
     };
     Sighting { feature: read(), id, grid, time, is_nowhere }
 }

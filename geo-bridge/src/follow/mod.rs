@@ -6,11 +6,13 @@
 //! is stalled between reading its row and writing it, since an absent feature has no version.
 
 pub mod cassandra;
-pub mod claim;
 mod columns;
+mod mirrored;
 mod outbox;
 mod scan;
 mod session;
+mod sighting;
+pub mod target;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,20 +22,16 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use tokio::sync::Notify;
 
-use self::{cassandra::Cassandra, claim::Claim};
-use crate::{
-    Layer,
-    earth::grid,
-    error::excerpt,
-    feature::{Content, Draft, Feature},
+use self::{
+    cassandra::Cassandra,
+    mirrored::{digest, stored_digest},
+    sighting::{READS_AT_ONCE, Sighting},
+    target::Target,
 };
+use crate::{earth::grid, error::excerpt, feature::NewFeature};
 
-/// The property that holds a feature's partition in the source.
-const GRID: &str = "grid";
 /// A logged batch is not isolated, so a feature that moves may be nowhere for a moment.
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_millis(300);
-const READS_AT_ONCE: usize = 64;
-const MIRROR_PAGE: u32 = 8192;
 
 const ROWS: &str = "geo_bridge_follow_rows_total";
 const BAD_ROWS: &str = "geo_bridge_follow_bad_rows_total";
@@ -41,47 +39,6 @@ const WRITES: &str = "geo_bridge_follow_writes_total";
 const NOTES: &str = "geo_bridge_follow_outbox_entries_total";
 const SCANS: &str = "geo_bridge_follow_scans_total";
 const SCAN_SECONDS: &str = "geo_bridge_follow_scan_seconds";
-
-/// A row of the source.
-pub struct Sighting {
-    id: String,
-    grid: String,
-    /// When it was last written, in microseconds since 1970.
-    time: u64,
-    /// With whether it is dirty, or else why the row is bad.
-    feature: crate::Result<(Draft, bool)>,
-    /// It has neither coordinate, as when they have expired before its other columns. Its feature is then gone.
-    is_nowhere: bool,
-}
-
-/// Tells whether two versions of a feature are the same.
-fn digest(content: Content, is_dirty: bool) -> u64 {
-    xxhash_rust::xxh3::xxh3_64_with_seed(&content.value(None), is_dirty.into())
-}
-
-fn stored_digest(row: &Row) -> u64 {
-    Feature::of(row).map_or(0, |feature| digest(feature.content, feature.saved.is_some()))
-}
-
-fn grid_of(row: &Row) -> Option<String> {
-    #[derive(serde::Deserialize)]
-    struct Properties {
-        grid: String,
-    }
-    serde_json::from_str(Feature::of(row)?.content.properties).ok().map(|Properties { grid }| grid)
-}
-
-async fn walk(mirror: &Layer, mut visit: impl FnMut(Row)) -> Result<()> {
-    let mut from = None;
-    loop {
-        let page = mirror.table.scan(&[0..=u64::MAX], from, MIRROR_PAGE).await?;
-        page.rows.into_iter().for_each(&mut visit);
-        from = page.next;
-        if from.is_none() {
-            return Ok(());
-        }
-    }
-}
 
 /// Leaves out the rows that are older than their feature, as one that a move has left behind is.
 fn without_older(mut found: Vec<Sighting>, mirrored: &BTreeMap<String, Option<Row>>) -> Vec<Sighting> {
@@ -91,14 +48,14 @@ fn without_older(mut found: Vec<Sighting>, mirrored: &BTreeMap<String, Option<Ro
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counters {
     rows: u64,
     written: u64,
     deleted: u64,
     bad: u64,
 }
 
-impl Tally {
+impl Counters {
     fn note_bad(&mut self, sighting: &Sighting, why: &crate::Error) {
         const SHOWN_MAX: u64 = 20;
         self.bad += 1;
@@ -129,14 +86,14 @@ fn note_failure(what: &str, result: Result<()>, last: &mut Option<String>) {
 }
 
 pub struct Follower {
-    mirror: Claim,
+    mirror: Target,
     source: Cassandra,
     /// Cuts short the pause before the next scan.
     scan_soon: Notify,
 }
 
 impl Follower {
-    pub fn new(mirror: Claim, source: Cassandra) -> Self {
+    pub fn new(mirror: Target, source: Cassandra) -> Self {
         for (name, help) in [
             (ROWS, "Rows that scans have read."),
             (BAD_ROWS, "Rows that were left out, each time that they were read."),
@@ -154,9 +111,15 @@ impl Follower {
     }
 
     /// The source does not say what a dirty feature was before, so its saved content is its own.
-    async fn write(&self, (draft, is_dirty): &(Draft, bool), time: u64, version: u64) -> Result<PendingWrite> {
-        let value = draft.content().value(is_dirty.then(|| draft.content()));
-        let write = RowWrite::put(&draft.id, &value).index(grid::cell(draft.point)).time(time).if_version(version);
+    async fn write(
+        &self,
+        (new_feature, is_dirty): &(NewFeature, bool),
+        time: u64,
+        version: u64,
+    ) -> Result<PendingWrite> {
+        let value = new_feature.content().value(is_dirty.then(|| new_feature.content()));
+        let write =
+            RowWrite::put(&new_feature.id, &value).index(grid::cell(new_feature.point)).time(time).if_version(version);
         Ok(self.mirror.layer.table.send(write).await?)
     }
 
@@ -174,42 +137,42 @@ impl Follower {
         &self,
         mirrored: &mut BTreeMap<String, Option<Row>>,
         mut found: Vec<Sighting>,
-        tally: &mut Tally,
+        counters: &mut Counters,
     ) -> Result<()> {
         found.sort_by(|one, other| (other.time, &other.grid).cmp(&(one.time, &one.grid)));
         let mut writes = Vec::new();
         for sighting in found.iter().filter(|sighting| !sighting.is_nowhere) {
             let Some(row) = mirrored.remove(&sighting.id) else { continue };
             match &sighting.feature {
-                Ok((draft, is_dirty))
-                    if row.as_ref().map(stored_digest) == Some(digest(draft.content(), *is_dirty)) => {}
+                Ok((new_feature, is_dirty))
+                    if row.as_ref().map(stored_digest) == Some(digest(new_feature.content(), *is_dirty)) => {}
                 Ok(feature) => {
                     let time = sighting.time.max(row.as_ref().and_then(Row::time).unwrap_or(0));
                     writes.push(self.write(feature, time, row.map_or(0, |row| row.version())).await?);
                 }
-                Err(why) => tally.note_bad(sighting, why),
+                Err(why) => counters.note_bad(sighting, why),
             }
         }
-        tally.written += confirm(writes).await?;
+        counters.written += confirm(writes).await?;
         Ok(())
     }
 
     /// Looks everywhere for these features, twice, and deletes those that are nowhere. A feature's own row is gone only
     /// if both looks miss it, so only then does an older one take its place.
-    async fn search(&self, mut mirrored: BTreeMap<String, Option<Row>>, tally: &mut Tally) -> Result<()> {
+    async fn search(&self, mut mirrored: BTreeMap<String, Option<Row>>, counters: &mut Counters) -> Result<()> {
         for (pause, is_last) in [(Duration::ZERO, false), (SEARCH_AGAIN_AFTER, true)] {
             if !mirrored.is_empty() {
                 tokio::time::sleep(pause).await;
                 let found = self.source.search(&mirrored.keys().map(String::as_str).collect::<Vec<_>>()).await?;
                 let found = if is_last { found } else { without_older(found, &mirrored) };
-                self.settle(&mut mirrored, found, tally).await?;
+                self.settle(&mut mirrored, found, counters).await?;
             }
         }
         let mut deletions = Vec::new();
         for row in mirrored.values().flatten() {
             deletions.push(self.mirror.layer.table.send(RowWrite::delete(row.key()).if_version(row.version())).await?);
         }
-        tally.deleted += confirm(deletions).await?;
+        counters.deleted += confirm(deletions).await?;
         Ok(())
     }
 }

@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use metrics::counter;
 use tokio::{sync::mpsc, time::MissedTickBehavior};
 
-use super::{Follower, NOTES, READS_AT_ONCE, Tally, cassandra::Note, grid_of, note_failure, without_older};
+use super::{
+    Counters, Follower, NOTES, cassandra::Note, mirrored::grid_of, note_failure, sighting::READS_AT_ONCE, without_older,
+};
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 /// An entry appears some time after its own, by the follower's clock. Each poll looks back a little, and now and then
@@ -53,7 +55,8 @@ impl Follower {
                 searched: BTreeSet::new(),
                 unfound,
             };
-            let (mut ticks, mut last_failure) = (tokio::time::interval(POLL_EVERY), None);
+            let mut ticks = tokio::time::interval(POLL_EVERY);
+            let mut last_failure = None;
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
@@ -61,11 +64,13 @@ impl Follower {
             }
         };
         let searching = async {
-            let (mut ids, mut last_failure) = (Vec::new(), None);
+            let mut ids = Vec::new();
+            let mut last_failure = None;
             while to_search.recv_many(&mut ids, UNFOUND_MAX).await > 0 {
                 let distinct: BTreeSet<String> = ids.drain(..).collect();
-                let search =
-                    async { self.search(self.read_mirror(distinct.into_iter()).await?, &mut Tally::default()).await };
+                let search = async {
+                    self.search(self.read_mirror(distinct.into_iter()).await?, &mut Counters::default()).await
+                };
                 note_failure("a search", search.await, &mut last_failure);
             }
         };
@@ -73,7 +78,9 @@ impl Follower {
     }
 
     async fn poll(&self, listener: &mut Listener) -> Result<()> {
-        let (now, poll, is_far) = (Timestamp::now(), listener.polls, listener.polls.is_multiple_of(POLLS_PER_FAR));
+        let now = Timestamp::now();
+        let poll = listener.polls;
+        let is_far = listener.polls.is_multiple_of(POLLS_PER_FAR);
         // Also after a failure, so that a far look that keeps failing does not stop the near ones.
         listener.polls += 1;
         let has_gap = listener.polled_at < now - CATCH_UP_MAX;
@@ -93,7 +100,7 @@ impl Follower {
         let reads = stream::iter(places).map(|(id, grid)| self.source.in_grid(id, grid));
         let found = reads.buffer_unordered(READS_AT_ONCE).try_concat().await?;
         let found = without_older(found, &mirrored);
-        self.settle(&mut mirrored, found, &mut Tally::default()).await?;
+        self.settle(&mut mirrored, found, &mut Counters::default()).await?;
         let noted: BTreeSet<&String> = new.iter().map(|note| &note.id).collect();
         let unfound = mirrored.into_keys().filter(|id| !listener.searched.contains(id) || noted.contains(id));
         listener.searched = unfound.collect();

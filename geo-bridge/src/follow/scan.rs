@@ -10,7 +10,10 @@ use metrics::{counter, gauge};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
-    Follower, ROWS, SCAN_SECONDS, SCANS, Sighting, Tally, confirm, digest, grid_of, note_failure, stored_digest, walk,
+    Counters, Follower, ROWS, SCAN_SECONDS, SCANS, confirm,
+    mirrored::{digest, grid_of, stored_digest, walk},
+    note_failure,
+    sighting::Sighting,
 };
 
 /// What a scan keeps of a mirrored feature.
@@ -45,11 +48,13 @@ impl Follower {
     }
 
     pub async fn scan(&self, is_told: bool) -> Result<()> {
-        let (started, mut tally) = (Instant::now(), Tally::default());
-        let compared = self.compare(&mut tally).await;
+        let started = Instant::now();
+        let mut counters = Counters::default();
+        let compared = self.compare(&mut counters).await;
         counter!(SCANS, "result" => if compared.is_ok() { "complete" } else { "failed" }).increment(1);
         compared?;
-        let (Tally { rows, written, deleted, bad }, took) = (tally, started.elapsed());
+        let Counters { rows, written, deleted, bad } = counters;
+        let took = started.elapsed();
         gauge!(SCAN_SECONDS).set(took);
         let summary = format!(
             "scanned {rows} rows in {:.3}s: {written} written, {deleted} deleted, {bad} bad",
@@ -63,30 +68,35 @@ impl Follower {
         Ok(())
     }
 
-    async fn compare(&self, tally: &mut Tally) -> Result<()> {
+    async fn compare(&self, counters: &mut Counters) -> Result<()> {
         let mut known = HashMap::with_capacity(self.mirror.layer.table.stats().await?.rows as usize);
         walk(&self.mirror.layer, |row| {
-            let (version, digest, time) = (row.version(), stored_digest(&row), row.time().unwrap_or(0));
+            let version = row.version();
+            let digest = stored_digest(&row);
+            let time = row.time().unwrap_or(0);
             let grid = grid_hash(&grid_of(&row).unwrap_or_default());
             known.insert(place(row.key()), Known { version, digest, time, grid, is_settled: false });
         })
         .await?;
 
         // Rows of another grid than their feature's. They wait, since its own may turn out to be newer still.
-        let (mut writes, mut moved) = (VecDeque::new(), Vec::new());
+        let mut writes = VecDeque::new();
+        let mut moved = Vec::new();
         let take = async |page: Vec<Sighting>| {
             self.mirror.check().await?;
-            tally.rows += page.len() as u64;
+            counters.rows += page.len() as u64;
             let earlier = writes.len();
             counter!(ROWS).increment(page.len() as u64);
             for sighting in page {
                 match (&sighting.feature, known.get_mut(&place(&sighting.id))) {
                     (Err(why), known) => {
-                        tally.note_bad(&sighting, why);
+                        counters.note_bad(&sighting, why);
                         known.into_iter().for_each(|known| known.is_settled |= !sighting.is_nowhere);
                     }
                     (Ok(feature), None) => writes.push_back(self.write(feature, sighting.time, 0).await?),
-                    (Ok((draft, is_dirty)), Some(known)) if known.digest == digest(draft.content(), *is_dirty) => {
+                    (Ok((new_feature, is_dirty)), Some(known))
+                        if known.digest == digest(new_feature.content(), *is_dirty) =>
+                    {
                         (known.time, known.is_settled) = (known.time.max(sighting.time), true);
                     }
                     (Ok(feature), Some(known)) if sighting.time > known.time => {
@@ -101,7 +111,7 @@ impl Follower {
                     (Ok(_), Some(_)) => {}
                 }
             }
-            tally.written += confirm(writes.drain(..earlier)).await?;
+            counters.written += confirm(writes.drain(..earlier)).await?;
             Ok(())
         };
         self.source.scan(take).await?;
@@ -110,7 +120,7 @@ impl Follower {
                 writes.push_back(self.write(&feature, time, known.version).await?);
             }
         }
-        tally.written += confirm(writes).await?;
+        counters.written += confirm(writes).await?;
 
         // A row that moved to a place which the scan had passed was missed too.
         known.retain(|_, known| !known.is_settled);
@@ -124,6 +134,6 @@ impl Follower {
             .await?;
         }
         self.mirror.check().await?;
-        self.search(missed, tally).await
+        self.search(missed, counters).await
     }
 }

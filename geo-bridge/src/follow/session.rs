@@ -71,7 +71,9 @@ impl Login {
 
     /// Reads that went to several datacenters would find one of them behind the other.
     fn datacenter(&self, session: &Session, addresses: &[SocketAddr]) -> Result<String> {
-        let (state, mut all, mut named) = (session.get_cluster_state(), BTreeSet::new(), BTreeSet::new());
+        let state = session.get_cluster_state();
+        let mut all = BTreeSet::new();
+        let mut named = BTreeSet::new();
         for node in state.get_nodes_info() {
             all.extend(node.datacenter.as_deref());
             let is_named = addresses.iter().any(|address| address.ip() == node.address.ip());
@@ -92,7 +94,8 @@ impl Login {
             Level::LocalQuorum => Consistency::LocalQuorum,
             Level::LocalOne => Consistency::LocalOne,
         };
-        let (profile, addresses) = (ExecutionProfile::builder().consistency(level), self.addresses().await);
+        let profile = ExecutionProfile::builder().consistency(level);
+        let addresses = self.addresses().await;
         let mut handle = profile.clone().build().into_handle();
         let mut builder = SessionBuilder::new()
             .known_nodes(&self.cassandra)
@@ -111,7 +114,8 @@ impl Login {
         let session =
             connected.with_context(|| format!("cannot connect to Cassandra at {}", self.cassandra.join(",")))?;
 
-        let (datacenter, state) = (self.datacenter(&session, &addresses)?, session.get_cluster_state());
+        let datacenter = self.datacenter(&session, &addresses)?;
+        let state = session.get_cluster_state();
         let mut nodes = state.get_nodes_info().iter().filter(|node| node.datacenter.as_ref() == Some(&datacenter));
         ensure!(!stays_local || nodes.all(|node| node.address.ip().is_loopback()), IN_THE_CLEAR);
         let policy = DefaultPolicy::builder().prefer_datacenter(datacenter);

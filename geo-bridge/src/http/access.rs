@@ -1,4 +1,4 @@
-//! Who is asking, and about what. The cluster checks each key: a caller's requests go through a client of their own.
+//! The cluster checks each key: a caller's requests go through a client of their own.
 
 use std::{
     collections::HashMap,
@@ -6,16 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{
-    extract::{FromRequestParts, Path},
-    http::request::Parts,
-};
 use fabriq_client::{Client, ConnectOptions, ErrorKind};
-use fabriq_support::api::{NoParameters, credentials, denied, parameters};
-use serde::{Deserialize, de::DeserializeOwned};
+use fabriq_support::api::denied;
 use tokio::sync::{Semaphore, watch};
 
-use super::Shared;
 use crate::{Code, Error, Layer, Result, lock};
 
 /// Keys that are being checked with the cluster at once.
@@ -75,8 +69,10 @@ impl Access {
 
     /// A socket's changes come through the bridge's own key, so the cluster would never refuse it anything.
     fn follow(&self, key: &str, client: Client) -> Admitted {
-        let ((valid, revoked), clients, key, checked) =
-            (watch::channel(()), self.clients.clone(), key.to_owned(), client.clone());
+        let (valid, revoked) = watch::channel(());
+        let clients = self.clients.clone();
+        let key = key.to_owned();
+        let checked = client.clone();
         tokio::spawn(async move {
             while !checked.own_key().await.is_err_and(|error| error.kind() == ErrorKind::Denied) {
                 tokio::time::sleep(RECHECK_EVERY).await;
@@ -99,51 +95,5 @@ impl Access {
 
     pub fn forget_table(&self, table: &str) {
         lock(&self.tables).remove(table);
-    }
-}
-
-/// A known caller, and the query parameters. `P` denies those that the route does not use.
-pub(super) struct Caller<P = NoParameters>(pub Client, pub P);
-
-impl<P: DeserializeOwned> FromRequestParts<Shared> for Caller<P> {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        let client = app.access.admit(&credentials(parts)?).await?.client;
-        Ok(Self(client, parameters(parts)?))
-    }
-}
-
-/// What a route's path names.
-#[derive(Deserialize)]
-pub(super) struct Names {
-    pub table: String,
-    /// Of a feature or a watch.
-    #[serde(default)]
-    name: String,
-}
-
-impl FromRequestParts<Shared> for Names {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        Path::from_request_parts(parts, app).await.map(|Path(names)| names).map_err(Error::invalid)
-    }
-}
-
-/// A request of a known caller about a table of features.
-pub(super) struct Place<P = NoParameters> {
-    pub layer: Layer,
-    pub name: String,
-    pub parameters: P,
-}
-
-impl<P: DeserializeOwned + Send> FromRequestParts<Shared> for Place<P> {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Shared) -> Result<Self> {
-        let Caller(client, parameters) = Caller::from_request_parts(parts, app).await?;
-        let Names { table, name } = Names::from_request_parts(parts, app).await?;
-        Ok(Self { layer: app.access.layer(&client, &table).await?, name, parameters })
     }
 }

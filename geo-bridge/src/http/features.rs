@@ -5,15 +5,16 @@ use std::time::Duration;
 use axum::{extract::State, http::StatusCode};
 use fabriq_client::WriteOutcome;
 use fabriq_support::api::{self, check_used, take};
+use fabriq_support::api::{Json, NoMembers, Object};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Json, NoMembers, Object, Place, Shared, json_list};
+use super::call::{Place, Shared, json_list};
 use crate::{
     Error, Result,
     earth::{Area, Point, check_crs},
     error::excerpt,
-    feature::{Draft, Feature, mint_id},
+    feature::{Feature, NewFeature, mint_id},
     filter::Filter,
     layer,
     query::{Cursor, FEATURES_MAX, Page},
@@ -68,22 +69,22 @@ fn is_as_stored(feature: &Value) -> bool {
     feature["cell"].is_string()
 }
 
-fn draft(feature: &Value, id: Option<String>) -> Result<Draft> {
-    let draft = Draft::from_json(feature, id, None)?;
+fn new_feature(feature: &Value, id: Option<String>) -> Result<NewFeature> {
+    let new_feature = geojson::new_feature(feature, id, None)?;
     let others: &[&str] = match feature["type"].as_str() {
         Some("Point") => &["coordinates"],
         _ if is_as_stored(feature) => &STORED_MEMBERS,
         _ => &[],
     };
-    check_members(feature, &[&FEATURE_MEMBERS, others]).map(|()| draft)
+    check_members(feature, &[&FEATURE_MEMBERS, others]).map(|()| new_feature)
 }
 
 impl<P> Place<P> {
-    fn draft(&self, feature: &Value) -> Result<Draft> {
+    fn new_feature(&self, feature: &Value) -> Result<NewFeature> {
         if let Some(id) = geojson::scalar(&feature["id"], "the id")?.filter(|id| *id != self.name) {
             return Err(Error::invalid(format!("`id` is {}, and the path names {}", excerpt(id), excerpt(&self.name))));
         }
-        draft(feature, Some(self.name.clone()))
+        new_feature(feature, Some(self.name.clone()))
     }
 
     /// The feature that a write made. If it has changed again since, the caller must not go on from the later version
@@ -101,17 +102,18 @@ pub async fn show(place: Place, _: NoMembers) -> Result<Json> {
 }
 
 pub async fn put(place: Place<Put>, Object(body): Object) -> Result<Json> {
-    let (draft, ttl) = (place.draft(&body.into())?, ttl(&place.parameters.ttl)?);
-    place.written(place.layer.put(&draft, place.parameters.version, ttl).await?).await
+    let new_feature = place.new_feature(&body.into())?;
+    let ttl = ttl(&place.parameters.ttl)?;
+    place.written(place.layer.put(&new_feature, place.parameters.version, ttl).await?).await
 }
 
 pub async fn edit(place: Place<Versioned>, Object(body): Object) -> Result<Json> {
     let body = Value::Object(body);
-    let draft = place.draft(&body)?;
-    if draft.time.is_some() && !is_as_stored(&body) {
+    let new_feature = place.new_feature(&body)?;
+    if new_feature.time.is_some() && !is_as_stored(&body) {
         return Err(Error::invalid("an edit keeps the feature's time; set `time` with PUT"));
     }
-    place.written(place.layer.edit(&draft, place.parameters.required()?).await?).await
+    place.written(place.layer.edit(&new_feature, place.parameters.required()?).await?).await
 }
 
 pub async fn save(place: Place<Versioned>, _: NoMembers) -> Result<Json> {
@@ -127,7 +129,8 @@ pub async fn delete(place: Place<Versioned>, _: NoMembers) -> Result<StatusCode>
 }
 
 pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<Json> {
-    let (body, ttl) = (Value::Object(body), ttl(&place.parameters.ttl)?);
+    let body = Value::Object(body);
+    let ttl = ttl(&place.parameters.ttl)?;
     if body["features"].is_array() {
         // Exports name their layer, and a query's page has a `next`.
         check_members(&body, &[&["features", "name", "next"]])?;
@@ -135,24 +138,26 @@ pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<
     check_crs(&body["crs"])?;
     let features = body["features"].as_array().map_or(std::slice::from_ref(&body), Vec::as_slice);
     Error::check_size("the collection", features.len(), FEATURES_MAX, "features")?;
-    let draft = |(index, feature): (usize, &Value)| {
+    let new_feature = |(index, feature): (usize, &Value)| {
         // Two features that are alike are still two.
         let id = feature["id"].is_null().then(mint_id);
-        draft(feature, id).map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
+        new_feature(feature, id)
+            .map_err(|error| error.at(format_args!("nothing was written, because of feature {index}")))
     };
-    let drafts: Vec<Draft> = features.iter().enumerate().map(draft).collect::<Result<_>>()?;
-    let (mut pending, mut results) = (Vec::new(), Vec::new());
-    for draft in &drafts {
-        pending.push(place.layer.send(draft, None, ttl).await?);
+    let new_features: Vec<NewFeature> = features.iter().enumerate().map(new_feature).collect::<Result<_>>()?;
+    let mut pending = Vec::new();
+    let mut results = Vec::new();
+    for new_feature in &new_features {
+        pending.push(place.layer.send(new_feature, None, ttl).await?);
     }
-    for (Draft { id, .. }, write) in drafts.iter().zip(pending) {
+    for (NewFeature { id, .. }, write) in new_features.iter().zip(pending) {
         results.push(write.await.map_err(Error::from).and_then(|outcome| match outcome {
             WriteOutcome::Done(version) => Ok(json!({ "id": id, "version": version })),
             WriteOutcome::Ahead => Err(layer::ahead()),
             _ => Ok(json!({ "id": id, "ignored": true })),
         }));
     }
-    api::results(results, |at, error| json!({ "id": drafts[at].id, "error": error }))
+    api::results(results, |at, error| json!({ "id": new_features[at].id, "error": error }))
 }
 
 fn parse_cursor(text: String) -> Result<Cursor> {
@@ -168,7 +173,8 @@ fn collection<'a>(features: impl Iterator<Item = Feature<'a>>, next: Option<Curs
 pub async fn query(State(app): State<Shared>, Place { layer, .. }: Place, Object(mut body): Object) -> Result<Json> {
     let _turn = app.queries.acquire().await;
     let filter = Filter::new(body.remove("filter"))?;
-    let (limit, cursor) = (take(&mut body, "limit")?, take(&mut body, "cursor")?.map(parse_cursor).transpose()?);
+    let limit = take(&mut body, "limit")?;
+    let cursor = take(&mut body, "cursor")?.map(parse_cursor).transpose()?;
     if let Some((lon, lat, count)) = take::<(f64, f64, usize)>(&mut body, "nearest")? {
         check_used(&body)?;
         if cursor.is_some() {

@@ -54,7 +54,9 @@ impl Item {
     pub fn json(&self, is_in_view: bool) -> &str {
         self.json[usize::from(is_in_view)].get_or_init(|| {
             let feature = OrNull(self.change.new.as_ref().filter(|_| is_in_view).and_then(Feature::of));
-            let (id, version, fences) = (Quoted(&self.id), self.change.version, &self.fences);
+            let id = Quoted(&self.id);
+            let version = self.change.version;
+            let fences = &self.fences;
             format!(r#"{{"id":{id},"version":{version},"feature":{feature},"fences":{fences}}}"#)
         })
     }
@@ -94,7 +96,8 @@ impl Hubs {
         let (rounds, mut opened) = {
             let mut tables = lock(&self.tables);
             let hub = tables.entry(table.to_owned()).or_insert_with(|| {
-                let ((rounds, _), (opening, opened)) = (broadcast::channel(ROUNDS_BEHIND_MAX), watch::channel(None));
+                let (rounds, _) = broadcast::channel(ROUNDS_BEHIND_MAX);
+                let (opening, opened) = watch::channel(None);
                 tokio::spawn(run(layer, self.tables.clone(), rounds.clone(), opening, self.stop.subscribe()));
                 Hub { rounds, opened }
             });
@@ -112,11 +115,14 @@ async fn run(
     opening: watch::Sender<Option<Result<()>>>,
     mut stop: watch::Receiver<bool>,
 ) {
-    let (table, feed) = (layer.table.name().to_owned(), Feed::new(layer));
+    let table = layer.table.name().to_owned();
+    let feed = Feed::new(layer);
     let relay = async {
         let mut changes = feed.open().await?;
         opening.send_replace(Some(Ok(())));
-        let (mut items, mut ticks, mut wanted_at) = (Vec::new(), interval(ROUND), Instant::now());
+        let mut items = Vec::new();
+        let mut ticks = interval(ROUND);
+        let mut wanted_at = Instant::now();
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut alive = std::pin::pin!(feed.keep_alive());
         loop {

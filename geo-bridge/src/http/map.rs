@@ -1,9 +1,10 @@
 //! The live map's files, which are in the binary.
 
 use axum::{Router, routing::get};
+use fabriq_support::api::Json;
 use serde_json::json;
 
-use super::{Json, Shared};
+use super::call::Shared;
 
 const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/map.rs"));
 const POLICY: &str = "default-src 'self'; img-src * data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'";

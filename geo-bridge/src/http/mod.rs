@@ -1,6 +1,7 @@
 //! The HTTP API, which `openapi.json` describes, and the live map.
 
 mod access;
+mod call;
 mod features;
 mod hub;
 mod map;
@@ -16,30 +17,23 @@ use axum::{
     routing::{get, post, put},
 };
 use fabriq_support::{
-    api::{Json, NoMembers, Object, credentials, has_credentials, parse_object},
+    api::{Json, NoMembers, credentials, has_credentials},
     observe::Metrics,
 };
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use self::call::{App, Caller, Names, Place, Shared};
 pub(crate) use self::{access::Access, hub::Hubs, map::Tiles};
-use self::{access::Caller, access::Place};
 use crate::{Code, Error, Layer, Result, bridge::Vitals};
 
 const QUERIES_MAX: usize = 64;
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(2);
 
-struct App {
-    access: Access,
-    hubs: Hubs,
-    queries: Semaphore,
-}
-
-type Shared = Arc<App>;
-
 /// Each request is carried out with its caller's key.
 pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics, vitals: Arc<Vitals>) -> Router {
-    let (reported, not_ready) = (vitals.clone(), (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"));
+    let reported = vitals.clone();
+    let not_ready = (StatusCode::SERVICE_UNAVAILABLE, "not ready\n");
     let scrape = async move |State(app): State<Shared>, request: Parts| {
         let tables = scraped_tables(&app, &request).await?;
         Ok::<_, Error>(metrics.render(|| {
@@ -82,22 +76,18 @@ async fn scraped_tables(app: &App, request: &Parts) -> Result<Vec<String>> {
     }
 }
 
-/// Displays items as a JSON list.
-fn json_list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
-}
-
 async fn list_tables(Caller(client, _): Caller, _: NoMembers) -> Result<Json> {
     let tables: Value = Layer::names(&client).await?.iter().map(|name| json!({ "name": name })).collect();
     Ok(Json(json!({ "tables": tables }).to_string()))
 }
 
-async fn create_table(Caller(client, _): Caller, place: access::Names, _: NoMembers) -> Result<StatusCode> {
+async fn create_table(Caller(client, _): Caller, place: Names, _: NoMembers) -> Result<StatusCode> {
     Layer::create(&client, &place.table).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 async fn show_table(Place { layer: Layer { client, table }, .. }: Place, _: NoMembers) -> Result<Json> {
-    let (features, changes) = (table.stats().await?.rows, client.queue_stats(&table.change_queue()).await?);
+    let features = table.stats().await?.rows;
+    let changes = client.queue_stats(&table.change_queue()).await?;
     let backlog = changes.ready + changes.leased + changes.delayed;
     Ok(Json(json!({ "name": table.name(), "features": features, "backlog": backlog }).to_string()))
 }

@@ -11,6 +11,7 @@ use axum::{
     response::Response,
 };
 use fabriq_client::Row;
+use fabriq_support::api::parse_object;
 use fabriq_support::api::{NoParameters, check_encrypted, check_used, denied, parameters, take};
 use serde_json::{Map, Value, json};
 use tokio::{
@@ -19,10 +20,9 @@ use tokio::{
 };
 
 use super::{
-    Shared,
-    access::{Admitted, Names},
+    access::Admitted,
+    call::{Names, Shared, json_list},
     hub::Item,
-    json_list, parse_object,
 };
 use crate::{
     Code, Error, Layer, Result,
@@ -59,7 +59,8 @@ struct View {
 
 impl View {
     fn new(mut object: Map<String, Value>) -> Result<Self> {
-        let (area, filter) = (Area::take(&mut object)?, Filter::new(object.remove("filter"))?);
+        let area = Area::take(&mut object)?;
+        let filter = Filter::new(object.remove("filter"))?;
         check_used(&object).map(|()| Self { area, filter, ahead: HashMap::new() })
     }
 
@@ -145,7 +146,8 @@ impl Socket {
         layer.table.get(table).await?;
         let mut rounds = app.hubs.subscribe(table).await?;
         let mut view = self.show(&layer, Ok(hello)).await?;
-        let (mut pings, mut has_answered) = (interval_at(Instant::now() + PING_EVERY, PING_EVERY), true);
+        let mut pings = interval_at(Instant::now() + PING_EVERY, PING_EVERY);
+        let mut has_answered = true;
         loop {
             tokio::select! {
                 biased;
@@ -182,7 +184,8 @@ pub async fn open(
     parameters::<NoParameters>(&request)?;
     let place = SOCKETS.try_acquire().map_err(|_| Error::new(Code::Full, "this bridge has too many sockets"))?;
     Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
-        let (mut socket, _place) = (Socket(socket), place);
+        let mut socket = Socket(socket);
+        let _place = place;
         if let Err(error) = socket.serve(&app, &names.table).await
             && (error == behind() || socket.report(&error).await.is_ok())
         {

@@ -2,10 +2,11 @@
 
 use axum::http::StatusCode;
 use fabriq_support::api::take_own_name;
+use fabriq_support::api::{Json, NoMembers, Object};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Json, NoMembers, Object, Place, json_list};
+use super::call::{Place, json_list};
 use crate::{
     Result,
     watch::{self, Definition},
@@ -22,7 +23,8 @@ pub struct Paging {
 pub async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json> {
     let watches = place.layer.watches().await?;
     let mut rest = watches.iter().filter(|watch| watch.id >= place.parameters.cursor.unwrap_or(0));
-    let (mut page, mut bytes) = (Vec::new(), 0);
+    let mut page = Vec::new();
+    let mut bytes = 0;
     while bytes < PAGE_BYTES
         && let Some(watch) = rest.next()
     {

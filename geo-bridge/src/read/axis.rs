@@ -1,9 +1,6 @@
 //! A column of longitudes or latitudes: which one it is, and what its header and its neighbours say of its numbers.
 
-use super::{
-    fold,
-    header::{column, named},
-};
+use super::columns::{column, fold, named};
 use crate::{Error, Result, error::excerpt};
 
 /// What may follow a coordinate's name and changes nothing, as in `Latitude (decimal degrees)`.
@@ -92,7 +89,8 @@ impl Coordinate {
     }
 
     fn is_side_column(&self, name: &str, own: &str) -> bool {
-        let (name, [positive, negative]) = (fold(name), self.sides);
+        let name = fold(name);
+        let [positive, negative] = self.sides;
         let both = [format!("{}{}", &positive[..1], &negative[..1]), format!("{positive}{negative}")];
         let is_ending = |ending: &str| SIDE_ENDINGS.contains(&ending) || both.iter().any(|both| both == ending);
         let mut stems = self.words.iter().copied().chain([own]);
@@ -115,7 +113,9 @@ pub struct Axis {
 impl Axis {
     /// For the column `at`, where `other` is that of the other coordinate.
     pub fn new(coordinate: &'static Coordinate, names: &[String], at: usize, other: usize) -> Result<Self> {
-        let (name, own, others) = (names[at].clone(), words(&names[at]), words(&names[other]));
+        let name = names[at].clone();
+        let own = words(&names[at]);
+        let others = words(&names[other]);
         let refuse = |cause: String| {
             Err(Error::invalid(format!("the column {} {cause}; convert it to decimal degrees", excerpt(&name))))
         };

@@ -5,13 +5,13 @@ use std::io::BufRead;
 use serde_json::{Map, Value};
 
 use super::{
-    Found, NOT_UTF8, Remark, Sink,
     header::Header,
+    items::{Found, NOT_UTF8, Remark, Sink},
     rows::{Row, Rows},
     time::{self, DateOrder},
     types::{Column, Type},
 };
-use crate::{Error, Result, earth::Point, error::excerpt, feature::Draft};
+use crate::{Error, Result, earth::Point, error::excerpt, feature::NewFeature};
 
 #[derive(Clone)]
 struct Property {
@@ -30,7 +30,8 @@ pub struct Csv {
 
 /// The types that a column may have. The decimal mark of the first coordinate that has one is the file's own.
 fn likely_types(header: &Header, head: &str) -> Vec<Type> {
-    let (mut rows, mut has_comma) = (Rows::new(head.as_bytes(), header.separator), None);
+    let mut rows = Rows::new(head.as_bytes(), header.separator);
+    let mut has_comma = None;
     while has_comma.is_none()
         && let Ok(Some(row)) = rows.read()
     {
@@ -39,7 +40,8 @@ fn likely_types(header: &Header, head: &str) -> Vec<Type> {
         let mut marks = [&header.lon, &header.lat].into_iter().flat_map(|axis| axis.text(&fields).matches([',', '.']));
         has_comma = marks.next().map(|mark| mark == ",");
     }
-    let (point, comma) = (Type::GROUPED_POINT, Type::GROUPED_COMMA);
+    let point = Type::GROUPED_POINT;
+    let comma = Type::GROUPED_COMMA;
     match has_comma {
         Some(true) => vec![comma, point, Type::Boolean],
         _ if header.separator == b',' => vec![point, Type::Boolean],
@@ -50,7 +52,8 @@ fn likely_types(header: &Header, head: &str) -> Vec<Type> {
 
 impl Csv {
     pub fn new(header: Header, head: &str) -> Self {
-        let (types, own) = (likely_types(&header, head), [header.lon.at, header.lat.at]);
+        let types = likely_types(&header, head);
+        let own = [header.lon.at, header.lat.at];
         let is_property = |at: &usize| !own.contains(at) && (header.keeps_id || header.id != Some(*at));
         let property = |at: usize| {
             let is_text = header.texts.contains(&at) || header.id == Some(at);
@@ -84,7 +87,8 @@ impl Csv {
 
     fn fields<'a>(&self, row: &Row<'a>) -> Result<Vec<&'a str>> {
         let not_utf8 = || Error::invalid(format!("it {NOT_UTF8}"));
-        let (fields, Header { separator, names, .. }) = (row.fields().ok_or_else(not_utf8)?, &self.header);
+        let fields = row.fields().ok_or_else(not_utf8)?;
+        let Header { separator, names, .. } = &self.header;
         let inner_lines = fields.iter().flat_map(|field| field.split(['\r', '\n']).skip(1));
         let is_row = |line: &&str| {
             self.header
@@ -109,7 +113,8 @@ impl Csv {
                 let was_typed = column.is_typed();
                 column.observe(line, field);
                 if was_typed && !column.is_typed() {
-                    let (field, name) = (excerpt(field), excerpt(&name));
+                    let field = excerpt(field);
+                    let name = excerpt(&name);
                     remark(format!(
                         "line {line}: {field} makes the column {name} text from here on; --text makes it so from the start"
                     ));
@@ -124,7 +129,8 @@ impl Csv {
     }
 
     fn feature(&mut self, row: &Row, order: Option<DateOrder>, remark: Remark) -> Result<Found> {
-        let (fields, header) = (self.fields(row)?, &self.header);
+        let fields = self.fields(row)?;
+        let header = &self.header;
         let required = |at: usize| {
             let field = fields.get(at).filter(|field| !field.is_empty());
             field.copied().ok_or_else(|| Error::invalid(format!("its `{}` is empty", header.names[at])))
@@ -133,7 +139,7 @@ impl Csv {
         let time = header.time.map(|at| time::parse(required(at)?, order)).transpose()?;
         let id = header.id.map(required).transpose()?.map(str::to_owned);
         let has_id = id.is_some();
-        Ok(Found { draft: Draft::new(id, point, self.properties(row.line, &fields, remark), time)?, has_id })
+        Ok(Found { new_feature: NewFeature::new(id, point, self.properties(row.line, &fields, remark), time)?, has_id })
     }
 
     pub fn read(

@@ -9,8 +9,17 @@ use std::{
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{ITEM_BYTES_MAX, NOT_UTF8, Sink, fold, too_large, unreadable};
-use crate::{Error, Result, earth::check_crs, error::excerpt};
+use super::{
+    columns::fold,
+    items::{ITEM_BYTES_MAX, NOT_UTF8, Sink, too_large, unreadable},
+    time,
+};
+use crate::{
+    Error, Result,
+    earth::{Point, check_crs},
+    error::excerpt,
+    feature::NewFeature,
+};
 
 /// Starts each line of a GeoJSON text sequence.
 const RECORD_SEPARATOR: char = '\x1e';
@@ -106,7 +115,8 @@ impl Mark {
 
 impl<R: Read> Read for Meter<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (read, mut mark) = (self.text.read(buffer)?, self.state.get());
+        let read = self.text.read(buffer)?;
+        let mut mark = self.state.get();
         for &byte in &buffer[..read] {
             mark.newlines += u64::from(byte == b'\n');
             if mark.start == 0 && byte == b'{' {
@@ -174,7 +184,9 @@ impl<'de> Visitor<'de> for Level<'_, '_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-        let (line, mut object, mut is_collection) = (self.walker.state.get().start, Map::new(), false);
+        let line = self.walker.state.get().start;
+        let mut object = Map::new();
+        let mut is_collection = false;
         while let Some(name) = members.next_key::<String>()? {
             if name == "features" && object.get("type").is_none_or(|kind| kind == "FeatureCollection") {
                 is_collection = true;
@@ -194,10 +206,8 @@ impl<'de> Visitor<'de> for Level<'_, '_, '_> {
 /// Reads one document, which starts after `newlines` lines. The outer error is the sink's, the inner the document's.
 fn document(text: impl Read, newlines: u64, sink: Sink<Value>) -> Result<Result<()>> {
     let state = Cell::new(Mark { newlines, ..Mark::default() });
-    let (mut walker, mut json) = (
-        Walker { state: &state, sink, stopped: None },
-        serde_json::Deserializer::from_reader(Meter { text, state: &state }),
-    );
+    let mut walker = Walker { state: &state, sink, stopped: None };
+    let mut json = serde_json::Deserializer::from_reader(Meter { text, state: &state });
     // More may follow, where a file's first line is too long to tell that it has a feature on each.
     let walked = loop {
         match (Level { walker: &mut walker, is_list: false }).deserialize(&mut json).map(|()| json.end()) {
@@ -249,4 +259,24 @@ fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(u64, &[u8]) -> Re
         }
     }
     Ok(())
+}
+
+/// A Feature with a point. An `id` that is given stands in for its own.
+pub fn new_feature(feature: &Value, id: Option<String>, order: Option<time::DateOrder>) -> Result<NewFeature> {
+    let geometry = geometry(feature)?;
+    let point = match geometry["type"].as_str().unwrap_or_default() {
+        "Point" => Point::from_json(&geometry["coordinates"])?,
+        other => {
+            let other = excerpt(other);
+            return Err(Error::invalid(format!("the geometry type {other} is not supported: a feature is a Point")));
+        }
+    };
+    let properties = match &feature["properties"] {
+        Value::Null => "{}".to_owned(),
+        object @ Value::Object(_) => object.to_string(),
+        other => return Err(Error::invalid(format!("the properties must be an object, not {}", excerpt(other)))),
+    };
+    let id = id.map_or_else(|| scalar(&feature["id"], "the id"), |id| Ok(Some(id)))?;
+    let time = scalar(&feature["time"], "the time")?.map(|text| time::parse(&text, order)).transpose()?;
+    NewFeature::new(id, point, properties, time)
 }

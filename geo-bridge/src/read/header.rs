@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::{
-    Columns, NOT_UTF8,
     axis::{Axis, LAT, LON, split_degrees},
-    fold,
+    columns::{Columns, fold, named},
+    items::NOT_UTF8,
     rows::Rows,
 };
 use crate::{Error, Result, error::excerpt};
@@ -29,29 +29,11 @@ pub struct Header {
     pub is_proved: bool,
 }
 
-/// The one column that the first of `tests` to fit any fits.
-pub fn column(names: &[String], flag: &str, tests: &[&dyn Fn(&str) -> bool]) -> Result<Option<usize>> {
-    let fitting = |test: &&dyn Fn(&str) -> bool| (0..names.len()).filter(|&at| test(&names[at])).collect::<Vec<_>>();
-    match tests.iter().map(fitting).find(|found| !found.is_empty()).as_deref() {
-        None => Ok(None),
-        Some(&[only]) => Ok(Some(only)),
-        Some(found) => {
-            let (one, other) = (excerpt(&names[found[0]]), excerpt(&names[found[1]]));
-            Err(Error::invalid(format!(
-                "both {one} and {other} could be the column for --{flag}; name one with that flag"
-            )))
-        }
-    }
-}
-
-pub fn named(names: &[String], flag: &str, wanted: &str) -> Result<Option<usize>> {
-    column(names, flag, &[&|name| name == wanted, &|name| fold(name) == fold(wanted)])
-}
-
 impl Header {
     /// `None` if these names are not a header.
     fn new(names: Vec<String>, separator: u8, line: u64, columns: &Columns) -> Result<Option<Self>> {
-        let (lon, lat) = (LON.find(&names, columns.lon.as_deref()), LAT.find(&names, columns.lat.as_deref()));
+        let lon = LON.find(&names, columns.lon.as_deref());
+        let lat = LAT.find(&names, columns.lat.as_deref());
         if lon == Ok(None) || lat == Ok(None) || lon.is_ok() && lon == lat {
             return Ok(None);
         }
@@ -89,7 +71,8 @@ impl Header {
     /// Of the rows that name both coordinates, as a title may too, the last one above a row that has them. With it comes
     /// its rank among those that other separators give.
     fn with_separator(head: &str, separator: u8, columns: &Columns) -> Option<(impl Ord + use<>, Result<Self>)> {
-        let (mut rows, mut candidates) = (Rows::new(head.as_bytes(), separator), Vec::<(_, Result<Self>)>::new());
+        let mut rows = Rows::new(head.as_bytes(), separator);
+        let mut candidates = Vec::<(_, Result<Self>)>::new();
         let mut is_proved = false;
         for _ in 0..HEADER_WITHIN {
             let Ok(Some(row)) = rows.read() else { break };
@@ -124,7 +107,8 @@ pub fn missing(head: &str, columns: &Columns) -> Error {
     };
     let name =
         |given: &Option<String>, what: &str| given.as_ref().map_or_else(|| what.to_owned(), |name| format!("`{name}`"));
-    let (lon, lat) = (name(&columns.lon, "a longitude"), name(&columns.lat, "a latitude"));
+    let lon = name(&columns.lon, "a longitude");
+    let lat = name(&columns.lat, "a latitude");
     Error::invalid(format!(
         "no header has columns for {lon} and {lat}; name them with --lon and --lat. The file starts with {}",
         excerpt(first)

@@ -1,9 +1,11 @@
 //! Reads features from files as people save them: CSV, GeoJSON and GeoJSON lines.
 
 mod axis;
+mod columns;
 mod csv;
 pub mod geojson;
 mod header;
+mod items;
 mod rows;
 pub mod time;
 mod types;
@@ -17,19 +19,24 @@ use encoding_rs::Encoding;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use self::{csv::Csv, header::Header, time::DateOrder};
+pub use self::{
+    columns::Columns,
+    items::{Remark, Sink},
+};
+use self::{
+    csv::Csv,
+    header::Header,
+    items::{Found, unreadable},
+    time::DateOrder,
+};
 use crate::{
-    Code, Error, Result,
+    Error, Result,
     earth::{Area, Edges},
-    feature::Draft,
+    feature::NewFeature,
 };
 
 /// The format and the header are looked for in this much of a file.
 pub const HEAD_BYTES: usize = 256 << 10;
-/// Of a row, a line or a feature.
-const ITEM_BYTES_MAX: usize = 16 << 20;
-
-const NOT_UTF8: &str = "is not UTF-8; save the file as that, or import it with its --encoding, such as windows-1252";
 
 /// How files of other formats start.
 const OTHER_FORMATS: [(&str, &str); 9] = [
@@ -43,60 +50,6 @@ const OTHER_FORMATS: [(&str, &str); 9] = [
     ("PAR1", "Parquet"),
     ("SQLite format", "an SQLite database, such as a GeoPackage"),
 ];
-
-/// What the user has said of a file's columns, or in GeoJSON its properties.
-#[derive(Debug, Clone, Default, clap::Args)]
-pub struct Columns {
-    /// The column or property that names each feature [default: `id`, else each row is a feature of its own]
-    #[arg(long, value_name = "COLUMN")]
-    pub id: Option<String>,
-    /// The column of longitudes [default: one with a usual name]
-    #[arg(long, value_name = "COLUMN")]
-    pub lon: Option<String>,
-    /// The column of latitudes [default: one with a usual name]
-    #[arg(long, value_name = "COLUMN")]
-    pub lat: Option<String>,
-    /// Apply the rows in the order of this column, and ignore one that is older than the stored feature
-    #[arg(long, value_name = "COLUMN")]
-    pub time: Option<String>,
-    /// How to read a date such as 03/04/2026 [default: as the first rows show]
-    #[arg(long, value_name = "ORDER", ignore_case = true)]
-    pub date_order: Option<DateOrder>,
-    /// Keep a CSV column as text, though it looks like numbers or booleans. Repeat it for more
-    #[arg(long, value_name = "COLUMN")]
-    pub text: Vec<String>,
-    /// The file's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark names]
-    #[arg(long, value_name = "NAME", value_parser = fabriq_support::text::encoding)]
-    pub encoding: Option<&'static Encoding>,
-}
-
-/// Takes what the user should know of a file, though it is no fault.
-pub type Remark<'a> = &'a dyn Fn(String);
-
-/// A feature of a file. Without an id of its own, it has a hash of its content.
-struct Found {
-    draft: Draft,
-    has_id: bool,
-}
-
-/// Takes each item with the line that it starts on. An error ends the reading.
-pub type Sink<'a, T> = &'a mut dyn FnMut(u64, Result<T>) -> Result<()>;
-
-/// A name without its case, spaces and punctuation.
-fn fold(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-fn unreadable(error: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("the file cannot be read: {error}"))
-}
-
-fn too_large(line: u64) -> Error {
-    Error::new(
-        Code::TooLarge,
-        format!("line {line}: a row or feature is too large: the limit is {ITEM_BYTES_MAX} bytes"),
-    )
-}
 
 fn decoded<'a>(input: impl Read + 'a, encoding: Option<&'static Encoding>) -> Result<impl BufRead + 'a> {
     fabriq_support::text::decode(input, encoding).map_err(unreadable)
@@ -134,7 +87,7 @@ pub fn features(
     mut start: impl Read + Seek,
     rest: Option<&mut dyn Read>,
     columns: &Columns,
-    sink: Sink<Draft>,
+    sink: Sink<NewFeature>,
     remark: Remark,
 ) -> Result<()> {
     let head = head(&mut start, columns.encoding)?;
@@ -143,8 +96,8 @@ pub fn features(
     start.rewind().map_err(unreadable)?;
 
     let date_order = columns.date_order.or_else(|| format.date_order(&head, columns));
-    let (mut unnamed, rest) =
-        (Unnamed::default(), rest.map_or_else(|| Box::new(io::empty()) as Box<dyn Read>, |rest| Box::new(rest)));
+    let mut unnamed = Unnamed::default();
+    let rest = rest.map_or_else(|| Box::new(io::empty()) as Box<dyn Read>, |rest| Box::new(rest));
     let text = decoded(start.chain(rest), columns.encoding)?;
     let mut take = |line, found: Result<Found>| sink(line, found.map(|found| unnamed.tell_apart(found, remark)));
     format.read(&head, text, &Columns { date_order, ..columns.clone() }, &mut take, remark)
@@ -155,9 +108,9 @@ pub fn features(
 struct Unnamed(HashMap<u64, u32>);
 
 impl Unnamed {
-    fn tell_apart(&mut self, Found { mut draft, has_id }: Found, remark: Remark) -> Draft {
+    fn tell_apart(&mut self, Found { mut new_feature, has_id }: Found, remark: Remark) -> NewFeature {
         if has_id {
-            return draft;
+            return new_feature;
         }
         if self.0.is_empty() {
             remark(
@@ -166,10 +119,12 @@ impl Unnamed {
                     .to_owned(),
             );
         }
-        if let count @ 2.. = *self.0.entry(xxh3_64(draft.id.as_bytes())).and_modify(|count| *count += 1).or_insert(1) {
-            draft.id = format!("{}-{count}", draft.id);
+        if let count @ 2.. =
+            *self.0.entry(xxh3_64(new_feature.id.as_bytes())).and_modify(|count| *count += 1).or_insert(1)
+        {
+            new_feature.id = format!("{}-{count}", new_feature.id);
         }
-        draft
+        new_feature
     }
 }
 
@@ -193,7 +148,8 @@ impl Format {
     /// The order that makes sense of every date near the start of a file, if just one does.
     fn date_order(&self, head: &str, columns: &Columns) -> Option<DateOrder> {
         let good_rows = |date_order| {
-            let (mut good, columns) = (Vec::new(), Columns { date_order, ..columns.clone() });
+            let mut good = Vec::new();
+            let columns = Columns { date_order, ..columns.clone() };
             let mut note = |_, found: Result<Found>| {
                 good.push(found.is_ok());
                 Ok(())
@@ -232,9 +188,9 @@ fn point(feature: &Value, columns: &Columns) -> Result<Found> {
     let inner = geojson::property(feature, "id").filter(|_| feature["id"].is_null());
     let id = named(&columns.id)?.or_else(|| geojson::scalar(inner?, "the id").ok()?);
     let has_id = id.is_some() || !feature["id"].is_null();
-    let draft = Draft::from_json(feature, id, columns.date_order)?;
+    let new_feature = geojson::new_feature(feature, id, columns.date_order)?;
     let time = named(&columns.time)?.map(|text| time::parse(&text, columns.date_order)).transpose()?;
-    Ok(Found { draft: Draft { time: time.or(draft.time), ..draft }, has_id })
+    Ok(Found { new_feature: NewFeature { time: time.or(new_feature.time), ..new_feature }, has_id })
 }
 
 /// One feature of a file of polygons.
@@ -246,7 +202,8 @@ pub struct Shape {
 
 /// Reads a whole file of polygons, or says where its first fault is. Each must have the property `name_from`.
 pub fn shapes(file: &[u8], name_from: Option<&str>) -> Result<Vec<Shape>> {
-    let (head, mut shapes) = (head(file, None)?, Vec::new());
+    let head = head(file, None)?;
+    let mut shapes = Vec::new();
     let shape = |feature: Value| {
         let usual = [geojson::property(&feature, "name"), Some(&feature["id"]), geojson::property(&feature, "id")];
         let mut usual = usual.into_iter().filter_map(|name| geojson::scalar(name?, "").ok()?);

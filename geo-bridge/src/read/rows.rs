@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 
-use super::{ITEM_BYTES_MAX, too_large, unreadable};
+use super::items::{ITEM_BYTES_MAX, too_large, unreadable};
 use crate::Result;
 
 /// Four times a spreadsheet's. Whatever follows the last of these counts as one more field.
@@ -73,7 +73,9 @@ impl<R: BufRead> Rows<R> {
     pub fn read(&mut self) -> Result<Option<Row<'_>>> {
         self.skip_empty_lines()?;
         let line = self.lines.ended + 1;
-        let (mut taken, mut length, mut count) = (0, 0, 0);
+        let mut taken = 0;
+        let mut length = 0;
+        let mut count = 0;
         loop {
             let input = self.text.fill_buf().map_err(unreadable)?;
             let is_ended = !input.is_empty();

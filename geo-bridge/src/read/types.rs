@@ -123,7 +123,8 @@ mod tests {
 
     #[test]
     fn all_of_a_column_s_values_have_one_type() {
-        let (point, comma) = ([Type::GROUPED_POINT, Type::Boolean], [Type::GROUPED_COMMA, Type::GROUPED_POINT]);
+        let point = [Type::GROUPED_POINT, Type::Boolean];
+        let comma = [Type::GROUPED_COMMA, Type::GROUPED_POINT];
         for (types, fields, expected) in [
             (point, "1 -.5 1,234.5 13.100000000000001 1e-05 NA", "[1,-0.5,1234.5,13.100000000000001,1e-05,null]"),
             (point, "true FALSE", "[true,false]"),

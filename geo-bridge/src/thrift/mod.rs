@@ -93,8 +93,8 @@ impl Thrift {
             .max_container_size(Some(CONTAINER_ITEMS_MAX))
             .max_recursion_depth(Some(DEPTH_MAX))
             .build()?;
-        let (listener, layer) =
-            (TcpListener::bind(&places[..]).await.with_context(advice)?, Layer::create(client, &table).await?);
+        let listener = TcpListener::bind(&places[..]).await.with_context(advice)?;
+        let layer = Layer::create(client, &table).await?;
         let service = Service { layer, tls, is_framed: self.thrift_framed, limits, runtime: Handle::current() };
         Ok(Some(Server { listener, service: service.into() }))
     }
@@ -126,7 +126,8 @@ impl Service {
     fn connect(&self, stream: TcpStream) -> Result<()> {
         stream.set_nonblocking(false).and(stream.set_nodelay(true))?;
         let deadline = (Instant::now() + STEP_WITHIN).into();
-        let (mut stream, allow) = (Timed { stream, deadline: &deadline }, |time| deadline.set(Instant::now() + time));
+        let mut stream = Timed { stream, deadline: &deadline };
+        let allow = |time| deadline.set(Instant::now() + time);
         let Some(tls) = &self.tls else { return self.converse(stream, allow) };
         let mut tls = ServerConnection::new(tls.clone())?;
         tls.complete_io(&mut stream)?;

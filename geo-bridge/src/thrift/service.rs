@@ -6,7 +6,7 @@ use super::wire::{self, Answer, CLEAN, Call, DIRTY};
 use crate::{
     Code, Error, Layer, Result,
     earth::{Area, Point, grid},
-    feature::{Content, Draft, Feature, mint_id},
+    feature::{Content, Feature, NewFeature, mint_id},
     filter::Filter,
     payload,
     query::FEATURES_MAX,
@@ -37,7 +37,8 @@ fn stored(Feature { row, content, saved, .. }: Feature) -> wire::Feature {
 async fn in_rect(layer: &Layer, [top_left, bottom_right]: [Point; 2]) -> Result<Vec<wire::Feature>> {
     let bbox = json!([top_left.lon, bottom_right.lat, bottom_right.lon, top_left.lat]);
     let area = Area::take(&mut Map::from_iter([("bbox".to_owned(), bbox)]))?;
-    let (mut features, mut from) = (Vec::<wire::Feature>::new(), None);
+    let mut features = Vec::<wire::Feature>::new();
+    let mut from = None;
     loop {
         let page = layer.query(&area, &Filter::default(), from, FEATURES_MAX).await?;
         features.extend(page.rows.iter().filter_map(Feature::of).map(stored));
@@ -52,13 +53,14 @@ async fn in_rect(layer: &Layer, [top_left, bottom_right]: [Point; 2]) -> Result<
 }
 
 async fn update(layer: &Layer, feature: wire::Feature) -> Result<u64> {
-    let draft = Draft::new(Some(feature.id), point(feature.point)?, payload::to_properties(&feature.payload), None)?;
+    let new_feature =
+        NewFeature::new(Some(feature.id), point(feature.point)?, payload::to_properties(&feature.payload), None)?;
     let mut tries = 0;
     loop {
-        let version = layer.get(&draft.id).await?.version();
+        let version = layer.get(&new_feature.id).await?.version();
         let written = match feature.state.unwrap_or(CLEAN) {
-            CLEAN => layer.replace(&draft, version).await,
-            DIRTY => layer.edit(&draft, version).await,
+            CLEAN => layer.replace(&new_feature, version).await,
+            DIRTY => layer.edit(&new_feature, version).await,
             other => Err(Error::invalid(format!("the state {other} is neither CLEAN (1) nor DIRTY (2)"))),
         };
         tries += 1;
@@ -78,14 +80,14 @@ fn existed(written: Result<u64>) -> Result<Answer> {
 pub async fn perform(layer: &Layer, call: Call) -> Result<Answer> {
     match call {
         Call::Create(place, text) => {
-            let draft = Draft::new(Some(mint_id()), point(place)?, payload::to_properties(&text), None)?;
-            if let Err(error) = layer.put(&draft, None, None).await {
+            let new_feature = NewFeature::new(Some(mint_id()), point(place)?, payload::to_properties(&text), None)?;
+            if let Err(error) = layer.put(&new_feature, None, None).await {
                 if error.code != Code::NotFound {
                     return Err(error);
                 }
-                Layer::create(&layer.client, layer.table.name()).await?.put(&draft, None, None).await?;
+                Layer::create(&layer.client, layer.table.name()).await?.put(&new_feature, None, None).await?;
             }
-            Ok(Answer::One(shown(&draft.id, draft.content(), false)))
+            Ok(Answer::One(shown(&new_feature.id, new_feature.content(), false)))
         }
         Call::Get(id) => Ok(Answer::One(stored(Feature::of(&layer.get(&id).await?).expect("checked by get")))),
         Call::InRect([one, other]) => in_rect(layer, [point(one)?, point(other)?]).await.map(Answer::Many),

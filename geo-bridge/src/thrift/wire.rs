@@ -79,7 +79,8 @@ fn read_text(input: Input) -> Result<String> {
 }
 
 fn read_point(input: Input) -> Result<Point> {
-    let (mut point, number) = (Point::default(), |input: Input| input.read_double().map(Some));
+    let mut point = Point::default();
+    let number = |input: Input| input.read_double().map(Some);
     fields!(input, { 1: Double => point.x, number; 2: Double => point.y, number; });
     Ok(point)
 }
@@ -91,7 +92,8 @@ fn read_rectangle(input: Input) -> Result<[Point; 2]> {
 }
 
 fn read_feature(input: Input) -> Result<Feature> {
-    let (mut feature, number) = (Feature::default(), |input: Input| input.read_i32().map(Some));
+    let mut feature = Feature::default();
+    let number = |input: Input| input.read_i32().map(Some);
     fields!(input, {
         2: String => feature.id, read_text;
         3: Struct => feature.point, read_point;
@@ -107,7 +109,8 @@ pub fn read_call(input: Input) -> Result<(TMessageIdentifier, Option<Call>)> {
     if head.message_type != TMessageType::Call {
         return Err(ApplicationError::new(ApplicationErrorKind::InvalidMessageType, "expected a call").into());
     }
-    let (mut feature, mut corners) = (Feature::default(), [Point::default(); 2]);
+    let mut feature = Feature::default();
+    let mut corners = [Point::default(); 2];
     let call = match head.name.as_str() {
         "createFeature" => {
             fields!(input, { 1: Struct => feature.point, read_point; 2: String => feature.payload, read_text; });

@@ -75,7 +75,8 @@ fn anywhere(rng: &mut Rng) -> Point {
 /// By the angle between two vectors, which is not how the product does it.
 fn metres(one: Point, other: Point) -> f64 {
     let vector = |Point { lon, lat }| {
-        let ((lon_sine, lon_cosine), (sine, cosine)) = (lon.to_radians().sin_cos(), lat.to_radians().sin_cos());
+        let (lon_sine, lon_cosine) = lon.to_radians().sin_cos();
+        let (sine, cosine) = lat.to_radians().sin_cos();
         [cosine * lon_cosine, cosine * lon_sine, sine]
     };
     let length =
@@ -91,16 +92,19 @@ fn queries_give_what_brute_force_gives() {
         for (id, point) in points.iter().enumerate() {
             world
                 .layer
-                .put(&draft(&id.to_string(), point.lon, point.lat, json!({ "odd": id % 2 })), None, None)
+                .put(&new_feature(&id.to_string(), point.lon, point.lat, json!({ "odd": id % 2 })), None, None)
                 .await
                 .unwrap();
         }
         let ids = |holds: &dyn Fn(Point) -> bool| -> BTreeSet<String> {
             (0..points.len()).filter(|&id| holds(points[id])).map(|id| id.to_string()).collect()
         };
-        let (all, odd) = (Filter::default(), Filter::new(Some(json!({ "odd": 1 }))).unwrap());
+        let all = Filter::default();
+        let odd = Filter::new(Some(json!({ "odd": 1 }))).unwrap();
         for _ in 0..fabriq_sim::sized(40, 400) {
-            let (centre, corner, mut last) = (anywhere(&mut rng), anywhere(&mut rng), BTreeSet::new());
+            let centre = anywhere(&mut rng);
+            let corner = anywhere(&mut rng);
+            let mut last = BTreeSet::new();
             let mut radii = [1e3, 1e5, 3e6, 2.1e7].map(|most| most * rng.f64()).to_vec();
             radii.push(1e9);
             radii.sort_by(f64::total_cmp);
@@ -112,8 +116,10 @@ fn queries_give_what_brute_force_gives() {
             }
             assert_eq!(last.len(), points.len());
 
-            let (west, east, south, north) =
-                (centre.lon, corner.lon, centre.lat.min(corner.lat), centre.lat.max(corner.lat));
+            let west = centre.lon;
+            let east = corner.lon;
+            let south = centre.lat.min(corner.lat);
+            let north = centre.lat.max(corner.lat);
             let spans = |lon: f64| if west <= east { west <= lon && lon <= east } else { west <= lon || lon <= east };
             let in_box = |Point { lon, lat }| {
                 (south..=north).contains(&lat) && (lat.abs() == 90.0 || spans(lon) || lon.abs() == 180.0 && spans(-lon))

@@ -14,7 +14,8 @@ async fn shown(world: &World) -> (String, f64, Value) {
 #[test]
 fn a_revert_restores_what_was_there_before_the_first_edit() {
     story(async |world| {
-        let (layer, step) = (&world.layer, |n: u8| draft("a", n.into(), 0.0, json!({ "n": n })));
+        let layer = &world.layer;
+        let step = |n: u8| new_feature("a", n.into(), 0.0, json!({ "n": n }));
         let version = layer.put(&step(1), None, None).await.unwrap();
         let version = layer.edit(&step(2), version).await.unwrap();
         let version = layer.edit(&step(3), version).await.unwrap();
@@ -31,7 +32,8 @@ fn a_revert_restores_what_was_there_before_the_first_edit() {
 #[test]
 fn of_two_editors_one_is_told_of_the_other() {
     story(async |world| {
-        let (version, edits) = (world.put("a", 0.0, 0.0).await, [1.0, 2.0].map(|lon| draft("a", lon, 0.0, json!({}))));
+        let version = world.put("a", 0.0, 0.0).await;
+        let edits = [1.0, 2.0].map(|lon| new_feature("a", lon, 0.0, json!({})));
         let (one, other) = tokio::join!(world.layer.edit(&edits[0], version), world.layer.edit(&edits[1], version));
         assert_eq!(shown(&world).await.1, if one.is_ok() { 1.0 } else { 2.0 });
         assert!(one.is_ok() != other.is_ok() && one.and(other).unwrap_err().code == Code::Conflict);
@@ -42,7 +44,7 @@ fn of_two_editors_one_is_told_of_the_other() {
 #[test]
 fn an_older_position_is_ignored() {
     story(async |world| {
-        let at = |lon, time| Draft { time: Some(time), ..draft("a", lon, 0.0, json!({})) };
+        let at = |lon, time| NewFeature { time: Some(time), ..new_feature("a", lon, 0.0, json!({})) };
         world.layer.put(&at(1.0, 20), None, None).await.unwrap();
         assert!(world.layer.put(&at(2.0, 10), None, None).await.unwrap_err().message.contains("later time"));
         assert_eq!(shown(&world).await.1, 1.0);
@@ -53,7 +55,7 @@ fn an_older_position_is_ignored() {
 fn a_time_far_ahead_is_refused_and_one_that_is_stored_blocks_no_report() {
     story(async |world| {
         const YEAR_2190: u64 = 6_942_585_600_000_000;
-        let at = |time| Draft { time: Some(time), ..draft("a", 1.0, 0.0, json!({})) };
+        let at = |time| NewFeature { time: Some(time), ..new_feature("a", 1.0, 0.0, json!({})) };
         assert!(
             world.layer.put(&at(YEAR_2190), None, None).await.unwrap_err().message.contains("ahead of the cluster")
         );

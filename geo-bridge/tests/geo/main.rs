@@ -13,7 +13,7 @@ use fabriq_sim::{Host, Setup, Sim, eventually, simulate};
 use geo_bridge::{
     Layer,
     earth::{Area, Point},
-    feature::Draft,
+    feature::NewFeature,
     filter::Filter,
     watch::Definition,
 };
@@ -40,8 +40,8 @@ fn square(from: f64, to: f64) -> Value {
     json!([[from, from], [to, from], [to, to], [from, to], [from, from]])
 }
 
-fn draft(id: &str, lon: f64, lat: f64, properties: Value) -> Draft {
-    Draft::new(Some(id.to_owned()), Point::new(lon, lat).unwrap(), properties.to_string(), None).unwrap()
+fn new_feature(id: &str, lon: f64, lat: f64, properties: Value) -> NewFeature {
+    NewFeature::new(Some(id.to_owned()), Point::new(lon, lat).unwrap(), properties.to_string(), None).unwrap()
 }
 
 /// A bridge on a machine of its own. It stops when dropped.
@@ -78,7 +78,7 @@ impl World {
     }
 
     async fn put(&self, id: &str, lon: f64, lat: f64) -> u64 {
-        self.layer.put(&draft(id, lon, lat, json!({})), None, None).await.unwrap()
+        self.layer.put(&new_feature(id, lon, lat, json!({})), None, None).await.unwrap()
     }
 
     /// A watch whose queue has its name, unless the definition names another.
@@ -128,7 +128,8 @@ impl World {
 
     /// The ids in an area, through pages of seven.
     async fn query(&self, area: &Area, filter: &Filter) -> BTreeSet<String> {
-        let (mut ids, mut from) = (BTreeSet::new(), None);
+        let mut ids = BTreeSet::new();
+        let mut from = None;
         loop {
             let page = self.layer.query(area, filter, from, 7).await.unwrap();
             assert!(page.rows.len() <= 7 && page.rows.iter().all(|row| ids.insert(row.key().to_owned())));

@@ -5,13 +5,14 @@ use geo_bridge::read::{self, Columns};
 use crate::*;
 
 /// The good rows, and the line and cause of each bad one.
-type Loaded = (Vec<Draft>, Vec<(u64, String)>);
+type Loaded = (Vec<NewFeature>, Vec<(u64, String)>);
 
 fn load(file: impl AsRef<[u8]>, columns: &Columns) -> Result<Loaded, String> {
-    let (mut good, mut bad) = (Vec::new(), Vec::new());
-    let mut sink = |line, draft: geo_bridge::Result<Draft>| {
-        match draft {
-            Ok(draft) => good.push(draft),
+    let mut good = Vec::new();
+    let mut bad = Vec::new();
+    let mut sink = |line, new_feature: geo_bridge::Result<NewFeature>| {
+        match new_feature {
+            Ok(new_feature) => good.push(new_feature),
             Err(error) => bad.push((line, error.message)),
         }
         Ok(())
@@ -56,7 +57,7 @@ fn every_spelling_of_a_file_gives_the_same_features() {
     ];
     let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let expected =
-        [("a", -1.5, 2.0), ("b", 3.0, -4.25)].map(|(id, lon, lat)| draft(id, lon, lat, json!({ "name": "Zoë" })));
+        [("a", -1.5, 2.0), ("b", 3.0, -4.25)].map(|(id, lon, lat)| new_feature(id, lon, lat, json!({ "name": "Zoë" })));
     for file in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         assert_eq!(
             load(&file, &Columns::default()),
@@ -78,7 +79,10 @@ fn the_coordinates_come_from_the_columns_that_a_person_would_take() {
         "name,lon,lat,active\nLong Beach,1,2,Y",
     ] {
         let (good, bad) = load(file, &Columns::default()).unwrap();
-        assert_eq!((good.iter().map(|draft| draft.point).collect(), bad), (vec![Point { lon: 1.0, lat: 2.0 }], vec![]));
+        assert_eq!(
+            (good.iter().map(|new_feature| new_feature.point).collect(), bad),
+            (vec![Point { lon: 1.0, lat: 2.0 }], vec![])
+        );
     }
 }
 
@@ -90,10 +94,13 @@ fn a_quote_that_is_never_closed_takes_no_row_in_silence() {
 }
 
 fn assert_bad(file: &str, good: usize, expected: &[(u64, &str)]) {
-    let (drafts, bad) = load(file, &Columns::default()).unwrap();
+    let (new_features, bad) = load(file, &Columns::default()).unwrap();
     let is_named =
         |((line, cause), (right, part)): (&(u64, String), &(u64, &str))| line == right && cause.contains(part);
-    assert!(drafts.len() == good && bad.len() == expected.len() && bad.iter().zip(expected).all(is_named), "{bad:?}");
+    assert!(
+        new_features.len() == good && bad.len() == expected.len() && bad.iter().zip(expected).all(is_named),
+        "{bad:?}"
+    );
 }
 
 #[test]
@@ -176,7 +183,7 @@ fn a_file_s_own_dates_say_whether_the_day_or_the_month_comes_first() {
         let file: String = dates.split(' ').map(|date| format!("1,2,{date}\n")).collect();
         let columns = Columns { time: Some("day".into()), date_order, ..Columns::default() };
         let (good, bad) = load(format!("lon,lat,day\n{file}"), &columns).unwrap();
-        (good.iter().map(|draft| draft.time).collect::<Vec<_>>(), bad)
+        (good.iter().map(|new_feature| new_feature.time).collect::<Vec<_>>(), bad)
     };
     let clean = times("2026-04-03 2026-04-25", None);
     assert_eq!(

@@ -14,9 +14,11 @@ const WATCHES: usize = 8;
 
 /// What a watch's notifications say is inside, with each feature's version.
 fn replay(notifications: &[Value]) -> Result<BTreeMap<String, u64>, String> {
-    let (mut inside, mut versions) = (BTreeMap::new(), BTreeMap::new());
+    let mut inside = BTreeMap::new();
+    let mut versions = BTreeMap::new();
     for one in notifications {
-        let (id, version) = (one["id"].as_str().unwrap().to_owned(), one["version"].as_u64().unwrap());
+        let id = one["id"].as_str().unwrap().to_owned();
+        let version = one["version"].as_u64().unwrap();
         let was = if one["event"] == "exit" { inside.remove(&id) } else { inside.insert(id.clone(), version) };
         let expected = one["old"]["version"].as_u64().filter(|_| one["event"] != "enter");
         if was != expected || was.is_none() != (one["event"] == "enter") || versions.insert(id, version) > Some(version)
@@ -33,7 +35,8 @@ fn somewhere(rng: &mut Rng) -> [f64; 2] {
 }
 
 fn any_watch(rng: &mut Rng, queue: &str) -> Map<String, Value> {
-    let ([lon, lat], [other, other_lat]) = (somewhere(rng), somewhere(rng));
+    let [lon, lat] = somewhere(rng);
+    let [other, other_lat] = somewhere(rng);
     let mut watch = object(match rng.u8(..3) {
         0 => json!({ "bbox": [lon, lat.min(other_lat), other, lat.max(other_lat)] }),
         1 => json!({ "circle": [lon, lat, rng.f64() * 1e5] }),
@@ -42,7 +45,8 @@ fn any_watch(rng: &mut Rng, queue: &str) -> Map<String, Value> {
             polygon(json!([corners.map(|[lon, lat]| [lon.rem_euclid(360.0), lat])]))
         }
     });
-    let (filter, margin) = (rng.bool().then(|| json!({ "n": { "lt": 6 } })), if rng.u8(..3) == 0 { 10_000 } else { 0 });
+    let filter = rng.bool().then(|| json!({ "n": { "lt": 6 } }));
+    let margin = if rng.u8(..3) == 0 { 10_000 } else { 0 };
     watch.extend(object(json!({ "queue": queue, "filter": filter, "margin": margin })));
     watch
 }
@@ -54,15 +58,16 @@ async fn pause(rng: &mut Rng, up_to_ms: u64) {
 /// Under faults any of these may fail, which the rule must survive.
 async fn write(layer: &Layer, mut rng: Rng, is_over: &Cell<bool>) {
     while !is_over.get() {
-        let ([lon, lat], id) = (somewhere(&mut rng), rng.u8(..FEATURES).to_string());
-        let draft = draft(&id, lon, lat, json!({ "n": rng.u8(..10) }));
+        let [lon, lat] = somewhere(&mut rng);
+        let id = rng.u8(..FEATURES).to_string();
+        let new_feature = new_feature(&id, lon, lat, json!({ "n": rng.u8(..10) }));
         let version = async || layer.get(&id).await.map_or(1, |row| row.version());
         let _ = match rng.u8(..12) {
             0 => layer.delete(&id, None).await,
-            1 => layer.put(&draft, None, Some(secs(1))).await,
-            2 => layer.edit(&draft, version().await).await,
+            1 => layer.put(&new_feature, None, Some(secs(1))).await,
+            2 => layer.edit(&new_feature, version().await).await,
             3 => layer.revert(&id, version().await).await,
-            _ => layer.put(&draft, None, None).await,
+            _ => layer.put(&new_feature, None, None).await,
         };
         pause(&mut rng, 100).await;
     }
@@ -72,7 +77,8 @@ async fn write(layer: &Layer, mut rng: Rng, is_over: &Cell<bool>) {
 async fn watch(layer: &Layer, mut rng: Rng) -> Vec<Option<Fence>> {
     let mut fences = Vec::new();
     for number in 0..WATCHES {
-        let (name, watch) = (number.to_string(), any_watch(&mut rng, &format!("q{number}")));
+        let name = number.to_string();
+        let watch = any_watch(&mut rng, &format!("q{number}"));
         let add =
             async || layer.add_watches(vec![(name.clone(), Definition::new(watch.clone()).unwrap())]).await.is_ok();
         eventually("the watch is added", secs(200), add).await;
@@ -110,12 +116,15 @@ async fn strike(sim: &Sim, bridges: &mut Vec<Bridge>, mut rng: Rng) {
 
 /// Returns the notifications of every watch.
 async fn run(sim: Sim) -> Vec<Vec<Value>> {
-    let (mut world, mut rng, is_over) = (World::new(sim.clone()).await, sim.rng(), Cell::new(false));
+    let mut world = World::new(sim.clone()).await;
+    let mut rng = sim.rng();
+    let is_over = Cell::new(false);
     let mut bridges = Vec::from_iter(world.bridge.take());
     for _ in 0..3 {
         bridges.push(Bridge::start(&sim).await);
     }
-    let (layer, [first, second, third]) = (&world.layer, [(); 3].map(|()| rng.fork()));
+    let layer = &world.layer;
+    let [first, second, third] = [(); 3].map(|()| rng.fork());
     let disturbing = async {
         let (fences, ()) = tokio::join!(watch(layer, third), strike(&sim, &mut bridges, rng));
         is_over.set(true);
@@ -140,7 +149,8 @@ async fn run(sim: Sim) -> Vec<Vec<Value>> {
             assert_eq!(replayed, BTreeMap::new());
             continue;
         };
-        let (mut inside, mut expected) = (BTreeSet::new(), BTreeMap::new());
+        let mut inside = BTreeSet::new();
+        let mut expected = BTreeMap::new();
         for Feature { row, content, .. } in rows.iter().filter_map(Feature::of) {
             let place =
                 if filter.passes(content.properties) { area.place(content.point, *margin) } else { Place::Outside };

@@ -44,8 +44,8 @@ fn each_way_out_has_its_reason_and_tells_only_its_own_fence() {
             world.put(id, 0.5, 0.5).await;
         }
         world.layer.delete("a", None).await.unwrap();
-        world.layer.put(&draft("b", 0.5, 0.5, json!({ "busy": true })), None, None).await.unwrap();
-        world.layer.put(&draft("c", 0.5, 0.5, json!({})), None, Some(secs(3))).await.unwrap();
+        world.layer.put(&new_feature("b", 0.5, 0.5, json!({ "busy": true })), None, None).await.unwrap();
+        world.layer.put(&new_feature("c", 0.5, 0.5, json!({})), None, Some(secs(3))).await.unwrap();
         eventually("it expires", secs(10), async || world.layer.get("c").await.is_err()).await;
         world.layer.table.remove_watch("free").await.unwrap();
         assert_eq!(
@@ -67,7 +67,7 @@ fn one_batch_that_passes_through_gives_an_enter_and_an_exit() {
         world.watch("w", unit_box()).await;
         let mut pending = Vec::new();
         for lon in [-1.0, 0.5, 2.0] {
-            pending.push(world.layer.send(&draft("a", lon, 0.5, json!({})), None, None).await.unwrap());
+            pending.push(world.layer.send(&new_feature("a", lon, 0.5, json!({})), None, None).await.unwrap());
         }
         pending.pop().unwrap().await.unwrap();
         assert_eq!(world.events("w").await, ["a enter moved", "a exit moved"]);
@@ -99,7 +99,13 @@ fn through_a_hundred_fences_into_one_queue_versions_never_go_backwards() {
         many_watches(&world, 100, |at| [at, 0.0, at + 2.5, 1.0]).await;
         for step in 0..110 {
             for id in ["a", "b", "c"] {
-                drop(world.layer.send(&draft(id, f64::from(step) + 0.25, 0.5, json!({})), None, None).await.unwrap());
+                drop(
+                    world
+                        .layer
+                        .send(&new_feature(id, f64::from(step) + 0.25, 0.5, json!({})), None, None)
+                        .await
+                        .unwrap(),
+                );
             }
         }
         for id in ["a", "b", "c"] {

@@ -109,8 +109,8 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
         client.create_queue("a.q").await.unwrap();
         client.create_topic("a.topic").await.unwrap();
         root.create_topic("news").await.unwrap();
-        let (table, to_dead) =
-            (client.create_table("a.t", "").await.unwrap(), QueueOptions::new().max_attempts(1).dead_letter("dead"));
+        let table = client.create_table("a.t", "").await.unwrap();
+        let to_dead = QueueOptions::new().max_attempts(1).dead_letter("dead");
         assert!(
             is_forbidden(client.subscribe("a.topic", "q").await) && is_forbidden(client.subscribe("news", "a.q").await)
         );

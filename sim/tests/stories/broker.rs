@@ -179,8 +179,9 @@ fn ids_count_across_keys_and_keys_keep_their_order_under_faults() {
                 ids
             };
             let receive_all = async {
-                let (mut rng, mut deleted, mut pending) =
-                    (sim.rng(), Vec::new(), BTreeMap::<String, Vec<usize>>::new());
+                let mut rng = sim.rng();
+                let mut deleted = Vec::new();
+                let mut pending = BTreeMap::<String, Vec<usize>>::new();
                 for round in 0.. {
                     assert!(round < 2000, "seed {seed}: messages are missing");
                     if deleted.len() == 200 {

@@ -53,7 +53,9 @@ fn the_checker_catches_each_kind_of_false_history() {
         };
         history.received.iter().position(is_acked).unwrap()
     };
-    let (plain, keyed, result) = (acked(&good, "plain"), acked(&good, "keyed"), acked(&good, "results"));
+    let plain = acked(&good, "plain");
+    let keyed = acked(&good, "keyed");
+    let result = acked(&good, "results");
     let token = good.received[plain].token;
     let again = |history: &mut History, place: usize, later: u64| {
         let copy = history.received[place].clone();

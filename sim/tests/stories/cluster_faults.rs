@@ -62,7 +62,8 @@ fn a_lost_reply_and_a_fail_over_repeat_nothing() {
         assert_eq!(client.queue_stats("q").await.unwrap().pushed, 1);
         sim.settle().await;
 
-        let (failing, started) = (lose_next(|reply| matches!(reply, Reply::Leased(_))), Instant::now());
+        let failing = lose_next(|reply| matches!(reply, Reply::Leased(_)));
+        let started = Instant::now();
         let delivery = tokio::join!(take_one(&client, "q"), failing).0;
         assert_eq!((delivery.id(), delivery.attempt()), (id, 1), "the lost pop spent no attempt");
         assert!(started.elapsed() < secs(10), "the lost pop was cancelled, not waited out");
@@ -99,7 +100,8 @@ fn an_old_ack_is_refused_once_the_message_is_leased_again() {
         let old = take_one(&slow, "q").await;
         sleep(Duration::from_millis(100)).await;
         sim.isolate(host);
-        let (old_lease, old_ack) = (old.lease(), old.ack());
+        let old_lease = old.lease();
+        let old_ack = old.ack();
         let new = take_one(&client, "q").await;
         assert!(new.lease() > old_lease && new.attempt() == 2);
         sim.mend_network();
@@ -133,7 +135,8 @@ fn leases_outlast_a_partition_of_their_leader() {
     with_queue(QueueOptions::new().lease(secs(10)), async |sim, client| {
         push_all(&client, "q", numbered(40)).await;
         let mut held = take(&client, "q", 40).await;
-        let (leader, leased_at) = (leader_of(&sim, held[0].id()).await, Instant::now());
+        let leader = leader_of(&sim, held[0].id()).await;
+        let leased_at = Instant::now();
         let dropped: Vec<String> = held.split_off(20).iter().map(|delivery| text(delivery)).collect();
         sim.isolate(Host::Node(leader));
         sleep(secs(6)).await;
@@ -189,9 +192,12 @@ fn closing_a_client_in_a_partition_keeps_its_deadline() {
     with_queue(QueueOptions::new(), async |sim, _| {
         let (client, host) = sim.client_at(&[0, 1, 2], ConnectOptions::new().timeout(secs(3))).await;
         client.push("q", "held").await.unwrap();
-        let (held, _consumer) = (take_one(&client, "q").await, client.consume("q").await.unwrap());
+        let held = take_one(&client, "q").await;
+        let _consumer = client.consume("q").await.unwrap();
         sim.isolate(host);
-        let (push, ack, started) = (client.producer("q").send("late").await.unwrap(), held.ack(), Instant::now());
+        let push = client.producer("q").send("late").await.unwrap();
+        let ack = held.ack();
+        let started = Instant::now();
         let _ = client.close().await;
         assert!(push.await.is_err() && ack.await.unwrap_err().is_outcome_unknown());
         assert!(started.elapsed() < Duration::from_millis(3500));
@@ -256,7 +262,8 @@ fn a_consumer_is_told_of_a_lost_majority_and_goes_on_when_that_is_back() {
 #[test]
 fn consumers_and_long_pops_leave_a_node_that_is_cut_off_from_its_peers() {
     with_queue(QueueOptions::new(), async |sim, _| {
-        let (client, pusher) = (client_at(&sim, 0).await, client_at(&sim, 1).await);
+        let client = client_at(&sim, 0).await;
+        let pusher = client_at(&sim, 1).await;
         let mut consumer = client.consume("q").await.unwrap();
         let pushing = async {
             sleep(secs(1)).await;

@@ -157,6 +157,35 @@ fn reads_that_the_disk_holds_up_delay_no_push_and_one_that_fails_loses_nothing()
     });
 }
 
+#[test]
+fn rows_that_a_worker_waits_for_cause_no_election_and_one_that_fails_loses_nothing() {
+    simulate(1, Setup { workers: (2, 2), ..Setup::nodes(3) }, async |sim| {
+        let table = sim.client().await.create_table("t", "test").await.unwrap();
+        let keys = || (0..24).map(|key| key.to_string());
+        for key in keys() {
+            table.write(fabriq_client::RowWrite::put(&key, key.as_bytes())).await.unwrap();
+        }
+        sleep(secs(3)).await;
+        let read_from_the_disk = async |harm: &dyn Fn()| {
+            restart_all(&sim).await;
+            sim.settle().await;
+            let before = elections(&sim);
+            let started = Instant::now();
+            harm();
+            for key in keys() {
+                assert_eq!(table.get(&key).await.unwrap().unwrap().value(), key.as_bytes());
+            }
+            (started.elapsed(), before)
+        };
+
+        let (took, before) = read_from_the_disk(&|| (0..3).for_each(|node| sim.set_row_read_time(node, 2000))).await;
+        assert!(took > secs(2) && elections(&sim) == before, "{took:?}");
+        (0..3).for_each(|node| sim.set_row_read_time(node, 0));
+        read_from_the_disk(&|| sim.set_read_failing(0, true)).await;
+        assert!(!sim.is_running(0));
+    });
+}
+
 #[cfg(debug_assertions)]
 #[test]
 fn a_shard_that_panics_stops_and_is_named_while_the_others_serve() {

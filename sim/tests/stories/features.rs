@@ -73,7 +73,8 @@ fn a_deduplication_id_holds_for_its_window_and_its_key() {
 fn back_off_doubles_with_jitter_and_holds_the_key() {
     with_queue(QueueOptions::new().backoff(secs(4)).max_backoff(secs(16)), async |_, client| {
         push_all(&client, "q", numbered(2).map(|message| message.key("k"))).await;
-        let (mut delivery, mut waits) = (take_one(&client, "q").await, Vec::new());
+        let mut delivery = take_one(&client, "q").await;
+        let mut waits = Vec::new();
         for longest in [4.0, 8.0, 16.0, 16.0, 16.0] {
             let started = Instant::now();
             delivery.nack("no").await.unwrap();
@@ -259,7 +260,8 @@ fn a_full_queue_that_feeds_itself_goes_on() {
 #[test]
 fn a_waiting_consumer_does_not_keep_a_message_past_its_retention() {
     with_queue(QueueOptions::new().retention(secs(2)).backoff(Duration::ZERO), async |_, client| {
-        let (mut consumer, started) = (client.consume("q").await.unwrap(), Instant::now());
+        let mut consumer = client.consume("q").await.unwrap();
+        let started = Instant::now();
         client.push("q", "stale").await.unwrap();
         while let Ok(delivery) = tokio::time::timeout(secs(1), consumer.receive()).await {
             assert!(started.elapsed() < Duration::from_millis(2050));

@@ -37,7 +37,9 @@ fn batch(count: usize, rng: &mut Rng) -> Bytes {
     let mut bytes = Vec::new();
     for _ in 0..count {
         let label = |rng: &mut Rng| [None, None, Some("x"), Some("y")][rng.usize(..4)];
-        let (key, dedup_id, delay) = (label(rng), label(rng), (rng.u8(..5) == 0).then(|| number(rng)));
+        let key = label(rng);
+        let dedup_id = label(rng);
+        let delay = (rng.u8(..5) == 0).then(|| number(rng));
         MessageRef {
             body: &[0; 5000][..rng.usize(..2) * 5000],
             key,
@@ -180,7 +182,8 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                         QueuePosition { priority: rng.u16(..3), sequence: number(rng), attempt: rng.u32(..3) },
                     ),
                 ];
-                let (lease, action) = (lease.wrapping_sub(number(rng)), actions[rng.usize(..actions.len())].clone());
+                let lease = lease.wrapping_sub(number(rng));
+                let action = actions[rng.usize(..actions.len())].clone();
                 Settlement { lease, first: number(rng) as u32, count: number(rng) as u32, action }
             };
             Settle {
@@ -229,8 +232,9 @@ fn lone_node(seed: u64) -> (Node, Arc<ModelDisk>) {
 
 #[test]
 fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
-    let ((mut node, disk), now, unknown) =
-        (lone_node(1), Now::default(), Bytes::from_static(&[255, 1, 0, 0, 0, 0, 0, 0]));
+    let (mut node, disk) = lone_node(1);
+    let now = Now::default();
+    let unknown = Bytes::from_static(&[255, 1, 0, 0, 0, 0, 0, 0]);
     while !node.is_ready() {
         node.handle(now, Input::Tick);
         node.flush();
@@ -256,8 +260,11 @@ fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
 fn no_sequence_of_requests_panics_a_node() {
     let mut leases = 0;
     for seed in 0..sized(60, 1000) as u64 {
-        let (mut rng, (mut node, disk)) = (Rng::with_seed(seed), lone_node(seed));
-        let (mut now, mut session, mut lease) = (Now::default(), 0, 0);
+        let mut rng = Rng::with_seed(seed);
+        let (mut node, disk) = lone_node(seed);
+        let mut now = Now::default();
+        let mut session = 0;
+        let mut lease = 0;
         let hello = Hello { key: "k".into(), secret: "s".into() };
         node.handle(now, Input::Request { client: 1, envelope: Envelope::default(), request: hello.into() });
         for step in 0..3000 {

@@ -30,7 +30,8 @@ fn moves_finish_though_nodes_are_killed_in_mid_snapshot() {
         let client = sim.client().await;
         client.create_queue("ballast").await.unwrap();
         spread(&client, "ballast", 75).await;
-        let (newcomer, mut rng) = (sim.add_node("").await, sim.rng());
+        let newcomer = sim.add_node("").await;
+        let mut rng = sim.rng();
         remove(sim, 0).await;
         for _ in 0..12 {
             sleep(Duration::from_millis(rng.u64(200..1500))).await;
@@ -146,7 +147,8 @@ async fn set_copies(sim: &Sim, copies: u8) {
 fn with_five_copies_any_two_nodes_may_die() {
     under_load(Setup::nodes(6), async |sim| {
         set_copies(sim, 5).await;
-        let (client, mut rng) = (sim.client().await, sim.rng());
+        let client = sim.client().await;
+        let mut rng = sim.rng();
         client.create_queue("ballast").await.unwrap();
         for _ in 0..4 {
             let victims = rng.choose_multiple(sim.nodes(), 2);

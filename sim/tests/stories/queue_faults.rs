@@ -56,7 +56,8 @@ fn visitors_leave_nothing_behind() {
                 (0..3).map(|node| sim.counters(node).open_pops + sim.counters(node).connections).sum::<u64>(),
             )
         };
-        let (few, many) = (visit(50).await, visit(sized(1000, 100_000)).await);
+        let few = visit(50).await;
+        let many = visit(sized(1000, 100_000)).await;
         assert_eq!(few, many);
     });
 }
@@ -232,11 +233,13 @@ fn a_waiting_pop_leaves_a_dead_home_node_within_four_seconds_and_a_half() {
 #[test]
 fn among_many_long_delays_a_short_one_is_punctual_and_none_is_early() {
     with_queue(QueueOptions::new(), async |sim, client| {
-        let (count, started) = (sized(20_000, 1_000_000), Instant::now());
+        let count = sized(20_000, 1_000_000);
+        let started = Instant::now();
         let delayed = |(at, message): (usize, Message)| message.delay(secs(300) + Duration::from_micros(at as u64));
         push_all(&client, "q", numbered(count).enumerate().map(delayed)).await;
         client.push("q", Message::new("far").delay(Duration::from_millis((1 << 32) + 1000))).await.unwrap();
-        let (id, pushed) = (client.push("q", Message::new("soon").delay(secs(2))).await.unwrap(), Instant::now());
+        let id = client.push("q", Message::new("soon").delay(secs(2))).await.unwrap();
+        let pushed = Instant::now();
         let victim = leader_of(&sim, id).await;
         let client = client_at(&sim, (victim + 1) % 3).await;
         sim.kill(victim);
@@ -254,12 +257,14 @@ fn among_many_long_delays_a_short_one_is_punctual_and_none_is_early() {
 #[test]
 fn stats_cost_the_same_at_any_size() {
     with_queue(QueueOptions::new(), async |sim, client| {
-        let (mut costs, mut total) = (Vec::new(), 0);
+        let mut costs = Vec::new();
+        let mut total = 0;
         for count in [1000, sized(300_000, 10_000_000)] {
             push_all(&client, "q", (0..count).map(|_| "".into())).await;
             total += count as u64;
             sleep(secs(3)).await;
-            let (reads, started) = (|| (0..3).map(|node| sim.disk(node).rows_read()).sum::<u64>(), Instant::now());
+            let reads = || (0..3).map(|node| sim.disk(node).rows_read()).sum::<u64>();
+            let started = Instant::now();
             let before = reads();
             assert_eq!(client.queue_stats("q").await.unwrap().ready, total);
             costs.push((reads() - before, started.elapsed()));
@@ -307,7 +312,8 @@ fn a_send_that_waited_for_room_does_not_follow_a_failed_batch() {
 fn a_busy_queue_does_not_hold_up_a_quiet_one_on_the_same_client() {
     with_queue(QueueOptions::new(), async |sim, client| {
         (0..3).for_each(|node| sim.set_sync_time(node, 20));
-        let (mut quiet, mut busy) = (client.consume("dead").await.unwrap(), client.producer("q"));
+        let mut quiet = client.consume("dead").await.unwrap();
+        let mut busy = client.producer("q");
         // With one key, each batch waits for the one before it. They all fit the client's buffer.
         for number in 0..100_000 {
             busy.send(Message::new(number.to_string()).key("k")).await.unwrap();

@@ -16,7 +16,8 @@ fn a_deposed_leader_gives_no_stale_row() {
             let others: Vec<usize> = sim.nodes().into_iter().filter(|other| *other != node).collect();
             let (writer, _) = sim.client_at(&others, ConnectOptions::new()).await;
             let (reader, readers_host) = sim.client_at(&[node], ConnectOptions::new()).await;
-            let (written, read) = (writer.create_table("t", "test").await.unwrap(), reader.table("t").unwrap());
+            let written = writer.create_table("t", "test").await.unwrap();
+            let read = reader.table("t").unwrap();
             let keys: Vec<String> = (0..16).map(|key| key.to_string()).collect();
             for key in &keys {
                 written.write(RowWrite::put(key, b"old").index(0)).await.unwrap();

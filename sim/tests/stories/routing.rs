@@ -28,7 +28,8 @@ fn a_busy_home_node_does_not_starve_a_message_elsewhere() {
         }
         let key_on = |node| homes.iter().position(|&home| home == node).unwrap().to_string();
         client.push("q", Message::new("far").key(key_on(1))).await.unwrap();
-        let (near, started) = (client_at(&sim, 0).await, Instant::now());
+        let near = client_at(&sim, 0).await;
+        let started = Instant::now();
         loop {
             client.push("q", Message::new("near").key(key_on(0))).await.unwrap();
             let delivery = take_one(&near, "q").await;

@@ -65,7 +65,8 @@ fn a_scan_gives_each_row_of_its_ranges_once_and_in_order() {
             }
         }
         done(&table, RowWrite::put("not indexed", b"")).await;
-        let (mut keys, mut from) = (Vec::new(), None);
+        let mut keys = Vec::new();
+        let mut from = None;
         loop {
             let page = table.scan(&[900..=u64::MAX, 10..=299], from, 100).await.unwrap();
             keys.extend(page.rows.iter().map(|row| row.key().parse::<u64>().unwrap()));
@@ -155,7 +156,8 @@ fn the_next_holder_goes_on_after_the_last_part_and_the_old_one_is_fenced() {
 fn a_part_whose_retry_finds_the_queue_filled_by_itself_is_not_called_failed() {
     with_queue(QueueOptions::new().max_messages(1), async |sim, client| {
         client.push("dead", "input").await.unwrap();
-        let (input, mut is_first) = (take_one(&client, "dead").await, true);
+        let input = take_one(&client, "dead").await;
+        let mut is_first = true;
         sim.lose_replies(move |_, reply| {
             matches!(reply, fabriq_protocol::reply::Reply::Settled(_)) && std::mem::take(&mut is_first)
         });

@@ -27,11 +27,11 @@ pub(super) struct Places {
 }
 
 pub(super) struct Place {
-    seat: Arc<Seat>,
+    occupant: Arc<Occupant>,
     _permit: OwnedSemaphorePermit,
 }
 
-struct Seat {
+struct Occupant {
     places: Arc<Places>,
     /// Its key among the idle ones.
     turn: AtomicU64,
@@ -40,7 +40,7 @@ struct Seat {
 
 /// Keeps a connection from making way while it is being answered.
 pub(super) struct Busy {
-    seat: Arc<Seat>,
+    occupant: Arc<Occupant>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -69,9 +69,9 @@ impl Places {
                 break permit.expect("it is never closed");
             }
         };
-        let seat = Arc::new(Seat { places: self.clone(), turn: AtomicU64::new(0), lost: Arc::default() });
-        seat.fall_idle();
-        Place { seat, _permit: permit }
+        let occupant = Arc::new(Occupant { places: self.clone(), turn: AtomicU64::new(0), lost: Arc::default() });
+        occupant.fall_idle();
+        Place { occupant, _permit: permit }
     }
 }
 
@@ -79,18 +79,18 @@ impl Place {
     /// `None` if there is no room for another request.
     pub fn begin_request(&self, is_health_check: bool) -> Option<Busy> {
         let permit =
-            if is_health_check { None } else { Some(self.seat.places.requests.clone().try_acquire_owned().ok()?) };
-        self.seat.leave_idle();
-        Some(Busy { seat: self.seat.clone(), _permit: permit })
+            if is_health_check { None } else { Some(self.occupant.places.requests.clone().try_acquire_owned().ok()?) };
+        self.occupant.leave_idle();
+        Some(Busy { occupant: self.occupant.clone(), _permit: permit })
     }
 
     /// Resolves when the connection has to make way.
     pub async fn lost(&self) {
-        self.seat.lost.notified().await;
+        self.occupant.lost.notified().await;
     }
 }
 
-impl Seat {
+impl Occupant {
     fn fall_idle(&self) {
         let turn = self.places.last_turn.fetch_add(1, Relaxed) + 1;
         self.turn.store(turn, Relaxed);
@@ -102,7 +102,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Occupant {
     fn drop(&mut self) {
         self.leave_idle();
     }
@@ -110,7 +110,7 @@ impl Drop for Seat {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.seat.fall_idle();
+        self.occupant.fall_idle();
     }
 }
 

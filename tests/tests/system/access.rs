@@ -10,7 +10,8 @@ use crate::*;
 async fn a_key_is_made_used_listed_and_revoked_which_ends_its_consumer_and_its_bridge() {
     let (cluster, root) = cluster(3).await;
     let key = root.json("key create shop --pop q --push q --json").remove(0);
-    let (shop, id) = (Cli::at(key["url"].as_str().unwrap().to_owned()), key["id"].as_str().unwrap());
+    let shop = Cli::at(key["url"].as_str().unwrap().to_owned());
+    let id = key["id"].as_str().unwrap();
     shop.fails("queue purge q", b"", &["`shop` lacks the scope admin on `q`"]);
     let listed = root.ok("key list") + &root.ok("key list --json");
     assert!(listed.contains(id) && !listed.contains(key["secret"].as_str().unwrap()));
@@ -31,8 +32,10 @@ async fn a_key_is_made_used_listed_and_revoked_which_ends_its_consumer_and_its_b
 #[tokio::test]
 async fn the_secret_is_rotated_under_load() {
     let mut cluster = Cluster::start_with(3, &["--shards", "8"]).await.unwrap();
-    let (old_url, old) = (cluster.url(), fs::read_to_string(cluster.secret_file()).unwrap());
-    let (new, root) = ("a new secret, long enough for the purpose\n", Cli::fabriq(&cluster));
+    let old_url = cluster.url();
+    let old = fs::read_to_string(cluster.secret_file()).unwrap();
+    let new = "a new secret, long enough for the purpose\n";
+    let root = Cli::fabriq(&cluster);
     root.ok("queue create q");
     root.ok("push q x");
     let key = root.json("key create shop --pop q --json").remove(0);

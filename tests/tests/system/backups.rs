@@ -16,7 +16,8 @@ async fn a_live_cluster_is_backed_up_unnoticed_and_restored_to_another_size() {
     let (source, cli) = cluster(3).await;
     let rows: String = (0..30_000).map(|row| format!("{row:300}\n")).collect();
     cli.feed("push q", rows.as_bytes());
-    let (load, file) = (start_load(&source).await, source.directory.path().join("backup"));
+    let load = start_load(&source).await;
+    let file = source.directory.path().join("backup");
     let mut backup = Process(cli.command(&format!("backup {}", file.display())).spawn().unwrap());
     assert!(backup.exit(PATIENCE).await.unwrap().success());
     cli.ok("push q later");
@@ -24,7 +25,8 @@ async fn a_live_cluster_is_backed_up_unnoticed_and_restored_to_another_size() {
     cli.feed("restore - --check", &cli.feed("backup -", b""));
     cli.fails(&format!("backup {}", source.directory.path().display()), b"", &["not a plain file"]);
 
-    let (mut target, whole) = (planned(4), fs::read(&file).unwrap());
+    let mut target = planned(4);
+    let whole = fs::read(&file).unwrap();
     let restore = format!("restore {} --data-dir {}", file.display(), target.nodes[0].directory.display());
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;

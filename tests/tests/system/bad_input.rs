@@ -62,8 +62,10 @@ async fn a_wrong_url_fails_quickly() {
 async fn a_node_refuses_to_start_wrongly() {
     let (mut cluster, cli) = cluster(1).await;
     cli.ok("push q kept");
-    let (free, root) = (cluster.plan(&[]), cluster.directory.path().display().to_string());
-    let (taken, free) = (cluster.nodes[0].address.clone(), cluster.nodes.remove(free).address);
+    let free = cluster.plan(&[]);
+    let root = cluster.directory.path().display().to_string();
+    let taken = cluster.nodes[0].address.clone();
+    let free = cluster.nodes.remove(free).address;
     let serve = |directory: &str, listen: &str, rest: &str| {
         format!("serve --data-dir {root}/{directory} --listen {listen} --secret-file {root}/{rest}")
     };

@@ -21,8 +21,9 @@ async fn rows_go_through_five_nodes_once_each_and_pops_reach_every_hop_count() {
     );
     assert_eq!(cli.json("queue stats q --json")[0]["acked"], 60_000);
 
-    let (pusher, popper, mut reached) =
-        (cluster.client().await.unwrap(), cluster.client_at(0).await.unwrap(), [false; 4]);
+    let pusher = cluster.client().await.unwrap();
+    let popper = cluster.client_at(0).await.unwrap();
+    let mut reached = [false; 4];
     for number in 0..1000 {
         let queue = format!("lone-{number}");
         pusher.create_queue(&queue).await.unwrap();

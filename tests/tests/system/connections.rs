@@ -33,7 +33,8 @@ impl Raw {
     }
 
     async fn greeted(cluster: &Cluster) -> Self {
-        let (mut raw, url) = (Self::connect(cluster, CLIENT_ALPN).await, cluster.url());
+        let mut raw = Self::connect(cluster, CLIENT_ALPN).await;
+        let url = cluster.url();
         let (key, secret) = url["fabriq://".len()..].split('@').next().unwrap().split_once(':').unwrap();
         assert!(matches!(raw.call(Hello { key: key.into(), secret: secret.into() }).await, Reply::Topology(_)));
         raw
@@ -103,6 +104,17 @@ async fn malformed_frames_get_an_error_and_harm_nothing() {
 }
 
 #[tokio::test]
+async fn a_client_of_format_1_is_told_to_be_rebuilt() {
+    let (cluster, _) = cluster(1).await;
+    let mut client = Raw::connect(&cluster, CLIENT_ALPN).await;
+    let mut hello = Envelope::call(1).seal(&Hello { key: "k".into(), secret: "s".into() }).freeze().to_vec();
+    // The record's version.
+    hello[17] = 1;
+    let fault = fabriq_protocol::fault::Fault::try_from(client.exchange(&hello).await).unwrap();
+    assert!(fault.detail.contains("rebuild the program"), "{fault}");
+}
+
+#[tokio::test]
 async fn slow_and_silent_clients_are_cut_off_while_others_are_served() {
     let (cluster, cli) = cluster(1).await;
     let client = cluster.client().await.unwrap();
@@ -141,6 +153,7 @@ async fn a_stream_of_visitors_leaves_memory_level() {
         .await;
         cluster.nodes[0].memory_mb("VmRSS")
     };
-    let (warm, later) = (visit(500).await, visit(fabriq_sim::sized(1500, 100_000)).await);
+    let warm = visit(500).await;
+    let later = visit(fabriq_sim::sized(1500, 100_000)).await;
     assert!(later < warm + 15.0, "{warm} MB grew to {later} MB");
 }

@@ -26,7 +26,8 @@ async fn grow_log(cluster: &Cluster, node: usize, mut write: impl FnMut()) -> us
         .await
     };
     write_until("its log has grown", &|| length() > 4000).await;
-    let (synced, before) = (length(), watermark());
+    let synced = length();
+    let before = watermark();
     write_until("that much is synced", &|| watermark() != before).await;
     synced
 }
@@ -75,7 +76,8 @@ async fn damage(cluster: &mut Cluster, victim: usize, (file, harm): (&str, Harm)
 
 async fn survives(harms: &[(&str, Harm)]) {
     let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
-    let (cli, mut sent) = (Cli::fabriq(&cluster), String::new());
+    let cli = Cli::fabriq(&cluster);
+    let mut sent = String::new();
     cli.ok("queue create q");
     for (round, &(file, harm)) in harms.iter().enumerate() {
         let victim = round % 3;

@@ -19,7 +19,8 @@ struct Town {
 impl Town {
     async fn start(example: &'static str) -> Self {
         let cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
-        let (bridge, client) = (Bridge::start(&cluster).unwrap(), cluster.client().await.unwrap());
+        let bridge = Bridge::start(&cluster).unwrap();
+        let client = cluster.client().await.unwrap();
         Self { workers: Vec::new(), bridge, cluster, client, example, kills: 0 }
     }
 
@@ -80,7 +81,8 @@ async fn a_ride_is_offered_to_the_free_drivers_from_the_nearest_on() {
     town.strike();
     until("the worker has made its queues", async || town.client.queue_stats("dispatch.rides").await.is_ok()).await;
 
-    let (mut matches, mut passes) = (town.client.consume("dispatch.matches").await.unwrap(), 0);
+    let mut matches = town.client.consume("dispatch.matches").await.unwrap();
+    let mut passes = 0;
     for id in 0..100 {
         let ride = json!({ "id": format!("ride-{id}"), "pickup": [0.0, 0.0] });
         town.client.push("dispatch.rides", ride.to_string()).await.unwrap();
@@ -114,7 +116,8 @@ fn batch(events: &[Event]) -> BTreeMap<(String, i64), Value> {
 
 #[tokio::test]
 async fn prices_equal_a_batch_computation() {
-    let (mut town, mut rng) = (Town::start("pricing").await, fastrand::Rng::with_seed(1));
+    let mut town = Town::start("pricing").await;
+    let mut rng = fastrand::Rng::with_seed(1);
     let start = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64 - 3600;
     // Each feature's own times rise, and some features are minutes behind the others.
     let mut round = |round: i64| -> Vec<Event> {
@@ -150,7 +153,8 @@ async fn prices_equal_a_batch_computation() {
     let heard = async |town: &Town| town.client.queue_stats("heard").await.map_or(0, |stats| stats.pushed) as usize;
     until("what was stored is priced", async || heard(&town).await == events.len()).await;
     for number in 1..12 {
-        let (more, before) = (round(number), heard(&town).await);
+        let more = round(number);
+        let before = heard(&town).await;
         write(&town, &more).await;
         events.extend(more);
         let some = before + fastrand::usize(1..150);

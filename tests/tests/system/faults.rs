@@ -56,7 +56,11 @@ async fn commands_carry_on_while_each_node_in_turn_is_killed() {
 
 #[tokio::test]
 async fn the_promises_hold_through_kills_and_freezes() {
-    let mut cluster = Cluster::start(3).await.unwrap();
+    let mut cluster = Cluster::empty().unwrap();
+    for workers in ["1", "2", "4"] {
+        cluster.plan(&["--workers", workers]);
+    }
+    cluster.launch().await.unwrap();
     let load = start_load(&cluster).await;
     for victim in 0..3 {
         cluster.signal(victim, Signal::STOP);
@@ -77,7 +81,8 @@ async fn the_promises_hold_through_kills_and_freezes() {
 #[tokio::test]
 async fn a_leader_with_a_blank_directory_returns_as_a_new_member() {
     let mut cluster = Cluster::start(3).await.unwrap();
-    let (load, before) = (start_load(&cluster).await, cluster.settle().await.unwrap());
+    let load = start_load(&cluster).await;
+    let before = cluster.settle().await.unwrap();
     // The first is the founder, whose command line still says `--found`.
     for victim in 0..2 {
         cluster.kill(victim);

@@ -33,7 +33,8 @@ fn padded(numbers: impl Iterator<Item = usize>) -> String {
 }
 
 async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
-    let (cli, geo) = (Cli::fabriq(cluster), Cli::geo_bridge(cluster));
+    let cli = Cli::fabriq(cluster);
+    let geo = Cli::geo_bridge(cluster);
     for (queue, count) in [("later", 1), ("held", 1), ("purged", 0), ("t.changes", 2)] {
         let stats = client.queue_stats(queue).await.unwrap();
         assert_eq!(stats.ready + stats.delayed + stats.leased, count, "{queue}");
@@ -90,7 +91,8 @@ async fn open_backup(format: u32) {
 }
 
 fn restore(cluster: &Cluster, file: &Path) {
-    let (directory, secret) = (&cluster.nodes[0].directory, cluster.secret_file());
+    let directory = &cluster.nodes[0].directory;
+    let secret = cluster.secret_file();
     let flags = format!("--data-dir {} --with-keys --secret-file {}", directory.display(), secret.display());
     Cli::at(String::new()).ok(&format!("restore {} {flags}", file.display()));
 }
@@ -117,7 +119,8 @@ async fn the_backup_of_format_2_opens_whole() {
 
 /// A cluster that has been restored once, and so remembers an outage.
 async fn restored() -> Cluster {
-    let (mut first, mut cluster) = (planned(), planned());
+    let mut first = planned();
+    let mut cluster = planned();
     start_on(&mut first, 1).await.create_queue("later").await.unwrap();
     let file = first.directory.path().join("backup");
     Cli::fabriq(&first).ok(&format!("backup {}", file.display()));
@@ -129,9 +132,12 @@ async fn restored() -> Cluster {
 #[tokio::test]
 #[ignore = "writes the fixtures of a new format: give its number as FORMAT"]
 async fn write() {
-    let (format, mut cluster) = (std::env::var("FORMAT").unwrap().parse().unwrap(), restored().await);
+    let format = std::env::var("FORMAT").unwrap().parse().unwrap();
+    let mut cluster = restored().await;
     fs::create_dir(fixture(format, "")).unwrap();
-    let (client, cli, geo) = (cluster.client_at(0).await.unwrap(), Cli::fabriq(&cluster), Cli::geo_bridge(&cluster));
+    let client = cluster.client_at(0).await.unwrap();
+    let cli = Cli::fabriq(&cluster);
+    let geo = Cli::geo_bridge(&cluster);
     for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief"] {
         client.create_queue(queue).await.unwrap();
     }

@@ -74,7 +74,8 @@ async fn a_rolling_restart_fails_no_request_even_to_new_addresses() {
 #[tokio::test]
 async fn a_dead_node_is_replaced_and_a_lagging_one_gets_snapshots() {
     let mut cluster = Cluster::start_with(3, &["--max-log", "1MiB"]).await.unwrap();
-    let (cli, load) = (Cli::fabriq(&cluster), start_load(&cluster).await);
+    let cli = Cli::fabriq(&cluster);
+    let load = start_load(&cluster).await;
     cli.ok("queue create q");
     cluster.kill(2);
     let rows: String = (0..40_000).map(|row| format!("{row:200}\n")).collect();

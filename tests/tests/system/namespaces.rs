@@ -115,7 +115,8 @@ async fn a_full_disk_refuses_pushes_serves_pops_and_recovers() {
     cluster.launch().await.unwrap();
     let client = cluster.client().await.unwrap();
     client.create_queue("q").await.unwrap();
-    let (mut stored, mut body) = (0, vec![0; 256 << 10]);
+    let mut stored = 0;
+    let mut body = vec![0; 256 << 10];
     let refusal = loop {
         fastrand::fill(&mut body);
         match client.push("q", &body[..]).await {

@@ -41,14 +41,17 @@ fn every_benchmark_runs_and_gives_numbers() {
 
 #[tokio::test]
 async fn the_comparison_runs_every_workload_here_and_on_a_named_endpoint() {
-    let (cluster, directory) = (Cluster::start(1).await.unwrap(), tempfile::tempdir().unwrap());
-    let (file, endpoint) = (directory.path().join("results"), format!("http://{}", cluster.nodes[0].address));
+    let cluster = Cluster::start(1).await.unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("results");
+    let endpoint = format!("http://{}", cluster.nodes[0].address);
     let mut command = Command::new(program("fabriq-bench"));
     command.args(["compare", "--systems", "fabriq,fabriq-sqs,sqs", "--runs", "1", "--time", "300ms"]);
     command.args(["--sqs-endpoint", &endpoint, "--sqs-key", &cluster.key()]);
     stdout_of(command.arg("--json").arg(&file).arg("--charts").arg(directory.path()));
     let report: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
-    let (results, is_positive) = (report["results"].as_array().unwrap(), |figure: &Value| figure.as_f64() > Some(0.0));
+    let results = report["results"].as_array().unwrap();
+    let is_positive = |figure: &Value| figure.as_f64() > Some(0.0);
     assert_eq!(results.len(), 3 * 6);
     for result in results {
         assert!(is_positive(&result["messages_per_s"]) && is_positive(&result["p99_ms"]), "{result}");

@@ -8,7 +8,8 @@ use crate::*;
 async fn a_flag_beats_a_variable_which_beats_the_file() {
     let mut cluster = Cluster::empty().unwrap();
     cluster.plan(&[]);
-    let (node, file) = (&cluster.nodes[0], cluster.directory.path().join("fabriq.toml"));
+    let node = &cluster.nodes[0];
+    let file = cluster.directory.path().join("fabriq.toml");
     let text = format!(
         "\u{feff}# A node.\r\n\r\nData_Dir = {:?}\r\nsecret-file = {:?}\nlisten = 'nowhere:1'\nfound = true\njoin = []\nzone = 'file'\nshards = 2\n",
         node.directory,
@@ -35,7 +36,8 @@ fn a_bad_file_is_refused_by_name_and_gives_no_secret_away() {
         ("geo-bridge", "\n\nurl = fabriq://KEY:hunter2@host:1", "line 3"),
     ] {
         fs::write(&file, text).unwrap();
-        let (cli, words) = (Cli { program, url: String::new() }, format!("serve --config {}", file.path().display()));
+        let cli = Cli { program, url: String::new() };
+        let words = format!("serve --config {}", file.path().display());
         cli.fails(&words, b"", &[cause, file.path().to_str().unwrap()]);
         assert!(!String::from_utf8_lossy(&cli.run(&words, b"").stderr).contains("hunter2"));
     }

@@ -9,7 +9,8 @@ use crate::*;
 /// How many bodies were written and how many files freed, or the first call that a power cut could make harmful.
 fn check<'a>(trace: impl Iterator<Item = &'a str>) -> Result<[usize; 2], &'a str> {
     // For each thread: whether it has unsynced bodies, and whether it has synced the log.
-    let (mut threads, mut counts) = (HashMap::<&str, (bool, bool)>::new(), [0; 2]);
+    let mut threads = HashMap::<&str, (bool, bool)>::new();
+    let mut counts = [0; 2];
     for line in trace {
         let (thread, call) = line.split_once(' ').unwrap();
         let (has_unsynced, has_synced_log) = threads.entry(thread).or_default();

@@ -75,7 +75,8 @@ async fn a_worker_that_cannot_start_its_command_gives_its_tasks_back_and_says_wh
 #[tokio::test]
 async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() {
     let (mut cluster, cli) = cluster(3).await;
-    let (client, count) = (cluster.client().await.unwrap(), 100_000);
+    let client = cluster.client().await.unwrap();
+    let count = 100_000;
     let stages = [("in", "second"), ("second", "third"), ("third", "q")];
     stages.iter().for_each(|(queue, _)| drop(cli.ok(&format!("queue create {queue} --lease 2s"))));
     cli.feed("push in", lines(0..count).as_bytes());
@@ -85,9 +86,11 @@ async fn a_three_stage_pipeline_gives_one_result_for_each_input_through_kills() 
             Command::new(program("pipeline-stage")).args([&cli.url, stages[stage].0, stages[stage].1]).spawn().unwrap(),
         )
     };
-    let (mut workers, kills) = ([0, 1, 2].map(start), sized(9, 30));
+    let mut workers = [0, 1, 2].map(start);
+    let kills = sized(9, 30);
     for round in 1..=kills {
-        let (stage, due) = (round % 3, (3 * count * round / (kills + 1)) as u64);
+        let stage = round % 3;
+        let due = (3 * count * round / (kills + 1)) as u64;
         until("tasks get done", async || {
             acked(&client, "in").await + acked(&client, "second").await + acked(&client, "third").await >= due
         })

@@ -53,14 +53,18 @@ impl Book {
 
 impl City {
     pub async fn run(self, client: &Client, bridge: &Bridge, holds: Table) -> Result<()> {
-        let (mut rng, run) = (fastrand::Rng::with_seed(1), fastrand::u32(..));
+        let mut rng = fastrand::Rng::with_seed(1);
+        let run = fastrand::u32(..);
         let driver = |number| point(&format!("driver-{number}"), somewhere(&mut rng), json!({}));
         bridge.put(DRIVERS, (0..self.drivers).map(driver).collect()).await?;
 
-        let (mut matches, mut requests) =
-            (client.consume_with(MATCHES, ConsumeOptions::new()).await?, client.producer(RIDES));
-        let (mut book, mut trips, mut seen) = (Book::default(), JoinSet::new(), std::collections::HashSet::new());
-        let (started, mut numbers) = (Instant::now(), 0..self.rides);
+        let mut matches = client.consume_with(MATCHES, ConsumeOptions::new()).await?;
+        let mut requests = client.producer(RIDES);
+        let mut book = Book::default();
+        let mut trips = JoinSet::new();
+        let mut seen = std::collections::HashSet::new();
+        let started = Instant::now();
+        let mut numbers = 0..self.rides;
         while book.times_to_match.len() < self.rides as usize {
             while book.waiting.len() < self.waiting as usize
                 && let Some(number) = numbers.next()
@@ -85,7 +89,8 @@ impl City {
             if seen.insert(delivery.id()) {
                 let ride: Ride = serde_json::from_slice(delivery.body())?;
                 let (driver, version) = ride.driver.context("a match has no driver")?;
-                let (end, holds) = (book.matched(&ride.id, &driver, Instant::now())?, holds.clone());
+                let end = book.matched(&ride.id, &driver, Instant::now())?;
+                let holds = holds.clone();
                 trips.spawn(async move {
                     tokio::time::sleep_until(end.into()).await;
                     while holds.write(RowWrite::delete(&driver).if_version(version)).await.is_err() {
@@ -95,13 +100,15 @@ impl City {
             }
             drop(delivery.ack());
         }
-        let (took, ended) = (started.elapsed(), Instant::now());
+        let took = started.elapsed();
+        let ended = Instant::now();
         trips.join_all().await;
         while let reserved @ 1.. = holds.stats().await?.rows {
             ensure!(ended.elapsed() < SILENCE_MAX, "{reserved} drivers stay reserved");
             sleep(TRIP).await;
         }
-        let (rides, made) = (client.queue_stats(RIDES).await?, client.queue_stats(MATCHES).await?);
+        let rides = client.queue_stats(RIDES).await?;
+        let made = client.queue_stats(MATCHES).await?;
         let left = rides.ready + rides.leased + rides.delayed + made.ready;
         ensure!(left == 0, "{left} messages are left of rides that are over");
 
@@ -119,7 +126,8 @@ mod tests {
 
     #[test]
     fn the_book_catches_a_second_driver_and_a_second_ride() {
-        let (mut book, now) = (Book::default(), Instant::now());
+        let mut book = Book::default();
+        let now = Instant::now();
         book.waiting.extend(["a", "b", "c"].map(|ride| (ride.to_owned(), now)));
         let end = book.matched("a", "one", now).unwrap();
         assert_eq!(book.matched("a", "two", now).unwrap_err().to_string(), "a got a second driver");

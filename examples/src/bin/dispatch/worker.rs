@@ -17,7 +17,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub async fn run(client: &Client, bridge: Bridge, holds: Table) -> Result<()> {
     let step = |task: StoredMessage| {
-        let (bridge, holds) = (bridge.clone(), holds.clone());
+        let bridge = bridge.clone();
+        let holds = holds.clone();
         async move {
             let mut ride: Ride = serde_json::from_slice(task.body())?;
             match ride.driver.take() {
@@ -45,7 +46,8 @@ async fn ask(_driver: &str, _ride: &Ride) -> bool {
 
 /// Reserves the nearest free driver and asks, and goes on to the next until one accepts.
 async fn offer(bridge: &Bridge, holds: &Table, mut ride: Ride) -> Result<Outputs> {
-    let ([lon, lat], mut busy) = (ride.pickup, Vec::new());
+    let [lon, lat] = ride.pickup;
+    let mut busy = Vec::new();
     for count in [8, 64, 512] {
         let nearest = bridge.call("POST", &format!("{DRIVERS}/query"), json!({ "nearest": [lon, lat, count] })).await?;
         for driver in nearest["features"].as_array().into_iter().flatten().filter_map(|feature| feature["id"].as_str())

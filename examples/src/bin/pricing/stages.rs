@@ -54,21 +54,24 @@ pub fn locate(task: &StoredMessage) -> Result<Outputs> {
 
 /// Publishes a price for each sighting that changes a tally, once, also if a worker died between the two.
 pub async fn count(tallies: Table, task: StoredMessage) -> Result<Outputs> {
-    let (Sighting { cell, minute, is_driver, who }, id) = (serde_json::from_slice(task.body())?, task.id().to_string());
+    let Sighting { cell, minute, is_driver, who } = serde_json::from_slice(task.body())?;
+    let id = task.id().to_string();
     let key = format!("{cell} {minute}");
     let row = tallies.get(&key).await?;
     let mut tally: Tally = row.as_ref().map(|row| serde_json::from_slice(row.value())).transpose()?.unwrap_or_default();
     let counted = if is_driver { &mut tally.drivers } else { &mut tally.requests };
     if counted.len() < COUNT_MAX && counted.insert(who) {
         tally.changed_by.clone_from(&id);
-        let (value, version) = (serde_json::to_vec(&tally)?, row.map_or(0, |row| row.version()));
+        let value = serde_json::to_vec(&tally)?;
+        let version = row.map_or(0, |row| row.version());
         let written = tallies.write(RowWrite::put(&key, &value).if_version(version).ttl(2 * OPEN_FOR)).await?;
         ensure!(matches!(written, WriteOutcome::Done(_)), "the tally has changed meanwhile");
     }
     if tally.changed_by != id {
         return Ok(Vec::new());
     }
-    let (supply, demand) = (tally.drivers.len(), tally.requests.len());
+    let supply = tally.drivers.len();
+    let demand = tally.requests.len();
     let multiplier = ((demand as f64 / supply.max(1) as f64).clamp(1.0, MULTIPLIER_MAX) * 10.0).round() / 10.0;
     let price = json!({ "cell": cell, "minute": minute, "supply": supply, "demand": demand, "multiplier": multiplier });
     Ok(vec![(PRICES.to_owned(), Message::new(price.to_string()).key(cell))])
@@ -78,9 +81,10 @@ pub async fn count(tallies: Table, task: StoredMessage) -> Result<Outputs> {
 pub async fn show(bridge: Bridge, task: StoredMessage) -> Result<Outputs> {
     let price: Value = serde_json::from_slice(task.body())?;
     let text = |name: &str| price[name].as_str().context("a price lacks its cell or minute");
-    let (cell, counts) = (text("cell")?, ["supply", "demand"].iter().filter_map(|name| price[name].as_u64()).sum());
-    let (centre, time) =
-        (geohash::decode(cell)?.0, text("minute")?.parse::<Timestamp>()? + Duration::from_micros(counts));
+    let cell = text("cell")?;
+    let counts = ["supply", "demand"].iter().filter_map(|name| price[name].as_u64()).sum();
+    let centre = geohash::decode(cell)?.0;
+    let time = text("minute")?.parse::<Timestamp>()? + Duration::from_micros(counts);
     let mut feature = point(cell, [centre.x, centre.y], price.clone());
     feature["time"] = time.to_string().into();
     bridge.put(CELLS, vec![feature]).await.map(|()| Vec::new())

@@ -63,7 +63,8 @@ impl Authors {
 
     /// The ids of the keys that a key made, and of theirs.
     pub fn descendants(&self, ancestor: &str) -> Vec<String> {
-        let (mut descendants, mut makers) = (Vec::new(), vec![ancestor]);
+        let mut descendants = Vec::new();
+        let mut makers = vec![ancestor];
         while let Some(maker) = makers.pop() {
             for work in self.works_of(maker) {
                 if let Work::Key(id) = work

@@ -173,7 +173,8 @@ impl Cluster {
         let missing: Vec<String> = missing.map(|&node| self.metadata.name_of(node)).collect();
         let group = describe_group(group);
         Fault::elsewhere(if missing.len() * 2 >= voters.len().max(1) {
-            let (lost, all) = (missing.len(), voters.len());
+            let lost = missing.len();
+            let all = voters.len();
             format!("{group} has no majority: {lost} of its {all} nodes cannot be reached ({})", missing.join(", "))
         } else if let Some(&node) = stopped.first() {
             let node = self.metadata.name_of(node);

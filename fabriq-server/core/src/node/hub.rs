@@ -544,10 +544,6 @@ impl Node {
         &self.cluster.metadata
     }
 
-    pub fn leads_catalog(&self) -> bool {
-        self.controller.serves()
-    }
-
     pub fn status(&self) -> Status {
         self.cluster.status()
     }

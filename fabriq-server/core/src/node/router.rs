@@ -203,7 +203,7 @@ impl ConsumerRouter {
             let step = search.next(&mut progress, &outlook, &mut self.rng);
             let Step::Fetch(node, available) = step else {
                 waiter.progress = Progress { swept: progress.swept, ..Progress::default() };
-                self.waiters.line_up(id, true);
+                self.waiters.enqueue(id, true);
                 if step == Step::Sweep {
                     self.sweep(queue, cluster, outbox);
                 }
@@ -217,7 +217,7 @@ impl ConsumerRouter {
                 progress.hops += 1;
                 search.asked(node, fetch.max);
             }
-            self.waiters.line_up(id, false);
+            self.waiters.enqueue(id, false);
             let pending =
                 PendingFetch { waiter: id, reserved: fetch.max, progress, is_served: false, filling: 0, ended: None };
             self.add_request(node, queue, Some(pending), cluster);

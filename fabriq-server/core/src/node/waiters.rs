@@ -57,7 +57,7 @@ pub(super) struct Waiter {
     window_bytes: usize,
     /// Requests up to this number are an earlier waiter's, whose call id the client has used again.
     born_after: u64,
-    is_in_line: bool,
+    is_enqueued: bool,
     /// Its last reply, to be sent when its fetches are back.
     ending: Option<Reply>,
     has_ended: bool,
@@ -77,7 +77,7 @@ impl Waiter {
             fetches: 0,
             window_bytes: WINDOW_BYTES_FIRST,
             born_after,
-            is_in_line: false,
+            is_enqueued: false,
             ending: None,
             has_ended: false,
             unconfirmed: VecDeque::new(),
@@ -162,7 +162,7 @@ impl Connection {
 struct Turns {
     waiters: usize,
     /// Those that want more, and some that did.
-    line: VecDeque<WaiterId>,
+    hungry: VecDeque<WaiterId>,
     /// Pops whose wait is over.
     overdue: Vec<WaiterId>,
 }
@@ -244,11 +244,11 @@ impl Waiters {
         turns.waiters -= 1;
         if turns.waiters == 0 {
             self.queues.remove(&waiter.queue);
-        } else if turns.line.len() > 2 * turns.waiters {
+        } else if turns.hungry.len() > 2 * turns.waiters {
             // Waiters that have gone are not reached while one that sleeps is ahead of them.
             let mut seen = BTreeSet::new();
             turns
-                .line
+                .hungry
                 .retain(|id| self.all.get(id).is_some_and(|other| other.queue == waiter.queue) && seen.insert(*id));
         }
         self.confirming.remove(&id);
@@ -256,12 +256,12 @@ impl Waiters {
         Some(waiter)
     }
 
-    /// Takes the next waiter that wants more out of a queue's line.
+    /// Takes the next waiter of a queue that wants more.
     pub fn next_hungry(&mut self, queue: QueueId) -> Option<WaiterId> {
-        let line = &mut self.queues.get_mut(&queue)?.line;
-        while let Some(id) = line.pop_front() {
+        let hungry = &mut self.queues.get_mut(&queue)?.hungry;
+        while let Some(id) = hungry.pop_front() {
             if let Some(waiter) = self.all.get_mut(&id).filter(|waiter| waiter.queue == queue) {
-                waiter.is_in_line = false;
+                waiter.is_enqueued = false;
                 if waiter.is_hungry() {
                     return Some(id);
                 }
@@ -270,14 +270,14 @@ impl Waiters {
         None
     }
 
-    /// Puts a waiter in its queue's line, if it wants more. One in mid-search keeps its turn.
-    pub fn line_up(&mut self, id: WaiterId, keeps_turn: bool) {
-        let Some(waiter) = self.all.get_mut(&id).filter(|waiter| waiter.is_hungry() && !waiter.is_in_line) else {
+    /// Has a waiter wait for its turn, if it wants more. One in mid-search keeps its turn.
+    pub fn enqueue(&mut self, id: WaiterId, keeps_turn: bool) {
+        let Some(waiter) = self.all.get_mut(&id).filter(|waiter| waiter.is_hungry() && !waiter.is_enqueued) else {
             return;
         };
-        waiter.is_in_line = true;
-        let line = &mut self.queues.get_mut(&waiter.queue).expect("it has a waiter").line;
-        if keeps_turn { line.push_front(id) } else { line.push_back(id) }
+        waiter.is_enqueued = true;
+        let hungry = &mut self.queues.get_mut(&waiter.queue).expect("it has a waiter").hungry;
+        if keeps_turn { hungry.push_front(id) } else { hungry.push_back(id) }
     }
 
     /// The queue's pops whose wait is over. Those that go on must be [put back](Self::keep_overdue).
@@ -331,7 +331,7 @@ impl Waiters {
         }
     }
 
-    /// Acts on a change to a waiter: ends it, forgets it or puts it in line.
+    /// Acts on a change to a waiter: ends it, forgets it or enqueues it.
     pub fn review(&mut self, id: WaiterId, outbox: &mut Outbox) {
         let Some(waiter) = self.all.get_mut(&id) else { return };
         if let Some(reply) = waiter.ending.take_if(|_| waiter.fetches == 0) {
@@ -343,7 +343,7 @@ impl Waiters {
         } else if waiter.is_hungry() {
             let is_searching = waiter.progress.hops > 0;
             self.touched.insert(waiter.queue);
-            self.line_up(id, is_searching);
+            self.enqueue(id, is_searching);
         }
     }
 

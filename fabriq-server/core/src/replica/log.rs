@@ -98,7 +98,8 @@ pub(crate) struct Log {
 impl Log {
     pub fn open(space: Space, applied: Applied) -> Self {
         let mut slots = VecDeque::new();
-        let (from, to) = (space.home.entry(applied.truncated_index + 1), space.home.entry(u64::MAX));
+        let from = space.home.entry(applied.truncated_index + 1);
+        let to = space.home.entry(u64::MAX);
         space.store.disk().scan(&from, &to, &mut |key, value| {
             let index = applied.truncated_index + 1 + slots.len() as u64;
             if key != space.home.entry(index) {

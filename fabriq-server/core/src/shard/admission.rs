@@ -101,11 +101,11 @@ impl<'a> Admission<'a> {
 
     /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
     pub fn push(&mut self, push: &Push, batch: &Batch) -> Result<Store, Wait> {
-        let claimed = push.target.strip_prefix(DEDUP_PREFIX);
-        let targets = self.check_disk().and_then(|()| self.targets(claimed.unwrap_or(&push.target)));
+        let reserved_in = push.target.strip_prefix(DEDUP_PREFIX);
+        let targets = self.check_disk().and_then(|()| self.targets(reserved_in.unwrap_or(&push.target)));
         let (targets, Admitted { count, refusal }) = match targets {
-            Ok(mut targets) if claimed.is_some() => {
-                targets.iter_mut().for_each(|target| target.claims = true);
+            Ok(mut targets) if reserved_in.is_some() => {
+                targets.iter_mut().for_each(|target| target.only_reserves = true);
                 (targets, Admitted { count: self.count_for_one_entry(batch, 1)?, refusal: None })
             }
             Ok(targets) => {

@@ -181,7 +181,7 @@ impl Shard {
     pub fn emptiness(&mut self, queue: QueueId, at: Micros, context: &Context) -> Emptiness {
         let has_candidate = self.candidate(queue, context).is_some();
         match self.serving() {
-            // The asker's catalog is behind if the queue is gone, and it must not take that for emptiness.
+            // The home node's catalog is behind if the queue is gone, and it must not take that for emptiness.
             Some(_) if has_candidate || context.metadata.is_dropped(queue) => Emptiness::Unproved,
             Some(_) if !context.metadata.is_open_for_pops(queue) => Emptiness::Proved,
             Some((leader, parts)) => candidates::emptiness(&mut parts.state, queue, leader.pending(queue), at),
@@ -447,5 +447,111 @@ impl Shard {
     pub fn counts(&mut self, context: &Context) -> BTreeMap<QueueId, Counts> {
         let led = self.leader.is_some().then_some(&mut self.parts.state);
         self.totals.counts(led, &context.metadata, context.cluster_time())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fabriq_protocol::{batch::MessageRef, request::Open};
+
+    use super::*;
+    use crate::{
+        metadata::ROOT_SERIAL,
+        testing::{self, MapDisk, NODE},
+    };
+
+    const CALLER: Caller = Caller { node: NODE, client: 1, call: 1, key: ROOT_SERIAL };
+    const QUEUE: QueueId = 1;
+
+    /// The only copy of shard zero.
+    struct Bench {
+        shard: Shard,
+        context: Context,
+        disk: Arc<MapDisk>,
+    }
+
+    impl Bench {
+        fn open(disk: Arc<MapDisk>) -> Self {
+            let mut context = Context::new(testing::config(1), disk.clone(), 1);
+            context.metadata = testing::metadata([]);
+            context.view = testing::view();
+            Self { shard: Shard::open(0, &context), context, disk }
+        }
+
+        fn elect(&mut self) {
+            self.shard.tick(&mut self.context);
+            self.write();
+        }
+
+        fn advance(&mut self) {
+            self.shard.advance(&mut 1000, &mut self.context);
+            while self.shard.has_work() {
+                self.shard.advance(&mut 1000, &mut self.context);
+            }
+        }
+
+        /// Carries out its writes, until it has no more.
+        fn write(&mut self) {
+            self.advance();
+            while let Some(write) = self.context.start_write() {
+                self.disk.write(&write);
+                self.shard.written(self.context.finish_write(), &mut self.context);
+                self.advance();
+            }
+        }
+
+        fn answer(&mut self) -> Option<Reply> {
+            let answer = |notice| if let Notice::Answer(_, reply) = notice { Some(reply) } else { None };
+            self.context.take_notices().into_iter().find_map(answer)
+        }
+
+        fn propose_push(&mut self) {
+            self.shard.serve(CALLER, Open.into(), &mut self.context);
+            self.write();
+            let Some(Reply::Opened(opened)) = self.answer() else { panic!("no session") };
+            let mut batch = Vec::new();
+            MessageRef::default().write(&mut batch);
+            let push =
+                Push { session: opened.session, sequence: 1, in_doubt: false, target: "q".into(), batch: batch.into() };
+            assert!(self.shard.serve(CALLER, push.into(), &mut self.context).is_none());
+        }
+
+        fn emptiness(&mut self) -> Emptiness {
+            self.shard.emptiness(QUEUE, Micros::MAX, &self.context)
+        }
+    }
+
+    #[test]
+    fn it_answers_nothing_and_proves_no_queue_empty_until_it_leads() {
+        let mut bench = Bench::open(testing::founded_disk());
+        bench.shard.serve(CALLER, Open.into(), &mut bench.context);
+        assert!(matches!(bench.context.take_notices()[..], [Notice::NotServed(CALLER, 0)]));
+        assert_eq!(bench.emptiness(), Emptiness::Unproved);
+        bench.elect();
+        assert_eq!(bench.emptiness(), Emptiness::Proved);
+    }
+
+    #[test]
+    fn a_push_is_a_candidate_at_once_and_is_confirmed_only_when_written() {
+        let mut bench = Bench::open(testing::founded_disk());
+        bench.elect();
+        bench.propose_push();
+        bench.advance();
+        assert!(bench.shard.publish(&mut bench.context));
+        assert!(bench.answer().is_none());
+        bench.write();
+        assert!(matches!(bench.answer(), Some(Reply::Pushed(pushed)) if pushed.accepted == 1));
+    }
+
+    #[test]
+    fn the_log_brings_back_what_no_checkpoint_has() {
+        let mut bench = Bench::open(testing::founded_disk());
+        bench.elect();
+        bench.propose_push();
+        bench.write();
+        let mut restarted = Bench::open(bench.disk);
+        assert!(restarted.shard.parts.state.queues.counters(QUEUE).is_none());
+        restarted.elect();
+        assert_eq!(restarted.shard.counts(&restarted.context)[&QUEUE].ready, 1);
     }
 }

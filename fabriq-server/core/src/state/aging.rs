@@ -27,7 +27,8 @@ impl Rule {
 impl State {
     /// Deals with messages whose attempt has failed.
     pub(super) fn retry(&mut self, queue: QueueId, run: Run, delay: Option<Micros>, error: &str, rules: &[Rule]) {
-        let (now, rule) = (self.meta.now, rules.iter().find(|rule| rule.queue == queue));
+        let now = self.meta.now;
+        let rule = rules.iter().find(|rule| rule.queue == queue);
         match rule {
             Some(rule) if rule.is_spent(&run) && !rule.dead_letter_on_pop => self.dead_letter(rule, run, error),
             _ => {
@@ -91,7 +92,8 @@ impl State {
     }
 
     fn end_retention(&mut self, rule: &Rule) -> bool {
-        let (now, queue) = (self.meta.now, self.queues.change(rule.queue));
+        let now = self.meta.now;
+        let queue = self.queues.change(rule.queue);
         let old =
             queue.oldest().filter(|run| rule.retention > 0 && self.outages.end_of(run.ready_at, rule.retention) <= now);
         let Some((priority, end)) = old.map(|run| (run.priority, run.end())) else { return false };
@@ -108,7 +110,8 @@ impl State {
 
     /// Returns how many messages moved.
     pub(super) fn redrive(&mut self, op: &Return) -> u64 {
-        let (mut moved, mut successors) = (0, 0);
+        let mut moved = 0;
+        let mut successors = 0;
         for letter in &op.letters {
             let mut next = Some((letter.priority, letter.end));
             while let Some((priority, end)) = next {

@@ -49,7 +49,7 @@ impl<'a> Incoming<'a> {
 
 impl Target {
     pub fn plain(queue: QueueId) -> Self {
-        Self { queue, delay: 0, dedup_window: 0, claims: false, has_tenant_ids: true, filter: Vec::new() }
+        Self { queue, delay: 0, dedup_window: 0, only_reserves: false, has_tenant_ids: true, filter: Vec::new() }
     }
 
     /// About what it takes in a record.
@@ -119,7 +119,7 @@ impl State {
         let run_max = if incoming.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES { 1 } else { usize::MAX };
         if !incoming.batch.has_attributes() {
             let plain = Traits { delay: target.delay, key: None, tenant: 0, priority: 0, run_max };
-            return (target.filter.is_empty() && !target.claims).then_some(plain);
+            return (target.filter.is_empty() && !target.only_reserves).then_some(plain);
         }
         let message = incoming.batch.message(offset);
         if !target.accepts(&message) {
@@ -127,7 +127,7 @@ impl State {
         }
         let key = message.key.map(|key| ring::hash(key.as_bytes()));
         if let Some(id) = message.dedup_id {
-            let (scope, entry) = match target.claims {
+            let (scope, entry) = match target.only_reserves {
                 true => (ANY_KEY, u64::from_le_bytes(message.body.try_into().ok()?)),
                 false => (key.unwrap_or(NO_KEY), incoming.entry),
             };
@@ -144,7 +144,7 @@ impl State {
             None => (0, if key.is_some() { 1 } else { run_max }),
         };
         let delay = message.delay.unwrap_or(target.delay);
-        (!target.claims).then_some(Traits {
+        (!target.only_reserves).then_some(Traits {
             delay,
             key: key.map(key_group),
             tenant,

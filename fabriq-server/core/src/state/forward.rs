@@ -17,7 +17,8 @@ impl State {
         let batch = incoming.batch;
         let mut leaving: BTreeMap<GroupId, Vec<(Parcel, u32)>> = BTreeMap::new();
         for parcel in outputs {
-            let (mut staying, end) = (parcel.first, parcel.first + parcel.count);
+            let mut staying = parcel.first;
+            let end = parcel.first + parcel.count;
             for offset in (parcel.first..end).filter(|_| batch.has_attributes()) {
                 let Some(shard) = batch.message(offset).shard(self.shards).filter(|shard| *shard != self.id) else {
                     continue;

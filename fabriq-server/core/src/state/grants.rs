@@ -85,10 +85,14 @@ impl State {
         if self.queues.counters(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
             return None;
         }
-        let (now, queue) = (self.meta.now, self.queues.change(op.queue));
+        let now = self.meta.now;
+        let queue = self.queues.change(op.queue);
         let rule = op.rule.as_ref().filter(|rule| rule.dead_letter_on_pop);
         let is_spent = |run: &Run| rule.is_some_and(|rule| rule.is_spent(run));
-        let (mut parts, mut spent, mut position, mut bytes) = (Vec::<Part>::new(), Vec::new(), 0, 0);
+        let mut parts = Vec::<Part>::new();
+        let mut spent = Vec::new();
+        let mut position = 0;
+        let mut bytes = 0;
         while position < op.max && bytes < op.bytes_max && spent.len() < MAINTENANCE_STEPS_MAX {
             let last = parts.last().filter(|_| op.terms.with_successors);
             let successor =
@@ -102,7 +106,8 @@ impl State {
                     queue.top_priority().and_then(|top| queue.head(top))
                 };
                 let Some(head) = head else { break };
-                let (priority, end) = (head.priority, head.end());
+                let priority = head.priority;
+                let end = head.end();
                 if is_spent(head) {
                     spent.extend(queue.take(priority, end, u32::MAX));
                     continue;

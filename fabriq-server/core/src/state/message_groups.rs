@@ -174,7 +174,7 @@ impl MessageGroups {
         self.regroup(id)
     }
 
-    /// Once all of a in_flight that is left is back, it stands at the front of the group again.
+    /// Once all that is left of the messages in flight is back, it stands at the front of the group again.
     fn regroup(&mut self, id: u64) -> Option<(Micros, Run)> {
         let group =
             self.groups.get_mut([id]).filter(|group| group.in_flight.iter().all(|member| member.back.is_some()))?;

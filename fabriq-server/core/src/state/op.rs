@@ -58,8 +58,8 @@ archived! {
         pub queue: QueueId,
         pub delay: Micros,
         pub dedup_window: Micros,
-        /// The messages only [claim](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
-        pub claims: bool,
+        /// The messages only [reserve](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
+pub only_reserves: bool,
         /// Tenants' groups have ids that no key's can have. In format 1 this byte is padding, and so zero.
         pub has_tenant_ids: bool,
         pub filter: Vec<(String, Vec<u8>)>,

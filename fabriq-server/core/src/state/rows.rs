@@ -58,8 +58,16 @@ pub(crate) struct Rows {
 impl Rows {
     pub fn open(space: &Space, id: QueueId) -> Self {
         let expiries = space.table(TableId::Expiries, &id.to_be_bytes(), 256);
-        let (changed, reindexed, cache) = Default::default();
-        Self { space: space.clone(), id, changed, reindexed, expiries, cache, cache_bytes: 0, cache_bytes_max: 0 }
+        Self {
+            space: space.clone(),
+            id,
+            changed: HashMap::new(),
+            reindexed: BTreeMap::new(),
+            expiries,
+            cache: HashMap::new(),
+            cache_bytes: 0,
+            cache_bytes_max: 0,
+        }
     }
 
     fn stored_key(&self, table: TableId, index: &[u8], key: &[u8]) -> Vec<u8> {
@@ -94,9 +102,11 @@ impl Rows {
 
     /// Puts the new row in place of the old. Both lie in `source`, as does the key. Nothing stored is read.
     pub fn install(&mut self, source: &Bytes, key: &str, change: &ChangeRef) {
-        let (old, new) = (parse_row(change.old), parse_row(change.new));
+        let old = parse_row(change.old);
+        let new = parse_row(change.new);
         let shared_key = source.slice_ref(key.as_bytes());
-        let (old_index, new_index) = (old.and_then(|row| row.index), new.and_then(|row| row.index));
+        let old_index = old.and_then(|row| row.index);
+        let new_index = new.and_then(|row| row.index);
         if old_index != new_index {
             self.reindexed.extend(old_index.map(|index| ((index, shared_key.clone()), false)));
             self.reindexed.extend(new_index.map(|index| ((index, shared_key.clone()), true)));
@@ -157,7 +167,8 @@ impl Rows {
     fn index_page(&self, from: &Indexed, last: u64, limit: usize) -> (Vec<Indexed>, Option<Indexed>) {
         // No key is text that starts with this byte.
         let end = (last, Bytes::from_static(&[0xff]));
-        let (start, stop) = (self.index_key(from.0, &from.1), self.index_key(end.0, &end.1));
+        let start = self.index_key(from.0, &from.1);
+        let stop = self.index_key(end.0, &end.1);
         let skip = start.len() - from.1.len() - 8;
         let entry = |(key, _): (Vec<u8>, Bytes)| {
             let index = u64::from_be_bytes(*key[skip..].first_chunk().expect("it has an index key"));

@@ -27,7 +27,7 @@ use crate::{
 const ABANDONED_FREE_MAX: u8 = 3;
 /// Keeps a worker from spinning on an input whose output is refused.
 const REFUSED_PAUSE: Micros = SECOND;
-/// A leased_again message is held this long, for the settlement that follows.
+/// A message that is leased again is held this long, for the settlement that follows.
 const LEASED_AGAIN_FOR: Micros = 5 * SECOND;
 /// Bounds a reply. Only settlements that overlap each other come near it.
 const REFUSALS_MAX: usize = 100_000;
@@ -42,7 +42,8 @@ impl State {
     }
 
     pub(super) fn settle(&mut self, entry: u64, op: Finish, batch: &Batch) -> Settled {
-        let (mut refusals, mut outputs) = (Vec::new(), Vec::new());
+        let mut refusals = Vec::new();
+        let mut outputs = Vec::new();
         for steps in op.steps.chunk_by(|one, next| one.lease == next.lease) {
             let number = steps[0].lease;
             let Some(mut lease) = self.leases.take(number).or_else(|| self.reopen(steps)) else {
@@ -117,7 +118,8 @@ impl State {
         outputs: &mut Vec<Parcel>,
         refusals: &mut Vec<Refusal>,
     ) {
-        let (now, held) = (self.meta.now, lease.isolate(&step.positions()));
+        let now = self.meta.now;
+        let held = lease.isolate(&step.positions());
         match &step.verdict {
             Verdict::Hide(_) if held.is_empty() => refusals.extend(intact.then(|| step.finished())),
             Verdict::LeaseAgain(..) | Verdict::LeaseAgainDelayed { .. } => {
@@ -149,7 +151,8 @@ impl State {
             Verdict::AckEach(parcel) => {
                 for part in lease.parts.drain(held) {
                     self.ack(lease.queue, &part.run);
-                    let (first, count) = (parcel.first + part.position - step.first, part.run.count);
+                    let first = parcel.first + part.position - step.first;
+                    let count = part.run.count;
                     match outputs.last_mut() {
                         Some(last) if last.first + last.count == first && last.targets == parcel.targets => {
                             last.count += count
@@ -257,7 +260,8 @@ fn refuse_returned(step: &Step, returned: &[(u32, u32)], refusals: &mut Vec<Refu
     {
         return true;
     }
-    let (positions, before) = (step.positions(), refusals.len());
+    let positions = step.positions();
+    let before = refusals.len();
     if before > REFUSALS_MAX && !returned.is_empty() {
         refusals.push(
             step.refusal(positions, Fault::new(Code::FORGOTTEN, "too much of one request was refused to list it all")),

@@ -210,13 +210,19 @@ mod tests {
     #[test]
     fn a_table_behaves_as_a_map_whatever_is_in_memory() {
         for seed in 0..60 {
-            let (mut rng, disk) = (fastrand::Rng::with_seed(seed), Arc::new(MapDisk::default()));
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let disk = Arc::new(MapDisk::default());
             let space = Space { store: Store::new(disk.clone()), home: Home { group: 1, generation: 1 } };
-            let (keep, keys) = ([1, 8, 200][rng.usize(..3)], [10, 500][rng.usize(..2)]);
+            let keep = [1, 8, 200][rng.usize(..3)];
+            let keys = [10, 500][rng.usize(..2)];
             let open = || space.table::<1, Opened>(TableId::Keys, &[], keep);
-            let (mut table, mut model, mut saved, mut writing) = (open(), BTreeMap::new(), BTreeMap::new(), None);
+            let mut table = open();
+            let mut model = BTreeMap::new();
+            let mut saved = BTreeMap::new();
+            let mut writing = None;
             for step in 0..4000 {
-                let (key, value) = ([rng.u64(..keys)], Opened { session: step });
+                let key = [rng.u64(..keys)];
+                let value = Opened { session: step };
                 match rng.u8(..40) {
                     0..16 if step % 2000 < 1200 => match model.insert(key, value.clone()) {
                         None if rng.bool() => table.add(key, value),

@@ -3,27 +3,15 @@
 //! Each value in a file has a row here: `b`, the file and the offset, with the value's key. The value is live while that
 //! key still has this place, in the database or in a frozen view of it.
 
-use std::{collections::BTreeMap, sync::Weak};
+use std::sync::Weak;
 
 use fabriq_core::store::Disk;
 use rocksdb::{WriteBatch, WriteOptions};
 
-use super::{Rocks, files::Place};
-
-const SPACE: u8 = b'b';
-
-pub(super) fn row_key(file: u32, offset: u32) -> Vec<u8> {
-    [&[SPACE][..], &file.to_be_bytes(), &offset.to_be_bytes()].concat()
-}
-
-fn parse_row_key(key: &[u8]) -> (u32, u32) {
-    let both = u64::from_be_bytes(*key.last_chunk().expect("it has a file and an offset"));
-    ((both >> 32) as u32, both as u32)
-}
-
-/// Each closed file, with the offset before which it is known to hold nothing live.
-#[derive(Default)]
-pub(super) struct Collector(BTreeMap<u32, u32>);
+use super::{
+    Rocks,
+    files::{Place, SPACE, parse_row_key, row_key},
+};
 
 impl Rocks {
     /// The database is asked first: a view that is made after that cannot see more.
@@ -51,7 +39,7 @@ impl Rocks {
     /// Lets go of the closed files with nothing live. That costs one look for each file, and one for each value in all.
     pub fn collect(&self) {
         let mut collector = self.shared.collector.lock().expect("a panic ends the node");
-        collector.0.extend(self.shared.appender().closed.drain(..).map(|file| (file, 0)));
+        collector.extend(self.shared.appender().closed.drain(..).map(|file| (file, 0)));
         let is_finished = |&file: &u32, from: &mut u32| {
             let mut live = None;
             self.visit(file, *from, |_, place| {
@@ -60,7 +48,8 @@ impl Rocks {
             });
             live.map(|place| *from = place.offset).is_none()
         };
-        let (finished, mut rows) = (collector.0.extract_if(.., is_finished).collect::<Vec<_>>(), WriteBatch::default());
+        let finished = collector.extract_if(.., is_finished).collect::<Vec<_>>();
+        let mut rows = WriteBatch::default();
         if finished.is_empty() {
             return;
         }
@@ -84,18 +73,20 @@ impl Rocks {
         self.collect();
         let spare = std::mem::take(&mut self.shared.appender().spare);
         spare.into_iter().for_each(|file| self.or_stop_io(self.shared.files.remove(file)));
-        let files: Vec<u32> = self.shared.collector.lock().expect("a panic ends the node").0.keys().copied().collect();
+        let files: Vec<u32> = self.shared.collector.lock().expect("a panic ends the node").keys().copied().collect();
         for file in files {
             // While this is held, the file cannot be finished and written over.
             let collector = self.shared.collector.lock().expect("a panic ends the node");
-            if collector.0.contains_key(&file) {
+            if collector.contains_key(&file) {
                 self.trim_file(file);
             }
         }
     }
 
     fn trim_file(&self, file: u32) {
-        let (mut rows, mut gaps, mut end) = (WriteBatch::default(), Vec::new(), 0);
+        let mut rows = WriteBatch::default();
+        let mut gaps = Vec::new();
+        let mut end = 0;
         self.visit(file, 0, |row, place| {
             match place {
                 Some(place) => gaps.push(std::mem::replace(&mut end, place.end())..place.offset.into()),

@@ -96,7 +96,8 @@ impl Files {
         let file = File::options().write(true).open(self.path(file))?;
         for Range { start, end } in stretches {
             // Only whole pages, so that none with live bytes is written again.
-            let (start, end) = (start.next_multiple_of(PAGE_BYTES as u64), end - end % PAGE_BYTES as u64);
+            let start = start.next_multiple_of(PAGE_BYTES as u64);
+            let end = end - end % PAGE_BYTES as u64;
             if start < end {
                 let _ = fallocate(&file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, end - start);
             }
@@ -179,4 +180,16 @@ impl Appender {
         self.open = Some((file, number, end + padding.len() as u32));
         Ok(places)
     }
+}
+
+/// The first byte of the rows that say which key a place in a file belongs to.
+pub(super) const SPACE: u8 = b'b';
+
+pub(super) fn row_key(file: u32, offset: u32) -> Vec<u8> {
+    [&[SPACE][..], &file.to_be_bytes(), &offset.to_be_bytes()].concat()
+}
+
+pub(super) fn parse_row_key(key: &[u8]) -> (u32, u32) {
+    let both = u64::from_be_bytes(*key.last_chunk().expect("it has a file and an offset"));
+    ((both >> 32) as u32, both as u32)
 }

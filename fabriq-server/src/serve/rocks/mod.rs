@@ -18,10 +18,7 @@ use rocksdb::{
     WriteBatch, WriteOptions,
 };
 
-use self::{
-    collector::Collector,
-    files::{Appender, Files, Place},
-};
+use self::files::{Appender, Files, Place};
 
 const LOG: &str = "log";
 const STATE: &str = "default";
@@ -62,7 +59,8 @@ struct Shared {
     damage_mark: PathBuf,
     files: Files,
     appender: Mutex<Appender>,
-    collector: Mutex<Collector>,
+    /// Each closed file, with the offset before which it is known to hold nothing live.
+    collector: Mutex<std::collections::BTreeMap<u32, u32>>,
     views: Mutex<Vec<Weak<Frozen>>>,
 }
 
@@ -166,9 +164,11 @@ impl Rocks {
         state.set_level_compaction_dynamic_level_bytes(false);
         state.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::None, DBCompressionType::Lz4]);
         let families = [ColumnFamilyDescriptor::new(STATE, state), ColumnFamilyDescriptor::new(LOG, log)];
-        let (db, files) = (Arc::new(DB::open_cf_descriptors(&options, path, families)?), Files::new(path));
-        let (appender, (collector, views)) = (Appender::new(files.clone())?.into(), Default::default());
-        Ok(Self { db, frozen: None, shared: Arc::new(Shared { damage_mark, files, appender, collector, views }) })
+        let db = Arc::new(DB::open_cf_descriptors(&options, path, families)?);
+        let files = Files::new(path);
+        let appender = Appender::new(files.clone())?.into();
+        let shared = Shared { damage_mark, files, appender, collector: Mutex::default(), views: Mutex::default() };
+        Ok(Self { db, frozen: None, shared: Arc::new(shared) })
     }
 
     fn family(&self, key: &[u8]) -> &ColumnFamily {
@@ -244,7 +244,7 @@ impl Rocks {
             let (keys, values): (Vec<_>, Vec<_>) = filed.into_iter().unzip();
             for (key, place) in keys.into_iter().zip(self.or_stop_io(appender.append(&values))) {
                 batch.put_cf(log, key, place.encode());
-                batch.put_cf(state, collector::row_key(place.file, place.offset), key);
+                batch.put_cf(state, files::row_key(place.file, place.offset), key);
             }
         }
         let mut options = WriteOptions::default();
@@ -294,7 +294,8 @@ impl Rocks {
     /// A compaction writes its result before it frees its input, so one is left out unless `room` would hold that.
     pub fn reclaim(&self, room: u64) {
         self.trim_files();
-        let (log, state) = (self.family(&[keys::LOG]), self.family(&[0]));
+        let log = self.family(&[keys::LOG]);
+        let state = self.family(&[0]);
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         let fits = |bytes: u64| fits(bytes, room);
@@ -376,7 +377,8 @@ mod tests {
 
     fn range(rng: &mut Rng) -> (Vec<u8>, Vec<u8>) {
         let space = [keys::LOG, b's'][rng.usize(..2)];
-        let (one, other) = (key(space, rng), key(space, rng));
+        let one = key(space, rng);
+        let other = key(space, rng);
         (one.clone().min(other.clone()), one.max(other))
     }
 
@@ -443,10 +445,12 @@ mod tests {
     #[test]
     fn rocksdb_behaves_as_the_simulators_disk() {
         for seed in 0..4 {
-            let (mut rng, directory, model) =
-                (Rng::with_seed(seed), tempfile::tempdir().unwrap(), ModelDisk::default());
+            let mut rng = Rng::with_seed(seed);
+            let directory = tempfile::tempdir().unwrap();
+            let model = ModelDisk::default();
             let open = || Rocks::open(directory.path(), Opening::Create, PathBuf::new()).unwrap();
-            let (mut rocks, mut frozen) = (open(), Vec::new());
+            let mut rocks = open();
+            let mut frozen = Vec::new();
             for step in 0..1500u32 {
                 let mut write = Write { sync: rng.u8(..20) == 0, ..Write::default() };
                 write.deleted_ranges.extend((rng.u8(..10) == 0).then(|| range(&mut rng)));
@@ -476,7 +480,8 @@ mod tests {
                     2..6 => frozen = vec![(rocks.freeze(), model.freeze())],
                     _ => {}
                 }
-                let (range, limit) = (range(&mut rng), rng.usize(1..20));
+                let range = range(&mut rng);
+                let limit = rng.usize(1..20);
                 assert_eq!(read(&rocks, &range, limit), read(&model, &range, limit), "seed {seed}, step {step}");
                 frozen.iter().for_each(|(rocks, model)| {
                     assert_eq!(read(&**rocks, &range, limit), read(&**model, &range, limit))

@@ -55,8 +55,12 @@ impl Input {
         if file.metadata()?.is_file() && file.stream_position()? == 0 {
             return Ok(Self { start: file, rest: None });
         }
-        let (chunks, mut start, mut head) = (chunks(file), tempfile::tempfile()?, Vec::new());
-        let (mut began, mut window_end, mut bytes) = (None, None::<Instant>, 0);
+        let chunks = chunks(file);
+        let mut start = tempfile::tempfile()?;
+        let mut head = Vec::new();
+        let mut began = None;
+        let mut window_end = None::<Instant>;
+        let mut bytes = 0;
         let is_live = loop {
             let wait = window_end.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             match chunks.recv_timeout(wait) {

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::{
     reading::Chunk,
-    report::{Report, Tally},
+    report::{Counters, Report},
 };
 use crate::{Layer, read::Columns};
 
@@ -46,26 +46,26 @@ async fn send(layer: Layer, ttl: Option<Duration>, mut chunks: mpsc::Receiver<Ch
         };
         let (Some(chunk), Ok(place)) = (chunk, sent.reserve().await) else { return };
         let mut writes = Vec::with_capacity(chunk.len());
-        for (line, draft) in chunk {
-            writes.push((line, xxh3_64(draft.id.as_bytes()), layer.send(&draft, None, ttl).await));
+        for (line, new_feature) in chunk {
+            writes.push((line, xxh3_64(new_feature.id.as_bytes()), layer.send(&new_feature, None, ttl).await));
         }
         place.send(writes);
     }
 }
 
 /// After a failure it takes only what is already sent.
-async fn confirm(mut sent: mpsc::Receiver<Vec<Sent>>, report: &Report) -> Tally {
-    let mut tally = Tally::default();
+async fn confirm(mut sent: mpsc::Receiver<Vec<Sent>>, report: &Report) -> Counters {
+    let mut counters = Counters::default();
     while let Some(writes) = sent.recv().await {
         for (line, id, write) in writes {
-            tally.count(line, id, async { Ok(write?.await?) }.await, report);
+            counters.count(line, id, async { Ok(write?.await?) }.await, report);
         }
-        report.progress.set_message(format!("{} stored", tally.stored()));
-        if tally.failure.is_some() {
+        report.progress.set_message(format!("{} stored", counters.stored()));
+        if counters.failure.is_some() {
             sent.close();
         }
     }
-    tally
+    counters
 }
 
 impl Import {
@@ -80,20 +80,21 @@ impl Import {
         let file = self.open().with_context(|| format!("cannot read {}", self.file.display()))?;
         let template = if file.metadata()?.is_file() { "{wide_bar} {percent}% {msg}" } else { "{spinner} {msg}" };
         let progress = ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?);
-        let (layer, report) = (Layer::create(client, &self.table).await?, Arc::new(Report::new(progress)));
+        let layer = Layer::create(client, &self.table).await?;
+        let report = Arc::new(Report::new(progress));
 
         let (read, to_send) = mpsc::channel(4);
         let (sent, to_confirm) = mpsc::channel(UNCONFIRMED_CHUNKS_MAX);
         let shared = report.clone();
         let reading = tokio::task::spawn_blocking(move || reading::read_all(file, &self.columns, read, &shared));
-        let ((), mut tally) = tokio::join!(send(layer, self.ttl, to_send, sent), confirm(to_confirm, &report));
-        let read = match tally.failure.take() {
+        let ((), mut counters) = tokio::join!(send(layer, self.ttl, to_send, sent), confirm(to_confirm, &report));
+        let read = match counters.failure.take() {
             Some(failure) => Err(failure.into()),
             None => reading.await?,
         };
 
         report.progress.finish_and_clear();
-        let summary = tally.summary(&self.table, report.bad_rows());
+        let summary = counters.summary(&self.table, report.bad_rows());
         match read {
             Err(error) => bail!("{}: {error:#}; {summary}", self.file.display()),
             Ok(()) if report.bad_rows() > 0 => bail!("{summary}"),

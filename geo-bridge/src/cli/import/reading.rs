@@ -16,14 +16,14 @@ use super::{
 };
 use crate::{
     Error,
-    feature::Draft,
+    feature::NewFeature,
     read::{self, Columns},
 };
 
 const CHUNK: usize = 512;
 
 /// Features, each with its line.
-pub type Chunk = Vec<(u64, Draft)>;
+pub type Chunk = Vec<(u64, NewFeature)>;
 
 /// The features that are read and not yet passed on.
 struct Held<'a> {
@@ -34,21 +34,24 @@ struct Held<'a> {
 }
 
 impl Held<'_> {
-    fn add(&mut self, line: u64, draft: Draft) -> io::Result<()> {
+    fn add(&mut self, line: u64, new_feature: NewFeature) -> io::Result<()> {
         if let Some(sorter) = &mut self.sorter {
-            return sorter.add(line, &draft);
+            return sorter.add(line, &new_feature);
         }
-        self.chunk.push((line, draft));
+        self.chunk.push((line, new_feature));
         if self.chunk.len() == CHUNK { self.pass_on() } else { Ok(()) }
     }
 
     /// Nothing that comes after this is sorted.
     fn pass_on(&mut self) -> io::Result<()> {
         if let Some(sorter) = self.sorter.take() {
-            let (sorted, progress) = (sorter.sorted()?, self.report.progress.clone());
+            let sorted = sorter.sorted()?;
+            let progress = self.report.progress.clone();
             progress.reset();
             progress.set_length(sorted.len() as u64);
-            progress.wrap_iter(sorted).try_for_each(|row| row.and_then(|(line, draft)| self.add(line, draft)))?;
+            progress
+                .wrap_iter(sorted)
+                .try_for_each(|row| row.and_then(|(line, new_feature)| self.add(line, new_feature)))?;
         }
         if self.chunk.is_empty() {
             return Ok(());
@@ -77,9 +80,9 @@ pub fn read_all(file: File, columns: &Columns, chunks: mpsc::Sender<Chunk>, repo
         report.remark("the input is live, so its rows apply as they come; only a file is sorted by time".to_owned());
     }
     let held = RefCell::new(Held { sorter, chunk: Vec::new(), chunks, report });
-    let mut sink = |line, draft: crate::Result<Draft>| match draft {
-        Ok(draft) => {
-            held.borrow_mut().add(line, draft).map_err(|error| Error::invalid(error).at("cannot pass rows on"))
+    let mut sink = |line, new_feature: crate::Result<NewFeature>| match new_feature {
+        Ok(new_feature) => {
+            held.borrow_mut().add(line, new_feature).map_err(|error| Error::invalid(error).at("cannot pass rows on"))
         }
         Err(error) => {
             report.bad_row(line, &error);
@@ -88,7 +91,8 @@ pub fn read_all(file: File, columns: &Columns, chunks: mpsc::Sender<Chunk>, repo
     };
     report.progress.set_length(start.metadata()?.len());
     let mut rest = rest.map(|live| Prompt { live, held: &held });
-    let (start, rest) = (report.progress.wrap_read(start), rest.as_mut().map(|rest| rest as &mut dyn Read));
+    let start = report.progress.wrap_read(start);
+    let rest = rest.as_mut().map(|rest| rest as &mut dyn Read);
     let read = read::features(start, rest, columns, &mut sink, &|remark| report.remark(remark));
     let mut held = held.borrow_mut();
     if read.is_err() {

@@ -40,7 +40,7 @@ impl Report {
 
 /// What became of the rows that were sent.
 #[derive(Default)]
-pub struct Tally {
+pub struct Counters {
     /// The hashes of the ids.
     stored: HashSet<u64>,
     replaced: u64,
@@ -49,7 +49,7 @@ pub struct Tally {
     pub failure: Option<Error>,
 }
 
-impl Tally {
+impl Counters {
     pub fn count(&mut self, line: u64, id: u64, outcome: Result<WriteOutcome, Error>, report: &Report) {
         match outcome {
             Ok(WriteOutcome::Done(_)) => self.replaced += u64::from(!self.stored.insert(id)),

@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-use crate::feature::{Content, Draft};
+use crate::feature::{Content, NewFeature};
 
 pub struct Sorter {
     file: BufWriter<File>,
@@ -16,17 +16,19 @@ pub struct Sorter {
 }
 
 /// A feature's line, the length of its id, its id and its value.
-fn encode(line: u64, draft: &Draft) -> Vec<u8> {
-    let id_length = draft.id.len() as u16;
-    [&line.to_le_bytes()[..], &id_length.to_le_bytes(), draft.id.as_bytes(), &draft.content().value(None)].concat()
+fn encode(line: u64, new_feature: &NewFeature) -> Vec<u8> {
+    let id_length = new_feature.id.len() as u16;
+    [&line.to_le_bytes()[..], &id_length.to_le_bytes(), new_feature.id.as_bytes(), &new_feature.content().value(None)]
+        .concat()
 }
 
-fn decode(bytes: &[u8], time: u64) -> Option<(u64, Draft)> {
+fn decode(bytes: &[u8], time: u64) -> Option<(u64, NewFeature)> {
     let (line, rest) = bytes.split_first_chunk()?;
     let (id_length, rest) = rest.split_first_chunk()?;
     let (id, value) = rest.split_at_checked(u16::from_le_bytes(*id_length).into())?;
-    let (id, (Content { point, properties }, _)) = (str::from_utf8(id).ok()?.to_owned(), Content::parse(value)?);
-    Some((u64::from_le_bytes(*line), Draft { id, point, properties: properties.to_owned(), time: Some(time) }))
+    let id = str::from_utf8(id).ok()?.to_owned();
+    let (Content { point, properties }, _) = Content::parse(value)?;
+    Some((u64::from_le_bytes(*line), NewFeature { id, point, properties: properties.to_owned(), time: Some(time) }))
 }
 
 impl Sorter {
@@ -35,14 +37,14 @@ impl Sorter {
     }
 
     /// The feature has a time.
-    pub fn add(&mut self, line: u64, draft: &Draft) -> io::Result<()> {
-        let bytes = encode(line, draft);
-        self.places.push((draft.time.unwrap_or(0), self.length, bytes.len() as u32));
+    pub fn add(&mut self, line: u64, new_feature: &NewFeature) -> io::Result<()> {
+        let bytes = encode(line, new_feature);
+        self.places.push((new_feature.time.unwrap_or(0), self.length, bytes.len() as u32));
         self.length += bytes.len() as u64;
         self.file.write_all(&bytes)
     }
 
-    pub fn sorted(mut self) -> io::Result<impl ExactSizeIterator<Item = io::Result<(u64, Draft)>>> {
+    pub fn sorted(mut self) -> io::Result<impl ExactSizeIterator<Item = io::Result<(u64, NewFeature)>>> {
         let file = self.file.into_inner()?;
         self.places.sort_unstable();
         Ok(self.places.into_iter().map(move |(time, start, length)| {

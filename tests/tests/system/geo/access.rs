@@ -13,7 +13,8 @@ async fn key(client: &Client, rights: &[(Scope, &str)]) -> String {
 #[tokio::test]
 async fn each_route_takes_its_scope() {
     let site = Site::start().await;
-    let (client, feature) = (site.cluster.client().await.unwrap(), point(1.0, 1.0, json!({})).to_string());
+    let client = site.cluster.client().await.unwrap();
+    let feature = point(1.0, 1.0, json!({})).to_string();
     let routes = [
         ("GET ", "", "see"),
         ("PUT /features/a", &*feature, "push"),
@@ -63,7 +64,8 @@ async fn a_reader_of_a_table_cannot_take_its_changes() {
 #[tokio::test]
 async fn no_watch_reaches_another_prefix_and_revoking_ends_a_socket() {
     let site = Site::start().await;
-    let (root, everywhere) = (site.cluster.client().await.unwrap(), json!([-180, -90, 180, 90]));
+    let root = site.cluster.client().await.unwrap();
+    let everywhere = json!([-180, -90, 180, 90]);
     root.create_queue("other").await.unwrap();
     let own = key(&root, &[(Scope::Admin, "t*")]).await;
     let watch = |queue: &str| json!({ "bbox": everywhere, "queue": queue }).to_string();
@@ -72,7 +74,8 @@ async fn no_watch_reaches_another_prefix_and_revoking_ends_a_socket() {
 
     // On the native port, a definition can name any queue, and a watch can pose as a bridge's feed.
     let client = fabriq_client::connect(&site.cluster.url().replace(&site.bridge.key, &own)).await.unwrap();
-    let (table, all) = (client.table("t").unwrap(), [0..=u64::MAX]);
+    let table = client.table("t").unwrap();
+    let all = [0..=u64::MAX];
     let forged = [Watch::new("forged", watch("other"), &all).target("t.out"), Watch::new("other", "feed", &[])];
     table.add_watches(forged).await.unwrap();
     site.ok("PUT", "/features/a", point(1.0, 1.0, json!({})));

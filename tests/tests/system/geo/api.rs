@@ -16,8 +16,8 @@ async fn a_feature_is_written_edited_found_and_deleted() {
 
     let more: Value = (0..25).map(|number| point(10.0 + f64::from(number), 0.0, json!({ "n": number }))).collect();
     site.ok("POST", "/features", json!({ "type": "FeatureCollection", "features": more }));
-    let (mut query, mut pages) =
-        (json!({ "bbox": [0, -1, 90, 1], "filter": { "n": { "ge": 3 } }, "limit": 10 }), Vec::new());
+    let mut query = json!({ "bbox": [0, -1, 90, 1], "filter": { "n": { "ge": 3 } }, "limit": 10 });
+    let mut pages = Vec::new();
     while pages.is_empty() || !query["cursor"].is_null() {
         let page = site.ok("POST", "/query", query.clone());
         pages.push(page["features"].as_array().unwrap().len());
@@ -39,7 +39,8 @@ async fn a_feature_is_written_edited_found_and_deleted() {
 async fn every_described_route_exists_and_needs_a_key() {
     let site = Site::start().await;
     let description = site.request("GET", "/openapi.json", "", "").1;
-    let (mut checked, wrong) = (0, format!("{}x", site.bridge.key));
+    let mut checked = 0;
+    let wrong = format!("{}x", site.bridge.key);
     let is_guarded = |path: &str| path.starts_with("/v1/") && !path.ends_with("/feed");
     for (path, methods) in description["paths"].as_object().unwrap().iter().filter(|(path, _)| is_guarded(path)) {
         for method in ["get", "put", "post", "delete"].into_iter().filter(|method| methods.get(method).is_some()) {
@@ -57,7 +58,8 @@ async fn every_described_route_exists_and_needs_a_key() {
 async fn bad_requests_are_refused_by_name_and_notify_nobody() {
     let site = Site::start().await;
     site.ok("PUT", "/watches/all", json!({ "bbox": [-180, -90, 180, 90], "queue": "q" }));
-    let (good, line) = (point(1.0, 1.0, json!({})), json!({ "type": "LineString", "coordinates": [[0, 0], [1, 1]] }));
+    let good = point(1.0, 1.0, json!({}));
+    let line = json!({ "type": "LineString", "coordinates": [[0, 0], [1, 1]] });
     for (route, body, status, cause) in [
         ("PUT /features/a", point(30.6, -96.3, json!({})).to_string(), 400, "may be swapped"),
         ("PUT /features/a", line.to_string(), 400, "LineString"),

@@ -7,8 +7,8 @@ use super::*;
 #[tokio::test]
 async fn the_commands_need_no_bridge_and_take_negative_coordinates() {
     let cluster = Cluster::start(1).await.unwrap();
-    let (geo, ids) =
-        (Cli::geo_bridge(&cluster), |found: Vec<Value>| found.iter().map(|one| one["id"].clone()).collect::<Value>());
+    let geo = Cli::geo_bridge(&cluster);
+    let ids = |found: Vec<Value>| found.iter().map(|one| one["id"].clone()).collect::<Value>();
     geo.fails("query t --bbox -1,-1,1,1", b"", &["no table"]);
     let file =
         b"Buses\n\nBus;When;LAT;Lng\na;2.1.2026 10:00;-1,5;-2\nb;1.1.2026;-96.3;30.6\nc;1.1.2026;5;5\na;1.1.2026;9;9\n";
@@ -27,7 +27,8 @@ async fn the_commands_need_no_bridge_and_take_negative_coordinates() {
         geo.json("watch list t").iter().map(|watch| &watch["events"]).collect::<Vec<_>>(),
         [&json!(["enter", "exit"])]
     );
-    let (_bridge, fabriq) = (Bridge::start(&cluster).unwrap(), Cli::fabriq(&cluster));
+    let _bridge = Bridge::start(&cluster).unwrap();
+    let fabriq = Cli::fabriq(&cluster);
     assert_eq!(fabriq.json("pop q --wait 60s")[0]["reason"], "snapshot");
     geo.ok("watch remove t stop");
     geo.fails("watch remove t stop", b"", &["stop"]);
@@ -38,8 +39,9 @@ async fn the_commands_need_no_bridge_and_take_negative_coordinates() {
 #[tokio::test]
 async fn a_trace_gives_each_crossing_once_though_a_bridge_and_a_node_are_killed() {
     let mut cluster = Cluster::start(3).await.unwrap();
-    let (geo, client, zones) =
-        (Cli::geo_bridge(&cluster), cluster.client().await.unwrap(), cluster.directory.path().join("zones"));
+    let geo = Cli::geo_bridge(&cluster);
+    let client = cluster.client().await.unwrap();
+    let zones = cluster.directory.path().join("zones");
     let zone = |west: u8| {
         let ring = [[west, 0], [west + 1, 0], [west + 1, 1], [west, 1], [west, 0]];
         json!({ "type": "Feature", "id": west, "geometry": { "type": "Polygon", "coordinates": [ring] } })
@@ -51,11 +53,14 @@ async fn a_trace_gives_each_crossing_once_though_a_bridge_and_a_node_are_killed(
     .unwrap();
     geo.ok(&format!("watch add t --queue q --events enter,exit --polygons {}", zones.display()));
 
-    let (mut rng, mut zones, mut expected) =
-        (fastrand::Rng::with_seed(1), [None; 50], BTreeMap::<String, Vec<String>>::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut zones = [None; 50];
+    let mut expected = BTreeMap::<String, Vec<String>>::new();
     let mut rows = (0..).map(|number: usize| {
-        let (bus, zone) = (number % 50, rng.u8(..14));
-        let (was, is) = (zones[bus], Some(zone).filter(|zone| *zone < 10));
+        let bus = number % 50;
+        let zone = rng.u8(..14);
+        let was = zones[bus];
+        let is = Some(zone).filter(|zone| *zone < 10);
         let events: Vec<_> =
             [(was, "exit"), (is, "enter")].into_iter().filter(|(zone, _)| zone.is_some() && was != is).collect();
         expected
@@ -70,7 +75,8 @@ async fn a_trace_gives_each_crossing_once_though_a_bridge_and_a_node_are_killed(
     let mut input = import.0.stdin.take().unwrap();
     input.write_all(format!("id,lon,lat\n{}", rows.by_ref().take(40_000).collect::<String>()).as_bytes()).unwrap();
     until("the first bridge is at work", async || acked(&client, "t.changes").await > 1000).await;
-    let (_second, killed) = (Bridge::start(&cluster).unwrap(), Instant::now());
+    let _second = Bridge::start(&cluster).unwrap();
+    let killed = Instant::now();
     drop(first);
     cluster.kill(0);
     input.write_all(rows.take(10_000).collect::<String>().as_bytes()).unwrap();

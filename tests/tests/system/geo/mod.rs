@@ -49,7 +49,8 @@ impl Site {
 
 #[tokio::test]
 async fn the_map_works_in_two_browser_windows() {
-    let (site, map) = (Site::start().await, concat!(env!("CARGO_MANIFEST_DIR"), "/../geo-bridge/map"));
+    let site = Site::start().await;
+    let map = concat!(env!("CARGO_MANIFEST_DIR"), "/../geo-bridge/map");
     let mut command = Command::new("npm");
     command.arg("test").current_dir(map).env("SCREENSHOTS", program("geo-bridge").with_file_name("screenshots"));
     let output = command

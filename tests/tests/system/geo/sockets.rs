@@ -92,13 +92,15 @@ async fn the_last_bridge_leaves_no_feed_when_it_is_stopped() {
 async fn a_socket_that_does_not_read_is_cut_off_and_blocks_nobody() {
     let site = Site::start().await;
     let open = async |bbox| Socket::open(&site.bridge, &site.bridge.key, bbox).await;
-    let (mut slow, mut brisk) = (open([0, 0, 2, 2]).await, open([10, 0, 12, 2]).await);
+    let mut slow = open([0, 0, 2, 2]).await;
+    let mut brisk = open([10, 0, 12, 2]).await;
     assert_eq!((slow.snapshot().await, brisk.snapshot().await), (Vec::new(), Vec::new()));
     let sockets = || {
         let files = std::fs::read_dir(format!("/proc/{}/fd", site.bridge.process.0.id())).unwrap();
         files.count()
     };
-    let (mut bulky, open_before) = (point(1.0, 1.0, json!({ "load": "x".repeat(25_000) })), sockets());
+    let mut bulky = point(1.0, 1.0, json!({ "load": "x".repeat(25_000) }));
+    let open_before = sockets();
     bulky["id"] = json!("bulky");
     until("the slow one is cut off", async || {
         site.ok("POST", "/features", json!({ "features": vec![&bulky; 20] }));

@@ -6,14 +6,17 @@ use anyhow::{Context, Result, bail, ensure};
 use fabriq_client::{Client, RowWrite};
 use fabriq_protocol::table::MIRROR_SUFFIX;
 
-use super::{cassandra::Cassandra, grid_of, walk};
+use super::{
+    cassandra::Cassandra,
+    mirrored::{grid_of, walk},
+};
 use crate::{Layer, error::excerpt, layer::OWN_KIND};
 
 /// Of an unmarked table's features, this many are looked for in the source.
 const SAMPLE: usize = 100;
 
 /// A table that is known to be the mirror of the follower's source.
-pub struct Claim {
+pub struct Target {
     pub layer: Layer,
     table_id: u64,
 }
@@ -24,7 +27,8 @@ async fn table_id(client: &Client, name: &str) -> Result<Option<u64>> {
 
 /// Refuses a table with features that did not come from this source. The mirrors of format 1 are known by this alone.
 async fn check_mirrored(layer: &Layer, source: &Cassandra) -> Result<()> {
-    let (mut foreign, mut sample) = (None, Vec::new());
+    let mut foreign = None;
+    let mut sample = Vec::new();
     walk(layer, |row| {
         if row.time().is_none() || grid_of(&row).is_none() {
             foreign.get_or_insert_with(|| row.key().to_owned());
@@ -39,18 +43,21 @@ async fn check_mirrored(layer: &Layer, source: &Cassandra) -> Result<()> {
         foreign = sample.pop().filter(|_| found.is_empty());
     }
     if let Some(id) = foreign {
-        let (table, id) = (layer.table.name(), excerpt(id));
+        let table = layer.table.name();
+        let id = excerpt(id);
         bail!("`{table}` is no mirror, and following would overwrite its features, such as {id}; name a new table");
     }
     Ok(())
 }
 
-impl Claim {
+impl Target {
     /// Makes the table if it is missing, and marks it as the mirror of `source`.
     pub async fn new(client: &Client, table: &str, source: &Cassandra) -> Result<Self> {
-        let (layer, marks_name) = (Layer::create(client, table).await?, format!("{table}{MIRROR_SUFFIX}"));
+        let layer = Layer::create(client, table).await?;
+        let marks_name = format!("{table}{MIRROR_SUFFIX}");
         let id = table_id(client, table).await?.context("the table has been deleted")?;
-        let (key, name) = (id.to_string(), source.name());
+        let key = id.to_string();
+        let name = source.name();
         if table_id(client, &marks_name).await?.is_none() || client.table(&marks_name)?.get(&key).await?.is_none() {
             check_mirrored(&layer, source).await?;
         }

@@ -1,0 +1,48 @@
+//! The loads that each system is given.
+
+use clap::ValueEnum;
+use serde_json::json;
+
+use crate::load::Load;
+
+/// Those that leave much to clear away come last, where no other pays for that.
+#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Workload {
+    /// 200-byte messages, as fast as they go
+    Batched,
+    /// 10,000 ordered keys
+    Keyed,
+    /// 50 bytes, from 64 clients with one request in flight each
+    Unbatched,
+    /// 1,000 a second, timed from when each was due
+    Latency,
+    /// Filling, and then draining
+    Backlog,
+    /// 512 KiB messages
+    Large,
+    /// Latency at several rates, once
+    Curve,
+    /// A node is killed under a steady load, once
+    Kill,
+}
+
+impl Workload {
+    /// `None` for those that are run once, for a chart.
+    pub fn load(self, seconds: f64) -> Option<Load> {
+        let batched = Load::batched(seconds);
+        Some(match self {
+            Self::Batched => batched,
+            Self::Unbatched => Load::unbatched(seconds),
+            Self::Large => Load { body_bytes: 512 << 10, window: 128, ..batched },
+            Self::Latency => Load { rate: 1000, ..batched },
+            Self::Keyed => Load { keys: 10_000, ..batched },
+            Self::Backlog => Load { backlog: true, window: 0, ..batched },
+            Self::Curve | Self::Kill => return None,
+        })
+    }
+}
+
+pub(super) fn word(workload: Workload) -> String {
+    json!(workload).as_str().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,58 @@
+//! A push to a topic with many subscribers, which causes far more work than it has bytes.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fabriq_client::Client;
+use fabriq_launcher::Cluster;
+use futures_util::future::try_join_all;
+
+use crate::{
+    flow,
+    report::{Report, Target},
+};
+
+/// Sends one message after another through a queue, and notes the longest that one has taken. Ends only by an error.
+async fn probe(client: &Client, longest: &mut Duration) -> Result<()> {
+    loop {
+        let started = Instant::now();
+        client.push("other", "x").await?;
+        client.pop("other").await?.context("a confirmed message was not found")?.ack().await?;
+        *longest = started.elapsed().max(*longest);
+    }
+}
+
+pub async fn run(report: &mut Report) -> Result<()> {
+    let cluster = Cluster::start(3).await?;
+    let client = cluster.client().await?;
+    let other = cluster.client().await?;
+    client.create_topic("wide").await?;
+    client.create_queue("other").await?;
+    let subscribe = async |number| {
+        let queue = format!("q{number}");
+        client.create_queue(&queue).await?;
+        client.subscribe("wide", &*queue).await
+    };
+    try_join_all((0..256).map(subscribe)).await?;
+
+    let total = report.amount(20_000);
+    let elections = cluster.metric("fabriq_elections_total")?;
+    let started = Instant::now();
+    let mut longest = Duration::ZERO;
+    tokio::select! {
+        pushed = flow::fill(&client, "wide", total, None, |message, number| message.key(number.to_string())) => pushed?,
+        failed = probe(&other, &mut longest) => failed?,
+    }
+    let name = format!("{total} keyed messages to 256 subscribers");
+    report.figure(&name, started.elapsed().as_secs_f64(), "s", Target::None);
+    let memory = cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max);
+    report.figure("meanwhile, a node's memory", memory, "MB", Target::Under(500.0));
+    report.figure(
+        "meanwhile, elections",
+        cluster.metric("fabriq_elections_total")? - elections,
+        "",
+        Target::Under(1.0),
+    );
+    report.figure("meanwhile, push, pop and ack elsewhere, worst", longest.as_secs_f64(), "s", Target::Under(1.0));
+    Ok(())
+}
