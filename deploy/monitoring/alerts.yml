@@ -29,19 +29,9 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} shards of {{ $labels.job }} lack a copy"}
-      # No metric gives the number of copies, so this infers it. Five nodes are always enough, and a cluster that is meant
-      # to have one copy is not short of any. Three or four nodes are too few only for five copies. Then every shard is
-      # short, and neither a snapshot on its way nor a stalled disk explains that.
+      # A node that is down has an alert of its own.
       - alert: FabriqTooFewNodes
-        expr: |
-          max by (job) (fabriq_nodes{state="up"}) < 5
-          and max by (job) (fabriq_nodes{state="down"}) == 0
-          and max by (job) (fabriq_shards_short_of_copies) > 0
-          unless (
-            max by (job) (fabriq_nodes{state="up"}) >= 3
-            and (
-              max by (job) (fabriq_shards_short_of_copies) < sum by (job) (fabriq_shards_led)
-              or sum by (job) (rate(fabriq_snapshot_sent_bytes_total[5m])) > 0
+        expr: max by (job) (sum by (job, instance) (fabriq_nodes)) < max by (job) (fabriq_copies_wanted) > 0
               or max by (job) (fabriq_nodes_with_stalled_disk) > 0
             )
           )

@@ -68,6 +68,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
             changes: JoinSet::new(),
             staying: sim.nodes(),
             has_changed: false,
+            has_wiped: false,
             wrong_clock: None,
         };
         let started = Instant::now();
@@ -103,6 +104,7 @@ struct Nemesis {
     changes: JoinSet<()>,
     staying: Vec<usize>,
     has_changed: bool,
+    has_wiped: bool,
     wrong_clock: Option<usize>,
 }
 
@@ -113,7 +115,7 @@ impl Nemesis {
         let nodes = sim.nodes();
         let hosts = sim.hosts();
         let node = nodes[rng.usize(..nodes.len())];
-        let name = match rng.u8(..30) {
+        let name = match rng.u8(..31) {
             0 | 1 => {
                 sim.kill(node);
                 "kill"
@@ -209,9 +211,23 @@ impl Nemesis {
                 sim.set_bandwidth(hosts[rng.usize(..hosts.len())], [200_000, 2_000_000][rng.usize(..2)]);
                 "narrow the links of a host, perhaps of"
             }
+            27 => self.change_copies(),
             _ => self.change_members(node),
         };
         format!("{name} node {node}")
+    }
+
+    /// One copy is for runs that lose no disk.
+    fn change_copies(&mut self) -> &'static str {
+        let (copies, name) = match self.rng.u8(..3) {
+            0 if !self.has_wiped => (1, "ask for one copy, not through"),
+            1 => (3, "ask for three copies, not through"),
+            _ => (5, "ask for five copies, not through"),
+        };
+        self.has_changed |= copies == 1;
+        let admin = self.admin.clone();
+        self.changes.spawn_local(async move { drop(admin.set_copies(copies).await) });
+        name
     }
 
     fn change_members(&mut self, node: usize) -> &'static str {
@@ -221,6 +237,7 @@ impl Nemesis {
         // Losing a disk is safe only while every shard has its three copies.
         if is_first_change && self.staying.len() >= 3 && self.rng.bool() {
             self.staying.retain(|&other| other != node);
+            self.has_wiped = true;
             self.changes.spawn_local(async move { sim.wipe(node).await });
             "wipe"
         } else if self.staying.len() > 3 && self.staying.contains(&node) {

@@ -224,9 +224,16 @@ impl Sim {
     pub async fn settle(&self) -> ClusterStatus {
         let client = self.client().await;
         let mut last = None;
-        let deadline = Instant::now() + Duration::from_secs(120);
-        while Instant::now() < deadline {
+        let mut progressed_at = Instant::now();
+        let mut fewest_unplaced = usize::MAX;
+        // Many shards behind a low snapshot rate take long, so only a standstill counts as a failure.
+        while progressed_at.elapsed() < Duration::from_secs(120) {
             last = client.cluster_status().await.ok();
+            let unplaced = last.as_ref().map(|status| status.shards.iter().filter(|shard| !shard.placed).count());
+            if let Some(unplaced) = unplaced.filter(|unplaced| *unplaced < fewest_unplaced) {
+                fewest_unplaced = unplaced;
+                progressed_at = Instant::now();
+            }
             let is_settled = |status: &mut ClusterStatus| {
                 status.is_settled()
                     && status.nodes.len() == self.nodes().len()

@@ -25,76 +25,29 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a is scraped without a key, so its queues are not watched"}
 
-  # One copy, and three.
   - interval: 1m
     input_series:
-      - {series: 'fabriq_nodes{job="two-of-three", state="up"}', values: 2x10}
-      - {series: 'fabriq_nodes{job="two-of-three", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="two-of-three"}', values: 32x10}
-      - {series: 'fabriq_nodes{job="one-copy", state="up"}', values: 1x10}
-      - {series: 'fabriq_nodes{job="one-copy", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="one-copy"}', values: 0x10}
-      - {series: 'fabriq_nodes{job="one-copy-two-nodes", state="up"}', values: 2x10}
-      - {series: 'fabriq_nodes{job="one-copy-two-nodes", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="one-copy-two-nodes"}', values: 0x10}
-      - {series: 'fabriq_nodes{job="one-down", state="up"}', values: 2x10}
-      - {series: 'fabriq_nodes{job="one-down", state="down"}', values: 1x10}
-      - {series: 'fabriq_shards_short_of_copies{job="one-down"}', values: 32x10}
-      - {series: 'fabriq_nodes{job="some-behind", state="up"}', values: 3x10}
-      - {series: 'fabriq_nodes{job="some-behind", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="some-behind"}', values: 9x10}
-      - {series: 'fabriq_shards_led{job="some-behind", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="some-behind", instance="b"}', values: 8x10}
-      - {series: 'fabriq_nodes{job="copying", state="up"}', values: 3x10}
-      - {series: 'fabriq_nodes{job="copying", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="copying"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="copying", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="copying", instance="b"}', values: 8x10}
-      - {series: 'fabriq_snapshot_sent_bytes_total{job="copying"}', values: 0+1000x10}
-      - {series: 'fabriq_nodes{job="stalled", state="up"}', values: 3x10}
-      - {series: 'fabriq_nodes{job="stalled", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="stalled"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="stalled", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="stalled", instance="b"}', values: 8x10}
-      - {series: 'fabriq_nodes_with_stalled_disk{job="stalled"}', values: 1x10}
+      - {series: 'fabriq_nodes{job="two-of-three", instance="a", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="two-of-three", instance="a", state="down"}', values: 0x10}
+      - {series: 'fabriq_copies_wanted{job="two-of-three", instance="a"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="four-of-five", instance="a", state="up"}', values: 4x10}
+      - {series: 'fabriq_nodes{job="four-of-five", instance="a", state="down"}', values: 0x10}
+      - {series: 'fabriq_copies_wanted{job="four-of-five", instance="a"}', values: 5x10}
+      - {series: 'fabriq_nodes{job="one-copy", instance="a", state="up"}', values: 1x10}
+      - {series: 'fabriq_nodes{job="one-copy", instance="a", state="down"}', values: 0x10}
+      - {series: 'fabriq_copies_wanted{job="one-copy", instance="a"}', values: 1x10}
+      - {series: 'fabriq_nodes{job="one-down", instance="a", state="up"}', values: 2x10}
+      - {series: 'fabriq_nodes{job="one-down", instance="a", state="down"}', values: 1x10}
+      - {series: 'fabriq_copies_wanted{job="one-down", instance="a"}', values: 3x10}
+      - {series: 'fabriq_nodes{job="enough", instance="a", state="up"}', values: 5x10}
+      - {series: 'fabriq_nodes{job="enough", instance="a", state="down"}', values: 0x10}
+      - {series: 'fabriq_copies_wanted{job="enough", instance="a"}', values: 5x10}
     alert_rule_test:
       - alertname: FabriqTooFewNodes
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: critical, job: two-of-three}
             exp_annotations: {summary: "two-of-three has too few nodes for its copies: only 2"}
-
-  # Five copies.
-  - interval: 1m
-    input_series:
-      - {series: 'fabriq_nodes{job="three-of-five", state="up"}', values: 3x10}
-      - {series: 'fabriq_nodes{job="three-of-five", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="three-of-five"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="three-of-five", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="three-of-five", instance="b"}', values: 8x10}
-      - {series: 'fabriq_nodes{job="four-of-five", state="up"}', values: 4x10}
-      - {series: 'fabriq_nodes{job="four-of-five", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="four-of-five"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="four-of-five", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="four-of-five", instance="b"}', values: 8x10}
-      - {series: 'fabriq_snapshot_sent_bytes_total{job="four-of-five"}', values: 1000x10}
-      - {series: 'fabriq_nodes_with_stalled_disk{job="four-of-five"}', values: 0x10}
-      - {series: 'fabriq_nodes{job="one-down", state="up"}', values: 4x10}
-      - {series: 'fabriq_nodes{job="one-down", state="down"}', values: 1x10}
-      - {series: 'fabriq_shards_short_of_copies{job="one-down"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="one-down", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="one-down", instance="b"}', values: 8x10}
-      - {series: 'fabriq_nodes{job="enough", state="up"}', values: 5x10}
-      - {series: 'fabriq_nodes{job="enough", state="down"}', values: 0x10}
-      - {series: 'fabriq_shards_short_of_copies{job="enough"}', values: 32x10}
-      - {series: 'fabriq_shards_led{job="enough", instance="a"}', values: 24x10}
-      - {series: 'fabriq_shards_led{job="enough", instance="b"}', values: 8x10}
-    alert_rule_test:
-      - alertname: FabriqTooFewNodes
-        eval_time: 8m
-        exp_alerts:
-          - exp_labels: {severity: critical, job: three-of-five}
-            exp_annotations: {summary: "three-of-five has too few nodes for its copies: only 3"}
           - exp_labels: {severity: critical, job: four-of-five}
             exp_annotations: {summary: "four-of-five has too few nodes for its copies: only 4"}
 

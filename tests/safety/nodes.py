@@ -156,7 +156,7 @@ class Cluster:
         return self.elections()
 
     def elections(self):
-        return sum(node.log().count("elected to lead") for node in self.nodes)
+        return sum(node.metric("fabriq_elections_total") for node in self.nodes)
 
     def successor(self, *command):
         """Has `restore` or `recover` make a node at the first one's address. Returns it, not started yet."""

@@ -31,7 +31,8 @@ use crate::{
     url::Url,
 };
 
-/// Longer than this, a retry could outlive what the shards remember of it.
+/// Longer than this, a retry could outlive what the shards remember of it. On a congested link it still may, and then
+/// fails with an unknown outcome.
 const TIMEOUT_MAX: Duration = Duration::from_micros(limits::MEMORY / 2);
 /// The next address is tried when one has not answered in this time, so a dead node costs no more.
 const DIAL_STAGGER: Duration = Duration::from_millis(50);

@@ -13,15 +13,20 @@ use fabriq_protocol::{
     table::Tables,
 };
 
+use raft::eraftpb::Entry;
+
 use crate::{
     catalog::{Catalog, Command},
     config::Config,
+    containment::contain,
     context::Context,
+    event::Event,
     group::Group,
     mail::{Caller, Notice},
     metadata::{Metadata, NODE_SERIAL},
     peer::PeerMessage,
     placement,
+    planted::{self, Bug},
     read::{Loaded, Read},
     stamp::Stamp,
     store::{Disk, Store, Write},
@@ -40,6 +45,10 @@ pub(crate) struct Controller {
     proposed_bytes: usize,
     /// The index of its own last change.
     last_task: u64,
+    /// The commands that have been applied since the checkpoint.
+    unsaved: Vec<Entry>,
+    /// It met an entry that it cannot apply. The metadata stays as it was before that, until the node starts again.
+    is_stopped: bool,
 }
 
 impl Controller {
@@ -47,7 +56,8 @@ impl Controller {
         let context = Context::new(config, disk, seed);
         let group = Group::open(CATALOG, &context);
         let catalog = Catalog::open(group.space());
-        let mut controller = Self { context, group, catalog, proposed_bytes: 0, last_task: 0 };
+        let mut controller =
+            Self { context, group, catalog, proposed_bytes: 0, last_task: 0, unsaved: Vec::new(), is_stopped: false };
         controller.publish();
         controller
     }
@@ -81,11 +91,15 @@ impl Controller {
     }
 
     pub fn node_lost(&mut self, node: NodeId) {
-        self.group.node_lost(node, &self.context);
+        if !self.is_stopped {
+            self.group.node_lost(node, &self.context);
+        }
     }
 
     pub fn handle(&mut self, from: NodeId, message: PeerMessage) {
-        self.group.handle(from, message, &mut self.context);
+        if !self.is_stopped {
+            self.group.handle(from, message, &mut self.context);
+        }
     }
 
     pub fn written(&mut self) {
@@ -158,6 +172,9 @@ impl Controller {
 
     /// `copies` gives a group's members, as its leader has last reported them.
     pub fn tick(&mut self, copies: impl Fn(GroupId) -> Copies) {
+        if self.is_stopped {
+            return;
+        }
         self.context.ticks += 1;
         self.group.tick(1, &mut self.context);
         let is_idle = self.last_task <= self.group.replica().applied().index || self.unapplied() == 0;
@@ -190,9 +207,11 @@ impl Controller {
 
     /// Does all that has become possible, and returns what the node must hear of.
     pub fn advance(&mut self) -> Vec<Notice> {
-        self.advance_once();
-        while self.group.has_work() {
+        while !self.is_stopped {
             self.advance_once();
+            if !self.group.has_work() {
+                break;
+            }
         }
         self.context.take_notices()
     }
@@ -200,12 +219,14 @@ impl Controller {
     fn advance_once(&mut self) {
         self.group.advance();
         while let Some(entry) = self.group.next_committed() {
-            let is_command = Group::is_command(&entry);
-            let reply = if is_command { self.catalog.apply(entry.index, &entry.data) } else { Done.into() };
-            self.group.mark_applied(&entry, reply, &mut self.context);
+            match self.apply(&entry) {
+                Ok(reply) => self.group.mark_applied(&entry, reply, &mut self.context),
+                Err(why) => return self.stop(entry.index, why),
+            }
         }
         if self.group.install(&mut self.context) {
             self.catalog = Catalog::open(self.group.space());
+            self.unsaved.clear();
         }
         if self.catalog.metadata.version() != self.metadata().version() {
             self.publish();
@@ -221,7 +242,34 @@ impl Controller {
         if self.group.wants_checkpoint() {
             self.group.checkpoint(&self.context, |_| false);
             self.catalog.checkpoint();
+            self.unsaved.clear();
         }
+    }
+
+    /// Returns the answer for whoever proposed the entry, or why it cannot be applied.
+    fn apply(&mut self, entry: &Entry) -> Result<Reply, String> {
+        if !Group::is_command(entry) {
+            return Ok(Done.into());
+        }
+        let reply = contain(|| {
+            let reply = self.catalog.apply(entry.index, &entry.data);
+            assert!(!planted::is(Bug::PanicInCatalog), "a planted bug");
+            reply
+        })?;
+        self.unsaved.push(entry.clone());
+        Ok(reply)
+    }
+
+    /// The shards go on, and need every change before the one that has failed.
+    fn stop(&mut self, index: u64, why: String) {
+        self.is_stopped = true;
+        self.group.stop(&mut self.context);
+        self.catalog = Catalog::open(self.group.space());
+        for entry in std::mem::take(&mut self.unsaved) {
+            self.catalog.apply(entry.index, &entry.data);
+        }
+        self.publish();
+        self.context.log(CATALOG, Event::Stopped(index, why));
     }
 
     pub fn start_write(&mut self) -> Option<Arc<Write>> {

@@ -8,6 +8,7 @@ mod access;
 mod catalog;
 mod clock;
 mod config;
+mod containment;
 mod context;
 mod controller;
 mod event;
@@ -36,13 +37,13 @@ mod worker;
 pub use self::{
     clock::Now,
     config::{Config, TICK, Tuning},
+    containment::is_applying,
     event::Sample,
     mail::{ClientId, FIRST_BROKER_CLIENT, Mail, Notices},
     metadata::Metadata,
     node::{Counters, Input, Node, Output, Part},
     read::{Loaded, Read},
     secrets::{AccessKey, NODE_KEY},
-    shard::is_applying,
     worker::{Worker, WorkerInput, WorkerOutput},
 };
 

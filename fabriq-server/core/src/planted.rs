@@ -12,6 +12,8 @@ pub enum Bug {
     IgnorePendingWrites,
     /// Shard zero panics when it applies a push.
     PanicInApply,
+    /// The catalog panics once it has made a change.
+    PanicInCatalog,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]

@@ -105,6 +105,7 @@ fn report_cluster(Status { topology, health, groups, copies, cut_links }: &Statu
     for (state, count) in [("up", up.len()), ("down", health.len() - up.len())] {
         report("fabriq_nodes", "Members, as this node sees them.", &[("state", state)], count as f64);
     }
+    report("fabriq_copies_wanted", "How many copies each shard is meant to have.", &[], (*copies).into());
     let stalled = health.iter().filter(|health| health.is_disk_stalled).count();
     report("fabriq_nodes_with_stalled_disk", "Members whose disk does not finish its writes.", &[], stalled as f64);
     let address = |node| topology.members.iter().find(|member| member.id == node).map_or("", |member| &member.address);

@@ -36,10 +36,11 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
         let other = address(other);
         problems.push(format!("the link between {one} and {other} is cut, so their traffic goes through another node"));
     }
-    for (number, shard) in status.shards.iter().enumerate().filter(|(_, shard)| !shard.stopped.is_empty()) {
-        let nodes = shard.stopped.iter().map(address).collect::<Vec<_>>().join(", ");
-        problems
-            .push(format!("shard {number} has stopped on {nodes} at an entry that it cannot apply; see the log there"));
+    let shards = status.shards.iter().enumerate().map(|(number, shard)| (format!("shard {number}"), shard));
+    let groups = shards.chain([("the catalog".to_owned(), &status.catalog)]);
+    for (name, group) in groups.filter(|(_, group)| !group.stopped.is_empty()) {
+        let nodes = group.stopped.iter().map(address).collect::<Vec<_>>().join(", ");
+        problems.push(format!("{name} has stopped on {nodes} at an entry that it cannot apply; see the log there"));
     }
     let lacks_majority = |shard: &ShardStatus| {
         let up = status.nodes.iter().filter(|node| node.alive && shard.voters.contains(&node.id)).count();
@@ -77,6 +78,7 @@ pub fn status(status: &ClusterStatus) -> Value {
             "leaders": leaders(status, &node.id),
             "replicas": replicas(status, &node.id),
             "disk_full": node.disk_full,
+            "disk_stalled": node.disk_stalled,
             "disk_free_bytes": node.disk_free_bytes,
             "version": node.version,
         })
@@ -87,6 +89,7 @@ pub fn status(status: &ClusterStatus) -> Value {
             "term": group.term,
             "voters": group.voters,
             "learners": group.learners,
+            "stopped": group.stopped,
             "placed": group.placed,
             "balanced": group.balanced,
         })
@@ -97,6 +100,7 @@ pub fn status(status: &ClusterStatus) -> Value {
         "copies": status.copies(),
         "copies_wanted": status.copies_wanted,
         "problems": problems(status),
+        "cut_links": status.cut_links,
         "pops_by_hops": (0..4).map(|hops| status.nodes.iter().map(|node| node.pops_by_hops[hops]).sum::<u64>()).collect::<Value>(),
         "nodes": status.nodes.iter().map(node).collect::<Value>(),
         "shards": status.shards.iter().map(group).collect::<Value>(),

@@ -213,3 +213,24 @@ fn a_shard_that_panics_stops_and_is_named_while_the_others_serve() {
         restart_all(&sim).await;
     });
 }
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_catalog_that_panics_stops_and_is_named_while_messages_flow() {
+    use fabriq_core::planted::{Bug, PLANTED};
+    simulate(1, Setup::nodes(3), async |sim| {
+        let client = sim.client_at(&sim.nodes(), ConnectOptions::new().timeout(secs(5))).await.0;
+        client.create_queue("q").await.unwrap();
+        PLANTED.set(Some(Bug::PanicInCatalog));
+        client.delete_queue("q").await.unwrap_err();
+        let error = client.create_queue("other").await.unwrap_err().to_string();
+        assert!(error.contains("the catalog has stopped"), "{error}");
+        assert!(!client.cluster_status().await.unwrap().catalog.stopped.is_empty());
+        spread(&client, "q", 8).await;
+        assert_eq!(drain(&client, "q").await.len(), 8);
+
+        PLANTED.set(None);
+        restart_all(&sim).await;
+        client.create_queue("other").await.unwrap();
+    });
+}

@@ -84,6 +84,8 @@ fn a_stalled_follower_holds_no_more_memory_the_longer_it_stalls() {
                 tokio::spawn(async move { client.push("q", vec![0; 100_000]).await });
                 sleep(Duration::from_millis(100)).await;
             }
+            // Or they would share the entries that they have sent it.
+            (0..2).for_each(|node| sim.kill(node));
             memory_of(&sim, 2)
         })
     });
@@ -113,4 +115,27 @@ fn a_limit_holds_within_a_tenth_however_many_workers_take_pushes() {
             assert!((limit..=limit + limit / 10).contains(&stored), "{stored} of {limit}");
         });
     }
+}
+
+#[test]
+fn a_limit_on_a_tables_changes_holds_within_a_tenth_too() {
+    simulate(1, Setup { shards: 32, workers: (3, 3), ..Setup::nodes(5) }, async |sim| {
+        let client = sim.client().await;
+        let table = client.create_table("t", "test").await.unwrap();
+        table.add_watches([fabriq_client::Watch::new("w", "", &[0..=0])]).await.unwrap();
+        client.set_queue(&table.change_queue(), QueueOptions::new().max_messages(300)).await.unwrap();
+        let mut writes = Vec::new();
+        for key in 0..3000 {
+            writes.push(table.send(fabriq_client::RowWrite::put(&key.to_string(), b"").index(0)).await.unwrap());
+        }
+        let mut done = 0;
+        for write in writes {
+            match write.await {
+                Ok(_) => done += 1,
+                Err(error) => assert_eq!(error.kind(), ErrorKind::QueueFull),
+            }
+        }
+        assert!((300..=330).contains(&done), "{done}");
+        assert_eq!(table.stats().await.unwrap().rows, done);
+    });
 }

@@ -61,7 +61,8 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         [Right::new(Scope::Push, if format == 1 { "rich*" } else { "rich" })]
     );
     if format >= 2 {
-        assert_eq!(client.queue_stats("backing-off").await.unwrap().delayed, 1);
+        // Its back-off has long been over.
+        assert_eq!(client.pop_with("backing-off", PopOptions::new().wait(PATIENCE)).await.unwrap()[0].attempt(), 2);
         assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
         assert_eq!(client.list_keys().await.unwrap().len(), 2);

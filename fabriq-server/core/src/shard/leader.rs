@@ -201,15 +201,13 @@ impl Leader {
             return Err(Fault::invalid("a message was sent to another shard than that of its key"));
         }
         check_load(batch.bytes().len(), context)?;
-        let session = session_of(caller.key, push.session);
         if let Some(table) = push.target.strip_prefix(table::TARGET_PREFIX) {
-            self.write_rows(caller, table, (session, push.sequence), push.in_doubt, &batch, parts, context)?;
-            return Ok(None);
+            return self.write_rows(caller, push, table, &batch, parts, context);
         }
         let mut admission = Admission::new(&parts.group, context);
         let store = match admission.push(push, &batch) {
             Ok(Store { refusal: Some(fault), batch, .. }) if batch.is_empty() && !push.in_doubt => return Err(fault),
-            Ok(store) => Store { session, ..store },
+            Ok(store) => Store { session: session_of(caller.key, push.session), ..store },
             Err(wait) => return Ok(Some(wait)),
         };
         let Admission { effects, unmatched, .. } = admission;
@@ -218,31 +216,32 @@ impl Leader {
         Ok(None)
     }
 
-    #[expect(clippy::too_many_arguments)]
     fn write_rows(
         &mut self,
         caller: Caller,
+        &Push { session, sequence, in_doubt, .. }: &Push,
         table: &str,
-        (session, sequence): (u64, u64),
-        in_doubt: bool,
         batch: &Batch,
         parts: &mut Parts,
         context: &mut Context,
-    ) -> Result<(), Fault> {
+    ) -> Result<Option<Wait>, Fault> {
+        let session = session_of(caller.key, session);
         let mut writes = parse_writes(batch)?;
         let mut admission = Admission::new(&parts.group, context);
         let admitted = admission.check_disk().and_then(|()| {
             let table = context.metadata.table(table)?.id;
             let targets = Vec::from_iter(context.metadata.is_watched(table).then(|| Target::plain(table)));
-            let admitted = admission.admit(batch, 0..batch.count(), &targets, None, false);
+            let admitted = admission.admit(batch, 0..batch.count(), &targets, None, true);
             writes.truncate(admitted.count as usize);
             match admitted.refusal {
                 Some(refusal) if writes.is_empty() => Err(refusal),
                 refusal => Ok((table, refusal)),
             }
         });
-        if let (Err(fault), false) = (&admitted, in_doubt) {
-            return Err(fault.clone());
+        match &admitted {
+            Err(fault) if !in_doubt => return Err(fault.clone()),
+            Ok(_) if writes.is_empty() && batch.count() > 0 => return Ok(Some(Wait::Quota)),
+            _ => {}
         }
         let effects = admission.effects;
         let index = parts.group.replica().next_index();
@@ -260,7 +259,7 @@ impl Leader {
                 self.propose(&op, Completion::Answer(caller), parts, context);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn next_entry<'a>(&'a mut self, table: QueueId, parts: &'a mut Parts, context: &'a Context) -> NextEntry<'a> {

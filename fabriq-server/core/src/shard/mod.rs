@@ -3,7 +3,6 @@
 mod admission;
 mod bodies;
 mod candidates;
-mod containment;
 mod forwarding;
 mod leader;
 mod maintenance;
@@ -14,5 +13,4 @@ mod queries;
 mod time;
 mod totals;
 
-pub use self::containment::is_applying;
 pub(crate) use self::{admission::Wait, candidates::Emptiness, owner::Shard};

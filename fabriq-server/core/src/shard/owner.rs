@@ -19,12 +19,12 @@ use super::{
     admission::Wait,
     bodies::{Bodies, join, stretches},
     candidates::{self, Emptiness},
-    containment::contain,
     leader::{Leader, Parts, Purpose},
     totals::Totals,
 };
 use crate::{
     QueueId,
+    containment::contain,
     context::Context,
     event::{Event, Sample},
     group::Group,

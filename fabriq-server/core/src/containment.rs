@@ -1,4 +1,4 @@
-//! Keeps a panic in one shard's state machine from ending the node.
+//! Keeps a panic in one group's state machine from ending the node.
 //!
 //! Every replica applies the same entry, so such a panic would end them all, and again at each start.
 
@@ -17,7 +17,7 @@ pub fn is_applying() -> bool {
 }
 
 /// Gives the message of a panic as an error. The caller must then throw away whatever `apply` was changing.
-pub(super) fn contain<T>(apply: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn contain<T>(apply: impl FnOnce() -> T) -> Result<T, String> {
     IS_APPLYING.set(true);
     let result = catch_unwind(AssertUnwindSafe(apply));
     IS_APPLYING.set(false);
