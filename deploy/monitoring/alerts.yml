@@ -31,10 +31,7 @@ groups:
         annotations: {summary: "{{ $value }} shards of {{ $labels.job }} lack a copy"}
       # A node that is down has an alert of its own.
       - alert: FabriqTooFewNodes
-        expr: max by (job) (sum by (job, instance) (fabriq_nodes)) < max by (job) (fabriq_copies_wanted) > 0
-              or max by (job) (fabriq_nodes_with_stalled_disk) > 0
-            )
-          )
+        expr: max by (job) (sum by (job, instance) (fabriq_nodes)) < max by (job) (fabriq_copies_wanted)
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.job }} has too few nodes for its copies: only {{ $value }}"}
@@ -83,7 +80,7 @@ groups:
         expr: max by (job) (fabriq_nodes_with_stalled_disk) > 0
         for: 1m
         labels: {severity: warning}
-        annotations: {summary: "A node of {{ $labels.job }} has a disk that does not finish its writes"}
+        annotations: {summary: "A node of {{ $labels.job }} has a disk that does not finish its reads or writes"}
       - alert: FabriqDiskSlow
         expr: histogram_quantile(0.99, rate(fabriq_disk_sync_seconds_bucket[5m])) > 0.25
         for: 10m

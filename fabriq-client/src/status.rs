@@ -46,7 +46,7 @@ pub struct NodeStatus {
     pub disk_full: bool,
     /// Whether its disk is at or near the reserve, which stops it from taking copies of shards.
     pub disk_low: bool,
-    /// Whether its disk has not finished a write for seconds, so that its copies fall behind.
+    /// Whether its disk has not finished a read or write for seconds, so that its copies fall behind.
     pub disk_stalled: bool,
     /// The free space on its disk, once it has said.
     pub disk_free_bytes: Option<u64>,

@@ -11,6 +11,9 @@ use fabriq_sim::{
     scale::{self, Load},
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs fabriq's core and client under simulated faults
 #[derive(Parser)]
 enum Command {

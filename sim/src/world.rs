@@ -368,7 +368,7 @@ impl World {
         }
         let Some(receiver) = self.machines.iter().position(|machine| machine.id == to) else { return };
         if self.rng.u8(..16) == 0 {
-            frame = Frame::decode(frame.encode().freeze().slice(8..)).expect("a frame survives its encoding");
+            frame = Frame::decode(frame.encode().freeze().slice(8..), drop).expect("a frame survives its encoding");
         }
         let from = self.machines[sender].id;
         for delay in self.network.arrivals((sender, receiver), lane, &frame, self.now, &mut self.rng) {

@@ -190,7 +190,7 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: warning, job: fabriq}
-            exp_annotations: {summary: "A node of fabriq has a disk that does not finish its writes"}
+            exp_annotations: {summary: "A node of fabriq has a disk that does not finish its reads or writes"}
 
   - interval: 1m
     input_series:

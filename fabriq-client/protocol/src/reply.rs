@@ -97,7 +97,7 @@ crate::archived! {
     pub struct Health {
         pub alive: bool,
         pub disk: DiskLevel,
-        /// A write has been under way for seconds.
+/// A write, or a worker's read, has been under way for seconds.
         pub is_disk_stalled: bool,
         pub disk_free_bytes: u64,
         pub version: String,

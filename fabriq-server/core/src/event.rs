@@ -25,6 +25,7 @@ pub(crate) enum Event {
     SendingSnapshot(NodeId),
     InstalledSnapshot(NodeId),
     Evicted,
+    UnreadableForward(NodeId, String),
     /// With the entry's index, and what went wrong.
     Stopped(u64, String),
 }
@@ -54,7 +55,7 @@ pub(crate) enum HandOver {
 
 impl Event {
     pub fn is_warning(&self) -> bool {
-        matches!(self, Self::Deposed(_) | Self::Stopped(..))
+        matches!(self, Self::Deposed(_) | Self::UnreadableForward(..) | Self::Stopped(..))
     }
 
     /// A line for the log, about the groups that this happened to.
@@ -90,6 +91,9 @@ impl Event {
             }
             Self::InstalledSnapshot(node) => format!("took a copy of {groups} from node {}", name(node)),
             Self::Evicted => format!("deleted the copy of {groups}, since the placement has moved it"),
+            Self::UnreadableForward(node, why) => {
+                format!("outputs from node {} for {groups} cannot be read: {why}", name(node))
+            }
             Self::Stopped(index, why) => format!("{groups} has stopped, since entry {index} cannot be applied: {why}"),
         }
     }

@@ -84,8 +84,8 @@ pub fn fuzz(bytes: &[u8]) {
     if let Some(Ok((meaning, again))) = decode_any(&bytes) {
         assert_eq!(decode_any(&again), Some(Ok((meaning, again.clone()))));
     }
-    if let Ok(frame) = Frame::decode(bytes.clone()) {
-        assert_eq!(Frame::decode(frame.encode().freeze().slice(8..)), Ok(frame));
+    if let Ok(frame) = Frame::decode(bytes.clone(), drop) {
+        assert_eq!(Frame::decode(frame.encode().freeze().slice(8..), drop), Ok(frame));
     }
     if let Some(row) = RowRef::parse(&bytes) {
         assert_eq!(RowRef::parse(&row.encode()), Some(row));
@@ -190,7 +190,7 @@ mod tests {
             let chunks = frame.encode().into_chunks();
             assert_eq!(chunks.iter().any(|chunk| chunk.as_ptr() == request.as_ptr()), length >= 4096);
             assert_eq!(chunks.concat(), frame.encode().freeze());
-            assert_eq!(Frame::decode(frame.encode().freeze().slice(8..)), Ok(frame));
+            assert_eq!(Frame::decode(frame.encode().freeze().slice(8..), drop), Ok(frame));
         }
     }
 

@@ -64,6 +64,18 @@ pub(crate) enum Order {
     UsageSeen(u64),
 }
 
+impl Order {
+    /// Whether a worker that has not had `earlier` yet can do with this alone.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::Metadata(_), Self::Metadata(_)) | (Self::View(_), Self::View(_)) => true,
+            (Self::Lost(node), Self::Lost(earlier)) => node == earlier,
+            (Self::Usage(queue, _), Self::Usage(earlier, _)) => queue == earlier,
+            _ => false,
+        }
+    }
+}
+
 /// One shard's part in a fetch.
 pub(crate) struct LeaseOrder {
     pub job: u64,

@@ -95,8 +95,9 @@ impl Frame {
         buffer
     }
 
-    /// Decodes what follows the frame's first eight bytes. Messages of a later version are passed over.
-    pub fn decode(mut rest: Bytes) -> Result<Self, DecodeError> {
+    /// Decodes what follows the frame's first eight bytes. A message of an unknown kind or version goes to `skip`, and
+    /// costs the others nothing.
+    pub fn decode(mut rest: Bytes, mut skip: impl FnMut(DecodeError)) -> Result<Self, DecodeError> {
         fn part(rest: &mut Bytes) -> Result<Bytes, DecodeError> {
             let length = rest.first_chunk().map(|length| u32::from_le_bytes(*length) as usize);
             let length = length.filter(|length| 8 + length.next_multiple_of(ALIGNMENT) <= rest.len());
@@ -106,7 +107,7 @@ impl Frame {
         let mut frame = Self { head: FrameHead::decode(&part(&mut rest)?)?, messages: Vec::new() };
         while !rest.is_empty() {
             match PeerMessage::decode(&part(&mut rest)?) {
-                Err(DecodeError::Unknown { .. }) => {}
+                Err(unknown @ DecodeError::Unknown { .. }) => skip(unknown),
                 message => frame.messages.push(message?),
             }
         }

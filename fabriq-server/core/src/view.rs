@@ -20,6 +20,8 @@ pub(crate) struct View {
 #[derive(Default, PartialEq)]
 pub(crate) struct NodeView {
     pub is_draining: bool,
+    /// Its disk or one of its workers hangs.
+    pub is_stalled: bool,
     pub disk: DiskLevel,
     pub catalog_version: u64,
     /// The shards that it is too far behind in for the room on its disk.
@@ -33,6 +35,10 @@ impl View {
 
     pub fn is_draining(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(|node| node.is_draining)
+    }
+
+    pub fn is_stalled(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|node| node.is_stalled)
     }
 
     pub fn disk_of(&self, node: NodeId) -> DiskLevel {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply::Counts, request::Push};
+use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply::Counts, request::Request};
 
 use crate::{
     QueueId,
@@ -23,7 +23,7 @@ const SLEEP_MAX: Micros = 30 * SECOND;
 const CLOCK_STEP: u64 = 100 * MILLISECOND;
 /// Nothing is applied while this many rows wait behind the write in progress, which only the disk's pace would bound.
 const ROWS_WAITING_MAX: usize = 32 << 10;
-/// Past this much in pushes that wait, further ones are told to come again.
+/// Past this much in requests that wait, further ones are told to come again.
 const WAITING_BYTES_MAX: usize = 16 << 20;
 
 pub enum WorkerInput {
@@ -42,12 +42,22 @@ pub enum WorkerOutput {
     Read(Read),
 }
 
-/// A push that its shard could not take yet.
-struct WaitingPush {
+/// A push, or a settlement with outputs, that its shard could not take yet.
+struct WaitingRequest {
     caller: Caller,
     shard: GroupId,
-    push: Push,
+    request: Request,
     wait: Wait,
+}
+
+impl WaitingRequest {
+    fn bytes(&self) -> usize {
+        match &self.request {
+            Request::Push(push) => push.batch.len(),
+            Request::Settle(settle) => settle.outputs.len() + size_of_val(settle.settlements.as_slice()),
+            _ => 0,
+        }
+    }
 }
 
 /// A question about a queue's emptiness.
@@ -76,7 +86,7 @@ pub struct Worker {
     writing: BTreeSet<usize>,
     /// The place of the shard that last used up a turn's steps. The next turn starts after it.
     last_applied: usize,
-    waiting: VecDeque<WaitingPush>,
+    waiting: VecDeque<WaitingRequest>,
     waiting_bytes: usize,
     /// Other workers have heard of this one's pushes since the waiting ones were last tried.
     has_quota_news: bool,
@@ -172,8 +182,8 @@ impl Worker {
             }
             Order::Request(caller, id, request) => {
                 let (shard, context) = self.wake(id);
-                if let Some((push, wait)) = shard.serve(caller, request, context) {
-                    self.defer(WaitingPush { caller, shard: id, push, wait });
+                if let Some((request, wait)) = shard.serve(caller, request, context) {
+                    self.defer(WaitingRequest { caller, shard: id, request, wait });
                 }
             }
             Order::Peer(from, id, message) => {
@@ -218,16 +228,16 @@ impl Worker {
         self.context.notify(Notice::Ticked { logged, is_disk_stalled });
     }
 
-    fn defer(&mut self, waiting: WaitingPush) {
+    fn defer(&mut self, waiting: WaitingRequest) {
         if self.waiting_bytes > WAITING_BYTES_MAX {
             let overloaded = Fault::elsewhere(format!("node {} is overloaded", self.context.config.address));
             return self.context.answer(waiting.caller, overloaded);
         }
-        self.waiting_bytes += waiting.push.batch.len();
+        self.waiting_bytes += waiting.bytes();
         self.waiting.push_back(waiting);
     }
 
-    /// Tries the waiting pushes again, the oldest first.
+    /// Tries the waiting requests again, the oldest first.
     fn retry_waiting(&mut self) {
         let has_quota_news = std::mem::take(&mut self.has_quota_news);
         for _ in 0..self.waiting.len() {
@@ -236,8 +246,8 @@ impl Worker {
                 self.waiting.push_back(waiting);
                 continue;
             }
-            self.waiting_bytes -= waiting.push.batch.len();
-            self.obey(Order::Request(waiting.caller, waiting.shard, waiting.push.into()));
+            self.waiting_bytes -= waiting.bytes();
+            self.obey(Order::Request(waiting.caller, waiting.shard, waiting.request));
         }
     }
 
@@ -370,7 +380,7 @@ mod tests {
     use fabriq_protocol::{
         batch::MessageRef,
         reply::Reply,
-        request::{Change, CreateTopic, Open, Request, Subscribe},
+        request::{Change, CreateTopic, Open, Push, Subscribe},
         settings::Subscription,
     };
 

@@ -127,6 +127,7 @@ impl Driver {
     fn carry_out(&mut self, output: Output, permits: &Permits) {
         match output {
             Output::Mail(worker, mail) => self.workers.send(worker, mail, permits.clone()),
+            Output::WorkerStalled(worker) => self.workers.release_permits(worker),
             Output::Write(part, write) => {
                 let node = self.handle.clone();
                 self.storage.write(write, move || node.input(Input::Written(part)));

@@ -7,6 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot, watch};
 
 use super::replies::Replies;
 
+const WORKERS_ANSWER_WITHIN: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// Called once on each worker's own thread.
 pub type WorkerLook = Arc<dyn Fn(&mut Worker) + Send + Sync>;
 
@@ -70,12 +72,13 @@ impl Handle {
         receiver.await.ok()
     }
 
-    /// What `look` finds at each worker.
+    /// What `look` finds at each worker that does not hang.
     pub async fn inspect_workers<T: Send + 'static>(&self, look: fn(&mut Worker) -> T) -> Vec<T> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let _ = self.events.send(Event::InspectWorkers(Arc::new(move |worker| drop(sender.send(look(worker))))));
         let mut found = Vec::new();
-        while receiver.recv_many(&mut found, usize::MAX).await > 0 {}
+        let gather = async { while receiver.recv_many(&mut found, usize::MAX).await > 0 {} };
+        let _ = tokio::time::timeout(WORKERS_ANSWER_WITHIN, gather).await;
         found
     }
 }

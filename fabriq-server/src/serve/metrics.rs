@@ -107,7 +107,12 @@ fn report_cluster(Status { topology, health, groups, copies, cut_links }: &Statu
     }
     report("fabriq_copies_wanted", "How many copies each shard is meant to have.", &[], (*copies).into());
     let stalled = health.iter().filter(|health| health.is_disk_stalled).count();
-    report("fabriq_nodes_with_stalled_disk", "Members whose disk does not finish its writes.", &[], stalled as f64);
+    report(
+        "fabriq_nodes_with_stalled_disk",
+        "Members whose disk does not finish its reads or writes.",
+        &[],
+        stalled as f64,
+    );
     let address = |node| topology.members.iter().find(|member| member.id == node).map_or("", |member| &member.address);
     for &(one, other) in cut_links {
         let labels = [("one", address(one)), ("other", address(other))];

@@ -205,6 +205,12 @@ impl Peers {
 
     async fn read(&self, from: NodeId, mut stream: RecvStream) -> Result<()> {
         let budget = Arc::new(Semaphore::new(FRAME_BYTES_MAX));
+        let mut has_skipped = false;
+        let mut skip = |error| {
+            if !std::mem::replace(&mut has_skipped, true) {
+                tracing::error!("node {from:016x} sends messages that are skipped: {error}");
+            }
+        };
         loop {
             let mut header = [0; 8];
             stream.read_exact(&mut header).await?;
@@ -215,7 +221,9 @@ impl Peers {
             let permit = budget.clone().acquire_many_owned(length.max(4096)).await?;
             let bytes = read_record(&mut stream, length as usize).await.context("the link ended in a frame")?;
             match kind {
-                CORE_FRAME => self.node.budgeted(Input::Frame { from, frame: Frame::decode(bytes)? }, permit),
+                CORE_FRAME => {
+                    self.node.budgeted(Input::Frame { from, frame: Frame::decode(bytes, &mut skip)? }, permit)
+                }
                 GOSSIP_FRAME => drop(self.gossip.try_send((from, bytes))),
                 _ => {}
             }

@@ -2,10 +2,11 @@
 
 use std::{
     io,
-    sync::{Arc, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
+use fabriq_calls::lock;
 use fabriq_core::{Input, Mail, Worker, WorkerInput, WorkerOutput};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -20,17 +21,34 @@ use super::{
 pub type Permits = Arc<Vec<OwnedSemaphorePermit>>;
 
 enum Event {
-    /// A worker that falls behind keeps the permits of its mail, and so slows whoever sends it work.
-    Input(WorkerInput, Option<Permits>),
+    Input(WorkerInput),
     Inspect(WorkerLook),
 }
 
-pub struct WorkerThreads(Vec<mpsc::Sender<Event>>);
+#[derive(Clone)]
+struct Mailbox {
+    events: mpsc::Sender<Event>,
+    /// Those of the mail that waits. A worker that falls behind thus slows whoever sends it work.
+    permits: Arc<Mutex<Vec<Permits>>>,
+}
+
+impl Mailbox {
+    fn post(&self, event: Event) {
+        self.events.send(event).expect("a worker runs as long as the process");
+    }
+
+    fn release_permits(&self) {
+        lock(&self.permits).clear();
+    }
+}
+
+pub struct WorkerThreads(Vec<Mailbox>);
 
 impl WorkerThreads {
     pub fn start(workers: Vec<Worker>, storage: &Storage, node: &Handle) -> io::Result<Self> {
         let start = |(number, worker)| {
-            let (mailbox, events) = mpsc::channel();
+            let (sender, events) = mpsc::channel();
+            let mailbox = Mailbox { events: sender, permits: Arc::default() };
             let thread =
                 WorkerThread { number, worker, mailbox: mailbox.clone(), storage: storage.clone(), node: node.clone() };
             thread::Builder::new().name(format!("worker-{number}")).spawn(move || thread.run(&events))?;
@@ -40,22 +58,23 @@ impl WorkerThreads {
     }
 
     pub fn send(&self, worker: usize, mail: Mail, permits: Permits) {
-        tell(&self.0[worker], Event::Input(WorkerInput::Mail(mail), Some(permits)));
+        lock(&self.0[worker].permits).push(permits);
+        self.0[worker].post(Event::Input(WorkerInput::Mail(mail)));
+    }
+
+    pub fn release_permits(&self, worker: usize) {
+        self.0[worker].release_permits();
     }
 
     pub fn inspect(&self, look: &WorkerLook) {
-        self.0.iter().for_each(|mailbox| tell(mailbox, Event::Inspect(look.clone())));
+        self.0.iter().for_each(|mailbox| mailbox.post(Event::Inspect(look.clone())));
     }
-}
-
-fn tell(mailbox: &mpsc::Sender<Event>, event: Event) {
-    mailbox.send(event).expect("a worker runs as long as the process");
 }
 
 struct WorkerThread {
     number: usize,
     worker: Worker,
-    mailbox: mpsc::Sender<Event>,
+    mailbox: Mailbox,
     storage: Storage,
     node: Handle,
 }
@@ -66,16 +85,17 @@ impl WorkerThread {
         loop {
             let first = if self.worker.is_busy() { None } else { events.recv().ok() };
             let now = clocks::monotonic();
+            self.mailbox.release_permits();
             for event in first.into_iter().chain(events.try_iter()).collect::<Vec<_>>() {
                 match event {
-                    Event::Input(input, _permits) => self.worker.handle(now, input),
+                    Event::Input(input) => self.worker.handle(now, input),
                     Event::Inspect(look) => look(&mut self.worker),
                 }
             }
             self.worker.flush();
             while let Some(output) = self.worker.poll_output() {
                 let mailbox = self.mailbox.clone();
-                let answer = move |input| tell(&mailbox, Event::Input(input, None));
+                let answer = move |input| mailbox.post(Event::Input(input));
                 match output {
                     WorkerOutput::Notices(notices) => self.node.input(Input::Notices(self.number, notices)),
                     WorkerOutput::Write(write) => self.storage.write(write, move || answer(WorkerInput::Written)),

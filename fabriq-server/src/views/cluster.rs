@@ -19,7 +19,7 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
             (!node.alive, "is down"),
             (node.disk_full, "has a full disk, so pushes are refused"),
             (node.disk_low && awaits_copies, "waits for disk space: more copies would take it into its disk reserve"),
-            (node.disk_stalled, "has a disk that does not finish its writes, so its copies fall behind"),
+            (node.disk_stalled, "has a disk that does not finish its reads or writes, so its copies fall behind"),
             (node.leaving, "is leaving"),
         ];
         problems.extend(

@@ -132,6 +132,31 @@ fn other_nodes_take_over_from_a_worker_that_hangs() {
 }
 
 #[test]
+fn what_a_stalled_disk_or_a_hung_worker_last_knew_fills_no_queue_and_holds_up_no_pop() {
+    let faults: [fn(&Sim, u64); 2] =
+        [|sim, seconds| sim.hang_worker(0, secs(seconds)), |sim, seconds| sim.set_sync_time(0, seconds * 1_000_000)];
+    for (fault, home) in faults.into_iter().flat_map(|fault| [(fault, 0), (fault, 1)]) {
+        simulate(1, Setup { shards: WIDE as u16, workers: (2, 2), ..Setup::nodes(3) }, async |sim| {
+            let client = client_at(&sim, home).await;
+            let keyed = || (0..200).map(|key| Message::new("").key(key.to_string()));
+            client.create_queue_with("q", QueueOptions::new().max_messages(200)).await.unwrap();
+            client.create_queue("other").await.unwrap();
+            push_all(&client, "q", keyed()).await;
+            fault(&sim, 60);
+            push_all(&client, "other", keyed()).await;
+            sleep(secs(2)).await;
+            let status = client.cluster_status().await.unwrap();
+            assert!(status.nodes.iter().all(|node| node.disk_stalled == (sim.machine_of(&node.id) == 0)));
+
+            let started = Instant::now();
+            assert_eq!(drain(&client, "q").await.len(), 200);
+            push_all(&client, "q", keyed()).await;
+            assert!(started.elapsed() < secs(3), "{:?}", started.elapsed());
+        });
+    }
+}
+
+#[test]
 fn reads_that_the_disk_holds_up_delay_no_push_and_one_that_fails_loses_nothing() {
     let tuning = fabriq_core::Tuning { cache_bytes: 0, ..Default::default() };
     simulate(1, Setup { tuning, workers: (1, 1), ..Setup::nodes(3) }, async |sim| {

@@ -51,6 +51,21 @@ fn a_producer_behind_a_slow_link_slows_down_and_sends_nothing_twice() {
 }
 
 #[test]
+fn a_node_behind_a_slow_link_gets_its_copies_at_about_the_links_speed() {
+    simulate(1, Setup::nodes(2), async |sim| {
+        let client = sim.client().await;
+        client.create_queue("q").await.unwrap();
+        push_all(&client, "q", (0..100).map(|key| Message::new(vec![0; 100_000]).key(key.to_string()))).await;
+        sleep(secs(5)).await;
+        sim.set_bandwidth(Host::Node(2), 2_000_000);
+        let started = Instant::now();
+        sim.add_node("").await;
+        sim.settle().await;
+        assert!((secs(15)..secs(60)).contains(&started.elapsed()), "{:?} against 40 s", started.elapsed());
+    });
+}
+
+#[test]
 fn a_cluster_serves_on_over_a_cut_link_and_names_it() {
     for cuts in [&[(0, 1)][..], &[(1, 0)], &[(0, 2), (2, 0)], &[(1, 2), (2, 1)]] {
         with_queue(QueueOptions::new(), async |sim, _| {

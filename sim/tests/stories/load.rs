@@ -139,3 +139,43 @@ fn a_limit_on_a_tables_changes_holds_within_a_tenth_too() {
         assert_eq!(table.stats().await.unwrap().rows, done);
     });
 }
+
+#[test]
+fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
+    simulate(1, Setup::nodes(3), async |sim| {
+        let client = sim.client().await;
+        client.create_topic("wide").await.unwrap();
+        for queue in (0..64).map(|number| format!("q{number}")) {
+            client.create_queue(&queue).await.unwrap();
+            client.subscribe("wide", &*queue).await.unwrap();
+        }
+        for queue in ["in", "quiet"] {
+            client.create_queue(queue).await.unwrap();
+        }
+        push_all(&client, "in", numbered(1000)).await;
+        let other = sim.client().await;
+        let quiet = async {
+            loop {
+                let started = Instant::now();
+                other.push("quiet", "x").await.unwrap();
+                take_one(&other, "quiet").await.ack().await.unwrap();
+                assert!(started.elapsed() < secs(1));
+            }
+        };
+        let hand_over = async {
+            let pass = |input: Delivery| {
+                let output = Message::new(input.body()).key(text(&input));
+                input.ack_and_push([("wide", output)])
+            };
+            for settlement in take(&client, "in", 1000).await.into_iter().map(pass).collect::<Vec<_>>() {
+                settlement.await.unwrap();
+            }
+            take(&client, "q63", 1000).await.iter().map(|output| text(output)).collect()
+        };
+        let outputs = tokio::select! {
+            outputs = hand_over => outputs,
+            () = quiet => unreachable!(),
+        };
+        assert!(numbers(outputs).into_iter().eq(0..1000));
+    });
+}

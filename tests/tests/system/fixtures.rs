@@ -75,11 +75,16 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
     assert_eq!(cli.ok("pop ring --wait 2s"), "");
 }
 
-async fn open_directories(format: u32) {
-    let mut cluster = planned();
+fn unpacked(format: u32) -> Cluster {
+    let cluster = planned();
     let mut unpack = Command::new("tar");
     unpack.arg("-xzf").arg(fixture(format, "nodes.tar.gz")).current_dir(&cluster.directory);
     assert!(unpack.status().unwrap().success());
+    cluster
+}
+
+async fn open_directories(format: u32) {
+    let mut cluster = unpacked(format);
     let client = start_on(&mut cluster, 2).await;
     is_whole(&cluster, &client, format).await;
 }
@@ -101,6 +106,19 @@ fn restore(cluster: &Cluster, file: &Path) {
 #[tokio::test]
 async fn the_directories_of_format_1_open_whole() {
     open_directories(1).await;
+}
+
+#[tokio::test]
+async fn the_directories_of_format_1_open_whole_after_first_starts_that_were_cut_off() {
+    let mut cluster = unpacked(1);
+    // Each start gets further than the one before, up to well past the election.
+    for millis in (0..16).map(|round| 2.0 * 1.55_f64.powi(round)) {
+        (0..2).for_each(|node| cluster.run(node).unwrap());
+        tokio::time::sleep(Duration::from_secs_f64(millis / 1000.0)).await;
+        (0..2).for_each(|node| cluster.kill(node));
+    }
+    let client = start_on(&mut cluster, 2).await;
+    is_whole(&cluster, &client, 1).await;
 }
 
 #[tokio::test]

@@ -62,7 +62,7 @@ impl Context {
             store: Store::new(disk),
             rng: fastrand::Rng::with_seed(seed),
             cache: BodyCache::new(config.tuning.cache_bytes / workers),
-            throttle: Throttle::new(config.tuning.snapshot_bytes_per_second / workers),
+            throttle: Throttle::new(config.tuning.snapshot_bytes_per_second, workers),
             quotas: Quotas::default(),
             load: Load::default(),
             is_backlogged: false,

@@ -6,6 +6,7 @@ use fabriq_protocol::{Micros, NodeId, SECOND};
 
 use crate::config::GROUP_TICK;
 
+/// To each other node. The workers share them, but each has at least one.
 const TRANSFERS_PER_NODE: usize = 4;
 
 /// The right to send one snapshot. Dropping it frees it.
@@ -18,16 +19,23 @@ pub(crate) struct Throttle {
     /// When all that has been scheduled would be out, if it went at an even pace.
     busy_until: Micros,
     slots: BTreeMap<NodeId, Arc<()>>,
+    slots_max: usize,
 }
 
 impl Throttle {
-    pub fn new(bytes_per_second: usize) -> Self {
-        Self { bytes_per_second: bytes_per_second.max(1) as u64, busy_until: 0, slots: BTreeMap::new() }
+    /// One worker's share of a node's rate.
+    pub fn new(bytes_per_second: usize, workers: usize) -> Self {
+        Self {
+            bytes_per_second: (bytes_per_second / workers).max(1) as u64,
+            busy_until: 0,
+            slots: BTreeMap::new(),
+            slots_max: TRANSFERS_PER_NODE.div_ceil(workers),
+        }
     }
 
     pub fn slot(&mut self, to: NodeId) -> Option<Slot> {
         let counter = self.slots.entry(to).or_default();
-        (Arc::strong_count(counter) <= TRANSFERS_PER_NODE).then(|| Slot { _counted: counter.clone() })
+        (Arc::strong_count(counter) <= self.slots_max).then(|| Slot { _counted: counter.clone() })
     }
 
     /// When a chunk may leave. Chunks take their turns in the order that they ask, and a tick's worth may go at once.
@@ -40,12 +48,12 @@ impl Throttle {
 
 #[test]
 fn chunks_leave_at_the_rate_and_slots_come_back() {
-    let mut throttle = Throttle::new(1000);
+    let mut throttle = Throttle::new(2000, 2);
     let times = [0; 3].map(|_| throttle.schedule(500, 10 * SECOND) + GROUP_TICK);
     assert_eq!(times, [10 * SECOND, 10 * SECOND + SECOND / 2, 11 * SECOND]);
 
     let mut slots: Vec<Slot> = std::iter::from_fn(|| throttle.slot(1)).take(9).collect();
-    assert_eq!(slots.len(), TRANSFERS_PER_NODE);
+    assert_eq!(slots.len(), TRANSFERS_PER_NODE / 2);
     assert!(throttle.slot(2).is_some());
     slots.pop();
     assert!(throttle.slot(1).is_some());

@@ -14,8 +14,11 @@ use crate::{
     replica::Replica,
 };
 
-const RESEND_AFTER: Micros = SECOND;
-pub(super) const GIVE_UP_AFTER: Micros = 10 * SECOND;
+/// A chunk is sent again after twice what the last one took, within these bounds. On a slow link, repeats would only
+/// queue up behind it.
+const RESEND_AFTER_MIN: Micros = SECOND;
+const RESEND_AFTER_MAX: Micros = 8 * SECOND;
+pub(super) const GIVE_UP_AFTER: Micros = 30 * SECOND;
 
 /// The catalog is small, and without it a node could not even say why it waits.
 pub(super) fn has_room(node: NodeId, group: GroupId, context: &Context) -> bool {
@@ -43,6 +46,7 @@ struct Transfer {
     to: NodeId,
     term: u64,
     next_number: u64,
+    resend_after: Micros,
     stage: Stage,
     slot: Option<Slot>,
 }
@@ -70,7 +74,15 @@ impl SnapshotSender {
     pub fn request(&mut self, to: NodeId, term: u64, context: &mut Context) {
         self.transfers.retain(|transfer| transfer.to != to);
         let id = context.rng.u64(..);
-        self.transfers.push(Transfer { id, to, term, next_number: 0, stage: Stage::Waiting, slot: None });
+        self.transfers.push(Transfer {
+            id,
+            to,
+            term,
+            next_number: 0,
+            resend_after: RESEND_AFTER_MIN,
+            stage: Stage::Waiting,
+            slot: None,
+        });
     }
 
     pub fn is_idle(&self) -> bool {
@@ -99,12 +111,15 @@ impl SnapshotSender {
                         context.log(self.group, Event::SendingSnapshot(transfer.to));
                     }
                 }
-                Stage::Sending { first_at, .. } if context.now > *first_at + GIVE_UP_AFTER => {
+                Stage::Sending { first_at, .. }
+                    if context.now > *first_at + GIVE_UP_AFTER
+                        || !context.view.is_alive(transfer.to) && context.now > *first_at + RESEND_AFTER_MAX =>
+                {
                     replica.end_snapshot(transfer.to, false);
                     return false;
                 }
-                Stage::Sending { chunk, next_at, .. } if context.now >= *next_at => {
-                    *next_at = context.now + RESEND_AFTER;
+                Stage::Sending { chunk, first_at, next_at, .. } if context.now >= *next_at => {
+                    *next_at = context.now + (context.now - *first_at).clamp(transfer.resend_after, RESEND_AFTER_MAX);
                     context.send(transfer.to, chunk.clone());
                 }
                 _ => {}
@@ -142,10 +157,11 @@ impl SnapshotSender {
     pub fn chunk_taken(&mut self, taken: &ChunkTaken, replica: &mut Replica, context: &mut Context) {
         let Some(at) = self.transfers.iter().position(|transfer| transfer.id == taken.transfer) else { return };
         let transfer = &mut self.transfers[at];
-        let Stage::Sending { reader, chunk, .. } = &transfer.stage else { return };
+        let Stage::Sending { reader, chunk, first_at, .. } = &transfer.stage else { return };
         if chunk.number != taken.number {
             return;
         }
+        transfer.resend_after = (2 * context.now.saturating_sub(*first_at)).clamp(RESEND_AFTER_MIN, RESEND_AFTER_MAX);
         if chunk.last || !taken.accepted {
             replica.end_snapshot(self.transfers.remove(at).to, taken.accepted);
         } else {

@@ -108,6 +108,7 @@ impl Cluster {
         let node_view = |(node, catalog_version)| {
             let view = self.reports.get(&node).map(|report| NodeView {
                 is_draining: report.is_draining,
+                is_stalled: report.is_disk_stalled,
                 disk: report.disk,
                 catalog_version,
                 unaffordable: report.unaffordable.clone(),

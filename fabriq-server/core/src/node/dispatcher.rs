@@ -43,7 +43,8 @@ struct Job {
 struct Probe {
     home: NodeId,
     watch: Watch,
-    unanswered: u16,
+    /// Workers.
+    unanswered: BTreeSet<usize>,
     empty: Vec<GroupId>,
 }
 
@@ -65,6 +66,8 @@ pub(super) struct Dispatcher {
     watchers: BTreeMap<QueueId, BTreeSet<NodeId>>,
     /// The queues whose ready count has changed since someone last took this.
     changed: BTreeSet<QueueId>,
+    /// The shards of the workers that hang. Nothing is asked of them.
+    stalled: BTreeSet<GroupId>,
     rng: fastrand::Rng,
 }
 
@@ -77,6 +80,7 @@ impl Dispatcher {
             last_id: 0,
             watchers: BTreeMap::new(),
             changed: BTreeSet::new(),
+            stalled: BTreeSet::new(),
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -97,8 +101,20 @@ impl Dispatcher {
         }
     }
 
+    pub fn set_stalled(&mut self, worker: usize, is_stalled: bool, cluster: &Cluster, outbox: &mut Outbox) {
+        let is_its_own = |shard: &GroupId| cluster.config.worker_of(*shard) == worker;
+        self.changed.extend(self.queues.keys());
+        self.stalled.retain(|shard| !is_its_own(shard));
+        if is_stalled {
+            self.stalled.extend((0..cluster.config.shards).filter(is_its_own));
+            for probe in self.probes.keys().copied().collect::<Vec<_>>() {
+                self.probed(probe, worker, Vec::new(), cluster, outbox);
+            }
+        }
+    }
+
     fn candidates(&self, queue: QueueId) -> impl Iterator<Item = (GroupId, &Candidate)> {
-        let slots = self.queues.get(&queue).into_iter().flatten();
+        let slots = self.queues.get(&queue).into_iter().flatten().filter(|(shard, _)| !self.stalled.contains(shard));
         slots.filter_map(|(&shard, slot)| Some((shard, slot.candidate.as_ref()?)))
     }
 
@@ -233,15 +249,25 @@ impl Dispatcher {
             return outbox.send(home, Watched { request: watch.request, ready, empty: Vec::new() });
         }
         self.last_id += 1;
-        outbox.order_all(|| Order::Probe { probe: self.last_id, queue: watch.queue });
-        self.probes.insert(self.last_id, Probe { home, watch, unanswered: cluster.config.workers, empty: Vec::new() });
+        // Each worker's first shard has its number.
+        let workers = (0..cluster.config.workers).filter(|shard| !self.stalled.contains(shard));
+        let unanswered: BTreeSet<usize> = workers.map(usize::from).collect();
+        for &worker in &unanswered {
+            outbox.order(worker, Order::Probe { probe: self.last_id, queue: watch.queue });
+        }
+        self.review_probe(self.last_id, Probe { home, watch, unanswered, empty: Vec::new() }, cluster, outbox);
     }
 
-    pub fn probed(&mut self, id: u64, empty: Vec<GroupId>, cluster: &Cluster, outbox: &mut Outbox) {
-        let mut probe = self.probes.remove(&id).expect("a probe lasts until every worker has answered");
+    /// A worker that has hung may answer a probe that has ended without it.
+    pub fn probed(&mut self, id: u64, worker: usize, empty: Vec<GroupId>, cluster: &Cluster, outbox: &mut Outbox) {
+        let Some(mut probe) = self.probes.remove(&id) else { return };
         probe.empty.extend(empty);
-        probe.unanswered -= 1;
-        if probe.unanswered > 0 {
+        probe.unanswered.remove(&worker);
+        self.review_probe(id, probe, cluster, outbox);
+    }
+
+    fn review_probe(&mut self, id: u64, probe: Probe, cluster: &Cluster, outbox: &mut Outbox) {
+        if !probe.unanswered.is_empty() {
             self.probes.insert(id, probe);
             return;
         }
@@ -301,9 +327,9 @@ mod tests {
         let (cluster, _, mut outbox) = testing::node_parts();
         let mut dispatcher = Dispatcher::new(1);
         dispatcher.watch(2, Watch { request: 9, queue: 1 }, &cluster, &mut outbox);
-        dispatcher.probed(1, vec![0], &cluster, &mut outbox);
+        dispatcher.probed(1, 0, vec![0], &cluster, &mut outbox);
         assert!(outbox.messages.is_empty());
-        dispatcher.probed(1, vec![1], &cluster, &mut outbox);
+        dispatcher.probed(1, 1, vec![1], &cluster, &mut outbox);
         for count in [4, 5] {
             dispatcher.take_candidate(1, 0, 0, candidate(&[(PLAIN, count)], 7));
             dispatcher.next_changed(&mut outbox);

@@ -167,12 +167,18 @@ impl Node {
         self.controller.tick(|group| self.cluster.copies(group));
         for worker in self.workers.tick(&mut self.outbox) {
             self.outbox.log(true, format!("worker {worker} has not answered for 5 s, so others will lead its shards"));
+            self.outbox.output(Output::WorkerStalled(worker));
             self.reporter.repeat();
+            self.usage.set_stalled(worker, true);
+            self.dispatcher.set_stalled(worker, true, &self.cluster, &mut self.outbox);
         }
         let is_disk_stalled = self.controller.is_disk_stalled() || self.workers.is_disk_stalled();
         if self.reporter.set_disk_stalled(is_disk_stalled) {
-            let text =
-                if is_disk_stalled { "has not finished a write for 5 s, so others will lead" } else { "works again" };
+            let text = if is_disk_stalled {
+                "has not finished a read or write for 5 s, so others will lead"
+            } else {
+                "works again"
+            };
             self.outbox.log(is_disk_stalled, format!("the disk {text}"));
         }
         self.router.tick(&self.cluster, &mut self.outbox);
@@ -237,6 +243,8 @@ impl Node {
             self.outbox.answer(caller, Fault::invalid(format!("this request cannot go to group {group}")));
         } else if group == CATALOG {
             self.controller.serve(caller, request);
+        } else if self.workers.is_stalled(self.cluster.config.worker_of(group)) {
+            self.outbox.answer(caller, self.cluster.why_not_served(group));
         } else {
             self.outbox.order(self.cluster.config.worker_of(group), Order::Request(caller, group, request));
         }
@@ -310,7 +318,7 @@ impl Node {
                 self.is_view_due = true;
             }
             PeerMessage::Detour(detour) if detour.to != cluster.id() => self.links.pass_on(detour),
-            PeerMessage::Detour(detour) => match Frame::decode(detour.frame) {
+            PeerMessage::Detour(detour) => match Frame::decode(detour.frame, drop) {
                 Ok(frame) => self.take_frame(detour.from, frame, false),
                 Err(error) => self.log_of(detour.from, true, &format!("sent a frame that cannot be read: {error}")),
             },
@@ -362,6 +370,8 @@ impl Node {
                     if self.workers.ticked(worker, is_disk_stalled) {
                         outbox.log(false, format!("worker {worker} answers again"));
                         reporter.repeat();
+                        self.usage.set_stalled(worker, false);
+                        dispatcher.set_stalled(worker, false, cluster, outbox);
                     }
                 }
                 Notice::Paused => self.workers.paused(worker),
@@ -383,7 +393,7 @@ impl Node {
                     dispatcher.take_candidate(queue, shard, last_job, candidate);
                 }
                 Notice::Leased(job, result) => dispatcher.leased(job, result, &self.lists, cluster, outbox),
-                Notice::Probed { probe, empty } => dispatcher.probed(probe, empty, cluster, outbox),
+                Notice::Probed { probe, empty } => dispatcher.probed(probe, worker, empty, cluster, outbox),
                 Notice::Filled(fetched) => self.router.filled(fetched, cluster, outbox),
                 Notice::Usage { number, sizes } => self.usage.take_notice(worker, number, sizes),
             }

@@ -64,6 +64,8 @@ pub enum Output {
     },
     /// For the worker with this number.
     Mail(usize, Mail),
+    /// The worker with this number hangs. It gets no more mail, and what it has must hold up no sender.
+    WorkerStalled(usize),
     /// To be answered with [`Input::Written`]. A part has one at a time.
     Write(Part, Arc<Write>),
     /// To be answered with [`Input::Loaded`].

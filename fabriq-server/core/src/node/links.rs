@@ -153,7 +153,7 @@ mod tests {
         links.enqueue(2, Missed.into());
         let (via, _, mut outer) = links.flush(0, |_| Some(3)).remove(0);
         let detour = Detour::try_from(outer.messages.remove(0)).unwrap();
-        let inner = Frame::decode(detour.frame).unwrap();
+        let inner = Frame::decode(detour.frame, drop).unwrap();
         assert_eq!((via, detour.to, inner.head.number, inner.messages), (3, 2, 1, vec![Missed.into()]));
     }
 }

@@ -35,6 +35,8 @@ struct Unseen {
 
 pub(super) struct UsageExchange {
     workers: Vec<Sizes>,
+    /// What each worker that hangs last said. It does not count meanwhile, since other nodes lead its shards.
+    stalled: BTreeMap<usize, Sizes>,
     peers: BTreeMap<NodeId, Peer>,
     /// The queues whose size has changed on this node, and on any, since the last flush.
     changed_here: BTreeSet<QueueId>,
@@ -65,6 +67,7 @@ impl UsageExchange {
     pub fn new(workers: u16, boot: u64) -> Self {
         Self {
             workers: vec![Sizes::new(); workers.into()],
+            stalled: BTreeMap::new(),
             peers: BTreeMap::new(),
             changed_here: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -74,7 +77,18 @@ impl UsageExchange {
         }
     }
 
+    pub fn set_stalled(&mut self, worker: usize, is_stalled: bool) {
+        if is_stalled {
+            self.changed_here.extend(self.workers[worker].keys());
+            self.stalled.insert(worker, std::mem::take(&mut self.workers[worker]));
+        } else if let Some(sizes) = self.stalled.remove(&worker) {
+            self.changed_here.extend(sizes.keys());
+            self.workers[worker] = sizes;
+        }
+    }
+
     pub fn take_notice(&mut self, worker: usize, notice: u64, sizes: Vec<(QueueId, Size)>) {
+        self.set_stalled(worker, false);
         update(&mut self.workers[worker], sizes, &mut self.changed_here);
         self.unseen.push_back(Unseen { worker, notice, number: self.last_number + 1 });
     }

@@ -85,8 +85,9 @@ impl Workers {
         self.health[worker].unanswered_ticks > STALL_TICKS
     }
 
+    /// A worker that hangs counts too, since a read of the disk is all that it ever waits for.
     pub fn is_disk_stalled(&self) -> bool {
-        self.health.iter().any(|health| health.is_disk_stalled)
+        (0..self.health.len()).any(|worker| self.health[worker].is_disk_stalled || self.is_stalled(worker))
     }
 
     /// Has a sole worker take its orders and run, and returns what it has to say.
@@ -105,7 +106,12 @@ impl Workers {
     /// Ends the node's turn: the other workers get their mail, and a sole one its disk.
     pub fn flush(&mut self, clock_offset: i64, outbox: &mut Outbox) {
         for (number, orders) in outbox.orders.iter_mut().enumerate().filter(|(_, orders)| !orders.is_empty()) {
-            outbox.outputs.push_front(Output::Mail(number, Mail { clock_offset, orders: std::mem::take(orders) }));
+            let mail = std::mem::take(orders);
+            if self.is_stalled(number) {
+                *orders = worth_keeping(mail);
+            } else {
+                outbox.outputs.push_front(Output::Mail(number, Mail { clock_offset, orders: mail }));
+            }
         }
         let Some(worker) = &mut self.sole else { return };
         worker.gather_disk_work();
@@ -117,4 +123,14 @@ impl Workers {
             });
         }
     }
+}
+
+/// What waits for a worker that hangs. Other nodes' messages may be lost, and of each kind of news the latest will do.
+fn worth_keeping(orders: Vec<Order>) -> Vec<Order> {
+    let mut kept: Vec<Order> = Vec::new();
+    for order in orders.into_iter().filter(|order| !matches!(order, Order::Peer(..))) {
+        kept.retain(|earlier| !order.supersedes(earlier));
+        kept.push(order);
+    }
+    kept
 }

@@ -44,7 +44,7 @@ const SMALL_PUSH_STEPS: usize = 128;
 const PROPOSED_STEPS_MAX: usize = 64 << 10;
 const PROPOSED_TOPIC_STEPS_MAX: usize = 4 << 10;
 
-/// Why a push is not taken yet.
+/// Why a request is not taken yet.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Wait {
     /// For the worker's proposals to have fewer steps than this.
@@ -68,6 +68,25 @@ pub(super) fn check_load(request_bytes: usize, context: &Context) -> Result<(), 
         return Err(Fault::elsewhere(format!("node {} is overloaded", context.config.address)));
     }
     Ok(())
+}
+
+/// Outputs for topics cannot be cut short, but like a push they wait until the worker has little else to do.
+pub(super) fn wait_for_outputs(settle: &Settle, context: &Context) -> Option<Wait> {
+    let copies = |name: &String| match context.metadata.names.get(name) {
+        Some(Named::Topic(id)) => context.metadata.topics[id].subscriptions.len().saturating_sub(1),
+        _ => 0,
+    };
+    let steps = settle.settlements.iter().map(|settlement| match &settlement.action {
+        Action::AckAndPush(names) | Action::Advance(_, names) => names.iter().map(copies).sum(),
+        Action::AckEach(name) => copies(name) * settlement.count as usize,
+        _ => 0,
+    });
+    wait_for_fan_out(steps.sum(), context)
+}
+
+/// `steps` are those that an entry takes for being addressed to topics.
+pub(super) fn wait_for_fan_out(steps: usize, context: &Context) -> Option<Wait> {
+    Some(Wait::Load(PROPOSED_TOPIC_STEPS_MAX)).filter(|wait| steps > SMALL_PUSH_STEPS && !wait.may_be_over(context))
 }
 
 /// How many messages of a range were admitted, from its front, and why no more. With no refusal, the rest may follow.

@@ -15,7 +15,7 @@ use fabriq_protocol::{
 };
 
 use super::{
-    admission::{Admission, Wait, check_load},
+    admission::{Admission, Wait, check_load, wait_for_fan_out},
     bodies::{Bodies, stretches},
     candidates,
     forwarding::{Forwarding, Shipment},
@@ -28,6 +28,7 @@ use super::{
 use crate::{
     QueueId,
     context::Context,
+    event::Event,
     group::Group,
     mail::{Caller, LeaseOrder, LeaseResult, Notice},
     peer::{Abandon, Deliver, Delivered, Extend, Fetched, PeerMessage},
@@ -327,12 +328,11 @@ impl Leader {
     pub fn handle(&mut self, from: NodeId, message: &PeerMessage, parts: &mut Parts, context: &mut Context) {
         match *message {
             PeerMessage::Deliver(Deliver { ref arrive, .. }) => {
-                // One that cannot be read stays in its outbox, and comes again.
-                let Ok(mut arrive) = Arrive::decode(arrive) else { return };
-                for parcel in arrive.forwards.iter_mut().flatten() {
-                    parcel.targets.retain(|target| !context.metadata.is_dropped(target.queue));
+                // One that is not taken stays in its outbox, and comes again.
+                match Arrive::decode(arrive) {
+                    Ok(arrive) => self.take_forwards(from, arrive, parts, context),
+                    Err(error) => context.log(parts.id, Event::UnreadableForward(from, error.to_string())),
                 }
-                self.propose(&arrive, Completion::Forward { node: from, from: arrive.from }, parts, context);
             }
             PeerMessage::Delivered(Delivered { to, expected, .. }) => self.forwarding.confirm(to, expected),
             PeerMessage::Abandon(Abandon { lease, was_sent, .. }) => {
@@ -342,6 +342,18 @@ impl Leader {
                 self.settle_whole(lease, Verdict::Renew(duration), parts, context);
             }
             _ => {}
+        }
+    }
+
+    fn take_forwards(&mut self, node: NodeId, mut arrive: Arrive, parts: &mut Parts, context: &mut Context) {
+        let mut steps = 0;
+        for parcel in arrive.forwards.iter_mut().flatten() {
+            parcel.targets.retain(|target| !context.metadata.is_dropped(target.queue));
+            steps += parcel.count as usize * parcel.targets.len().saturating_sub(1);
+        }
+        if wait_for_fan_out(steps, context).is_none() && check_load(arrive.batch.len(), context).is_ok() {
+            let completion = Completion::Forward { node, from: arrive.from };
+            self.propose_with(&arrive, completion, Effects { steps, ..Effects::default() }, parts, context);
         }
     }
 
@@ -365,7 +377,7 @@ impl Leader {
                 let leased = granted.into_lease(parts.id);
                 // A home node that has the entries reads the bodies from its own copy.
                 let has_them = |span: &Span| parts.group.replica().has_reached(home, span.entry);
-                let is_bare = leased.messages.spans.iter().all(has_them);
+                let is_bare = leased.messages.spans.iter().all(has_them) && !context.view.is_stalled(home);
                 let wanted: Vec<_> = stretches(&leased.messages.spans).filter(|_| !is_bare).collect();
                 parts.bodies.request(Purpose::Lease(job, leased), wanted.into_iter(), parts.group.log(), context);
             }

@@ -11,12 +11,12 @@ use fabriq_protocol::{
     batch::Batch,
     fault::Fault,
     reply::{Counts, Done, FoundLeases, Leased, Messages, Reply},
-    request::{Push, Request},
+    request::Request,
 };
 use raft::eraftpb::Entry;
 
 use super::{
-    admission::Wait,
+    admission::{Wait, wait_for_outputs},
     bodies::{Bodies, join, stretches},
     candidates::{self, Emptiness},
     leader::{Leader, Parts, Purpose},
@@ -103,12 +103,15 @@ impl Shard {
         Some((leader, &mut self.parts))
     }
 
-    /// Serves a request. A push that has to wait comes back.
-    pub fn serve(&mut self, caller: Caller, request: Request, context: &mut Context) -> Option<(Push, Wait)> {
+    /// Serves a request. One that has to wait comes back.
+    pub fn serve(&mut self, caller: Caller, request: Request, context: &mut Context) -> Option<(Request, Wait)> {
         let result = self.parts.group.screen(caller, request, context).and_then(|request| {
             let Some((request, (leader, parts))) = request.zip(self.serving()) else { return Ok(None) };
             match request {
-                Request::Push(push) => Ok(leader.push(caller, &push, parts, context)?.map(|wait| (push, wait))),
+                Request::Push(push) => Ok(leader.push(caller, &push, parts, context)?.map(|wait| (push.into(), wait))),
+                Request::Settle(settle) if let Some(wait) = wait_for_outputs(&settle, context) => {
+                    Ok(Some((settle.into(), wait)))
+                }
                 request => leader.serve(caller, request, parts, context).map(|()| None),
             }
         });
@@ -220,7 +223,9 @@ impl Shard {
 
     /// What counts towards a queue's limit here, with what is on its way in.
     fn limited_size(&self, queue: QueueId, context: &Context) -> Size {
-        let Some((_, leader)) = self.leader.as_ref().filter(|_| context.metadata.has_limit(queue)) else {
+        // Behind a stalled disk it would not learn that another node has taken over.
+        let counts = context.metadata.has_limit(queue) && !context.is_disk_stalled();
+        let Some((_, leader)) = self.leader.as_ref().filter(|_| counts) else {
             return Size::default();
         };
         let counters = self.parts.state.queues.counters(queue);
@@ -452,7 +457,10 @@ impl Shard {
 
 #[cfg(test)]
 mod tests {
-    use fabriq_protocol::{batch::MessageRef, request::Open};
+    use fabriq_protocol::{
+        batch::MessageRef,
+        request::{Open, Push},
+    };
 
     use super::*;
     use crate::{
