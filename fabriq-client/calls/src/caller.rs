@@ -11,6 +11,8 @@ use tokio::{
 use crate::{Attempt, Failure, Leaders, expect};
 
 const PAUSE_FIRST: Duration = Duration::from_millis(1);
+/// A request that could go elsewhere does so once its pause has grown to this.
+const PAUSE_BEFORE_LEAVING: Duration = Duration::from_millis(8);
 const PAUSE_MAX: Duration = Duration::from_millis(100);
 
 pub struct Caller<L> {
@@ -40,6 +42,17 @@ impl<L: Leaders> Caller<L> {
         deadline: Instant,
         request: impl Fn(bool) -> Request,
     ) -> Result<R, Failure> {
+        self.call_or_leave(group, deadline, request, || false).await
+    }
+
+    /// The same, but while the group only turns it away, `leave` is asked whether to give up early.
+    pub(crate) async fn call_or_leave<R: TryFrom<Reply, Error = Reply>>(
+        &self,
+        group: GroupId,
+        deadline: Instant,
+        request: impl Fn(bool) -> Request,
+        mut leave: impl FnMut() -> bool,
+    ) -> Result<R, Failure> {
         let mut in_doubt = false;
         let mut pause = PAUSE_FIRST;
         let mut reason = None;
@@ -57,6 +70,9 @@ impl<L: Leaders> Caller<L> {
                     return Err(Failure::from(fault).in_doubt(in_doubt));
                 }
                 Some(reply) => return expect(reply),
+            }
+            if pause >= PAUSE_BEFORE_LEAVING && !in_doubt && leave() {
+                break;
             }
             if pause >= PAUSE_MAX {
                 self.leaders.mark_slow(leader);

@@ -6,17 +6,17 @@ use std::{
     collections::{BTreeMap, VecDeque},
     sync::{Arc, Mutex},
     task::{Context, Poll},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    GroupId,
+    GroupId, NodeId,
     batch::{Batch, MessageRef},
     fault::Code,
     limits,
     page::MessageId,
-    reply::{Opened, Pushed},
+    reply::{Opened, Pushed, Topology},
     request::{Open, Push},
     table,
 };
@@ -31,6 +31,8 @@ const MESSAGE_OVERHEAD_BYTES: usize = 16;
 /// How many batches that may go to any shard are in flight for one target: few while they still have room to grow.
 const PARTIAL_IN_FLIGHT: usize = 2;
 const FULL_IN_FLIGHT: usize = 16;
+/// How long such batches keep away from a shard that has turned one away. One with less time left stays where it is.
+const AVOID_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) type PushOutcome = Promise<Stored>;
 
@@ -130,6 +132,28 @@ struct Session {
     sequence: u64,
 }
 
+/// The shards that have turned a batch away, and when.
+#[derive(Default)]
+struct Avoided(BTreeMap<GroupId, Instant>);
+
+impl Avoided {
+    fn is_healthy(&self, shard: GroupId, topology: &Topology, is_slow: &dyn Fn(NodeId) -> bool) -> bool {
+        let leader = topology.leader(shard).node;
+        leader != 0 && !is_slow(leader) && self.0.get(&shard).is_none_or(|since| since.elapsed() > AVOID_FOR)
+    }
+}
+
+/// A batch on its way to one shard.
+struct Sending<'a> {
+    target: &'a str,
+    shard: GroupId,
+    session: Session,
+    deadline: Instant,
+    /// Any shard would do for it, and none has any of it yet.
+    may_leave: bool,
+    has_left: bool,
+}
+
 struct State {
     targets: BTreeMap<Arc<str>, Target>,
     /// The piles with unsent batches. One that has been served goes to the back.
@@ -137,6 +161,7 @@ struct State {
     /// For each shard, its session while no batch is using it.
     idle: Vec<Option<Session>>,
     spread: Spread,
+    avoided: Avoided,
     dispatch_due: bool,
     /// Counts the failed batches that were for one shard.
     failures: u64,
@@ -155,6 +180,7 @@ impl<L: Leaders> Pusher<L> {
             turns: VecDeque::new(),
             idle: vec![Some(Session::default()); caller.leaders().shards().into()],
             spread: Spread::new(now, caller.leaders().random()),
+            avoided: Avoided::default(),
             dispatch_due: false,
             failures: 0,
         };
@@ -241,10 +267,7 @@ impl<L: Leaders> Pusher<L> {
                 Some(shard) => Some(shard).filter(is_idle),
                 None if pile.in_flight >= limit => None,
                 None => self.caller.leaders().with_topology(|topology, is_slow| {
-                    let is_healthy = |shard: GroupId| {
-                        let leader = topology.leader(shard).node;
-                        leader != 0 && !is_slow(leader)
-                    };
+                    let is_healthy = |shard| state.avoided.is_healthy(shard, topology, is_slow);
                     let has_healthy = (0..topology.shards()).any(is_healthy);
                     let is_usable = |shard: &GroupId| is_idle(shard) && (!has_healthy || is_healthy(*shard));
                     state.spread.choose(topology, &name, pile.batches[0].bytes.len(), is_usable)
@@ -272,14 +295,19 @@ impl<L: Leaders> Pusher<L> {
         name: Arc<str>,
         pinned: Option<GroupId>,
         shard: GroupId,
-        mut session: Session,
-        batch: Unsent,
+        session: Session,
+        mut batch: Unsent,
     ) {
-        let stored =
-            self.store_in_parts(&name, shard, &mut session, batch.bytes.into(), batch.count, batch.deadline).await;
-        {
+        let bytes = Bytes::from(std::mem::take(&mut batch.bytes));
+        let may_leave = pinned.is_none();
+        let mut sending =
+            Sending { target: &name, shard, session, deadline: batch.deadline, may_leave, has_left: false };
+        let stored = self.store_in_parts(&mut sending, &bytes, batch.count).await;
+        if sending.has_left {
+            self.put_back(&sending, Unsent { bytes: bytes.into(), ..batch });
+        } else {
             let state = &mut *lock(&self.state);
-            state.idle[usize::from(shard)] = Some(session);
+            state.idle[usize::from(shard)] = Some(sending.session);
             let target = state.targets.get_mut(&name).expect("it has a batch in flight");
             target.room.add_permits(batch.permits);
             let pile = target.piles.get_mut(&pinned).expect("it has a batch in flight");
@@ -305,21 +333,38 @@ impl<L: Leaders> Pusher<L> {
         self.dispatch();
     }
 
+    /// Whether a batch that its shard turns away is to try another.
+    fn leave(&self, sending: &mut Sending) -> bool {
+        let leaders = self.caller.leaders();
+        if sending.may_leave && leaders.now() + AVOID_FOR < sending.deadline {
+            let avoided = &mut lock(&self.state).avoided;
+            avoided.0.insert(sending.shard, Instant::now());
+            sending.has_left = leaders.with_topology(|topology, is_slow| {
+                (0..topology.shards()).any(|shard| avoided.is_healthy(shard, topology, is_slow))
+            });
+        }
+        sending.has_left
+    }
+
+    fn put_back(&self, sending: &Sending, batch: Unsent) {
+        let state = &mut *lock(&self.state);
+        state.idle[usize::from(sending.shard)] = Some(sending.session);
+        let target = state.targets.get_mut(sending.target);
+        let pile = target.and_then(|target| target.piles.get_mut(&None)).expect("it has a batch in flight");
+        pile.in_flight -= 1;
+        if pile.batches.is_empty() {
+            state.turns.push_front((sending.target.into(), None));
+        }
+        pile.batches.push_front(batch);
+    }
+
     /// Sends a batch of `count` messages, and then whatever its leader has left for later.
-    async fn store_in_parts(
-        &self,
-        target: &str,
-        shard: GroupId,
-        session: &mut Session,
-        bytes: Bytes,
-        count: u32,
-        mut deadline: Instant,
-    ) -> Stored {
-        let mut stored = Stored { shard, ..Stored::default() };
+    async fn store_in_parts(&self, sending: &mut Sending<'_>, bytes: &Bytes, count: u32) -> Stored {
+        let mut stored = Stored { shard: sending.shard, ..Stored::default() };
         let mut parsed = None;
         let mut part = bytes.clone();
         loop {
-            let pushed = match self.store(target, shard, session, part, deadline).await {
+            let pushed = match self.store(sending, part).await {
                 Ok(pushed) => pushed,
                 Err(error) => return Stored { error: Some(error), ..stored },
             };
@@ -333,38 +378,31 @@ impl<L: Leaders> Pusher<L> {
             // It will take about as many again, so much more would be sent in vain.
             let batch = parsed.get_or_insert_with(|| Batch::parse(bytes.clone()).expect("its leader has read it"));
             part = bytes.slice(batch.span(stored.accepted..count.min(stored.accepted + 2 * taken + 1)));
-            deadline = self.caller.leaders().deadline();
+            sending.deadline = self.caller.leaders().deadline();
+            sending.may_leave = false;
         }
     }
 
     /// After an unanswered attempt a batch keeps its shard, session and number, by which the shard knows it again.
-    async fn store(
-        &self,
-        target: &str,
-        shard: GroupId,
-        session: &mut Session,
-        batch: Bytes,
-        deadline: Instant,
-    ) -> Result<Pushed, Failure> {
+    async fn store(&self, sending: &mut Sending<'_>, batch: Bytes) -> Result<Pushed, Failure> {
+        let Sending { target, shard, deadline, .. } = *sending;
         loop {
-            let id = match session.id {
+            let id = match sending.session.id {
                 Some(id) => id,
                 None => {
-                    self.caller
-                        .call::<Opened>(shard, deadline, |_| Open.into())
-                        .await
-                        .map_err(Failure::harmless)?
-                        .session
+                    let opened =
+                        self.caller.call_or_leave::<Opened>(shard, deadline, |_| Open.into(), || self.leave(sending));
+                    opened.await.map_err(Failure::harmless)?.session
                 }
             };
-            *session = Session { id: Some(id), sequence: session.sequence + 1 };
-            let sequence = session.sequence;
+            let sequence = sending.session.sequence + 1;
+            sending.session = Session { id: Some(id), sequence };
             let push = |in_doubt| {
                 Push { session: id, sequence, in_doubt, target: target.to_owned(), batch: batch.clone() }.into()
             };
-            let result = self.caller.call(shard, deadline, push).await;
+            let result = self.caller.call_or_leave(shard, deadline, push, || self.leave(sending)).await;
             match &result {
-                Err(error) if error.is(Code::FORGOTTEN) => session.id = None,
+                Err(error) if error.is(Code::FORGOTTEN) => sending.session.id = None,
                 _ => return result,
             }
             if result.as_ref().is_err_and(|failure| failure.is_outcome_unknown) {

@@ -62,6 +62,7 @@ crate::archived! {
     /// What has changed in the cluster. A node sends it to each of its clients unasked, under the id zero.
     #[derive(Default)]
     pub struct News {
+        /// With the node zero for a group that has lost its leader.
         pub leaders: Vec<(GroupId, Leader)>,
         /// The nodes that have just stopped answering this one.
         pub lost: Vec<NodeId>,

@@ -428,7 +428,7 @@ impl Router {
         let started = self.patience.now();
         let give_up = deadline.min(started + ATTEMPT_WITHIN);
         while self.patience.now() < give_up {
-            let replaced = self.replaced(group, leader, |state| state.is_slow(leader));
+            let replaced = self.replaced(group, leader, |state| leader == 0 || state.is_slow(leader));
             if timeout(UNEASY.min(give_up - self.patience.now()), replaced).await.is_ok() {
                 return;
             }

@@ -100,22 +100,25 @@ fn an_idle_cluster_says_the_same_however_many_shards_it_has() {
 
 #[test]
 fn a_shard_without_a_leader_holds_up_only_its_own_messages() {
-    simulate(1, Setup { shards: WIDE as u16, ..Setup::nodes(5) }, async |sim| {
-        let client = client_at(&sim, 0).await;
-        client.create_queue("q").await.unwrap();
-        let mut consumer = client.consume("q").await.unwrap();
-        [3, 4].into_iter().for_each(|node| sim.kill(node));
-        sleep(secs(2)).await;
-        let status = client.cluster_status().await.unwrap();
-        assert!(status.shards.iter().any(|shard| shard.leader.is_none()));
-        for _ in 0..100 {
-            let started = Instant::now();
-            client.push("q", "x").await.unwrap();
-            consumer.receive().await.unwrap().unwrap().ack().await.unwrap();
-            assert!(started.elapsed() < millis(100), "{:?}", started.elapsed());
-            assert_eq!(sim.counters(0).open_pops, 1);
-            sleep(millis(100)).await;
-        }
+    (0..12).for_each(|seed| {
+        simulate(seed, Setup { shards: WIDE as u16, ..Setup::nodes(5) }, async |sim| {
+            let client = client_at(&sim, 0).await;
+            client.create_queue("q").await.unwrap();
+            let mut consumer = client.consume("q").await.unwrap();
+            sleep(secs(1)).await;
+            [3, 4].into_iter().for_each(|node| sim.kill(node));
+            sleep(secs(2)).await;
+            let status = client.cluster_status().await.unwrap();
+            assert!(status.shards.iter().any(|shard| shard.leader.is_none()));
+            for _ in 0..100 {
+                let started = Instant::now();
+                client.push("q", "x").await.unwrap();
+                consumer.receive().await.unwrap().unwrap().ack().await.unwrap();
+                assert!(started.elapsed() < millis(100), "{:?}", started.elapsed());
+                assert_eq!(sim.counters(0).open_pops, 1);
+                sleep(millis(100)).await;
+            }
+        })
     });
 }
 

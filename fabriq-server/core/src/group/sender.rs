@@ -17,8 +17,11 @@ use crate::{
 /// A chunk is sent again after twice what the last one took, within these bounds. On a slow link, repeats would only
 /// queue up behind it.
 const RESEND_AFTER_MIN: Micros = SECOND;
-const RESEND_AFTER_MAX: Micros = 8 * SECOND;
-pub(super) const GIVE_UP_AFTER: Micros = 30 * SECOND;
+const RESEND_AFTER_MAX: Micros = 15 * SECOND;
+const RESEND_FIRST_AFTER: Micros = 6 * SECOND;
+/// A receiver that is lost gets less time than one that may only be slow.
+pub(super) const GIVE_UP_AFTER: Micros = 45 * SECOND;
+const GIVE_UP_ON_LOST_AFTER: Micros = 10 * SECOND;
 
 /// The catalog is small, and without it a node could not even say why it waits.
 pub(super) fn has_room(node: NodeId, group: GroupId, context: &Context) -> bool {
@@ -79,7 +82,7 @@ impl SnapshotSender {
             to,
             term,
             next_number: 0,
-            resend_after: RESEND_AFTER_MIN,
+            resend_after: RESEND_FIRST_AFTER,
             stage: Stage::Waiting,
             slot: None,
         });
@@ -103,21 +106,22 @@ impl SnapshotSender {
             if replica.term() != transfer.term || !replica.is_awaiting_snapshot(transfer.to) {
                 return false;
             }
+            let is_alive = context.view.is_alive(transfer.to);
+            let patience = if is_alive { GIVE_UP_AFTER } else { GIVE_UP_ON_LOST_AFTER };
             match &mut transfer.stage {
-                Stage::Waiting if context.view.is_alive(transfer.to) && has_room(transfer.to, self.group, context) => {
+                Stage::Waiting if is_alive && has_room(transfer.to, self.group, context) => {
                     transfer.slot = context.throttle.slot(transfer.to);
                     if transfer.slot.is_some() {
                         transfer.stage = Stage::Checkpointing;
                         context.log(self.group, Event::SendingSnapshot(transfer.to));
                     }
                 }
-                Stage::Sending { first_at, .. }
-                    if context.now > *first_at + GIVE_UP_AFTER
-                        || !context.view.is_alive(transfer.to) && context.now > *first_at + RESEND_AFTER_MAX =>
-                {
+                Stage::Sending { first_at, .. } if context.now > *first_at + patience => {
                     replica.end_snapshot(transfer.to, false);
                     return false;
                 }
+                // The chunk has most likely been lost too, so it goes again as soon as the node is back.
+                Stage::Sending { first_at, next_at, .. } if !is_alive => *next_at = *first_at,
                 Stage::Sending { chunk, first_at, next_at, .. } if context.now >= *next_at => {
                     *next_at = context.now + (context.now - *first_at).clamp(transfer.resend_after, RESEND_AFTER_MAX);
                     context.send(transfer.to, chunk.clone());

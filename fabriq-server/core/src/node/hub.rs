@@ -519,7 +519,7 @@ impl Node {
             self.publisher.republish();
             self.router.leaders_changed(&self.cluster);
         }
-        let leaders = changed.into_iter().filter_map(|group| Some((group, *self.view.leaders.get(&group)?)));
+        let leaders = changed.into_iter().map(|group| (group, self.cluster.leader(group)));
         let news = News { leaders: leaders.collect(), lost: std::mem::take(&mut self.lost) };
         if news != News::default() {
             self.clients.keys().for_each(|&client| self.outbox.reply(client, 0, news.clone()));
