@@ -31,10 +31,13 @@ pub struct Run {
 /// Runs a seed. A panic anywhere in it is a failure too. With `verbose`, each fault is printed.
 pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
     let mut rng = Rng::with_seed(!seed);
+    let shards = if rng.u8(..16) == 0 { 32 } else { rng.u16(1..=5) };
+    // Many shards make many more copies and replies, so what is set for each of those is scaled.
+    let scale = usize::from(shards).div_ceil(5);
     // Tiny budgets make snapshots, evictions from the caches and reads from disk everyday events.
     let tiny = Tuning {
         log_bytes_max: 16 << 10,
-        snapshot_bytes_per_second: 400 << 10,
+        snapshot_bytes_per_second: scale * (400 << 10),
         snapshot_chunk_bytes: 2 << 10,
         cache_bytes: 8 << 10,
         spare_bytes: 4 << 10,
@@ -42,7 +45,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
     };
     let setup = Setup {
         nodes: [1, 3, 3, 3, 4, 5][rng.usize(..6)],
-        shards: if rng.u8(..16) == 0 { 32 } else { rng.u16(1..=5) },
+        shards,
         workers: (1, 4),
         tuning: if rng.bool() { tiny } else { Tuning::default() },
     };
@@ -67,6 +70,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
             rng,
             changes: JoinSet::new(),
             staying: sim.nodes(),
+            replies_per_loss: 25 * scale * scale,
             has_changed: false,
             has_wiped: false,
             wrong_clock: None,
@@ -84,7 +88,8 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
         let is_clear = async || {
             sim.nodes().into_iter().all(|node| sim.disk(node).bytes(&[keys::LOG]) < 2000 * usize::from(setup.shards))
         };
-        eventually("finished batches are freed", Duration::from_secs(30), is_clear).await;
+        // A node keeps what it has of a broken snapshot until the sender has surely given up.
+        eventually("finished batches are freed", Duration::from_secs(100), is_clear).await;
         Ok(Run { history, trace: sim.trace() })
     };
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, setup, story))).unwrap_or_else(|panic| {
@@ -103,6 +108,7 @@ struct Nemesis {
     /// Joins, removals and orderly stops that are under way.
     changes: JoinSet<()>,
     staying: Vec<usize>,
+    replies_per_loss: usize,
     has_changed: bool,
     has_wiped: bool,
     wrong_clock: Option<usize>,
@@ -165,7 +171,8 @@ impl Nemesis {
             }
             16 => {
                 let mut rng = rng.fork();
-                sim.lose_replies(move |_, _| rng.u8(..25) == 0);
+                let replies_per_loss = self.replies_per_loss;
+                sim.lose_replies(move |_, _| rng.usize(..replies_per_loss) == 0);
                 "lose replies, also of"
             }
             17 => {

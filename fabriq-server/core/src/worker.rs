@@ -303,7 +303,7 @@ impl Worker {
             while let Some(&place) = self.ready.range(self.last_applied + 1..).next().or(self.ready.first()) {
                 self.ready.remove(&place);
                 self.advance_shard(place, steps);
-                if self.shards[place].has_unapplied() {
+                if self.shards[place].is_backlogged() {
                     backlogged.insert(place);
                 }
             }
@@ -321,7 +321,7 @@ impl Worker {
         let shard = &mut self.shards[place];
         let steps_before = *steps;
         shard.advance(steps, &mut self.context);
-        while shard.has_work() && !shard.has_unapplied() {
+        while shard.has_work() && !shard.is_backlogged() {
             shard.advance(steps, &mut self.context);
         }
         shard.publish(&mut self.context);
@@ -526,6 +526,6 @@ mod tests {
         let topic = CreateTopic { name: "wide".into() }.into();
         let mut bench = Bench::new([topic].into_iter().chain((0..64).flat_map(subscriber)));
         let reply = bench.call(bench.push("wide", &MessageRef { delay: Some(1), ..MessageRef::default() }, 1000));
-        assert!(matches!(reply, Reply::Pushed(pushed) if pushed.accepted == 4096 / 64 && pushed.refusal.is_none()));
+        assert!(matches!(reply, Reply::Pushed(pushed) if pushed.accepted == 1024 / 64 && pushed.refusal.is_none()));
     }
 }

@@ -35,8 +35,8 @@ const PROPOSED_BYTES_MAX: usize = 64 << 20;
 const SMALL_REQUEST_BYTES: usize = 16 << 10;
 /// Of all the targets and filters that one `Settle` may put in the log.
 const FAN_OUT_BYTES_MAX: usize = 8 << 20;
-/// The most steps of one entry. A full batch for a single queue has as many.
-const ENTRY_STEPS_MAX: usize = limits::BATCH_MESSAGES_MAX as usize;
+/// The most steps of one push to a topic. Each may have to look at another queue's rows.
+const TOPIC_ENTRY_STEPS_MAX: usize = 1024;
 /// A push of no more steps than this never waits for the worker.
 const SMALL_PUSH_STEPS: usize = 128;
 /// A larger one waits while the worker's proposals have this many. The limit is lower for a topic, since its pushes are
@@ -146,7 +146,8 @@ impl<'a> Admission<'a> {
         if are_alike(batch) {
             return Ok(batch.count());
         }
-        let count = batch.count().min((ENTRY_STEPS_MAX / targets).max(1) as u32);
+        let count_max = if targets > 1 { TOPIC_ENTRY_STEPS_MAX.div_ceil(targets) as u32 } else { u32::MAX };
+        let count = batch.count().min(count_max);
         let wait = Wait::Load(if targets > 1 { PROPOSED_TOPIC_STEPS_MAX } else { PROPOSED_STEPS_MAX });
         if count as usize * targets > SMALL_PUSH_STEPS && !wait.may_be_over(self.context) {
             Err(wait)

@@ -44,6 +44,8 @@ const CHECKPOINT_BYTES: usize = 64 << 10;
 const CHECKPOINT_BYTES_PER_ROW: usize = 2048;
 const CHECKPOINT_ROWS_MAX: usize = 6000;
 const CHECKPOINT_BYTES_MAX: usize = 2 << 20;
+/// A read of the disk counts as this many steps, so that a turn with many is short and delays no heartbeat.
+const STEPS_PER_READ: usize = 8;
 /// A follower keeps the bodies that it applies for this long after it last filled a lease.
 const FILLING_FOR: Micros = 2 * SECOND;
 /// How often a shard looks whether its sparse entries are due to be compacted.
@@ -280,12 +282,19 @@ impl Shard {
         !self.is_stopped && self.parts.group.has_work()
     }
 
-    pub fn has_unapplied(&self) -> bool {
-        self.parts.group.has_unapplied()
+    /// Whether it has work that takes steps.
+    pub fn is_backlogged(&self) -> bool {
+        self.parts.group.has_unapplied() || self.wants_checkpoint()
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        !self.is_stopped && self.parts.group.wants_checkpoint()
     }
 
     /// Does all that has become possible, but applies no more than about `steps`, which it counts down.
     pub fn advance(&mut self, steps: &mut usize, context: &mut Context) {
+        // Or a shard that always has entries to apply would never get to it.
+        let may_checkpoint = *steps > 0;
         if !self.is_stopped {
             self.parts.group.advance();
             self.apply_committed(steps, context);
@@ -301,13 +310,15 @@ impl Shard {
         while let Some((purpose, pieces)) = self.parts.bodies.next_finished(context) {
             self.use_bodies(purpose, pieces, context);
         }
-        if !self.is_stopped && self.parts.group.wants_checkpoint() {
+        if may_checkpoint && self.wants_checkpoint() {
+            let rows = self.parts.state.new_rows;
             self.checkpoint(context);
+            spend(steps, rows, context);
         }
     }
 
     fn apply_committed(&mut self, steps: &mut usize, context: &mut Context) {
-        if *steps == 0 || !self.has_unapplied() {
+        if *steps == 0 || !self.parts.group.has_unapplied() {
             return;
         }
         let started = (context.config.stopwatch)();
@@ -318,7 +329,7 @@ impl Shard {
                 Ok(reply) => self.parts.group.mark_applied(&entry, reply, context),
                 Err(why) => self.stop(entry.index, why, context),
             }
-            *steps = steps.saturating_sub(1 + std::mem::take(&mut self.parts.state.queues.steps));
+            spend(steps, 1 + std::mem::take(&mut self.parts.state.queues.steps), context);
         }
         context.notify(Notice::Sample(Sample::Apply((context.config.stopwatch)() - started)));
     }
@@ -453,6 +464,11 @@ impl Shard {
         let led = self.leader.is_some().then_some(&mut self.parts.state);
         self.totals.counts(led, &context.metadata, context.cluster_time())
     }
+}
+
+/// Counts down a turn's steps, by these and by the reads that they took.
+fn spend(steps: &mut usize, spent: usize, context: &Context) {
+    *steps = steps.saturating_sub(spent + STEPS_PER_READ * context.store.take_read_count());
 }
 
 #[cfg(test)]

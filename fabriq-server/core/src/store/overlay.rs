@@ -45,6 +45,8 @@ pub struct Write {
 struct Unwritten {
     gathering: Write,
     writing: Option<Arc<Write>>,
+    /// How often the disk has been asked, since someone last took this.
+    reads: usize,
 }
 
 /// A cheap handle. Each worker has a store of its own over the node's one disk, and no two touch the same key.
@@ -57,7 +59,7 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
         let gathering = Write { number: 1, ..Write::default() };
-        Self { disk, unwritten: Arc::new(Mutex::new(Unwritten { gathering, writing: None })) }
+        Self { disk, unwritten: Arc::new(Mutex::new(Unwritten { gathering, writing: None, reads: 0 })) }
     }
 
     fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
@@ -82,7 +84,14 @@ impl Store {
     }
 
     pub fn get(&self, key: &[u8]) -> Option<Bytes> {
-        self.pending(key).unwrap_or_else(|| self.disk.get(key))
+        self.pending(key).unwrap_or_else(|| {
+            self.unwritten().reads += 1;
+            self.disk.get(key)
+        })
+    }
+
+    pub fn take_read_count(&self) -> usize {
+        std::mem::take(&mut self.unwritten().reads)
     }
 
     pub fn record<R: Record>(&self, key: &[u8]) -> Option<R> {
@@ -92,7 +101,8 @@ impl Store {
     /// The first `limit` rows of `from..to`. Fewer means that there are no more.
     pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
         debug_assert!(from[0] != keys::LOG, "a disk may reuse the space of an entry whose deletion is being written");
-        let unwritten = self.unwritten();
+        let mut unwritten = self.unwritten();
+        unwritten.reads += 1;
         let mut rows: BTreeMap<Vec<u8>, Option<Bytes>> = BTreeMap::new();
         for write in unwritten.writing.as_deref().into_iter().chain([&unwritten.gathering]) {
             let range = write.rows.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
