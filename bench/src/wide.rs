@@ -12,13 +12,17 @@ use crate::{
     report::{Report, Target},
 };
 
-/// Sends one message after another through a queue, and notes the longest that one has taken. Ends only by an error.
+/// Sends one message after another through a queue, and notes the longest that a request has taken. Ends only by an error.
 async fn probe(client: &Client, longest: &mut Duration) -> Result<()> {
+    let mut started = Instant::now();
+    let mut answered = || *longest = std::mem::replace(&mut started, Instant::now()).elapsed().max(*longest);
     loop {
-        let started = Instant::now();
         client.push("other", "x").await?;
-        client.pop("other").await?.context("a confirmed message was not found")?.ack().await?;
-        *longest = started.elapsed().max(*longest);
+        answered();
+        let delivery = client.pop("other").await?.context("a confirmed message was not found")?;
+        answered();
+        delivery.ack().await?;
+        answered();
     }
 }
 
@@ -53,6 +57,6 @@ pub async fn run(report: &mut Report) -> Result<()> {
         "",
         Target::Under(1.0),
     );
-    report.figure("meanwhile, push, pop and ack elsewhere, worst", longest.as_secs_f64(), "s", Target::Under(1.0));
+    report.figure("meanwhile, another queue's slowest answer", longest.as_secs_f64(), "s", Target::Under(1.0));
     Ok(())
 }

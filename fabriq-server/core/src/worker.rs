@@ -76,6 +76,28 @@ enum Pause {
     Over,
 }
 
+/// Whose turn it is while there are more steps to apply than a turn has. The shards that this node leads have every other
+/// turn, however many others there are, since only their entries have someone waiting.
+#[derive(Default)]
+struct Rotation {
+    /// Whether the shard that last used up a turn's steps was led here.
+    was_led: bool,
+    /// The last place to do so, among the shards that are followed and among those that are led.
+    last: [usize; 2],
+}
+
+impl Rotation {
+    /// Lower goes first.
+    fn order(&self, place: usize, is_led: bool) -> impl Ord + use<> {
+        (is_led == self.was_led, place <= self.last[usize::from(is_led)], place)
+    }
+
+    fn used_up(&mut self, place: usize, is_led: bool) {
+        self.was_led = is_led;
+        self.last[usize::from(is_led)] = place;
+    }
+}
+
 pub struct Worker {
     context: Context,
     shards: Vec<Shard>,
@@ -84,8 +106,7 @@ pub struct Worker {
     /// The shards that may have something to do, and those that wait for a write. Both are places in `shards`.
     ready: BTreeSet<usize>,
     writing: BTreeSet<usize>,
-    /// The place of the shard that last used up a turn's steps. The next turn starts after it.
-    last_applied: usize,
+    rotation: Rotation,
     waiting: VecDeque<WaitingRequest>,
     waiting_bytes: usize,
     /// Other workers have heard of this one's pushes since the waiting ones were last tried.
@@ -107,7 +128,7 @@ impl Worker {
             ready: (0..shards.len()).collect(),
             shards,
             writing: BTreeSet::new(),
-            last_applied: 0,
+            rotation: Rotation::default(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             has_quota_news: false,
@@ -300,8 +321,9 @@ impl Worker {
         }
         let mut backlogged = BTreeSet::new();
         loop {
-            while let Some(&place) = self.ready.range(self.last_applied + 1..).next().or(self.ready.first()) {
-                self.ready.remove(&place);
+            let mut ready = Vec::from_iter(std::mem::take(&mut self.ready));
+            ready.sort_unstable_by_key(|&place| self.rotation.order(place, self.shards[place].is_led()));
+            for place in ready {
                 self.advance_shard(place, steps);
                 if self.shards[place].is_backlogged() {
                     backlogged.insert(place);
@@ -331,7 +353,7 @@ impl Worker {
         if *steps < steps_before {
             self.timers[place] = 0;
             if *steps == 0 {
-                self.last_applied = place;
+                self.rotation.used_up(place, shard.is_led());
             }
         }
     }

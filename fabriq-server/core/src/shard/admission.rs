@@ -42,7 +42,7 @@ const SMALL_PUSH_STEPS: usize = 128;
 /// A larger one waits while the worker's proposals have this many. The limit is lower for a topic, since its pushes are
 /// small enough in bytes for one client to fill it.
 const PROPOSED_STEPS_MAX: usize = 64 << 10;
-const PROPOSED_TOPIC_STEPS_MAX: usize = 4 << 10;
+const PROPOSED_TOPIC_STEPS_MAX: usize = 2 << 10;
 
 /// Why a request is not taken yet.
 #[derive(Debug, Clone, Copy, PartialEq)]

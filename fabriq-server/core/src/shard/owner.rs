@@ -90,6 +90,10 @@ impl Shard {
         self.parts.id
     }
 
+    pub fn is_led(&self) -> bool {
+        self.leader.is_some()
+    }
+
     /// The time of its last entry.
     pub fn logged(&self) -> Micros {
         self.parts.state.meta.now
