@@ -9,7 +9,6 @@ from pathlib import Path
 
 from harness import need
 
-
 NEAR, FAR = "192.0.2.1", "192.0.2.2"
 
 
