@@ -73,6 +73,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
             replies_per_loss: 25 * scale * scale,
             has_changed: false,
             has_wiped: false,
+            has_had_one_copy: false,
             wrong_clock: None,
         };
         let started = Instant::now();
@@ -111,6 +112,7 @@ struct Nemesis {
     replies_per_loss: usize,
     has_changed: bool,
     has_wiped: bool,
+    has_had_one_copy: bool,
     wrong_clock: Option<usize>,
 }
 
@@ -183,7 +185,7 @@ impl Nemesis {
                 sim.set_disk_full(node, rng.bool());
                 "fill or free the disk of"
             }
-            19 if self.staying.len() >= 3 => {
+            19 if self.staying.len() >= 3 && !self.has_had_one_copy => {
                 // The promise about time needs most clocks to be right.
                 let node = *self.wrong_clock.get_or_insert(node);
                 sim.set_clock_error(node, [HOUR_MS, -HOUR_MS, 200, 0][rng.usize(..4)]);
@@ -224,14 +226,14 @@ impl Nemesis {
         format!("{name} node {node}")
     }
 
-    /// One copy is for runs that lose no disk.
+    /// One copy is for runs that lose no disk and have no wrong clock.
     fn change_copies(&mut self) -> &'static str {
         let (copies, name) = match self.rng.u8(..3) {
-            0 if !self.has_wiped => (1, "ask for one copy, not through"),
+            0 if !self.has_wiped && self.wrong_clock.is_none() => (1, "ask for one copy, not through"),
             1 => (3, "ask for three copies, not through"),
             _ => (5, "ask for five copies, not through"),
         };
-        self.has_changed |= copies == 1;
+        self.has_had_one_copy |= copies == 1;
         let admin = self.admin.clone();
         self.changes.spawn_local(async move { drop(admin.set_copies(copies).await) });
         name
@@ -242,7 +244,7 @@ impl Nemesis {
         let admin = self.admin.clone();
         let is_first_change = !std::mem::replace(&mut self.has_changed, true);
         // Losing a disk is safe only while every shard has its three copies.
-        if is_first_change && self.staying.len() >= 3 && self.rng.bool() {
+        if is_first_change && !self.has_had_one_copy && self.staying.len() >= 3 && self.rng.bool() {
             self.staying.retain(|&other| other != node);
             self.has_wiped = true;
             self.changes.spawn_local(async move { sim.wipe(node).await });

@@ -113,6 +113,8 @@ def test_no_compaction_fills_a_disk_that_has_less_room_than_a_table_takes(cluste
         cluster.healthy(node.start())
 
     store(2500)
+    # A backup has every shard write its rows, which a start would otherwise do only after the disk has shrunk.
+    cluster.cli.ok("backup", cluster.directory / "backup")
     flush()
     # The write-ahead log sets 22 MiB of this aside.
     disk.resize((shutil.disk_usage(node.directory).used >> 20) + 70)

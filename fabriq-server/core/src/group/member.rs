@@ -49,6 +49,10 @@ const CATCH_UP_PATIENCE: usize = 64;
 /// A group with anything to save or to truncate has a checkpoint this often.
 const CHECKPOINT_TICKS: u64 = 16;
 const STRAY_TICKS: u64 = 10;
+/// However small the disk's reserve, a worker that catches up may have this much on its way to the disk.
+const UNWRITTEN_BYTES_MIN: usize = 4 << 20;
+/// Stands for the number of a write that has not been asked for yet.
+const LATER_WRITE: u64 = u64::MAX;
 
 pub(crate) struct Group {
     id: GroupId,
@@ -62,6 +66,9 @@ pub(crate) struct Group {
     /// What has been applied since the checkpoint, if anything.
     unsaved_bytes: Option<usize>,
     is_checkpoint_due: bool,
+    /// The write that makes the last change of members durable, until it is done. A restart before that would need the
+    /// votes of the old members, so their copies must stay.
+    members_write: Option<u64>,
     is_reading_log: bool,
     is_unaffordable: bool,
     sender: SnapshotSender,
@@ -83,6 +90,7 @@ impl Group {
             unapplied_bytes: 0,
             unsaved_bytes: None,
             is_checkpoint_due: false,
+            members_write: None,
             is_reading_log: false,
             is_unaffordable: false,
             sender: SnapshotSender::new(id),
@@ -209,7 +217,7 @@ impl Group {
             PeerMessage::ChunkTaken(taken) => self.sender.chunk_taken(&taken, &mut self.replica, context),
             PeerMessage::Stray(_) => {
                 let applied = self.replica.applied();
-                if self.serves() && applied.members().all(|member| member != from) {
+                if self.serves() && self.members_write.is_none() && applied.members().all(|member| member != from) {
                     context.send(from, Evict { group: self.id, term: applied.term, index: applied.index });
                 }
             }
@@ -233,7 +241,11 @@ impl Group {
         if context.is_disk_stalled() {
             return;
         }
-        let is_full = context.is_disk_busy() || self.unapplied_bytes > UNAPPLIED_BYTES_MAX;
+        // The disk's level says nothing of what is still on its way there, and a replica catches up in large steps.
+        let unwritten_bytes_max = UNWRITTEN_BYTES_MIN.max(context.config.tuning.spare_bytes as usize / 4);
+        let is_full = context.is_disk_busy()
+            || self.unapplied_bytes > UNAPPLIED_BYTES_MAX
+            || message.commit > message.index && context.store.unwritten_bytes() > unwritten_bytes_max;
         if message.entries.is_empty() || !is_full && self.can_afford(&message, context) {
             self.election.step(&mut self.replica, from, message, context);
         }
@@ -269,11 +281,14 @@ impl Group {
     }
 
     pub fn awaits_write(&self) -> bool {
-        self.replica.awaits_write() || !(self.sender.is_idle() && self.receiver.is_idle() && self.backups.is_idle())
+        self.replica.awaits_write()
+            || self.members_write.is_some()
+            || !(self.sender.is_idle() && self.receiver.is_idle() && self.backups.is_idle())
     }
 
     pub fn written(&mut self, write: u64, context: &mut Context) {
         self.replica.written(write);
+        self.members_write.take_if(|awaited| *awaited <= write);
         self.sender.written(write, &self.replica, context);
         self.receiver.written(write, context);
         self.backups.written(write, self.holder(), &self.replica, context);
@@ -391,6 +406,7 @@ impl Group {
         }
         if entry.entry_type != EntryType::EntryNormal {
             self.is_checkpoint_due = true;
+            self.members_write = Some(LATER_WRITE);
             self.report(context);
         }
     }
@@ -413,6 +429,7 @@ impl Group {
         self.sender = SnapshotSender::new(self.id);
         self.unapplied.clear();
         self.unapplied_bytes = 0;
+        self.members_write = None;
         self.unsaved_bytes = None;
         self.is_checkpoint_due = false;
     }
@@ -544,6 +561,9 @@ impl Group {
             }
         }
         log.save_applied();
+        if self.members_write == Some(LATER_WRITE) {
+            self.members_write = Some(context.store.sync());
+        }
         if self.sender.is_idle() && self.replica.floor() >= self.replica.applied().truncated_index {
             self.sender.forget_sent();
         }

@@ -507,7 +507,9 @@ impl Node {
             return;
         }
         let neighbours = self.cluster.neighbours();
-        self.cluster.liveness.set_neighbours(neighbours);
+        for node in self.cluster.liveness.set_neighbours(neighbours) {
+            self.outbox.send(node, self.cluster.liveness.heartbeat(node, self.cluster.metadata.version()));
+        }
         let view = self.cluster.view();
         if view != *self.view {
             self.view = Arc::new(view);

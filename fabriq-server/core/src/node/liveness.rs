@@ -92,8 +92,10 @@ impl Liveness {
         self.peers.retain(|node, _| !retired.contains(node));
     }
 
-    pub fn set_neighbours(&mut self, neighbours: BTreeSet<NodeId>) {
-        self.neighbours = neighbours;
+    /// Returns the nodes that are neighbours no more. Until a heartbeat tells them so, they expect frequent ones.
+    pub fn set_neighbours(&mut self, neighbours: BTreeSet<NodeId>) -> Vec<NodeId> {
+        let before = std::mem::replace(&mut self.neighbours, neighbours);
+        before.difference(&self.neighbours).copied().filter(|node| self.peers.contains_key(node)).collect()
     }
 
     pub fn heard(&mut self, from: NodeId, boot: u64, is_direct: bool) -> Sighting {

@@ -45,6 +45,9 @@ pub struct Write {
 struct Unwritten {
     gathering: Write,
     writing: Option<Arc<Write>>,
+    /// Of the values that were put in each of those two.
+    gathering_bytes: usize,
+    writing_bytes: usize,
     /// How often the disk has been asked, since someone last took this.
     reads: usize,
 }
@@ -59,7 +62,16 @@ pub(crate) struct Store {
 impl Store {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
         let gathering = Write { number: 1, ..Write::default() };
-        Self { disk, unwritten: Arc::new(Mutex::new(Unwritten { gathering, writing: None, reads: 0 })) }
+        Self {
+            disk,
+            unwritten: Arc::new(Mutex::new(Unwritten {
+                gathering,
+                writing: None,
+                gathering_bytes: 0,
+                writing_bytes: 0,
+                reads: 0,
+            })),
+        }
     }
 
     fn unwritten(&self) -> MutexGuard<'_, Unwritten> {
@@ -118,7 +130,14 @@ impl Store {
     }
 
     pub fn put(&self, key: Vec<u8>, value: Bytes) {
-        self.unwritten().gathering.rows.insert(key, Some(value));
+        let mut unwritten = self.unwritten();
+        unwritten.gathering_bytes += value.len();
+        unwritten.gathering.rows.insert(key, Some(value));
+    }
+
+    pub fn unwritten_bytes(&self) -> usize {
+        let unwritten = self.unwritten();
+        unwritten.gathering_bytes + unwritten.writing_bytes
     }
 
     pub fn delete(&self, key: Vec<u8>) {
@@ -148,12 +167,15 @@ impl Store {
         }
         let next = Write { number: number + 1, ..Write::default() };
         unwritten.writing = Some(Arc::new(std::mem::replace(&mut unwritten.gathering, next)));
+        unwritten.writing_bytes = std::mem::take(&mut unwritten.gathering_bytes);
         unwritten.writing.clone()
     }
 
     /// Notes that the write in progress is done, and returns its number.
     pub fn finish_write(&self) -> u64 {
-        self.unwritten().writing.take().expect("a write was in progress").number
+        let mut unwritten = self.unwritten();
+        unwritten.writing_bytes = 0;
+        unwritten.writing.take().expect("a write was in progress").number
     }
 }
 
