@@ -171,3 +171,21 @@ fn the_copies_change_under_load_and_lose_nothing() {
         assert!(sim.client().await.set_copies(2).await.unwrap_err().to_string().contains("1, 3 or 5"));
     });
 }
+
+#[test]
+fn a_power_cut_just_after_two_of_three_copies_were_deleted_leaves_a_shard_that_serves() {
+    for seed in 0..8 {
+        simulate(seed, Setup::nodes(3), async |sim| {
+            let client = sim.client().await;
+            client.create_queue("q").await.unwrap();
+            spread(&client, "q", 8).await;
+            client.set_copies(1).await.unwrap();
+            let has_deleted = |node| sim.log(node).iter().any(|line| line.contains("deleted the copy"));
+            fabriq_sim::eventually("copies are deleted", secs(10), async || (0..3).all(has_deleted)).await;
+            (0..3).for_each(|node| sim.cut_power(node));
+            (0..3).for_each(|node| sim.restart(node));
+            sim.settle().await;
+            assert_eq!(drain(&client, "q").await.len(), 8);
+        });
+    }
+}
