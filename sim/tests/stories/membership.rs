@@ -181,7 +181,7 @@ fn a_power_cut_just_after_two_of_three_copies_were_deleted_leaves_a_shard_that_s
             spread(&client, "q", 8).await;
             client.set_copies(1).await.unwrap();
             let has_deleted = |node| sim.log(node).iter().any(|line| line.contains("deleted the copy"));
-            fabriq_sim::eventually("copies are deleted", secs(10), async || (0..3).all(has_deleted)).await;
+            eventually("copies are deleted", secs(10), async || (0..3).all(has_deleted)).await;
             (0..3).for_each(|node| sim.cut_power(node));
             (0..3).for_each(|node| sim.restart(node));
             sim.settle().await;
