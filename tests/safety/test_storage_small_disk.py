@@ -116,6 +116,14 @@ def test_no_compaction_fills_a_disk_that_has_less_room_than_a_table_takes(cluste
     # A backup has every shard write its rows, which a start would otherwise do only after the disk has shrunk.
     cluster.cli.ok("backup", cluster.directory / "backup")
     flush()
+    # A compaction that has begun on the large disk must end on it.
+    used = []
+
+    def is_at_rest():
+        used.append(shutil.disk_usage(node.directory).used >> 20)
+        return len(used) > 20 and len(set(used[-20:])) == 1
+
+    eventually(is_at_rest, "the disk to come to rest", PATIENCE, every=0.1)
     # The write-ahead log sets 22 MiB of this aside.
     disk.resize((shutil.disk_usage(node.directory).used >> 20) + 70)
     # Eight flushed files set off a compaction of them all.

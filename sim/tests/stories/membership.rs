@@ -80,9 +80,8 @@ fn growing_and_shrinking_copy_little_more_than_they_must() {
         }
         sim.settle().await;
         assert_eq!(installed(&sim.nodes()), 2 * 33);
-        for _ in 0..2 {
-            sim.add_node("").await;
-        }
+        // Together, or the moves to the first might be done before the second is known.
+        tokio::join!(sim.add_node(""), sim.add_node(""));
         sim.settle().await;
         // Two fifths of 96 replicas, and a catalog each.
         assert!(installed(&sim.nodes()) - 66 <= 44, "{}", installed(&sim.nodes()));
