@@ -91,7 +91,8 @@ def test_a_node_that_joins_with_too_small_a_disk_waits_above_its_reserve(cluster
 
 def test_a_node_that_has_missed_more_than_its_disk_holds_waits_above_its_reserve(cluster, small_disk):
     cluster.plan()
-    disk = small_disk(size_mib=128, reserve_mib=64)
+    # From this reserve on, a node stops as far above it as by default. With less, catching up may borrow from it.
+    disk = small_disk(size_mib=232, reserve_mib=128)
     cluster.launch(1)
     disk.node.stop()
     cluster.fill("q", BACKLOG_MB, width=1_000_000)
