@@ -1,4 +1,4 @@
-//! What keys, ack-and-push and delays cost, and whether a busy queue delays a quiet one.
+//! What keys and ack-and-push cost, and whether a busy queue delays a quiet one.
 
 use std::time::Duration;
 
@@ -35,16 +35,6 @@ async fn stage_rate(cluster: &Cluster, client: &Client, total: u64, in_one_step:
     Ok(rate.per_second)
 }
 
-async fn peak_memory(total: u64, shape: impl Fn(Message, u64) -> Message) -> Result<f64> {
-    let cluster = Cluster::start(3).await?;
-    let client = cluster.client().await?;
-    client.create_queue("held").await?;
-    flow::fill(&client, "held", total, None, shape).await?;
-    let stats = client.queue_stats("held").await?;
-    anyhow::ensure!(stats.ready + stats.delayed == total, "{total} were pushed, and the queue holds {stats:?}");
-    Ok(cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max))
-}
-
 pub async fn run(report: &mut Report) -> Result<()> {
     let cluster = Cluster::start(3).await?;
     let total = report.amount(500_000);
@@ -59,14 +49,19 @@ pub async fn run(report: &mut Report) -> Result<()> {
             flow::rate(&cluster, &client, total, |message, number| message.key((number % 10_000).to_string()))
                 .await?
                 .per_second,
+            flow::rate(&cluster, &client, total, |message, _| message.key(fastrand::u32(..10_000).to_string()))
+                .await?
+                .per_second,
             stage_rate(&cluster, &client, total, false).await?,
             stage_rate(&cluster, &client, total, true).await?,
         ]);
     }
-    let [unkeyed, keyed, separate, together] = [0, 1, 2, 3].map(|kind| median(rounds.iter().map(|round| round[kind])));
+    let [unkeyed, keyed, shuffled, separate, together] =
+        [0, 1, 2, 3, 4].map(|kind| median(rounds.iter().map(|round| round[kind])));
     report.figure("3 nodes, plain", unkeyed, "msg/s", Target::None);
     report.figure("3 nodes, over 10,000 keys", keyed, "msg/s", Target::None);
-    report.figure("keyed over plain", keyed / unkeyed, "x", Target::AtLeast(0.3));
+    report.figure("keyed over plain", keyed / unkeyed, "x", Target::AtLeast(0.6));
+    report.figure("the same with the keys in random order", shuffled / unkeyed, "x", Target::None);
     report.figure("a stage with a separate push and ack", separate, "msg/s", Target::None);
     report.figure("a stage with ack_and_push", together, "msg/s", Target::None);
     report.figure("ack_and_push over separate", together / separate, "x", Target::AtLeast(1.0));
@@ -90,13 +85,5 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let mut latencies = busy.await?.and(latencies)?;
     report.figure("a quiet queue beside a saturating one, p50", quantile(&mut latencies, 0.5), "ms", Target::None);
     report.figure("a quiet queue beside a saturating one, p99", quantile(&mut latencies, 0.99), "ms", Target::None);
-    drop(cluster);
-
-    let million = report.amount(1_000_000);
-    let delayed =
-        peak_memory(million, |message, number| message.delay(Duration::from_millis(3_600_000 + number))).await?;
-    report.figure(&format!("{million} different delays: peak memory of a node"), delayed, "MB", Target::Under(300.0));
-    let keys = peak_memory(million, |message, number| message.key(number.to_string())).await?;
-    report.figure(&format!("{million} keys: peak memory of a node"), keys, "MB", Target::Under(300.0));
     Ok(())
 }

@@ -6,14 +6,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use fabriq_client::{Client, ConsumeOptions, Delivery, Message, Settlement};
+use fabriq_client::{Client, Delivery, Message, Settlement};
 use fabriq_launcher::Cluster;
 use tokio::sync::Semaphore;
 
 pub const BODY_BYTES: usize = 200;
+const SMALL_BODY_BYTES: usize = 16;
 /// How far pushes may run ahead of acks, so that the queue stays short.
 const WINDOW: usize = 48 << 10;
-const PREFETCH: u32 = 16 << 10;
 const STEP: u64 = 1024;
 const SILENCE_MAX: Duration = Duration::from_secs(45);
 
@@ -27,7 +27,10 @@ pub fn body(number: u64, rng: &mut fastrand::Rng) -> Vec<u8> {
 
 pub fn number_of(body: &[u8]) -> Result<u64> {
     Ok(u64::from_le_bytes(
-        *body.first_chunk().filter(|_| body.len() == BODY_BYTES).context("a body came back with another length")?,
+        *body
+            .first_chunk()
+            .filter(|_| [BODY_BYTES, SMALL_BODY_BYTES].contains(&body.len()))
+            .context("a body came back with another length")?,
     ))
 }
 
@@ -102,7 +105,7 @@ pub async fn drain(
     window: Option<&Semaphore>,
     mut settle: impl AsyncFnMut(Delivery) -> Result<Option<Settlement>>,
 ) -> Result<Ledger> {
-    let mut consumer = client.consume_with(queue, ConsumeOptions::new().prefetch(PREFETCH)).await?;
+    let mut consumer = client.consume(queue).await?;
     let mut ledger = Ledger::new(total);
     let mut unconfirmed = VecDeque::new();
     let mut silence = std::pin::pin!(tokio::time::sleep(SILENCE_MAX));
@@ -141,6 +144,12 @@ pub async fn ack(delivery: Delivery) -> Result<Option<Settlement>> {
 
 pub fn plain(message: Message, _: u64) -> Message {
     message
+}
+
+pub fn small(_: Message, number: u64) -> Message {
+    let mut body = vec![0; SMALL_BODY_BYTES];
+    body[..8].copy_from_slice(&number.to_le_bytes());
+    body.into()
 }
 
 pub struct Rate {

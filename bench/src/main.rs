@@ -9,6 +9,7 @@ mod failover;
 mod features;
 mod flow;
 mod geo;
+mod growth;
 mod idle;
 mod latency;
 mod load;
@@ -70,7 +71,11 @@ enum Suite {
     Wide,
     /// Memory, drain rate, disk and restart time at one and ten million messages
     Backlog,
-    /// Keys, ack-and-push, delays and fairness between queues
+    /// The CPU for a push, at ten times the keys, delays or deduplication ids
+    Growth,
+    /// Memory while 100 million small messages are stored and drained
+    LongBacklog,
+    /// Keys, ack-and-push and fairness between queues
     Features,
     /// Tasks a second and busy time of 1 to 256 workers
     Workers,
@@ -104,6 +109,8 @@ fn main() -> Result<()> {
                 Suite::Threads => threads::run(&mut report).await?,
                 Suite::Wide => wide::run(&mut report).await?,
                 Suite::Backlog => backlog::run(&mut report).await?,
+                Suite::Growth => growth::pushes(&mut report).await?,
+                Suite::LongBacklog => growth::long_backlog(&mut report).await?,
                 Suite::Features => features::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,
                 Suite::Geo => geo::run(&mut report).await?,

@@ -35,7 +35,7 @@ impl Client {
     }
 
     async fn lease(&self, queue: &str, options: PopOptions) -> Result<Vec<Deliveries>, Error> {
-        let (mut events, _) = Fetcher::start(self, queue, options.max, options.lease, Some(options.wait))?;
+        let (mut events, _) = Fetcher::start(self, queue, Some(options.max), options.lease, Some(options.wait))?;
         let mut leases = Vec::new();
         let mut reason = "its home node did not answer".to_owned();
         let deadline = self.router.deadline() + options.wait;
@@ -46,7 +46,7 @@ impl Client {
                 () = self.router.until(deadline) => Err(()),
             };
             match event {
-                Ok(Some(Event::Leased(deliveries))) => leases.push(deliveries),
+                Ok(Some(Event::Leased(buffered))) => leases.extend(buffered.take()),
                 Ok(Some(Event::Retrying(why))) => reason = why,
                 Ok(Some(Event::Subscribed)) => {}
                 Ok(Some(Event::Failed(error))) => return Err(error),
@@ -71,7 +71,9 @@ impl Client {
         let (mut events, prefetch) = Fetcher::start(self, queue, options.prefetch, options.lease, None)?;
         match events.recv().await {
             Some(Event::Failed(error)) => Err(error),
-            Some(_) => Ok(Consumer { events, prefetch, current: None, starting: None }),
+            Some(_) => {
+                Ok(Consumer { events, prefetch, is_paced: options.prefetch.is_none(), current: None, starting: None })
+            }
             None => Err(Error::unavailable("the client is closed")),
         }
     }
@@ -95,6 +97,7 @@ impl Client {
 pub struct Consumer {
     events: mpsc::UnboundedReceiver<Event>,
     prefetch: Arc<Prefetch>,
+    is_paced: bool,
     current: Option<Deliveries>,
     /// A last attempt, which is handed out once the shard knows that it has begun.
     starting: Option<(Delivery, Settlement)>,
@@ -130,6 +133,7 @@ impl Consumer {
                     unstarted => drop(unstarted.map(|(delivery, _)| delivery.release())),
                 }
             }
+            self.current.take_if(|_| self.is_paced && self.prefetch.has_surplus());
             match self.current.as_mut().and_then(Iterator::next) {
                 Some(delivery) if delivery.is_on_trial() => {
                     let started = delivery.start();
@@ -140,7 +144,7 @@ impl Consumer {
                 None => self.current = None,
             }
             match ready!(self.events.poll_recv(context)) {
-                Some(Event::Leased(deliveries)) => self.current = Some(deliveries),
+                Some(Event::Leased(buffered)) => self.current = buffered.take(),
                 Some(Event::Subscribed | Event::Retrying(_)) => {}
                 Some(Event::Failed(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),

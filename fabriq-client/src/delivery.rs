@@ -70,8 +70,15 @@ impl Held {
     /// Stops renewing these positions and frees their credit. Returns whether they were the lease's last.
     fn let_go(&self, positions: Range<u32>) -> bool {
         let count = positions.len() as u32;
-        positions.for_each(|position| self.open[position as usize].store(false, Relaxed));
+        let were_last = self.close(positions);
         self.prefetch.free(count);
+        were_last
+    }
+
+    /// The same, but for their credit.
+    fn close(&self, positions: Range<u32>) -> bool {
+        let count = positions.len() as u32;
+        positions.for_each(|position| self.open[position as usize].store(false, Relaxed));
         self.unsettled.fetch_sub(count, Relaxed) == count
     }
 }
@@ -135,7 +142,7 @@ impl Deliveries {
         Ok(Self { held, positions: 0..count })
     }
 
-    fn count_left(&self) -> u32 {
+    pub fn count_left(&self) -> u32 {
         self.positions.len() as u32
     }
 }
@@ -160,8 +167,8 @@ impl Iterator for Deliveries {
 impl Drop for Deliveries {
     fn drop(&mut self) {
         if !self.positions.is_empty() {
-            self.held.prefetch.unbuffer(self.count_left());
-            self.held.let_go(self.positions.clone());
+            self.held.close(self.positions.clone());
+            self.held.prefetch.give_back(self.count_left());
             self.held.settle(self.positions.clone(), Action::Release, &[], true);
         }
     }

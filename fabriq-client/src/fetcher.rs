@@ -1,9 +1,13 @@
 //! The task behind a pop or consumer. It talks to the home node, moves to another when that one fails, and cancels the
 //! leases that were lost on the way.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
-use fabriq_calls::{CANCEL_WITHIN, Leaders};
+use fabriq_calls::{CANCEL_WITHIN, Leaders, lock};
 use fabriq_protocol::{
     NodeId,
     fault::Code,
@@ -15,17 +19,32 @@ use fabriq_protocol::{
 use fabriq_transport::link::Call;
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Client, Error, ErrorKind, delivery::Deliveries, micros, prefetch::Prefetch};
+use crate::{
+    Client, Error, ErrorKind,
+    delivery::Deliveries,
+    micros,
+    pace::{PREFETCH_MIN, Pace},
+    prefetch::Prefetch,
+};
 
 const HOME_WITHIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
+/// A lease that waits for its consumer. The fetcher may give it back meanwhile.
+pub(crate) struct Buffered(Arc<Mutex<Option<Deliveries>>>);
+
+impl Buffered {
+    pub fn take(self) -> Option<Deliveries> {
+        lock(&self.0).take()
+    }
+}
+
 pub(crate) enum Event {
     Subscribed,
-    Leased(Deliveries),
+    Leased(Buffered),
     /// Why the last try came to nothing.
     Retrying(String),
     Failed(Error),
@@ -34,6 +53,8 @@ pub(crate) enum Event {
 /// How one call to a home node ended.
 enum End {
     Done,
+    /// It was ended to void its credit, and another is to follow.
+    Withdrawn,
     /// Try again, perhaps elsewhere. `lost` if leases may have gone astray.
     Retry {
         reason: String,
@@ -49,6 +70,10 @@ pub(crate) struct Fetcher {
     /// `None` for a consumer.
     wait_until: Option<Instant>,
     prefetch: Arc<Prefetch>,
+    /// If the prefetch is to follow it.
+    pace: Option<Pace>,
+    /// The leases that may still wait for the consumer, the oldest first.
+    buffered: VecDeque<Weak<Mutex<Option<Deliveries>>>>,
     events: mpsc::UnboundedSender<Event>,
     has_delivered: bool,
     stopping: bool,
@@ -60,10 +85,12 @@ impl Fetcher {
     pub fn start(
         client: &Client,
         queue: &str,
-        prefetch: u32,
+        prefetch: Option<u32>,
         lease: Duration,
         wait: Option<Duration>,
     ) -> Result<(mpsc::UnboundedReceiver<Event>, Arc<Prefetch>), Error> {
+        let pace = prefetch.is_none().then(|| Pace::new(Instant::now()));
+        let prefetch = prefetch.unwrap_or(PREFETCH_MIN);
         limits::check_pop(queue, prefetch, wait.map_or(0, micros))?;
         let prefetch = Arc::new(Prefetch::new(prefetch));
         let (events, receiver) = mpsc::unbounded_channel();
@@ -73,6 +100,8 @@ impl Fetcher {
             lease,
             wait_until: wait.map(|wait| Instant::now() + wait),
             prefetch: prefetch.clone(),
+            pace,
+            buffered: VecDeque::new(),
             events,
             has_delivered: false,
             stopping: false,
@@ -132,6 +161,10 @@ impl Fetcher {
             };
             let reason = match end {
                 End::Done => return,
+                End::Withdrawn => {
+                    avoid = 0;
+                    continue;
+                }
                 End::Refused(error)
                     if error.kind() == ErrorKind::NotFound && self.client.caller.may_exist(&self.queue).await =>
                 {
@@ -162,12 +195,38 @@ impl Fetcher {
         self.wait_until.is_none_or(|until| until > Instant::now() + time)
     }
 
+    fn buffer(&mut self, deliveries: Deliveries) {
+        let buffered = Arc::new(Mutex::new(Some(deliveries)));
+        while self.buffered.pop_front_if(|lease| lease.strong_count() == 0).is_some() {}
+        self.buffered.push_back(Arc::downgrade(&buffered));
+        self.report(Event::Leased(Buffered(buffered)));
+    }
+
+    /// Fits the prefetch to the consumer's pace, and gives back the latest leases if that has fallen far.
+    fn follow_pace(&mut self) {
+        let Some(pace) = &mut self.pace else { return };
+        pace.settled(self.prefetch.take_freed(), Instant::now());
+        self.prefetch.set_prefetch(pace.prefetch());
+        while self.prefetch.has_surplus()
+            && let Some(lease) = self.buffered.pop_back()
+        {
+            drop(lease.upgrade().and_then(|lease| Buffered(lease).take()));
+        }
+    }
+
     /// Takes one call's replies and feeds it credit.
     async fn follow(&mut self, mut call: Call) -> End {
         let is_consumer = self.wait_until.is_none();
         self.stopping = false;
         let mut is_subscribed = false;
+        let mut is_withdrawn = false;
         let end = loop {
+            if self.pace.is_some() && self.prefetch.has_granted_surplus() && !self.stopping {
+                is_withdrawn = true;
+                self.stopping = true;
+                call.follow_up(Stop);
+            }
+            let review_at = self.pace.as_ref().and_then(Pace::next_review);
             let reply = tokio::select! {
                 biased;
                 reply = call.next() => reply,
@@ -177,9 +236,14 @@ impl Fetcher {
                     continue;
                 }
                 () = self.prefetch.credit_due(), if is_consumer && !self.stopping => {
+                    self.follow_pace();
                     if let more @ 1.. = self.prefetch.grant() {
                         call.follow_up(Credit { received: 0, more });
                     }
+                    continue;
+                }
+                () = async { sleep_until(review_at.expect("it is enabled")).await }, if review_at.is_some() => {
+                    self.follow_pace();
                     continue;
                 }
             };
@@ -189,14 +253,19 @@ impl Fetcher {
                     self.report(Event::Subscribed);
                 }
                 Ok(Reply::Leased(leased)) => {
+                    let bytes = leased.messages.batch.len();
                     match Deliveries::new(&self.client.router, &self.client.settler, &self.prefetch, leased) {
                         Ok(deliveries) => {
+                            if let Some(pace) = &mut self.pace {
+                                pace.received(deliveries.count_left(), bytes);
+                            }
+                            self.follow_pace();
                             call.follow_up(Credit {
                                 received: 1,
                                 more: if is_consumer { self.prefetch.grant() } else { 0 },
                             });
                             self.has_delivered = true;
-                            self.report(Event::Leased(deliveries));
+                            self.buffer(deliveries);
                         }
                         Err(error) => {
                             call.follow_up(Stop);
@@ -208,6 +277,7 @@ impl Fetcher {
                     break End::Retry { lost: fault.code == Code::INTERRUPTED, reason: fault.detail };
                 }
                 Ok(Reply::Fault(fault)) => break End::Refused(Error::from(fault)),
+                Ok(_) if is_withdrawn => break End::Withdrawn,
                 Ok(_) => break End::Done,
                 Err(failure) => break End::Retry { reason: failure.fault.detail, lost: true },
             }

@@ -36,6 +36,7 @@ mod fetcher;
 mod keys;
 mod message;
 mod options;
+mod pace;
 mod prefetch;
 mod producer;
 mod row;

@@ -60,13 +60,29 @@ options! {
     }
 }
 
-options! {
-    /// For [`Client::consume_with`](crate::Client::consume_with).
-    ConsumeOptions {
-        /// The most messages that the consumer holds unsettled, buffered or handed out. The default is 256.
-        prefetch: u32 = 256,
-        /// The length of leases. The default, zero, means the queue's setting.
-        lease: Duration = Duration::ZERO,
+/// For [`Client::consume_with`](crate::Client::consume_with).
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct ConsumeOptions {
+    pub(crate) prefetch: Option<u32>,
+    pub(crate) lease: Duration,
+}
+
+impl ConsumeOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most messages that the consumer holds unsettled, buffered or handed out. By default that follows the consumer's
+    /// pace: it is what it settles in a tenth of a second, from 256 to 16,384.
+    pub fn prefetch(self, prefetch: u32) -> Self {
+        Self { prefetch: Some(prefetch), ..self }
+    }
+
+    /// The length of leases. The default, zero, means the queue's setting.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease, ..self }
     }
 }
 

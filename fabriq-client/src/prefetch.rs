@@ -20,6 +20,8 @@ pub(crate) struct Prefetch {
     /// Received and not yet settled, and of those, not yet handed out.
     held: AtomicU32,
     buffered: AtomicU32,
+    /// Settled or dropped since someone last took this.
+    freed: AtomicU32,
     /// The home node's unspent credit.
     granted: AtomicU32,
     credit_due: Notify,
@@ -75,7 +77,29 @@ impl Prefetch {
 
     pub fn free(&self, count: u32) {
         self.held.fetch_sub(count, SeqCst);
+        self.freed.fetch_add(count, SeqCst);
         self.review();
+    }
+
+    /// As [`Self::free`], for messages that were never handed out.
+    pub fn give_back(&self, count: u32) {
+        self.held.fetch_sub(count, SeqCst);
+        self.unbuffer(count);
+        self.review();
+    }
+
+    pub fn take_freed(&self) -> u32 {
+        self.freed.swap(0, SeqCst)
+    }
+
+    /// Whether far more is buffered than the limit, which has then shrunk.
+    pub fn has_surplus(&self) -> bool {
+        self.buffered.load(SeqCst) > 2 * self.limit.load(SeqCst)
+    }
+
+    /// The same for the home node's credit.
+    pub fn has_granted_surplus(&self) -> bool {
+        self.granted.load(SeqCst) > 2 * self.limit.load(SeqCst)
     }
 
     pub fn set_prefetch(&self, prefetch: u32) {

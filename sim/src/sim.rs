@@ -26,7 +26,7 @@ use tokio::{
 };
 
 use crate::{
-    disk::ModelDisk,
+    disk::{Crash, ModelDisk},
     network::{Connection, Host, Stream, Weather},
     process::Process,
     world::{self, Machine, Setup, Traffic, World},
@@ -282,7 +282,7 @@ impl Sim {
     pub async fn wipe(&self, node: usize) {
         {
             let machine = &mut self.locked().machines[node];
-            machine.process = None;
+            machine.crash(Crash::Kill, &mut fastrand::Rng::with_seed(0));
             machine.id = 0;
             machine.disk = Arc::default();
         }
@@ -301,14 +301,17 @@ impl Sim {
 
     /// As [`Self::kill`], for a caller that wants to see how much memory the process frees.
     pub fn take_process(&self, node: usize) -> Option<Process> {
-        self.locked().machines[node].process.take()
+        self.crash(node, Crash::Kill)
     }
 
-    /// Ends the process, and loses some or all of what it had not synced.
-    pub fn cut_power(&self, node: usize) {
-        self.kill(node);
+    fn crash(&self, node: usize, crash: Crash) -> Option<Process> {
         let mut rng = self.rng();
-        self.disk(node).cut_power(|unsynced| if rng.bool() { 0 } else { rng.usize(..=unsynced) });
+        self.locked().machines[node].crash(crash, &mut rng)
+    }
+
+    /// Ends the process, and tears what it had not synced.
+    pub fn cut_power(&self, node: usize) {
+        self.crash(node, Crash::PowerCut);
     }
 
     /// Has the node hand its shards over and send its consumers away.
@@ -377,6 +380,7 @@ impl Sim {
     }
 
     pub fn set_disk_full(&self, node: usize, full: bool) {
+        self.locked().machines[node].ailments.is_disk_full = full;
         self.world().input(node, 0, Input::Disk(if full { DiskLevel::Full } else { DiskLevel::Ample }));
     }
 

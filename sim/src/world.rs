@@ -16,7 +16,7 @@ use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND, codec::Record, reply:
 use tokio::sync::watch;
 
 use crate::{
-    disk::ModelDisk,
+    disk::{Crash, ModelDisk},
     network::{Connection, Host, Network},
     process::{DiskUser, Effect, Process, Thread},
 };
@@ -25,6 +25,7 @@ use crate::{
 pub const GUARDED_NOTE: &str = "guarded";
 const EPOCH: Micros = 1_800_000_000 * SECOND;
 const STALL_RETRY_MS: u64 = 40;
+const TIDY_EVERY_MS: u64 = 100;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Setup {
@@ -63,8 +64,6 @@ enum Event {
 enum Happening {
     Input(Input),
     Wake(Thread),
-    /// A write reaches the disk's cache, and a while later is done.
-    Write(DiskUser, Arc<Write>),
     Written(DiskUser, Arc<Write>),
     Read(DiskUser, Read),
 }
@@ -76,6 +75,7 @@ pub(crate) struct Ailments {
     /// Until when its first worker hangs, if that has a thread of its own.
     pub hung_until: u64,
     pub clock_error: i64,
+    pub is_disk_full: bool,
     /// The longest that a sync takes, a read, and a thread to wake.
     pub sync_ms_max: u64,
     pub read_ms_max: u64,
@@ -100,6 +100,8 @@ pub(crate) struct Machine {
     pub id: NodeId,
     pub zone: String,
     pub disk: Arc<ModelDisk>,
+    /// The writes that are under way. A crash catches them at any point.
+    writing: Vec<Arc<Write>>,
     pub process: Option<Process>,
     /// The node's side of a broker, if a story has asked for one in this run.
     pub broker: Option<(Arc<Port>, watch::Sender<Arc<Metadata>>)>,
@@ -109,6 +111,15 @@ pub(crate) struct Machine {
     pub ailments: Ailments,
     pub removed: bool,
     pub log: Vec<String>,
+}
+
+impl Machine {
+    /// Ends the process, if there is one, and gives it to the caller.
+    pub fn crash(&mut self, crash: Crash, rng: &mut fastrand::Rng) -> Option<Process> {
+        let writing = std::mem::take(&mut self.writing);
+        self.disk.crash(crash, &writing.iter().map(Arc::as_ref).collect::<Vec<_>>(), rng);
+        self.process.take()
+    }
 }
 
 /// Counts of the messages between nodes.
@@ -166,7 +177,6 @@ impl World {
             &founding::found(disk.clone(), founder, setup.shards, origin).expect("the secret is the same").write,
         );
         founding::resume(disk.clone(), world.machines[0].id, setup.shards, EPOCH, |write| disk.write(write));
-        disk.sync();
         world.start(0);
         world
     }
@@ -205,6 +215,7 @@ impl World {
         }
         machine.run += 1;
         machine.broker = None;
+        machine.writing.clear();
         machine.started_at = self.now;
         machine.ailments.paused_until = 0;
         machine.ailments.hung_until = 0;
@@ -256,7 +267,7 @@ impl World {
 
     /// Returns the thread that is to have a turn.
     fn take(&mut self, number: usize, happening: Happening) -> Option<Thread> {
-        let Machine { process, disk, ailments, .. } = &mut self.machines[number];
+        let Machine { process, disk, ailments, writing, .. } = &mut self.machines[number];
         let running = process.as_mut()?;
         let stopped_until = match happening {
             Happening::Wake(thread) => ailments.stopped_until(thread),
@@ -270,22 +281,20 @@ impl World {
                 let is_tick = matches!(input, Input::Tick);
                 running.post(input);
                 if is_tick {
+                    if self.now / TIDY_EVERY_MS != (self.now + TICK / MILLISECOND) / TIDY_EVERY_MS {
+                        disk.tidy(ailments.is_disk_full);
+                    }
                     self.input(number, TICK / MILLISECOND, Input::Tick);
                 }
                 return Some(Thread::Node);
             }
-            Happening::Write(user, write) => {
-                disk.write(&write);
-                (if write.sync { self.rng.u64(..=ailments.sync_ms_max) } else { 0 }, Happening::Written(user, write))
-            }
             Happening::Written(user, write) => {
-                if write.sync {
-                    disk.sync();
-                }
+                writing.retain(|other| !Arc::ptr_eq(other, &write));
+                disk.write(&write);
                 (0, Happening::Wake(running.disk_done(user, None)))
             }
             Happening::Read(..) if std::mem::take(&mut ailments.fails_read) => {
-                *process = None;
+                self.machines[number].crash(Crash::Kill, &mut self.rng);
                 return None;
             }
             Happening::Read(user, read) => (0, Happening::Wake(running.disk_done(user, Some(read.run())))),
@@ -301,19 +310,22 @@ impl World {
         let Some(effects) = process.as_mut().map(|process| process.turn(thread, now)) else { return };
         if disk.direct_reads() > reads_before {
             if std::mem::take(&mut ailments.fails_read) {
-                *process = None;
+                self.machines[machine].crash(Crash::Kill, &mut self.rng);
                 return;
             }
             ailments.reading_until.insert(thread, self.now + self.rng.u64(..=ailments.row_read_ms_max));
         }
         for effect in effects {
-            let ailments = &self.machines[machine].ailments;
+            let Machine { ailments, writing, .. } = &mut self.machines[machine];
             let (delay, happening) = match effect {
                 Effect::Output(output) => {
                     self.carry_out(machine, output);
                     continue;
                 }
-                Effect::Write(user, write) => (1, Happening::Write(user, write)),
+                Effect::Write(user, write) => {
+                    writing.push(write.clone());
+                    (1 + self.rng.u64(..=ailments.sync_ms_max), Happening::Written(user, write))
+                }
                 Effect::Read(user, read) => (self.rng.u64(..=ailments.read_ms_max), Happening::Read(user, read)),
                 // A turn that leaves work over has taken its time.
                 Effect::Wake(woken) if woken == thread => (1, Happening::Wake(woken)),

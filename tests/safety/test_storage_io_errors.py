@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from harms import spoil, tear, write_ahead_log
+from harms import spoil, tear_log
 from harness import FABRIQ, eventually, need, stop
 from nodes import PATIENCE, Cluster
 
-CALLS = {"open": "openat", "read": "read,pread64", "stat": "%%stat", "write": "write,pwrite64", "sync": "fdatasync"}
+CALLS = {"open": "openat", "read": "read,pread64", "stat": "%%stat", "write": "pwritev,pwritev2", "sync": "fdatasync"}
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,8 @@ def stopped(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("stopped"), shards=1) as cluster:
         [node] = cluster.launch(1)
         sent = cluster.fill("q", 2, width=1_000_000) + cluster.fill("q", 1, width=2000)
-        # A start turns the write-ahead log into tables and blob files.
-        node.kill()
+        # An orderly stop flushes the rows.
+        node.stop()
         cluster.healthy(node.start())
         sent.append("the last that was confirmed")
         cluster.cli.ok("push", "q", sent[-1])
@@ -74,9 +74,9 @@ def failing(node, pattern, call):
 @pytest.mark.parametrize(
     ("pattern", "call", "request_"),
     [
-        ("db/*.log", "write", ["push", "other", "in doubt"]),
-        ("db/*.log", "sync", ["push", "other", "in doubt"]),
-        ("db/*.bodies", "read", ["queue", "peek", "q"]),
+        ("db/*.segment", "write", ["push", "other", "in doubt"]),
+        ("db/*.segment", "sync", ["push", "other", "in doubt"]),
+        ("db/*.segment", "read", ["queue", "peek", "q"]),
     ],
     ids=["writing the log", "syncing the log", "reading bodies"],
 )
@@ -105,7 +105,9 @@ def test_a_node_that_an_io_error_stopped_starts_again_with_its_data(stopped, clu
         ("db/*.sst", "open"),
         ("db/*.sst", "read"),
         ("db/*.sst", "stat"),
-        ("db/*.bodies", "stat"),
+        ("db/*.segment", "open"),
+        ("db/*.segment", "read"),
+        ("db/*.segment", "stat"),
     ],
 )
 def test_an_io_error_during_a_start_sets_nothing_aside(stopped, cluster, pattern, call, times):
@@ -119,7 +121,7 @@ def test_an_io_error_during_a_start_sets_nothing_aside(stopped, cluster, pattern
 
 def test_an_unreadable_watermark_does_not_make_damage_of_a_torn_write(stopped, cluster):
     [node] = cluster.nodes
-    tear(write_ahead_log(node))
+tear_log(node)
     start_failing(node, "watermark", "read")
     assert node.set_aside() == []
     cluster.healthy(node.start().serving())

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from calls import geo_bridge
+from harms import segments
 from harness import FABRIQ, eventually
 from namespaces import namespaces
 from nodes import PATIENCE, Cluster
@@ -110,7 +111,7 @@ def test_no_compaction_fills_a_disk_that_has_less_room_than_a_table_takes(cluste
         geo_bridge(cluster.url).ok("import", "t", "-", feed="\n".join(["id,lon,lat,value", *rows]))
 
     def flush():
-        node.kill()
+        node.stop()
         cluster.healthy(node.start())
 
     store(2500)
@@ -122,11 +123,10 @@ def test_no_compaction_fills_a_disk_that_has_less_room_than_a_table_takes(cluste
 
     def is_at_rest():
         used.append(shutil.disk_usage(node.directory).used >> 20)
-        return len(used) > 20 and len(set(used[-20:])) == 1
+        return len(used) > 20 and len(set(used[-20:])) == 1 and len(segments(node)) <= 3
 
     eventually(is_at_rest, "the disk to come to rest", PATIENCE, every=0.1)
-    # The write-ahead log sets 22 MiB of this aside.
-    disk.resize((shutil.disk_usage(node.directory).used >> 20) + 70)
+    disk.resize((shutil.disk_usage(node.directory).used >> 20) + 48)
     # Eight flushed files set off a compaction of them all.
     for _ in range(9):
         store(5)

@@ -3,7 +3,7 @@
 import pytest
 
 from calls import fabriq
-from harms import RECORD_HEAD, flip, manifest, spoil, tear, write_ahead_log
+from harms import RECORD_HEAD, flip, manifest, records, segments, spoil, tear_log, tear_manifest
 from harness import eventually
 from nodes import PATIENCE, Cluster
 
@@ -14,8 +14,8 @@ def cluster(tmp_path):
         yield cluster
 
 
-@pytest.mark.parametrize("file_of", [write_ahead_log, manifest])
-def test_two_of_three_nodes_start_again_after_a_torn_last_record(cluster, file_of):
+@pytest.mark.parametrize("tear", [tear_log, tear_manifest])
+def test_two_of_three_nodes_start_again_after_a_torn_last_record(cluster, tear):
     nodes = cluster.launch(3)
     members = [node.identity()["node"] for node in nodes]
     sent = []
@@ -24,7 +24,7 @@ def test_two_of_three_nodes_start_again_after_a_torn_last_record(cluster, file_o
         sent += cluster.fill("q", count)
         cluster.kill()
         for node in nodes[:2]:
-            tear(file_of(node))
+            tear(node)
         for node in nodes:
             node.start()
         for node in nodes:
@@ -35,13 +35,13 @@ def test_two_of_three_nodes_start_again_after_a_torn_last_record(cluster, file_o
     assert cluster.drain("q") == sorted(sent)
 
 
-@pytest.mark.parametrize("file_of", [write_ahead_log, manifest])
-def test_recover_reads_two_survivors_with_a_torn_last_record(cluster, file_of):
+@pytest.mark.parametrize("tear", [tear_log, tear_manifest])
+def test_recover_reads_two_survivors_with_a_torn_last_record(cluster, tear):
     first, second, _ = cluster.launch(3)
     sent = cluster.fill("q", 30)
     cluster.kill()
-    tear(file_of(first))
-    tear(file_of(second))
+    tear(first)
+    tear(second)
     cluster.successor("recover", "--from", first.directory, "--from", second.directory).start().serving()
     assert cluster.drain("q") == sent
 
@@ -66,11 +66,15 @@ def test_a_confirmed_write_that_fails_its_checksum_is_noticed_and_recover_takes_
 def test_a_manifest_record_that_was_acted_on_is_not_taken_for_torn(cluster):
     [node] = cluster.launch(1)
     cluster.fill("kept", 30)
-    watermark, log, file = node.directory / "watermark", write_ahead_log(node), manifest(node)
+    watermark, first, file = node.directory / "watermark", segments(node)[0], manifest(node)
     lagging, length = watermark.read_bytes(), file.stat().st_size
-    cluster.fill("passing", 40, width=1_000_000)
-    cluster.cli.ok("queue", "purge", "passing")
-    eventually(lambda: not log.exists(), "a flush to replace the write-ahead log", PATIENCE)
+
+    def is_first_segment_gone():
+        cluster.fill("passing", 4, width=1_000_000)
+        cluster.cli.ok("queue", "purge", "passing")
+        return not first.exists() or next(records(first))[0] > 1
+
+    eventually(is_first_segment_gone, "a flush to free the first segment", PATIENCE, every=0.2)
     cluster.kill()
     # A power cut can take the watermark back, so that it vouches for none of the records of that flush.
     watermark.write_bytes(lagging)

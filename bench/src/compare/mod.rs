@@ -1,6 +1,7 @@
 //! `fabriq-bench compare`: fabriq beside its peers, in alternation on one machine.
 
 mod charts;
+mod ethernet;
 mod floor;
 mod native;
 mod results;
@@ -20,13 +21,15 @@ use serde_json::{Value, json};
 use self::{
     results::{judge, summary},
     system::{Elsewhere, Name, Sample, System},
-    workload::{Workload, word},
+    workload::{KEYS, Workload, word},
 };
-use crate::load::{Kill, Load};
+use crate::load::{Kill, Load, Outcome};
 
 /// The rates at which latency is measured, and the one at which a node is killed.
 const RATES: [u64; 4] = [1000, 10_000, 50_000, 200_000];
 const KILL_RATE: u64 = 5000;
+/// The sustained run is as long as this many others.
+const SUSTAINED_RUNS: f64 = 20.0;
 /// A system that moves less than this share of a rate is offered no higher one.
 const KEPT_UP: f64 = 0.8;
 /// Kafka's rate nearly doubles while its JVMs compile, for a minute or two on two cores. So it is warmed in rounds, of
@@ -53,6 +56,9 @@ pub struct Compare {
     /// How long each run sends
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = fabriq_support::duration)]
     time: Duration,
+    /// Run in a network namespace with an MTU of 1,500, and with Linux's usual limit on UDP buffers
+    #[arg(long)]
+    ethernet: bool,
     #[command(flatten)]
     elsewhere: Elsewhere,
 }
@@ -77,6 +83,22 @@ impl Findings {
         eprintln!("{name} failed: {error:#}");
         self.errors.push(format!("{name}: {error:#}"));
     }
+}
+
+async fn measure(system: &mut System, workload: Workload, load: Load) -> Result<Sample> {
+    let sample = system.run(load).await.with_context(|| word(workload))?;
+    let Outcome { p50_ms, p99_ms, messages, .. } = sample.outcome;
+    let cpu_us = [sample.server_cpu, sample.driver_cpu].map(|cpu| cpu.as_secs_f64() * 1e6 / messages as f64);
+    println!(
+        "{:22} {:10} {:9.0} msg/s  p50 {p50_ms:7.1} ms  p99 {p99_ms:7.1} ms  CPU {:7.2} + {:6.2} µs  {:5.0} MB",
+        system.name,
+        word(workload),
+        sample.outcome.rate(),
+        cpu_us[0],
+        cpu_us[1],
+        sample.rss_bytes / 1e6
+    );
+    Ok(sample)
 }
 
 fn is_warm(rates: &[f64]) -> bool {
@@ -116,24 +138,16 @@ impl Compare {
         // Kafka is at its slowest just after a thaw.
         system.run(Load::batched(if system.name.is_kafka() { seconds } else { seconds / 3.0 })).await?;
         for ((workload, load), samples) in self.loads(seconds).zip(samples) {
-            if workload == Workload::Latency {
-                // Some disks hold up all syncs for a moment, seconds after an earlier workload's files were deleted.
-                system.run(Load { seconds: 2.0 * seconds, ..load }).await.context("the lead-in to latency")?;
-            }
-            let sample = samples.push_mut(system.run(load).await.with_context(|| word(workload))?);
-            let rate = sample.outcome.rate();
-            let p50 = sample.outcome.p50_ms;
-            let p99 = sample.outcome.p99_ms;
-            println!("{:22} {:10} {rate:9.0} msg/s  p50 {p50:7.1} ms  p99 {p99:7.1} ms", system.name, word(workload));
+            samples.push(measure(system, workload, load).await?);
         }
         Ok(())
     }
 
-    /// The runs for the charts, which end the system. The SQS driver has no retries and too few connections for them.
+    /// The runs that are made once, which end the system. The SQS driver has no retries and too few connections for them.
     async fn last_turn(
         &self,
         mut system: System,
-        Findings { latency_against_load, kills, .. }: &mut Findings,
+        Findings { results, latency_against_load, kills, .. }: &mut Findings,
     ) -> Result<()> {
         let name = system.name;
         let seconds = self.time.as_secs_f64();
@@ -147,9 +161,15 @@ impl Compare {
                 break;
             }
         }
+        if self.workloads.contains(&Workload::Sustained) {
+            let load = Load::batched(SUSTAINED_RUNS * seconds);
+            let sample = measure(&mut system, Workload::Sustained, load).await?;
+            results.push(summary(&system, Workload::Sustained, &[sample]));
+        }
         if let Some(&pid) = system.pids.last().filter(|_| self.workloads.contains(&Workload::Kill)) {
             let kill = Some(Kill { pid, after: seconds });
-            let load = Load { rate: KILL_RATE, window: 0, kill, ..Load::batched(5.0 * seconds) };
+            // Keys spread the load over every shard or partition, so the victim leads busy ones.
+            let load = Load { rate: KILL_RATE, window: 0, keys: KEYS, kill, ..Load::batched(5.0 * seconds) };
             let outcome = system.run(load).await.map(|sample| sample.outcome);
             let outcome = outcome.context("a node was killed")?;
             kills.push(json!({
@@ -161,6 +181,9 @@ impl Compare {
     }
 
     pub async fn run(mut self) -> Result<()> {
+        if self.ethernet {
+            ethernet::enter()?;
+        }
         if self.systems.is_empty() {
             self.systems.extend(Name::value_variants().iter().filter(|name| **name != Name::Sqs));
         }
@@ -220,6 +243,7 @@ impl Compare {
         report["loads"] =
             self.loads(self.time.as_secs_f64()).map(|(workload, load)| (word(workload), json!(load))).collect();
         report["minutes"] = (began.elapsed().as_secs_f64() / 60.0).into();
+        report["ethernet"] = self.ethernet.into();
         report["cores"] = std::thread::available_parallelism()?.get().into();
         self.json.iter().try_for_each(|path| std::fs::write(path, format!("{report:#}\n")))?;
         self.charts.iter().try_for_each(|directory| charts::draw(&report, directory))?;

@@ -3,12 +3,11 @@
 use std::{cell::RefCell, collections::VecDeque};
 
 use anyhow::{Context, Result, ensure};
-use fabriq_client::{Client, ConsumeOptions, Message, Settlement};
+use fabriq_client::{Client, Message, Settlement};
 use futures_util::future::try_join_all;
 
 use crate::load::{Load, Outcome, Run};
 
-pub const PREFETCH_MAX: u64 = 16 << 10;
 /// Each side lets the other and the connections run after this much.
 const STEP_BYTES: usize = 200 << 10;
 
@@ -38,9 +37,8 @@ async fn send(client: &Client, senders: &[Client], queue: &str, run: &Run) -> Re
 }
 
 async fn consume(client: &Client, queue: &str, run: &Run, acks: &RefCell<VecDeque<Settlement>>) -> Result<()> {
-    let Load { body_bytes, window, .. } = run.load;
-    let prefetch = if window == 0 { PREFETCH_MAX } else { window.min(PREFETCH_MAX) };
-    let mut consumer = client.consume_with(queue, ConsumeOptions::new().prefetch(prefetch as u32)).await?;
+    let body_bytes = run.load.body_bytes;
+    let mut consumer = client.consume(queue).await?;
     for count in 0usize.. {
         let delivery = consumer.receive().await?.context("the stream has ended")?;
         ensure!(delivery.body().len() == body_bytes, "a body came back with another length");
@@ -74,6 +72,7 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
     for _ in 0..load.clients {
         senders.push(connect().await?);
     }
+    super::ethernet::limit_own_sockets()?;
     let run = Run::new(load);
     run.play(send(&client, &senders, &queue, &run), consume(&consumer, &queue, &run, &acks)).await?;
     for ack in acks.into_inner() {

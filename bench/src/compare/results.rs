@@ -50,8 +50,14 @@ pub fn judge(results: &[Value], floor: &Floor) -> Report {
         (Name::KafkaShareFsync, Workload::Unbatched, "messages_per_s", least(3.0)),
         (Name::KafkaShareFsync, Workload::Large, "messages_per_s", least(1.0)),
         (Name::KafkaShareFsync, Workload::Latency, "p99_ms", under(0.333)),
-        (Name::KafkaShareFsync, Workload::Batched, "rss_mb", under(0.2)),
+        (Name::KafkaShareFsync, Workload::Keyed, "messages_per_s", least(1.5)),
+        (Name::KafkaClassicDefault, Workload::Batched, "rss_mb", under(1.0 / 6.0)),
         (Name::KafkaClassicDefault, Workload::Batched, "messages_per_s", least(1.0)),
+        (Name::KafkaClassicDefault, Workload::Sustained, "messages_per_s", least(1.0)),
+        (Name::KafkaClassicDefault, Workload::Unbatched, "messages_per_s", least(3.0)),
+        (Name::KafkaClassicDefault, Workload::Backlog, "messages_per_s", least(0.9)),
+        (Name::KafkaClassicDefault, Workload::Large, "messages_per_s", least(0.7)),
+        (Name::KafkaClassicDefault, Workload::Latency, "p99_ms", under(1.0)),
         (Name::RabbitmqQuorum, Workload::Latency, "p99_ms", under(1.0)),
     ];
     let rated = [Workload::Batched, Workload::Unbatched, Workload::Large, Workload::Keyed, Workload::Backlog];
@@ -60,6 +66,10 @@ pub fn judge(results: &[Value], floor: &Floor) -> Report {
         if let Some((ours, theirs)) = figure(Name::Fabriq, workload, field).zip(figure(peer, workload, field)) {
             report.figure(&format!("over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
         }
+    }
+    let own_rate = |workload| figure(Name::Fabriq, workload, "messages_per_s");
+    if let Some((keyed, batched)) = own_rate(Workload::Keyed).zip(own_rate(Workload::Batched)) {
+        report.figure("keyed over batched", keyed / batched, "x", least(0.6));
     }
     let cpu =
         ["server", "driver"].map(|side| figure(Name::Fabriq, Workload::Batched, &format!("{side}_cpu_us_per_message")));
@@ -70,7 +80,7 @@ pub fn judge(results: &[Value], floor: &Floor) -> Report {
             "x",
             under(2.0),
         );
-        report.figure("the same, over the floor with plain files", cpu / floor.with(floor.file_us), "x", under(2.0));
+        report.figure("the same, over the floor with plain files", cpu / floor.with(floor.file_us), "x", under(1.8));
     }
     report
 }

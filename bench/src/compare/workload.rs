@@ -5,6 +5,8 @@ use serde_json::json;
 
 use crate::load::Load;
 
+pub(super) const KEYS: u64 = 10_000;
+
 /// Those that leave much to clear away come last, where no other pays for that.
 #[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,12 +25,14 @@ pub(super) enum Workload {
     Large,
     /// Latency at several rates, once
     Curve,
+    /// As `batched` for twenty times as long, so that reclaiming space counts, once
+    Sustained,
     /// A node is killed under a steady load, once
     Kill,
 }
 
 impl Workload {
-    /// `None` for those that are run once, for a chart.
+    /// `None` for those that are run once.
     pub fn load(self, seconds: f64) -> Option<Load> {
         let batched = Load::batched(seconds);
         Some(match self {
@@ -36,9 +40,9 @@ impl Workload {
             Self::Unbatched => Load::unbatched(seconds),
             Self::Large => Load { body_bytes: 512 << 10, window: 128, ..batched },
             Self::Latency => Load { rate: 1000, ..batched },
-            Self::Keyed => Load { keys: 10_000, ..batched },
+            Self::Keyed => Load { keys: KEYS, ..batched },
             Self::Backlog => Load { backlog: true, window: 0, ..batched },
-            Self::Curve | Self::Kill => return None,
+            Self::Curve | Self::Sustained | Self::Kill => return None,
         })
     }
 }

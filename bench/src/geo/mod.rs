@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use fabriq_client::{Client, ConsumeOptions, Delivery};
+use fabriq_client::{Client, Delivery};
 use fabriq_launcher::{Bridge, Cluster, cpu_time, wait_for};
 use geo_bridge::{Layer, earth::Point, filter::Filter};
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ struct Scene {
 
 /// Pops and acks notifications, for as long as it is polled.
 async fn pop(client: &Client, queue: &str, mut each: impl FnMut(&Delivery) -> Result<()>) -> Result<()> {
-    let mut consumer = client.consume_with(queue, ConsumeOptions::new().prefetch(8192)).await?;
+    let mut consumer = client.consume(queue).await?;
     loop {
         let delivery = consumer.receive().await?.context("the stream has ended")?;
         each(&delivery)?;
@@ -169,6 +169,16 @@ impl Scene {
     }
 }
 
+/// The p99 of the comparison's `latency` workload, in milliseconds.
+async fn queue_latency(total: u64) -> Result<f64> {
+    let cluster = Cluster::start(3).await?;
+    let producer = cluster.client().await?;
+    let consumer = cluster.client().await?;
+    producer.create_queue("plain").await?;
+    let mut latencies = crate::latency::measure(&producer, &consumer, "plain", Duration::from_millis(1), total).await?;
+    Ok(quantile(&mut latencies, 0.99))
+}
+
 pub async fn run(report: &mut Report) -> Result<()> {
     fabriq_support::raise_file_limit()?;
     let size = report.amount(200_000);
@@ -185,7 +195,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let [peer, with_few, with_many] = [0, 1, 2].map(|kind| median(rounds.iter().map(|round| round[kind])));
     report.figure("Redis, GEOADD and XADD, synced", peer, "writes/s", Target::None);
     report.figure(&format!("1 node, {size} features, 10 fences"), with_few, "writes/s", Target::AtLeast(50_000.0));
-    report.figure("1 node over Redis", with_few / peer, "x", Target::AtLeast(1.0));
+    report.figure("1 node over Redis", with_few / peer, "x", Target::AtLeast(4.0));
     report.figure(&format!("1 node, {fences} fences"), with_many, "writes/s", Target::None);
     let notified = many.fleet.crossings as f64 / many.fleet.reports as f64 * 100.0;
     report.figure(&format!("{fences} fences: notifications per 100 writes"), notified, "", Target::None);
@@ -197,17 +207,14 @@ pub async fn run(report: &mut Report) -> Result<()> {
     );
 
     let [notified, answered] = many.latencies(report.amount(50_000)).await?;
-    for (what, mut times, bound) in
-        [("write to popped notification", notified, 20.0), ("the nearest 10", answered, 5.0)]
+    let queue_p99 = queue_latency(report.amount(5000)).await?;
+    report.figure("a plain queue on 3 nodes at 1,000 a second, p99", queue_p99, "ms", Target::None);
+    for (what, mut times, bound) in [("write to popped notification", notified, 1.5), ("the nearest 10", answered, 0.5)]
     {
-        for (name, share, target) in [("p50", 0.5, Target::None), ("p99", 0.99, Target::Under(bound))] {
-            report.figure(
-                &format!("at 5,000 writes a second, {what}, {name}"),
-                quantile(&mut times, share),
-                "ms",
-                target,
-            );
-        }
+        let [p50, p99] = [0.5, 0.99].map(|share| quantile(&mut times, share));
+        report.figure(&format!("at 5,000 writes a second, {what}, p50"), p50, "ms", Target::None);
+        report.figure(&format!("at 5,000 writes a second, {what}, p99"), p99, "ms", Target::None);
+        report.figure("that over the plain queue's", p99 / queue_p99, "x", Target::Under(bound));
     }
     many.sockets(report).await?;
     report.figure("1 node, peak memory", many.cluster.nodes[0].memory_mb("VmHWM"), "MB", Target::None);

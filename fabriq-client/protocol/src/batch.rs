@@ -138,11 +138,32 @@ fn split_message<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     Some((rest.split_off(..attribute_bytes as usize)?, rest.split_off(..(length & !HAS_ATTRIBUTES) as usize)?))
 }
 
+/// Checks a message that has attributes. Returns its key, unless it has none or more that bears on its place in a queue.
+fn check_message<'a>(mut message: &'a [u8], attributes: &'a [u8], body: &[u8]) -> Result<Option<&'a [u8]>, Fault> {
+    if let Some((&[KEY, ref length @ ..], key)) = attributes.split_first_chunk::<5>()
+        && *length == (key.len() as u32).to_le_bytes()
+        && (1..=limits::LABEL_BYTES_MAX).contains(&key.len())
+        && key.is_ascii()
+        && body.len() <= limits::BODY_BYTES_MAX
+    {
+        return Ok(Some(key));
+    }
+    let message = MessageRef::read(&mut message).ok_or_else(malformed)?;
+    message.check()?;
+    let has_more = message.dedup_id.is_some() || message.delay.is_some() || message.priority > 0;
+    Ok(message.key.filter(|_| !has_more).map(str::as_bytes))
+}
+
+fn malformed() -> Fault {
+    Fault::invalid("the batch of messages is malformed")
+}
+
 /// Well-formed messages, with the place of each.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     bytes: Bytes,
     ends: Vec<u32>,
+    key_hashes: Vec<u64>,
     has_attributes: bool,
     longest: u32,
 }
@@ -150,18 +171,18 @@ pub struct Batch {
 impl Batch {
     /// Checks the layout and every limit.
     pub fn parse(bytes: Bytes) -> Result<Self, Fault> {
-        let malformed = || Fault::invalid("the batch of messages is malformed");
         let mut rest = &bytes[..];
         let mut ends = Vec::new();
+        let mut key_hashes = Vec::new();
         let mut has_attributes = false;
         let mut longest = 0;
         while !rest.is_empty() {
-            let mut message = rest;
+            let message = rest;
             let (attributes, body) = split_message(&mut rest).ok_or_else(malformed)?;
             longest = longest.max((message.len() - rest.len()) as u32);
             if !attributes.is_empty() || body.len() > limits::BODY_BYTES_MAX {
                 has_attributes = true;
-                MessageRef::read(&mut message).ok_or_else(malformed)?.check()?;
+                key_hashes.extend(check_message(message, attributes, body)?.map(ring::hash));
                 ends.push((bytes.len() - rest.len()) as u32);
             } else {
                 // Where the next ones are as long, their places are known without waiting for memory each time.
@@ -174,7 +195,7 @@ impl Batch {
             }
             check_size("the batch", ends.len().min(COUNT_MAX + 1), COUNT_MAX, "messages")?;
         }
-        Ok(Self { bytes, ends, has_attributes, longest })
+        Ok(Self { bytes, ends, key_hashes, has_attributes, longest })
     }
 
     pub fn count(&self) -> u32 {
@@ -188,6 +209,19 @@ impl Batch {
     /// Whether any message is more than a body.
     pub fn has_attributes(&self) -> bool {
         self.has_attributes
+    }
+
+    /// The hash of each message's key, if all have one and none has a deduplication id, a delay or a priority.
+    pub fn key_hashes(&self) -> Option<&[u64]> {
+        (self.has_attributes && self.key_hashes.len() == self.ends.len()).then_some(&self.key_hashes)
+    }
+
+    /// The shard that a message must go to, if anything ties it to one.
+    pub fn shard(&self, index: u32, shards: u16) -> Option<GroupId> {
+        match self.key_hashes() {
+            Some(hashes) => Some(ring::shard_of(hashes[index as usize], shards)),
+            None => self.message(index).shard(shards),
+        }
     }
 
     /// The encoded size of the longest message.

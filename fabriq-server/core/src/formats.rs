@@ -68,6 +68,8 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<Outages>,
     decode_as::<message_groups::Waiting>,
     decode_as::<queue::BackingOff>,
+    decode_as::<crate::state::keyed::KeyedBatch>,
+    decode_as::<crate::state::keyed::KeyedTotals>,
     decode_as::<Command>,
     decode_as::<Authorship>,
     decode_as::<ClusterRow>,

@@ -9,7 +9,7 @@ use crate::{
     replica::Applied,
     store::{
         Disk, decode,
-        keys::{Home, LOG, STATE, TableId},
+        keys::{HOME_BYTES, Home, LOG, STATE, TableId},
     },
 };
 
@@ -36,7 +36,7 @@ impl Reader {
 
     /// Where the next read starts.
     pub fn cursor(&self) -> Vec<u8> {
-        [&self.next_key[..1], &self.next_key[Home::PREFIX_BYTES..]].concat()
+        [&self.next_key[..1], &self.next_key[HOME_BYTES..]].concat()
     }
 
     /// Goes to a cursor, or with any other bytes, to some place within the replica.
@@ -57,7 +57,7 @@ impl Reader {
             let space = self.next_key[0];
             self.disk.scan(&self.next_key.clone(), &self.end(space), &mut |key, value| {
                 self.next_key = [key, &[0]].concat();
-                let key = &key[Home::PREFIX_BYTES..];
+                let key = &key[HOME_BYTES..];
                 let reference = || self.home.key(STATE, &[&[TableId::References as u8], key].concat());
                 if space == STATE || key > &self.applied.to_be_bytes()[..] || self.disk.get(&reference()).is_some() {
                     rows.push(ChunkRow { space, key: key.to_vec(), value: Bytes::copy_from_slice(value) });

@@ -14,6 +14,12 @@ pub enum Bug {
     PanicInApply,
     /// The catalog panics once it has made a change.
     PanicInCatalog,
+    /// The log's records are never synced.
+    SkipSync,
+    /// A start takes a record that it can read for durable.
+    TrustPageCache,
+    /// A segment is written over while a start would still replay it.
+    ReuseBeforeFlush,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]
@@ -23,11 +29,11 @@ thread_local! {
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]
-pub(crate) fn is(bug: Bug) -> bool {
+pub fn is(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
 #[cfg(not(all(feature = "planted-bugs", debug_assertions)))]
-pub(crate) const fn is(_: Bug) -> bool {
+pub const fn is(_: Bug) -> bool {
     false
 }

@@ -42,7 +42,7 @@ impl Disk for MapDisk {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
-        let rows = self.0.lock().unwrap().clone();
+        let rows = self.0.lock().unwrap();
         rows.range(from.to_vec()..to.to_vec()).all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
     }
 

@@ -10,12 +10,15 @@ use fabriq_core::{
 };
 use fabriq_protocol::codec::Record;
 
-use crate::serve::rocks::{Opening, Rocks};
+use crate::serve::{
+    disk::NodeDisk,
+    rocks::{Opening, Rocks},
+};
 
 /// Those of the newest format.
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
-const TABLES: u8 = 28;
+const TABLES: u8 = 31;
 const STAMP_BYTES: usize = 16;
 
 /// The kind of a log entry's record, which must decode.
@@ -44,8 +47,9 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
     let mut entries = BTreeSet::new();
     for node in ["node-0/db", "node-1/db"] {
         let rocks = Rocks::open(&directory.path().join(node), Opening::DroppingTornEnd, Default::default()).unwrap();
+        let disk = NodeDisk::open(rocks, 0).unwrap();
         for space in b'a'..=b'z' {
-            rocks.scan(&[space], &[space + 1], &mut |key, value| {
+            disk.storage.scan(&[space], &[space + 1], &mut |key, value| {
                 spaces.insert(space);
                 tables.extend(key.get(7).filter(|_| space == STATE).copied());
                 entries.extend((space == keys::LOG).then(|| entry_kind(&Bytes::copy_from_slice(value))).flatten());
@@ -53,7 +57,7 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
             });
         }
     }
-    assert_eq!((spaces, tables), (BTreeSet::from(*b"blmrs"), (0..TABLES).collect()));
+    assert_eq!((spaces, tables), (BTreeSet::from(*b"aghklmprs"), (0..TABLES).collect()));
     assert_eq!(entries, (100..=114).chain([155]).collect());
 }
 

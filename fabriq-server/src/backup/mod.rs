@@ -30,8 +30,8 @@ use crate::{
     files::Staged,
     serve::{
         directory::{Contents, Directory},
+        disk::NodeDisk,
         identity,
-        rocks::Rocks,
         secret::Secret,
     },
 };
@@ -139,17 +139,17 @@ impl Backup {
 
 /// Has `fill` put rows in a new database and say whose they are, and then founds a cluster on it. The created keys are
 /// kept if `keys` are given to open them with.
-fn rebuild(path: &Path, keys: Option<&[AccessKey]>, fill: impl FnOnce(&Rocks) -> Result<BackupHead>) -> Result<()> {
+fn rebuild(path: &Path, keys: Option<&[AccessKey]>, fill: impl FnOnce(&NodeDisk) -> Result<BackupHead>) -> Result<()> {
     let directory = Directory::lock(path)?;
     ensure!(
         matches!(directory.inspect()?, Contents::Nothing),
         "{} holds a node; give an empty directory",
         path.display()
     );
-    let rocks = identity::create(&directory)?;
-    let founded = fill(&rocks).and_then(|BackupHead { cluster, shards, at }| {
+    let disk = identity::create(&directory)?;
+    let founded = fill(&disk).and_then(|BackupHead { cluster, shards, at }| {
         // The node gives its address and zone when it starts.
-        identity::found(&directory, rocks, shards, Default::default(), |_| Origin::Earlier { cluster, at, keys })
+        identity::found(&directory, disk, shards, Default::default(), |_| Origin::Earlier { cluster, at, keys })
     });
     match founded {
         Err(error) => return directory.clear().and(Err(error)),
@@ -178,9 +178,12 @@ impl Restore {
             let progress = progress("{wide_bar} {percent}% ({bytes_per_sec})", file.metadata()?.len())?;
             (Box::new(file), progress)
         };
-        let read = |rocks: Option<&Rocks>| {
+        let read = |disk: Option<&NodeDisk>| {
+            let mut load = disk.map(NodeDisk::loader);
             let head = file::read(BufReader::new(progress.wrap_read(input)), |page| {
-                rocks.inspect(|rocks| rocks.write(&founding::fill(page.group, page.rows)));
+                if let Some(load) = &mut load {
+                    load(&founding::fill(page.group, page.rows));
+                }
             });
             progress.finish_and_clear();
             let head = head.with_context(|| format!("{shown} is refused"))?;
@@ -190,7 +193,7 @@ impl Restore {
         let secret = self.secret_file.as_deref().map(|path| Secret::read(path, false)).transpose()?;
         let node_keys: Vec<AccessKey> = secret.iter().flat_map(Secret::accepted).map(Secret::node_key).collect();
         match &self.data_dir {
-            Some(directory) => rebuild(directory, self.with_keys.then_some(&node_keys), |rocks| read(Some(rocks))),
+            Some(directory) => rebuild(directory, self.with_keys.then_some(&node_keys), |disk| read(Some(disk))),
             None => read(None).map(drop),
         }
     }

@@ -1,9 +1,6 @@
 //! `fabriq recover`: a new cluster from what is left of one that has lost its majority for good.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fabriq_core::founding::{self, Survivor};
@@ -12,7 +9,7 @@ use fabriq_protocol::{CATALOG, GroupId, backup::BackupHead};
 use crate::serve::{
     database,
     directory::{self, Contents, Directory, Identity},
-    rocks::{Opening, Rocks},
+    disk::NodeDisk,
 };
 
 #[derive(clap::Args)]
@@ -36,7 +33,7 @@ pub struct Recover {
 
 struct Source {
     identity: Identity,
-    rocks: Rocks,
+    disk: NodeDisk,
     _lock: Directory,
 }
 
@@ -50,16 +47,15 @@ fn open(path: &Path, allow_damaged: bool) -> Result<Source> {
         Contents::Damaged(why, _) => Err(why),
         _ => database::open(&directory)?,
     };
-    let rocks = opened.or_else(|why| {
+    let disk = opened.or_else(|why| {
         ensure!(
             allow_damaged,
             "{shown} is damaged ({why}); leave it out, or pass --allow-damaged to take what it still has"
         );
         eprintln!("{shown} is damaged ({why}), so confirmed writes may be missing");
-        Rocks::open(&directory.database(), Opening::DroppingTornEnd, directory.damage_mark())
-            .with_context(|| format!("cannot open {shown}"))
+        database::open_damaged(&directory).with_context(|| format!("cannot open {shown}"))
     })?;
-    Ok(Source { identity, rocks, _lock: directory })
+    Ok(Source { identity, disk, _lock: directory })
 }
 
 impl Recover {
@@ -74,7 +70,7 @@ impl Recover {
         let best = |group: GroupId| {
             let copies = sources
                 .iter()
-                .filter_map(|source| Survivor::open(Arc::new(source.rocks.clone()), source.identity.node, group));
+                .filter_map(|source| Survivor::open(source.disk.storage.clone(), source.identity.node, group));
             (group, copies.max_by_key(|survivor| survivor.log_end))
         };
         let groups: Vec<_> = [CATALOG].into_iter().chain(0..shards).map(best).collect();
@@ -84,10 +80,11 @@ impl Recover {
             lost.is_empty() || self.allow_lost_shards,
             "no survivor has a copy of the shards {lost:?}; give more with --from, restore a backup, or pass --allow-lost-shards"
         );
-        super::rebuild(&self.data_dir, self.with_keys.then_some(&[]), |rocks| {
+        super::rebuild(&self.data_dir, self.with_keys.then_some(&[]), |disk| {
+            let mut load = disk.loader();
             let progress = super::progress("{wide_bar} {pos} of {len} shards", groups.len() as u64)?;
             for (group, best) in progress.wrap_iter(groups.into_iter()) {
-                best.into_iter().flatten().for_each(|rows| rocks.write(&founding::fill(group, rows)));
+                best.into_iter().flatten().for_each(|rows| load(&founding::fill(group, rows)));
             }
             progress.finish_and_clear();
             eprintln!(

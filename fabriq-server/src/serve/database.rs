@@ -11,16 +11,52 @@ use anyhow::{Context, Result};
 
 use super::{
     directory::Directory,
+    disk::NodeDisk,
+    migration,
     rocks::{self, Opening, Rocks},
     watermark::Watermark,
 };
 
 /// The inner error says what is damaged. The outer one proves nothing of the data.
-pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
+pub fn open(directory: &Directory) -> Result<Result<NodeDisk, String>> {
     let watermark = directory.open_watermark()?;
+    let cannot_open = || cannot_open(directory);
+    let synced = watermark.record().with_context(cannot_open)?.unwrap_or(0);
+    let mut rocks = match open_rocks(directory, &watermark)? {
+        Ok(rocks) => rocks,
+        Err(why) => return Ok(Err(why)),
+    };
+    if migration::is_needed(&rocks) {
+        migration::run(directory, &mut rocks)?;
+    }
+    let disk = match NodeDisk::open(rocks, synced) {
+        Err(error) if rocks::is_file_damage(&error) => return Ok(Err(error.to_string())),
+        opened => opened.with_context(cannot_open)?,
+    };
+    if let Err(why) = disk.storage.check(synced).with_context(cannot_open)? {
+        return Ok(Err(why));
+    }
+    migration::clean_up(disk.rocks.path()).with_context(cannot_open)?;
+    Ok(Ok(disk))
+}
+
+/// Opens what is left of a database that is known to be damaged.
+pub fn open_damaged(directory: &Directory) -> Result<NodeDisk> {
+    let mut rocks = Rocks::open(&directory.database(), Opening::DroppingTornEnd, directory.damage_mark())?;
+    if migration::is_needed(&rocks) {
+        migration::run(directory, &mut rocks)?;
+    }
+    Ok(NodeDisk::open(rocks, u64::MAX)?)
+}
+
+fn cannot_open(directory: &Directory) -> String {
+    format!("cannot open {}; if that lasts, replace the disk", directory.database().display())
+}
+
+fn open_rocks(directory: &Directory, watermark: &Watermark) -> Result<Result<Rocks, String>> {
     let path = directory.database();
-    let cannot_open = || format!("cannot open {}; if that lasts, replace the disk", path.display());
-    let synced = watermark.sequence().with_context(cannot_open)?;
+    let cannot_open = || cannot_open(directory);
+    let synced = watermark.format_1_sequence().with_context(cannot_open)?;
     if watermark.is_manifest_damaged(&path).with_context(cannot_open)? {
         return Ok(Err("the database's manifest is cut short or altered".to_owned()));
     }
@@ -32,7 +68,7 @@ pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
         Err(error) if error.downcast_ref().is_some_and(rocks::is_damage) => {
             // RocksDB also calls it corruption when it could not look at a file.
             read_through(&path).with_context(cannot_open)?;
-            match without_torn_manifest_end(&watermark, &path, open).with_context(cannot_open)? {
+            match without_torn_manifest_end(watermark, &path, open).with_context(cannot_open)? {
                 Ok(rocks) => rocks,
                 Err(again) if again.downcast_ref().is_some_and(rocks::is_damage) => return Ok(Err(error.to_string())),
                 Err(again) => return Err(again).with_context(cannot_open),
@@ -40,10 +76,10 @@ pub fn open(directory: &Directory) -> Result<Result<Rocks, String>> {
         }
         Err(error) => return Err(error).with_context(cannot_open),
     };
-    if synced.is_some_and(|synced| rocks.sequence() < synced) {
+    if migration::is_needed(&rocks) && synced.is_some_and(|synced| rocks.db.latest_sequence_number() < synced) {
         return Ok(Err("writes that were synced are missing".to_owned()));
     }
-    Ok(rocks.check_files().map(|()| rocks))
+    Ok(Ok(rocks))
 }
 
 /// Fails if the disk does not give some file's bytes.
@@ -61,7 +97,7 @@ fn read_through(database: &Path) -> io::Result<()> {
 }
 
 /// Tries `open` with the manifest cut to what is known to be whole, and puts the rest back if that does not help. If
-/// the rest was needed, a file or a write-ahead log is then missing, which RocksDB notices.
+/// the rest was needed, a file is then missing, or the replay of the log does not get to its end.
 fn without_torn_manifest_end(
     watermark: &Watermark,
     database: &Path,

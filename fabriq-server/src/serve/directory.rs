@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `node.json` | the directory's format, and the node's identity |
-//! | `db/` | RocksDB |
+//! | `db/` | the segments of the log, and RocksDB |
 //! | `watermark` | how far the database was synced, to catch a log or a manifest that lost its end |
 //! | `client.url` | the URL for clients |
 //! | `found` | the operator's word that this empty node is to found the cluster |
@@ -156,6 +156,11 @@ impl Directory {
     pub fn save(&self, identity: Identity) -> Result<()> {
         let file = IdentityFile { format: FORMAT, identity, checksum: identity.checksum() };
         files::write_private(&self.path.join(IDENTITY_FILE), &format!("{}\n", serde_json::to_string_pretty(&file)?))
+    }
+
+    /// Keeps earlier releases out, before anything is written that they would misread.
+    pub fn mark_format(&self) -> Result<()> {
+        Self::identity_in(&self.path).map_or(Ok(()), |identity| self.save(identity))
     }
 
     /// Ends the directory's old identity, if it had one. Its database is set aside, never deleted.

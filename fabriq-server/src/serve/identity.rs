@@ -1,6 +1,6 @@
 //! How a node comes by its identity and its database: by opening them, founding a cluster, or joining one.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fabriq_calls::{Caller, Failure};
@@ -11,6 +11,7 @@ use fabriq_transport::{Router, Timeouts};
 use super::{
     clocks, database,
     directory::{Contents, Directory, Identity},
+    disk::NodeDisk,
     handle::Handle,
     options::Serve,
     peers,
@@ -33,22 +34,21 @@ impl Serve {
         secret: &Secret,
         endpoint: &quinn::Endpoint,
         address: &str,
-    ) -> Result<(Identity, Rocks)> {
+    ) -> Result<(Identity, NodeDisk)> {
         let mut contents = directory.inspect()?;
         let mut may_be_marked = true;
         loop {
             contents = match contents {
                 Contents::Node(identity) => match database::open(directory)? {
-                    Ok(rocks) => {
+                    Ok(disk) => {
                         if identity.boot == 0 {
-                            let disk = Arc::new(rocks.clone());
                             let now = clocks::now().wall;
-                            founding::resume(disk, identity.node, identity.shards, now, |write| rocks.write(write));
+                            founding::resume(disk.storage.clone(), identity.node, identity.shards, now, disk.loader());
                         }
                         let identity = Identity { boot: identity.boot + 1, ..identity };
                         directory.save(identity)?;
                         directory.unmark_founder()?;
-                        return Ok((identity, rocks));
+                        return Ok((identity, disk));
                     }
                     Err(why) => {
                         // Opening again could succeed, with the damaged part quietly gone.
@@ -174,7 +174,7 @@ pub(super) async fn report_joining(node: Handle, id: NodeId) {
 /// returns how many created keys were left out. `origin` is given the new cluster's id.
 pub(crate) fn found<'a>(
     directory: &Directory,
-    rocks: Rocks,
+    disk: NodeDisk,
     shards: u16,
     (address, zone): (String, String),
     origin: impl FnOnce(u64) -> Origin<'a>,
@@ -182,16 +182,16 @@ pub(crate) fn found<'a>(
     let identity = Identity { node: mint(), cluster: mint(), shards, boot: 0 };
     let founder = Member { id: identity.node, address, zone, leaving: false };
     let origin = origin(identity.cluster);
-    let Ok(founded) = founding::found(Arc::new(rocks.clone()), founder, shards, origin) else {
+    let Ok(founded) = founding::found(disk.storage.clone(), founder, shards, origin) else {
         bail!("the access keys are sealed with the old cluster's secret; name its file with --secret-file")
     };
-    rocks.write(&founded.write);
-    drop(rocks);
+    disk.loader()(&founded.write);
+    drop(disk);
     directory.adopt(identity).map(|()| (identity, founded.keys_dropped))
 }
 
-pub(crate) fn create(directory: &Directory) -> Result<Rocks> {
+pub(crate) fn create(directory: &Directory) -> Result<NodeDisk> {
     directory.clear()?;
-    Rocks::open(&directory.new_database(), Opening::Create, directory.damage_mark())
-        .context("cannot create the database")
+    let rocks = Rocks::open(&directory.new_database(), Opening::Create, directory.damage_mark());
+    rocks.and_then(|rocks| Ok(NodeDisk::create(rocks)?)).context("cannot create the database")
 }

@@ -4,17 +4,20 @@ mod clients;
 mod clocks;
 pub mod database;
 pub mod directory;
+pub mod disk;
 mod driver;
 mod gossip;
 mod handle;
 mod http;
 pub mod identity;
 mod metrics;
+mod migration;
 mod options;
 mod peers;
 mod replies;
 pub mod rocks;
 pub mod secret;
+mod segments;
 mod space;
 mod storage;
 mod watermark;
@@ -143,7 +146,7 @@ impl Serve {
             tracing::warn!("{notice}");
         }
         let mut stop = std::pin::pin!(stop_signal()?);
-        let (identity, rocks) = tokio::select! {
+        let (identity, disk) = tokio::select! {
             established = self.establish(&directory, &secret, &endpoint, &address) => established?,
             ended = http::wait(http.try_clone()?, encryption.clone()) => return ended,
             () = &mut stop => return Ok(()),
@@ -168,8 +171,8 @@ impl Serve {
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
         let metrics = Metrics::install()?;
         let space = Arc::new(Space::new(directory.database(), reserve, node.clone()));
-        let storage = Storage::start(&rocks, directory.open_watermark()?, space.clone(), config.workers + 1)?;
-        let (core, workers) = Node::open(config.clone(), Arc::new(rocks.clone()), clocks::now());
+        let storage = Storage::start(&disk, directory.open_watermark()?, space.clone(), config.workers + 1)?;
+        let (core, workers) = Node::open(config.clone(), disk.storage.clone(), clocks::now());
         let workers = WorkerThreads::start(workers, &storage, &node)?;
         let port = Port::new(node.poster(), config.shards, u64::from_le_bytes(secret::random()));
         let driver = Driver::new(core, workers, storage, peers.clone(), node.clone(), events, port.clone());
@@ -215,7 +218,7 @@ impl Serve {
         let _ = timeout(DRAIN_WITHIN, http).await;
         endpoint.close(0u32.into(), b"the node is stopping");
         let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;
-        rocks.stop_background_work();
+        disk.rocks.stop_background_work();
         result
     }
 }

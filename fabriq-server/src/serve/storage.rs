@@ -19,12 +19,19 @@ use fabriq_core::{
 
 use fabriq_protocol::reply::DiskLevel;
 
-use super::{rocks::Rocks, space::Space, watermark::Watermark};
+use fabriq_storage::Caretaker;
+
+use super::{
+    disk::{NodeDisk, PATIENCE},
+    rocks::Rocks,
+    space::Space,
+    watermark::Watermark,
+};
 
 const DISK_CHECK_EVERY: Duration = Duration::from_millis(200);
 /// A fast disk could be filled between two of those checks.
 const DISK_CHECK_BYTES: u64 = 4 << 20;
-const COLLECT_EVERY: Duration = Duration::from_millis(200);
+const TIDY_EVERY: Duration = Duration::from_millis(100);
 const RECLAIM_CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A node counts as quiet while it writes less than this between two checks.
 const QUIET_BYTES: u64 = 256 << 10;
@@ -34,7 +41,7 @@ const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
 
-type Work = Box<dyn FnOnce(Rocks, &Gauges) + Send>;
+type Work = Box<dyn FnOnce(&NodeDisk, &Gauges) + Send>;
 /// Each with what to do once it is done.
 type Writing = (Arc<Write>, Box<dyn FnOnce() + Send>);
 type Reading = (Read, Box<dyn FnOnce(Loaded) + Send>);
@@ -55,27 +62,27 @@ pub struct Storage {
 
 impl Storage {
     /// Starts the threads.
-    pub fn start(rocks: &Rocks, watermark: Watermark, space: Arc<Space>, readers: u16) -> Result<Self> {
+    pub fn start(disk: &NodeDisk, watermark: Watermark, space: Arc<Space>, readers: u16) -> Result<Self> {
         space.measure();
         let gauges = Arc::new(Gauges { space, written_bytes: 0.into(), deletions: 0.into() });
         let spawn = |name: &str, work: Work| {
-            let rocks = rocks.clone();
+            let disk = disk.clone();
             let gauges = gauges.clone();
-            thread::Builder::new().name(name.to_owned()).spawn(move || work(rocks, &gauges))
+            thread::Builder::new().name(name.to_owned()).spawn(move || work(&disk, &gauges))
         };
         let (writes, unwritten) = mpsc::channel();
         let watermark = Arc::new(watermark);
         let notes = watermark.clone();
-        spawn("writer", Box::new(move |rocks, gauges| write(&rocks, &unwritten, &watermark, gauges)))?;
+        spawn("writer", Box::new(move |disk, gauges| write(disk, &unwritten, &watermark, gauges)))?;
         let (reads, unread) = mpsc::channel();
         let unread = Arc::new(Mutex::new(unread));
         for unread in std::iter::repeat_n(unread, readers.into()) {
             spawn("reader", Box::new(move |_, _| read(&unread)))?;
         }
-        spawn("disk", Box::new(move |rocks, gauges| watch_disk(&rocks, &notes, &gauges.space)))?;
-        spawn("reclaim", Box::new(|rocks, gauges| reclaim(&rocks, gauges)))?;
-        spawn("collect", Box::new(|rocks, gauges| collect(&rocks, gauges)))?;
-        spawn("scrub", Box::new(|rocks, _| scrub(&rocks)))?;
+        spawn("disk", Box::new(move |disk, gauges| watch_disk(&disk.rocks, &notes, &gauges.space)))?;
+        spawn("reclaim", Box::new(reclaim))?;
+        spawn("tidy", Box::new(|disk, gauges| tidy(disk, &gauges.space)))?;
+        spawn("scrub", Box::new(|disk, _| scrub(&*disk.storage)))?;
         Ok(Self { writes, reads })
     }
 
@@ -89,7 +96,7 @@ impl Storage {
 }
 
 /// All the writes that are waiting go to the disk as one, so the workers share each sync.
-fn write(rocks: &Rocks, queue: &mpsc::Receiver<Writing>, watermark: &Watermark, gauges: &Gauges) {
+fn write(disk: &NodeDisk, queue: &mpsc::Receiver<Writing>, watermark: &Watermark, gauges: &Gauges) {
     super::rocks::stop_counting();
     metrics::describe_histogram!("fabriq_disk_sync_seconds", "How long each synced write took.");
     let syncs = metrics::histogram!("fabriq_disk_sync_seconds");
@@ -98,11 +105,9 @@ fn write(rocks: &Rocks, queue: &mpsc::Receiver<Writing>, watermark: &Watermark, 
         let (writes, waiting): (Vec<_>, Vec<_>) = [first].into_iter().chain(queue.try_iter()).unzip();
         let writes: Vec<&Write> = writes.iter().map(Arc::as_ref).collect();
         let started = Instant::now();
-        rocks.write_all(&writes);
-        if writes.iter().any(|write| write.sync) {
-            syncs.record(started.elapsed());
-            watermark.note_sequence(rocks.sequence());
-        }
+        let record = disk.or_stop(disk.storage.write(&writes));
+        syncs.record(started.elapsed());
+        watermark.note_record(record);
         waiting.into_iter().for_each(|then| then());
         for write in writes {
             let bytes = write.rows.values().flatten().map(|value| value.len() as u64).sum();
@@ -140,56 +145,46 @@ fn watch_disk(rocks: &Rocks, watermark: &Watermark, space: &Space) {
     }
 }
 
-/// Frees finished files of bodies while they are still in the page cache, so that the writer can use them again.
-fn collect(rocks: &Rocks, gauges: &Gauges) {
-    let mut seen = 0;
+fn tidy(disk: &NodeDisk, space: &Space) {
+    let mut caretaker = Caretaker::new(PATIENCE);
     loop {
-        let started = Instant::now();
-        let deletions = gauges.deletions.load(Relaxed);
-        if std::mem::replace(&mut seen, deletions) != deletions {
-            rocks.collect();
-        }
-        thread::sleep(COLLECT_EVERY.max(started.elapsed() * 4));
+        thread::sleep(TIDY_EVERY);
+        disk.or_stop(caretaker.tidy(&disk.storage, space.level() >= DiskLevel::Low));
     }
 }
 
-/// Compacts when there may be something to gain and the node is quiet, or short of space, or has not for a while.
-fn reclaim(rocks: &Rocks, gauges: &Gauges) {
+/// Compacts the rows when there may be something to gain and the node is quiet, or short of space, or has not for a while.
+fn reclaim(NodeDisk { rocks, storage }: &NodeDisk, gauges: &Gauges) {
     let mut last = Instant::now();
     let mut took = Duration::ZERO;
-    let mut unreclaimed = 0;
     loop {
         thread::sleep(RECLAIM_CHECK_EVERY);
         let written = gauges.written_bytes.swap(0, Relaxed);
-        unreclaimed += written;
         let is_full = gauges.space.level() >= DiskLevel::Low;
-        let may_gain = || {
-            gauges.deletions.load(Relaxed) > 0 && (is_full || unreclaimed + rocks.body_file_bytes() > RECLAIM_BYTES_MIN)
-        };
+        let may_gain = || gauges.deletions.load(Relaxed) > 0 && (is_full || rocks.file_bytes() > RECLAIM_BYTES_MIN);
         let is_due = written < QUIET_BYTES || is_full || last.elapsed() > RECLAIM_WHILE_BUSY_EVERY;
         // On a large database a round takes long, so rounds get at most a twentieth of the time.
         if is_due && last.elapsed() > took * 20 && may_gain() {
             // What an open view holds on to is for a later round.
-            gauges.deletions.store(rocks.has_views().into(), Relaxed);
+            gauges.deletions.store(storage.has_views().into(), Relaxed);
             let started = Instant::now();
             rocks.reclaim(gauges.space.room_to_compact());
             last = Instant::now();
             took = started.elapsed();
-            unreclaimed = 0;
         }
     }
 }
 
 /// Reads everything slowly, so that damage is found while the other copies are still good. A follower would
 /// otherwise never read its bodies.
-fn scrub(rocks: &Rocks) {
+fn scrub(disk: &dyn Disk) {
     loop {
-        for (start, end) in [(keys::LOG + 1, u8::MAX), (keys::LOG, keys::LOG + 1)] {
+        for (start, end) in [(keys::LOG + 1, u8::MAX), (keys::LOG, keys::LOG + 1), (0, keys::LOG)] {
             let mut next = Some(vec![start]);
             while let Some(from) = next.take() {
                 thread::sleep(SCRUB_PAUSE);
                 let mut bytes = 0;
-                rocks.freeze().scan(&from, &[end], &mut |key, value| {
+                disk.freeze().scan(&from, &[end], &mut |key, value| {
                     bytes += key.len() + value.len();
                     next = (bytes > SCRUB_STEP_BYTES).then(|| [key, &[0]].concat());
                     next.is_none()

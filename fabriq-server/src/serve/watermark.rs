@@ -1,9 +1,10 @@
-//! How far the database was known to be synced. RocksDB takes a write-ahead log or a manifest that lost its end for an
-//! unfinished write, and goes on without what was there. It does the same where a record's length is damaged.
+//! How far the log and RocksDB's manifest were known to be synced. Without that, a last record that is damaged could not
+//! be told from one that a power cut tore, and the node would go on without it.
 //!
 //! ```text
-//! byte 0:  u64 sequence, then its complement                                  (little-endian)
+//! byte 0:  of format 1 only: RocksDB's u64 sequence, then its complement      (little-endian)
 //! byte 16: u64 manifest number, u64 its length, u64 the hash of that much, then the complement of each
+//! byte 64: u64 number of the log's last record, then its complement
 //! ```
 //!
 //! The file is synced only now and then, and a note that cannot be written is left out. So after a power cut it may lag
@@ -21,6 +22,7 @@ use fabriq_protocol::ring::hash;
 
 const SEQUENCE_AT: u64 = 0;
 const MANIFEST_AT: u64 = 16;
+const RECORD_AT: u64 = 64;
 const MANIFEST_PREFIX: &str = "MANIFEST-";
 
 fn manifest_path(database: &Path, number: u64) -> PathBuf {
@@ -65,12 +67,16 @@ impl Watermark {
         Ok((words.map(|word| !word) == complements).then_some(words))
     }
 
-    pub fn sequence(&self) -> io::Result<Option<u64>> {
+    pub fn format_1_sequence(&self) -> io::Result<Option<u64>> {
         Ok(self.read(SEQUENCE_AT)?.map(|[sequence]| sequence))
     }
 
-    pub fn note_sequence(&self, sequence: u64) {
-        let _ = self.write(SEQUENCE_AT, [sequence]);
+    pub fn record(&self) -> io::Result<Option<u64>> {
+        Ok(self.read(RECORD_AT)?.map(|[number]| number))
+    }
+
+    pub fn note_record(&self, number: u64) {
+        let _ = self.write(RECORD_AT, [number]);
     }
 
     pub fn note_manifest(&self, database: &Path) {
@@ -130,14 +136,14 @@ mod tests {
     }
 
     #[test]
-    fn a_sequence_keeps_its_bytes_and_counts_as_none_when_torn() {
+    fn a_record_s_number_keeps_its_bytes_and_counts_as_none_when_torn() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let watermark = Watermark::open(file.path()).unwrap();
-        assert_eq!(watermark.sequence().unwrap(), None);
-        watermark.note_sequence(0x0102);
-        assert_eq!(hex::encode(fs::read(&file).unwrap()), "0201000000000000fdfeffffffffffff");
-        assert_eq!(watermark.sequence().unwrap(), Some(0x0102));
-        watermark.file.write_all_at(&[9], 3).unwrap();
-        assert_eq!(watermark.sequence().unwrap(), None);
+        assert_eq!(watermark.record().unwrap(), None);
+        watermark.note_record(0x0102);
+        assert_eq!(hex::encode(&fs::read(&file).unwrap()[64..]), "0201000000000000fdfeffffffffffff");
+        assert_eq!((watermark.record().unwrap(), watermark.format_1_sequence().unwrap()), (Some(0x0102), None));
+        watermark.file.write_all_at(&[9], 67).unwrap();
+        assert_eq!(watermark.record().unwrap(), None);
     }
 }

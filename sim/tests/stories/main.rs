@@ -8,12 +8,15 @@ mod cluster_faults;
 mod failover;
 mod features;
 mod hostile_requests;
+mod keys;
 mod links;
 mod load;
 mod membership;
+mod pace;
 mod queue_faults;
 mod reads;
 mod routing;
+mod storage;
 mod tables;
 mod workers;
 

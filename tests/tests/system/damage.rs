@@ -4,61 +4,58 @@ use std::{fs, path::PathBuf};
 
 use crate::*;
 
-/// The largest file with this in its name.
-fn largest(cluster: &Cluster, node: usize, name: &str) -> Option<PathBuf> {
+/// The files with this in their names.
+fn files(cluster: &Cluster, node: usize, name: &str) -> Vec<PathBuf> {
     let directory = &cluster.nodes[node].directory;
-    let files = [directory.clone(), directory.join("db")]
-        .into_iter()
-        .flat_map(|directory| fs::read_dir(directory).unwrap().flatten());
-    let named = files.filter(|file| file.file_name().to_string_lossy().contains(name));
-    named.max_by_key(|file| file.metadata().map_or(0, |file| file.len())).map(|file| file.path())
+    let all = [directory.clone(), directory.join("db")].into_iter().flat_map(|directory| fs::read_dir(directory).unwrap());
+    all.flatten().filter(|file| file.file_name().to_string_lossy().contains(name)).map(|file| file.path()).collect()
 }
 
-/// Returns a length up to which the write-ahead log is synced. Past it may lie a checkpoint, whose loss is no damage.
-async fn grow_log(cluster: &Cluster, node: usize, mut write: impl FnMut()) -> usize {
-    let length = || fs::metadata(largest(cluster, node, ".log").unwrap()).unwrap().len() as usize;
-    let watermark = || fs::read(cluster.nodes[node].directory.join("watermark")).unwrap();
-    let mut write_until = async |what, holds: &dyn Fn() -> bool| {
-        until(what, async || {
-            write();
-            holds()
-        })
-        .await
-    };
-    write_until("its log has grown", &|| length() > 4000).await;
-    let synced = length();
-    let before = watermark();
-    write_until("that much is synced", &|| watermark() != before).await;
-    synced
+/// What is to be harmed.
+#[derive(Debug, Clone, Copy)]
+enum Spot {
+    /// The largest file with this in its name, at this share of its length.
+    File(&'static str, f64),
+    /// The segment that holds this text, where it does.
+    Body(&'static str),
+}
+
+impl Spot {
+    fn find(self, cluster: &Cluster, node: usize) -> Option<(PathBuf, usize)> {
+        match self {
+            Self::File(name, share) => {
+                let sized = files(cluster, node, name).into_iter().map(|path| (path.metadata().unwrap().len(), path));
+                sized.max().map(|(length, path)| (path, ((length - 1) as f64 * share) as usize))
+            }
+            Self::Body(text) => files(cluster, node, ".segment").into_iter().find_map(|path| {
+                let at = String::from_utf8(fs::read(&path).ok()?.iter().map(|byte| byte & 0x7f).collect()).ok()?.find(text)?;
+                Some((path, at))
+            }),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
 enum Harm {
-    /// At this share of the file's length.
-    Flip(f64),
-    Truncate(f64),
+    Flip,
+    Truncate,
     Delete,
 }
 
-/// Kills a node, harms a file, or its first `length` bytes, and waits until the node is rebuilt.
-async fn damage(cluster: &mut Cluster, victim: usize, (file, harm): (&str, Harm), length: Option<usize>) {
+/// Kills a node, harms a file, and waits until the node is rebuilt.
+async fn damage(cluster: &mut Cluster, victim: usize, (spot, harm): (Spot, Harm)) {
     let members = cluster.settle().await.unwrap().nodes;
     let old = members.into_iter().find(|node| node.address == cluster.nodes[victim].address).unwrap();
     cluster.kill(victim);
-    let path = largest(cluster, victim, file).unwrap();
+    let (path, at) = spot.find(cluster, victim).unwrap();
     let mut bytes = fs::read(&path).unwrap();
-    let length = length.unwrap_or(bytes.len());
-    let place = |share: f64| ((length - 1) as f64 * share) as usize;
     match harm {
-        Harm::Flip(share) => {
-            (place(share)..bytes.len()).take(8).collect::<Vec<_>>().into_iter().for_each(|at| bytes[at] ^= 0x10)
+        Harm::Flip => {
+            bytes[at..].iter_mut().take(8).for_each(|byte| *byte ^= 0x10);
+            fs::write(&path, bytes).unwrap();
         }
-        Harm::Truncate(share) => bytes.truncate(place(share)),
-        Harm::Delete => {}
-    }
-    fs::write(&path, bytes).unwrap();
-    if matches!(harm, Harm::Delete) {
-        fs::remove_file(&path).unwrap();
+        Harm::Truncate => fs::write(&path, &bytes[..at]).unwrap(),
+        Harm::Delete => fs::remove_file(&path).unwrap(),
     }
     // It starts as the preferred leader of its shards. Damage that it finds while running stops it once.
     cluster.run(victim).unwrap();
@@ -69,72 +66,77 @@ async fn damage(cluster: &mut Cluster, victim: usize, (file, harm): (&str, Harm)
         let status = cluster.client_at((victim + 1) % 3).await.ok()?.cluster_status().await.ok()?;
         status.nodes.iter().all(|node| node.id != old.id).then_some(())
     });
-    rebuilt.await.unwrap_or_else(|error| panic!("{file} {harm:?}: {error}"));
+    rebuilt.await.unwrap_or_else(|error| panic!("{spot:?} {harm:?}: {error}"));
     cluster.settle().await.unwrap();
     assert!(cluster.nodes[victim].log().contains("is damaged"));
 }
 
-async fn survives(harms: &[(&str, Harm)]) {
+/// Each harm comes after a push of messages that start with the text of its spot, and then of `bulk_mib` more.
+async fn survives(harms: &[(Spot, Harm)], bulk_mib: usize) {
     let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
     let cli = Cli::fabriq(&cluster);
     let mut sent = String::new();
     cli.ok("queue create q");
-    for (round, &(file, harm)) in harms.iter().enumerate() {
+    for (round, &(spot, harm)) in harms.iter().enumerate() {
         let victim = round % 3;
-        // Only a large write reaches the files of bodies.
-        let width = if file == ".bodies" { 300 } else { 0 };
-        let rows: String = (0..2000).map(|row| format!("{round} {row:width$} {:x}\n", fastrand::u128(..))).collect();
-        cli.feed("push q", rows.as_bytes());
-        sent += &rows;
-        // A restart turns the write-ahead log into tables and blob files.
-        cluster.kill(victim);
+        let mut push = |rows: String| {
+            cli.feed("push q", rows.as_bytes());
+            sent += &rows;
+        };
+        push((0..2000).map(|row| format!("{round} {row} {:x}\n", fastrand::u128(..))).collect());
+        if let Spot::Body(text) = spot {
+            push(format!("{text}\n"));
+            until("the victim has it", async || spot.find(&cluster, victim).is_some()).await;
+        }
+        push(format!("{}\n", "x".repeat((1 << 20) - 1)).repeat(bulk_mib));
+        // A quiet node settles its full segments within two seconds, which nothing shows. If it has not, the test is only weaker.
+        tokio::time::sleep(Duration::from_secs(if bulk_mib > 0 { 5 } else { 0 })).await;
+        // An orderly stop flushes RocksDB, and leaves no record that the watermark does not vouch for.
+        cluster.signal(victim, fabriq_launcher::Signal::TERM);
+        cluster.exit(victim).await.unwrap();
         cluster.run(victim).unwrap();
-        cluster.settle().await.unwrap();
-        let synced = grow_log(&cluster, victim, || {
-            cli.ok("push q filler");
-            sent += "filler\n";
-        })
-        .await;
-        damage(&mut cluster, victim, (file, harm), (file == ".log").then_some(synced)).await;
+        damage(&mut cluster, victim, (spot, harm)).await;
     }
     assert!(sorted(&cli.ok("pop q --all")) == sorted(&sent));
 }
 
+const HARMS_TO_BODIES: [(Spot, Harm); 3] =
+    [(Spot::Body("flipped"), Harm::Flip), (Spot::Body("cut off"), Harm::Truncate), (Spot::Body("deleted"), Harm::Delete)];
+
 #[tokio::test]
-async fn flipped_bits_are_found() {
-    let places = [0.0, 0.5, 0.9].map(Harm::Flip);
-    survives(&[".log", ".blob", ".sst"].map(|file| places.map(|harm| (file, harm))).concat()).await;
+async fn damage_to_a_recent_segment_is_found() {
+    survives(&HARMS_TO_BODIES, 0).await;
 }
 
 #[tokio::test]
-async fn damaged_files_of_bodies_are_found() {
-    survives(&[Harm::Flip(0.5), Harm::Truncate(0.5), Harm::Delete].map(|harm| (".bodies", harm))).await;
+async fn damage_to_a_settled_segment_is_found() {
+    survives(&HARMS_TO_BODIES, 9).await;
 }
 
 #[tokio::test]
-async fn truncated_and_missing_files_are_found() {
-    let cuts = [0.0, 0.5, 0.9].map(|share| (".log", Harm::Truncate(share)));
-    let others = [
-        (".blob", Harm::Truncate(0.5)),
-        (".sst", Harm::Truncate(0.99)),
-        ("MANIFEST", Harm::Flip(0.5)),
-        ("MANIFEST", Harm::Truncate(0.5)),
-        ("MANIFEST", Harm::Truncate(0.7)),
-        ("CURRENT", Harm::Delete),
-        (".log", Harm::Delete),
-        ("node.json", Harm::Flip(0.5)),
-        ("node.json", Harm::Delete),
+async fn damage_to_the_other_files_is_found() {
+    let harms = [
+        (".sst", 0.0, Harm::Flip),
+        (".sst", 0.5, Harm::Flip),
+        (".sst", 0.9, Harm::Flip),
+        (".sst", 0.99, Harm::Truncate),
+        ("MANIFEST", 0.5, Harm::Flip),
+        ("MANIFEST", 0.5, Harm::Truncate),
+        ("MANIFEST", 0.7, Harm::Truncate),
+        ("CURRENT", 0.0, Harm::Delete),
+        ("node.json", 0.5, Harm::Flip),
+        ("node.json", 0.0, Harm::Delete),
     ];
-    survives(&[&cuts[..], &others].concat()).await;
+    survives(&harms.map(|(name, share, harm)| (Spot::File(name, share), harm)), 0).await;
 }
 
 #[tokio::test]
 async fn the_promises_hold_while_each_node_in_turn_is_damaged() {
     let mut cluster = Cluster::start_with(3, &["--shards", "4"]).await.unwrap();
     let load = start_load(&cluster).await;
-    let harms = [("MANIFEST", Harm::Flip(0.5)), ("CURRENT", Harm::Delete), ("node.json", Harm::Flip(0.5))];
-    for (victim, harm) in harms.into_iter().enumerate() {
-        damage(&mut cluster, victim, harm, None).await;
+    let harms = [("MANIFEST", Harm::Flip), ("CURRENT", Harm::Delete), ("node.json", Harm::Flip)];
+    for (victim, (name, harm)) in harms.into_iter().enumerate() {
+        damage(&mut cluster, victim, (Spot::File(name, 0.5), harm)).await;
         progress(&load).await;
     }
     finish(load).await;

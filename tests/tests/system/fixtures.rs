@@ -15,6 +15,8 @@ use fabriq_client::{
 use crate::*;
 
 const TOKENS: usize = 60;
+/// More messages of one key than a shard keeps open.
+const DEEP: usize = 18_000;
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 fn fixture(format: u32, name: &str) -> PathBuf {
@@ -63,6 +65,9 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
     if format >= 2 {
         // Its back-off has long been over.
         assert_eq!(client.pop_with("backing-off", PopOptions::new().wait(PATIENCE)).await.unwrap()[0].attempt(), 2);
+        let deep = client.queue_stats("deep").await.unwrap();
+        assert_eq!((deep.ready, deep.delayed, deep.behind_key), (1, 1, DEEP as u64));
+        assert_eq!(cli.ok("pop deep --count 3"), lines(0..3));
         assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
         assert_eq!(client.list_keys().await.unwrap().len(), 2);
@@ -157,7 +162,7 @@ async fn write() {
     let client = cluster.client_at(0).await.unwrap();
     let cli = Cli::fabriq(&cluster);
     let geo = Cli::geo_bridge(&cluster);
-    for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief"] {
+    for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief", "bulk"] {
         client.create_queue(queue).await.unwrap();
     }
     let thin = async |queue: &str| {
@@ -188,6 +193,11 @@ async fn write() {
     cli.ok("push purged x");
     cli.ok("queue purge purged");
     cli.feed("push keyed --key k", lines(0..5).as_bytes());
+    client.create_queue("deep").await.unwrap();
+    for _ in 0..2 {
+        client.push("deep", Message::new("x").key("later").delay(YEAR)).await.unwrap();
+    }
+    cli.feed("push deep --key k", lines(0..DEEP).as_bytes());
     client.push("large", "large ".repeat(30_000)).await.unwrap();
     client.push("later", Message::new("x").delay(YEAR)).await.unwrap();
     cli.ok("push held x");
@@ -231,6 +241,11 @@ async fn write() {
         let mut backup =
             Process(cli.command(&format!("backup {}", fixture(format, "backup").display())).spawn().unwrap());
         assert!(backup.exit(PATIENCE).await.unwrap().success());
+        // This settles the first segment. The database is flushed within two seconds, and the segment compacted after four.
+        for _ in 0..42 {
+            client.push("bulk", vec![0; 1 << 20]).await.unwrap();
+        }
+        tokio::time::sleep(Duration::from_millis(2300)).await;
         (0..2).for_each(|node| cluster.kill(node));
     };
     tokio::select! {

@@ -52,7 +52,7 @@ async fn the_comparison_runs_every_workload_here_and_on_a_named_endpoint() {
     let report: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let results = report["results"].as_array().unwrap();
     let is_positive = |figure: &Value| figure.as_f64() > Some(0.0);
-    assert_eq!(results.len(), 3 * 6);
+    assert_eq!(results.len(), 3 * 6 + 1);
     for result in results {
         assert!(is_positive(&result["messages_per_s"]) && is_positive(&result["p99_ms"]), "{result}");
         assert_eq!(is_positive(&result["rss_mb"]), result["system"] != "sqs", "{result}");

@@ -1,59 +1,58 @@
-//! The order of writes and syncs on which the files of bodies rely. No kill can show it, since the page cache survives.
+//! What a commit asks of the disk. No kill can show it, since the page cache survives.
 
-use std::{collections::HashMap, fs};
+use std::fs;
 
 use fabriq_launcher::Signal;
 
 use crate::*;
 
-/// How many bodies were written and how many files freed, or the first call that a power cut could make harmful.
-fn check<'a>(trace: impl Iterator<Item = &'a str>) -> Result<[usize; 2], &'a str> {
-    // For each thread: whether it has unsynced bodies, and whether it has synced the log.
-    let mut threads = HashMap::<&str, (bool, bool)>::new();
-    let mut counts = [0; 2];
-    for line in trace {
-        let (thread, call) = line.split_once(' ').unwrap();
-        let (has_unsynced, has_synced_log) = threads.entry(thread).or_default();
-        match (call.trim().split('(').next().unwrap(), call.contains(".bodies"), call.contains(".log>")) {
-            ("writev", true, _) => (*has_unsynced, counts[0]) = (true, counts[0] + 1),
-            ("fdatasync", true, _) => *has_unsynced = false,
-            ("write", _, true) if *has_unsynced => return Err(line),
-            ("fdatasync", _, true) => *has_synced_log = true,
-            ("fallocate", true, _) if !*has_synced_log => return Err(line),
-            ("fallocate", true, _) => counts[1] += 1,
-            _ => {}
+/// How many commits the writer's thread has made, or its first call that does not belong in one. A commit is a write to a
+/// segment, one sync of it, and the note in the watermark. Making a new segment syncs the directory.
+fn count_commits<'a>(trace: impl Iterator<Item = &'a str> + Clone) -> Result<usize, &'a str> {
+    let is_note = |call: &str| call.starts_with("pwrite64(") && call.contains("/watermark>") && call.contains(", 16, 64");
+    let calls = trace.filter_map(|line| line.split_once(' ')).map(|(thread, call)| (thread, call.trim()));
+    let writer = calls.clone().find(|(_, call)| is_note(call)).ok_or("no commit")?.0;
+    let mut is_unsynced = false;
+    let mut commits = 0;
+    for (_, call) in calls.filter(|(thread, call)| *thread == writer && !call.starts_with(['<', '+', '-'])) {
+        match call.split('(').next().unwrap() {
+            "pwritev" | "pwritev2" if call.contains(".segment>") => is_unsynced = true,
+            "fdatasync" if call.contains(".segment>") && is_unsynced => (is_unsynced, commits) = (false, commits + 1),
+            "fsync" if call.contains("/db>") => {}
+            _ if is_note(call) && !is_unsynced => {}
+            _ => return Err(call),
         }
     }
-    Ok(counts)
+    Ok(commits)
 }
 
 #[tokio::test]
-async fn bodies_are_synced_before_their_places_and_deletions_before_their_space_is_freed() {
+async fn a_commit_is_one_sync_and_deletes_nothing_and_segments_are_used_again() {
     let mut cluster = Cluster::empty().unwrap();
     cluster.plan(&["--shards", "1"]);
     let file = cluster.directory.path().join("trace");
     // With -D the node stays this process's child.
-    let strace = "strace -D -f -y -qq -s 0 -e trace=write,writev,fdatasync,fallocate -o".split(' ').map(str::to_owned);
-    cluster.nodes[0].wrapper = strace.chain([file.display().to_string()]).collect();
+    let calls = "pwrite64,pwritev,pwritev2,fdatasync,fsync,fallocate,ftruncate,unlink,unlinkat,rename";
+    let strace = ["strace", "-D", "-f", "-y", "-qq", "-s", "0", "--seccomp-bpf", "-e", calls, "-o"].map(str::to_owned);
+    cluster.nodes[0].wrapper = strace.into_iter().chain([file.display().to_string()]).collect();
     cluster.launch().await.unwrap();
     let client = cluster.client().await.unwrap();
     client.create_queue("q").await.unwrap();
-    for _ in 0..20 {
+    let database = cluster.nodes[0].directory.join("db");
+    let mut pushed_bytes = 0;
+    until("twice as much has been pushed as the files have ever held", async || {
         client.push("q", vec![7; 1 << 20]).await.unwrap();
-    }
-    for _ in 0..19 {
         client.pop("q").await.unwrap().unwrap().ack().await.unwrap();
-    }
-    let trace = || fs::read_to_string(&file).unwrap();
-    until("space is freed", async || trace().lines().any(|line| line.contains("PUNCH_HOLE"))).await;
+        pushed_bytes += 1 << 20;
+        pushed_bytes > (16 << 20) + 2 * fabriq_launcher::disk_bytes(&database)
+    })
+    .await;
     cluster.signal(0, Signal::TERM);
     cluster.exit(0).await.unwrap();
 
-    let trace = trace();
+    let trace = fs::read_to_string(&file).unwrap();
     let lines = || trace.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    let [written, freed] = check(lines()).unwrap();
-    assert!(written >= 20 && freed > 0, "{written} {freed}");
-    for unsynced in [".bodies", ".log>"] {
-        assert!(check(lines().filter(|line| !(line.contains("fdatasync(") && line.contains(unsynced)))).is_err());
-    }
+    assert!(count_commits(lines()).unwrap() as u64 >= 3 * (pushed_bytes >> 20));
+    assert!(count_commits(lines().filter(|line| !line.contains("fdatasync("))).is_err());
+    assert!(count_commits(lines().flat_map(|line| [line; 2])).is_err());
 }

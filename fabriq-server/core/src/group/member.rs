@@ -99,6 +99,10 @@ impl Group {
         }
     }
 
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
     pub fn replica(&self) -> &Replica {
         &self.replica
     }

@@ -3,7 +3,7 @@
 //! An entry is bounded by the work that it causes. A push that would cause more is cut short, and its sender sends the
 //! rest next. One that comes while the worker has enough to do waits.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use fabriq_protocol::{
     access::Scope,
@@ -24,7 +24,7 @@ use crate::{
     metadata::Named,
     peer::Size,
     state::{
-        State, are_alike,
+        State, Work,
         op::{Finish, Parcel, Step, Store, Target, Verdict},
     },
 };
@@ -108,14 +108,27 @@ struct Outputs<'a> {
 pub(super) struct Admission<'a> {
     group: &'a Group,
     context: &'a Context,
-    pub effects: Effects,
+    effects: Effects,
+    /// By queue, how many messages with keys the entry adds, and how many it acks.
+    keyed: BTreeMap<QueueId, (u64, u64)>,
     /// By topic, how many messages every filter turned away.
     pub unmatched: Vec<(u32, u64)>,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(group: &'a Group, context: &'a Context) -> Self {
-        Self { group, context, effects: Effects::default(), unmatched: Vec::new() }
+        Self { group, context, effects: Effects::default(), keyed: BTreeMap::new(), unmatched: Vec::new() }
+    }
+
+    /// What the entry is expected to do. Where keys wait behind others, an ack most likely frees one. Where none does, a
+    /// new message most likely has no other before it. A lease can then share the entry's commit, and at worst gets nothing.
+    pub fn into_effects(mut self, state: &State) -> Effects {
+        for (queue, (added, acked)) in self.keyed {
+            let behind_key = state.queues.counters(queue).map_or(0, |counters| counters.behind_key);
+            self.effects.queues.entry(queue).or_default().ready +=
+                if behind_key == 0 { added } else { acked.min(behind_key) };
+        }
+        self.effects
     }
 
     /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
@@ -125,10 +138,11 @@ impl<'a> Admission<'a> {
         let (targets, Admitted { count, refusal }) = match targets {
             Ok(mut targets) if reserved_in.is_some() => {
                 targets.iter_mut().for_each(|target| target.only_reserves = true);
-                (targets, Admitted { count: self.count_for_one_entry(batch, 1)?, refusal: None })
+                self.count_for_one_entry(batch, &targets[..1])?;
+                (targets, Admitted { count: batch.count(), refusal: None })
             }
             Ok(targets) => {
-                let messages = 0..self.count_for_one_entry(batch, targets.len())?;
+                let messages = 0..self.count_for_one_entry(batch, &targets)?;
                 let admitted = self.admit(batch, messages, &targets, None, true);
                 if admitted.count == 0 && admitted.refusal.is_none() && batch.count() > 0 {
                     return Err(Wait::Quota);
@@ -142,18 +156,17 @@ impl<'a> Admission<'a> {
         Ok(Store { session: push.session, sequence: push.sequence, targets, refusal, batch })
     }
 
-    fn count_for_one_entry(&self, batch: &Batch, targets: usize) -> Result<u32, Wait> {
-        if are_alike(batch) {
+    fn count_for_one_entry(&self, batch: &Batch, targets: &[Target]) -> Result<u32, Wait> {
+        let (steps_max, wait) = match targets.len() {
+            1 => (usize::MAX, Wait::Load(PROPOSED_STEPS_MAX)),
+            _ => (TOPIC_ENTRY_STEPS_MAX, Wait::Load(PROPOSED_TOPIC_STEPS_MAX)),
+        };
+        if targets.len() == 1 && wait.may_be_over(self.context) {
             return Ok(batch.count());
         }
-        let count_max = if targets > 1 { TOPIC_ENTRY_STEPS_MAX.div_ceil(targets) as u32 } else { u32::MAX };
-        let count = batch.count().min(count_max);
-        let wait = Wait::Load(if targets > 1 { PROPOSED_TOPIC_STEPS_MAX } else { PROPOSED_STEPS_MAX });
-        if count as usize * targets > SMALL_PUSH_STEPS && !wait.may_be_over(self.context) {
-            Err(wait)
-        } else {
-            Ok(count)
-        }
+        let Work { messages, steps } = Work::of(batch, 0..batch.count(), targets, steps_max);
+        let is_small = steps <= SMALL_PUSH_STEPS || steps == targets.len() && !batch.has_attributes();
+        if is_small || wait.may_be_over(self.context) { Ok(messages) } else { Err(wait) }
     }
 
     pub fn settle(&mut self, settle: Settle, rights: Rights<'a>, state: &mut State) -> Result<Finish, Fault> {
@@ -166,6 +179,11 @@ impl<'a> Admission<'a> {
         let mut failing = Vec::new();
         for Settlement { lease, first, count, action } in settle.settlements {
             let source = state.leases.queue_of(lease);
+            if matches!(action, Action::Ack | Action::AckAndPush(_) | Action::AckEach(_))
+                && let Some(queue) = state.leases.keyed_queue_of(lease)
+            {
+                self.keyed.entry(queue).or_default().1 += u64::from(count);
+            }
             let verdict = match action {
                 Action::Ack => Verdict::Ack(Vec::new()),
                 Action::AckAndPush(names) => {
@@ -210,8 +228,6 @@ impl<'a> Admission<'a> {
         }
         // A stable sort: one lease's steps keep their order, and the lease is looked up once.
         steps.sort_by_key(|step| step.lease);
-        // An output exists only if its ack is good, so no lease may count on it yet.
-        self.effects.queues.values_mut().for_each(|effect| effect.ready = 0);
         // Refused outputs stay out of the log, where they could fill the disk that refused them.
         let outputs = outputs.batch.bytes().slice(outputs.batch.span(0..outputs.admitted_until));
         Ok(Finish { steps, rules: rules_for(&self.context.metadata, state, &failing), outputs })
@@ -343,6 +359,9 @@ impl<'a> Admission<'a> {
             admitted = self.stop_at_limit(batch, left, target, may_cut).unwrap_or(admitted);
         }
         let taken = messages.start..messages.start + admitted.count;
+        let are_keyed_here = batch.key_hashes().is_some()
+            && !taken.is_empty()
+            && batch.shard(taken.start, self.context.config.shards) == Some(self.group.id());
         for target in targets {
             let added = if target.filter.is_empty() {
                 Size { messages: admitted.count.into(), bytes: batch.span(taken.clone()).len() as u64 }
@@ -351,9 +370,13 @@ impl<'a> Admission<'a> {
             };
             let effect = self.effects.queues.entry(target.queue).or_default();
             effect.added = effect.added + added;
-            effect.ready += if batch.has_attributes() || target.delay > 0 { 0 } else { added.messages };
+            if target.delay == 0 && !batch.has_attributes() {
+                effect.ready += added.messages;
+            } else if target.delay == 0 && are_keyed_here {
+                self.keyed.entry(target.queue).or_default().0 += added.messages;
+            }
         }
-        self.effects.steps += targets.len() * if are_alike(batch) { 1 } else { taken.len() };
+        self.effects.steps += Work::of(batch, taken, targets, usize::MAX).steps;
         admitted
     }
 

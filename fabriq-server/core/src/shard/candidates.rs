@@ -60,7 +60,11 @@ pub(super) fn candidate(state: &mut State, queue: QueueId, pending: Effect, now:
 
 /// Of a queue that is open for pops, and that has no candidate here.
 pub(super) fn emptiness(state: &mut State, queue: QueueId, pending: Effect, at: Micros) -> Emptiness {
-    match state.queues.inspect(queue).and_then(|stored| stored.oldest()) {
+    let Some(stored) = state.queues.inspect(queue) else { return Emptiness::Proved };
+    if stored.must_open() {
+        return Emptiness::Unproved;
+    }
+    match stored.oldest() {
         Some(run) if run.ready_at <= at && pending.reserved > 0 => Emptiness::Undecided,
         Some(run) if run.ready_at <= at => Emptiness::Unproved,
         _ => Emptiness::Proved,

@@ -151,7 +151,8 @@ impl Leader {
             Request::Settle(settle) => {
                 let mut admission = Admission::new(&parts.group, context);
                 let finish = admission.settle(settle, context.metadata.rights(caller.key)?, &mut parts.state)?;
-                let Admission { effects, unmatched, .. } = admission;
+                let unmatched = std::mem::take(&mut admission.unmatched);
+                let effects = admission.into_effects(&parts.state);
                 report_unmatched(unmatched, context);
                 self.propose_with(&finish, answer, effects, parts, context);
             }
@@ -197,7 +198,7 @@ impl Leader {
     ) -> Result<Option<Wait>, Fault> {
         check_size("the batch", push.batch.len(), limits::BATCH_BYTES_MAX, "bytes")?;
         let batch = Batch::parse(push.batch.clone())?;
-        let is_elsewhere = |index| batch.message(index).shard(context.config.shards).is_some_and(|to| to != parts.id);
+        let is_elsewhere = |index| batch.shard(index, context.config.shards).is_some_and(|to| to != parts.id);
         if batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
             return Err(Fault::invalid("a message was sent to another shard than that of its key"));
         }
@@ -211,7 +212,8 @@ impl Leader {
             Ok(store) => Store { session: session_of(caller.key, push.session), ..store },
             Err(wait) => return Ok(Some(wait)),
         };
-        let Admission { effects, unmatched, .. } = admission;
+        let unmatched = std::mem::take(&mut admission.unmatched);
+        let effects = admission.into_effects(&parts.state);
         report_unmatched(unmatched, context);
         self.propose_with(&store, Completion::Answer(caller), effects, parts, context);
         Ok(None)
@@ -244,7 +246,7 @@ impl Leader {
             Ok(_) if writes.is_empty() && batch.count() > 0 => return Ok(Some(Wait::Quota)),
             _ => {}
         }
-        let effects = admission.effects;
+        let effects = admission.into_effects(&parts.state);
         let index = parts.group.replica().next_index();
         let is_new = self.pending_writes.take_batch(&mut parts.state, session, sequence, index);
         match admitted {

@@ -152,7 +152,15 @@ impl NextEntry<'_> {
         let Changes { pending, table, index, last_version, batch, .. } = self.changes;
         pending.last_versions.insert(table, (index, last_version));
         let is_watched = self.metadata.is_watched(table);
-        Rewrite { table, is_watched, last_version, answer: None, backfill: None, batch: batch.into() }
+        Rewrite {
+            table,
+            is_watched,
+            is_format_2: true,
+            last_version,
+            answer: None,
+            backfill: None,
+            batch: batch.into(),
+        }
     }
 }
 

@@ -37,7 +37,7 @@ impl Completion {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Effect {
     pub added: Size,
-    /// Those of the added messages that are sure to be ready at once.
+    /// How many messages are expected to become ready. A lease that counts on them may get fewer.
     pub ready: u64,
     /// Messages that leases will take.
     pub reserved: u64,

@@ -41,7 +41,7 @@ fn is_live(row: &[u8], now: Micros) -> bool {
 impl Query<'_> {
     pub fn count(self, name: &str) -> Result<Counts, Fault> {
         let (id, _) = self.metadata.queue(name)?;
-        let counts = self.state.queues.counters(id).map(|counters| counters.counts()).unwrap_or_default();
+        let counts = self.state.queues.counts(id).unwrap_or_default();
         Ok(Counts { oldest_age: self.state.queues.oldest_age(id, self.now), ..counts })
     }
 

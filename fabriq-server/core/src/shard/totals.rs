@@ -18,7 +18,7 @@ fn totals(counts: &mut Counts) -> [&mut u64; 4] {
 
 fn shares(state: &State) -> BTreeMap<QueueId, Counts> {
     let ids: BTreeSet<QueueId> = state.queues.known().collect();
-    ids.into_iter().filter_map(|id| Some((id, state.queues.counters(id)?.counts()))).collect()
+    ids.into_iter().filter_map(|id| Some((id, state.queues.counts(id)?))).collect()
 }
 
 impl Totals {

@@ -48,6 +48,9 @@ impl State {
 
     /// Starts messages afresh at the tail of another queue. They keep their ids and their hold on their bodies.
     fn relocate(&mut self, from: QueueId, to: QueueId, run: Run) {
+        if run.has_batched_keys {
+            return self.queues.change(from).unbatch(run).into_iter().for_each(|run| self.relocate(from, to, run));
+        }
         let now = self.meta.now;
         self.queues.change(from).finish(&run, now);
         let run = self.meta.sequenced(Run {
@@ -64,6 +67,10 @@ impl State {
     /// When a queue next needs a `FireTimers` entry.
     pub fn next_timer(&mut self, rule: &Rule) -> Option<Micros> {
         let queue = self.queues.inspect(rule.queue)?;
+        // Any entry that changes the queue goes on with that.
+        if queue.must_open() {
+            return Some(0);
+        }
         let oldest = if rule.retention > 0 { queue.oldest() } else { None };
         let expiry = oldest.map(|run| self.outages.end_of(run.ready_at, rule.retention));
         expiry.into_iter().chain(queue.next_due()).min()

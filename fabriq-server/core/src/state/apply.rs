@@ -11,6 +11,9 @@ use crate::{
     stamp::Stamp,
 };
 
+/// Opening a message mostly costs far less than a step, but spilling one costs a whole one.
+const OPENED_PER_STEP: usize = 4;
+
 /// What applying an entry gave.
 pub(crate) enum Outcome {
     Reply(Reply),
@@ -25,6 +28,15 @@ impl State {
         self.meta.now = self.meta.now.max(stamp.time);
         self.meta.catalog_version = self.meta.catalog_version.max(stamp.catalog_version);
         assert!(!(planted::is(Bug::PanicInApply) && self.id == 0 && matches!(op, Op::Store(_))), "a planted bug");
+        self.queues.touched.clear();
+        let outcome = self.carry_out(index, op, batch);
+        let opened = self.queues.open_batches(self.meta.now);
+        self.queues.steps += opened / OPENED_PER_STEP;
+        self.new_rows += opened / OPENED_PER_STEP;
+        outcome
+    }
+
+    fn carry_out(&mut self, index: u64, op: Op, batch: &Batch) -> Outcome {
         match op {
             Op::Grant(grant) => return Outcome::Granted(self.grant(&grant)),
             Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),

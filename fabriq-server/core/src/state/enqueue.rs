@@ -11,10 +11,12 @@ use fabriq_protocol::{
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{
+    keyed::KeyedBatch,
     machine::State,
     memory::Seen,
     message_groups::{key_group, tenant_group},
     op::{Store, Target},
+    queues::window_share,
     references::Referenced,
     run::{PLAIN, Run},
 };
@@ -49,7 +51,7 @@ impl<'a> Incoming<'a> {
 
 impl Target {
     pub fn plain(queue: QueueId) -> Self {
-        Self { queue, delay: 0, dedup_window: 0, only_reserves: false, has_tenant_ids: true, filter: Vec::new() }
+        Self { queue, delay: 0, dedup_window: 0, only_reserves: false, is_format_2: true, filter: Vec::new() }
     }
 
     /// About what it takes in a record.
@@ -63,8 +65,50 @@ impl Target {
 }
 
 /// Whether a batch's messages make one run, with no need to look at each.
-pub(crate) fn are_alike(batch: &Batch) -> bool {
+fn are_alike(batch: &Batch) -> bool {
     !batch.has_attributes() && batch.longest() <= LARGE_MESSAGE_BYTES
+}
+
+/// The hashes of a batch's keys, if its messages make one row in this target.
+fn keys_of_one_row<'a>(batch: &'a Batch, target: &Target) -> Option<&'a [u64]> {
+    let takes_all = target.is_format_2 && target.delay == 0 && target.filter.is_empty() && !target.only_reserves;
+    batch.key_hashes().filter(|_| takes_all && batch.longest() <= LARGE_MESSAGE_BYTES)
+}
+
+/// What it takes to queue some of a batch's messages in some targets, as their leader foresees it.
+pub(crate) struct Work {
+    pub messages: u32,
+    pub steps: usize,
+}
+
+impl Work {
+    /// For as many of these messages, from the first on, as take about `steps_max`. That is at least one.
+    pub fn of(batch: &Batch, messages: Range<u32>, targets: &[Target], steps_max: usize) -> Self {
+        if are_alike(batch) || messages.is_empty() {
+            return Self { messages: messages.len() as u32, steps: targets.len() };
+        }
+        let looks_max = (steps_max / targets.len().max(1)).saturating_mul(LOOKS_PER_STEP);
+        let is_one_row = targets.iter().all(|target| keys_of_one_row(batch, target).is_some());
+        let may_share = batch.longest() <= LARGE_MESSAGE_BYTES && targets.iter().all(|target| target.filter.is_empty());
+        let mut last = None;
+        let mut looks = 0;
+        let mut count = 0;
+        for offset in messages {
+            let continues_run = if is_one_row {
+                count > 0
+            } else {
+                let MessageRef { key, dedup_id, tenant, delay, priority, .. } = batch.message(offset);
+                let traits = (may_share && key.or(dedup_id).or(tenant).is_none()).then_some((delay, priority));
+                traits.is_some() & (std::mem::replace(&mut last, traits) == traits)
+            };
+            looks += if continues_run { 1 } else { LOOKS_PER_STEP };
+            count += 1;
+            if looks >= looks_max {
+                break;
+            }
+        }
+        Self { messages: count, steps: looks.div_ceil(LOOKS_PER_STEP) * targets.len() }
+    }
 }
 
 impl State {
@@ -91,35 +135,54 @@ impl State {
 
     /// Puts messages that belong on this shard into each target queue, as runs that are as long as can be.
     pub(super) fn enqueue(&mut self, incoming: &mut Incoming, messages: Range<u32>, targets: &[Target]) {
-        let are_alike = are_alike(incoming.batch);
-        for target in targets {
-            if are_alike && !messages.is_empty() {
-                let run = self.traits(incoming, messages.start, target).map(|traits| (messages.clone(), traits));
-                self.admit(incoming, target.queue, run);
+        let batch = incoming.batch;
+        let room = window_share(targets.len());
+        for target in targets.iter().filter(|_| !messages.is_empty()) {
+            let admit =
+                |state: &mut Self, incoming: &mut Incoming, stretch| state.admit(incoming, target, room, stretch);
+            if are_alike(batch) {
+                let traits = self.traits(incoming, messages.start, target);
+                admit(
+                    self,
+                    incoming,
+                    traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, keys: Vec::new() }),
+                );
                 continue;
             }
             self.queues.steps += messages.len() / LOOKS_PER_STEP;
-            let mut open: Option<(Range<u32>, Traits)> = None;
+            if let Some(hashes) = keys_of_one_row(batch, target) {
+                let keys =
+                    hashes[messages.start as usize..messages.end as usize].iter().copied().map(key_group).collect();
+                let traits = Traits { delay: 0, has_key: true, tenant: 0, priority: 0, run_max: usize::MAX };
+                admit(self, incoming, Some(Stretch { messages: messages.clone(), traits, keys }));
+                continue;
+            }
+            let mut open: Option<Stretch> = None;
             for offset in messages.clone() {
-                let traits = self.traits(incoming, offset, target);
-                match (&mut open, traits) {
-                    (Some((run, same)), Some(traits)) if *same == traits && run.len() < traits.run_max => run.end += 1,
-                    _ => {
-                        let closed = std::mem::replace(&mut open, traits.map(|traits| (offset..offset + 1, traits)));
-                        self.admit(incoming, target.queue, closed);
+                match (&mut open, self.traits(incoming, offset, target)) {
+                    (Some(open), Some((traits, key)))
+                        if open.traits == traits && open.messages.len() < traits.run_max =>
+                    {
+                        open.messages.end += 1;
+                        open.keys.extend(key);
+                    }
+                    (_, next) => {
+                        let begin =
+                            |(traits, key)| Stretch { messages: offset..offset + 1, traits, keys: Vec::from_iter(key) };
+                        admit(self, incoming, std::mem::replace(&mut open, next.map(begin)));
                     }
                 }
             }
-            self.admit(incoming, target.queue, open);
+            admit(self, incoming, open);
         }
     }
 
-    /// How a message is to be queued in `target`, or `None` if it is filtered out or a duplicate.
-    fn traits(&mut self, incoming: &mut Incoming, offset: u32, target: &Target) -> Option<Traits> {
+    /// How a message is to be queued in `target`, and its key's group. `None` if it is filtered out or a duplicate.
+    fn traits(&mut self, incoming: &mut Incoming, offset: u32, target: &Target) -> Option<(Traits, Option<u64>)> {
         let run_max = if incoming.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES { 1 } else { usize::MAX };
         if !incoming.batch.has_attributes() {
-            let plain = Traits { delay: target.delay, key: None, tenant: 0, priority: 0, run_max };
-            return (target.filter.is_empty() && !target.only_reserves).then_some(plain);
+            let plain = Traits { delay: target.delay, has_key: false, tenant: 0, priority: 0, run_max };
+            return (target.filter.is_empty() && !target.only_reserves).then_some((plain, None));
         }
         let message = incoming.batch.message(offset);
         if !target.accepts(&message) {
@@ -138,19 +201,15 @@ impl State {
             }
         }
         let tenant = message.tenant.filter(|_| key.is_none() && message.priority == 0);
-        let (tenant, run_max) = match tenant.map(|tenant| ring::hash(tenant.as_bytes())) {
-            Some(hash) if target.has_tenant_ids => (tenant_group(hash), run_max.min(TURN_MESSAGES_MAX)),
-            Some(hash) => (!hash, run_max.min(TURN_MESSAGES_MAX)),
-            None => (0, if key.is_some() { 1 } else { run_max }),
-        };
         let delay = message.delay.unwrap_or(target.delay);
-        (!target.only_reserves).then_some(Traits {
-            delay,
-            key: key.map(key_group),
-            tenant,
-            priority: message.priority,
-            run_max,
-        })
+        let is_alone = key.is_some() && (delay > 0 || message.priority > 0 || !target.is_format_2);
+        let (tenant, run_max) = match tenant.map(|tenant| ring::hash(tenant.as_bytes())) {
+            Some(hash) if target.is_format_2 => (tenant_group(hash), run_max.min(TURN_MESSAGES_MAX)),
+            Some(hash) => (!hash, run_max.min(TURN_MESSAGES_MAX)),
+            None => (0, if is_alone { 1 } else { run_max }),
+        };
+        let traits = Traits { delay, has_key: key.is_some(), tenant, priority: message.priority, run_max };
+        (!target.only_reserves).then_some((traits, key.map(key_group)))
     }
 
     /// The first message with this deduplication id, under the key with this hash.
@@ -158,8 +217,9 @@ impl State {
         self.memory.find_original(dedup_hash(queue, key, id), self.meta.now)
     }
 
-    fn admit(&mut self, incoming: &mut Incoming, queue: QueueId, run: Option<(Range<u32>, Traits)>) {
-        let Some((messages, traits)) = run else { return };
+    /// `room` is the weight of the keyed batches that the target may have open.
+    fn admit(&mut self, incoming: &mut Incoming, target: &Target, room: u64, stretch: Option<Stretch>) {
+        let Some(Stretch { messages, traits, keys }) = stretch else { return };
         let now = self.meta.now;
         let run = self.meta.sequenced(Run {
             sequence: 0,
@@ -171,24 +231,38 @@ impl State {
             stored_at: now,
             ready_at: now + traits.delay,
             first_leased_at: 0,
-            key: traits.key,
+            key: None,
             tenant: traits.tenant,
             priority: PLAIN + u16::from(traits.priority),
             suspect: false,
             abandoned: 0,
+            has_batched_keys: false,
             progress: 0,
             origin: None,
         });
-        self.new_rows += 1;
-        self.queues.change(queue).admit(run, now);
+        self.new_rows += 1 + keys.len() / LOOKS_PER_STEP;
+        let queue = self.queues.change(target.queue);
+        if traits.has_key && traits.run_max > 1 {
+            queue.admit_keyed(KeyedBatch::new(run, keys), room, now);
+        } else {
+            queue.admit(Run { key: keys.first().copied(), ..run }, now);
+        }
     }
+}
+
+/// Neighbours that are queued together.
+struct Stretch {
+    messages: Range<u32>,
+    traits: Traits,
+    /// The group of each one's key, if they have keys.
+    keys: Vec<u64>,
 }
 
 /// What neighbours must share to be one run.
 #[derive(Clone, Copy, PartialEq)]
 struct Traits {
     delay: u64,
-    key: Option<u64>,
+    has_key: bool,
     tenant: u64,
     priority: u8,
     run_max: usize,

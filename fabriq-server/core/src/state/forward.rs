@@ -20,7 +20,7 @@ impl State {
             let mut staying = parcel.first;
             let end = parcel.first + parcel.count;
             for offset in (parcel.first..end).filter(|_| batch.has_attributes()) {
-                let Some(shard) = batch.message(offset).shard(self.shards).filter(|shard| *shard != self.id) else {
+                let Some(shard) = batch.shard(offset, self.shards).filter(|shard| *shard != self.id) else {
                     continue;
                 };
                 self.enqueue(incoming, staying..offset, &parcel.targets);

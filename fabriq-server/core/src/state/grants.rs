@@ -120,9 +120,12 @@ impl State {
                     break;
                 }
                 let fitting = ((op.bytes_max - bytes) / (head.bytes / head.count)).clamp(1, op.max - position);
+                // Successors are leased through their key's group.
+                let needs_group = head.has_batched_keys && op.terms.with_successors;
+                let max = if alone || needs_group { 1 } else { fitting };
                 let run =
-                    queue.take_turn(priority, end, if alone { 1 } else { fitting }, |next| self.meta.sequenced(next));
-                (run.expect("it is the head"), on_trial)
+                    queue.take_turn(priority, end, max, |next| self.meta.sequenced(next)).expect("it is the head");
+                (if needs_group { queue.unbatch(run).remove(0) } else { run }, on_trial)
             };
             run.attempts = run.attempts.saturating_add(1);
             run.first_leased_at = if run.first_leased_at == 0 { now } else { run.first_leased_at };

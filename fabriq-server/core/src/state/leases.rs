@@ -97,6 +97,12 @@ impl Leases {
         self.table.resident().get(&[number]).map(|lease| lease.queue)
     }
 
+    /// The queue of a lease that holds messages with keys.
+    pub fn keyed_queue_of(&self, number: u64) -> Option<QueueId> {
+        let lease = self.table.resident().get(&[number])?;
+        lease.parts.first()?.run.has_keys().then_some(lease.queue)
+    }
+
     /// How many messages a lease still holds.
     pub fn held(&self, number: u64) -> u32 {
         self.table.resident().get(&[number]).into_iter().flat_map(|lease| &lease.parts).map(|part| part.run.count).sum()

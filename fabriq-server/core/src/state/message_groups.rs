@@ -118,6 +118,17 @@ impl MessageGroups {
         self.successors.runs.scan([0, 0], limit).map(|(_, run)| run)
     }
 
+    pub fn has(&mut self, id: u64) -> bool {
+        self.groups.get([id]).is_some()
+    }
+
+    /// Makes a group for a key whose head is in the queue already, unless it has one.
+    pub fn begin(&mut self, id: u64) {
+        if !self.has(id) {
+            self.groups.add([id], MessageGroup::default());
+        }
+    }
+
     /// Returns the run if it is the head of a new group.
     pub fn join(&mut self, id: u64, run: Run) -> Option<Run> {
         let Some(group) = self.groups.get_mut([id]) else {

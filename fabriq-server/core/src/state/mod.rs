@@ -5,6 +5,7 @@ mod apply;
 mod enqueue;
 mod forward;
 mod grants;
+pub mod keyed;
 pub mod leases;
 mod machine;
 pub mod memory;
@@ -22,4 +23,4 @@ pub mod run;
 mod settle;
 pub mod tables;
 
-pub(crate) use self::{apply::Outcome, enqueue::are_alike, machine::State, run::Run};
+pub(crate) use self::{apply::Outcome, enqueue::Work, machine::State, run::Run};

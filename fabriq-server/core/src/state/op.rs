@@ -60,8 +60,9 @@ archived! {
         pub dedup_window: Micros,
         /// The messages only [reserve](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
 pub only_reserves: bool,
-        /// Tenants' groups have ids that no key's can have. In format 1 this byte is padding, and so zero.
-        pub has_tenant_ids: bool,
+        /// In format 1 this byte is padding, and so zero. Such an entry must do what it did on the replicas that applied it
+        /// before the upgrade: each keyed message goes to its group, and a tenant's group may have any id.
+        pub is_format_2: bool,
         pub filter: Vec<(String, Vec<u8>)>,
     }
 
@@ -202,6 +203,8 @@ pub only_reserves: bool,
         pub table: QueueId,
         /// If so, the changes are also messages on the table's change queue.
         pub is_watched: bool,
+        /// As that of a [`Target`].
+        pub is_format_2: bool,
         pub last_version: u64,
         /// For a client's writes: the session, the batch's number, and its result.
         pub answer: Option<(u64, u64, Pushed)>,

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use fabriq_protocol::{Micros, archived, records, request::QueuePosition};
 
+use fabriq_protocol::reply::Counts;
+
 use super::{
+    keyed::{KeyedBatch, KeyedBatches, WINDOW_WEIGHT},
     message_groups::MessageGroups,
     run::{PLAIN, QueueCounters, Run, TENANT_BACKLOG},
 };
@@ -35,6 +38,7 @@ pub(crate) struct Queue {
     /// have replayed or not, so applying an entry never depends on it.
     backing_off: Table<1, BackingOff>,
     groups: MessageGroups,
+    keyed: KeyedBatches,
 }
 
 impl Queue {
@@ -47,12 +51,16 @@ impl Queue {
             delayed: space.table(TableId::Delayed, &scope, 64).known_empty(counters.delayed == 0),
             backing_off: space.table(TableId::BackingOff, &scope, 64).known_empty(counters.delayed == 0),
             groups: MessageGroups::open(space, &scope, &counters),
+            keyed: KeyedBatches::open(space, &scope, counters.messages() == 0),
             counters,
         }
     }
 
     /// Takes in messages that are new to this queue.
     pub fn admit(&mut self, run: Run, now: Micros) {
+        if let Some(key) = run.key.filter(|&key| self.keyed.may_have(key)) {
+            return self.admit_keyed(KeyedBatch::new(run, vec![key]), WINDOW_WEIGHT, now);
+        }
         self.counters.pushed += u64::from(run.count);
         self.counters.bytes += u64::from(run.bytes);
         let head = match run.key {
@@ -63,6 +71,50 @@ impl Queue {
             Some(head) => self.place(head.ready_at, head, now),
             None => self.counters.behind_key += 1,
         }
+    }
+
+    /// The same for messages with keys. `room` is the weight of the batches that may be open.
+    pub fn admit_keyed(&mut self, batch: KeyedBatch, room: u64, now: Micros) {
+        self.counters.pushed += u64::from(batch.run.count);
+        self.counters.bytes += u64::from(batch.run.bytes);
+        self.counters.behind_key += u64::from(batch.run.count);
+        let heads = self.keyed.add(batch, room, &mut self.groups);
+        self.move_up(heads.into_iter().map(|head| (head.ready_at, head)), now);
+    }
+
+    /// Whether some keyed messages may be next in line, and are still in batches that have to be opened.
+    pub fn must_open(&mut self) -> bool {
+        self.keyed.first_unopened().is_some() && {
+            let first_ready = self.head(PLAIN).map(|head| head.sequence);
+            self.keyed.must_open(first_ready)
+        }
+    }
+
+    /// Opens the batches that it must, or has room for, until it has handled about `room` messages. Returns how many.
+    pub fn open_batches(&mut self, room: u64, now: Micros) -> usize {
+        let mut handled = 0;
+        while (handled as u64) < room / 2 && (self.keyed.can_open(room) || self.must_open()) {
+            let (count, heads) = self.keyed.open_next(&mut self.groups);
+            self.move_up(heads.into_iter().map(|head| (head.ready_at, head)), now);
+            handled += count;
+        }
+        handled
+    }
+
+    /// The place in the shard's order of the first keyed message that is in no open batch.
+    pub fn first_unopened(&mut self) -> Option<u64> {
+        self.keyed.first_unopened()
+    }
+
+    pub fn counts(&self) -> Counts {
+        let counts = self.counters.counts();
+        let heads = self.keyed.likely_heads();
+        Counts { ready: counts.ready + heads, behind_key: counts.behind_key - heads, ..counts }
+    }
+
+    /// Gives each keyed message of a run that was taken out a run of its own.
+    pub fn unbatch(&mut self, run: Run) -> Vec<Run> {
+        self.keyed.unbatch(run, &mut self.groups)
     }
 
     /// Makes messages of this queue ready at `due`.
@@ -111,6 +163,9 @@ impl Queue {
 
     /// Takes back messages whose lease has ended.
     pub fn give_back(&mut self, due: Micros, run: Run, now: Micros) {
+        if run.has_batched_keys {
+            return self.unbatch(run).into_iter().for_each(|run| self.give_back(due, run, now));
+        }
         let Some(key) = run.key else { return self.place(due, run, now) };
         self.counters.behind_key += 1;
         let head = self.groups.give_back(key, due, run);
@@ -120,25 +175,30 @@ impl Queue {
     /// Notes that messages, already taken out, have left this queue for good. Their key's next one moves up.
     pub fn finish(&mut self, run: &Run, now: Micros) {
         self.counters.bytes -= u64::from(run.bytes);
-        let head = run.key.and_then(|key| self.groups.leave(key, run.sequence));
-        self.move_up(head, now);
+        if run.has_keys() {
+            let heads = self.keyed.finish(run, &mut self.groups);
+            self.move_up(heads, now);
+        }
     }
 
-    fn move_up(&mut self, head: Option<(Micros, Run)>, now: Micros) {
-        if let Some((due, head)) = head {
-            self.counters.behind_key -= 1;
+    fn move_up(&mut self, heads: impl IntoIterator<Item = (Micros, Run)>, now: Micros) {
+        for (due, head) in heads {
+            self.counters.behind_key -= u64::from(head.count);
             self.place(due, head, now);
         }
     }
 
-    /// The message that would move up if this key's head left.
+    /// The message that would move up if the head of this key's group left, unless it is in an unopened batch.
     pub fn successor(&mut self, key: u64) -> Option<&Run> {
+        if self.groups.successor(key).is_none() {
+            self.keyed.pass_on(key, &mut self.groups);
+        }
         self.groups.successor(key)
     }
 
     /// Takes the message that follows one just taken, to be leased with it.
     pub fn take_successor(&mut self, last: &Run, wanted: impl Fn(&Run) -> bool) -> Option<Run> {
-        let key = last.key.filter(|&key| self.groups.successor(key).is_some_and(wanted))?;
+        let key = last.key.filter(|&key| self.successor(key).is_some_and(wanted))?;
         self.counters.behind_key -= 1;
         self.groups.extend_in_flight(key, last.sequence)
     }
@@ -160,7 +220,7 @@ impl Queue {
     /// Since when the oldest message that is ready, or behind another, has waited.
     pub fn waiting_since(&mut self) -> Option<Micros> {
         let ready_since = self.oldest().map(|run| run.ready_at);
-        ready_since.into_iter().chain(self.groups.waiting_since()).min()
+        ready_since.into_iter().chain(self.groups.waiting_since()).chain(self.keyed.waiting_since()).min()
     }
 
     /// Up to `limit` ready runs, in the order of delivery, from this priority and sequence on.
@@ -177,6 +237,7 @@ impl Queue {
     pub fn waiting_runs(&mut self, limit: usize) -> Vec<Run> {
         let mut runs = self.ready_runs(u16::MAX, 0, limit);
         runs.extend(self.groups.successors(limit - runs.len()).cloned());
+        runs.extend(self.keyed.waiting_runs(limit - runs.len()));
         runs
     }
 
@@ -261,6 +322,11 @@ impl Queue {
 
     /// Takes and finishes any run that is not leased.
     pub fn discard_one(&mut self) -> Option<Run> {
+        if let Some(KeyedBatch { run, .. }) = self.keyed.take_unopened() {
+            self.counters.behind_key -= u64::from(run.count);
+            self.counters.bytes -= u64::from(run.bytes);
+            return Some(run);
+        }
         let run = match self.oldest().map(|run| (run.priority, run.end())) {
             Some((priority, end)) => self.take(priority, end, u32::MAX)?,
             None => self.take_due(Micros::MAX)?.1,
@@ -278,6 +344,7 @@ impl Queue {
         self.delayed.checkpoint_shared(sharers);
         self.backing_off.checkpoint_shared(sharers);
         self.groups.checkpoint(sharers);
+        self.keyed.checkpoint(sharers);
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fabriq_protocol::Micros;
 
-use super::{queue::Queue, run::QueueCounters};
+use fabriq_protocol::reply::Counts;
+
+use super::{keyed::WINDOW_WEIGHT, queue::Queue, run::QueueCounters};
 use crate::{
     QueueId,
     store::{Space, Table, keys::TableId},
@@ -14,6 +16,12 @@ use crate::{
 const FULL_FRONTS: usize = 8;
 /// A queue with no more messages than this takes too little to count among those.
 const SHORT_QUEUE: u64 = 16;
+const WINDOW_SHARE_MIN: u64 = 128;
+
+/// The room for open batches that each queue has, where one entry changes this many.
+pub(super) fn window_share(queues: usize) -> u64 {
+    (WINDOW_WEIGHT / queues.max(1) as u64).max(WINDOW_SHARE_MIN)
+}
 
 pub(crate) struct Queues {
     space: Space,
@@ -21,7 +29,7 @@ pub(crate) struct Queues {
     /// Those that hold messages, and those emptied since the checkpoint.
     open: BTreeMap<QueueId, Queue>,
     changed: BTreeSet<QueueId>,
-    /// Changed since the shard last looked.
+    /// Changed by the last entry.
     pub touched: Vec<QueueId>,
     /// Counts the changes, as a measure of work.
     pub steps: usize,
@@ -44,6 +52,19 @@ impl Queues {
 
     pub fn counters(&self, id: QueueId) -> Option<&QueueCounters> {
         self.open.get(&id).map(|queue| &queue.counters).or_else(|| self.stored_counters.resident().get(&[id.into()]))
+    }
+
+    pub fn counts(&self, id: QueueId) -> Option<Counts> {
+        self.open.get(&id).map(Queue::counts).or_else(|| Some(self.counters(id)?.counts()))
+    }
+
+    /// Has the queues that an entry has changed open their keyed batches. Returns how many messages that has handled.
+    pub fn open_batches(&mut self, now: Micros) -> usize {
+        self.touched.sort_unstable();
+        self.touched.dedup();
+        let room = window_share(self.touched.len());
+        let open = |id| self.open.get_mut(id).expect("a changed queue is open").open_batches(room, now);
+        self.touched.iter().map(open).sum()
     }
 
     /// How long the oldest message that is ready, or behind another, has waited.

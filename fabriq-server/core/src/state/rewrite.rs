@@ -24,7 +24,8 @@ impl State {
         }
         if op.is_watched {
             let mut incoming = Incoming::new(entry, batch);
-            self.enqueue(&mut incoming, 0..batch.count(), &[Target::plain(op.table)]);
+            let target = Target { is_format_2: op.is_format_2, ..Target::plain(op.table) };
+            self.enqueue(&mut incoming, 0..batch.count(), &[target]);
             self.references.add(entry, incoming.referenced);
         }
         share.last_version = op.last_version;
@@ -44,7 +45,7 @@ impl State {
         let share = self.tables.share(table).cloned().unwrap_or_default();
         // A change that waits behind its key is younger than its key's head. A delayed one could be of any age.
         let waiting = self.queues.inspect(table).and_then(|queue| match queue.counters.delayed {
-            0 => queue.oldest().map(|run| run.sequence),
+            0 => queue.first_unopened().into_iter().chain(queue.oldest().map(|run| run.sequence)).min(),
             _ => Some(0),
         });
         let is_settled =

@@ -12,7 +12,7 @@ pub(crate) const PLAIN: u16 = 1;
 records! { 130 => Run, 131 => QueueCounters }
 
 archived! {
-    /// Neighbours in one batch that have shared their fate so far. A message with a key is always alone.
+    /// Neighbours in one batch that have shared their fate so far. No two have the same key.
     pub struct Run {
         /// The first message's place in the shard's order; the others follow on.
         pub sequence: u64,
@@ -26,6 +26,7 @@ archived! {
         /// When its first delay ends. Age and retention count from here.
         pub ready_at: Micros,
         pub first_leased_at: Micros,
+        /// Of a message that is alone, and in its key's group.
         pub key: Option<u64>,
         /// Zero for none, and from the first time that it is taken.
         pub tenant: u64,
@@ -34,6 +35,8 @@ archived! {
         pub suspect: bool,
         /// How often a consumer vanished before it confirmed the delivery.
         pub abandoned: u8,
+        /// Each has a key, which its [batch](super::keyed) has. In format 1 this byte is padding, and so zero.
+        pub has_batched_keys: bool,
         /// How far its consumers have got in pushing its outputs in parts.
         pub progress: u64,
         pub origin: Option<Box<Origin>>,
@@ -65,6 +68,10 @@ impl Run {
         self.count -= count;
         self.bytes -= bytes;
         front
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.key.is_some() || self.has_batched_keys
     }
 
     /// Keys the run among the ready ones, and stays the same as its front is leased.

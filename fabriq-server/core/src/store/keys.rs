@@ -15,8 +15,11 @@ use fabriq_protocol::GroupId;
 
 use crate::QueueId;
 
-/// The first byte of the keys that hold message bodies, which a disk may want to store apart.
+/// The first byte of the keys of log entries, which a disk stores apart from rows.
 pub const LOG: u8 = b'l';
+/// The length of a key's first byte, group and generation, and that of an entry's key.
+pub const HOME_BYTES: usize = 7;
+pub const ENTRY_BYTES: usize = HOME_BYTES + 8;
 pub(crate) const STATE: u8 = b's';
 
 /// The tables of a group's state. These numbers are part of the stored format.
@@ -50,6 +53,9 @@ pub(crate) enum TableId {
     Outages = 25,
     Waiting = 26,
     BackingOff = 27,
+    OpenBatches = 28,
+    UnopenedBatches = 29,
+    KeyedTotals = 30,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {
@@ -68,8 +74,6 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    pub const PREFIX_BYTES: usize = 7;
-
     pub fn key(self, space: u8, rest: &[u8]) -> Vec<u8> {
         [&[space][..], &self.group.to_be_bytes(), &self.generation.to_be_bytes(), rest].concat()
     }

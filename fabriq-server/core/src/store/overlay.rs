@@ -31,19 +31,19 @@ pub trait Disk: Send + Sync {
     }
 }
 
-/// One atomic write: first the ranges are deleted, then the rows are put or deleted.
+/// One atomic write, which is durable once it is done. First the ranges are deleted, then the rows are put or deleted.
 #[derive(Debug, Default)]
 pub struct Write {
     /// Rises by one with each write.
     pub number: u64,
-    /// Whether this write, and so every earlier one, must survive a power cut before it counts as done.
-    pub sync: bool,
     pub deleted_ranges: Vec<(Vec<u8>, Vec<u8>)>,
     pub rows: BTreeMap<Vec<u8>, Option<Bytes>>,
 }
 
 struct Unwritten {
     gathering: Write,
+    /// Someone waits for that write, so it is made even if it is empty.
+    is_awaited: bool,
     writing: Option<Arc<Write>>,
     /// Of the values that were put in each of those two.
     gathering_bytes: usize,
@@ -66,6 +66,7 @@ impl Store {
             disk,
             unwritten: Arc::new(Mutex::new(Unwritten {
                 gathering,
+                is_awaited: false,
                 writing: None,
                 gathering_bytes: 0,
                 writing_bytes: 0,
@@ -112,7 +113,7 @@ impl Store {
 
     /// The first `limit` rows of `from..to`. Fewer means that there are no more.
     pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
-        debug_assert!(from[0] != keys::LOG, "a disk may reuse the space of an entry whose deletion is being written");
+        debug_assert!(from[0] != keys::LOG, "entries are scanned on the disk alone");
         let mut unwritten = self.unwritten();
         unwritten.reads += 1;
         let mut rows: BTreeMap<Vec<u8>, Option<Bytes>> = BTreeMap::new();
@@ -151,23 +152,24 @@ impl Store {
         gathering.deleted_ranges.push((from, to));
     }
 
-    /// Asks for everything so far to be made durable, and returns the number of the write that will do it.
+    /// The number of the write with which everything so far will be durable.
     pub fn sync(&self) -> u64 {
-        let gathering = &mut self.unwritten().gathering;
-        gathering.sync = true;
-        gathering.number
+        let mut unwritten = self.unwritten();
+        unwritten.is_awaited = true;
+        unwritten.gathering.number
     }
 
     /// The next write, if there is one and the last is done.
     pub fn start_write(&self) -> Option<Arc<Write>> {
         let mut unwritten = self.unwritten();
-        let Write { number, sync, deleted_ranges, rows } = &unwritten.gathering;
-        if unwritten.writing.is_some() || !sync && rows.is_empty() && deleted_ranges.is_empty() {
+        let Write { number, deleted_ranges, rows } = &unwritten.gathering;
+        if unwritten.writing.is_some() || !unwritten.is_awaited && rows.is_empty() && deleted_ranges.is_empty() {
             return None;
         }
         let next = Write { number: number + 1, ..Write::default() };
         unwritten.writing = Some(Arc::new(std::mem::replace(&mut unwritten.gathering, next)));
         unwritten.writing_bytes = std::mem::take(&mut unwritten.gathering_bytes);
+        unwritten.is_awaited = false;
         unwritten.writing.clone()
     }
 

@@ -36,9 +36,7 @@ impl Space {
 
     /// A table that is read at once and stays in memory.
     pub fn resident_table<const N: usize, V: Record + Clone>(&self, id: TableId) -> Table<N, V> {
-        let mut table = self.table(id, &[], usize::MAX);
-        table.advance_horizon(usize::MAX);
-        table
+        self.table(id, &[], usize::MAX).into_resident()
     }
 }
 
@@ -61,6 +59,12 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         if empty {
             self.horizon = None;
         }
+        self
+    }
+
+    /// Reads all of its rows.
+    pub fn into_resident(mut self) -> Self {
+        self.advance_horizon(usize::MAX);
         self
     }
 

@@ -1,0 +1,73 @@
+//! Neighbours in one entry that each have a key, as one row.
+
+use std::ops::Range;
+
+use fabriq_protocol::{archived, records};
+
+use crate::state::{Run, run::PLAIN};
+
+/// A message that waits behind another of its key.
+pub(super) const WAITING: u8 = 0;
+/// The first of its key. It is in a run that is ready or leased.
+pub(super) const HEAD: u8 = 1;
+/// It is finished, or has gone to its key's group.
+pub(super) const GONE: u8 = 2;
+
+/// A row takes about as much memory as this many messages.
+const ROW_WEIGHT: u64 = 8;
+
+records! { 148 => KeyedBatch }
+
+archived! {
+    pub struct KeyedBatch {
+        /// All of its messages, as they came.
+        pub run: Run,
+        /// For each message, the id of its key's group.
+        pub(super) keys: Vec<u64>,
+        /// For each message once the batch is open, one of the three states.
+        pub(super) states: Vec<u8>,
+        /// While it is unopened, its share of the queue's likely heads.
+        pub(super) likely_heads: u32,
+    }
+}
+
+impl KeyedBatch {
+    pub fn new(run: Run, keys: Vec<u64>) -> Self {
+        Self { run: Run { key: None, has_batched_keys: true, ..run }, keys, states: Vec::new(), likely_heads: 0 }
+    }
+
+    /// Whether its heads can stay in it. Others may wait long, or are looked for by their key.
+    pub(super) fn is_ordinary(&self) -> bool {
+        self.run.ready_at <= self.run.stored_at && self.run.priority == PLAIN && self.run.origin.is_none()
+    }
+
+    pub(super) fn weight(&self) -> u64 {
+        ROW_WEIGHT + self.states.iter().filter(|&&state| state != GONE).count() as u64
+    }
+
+    pub(super) fn position(&self, sequence: u64) -> usize {
+        (sequence - self.run.sequence) as usize
+    }
+
+    /// Some of its messages. The size is shared out evenly, so that all parts add up to the whole.
+    pub(super) fn part(&self, positions: Range<usize>) -> Run {
+        let bytes_before =
+            |position: usize| (u64::from(self.run.bytes) * position as u64 / self.keys.len() as u64) as u32;
+        Run {
+            sequence: self.run.sequence + positions.start as u64,
+            offset: self.run.offset + positions.start as u32,
+            count: positions.len() as u32,
+            bytes: bytes_before(positions.end) - bytes_before(positions.start),
+            ..self.run.clone()
+        }
+    }
+
+    /// The longest runs of the messages that are in this state.
+    pub(super) fn runs(&self, state: u8) -> impl Iterator<Item = Run> {
+        let mut end = 0;
+        self.states.chunk_by(PartialEq::eq).filter_map(move |same| {
+            end += same.len();
+            (same[0] == state).then(|| self.part(end - same.len()..end))
+        })
+    }
+}

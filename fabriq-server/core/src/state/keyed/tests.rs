@@ -1,0 +1,222 @@
+//! A queue of keyed messages against a plain list for each key.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use fastrand::Rng;
+
+use super::{KeyedBatch, WINDOW_WEIGHT};
+use crate::{
+    state::{
+        Run,
+        queue::Queue,
+        run::{PLAIN, QueueCounters},
+    },
+    store::{Disk, Space, Store, keys::Home},
+    testing::MapDisk,
+};
+
+const NOW: u64 = 1000;
+const MESSAGE_BYTES: u32 = 10;
+
+fn run(sequence: u64, count: u32) -> Run {
+    Run {
+        sequence,
+        entry: 1,
+        offset: 0,
+        count,
+        bytes: count * MESSAGE_BYTES + 3,
+        attempts: 0,
+        stored_at: NOW,
+        ready_at: NOW,
+        first_leased_at: 0,
+        key: None,
+        tenant: 0,
+        priority: PLAIN,
+        suspect: false,
+        abandoned: 0,
+        has_batched_keys: false,
+        progress: 0,
+        origin: None,
+    }
+}
+
+struct Replica {
+    disk: Arc<MapDisk>,
+    space: Space,
+    queue: Queue,
+}
+
+impl Replica {
+    fn new() -> Self {
+        let disk = Arc::new(MapDisk::default());
+        let space = Space { store: Store::new(disk.clone()), home: Home { group: 0, generation: 1 } };
+        Self { queue: Queue::open(&space, 1, QueueCounters::default()), disk, space }
+    }
+
+    /// Returns how many rows that has written.
+    fn checkpoint(&mut self, sharers: usize) -> usize {
+        self.queue.checkpoint(sharers);
+        let Some(write) = self.space.store.start_write() else { return 0 };
+        self.disk.write(&write);
+        self.space.store.finish_write();
+        write.rows.len()
+    }
+
+    fn restart(&mut self) {
+        self.checkpoint(1);
+        self.queue = Queue::open(&self.space, 1, self.queue.counters.clone());
+    }
+}
+
+/// Two replicas, of which only the first ever saves and restarts, and what they must amount to.
+struct Trial {
+    replicas: [Replica; 2],
+    /// The key of each message there has been.
+    keys: Vec<u64>,
+    lists: BTreeMap<u64, VecDeque<u64>>,
+    held: Vec<Run>,
+}
+
+impl Trial {
+    fn new() -> Self {
+        Self { replicas: [Replica::new(), Replica::new()], keys: Vec::new(), lists: BTreeMap::new(), held: Vec::new() }
+    }
+
+    /// As an entry does it.
+    fn apply<T: PartialEq + std::fmt::Debug>(&mut self, change: impl Fn(&mut Queue) -> T) -> T {
+        let [first, second] = self.replicas.each_mut().map(|Replica { queue, .. }| {
+            let result = change(queue);
+            queue.open_batches(WINDOW_WEIGHT, NOW);
+            (result, queue.counts())
+        });
+        assert_eq!(first, second);
+        first.0
+    }
+
+    fn note(&mut self, keys: &[u64]) -> Run {
+        let run = run(self.keys.len() as u64, keys.len() as u32);
+        (run.sequence..).zip(keys).for_each(|(sequence, key)| self.lists.entry(*key).or_default().push_back(sequence));
+        self.keys.extend(keys);
+        run
+    }
+
+    fn push(&mut self, keys: Vec<u64>) {
+        let batch = KeyedBatch::new(self.note(&keys), keys);
+        self.apply(|queue| queue.admit_keyed(batch.clone(), WINDOW_WEIGHT, NOW));
+    }
+
+    fn push_with_priority(&mut self, key: u64) {
+        let run = Run { key: Some(key), priority: PLAIN + 1, ..self.note(&[key]) };
+        self.apply(|queue| queue.admit(run.clone(), NOW));
+    }
+
+    /// Returns whether there was anything to take.
+    fn take(&mut self, max: u32, with_successor: bool) -> bool {
+        while self.apply(|queue| queue.top_priority().is_none() && queue.must_open()) {}
+        let taken = self.apply(|queue| {
+            let priority = queue.top_priority()?;
+            let end = queue.head(priority)?.end();
+            let run = queue.take(priority, end, if with_successor { 1 } else { max })?;
+            if !with_successor {
+                return Some(vec![run]);
+            }
+            let head = queue.unbatch(run).remove(0);
+            let successor = queue.take_successor(&head, |_| true);
+            Some([head].into_iter().chain(successor).collect())
+        });
+        let Some(runs) = taken else {
+            let messages = self.held.iter().flat_map(|run| run.sequence..run.end());
+            let held: BTreeSet<u64> = messages.map(|sequence| self.keys[sequence as usize]).collect();
+            assert!(self.lists.keys().eq(&held), "a key that nobody holds has a message, and none is ready");
+            return false;
+        };
+        for (place, run) in runs.iter().enumerate() {
+            for sequence in run.sequence..run.end() {
+                assert_eq!(self.lists[&self.keys[sequence as usize]][place], sequence, "out of order");
+            }
+        }
+        self.held.extend(runs);
+        true
+    }
+
+    fn finish(&mut self, at: usize) {
+        let run = self.held.swap_remove(at);
+        self.apply(|queue| queue.finish(&run, NOW));
+        for sequence in run.sequence..run.end() {
+            let key = self.keys[sequence as usize];
+            let list = self.lists.get_mut(&key).unwrap();
+            list.remove(list.iter().position(|&waiting| waiting == sequence).expect("it was finished twice"));
+            if list.is_empty() {
+                self.lists.remove(&key);
+            }
+        }
+    }
+
+    fn give_back(&mut self, at: usize) {
+        let run = self.held.swap_remove(at);
+        self.apply(|queue| queue.give_back(NOW, run.clone(), NOW));
+    }
+
+    fn drain(&mut self) {
+        while !self.lists.is_empty() {
+            while self.held.len() < 50 && self.take(u32::MAX, false) {}
+            (0..self.held.len()).rev().for_each(|at| self.finish(at));
+        }
+    }
+}
+
+#[test]
+fn each_key_keeps_its_order_and_none_holds_up_another_however_much_waits() {
+    for seed in 0..8 {
+        let rng = &mut Rng::with_seed(seed);
+        let mut trial = Trial::new();
+        let key = |rng: &mut Rng| match seed % 4 {
+            0 => rng.u64(..20),
+            1 => rng.u64(..3000),
+            2 => rng.u64(..1_000_000),
+            _ => rng.u64(..400).saturating_sub(300),
+        };
+        for _ in 0..1200 {
+            match rng.u8(..40) {
+                0 | 1 => trial.push((0..[1, 30, 1500][rng.usize(..3)]).map(|_| key(rng)).collect()),
+                2 if seed >= 4 => trial.push_with_priority(key(rng)),
+                3 if rng.u8(..4) == 0 => trial.replicas[0].restart(),
+                4 => drop(trial.replicas[0].checkpoint([1, 50][rng.usize(..2)])),
+                5..8 if !trial.held.is_empty() => trial.give_back(rng.usize(..trial.held.len())),
+                8..22 if !trial.held.is_empty() => trial.finish(rng.usize(..trial.held.len())),
+                _ => drop(trial.take(rng.u32(1..20), rng.u8(..8) == 0)),
+            }
+        }
+        assert!(trial.keys.len() as u64 > WINDOW_WEIGHT);
+        trial.drain();
+        let replica = &mut trial.replicas[0];
+        assert_eq!((replica.queue.counters.messages(), replica.queue.counters.bytes), (0, 0));
+        replica.checkpoint(1);
+        replica.disk.scan(b"s", b"t", &mut |key, _| panic!("seed {seed} has left the row {key:?}"));
+    }
+}
+
+#[test]
+fn a_batch_costs_about_one_row_and_counts_hold_whether_its_keys_repeat_or_not() {
+    for (distinct_keys, ready) in [(300, 300), (u64::MAX, 100_000)] {
+        let mut trial = Trial::new();
+        for batch in 0..100 {
+            trial.push((0..1000).map(|position| (batch * 1000 + position) % distinct_keys).collect());
+        }
+        let counts = trial.replicas[0].queue.counts();
+        assert_eq!((counts.ready, counts.behind_key), (ready, 100_000 - ready));
+        assert!(trial.replicas[0].checkpoint(1) < 125);
+    }
+}
+
+#[test]
+fn print_golden() {
+    use fabriq_protocol::codec::Record;
+    let mut trial = Trial::new();
+    let batch = KeyedBatch { states: vec![2, 1, 0], likely_heads: 0, ..KeyedBatch::new(trial.note(&[1, 2, 3]), vec![1 << 40, 2 << 40, 1 << 40]) };
+    let totals = super::KeyedTotals { open_weight: 10, waiting_since: Some(1000), unopened: super::Unopened { messages: 5, likely_heads: 2, end: 8, heads_before: 7, urgent_before: 4 } };
+    panic!("\nGOLD {} {batch:?}\nGOLD {} {totals:?}\n", hex::encode(batch.encode()), hex::encode(totals.encode()));
+}

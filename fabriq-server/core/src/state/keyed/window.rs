@@ -1,0 +1,220 @@
+//! The open batches of a queue, and the chain of each of their keys. The chains are not stored: they follow from the rows.
+
+use std::collections::{VecDeque, hash_map::Entry};
+
+use fabriq_protocol::Micros;
+use foldhash::{HashMap, HashSet};
+
+use super::batch::{GONE, HEAD, KeyedBatch, WAITING};
+use crate::{
+    state::{Run, message_groups::MessageGroups},
+    store::{Space, Table, keys::TableId},
+};
+
+/// The messages of one key in the open batches. There is at least one.
+#[derive(Default)]
+struct Chain {
+    has_head: bool,
+    /// Their places in the shard's order.
+    waiting: VecDeque<u64>,
+}
+
+pub(super) struct Window {
+    /// By their ends. All are in memory.
+    batches: Table<1, KeyedBatch>,
+    /// Nothing depends on the order of this map.
+    chains: HashMap<u64, Chain>,
+    weight: u64,
+    /// No batch that ends before this has a message that waits.
+    waiting_from: u64,
+}
+
+fn with_key(run: Run, key: u64) -> Run {
+    Run { key: Some(key), has_batched_keys: false, ..run }
+}
+
+impl Window {
+    pub fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
+        let batches: Table<1, KeyedBatch> =
+            space.table(TableId::OpenBatches, scope, usize::MAX).known_empty(is_empty).into_resident();
+        let mut chains = HashMap::<u64, Chain>::default();
+        for batch in batches.resident().values() {
+            for ((sequence, &key), &state) in (batch.run.sequence..).zip(&batch.keys).zip(&batch.states) {
+                match state {
+                    HEAD => chains.entry(key).or_default().has_head = true,
+                    WAITING => chains.entry(key).or_default().waiting.push_back(sequence),
+                    _ => {}
+                }
+            }
+        }
+        let weight = batches.resident().values().map(KeyedBatch::weight).sum();
+        Self { batches, chains, weight, waiting_from: 0 }
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    pub fn has(&self, key: u64) -> bool {
+        self.chains.contains_key(&key)
+    }
+
+    /// How many different ones of these keys have no message here or in a group.
+    pub fn count_unknown(&self, keys: &[u64], groups: &mut MessageGroups) -> u32 {
+        keys.iter().filter(|&&key| !self.has(key) && !groups.has(key)).collect::<HashSet<_>>().len() as u32
+    }
+
+    /// Chains a batch's messages, and returns those that are the first of their keys.
+    pub fn add(&mut self, mut batch: KeyedBatch, groups: &mut MessageGroups) -> Vec<Run> {
+        let chain = |(sequence, &key): (u64, &u64)| match self.chains.entry(key) {
+            Entry::Vacant(chain) if !groups.has(key) => {
+                chain.insert(Chain { has_head: true, waiting: VecDeque::new() });
+                HEAD
+            }
+            chain => {
+                chain.or_default().waiting.push_back(sequence);
+                WAITING
+            }
+        };
+        batch.states = (batch.run.sequence..).zip(&batch.keys).map(chain).collect();
+        batch.likely_heads = 0;
+        self.weight += batch.weight();
+        let heads: Vec<Run> = batch.runs(HEAD).collect();
+        let is_ordinary = batch.is_ordinary();
+        self.batches.add([batch.run.end()], batch);
+        if is_ordinary { heads } else { heads.into_iter().flat_map(|head| self.unbatch(head, groups)).collect() }
+    }
+
+    /// The batch that has the message at this place, to be changed.
+    fn batch_of(&mut self, sequence: u64) -> &mut KeyedBatch {
+        let (&end, _) =
+            self.batches.resident().range([sequence + 1]..).next().expect("the message is in an open batch");
+        self.batches.get_mut(end).expect("it was just found")
+    }
+
+    /// Takes neighbours out of their batch, and returns their keys. Their chains are left to the caller.
+    fn remove(&mut self, sequence: u64, count: u32) -> Vec<u64> {
+        let batch = self.batch_of(sequence);
+        let first = batch.position(sequence);
+        let positions = first..first + count as usize;
+        let keys = batch.keys[positions.clone()].to_vec();
+        batch.states[positions].fill(GONE);
+        // Messages mostly leave from the front, so the back tells soonest that some are left.
+        if batch.states.iter().rev().all(|&state| state == GONE) {
+            let end = batch.run.end();
+            self.weight -= self.batches.remove([end]).expect("it was just changed").weight();
+        }
+        self.weight -= u64::from(count);
+        keys
+    }
+
+    /// Takes the head off a key's chain. With `promotes`, the first that waits takes its place, and is returned.
+    fn behead(&mut self, key: u64, promotes: bool) -> Option<u64> {
+        let Entry::Occupied(mut chain) = self.chains.entry(key) else { return None };
+        if chain.get().waiting.is_empty() {
+            chain.remove();
+            return None;
+        }
+        chain.get_mut().has_head = promotes;
+        chain.get_mut().waiting.pop_front_if(|_| promotes)
+    }
+
+    /// Marks the messages at these places as heads, and adds them as runs that are as long as can be.
+    fn promote(&mut self, mut sequences: Vec<u64>, groups: &mut MessageGroups, heads: &mut Vec<(Micros, Run)>) {
+        sequences.sort_unstable();
+        for mut neighbours in sequences.chunk_by(|one, next| one + 1 == *next) {
+            while let Some(&sequence) = neighbours.first() {
+                let batch = self.batch_of(sequence);
+                let first = batch.position(sequence);
+                let positions = first..batch.keys.len().min(first + neighbours.len());
+                neighbours = &neighbours[positions.len()..];
+                batch.states[positions.clone()].fill(HEAD);
+                let head = batch.part(positions);
+                if batch.is_ordinary() {
+                    heads.push((head.ready_at, head));
+                } else {
+                    heads.extend(self.unbatch(head, groups).into_iter().map(|head| (head.ready_at, head)));
+                }
+            }
+        }
+    }
+
+    /// Takes out heads that have finished, and adds those that follow them. Returns whether some key has none.
+    pub fn finish(&mut self, run: &Run, groups: &mut MessageGroups, heads: &mut Vec<(Micros, Run)>) -> bool {
+        let mut promoted = Vec::with_capacity(run.count as usize);
+        let mut has_freed_key = false;
+        for (sequence, key) in (run.sequence..).zip(self.remove(run.sequence, run.count)) {
+            // A key has a group beside a head in a batch only for successors that were spilled.
+            let spilled = groups.leave(key, sequence);
+            match self.behead(key, spilled.is_none()) {
+                Some(next) => promoted.push(next),
+                None => has_freed_key |= spilled.is_none(),
+            }
+            heads.extend(spilled);
+        }
+        self.promote(promoted, groups, heads);
+        has_freed_key
+    }
+
+    /// Adds the new head of a key whose group has ended. Returns whether it has one here.
+    pub fn advance(&mut self, key: u64, groups: &mut MessageGroups, heads: &mut Vec<(Micros, Run)>) -> bool {
+        let Some(next) = self.behead(key, true) else { return false };
+        self.promote(vec![next], groups, heads);
+        true
+    }
+
+    /// Gives each of these heads a run of its own, and makes it the head of its key's group.
+    pub fn unbatch(&mut self, mut run: Run, groups: &mut MessageGroups) -> Vec<Run> {
+        let keys = self.remove(run.sequence, run.count);
+        let single = |key| {
+            self.behead(key, false);
+            groups.begin(key);
+            with_key(if run.count > 1 { run.split_front(1) } else { run.clone() }, key)
+        };
+        keys.into_iter().map(single).collect()
+    }
+
+    /// Moves the first message that waits in a key's chain to the end of the key's group.
+    pub fn pass_on(&mut self, key: u64, groups: &mut MessageGroups) {
+        let Entry::Occupied(mut chain) = self.chains.entry(key) else { return };
+        let Some(sequence) = chain.get_mut().waiting.pop_front() else { return };
+        if chain.get().waiting.is_empty() && !chain.get().has_head {
+            chain.remove();
+        }
+        let batch = self.batch_of(sequence);
+        let position = batch.position(sequence);
+        let run = with_key(batch.part(position..position + 1), key);
+        self.remove(sequence, 1);
+        groups.begin(key);
+        groups.join(key, run);
+    }
+
+    fn oldest_waiting(&mut self) -> Option<&KeyedBatch> {
+        let mut later = self.batches.resident().range([self.waiting_from]..).map(|(_, batch)| batch);
+        later.find(|batch| {
+            self.waiting_from = batch.run.end();
+            batch.states.contains(&WAITING)
+        })
+    }
+
+    /// Moves the oldest batch's worth of messages that wait to their keys' groups, and returns how many those are.
+    pub fn spill(&mut self, groups: &mut MessageGroups) -> usize {
+        let Some(batch) = self.oldest_waiting() else { return 0 };
+        let waiting = batch.keys.iter().zip(&batch.states).filter(|(_, state)| **state == WAITING);
+        let keys: Vec<u64> = waiting.map(|(key, _)| *key).collect();
+        keys.iter().for_each(|&key| self.pass_on(key, groups));
+        keys.len()
+    }
+
+    pub fn waiting_since(&mut self) -> Option<Micros> {
+        self.oldest_waiting().map(|batch| batch.run.ready_at)
+    }
+
+    pub fn waiting_runs(&self) -> impl Iterator<Item = Run> {
+        self.batches.resident().values().flat_map(|batch| batch.runs(WAITING))
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.batches.checkpoint();
+    }
+}

@@ -1,0 +1,244 @@
+//! All work on the log that no commit waits for: frees segments, compacts the sparse ones, and keeps a spare ready.
+//!
+//! It works in rounds, and counts time in them. A node gives it ten a second.
+
+use std::{collections::BTreeMap, io, sync::Weak};
+
+use fabriq_core::{
+    planted::{self, Bug},
+    store::Write,
+};
+
+use crate::{
+    SegmentId, Storage,
+    record::{EntryKey, Place, Unsealed},
+    rows,
+    settled::{Emptied, Usage},
+    spares::Spare,
+    view::EntryReader,
+};
+
+/// An emptied segment is free only once the database is flushed. That is done for this many at once, or after a while.
+const FLUSH_SEGMENTS: usize = 16;
+/// A file that a large record has made this many times too long is not kept.
+const SPARE_SIZES_MAX: u64 = 4;
+/// Compaction and preallocation write this share of a segment with each sync, so that they hold up no commit for long.
+const STEPS_PER_SEGMENT: u64 = 16;
+const PREALLOCATION_STEPS_PER_ROUND: usize = 2;
+const COMPACTED_SEGMENTS_PER_ROUND: usize = 16;
+
+/// A sparse segment, as it was last seen.
+#[derive(Clone, Copy)]
+struct Sighting {
+    weight: u64,
+    /// The rounds in which it was first seen, and first seen with this weight.
+    first_at: u64,
+    changed_at: u64,
+}
+
+pub struct Caretaker {
+    /// The unit of its waits, in rounds.
+    patience: u64,
+    round: u64,
+    /// As of the last round.
+    written_bytes: u64,
+    /// The last round in which anything was written.
+    written_at: u64,
+    /// No start would replay a record before this number.
+    flushed_start: u64,
+    flushed_at: u64,
+    sparse: BTreeMap<SegmentId, Sighting>,
+    /// A file that is being filled with zeros, and how far that is.
+    preallocating: Option<(SegmentId, u64)>,
+}
+
+impl Caretaker {
+    pub fn new(patience: u64) -> Self {
+        Self {
+            patience,
+            round: 0,
+            written_bytes: 0,
+            written_at: 0,
+            flushed_start: 1,
+            flushed_at: 0,
+            sparse: BTreeMap::new(),
+            preallocating: None,
+        }
+    }
+
+    /// One round. With `is_short` of space it waits for nothing, and keeps only one spare.
+    pub fn tidy(&mut self, storage: &Storage, is_short: bool) -> io::Result<()> {
+        self.round += 1;
+        let written_bytes = storage.writer().appender.written_bytes();
+        let new_bytes = written_bytes - std::mem::replace(&mut self.written_bytes, written_bytes);
+        if new_bytes > 0 {
+            self.written_at = self.round;
+        }
+        let is_quiet = self.has_waited(self.written_at, 1);
+        if is_quiet || is_short {
+            let writer = &mut storage.writer();
+            if writer.index.settle(0) {
+                storage.publish(writer, true);
+            }
+        }
+        self.compact(storage, is_short)?;
+        self.flush(storage, is_short);
+        self.free(storage)?;
+        self.remove_spares(storage, is_short)?;
+        // Under large writes the journal's share of a sync is small, and zeros would only double what is written.
+        if !is_short && !is_quiet && new_bytes < storage.geometry.segment_bytes / 4 {
+            (0..PREALLOCATION_STEPS_PER_ROUND).try_for_each(|_| self.preallocate(storage))?;
+        }
+        Ok(())
+    }
+
+    fn has_waited(&self, since: u64, units: u64) -> bool {
+        self.round >= since + units * self.patience
+    }
+
+    fn flush(&mut self, storage: &Storage, is_short: bool) {
+        let writer = storage.writer();
+        let start = writer.index.start().number;
+        let emptied = writer.index.settled.emptied.iter();
+        let waiting = emptied.filter(|emptied| emptied.records.start >= self.flushed_start).count();
+        drop(writer);
+        let is_due = is_short || waiting >= FLUSH_SEGMENTS || self.has_waited(self.flushed_at, 1);
+        if start > self.flushed_start && is_due {
+            if !planted::is(Bug::ReuseBeforeFlush) {
+                storage.database.flush();
+            }
+            self.flushed_start = start;
+            self.flushed_at = self.round;
+        }
+    }
+
+    /// Makes spares of the emptied segments that no start would replay and no view refers to.
+    fn free(&self, storage: &Storage) -> io::Result<()> {
+        let mut writer = storage.writer();
+        if writer.index.settled.emptied.is_empty() {
+            return Ok(());
+        }
+        let shown: Vec<u64> = writer.shown.iter().filter_map(Weak::upgrade).map(|moment| moment.record).collect();
+        let is_free = |Emptied { records, .. }: &mut Emptied| {
+            records.start < self.flushed_start && !shown.iter().any(|record| records.contains(record))
+        };
+        let free: Vec<Emptied> = writer.index.settled.emptied.extract_if(.., is_free).collect();
+        drop(writer);
+        for Emptied { segment, .. } in free {
+            let spare = Spare { segment, since: self.round };
+            if storage.files.open(segment)?.length()? > SPARE_SIZES_MAX * storage.geometry.segment_bytes {
+                storage.files.remove(segment)?;
+            } else {
+                storage.writer().spares.waiting.push(spare);
+            }
+        }
+        Ok(())
+    }
+
+    /// Some disks hold up every sync after large deletions. So a spare goes only once it has long been unused, and they
+    /// go one at a time, more slowly while anything is being written.
+    fn remove_spares(&self, storage: &Storage, is_short: bool) -> io::Result<()> {
+        let is_its_turn = self.written_at < self.round || self.round.is_multiple_of(self.patience.div_ceil(4));
+        let mut writer = storage.writer();
+        let spares = &mut writer.spares.waiting;
+        let count = match spares.first() {
+            Some(_) if is_short => spares.len() - 1,
+            Some(oldest) if is_its_turn && self.has_waited(oldest.since, 8) => 1.min(spares.len() - 1),
+            _ => 0,
+        };
+        let removed: Vec<Spare> = spares.drain(..count).collect();
+        drop(writer);
+        removed.into_iter().try_for_each(|spare| storage.files.remove(spare.segment))
+    }
+
+    fn preallocate(&mut self, storage: &Storage) -> io::Result<()> {
+        let segment_bytes = storage.geometry.segment_bytes;
+        let (segment, length) = match self.preallocating.take() {
+            Some(under_way) => under_way,
+            None => {
+                let mut writer = storage.writer();
+                if !writer.spares.waiting.is_empty() || self.written_bytes < segment_bytes / 4 {
+                    return Ok(());
+                }
+                let segment = writer.spares.new_id();
+                drop(writer);
+                storage.files.create(segment)?;
+                (segment, 0)
+            }
+        };
+        let step = segment_bytes / STEPS_PER_SEGMENT;
+        let mut file = storage.files.open(segment)?;
+        file.write(length, &[&vec![0; step as usize]])?;
+        file.sync()?;
+        if length + step < segment_bytes {
+            self.preallocating = Some((segment, length + step));
+        } else {
+            storage.writer().spares.waiting.push(Spare { segment, since: self.round });
+        }
+        Ok(())
+    }
+
+    /// Moves up to about a segment's worth of entries out of the sparsest segments.
+    fn compact(&mut self, storage: &Storage, is_short: bool) -> io::Result<()> {
+        let sparse = storage.writer().index.settled.sparse();
+        self.sparse = sparse.iter().map(|&(segment, usage)| (segment, self.sight(segment, usage))).collect();
+        let mut due: Vec<_> =
+            sparse.into_iter().filter(|&(segment, usage)| is_short || self.is_due(segment, usage)).collect();
+        due.sort_by_key(|(_, usage)| usage.weight);
+        let mut moved_bytes = 0;
+        for (segment, usage) in due.into_iter().take(COMPACTED_SEGMENTS_PER_ROUND) {
+            if moved_bytes < storage.geometry.segment_bytes {
+                empty_segment(storage, segment)?;
+                moved_bytes += usage.weight;
+            }
+        }
+        Ok(())
+    }
+
+    fn sight(&self, segment: SegmentId, Usage { weight, .. }: Usage) -> Sighting {
+        match self.sparse.get(&segment) {
+            Some(&seen) if seen.weight == weight => seen,
+            Some(&seen) => Sighting { weight, changed_at: self.round, ..seen },
+            None => Sighting { weight, first_at: self.round, changed_at: self.round },
+        }
+    }
+
+    /// A segment that is being drained is soon empty by itself.
+    fn is_due(&self, segment: SegmentId, Usage { weight, end, .. }: Usage) -> bool {
+        let Sighting { first_at, changed_at, .. } = self.sparse[&segment];
+        weight < u64::from(end) / 2 && self.has_waited(changed_at, 2)
+            || weight < u64::from(end) / 8 && self.has_waited(first_at, 8)
+    }
+}
+
+/// Writes a segment's entries again, at the end of the log.
+fn empty_segment(storage: &Storage, segment: SegmentId) -> io::Result<()> {
+    let database = &*storage.database;
+    let placed = |key: EntryKey| Some((key, rows::place(database, &key).filter(|place| place.segment == segment)?));
+    let mut entries = rows::contents(database, segment).into_iter().filter_map(placed).peekable();
+    while entries.peek().is_some() {
+        let mut step = Vec::new();
+        let mut bytes = 0;
+        while bytes < storage.geometry.segment_bytes / STEPS_PER_SEGMENT
+            && let Some((key, place)) = entries.next()
+        {
+            step.push((key, place));
+            bytes += place.weight();
+        }
+        move_entries(storage, &step)?;
+    }
+    Ok(())
+}
+
+/// Only the caretaker frees segments, so these places can be read even if their entries have been deleted meanwhile.
+fn move_entries(storage: &Storage, entries: &[(EntryKey, Place)]) -> io::Result<()> {
+    let mut reader = EntryReader::new(&*storage.files);
+    let mut write = Write::default();
+    for &(key, place) in entries {
+        write.rows.insert(key.to_vec(), Some(reader.read(place)?.into()));
+    }
+    let writer = &mut storage.writer();
+    let unmoved = writer.index.unmoved(entries);
+    write.rows.retain(|key, _| unmoved.contains(&key[..]));
+    storage.append(writer, Unsealed::new(&[&write])).map(drop)
+}
