@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fabriq_client::Client;
+use fabriq_client::{Client, Message};
 use fabriq_launcher::Cluster;
 use futures_util::future::try_join_all;
 
@@ -27,6 +27,13 @@ async fn probe(client: &Client, longest: &mut Duration) -> Result<()> {
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
+    push(report, "keyed messages", |message, number| message.key(number.to_string())).await?;
+    push(report, "messages with one delay", |message, _| message.delay(Duration::from_secs(3600))).await?;
+    push(report, "messages with different delays", |message, number| message.delay(Duration::from_secs(3600 + number)))
+        .await
+}
+
+async fn push(report: &mut Report, what: &str, shape: fn(Message, u64) -> Message) -> Result<()> {
     let cluster = Cluster::start(3).await?;
     let client = cluster.client().await?;
     let other = cluster.client().await?;
@@ -44,10 +51,10 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let started = Instant::now();
     let mut longest = Duration::ZERO;
     tokio::select! {
-        pushed = flow::fill(&client, "wide", total, None, |message, number| message.key(number.to_string())) => pushed?,
+        pushed = flow::fill(&client, "wide", total, None, shape) => pushed?,
         failed = probe(&other, &mut longest) => failed?,
     }
-    let name = format!("{total} keyed messages to 256 subscribers");
+    let name = format!("{total} {what} to 256 subscribers");
     report.figure(&name, started.elapsed().as_secs_f64(), "s", Target::None);
     let memory = cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max);
     report.figure("meanwhile, a node's memory", memory, "MB", Target::Under(500.0));

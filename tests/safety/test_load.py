@@ -25,9 +25,14 @@ def messages(count, fields):
     return "".join(json.dumps({"body": str(number).ljust(100), **fields(number)}) + "\n" for number in range(count))
 
 
-@pytest.mark.parametrize("fields", [lambda n: {"key": str(n)}, lambda n: {"delay": 600 + n}], ids=["keyed", "delayed"])
-def test_a_wide_topic_takes_little_memory_causes_no_election_and_holds_up_no_other_queue(cluster, tmp_path, fields):
-    count = 20_000 if LONG else 4_000
+@pytest.mark.parametrize(
+    ("fields", "count"),
+    [(lambda n: {"key": str(n)}, 20_000), (lambda n: {"delay": 600 + n}, 20_000 if LONG else 4_000)],
+    ids=["keyed", "delayed"],
+)
+def test_a_wide_topic_takes_little_memory_causes_no_election_and_holds_up_no_other_queue(
+    cluster, tmp_path, fields, count
+):
 
     def ok(method, path, body=None):
         answer = cluster.nodes[0].call(method, path, key_of(cluster.url), body)

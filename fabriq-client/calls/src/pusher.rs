@@ -123,6 +123,8 @@ struct Pile {
 struct Target {
     piles: BTreeMap<Option<GroupId>, Pile>,
     room: Arc<Semaphore>,
+    /// Enough for a batch like the last one, so that the next is spared its growing.
+    batch_capacity: usize,
 }
 
 /// A producer session on one shard. It has one batch in flight.
@@ -210,7 +212,11 @@ impl<L: Leaders> Pusher<L> {
                 if !state.targets.contains_key(name) {
                     state.targets.insert(
                         name.into(),
-                        Target { piles: BTreeMap::new(), room: Arc::new(Semaphore::new(BUFFER_BYTES)) },
+                        Target {
+                            piles: BTreeMap::new(),
+                            room: Arc::new(Semaphore::new(BUFFER_BYTES)),
+                            batch_capacity: 0,
+                        },
                     );
                 }
                 let target = state.targets.get_mut(name).expect("it was just made");
@@ -226,8 +232,8 @@ impl<L: Leaders> Pusher<L> {
                         let outcome = Promise::new();
                         let is_table = name.starts_with(table::TARGET_PREFIX);
                         let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
-                        // After a full batch comes most likely another, which is then spared its growing.
-                        let bytes = Vec::with_capacity(pile.batches.back().map_or(0, |full| full.bytes.len()));
+                        let expected_bytes = pile.batches.back().map_or(target.batch_capacity, |full| full.bytes.len());
+                        let bytes = Vec::with_capacity(expected_bytes);
                         pile.batches.push_back(Unsent { bytes, count: 0, count_max, permits: 0, deadline, outcome });
                     }
                     let batch = pile.batches.back_mut().expect("there is one now");
@@ -310,6 +316,7 @@ impl<L: Leaders> Pusher<L> {
             state.idle[usize::from(shard)] = Some(sending.session);
             let target = state.targets.get_mut(&name).expect("it has a batch in flight");
             target.room.add_permits(batch.permits);
+            target.batch_capacity = (bytes.len() + bytes.len() / 2).min(BATCH_BYTES);
             let pile = target.piles.get_mut(&pinned).expect("it has a batch in flight");
             pile.in_flight -= 1;
             if stored.error.is_none() {

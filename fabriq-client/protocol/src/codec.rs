@@ -92,6 +92,11 @@ impl Buffer {
         self.own[own..own + 4].copy_from_slice(&length.to_le_bytes());
     }
 
+    /// Whether it has copied in all of its bytes.
+    pub fn is_one_piece(&self) -> bool {
+        self.shared.is_empty()
+    }
+
     /// The bytes, in pieces.
     pub fn into_chunks(self) -> Vec<Bytes> {
         let own = Bytes::from_owner(self.own);
@@ -108,7 +113,7 @@ impl Buffer {
 
     /// The bytes, aligned so that they can be decoded in place.
     pub fn freeze(self) -> Bytes {
-        if self.shared.is_empty() {
+        if self.is_one_piece() {
             return Bytes::from_owner(self.own);
         }
         let mut whole = AlignedVec::<16>::with_capacity(self.position());

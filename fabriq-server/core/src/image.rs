@@ -51,24 +51,57 @@ impl Reader {
 
     /// The next rows, and whether they are the last.
     pub fn read(&mut self, bytes_max: usize) -> (Vec<ChunkRow>, bool) {
-        let mut rows = Vec::new();
-        let mut bytes = 0;
-        loop {
-            let space = self.next_key[0];
-            self.disk.scan(&self.next_key.clone(), &self.end(space), &mut |key, value| {
-                self.next_key = [key, &[0]].concat();
-                let key = &key[HOME_BYTES..];
-                let reference = || self.home.key(STATE, &[&[TableId::References as u8], key].concat());
-                if space == STATE || key > &self.applied.to_be_bytes()[..] || self.disk.get(&reference()).is_some() {
-                    rows.push(ChunkRow { space, key: key.to_vec(), value: Bytes::copy_from_slice(value) });
-                }
-                bytes += key.len() + value.len();
-                bytes < bytes_max
-            });
-            if bytes >= bytes_max || space == LOG {
-                return (rows, bytes < bytes_max);
+        let mut page = Page { rows: Vec::new(), room: bytes_max };
+        if self.next_key[0] == STATE {
+            self.read_rows(&mut page);
+            if page.room > 0 {
+                self.next_key = self.home.entry(0);
             }
-            self.next_key = self.home.entry(0);
         }
+        if page.room > 0 {
+            self.read_referenced_entries(&mut page);
+        }
+        if page.room > 0 && self.last_entry > self.applied {
+            self.next_key = self.home.entry(self.applied + 1).max(std::mem::take(&mut self.next_key));
+            self.read_rows(&mut page);
+        }
+        (page.rows, page.room > 0)
+    }
+
+    /// Reads on in the space that it has come to.
+    fn read_rows(&mut self, page: &mut Page) {
+        self.disk.scan(&self.next_key.clone(), &self.end(self.next_key[0]), &mut |key, value| {
+            self.next_key = [key, &[0]].concat();
+            page.add(key, Bytes::copy_from_slice(value))
+        });
+    }
+
+    /// The rest of the log, which may be far larger, is not read.
+    fn read_referenced_entries(&mut self, page: &mut Page) {
+        let table = self.home.single(TableId::References);
+        let from = [&table, &self.next_key[HOME_BYTES..]].concat();
+        self.disk.scan(&from, &[&table[..], &[u8::MAX; 9]].concat(), &mut |reference, _| {
+            let key = self.home.key(LOG, &reference[table.len()..]);
+            let Some(value) = self.disk.get(&key) else {
+                self.disk.damaged(&format!("group {} has lost an entry with unfinished messages", self.home.group))
+            };
+            self.next_key = [&key[..], &[0]].concat();
+            page.add(&key, value)
+        });
+    }
+}
+
+struct Page {
+    rows: Vec<ChunkRow>,
+    /// In bytes.
+    room: usize,
+}
+
+impl Page {
+    /// Returns whether it has room for more.
+    fn add(&mut self, key: &[u8], value: Bytes) -> bool {
+        self.room = self.room.saturating_sub(key.len() + value.len());
+        self.rows.push(ChunkRow { space: key[0], key: key[HOME_BYTES..].to_vec(), value });
+        self.room > 0
     }
 }

@@ -32,7 +32,8 @@ pub struct MapDisk(Mutex<BTreeMap<Vec<u8>, Option<Bytes>>>);
 
 impl MapDisk {
     pub fn write(&self, write: &Write) {
-        self.0.lock().unwrap().extend(write.rows.clone());
+        let entries = write.pieced_entries.iter().map(|(key, pieces)| (key.clone(), Some(pieces.concat().into())));
+        self.0.lock().unwrap().extend(write.rows.clone().into_iter().chain(entries));
     }
 }
 

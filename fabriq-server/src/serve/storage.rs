@@ -110,7 +110,7 @@ fn write(disk: &NodeDisk, queue: &mpsc::Receiver<Writing>, watermark: &Watermark
         watermark.note_record(record);
         waiting.into_iter().for_each(|then| then());
         for write in writes {
-            let bytes = write.rows.values().flatten().map(|value| value.len() as u64).sum();
+            let bytes = write.bytes() as u64;
             gauges.written_bytes.fetch_add(bytes, Relaxed);
             unmeasured_bytes += bytes;
             let deletions = write.deleted_ranges.len() + write.rows.values().filter(|value| value.is_none()).count();

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// An emptied segment is free only once the database is flushed. That is done for this many at once, or after a while.
-const FLUSH_SEGMENTS: usize = 16;
+const FLUSH_SEGMENTS: usize = 8;
 /// A file that a large record has made this many times too long is not kept.
 const SPARE_SIZES_MAX: u64 = 4;
 /// Compaction and preallocation write this share of a segment with each sync, so that they hold up no commit for long.

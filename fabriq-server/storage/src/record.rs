@@ -18,9 +18,9 @@
 
 use std::io;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use fabriq_core::store::{Write, keys};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_64, xxh3_64_with_seed};
 
 use crate::{File, SegmentId};
 
@@ -83,7 +83,7 @@ pub enum Step<'a> {
 /// A record that has no position yet. The values are not copied.
 pub struct Unsealed<'a> {
     head: Vec<u8>,
-    pub values: Vec<&'a [u8]>,
+    values: Vec<&'a [u8]>,
     value_bytes: usize,
 }
 
@@ -101,12 +101,15 @@ impl<'a> Unsealed<'a> {
             match (entry_key(key), value) {
                 (None, Some(value)) => record.put_step(PUT_ROW, &[key, value]),
                 (None, None) => record.put_step(DELETE_ROW, &[key]),
-                (Some(key), Some(value)) => record.put_entry(key, value),
+                (Some(key), Some(value)) => record.put_entry(&key, std::slice::from_ref(value)),
                 (Some(key), None) => {
                     record.head.put_u8(DELETE_ENTRY);
                     record.head.put_slice(&key);
                 }
             }
+        }
+        for (key, pieces) in writes.iter().flat_map(|write| &write.pieced_entries) {
+            record.put_entry(&entry_key(key).expect("only entries come in pieces"), pieces);
         }
         record
     }
@@ -119,13 +122,14 @@ impl<'a> Unsealed<'a> {
         }
     }
 
-    fn put_entry(&mut self, key: EntryKey, value: &'a [u8]) {
+    fn put_entry(&mut self, key: &EntryKey, pieces: &'a [Bytes]) {
+        let length: usize = pieces.iter().map(Bytes::len).sum();
         self.head.put_u8(PUT_ENTRY);
-        self.head.put_slice(&key);
-        self.head.put_u32_le(value.len() as u32);
-        self.head.put_u64_le(xxh3_64(value));
-        self.values.push(value);
-        self.value_bytes += value.len();
+        self.head.put_slice(key);
+        self.head.put_u32_le(length as u32);
+        self.head.put_u64_le(checksum(pieces));
+        self.values.extend(pieces.iter().map(|piece| &piece[..]));
+        self.value_bytes += length;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -228,6 +232,15 @@ impl Record {
             })
         })
     }
+}
+
+fn checksum(pieces: &[Bytes]) -> u64 {
+    if let [whole] = pieces {
+        return xxh3_64(whole);
+    }
+    let mut hasher = Xxh3Default::new();
+    pieces.iter().for_each(|piece| hasher.update(piece));
+    hasher.digest()
 }
 
 fn take_bytes<'a>(rest: &mut &'a [u8]) -> &'a [u8] {

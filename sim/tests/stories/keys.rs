@@ -21,7 +21,7 @@ fn a_pop_finds_another_key_behind_a_long_backlog_of_a_held_one() {
     behind_a_hot_key(async |sim, client| {
         client.push("q", Message::new("cold").key("cold")).await.unwrap();
         let stats = client.queue_stats("q").await.unwrap();
-        assert_eq!((stats.ready, stats.behind_key), (2, BACKLOG as u64 - 1));
+        assert_eq!((stats.ready, stats.behind_key), (BACKLOG as u64 + 1, BACKLOG as u64 - 1));
         restart_all(&sim).await;
         let first = take_one(&client, "q").await;
         assert_eq!(text(&client.pop("q").await.unwrap().unwrap()), "cold");
@@ -46,7 +46,8 @@ fn a_priority_passes_a_long_backlog_but_not_its_own_key() {
 fn purging_a_long_keyed_backlog_gives_all_its_space_back() {
     behind_a_hot_key(async |sim, client| {
         client.purge_queue("q").await.unwrap();
-        let is_small = async || (0..3).all(|node| sim.disk(node).bytes(&[]) < 5000 && sim.disk(node).file_bytes() < 200_000);
+        let is_small =
+            async || (0..3).all(|node| sim.disk(node).bytes(&[]) < 5000 && sim.disk(node).file_bytes() < 200_000);
         fabriq_sim::eventually("the space comes back", secs(30), is_small).await;
     });
 }

@@ -14,6 +14,16 @@ fn memory_of(sim: &Sim, node: usize) -> u64 {
     allocation_counter::measure(|| drop(process)).bytes_current.unsigned_abs()
 }
 
+/// Sends one message after another through the queue `quiet`, and requires each to take under a second. Never ends.
+async fn probe_quiet_queue(client: &Client) -> ! {
+    loop {
+        let started = Instant::now();
+        client.push("quiet", "x").await.unwrap();
+        take_one(client, "quiet").await.ack().await.unwrap();
+        assert!(started.elapsed() < secs(1));
+    }
+}
+
 /// Pushes keyed messages to a topic with 128 subscribers, and returns the memory of a node that has just taken the last.
 fn push_to_a_wide_topic(messages: usize) -> u64 {
     simulate(1, Setup { workers: (2, 2), ..Setup::nodes(1) }, async |sim| {
@@ -26,18 +36,10 @@ fn push_to_a_wide_topic(messages: usize) -> u64 {
         client.create_queue("quiet").await.unwrap();
         sim.set_sync_time(0, 20);
         let other = sim.client().await;
-        let quiet = async {
-            loop {
-                let started = Instant::now();
-                other.push("quiet", "x").await.unwrap();
-                take_one(&other, "quiet").await.ack().await.unwrap();
-                assert!(started.elapsed() < secs(1));
-            }
-        };
         let keyed = (0..messages).map(|number| Message::new(number.to_string()).key(number.to_string()));
         tokio::select! {
             () = push_all(&client, "wide", keyed) => {}
-            () = quiet => {}
+            never = probe_quiet_queue(&other) => never,
         }
         assert!(numbers(drain(&client, "q127").await).into_iter().eq(0..messages));
         memory_of(&sim, 0)
@@ -154,14 +156,6 @@ fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
         }
         push_all(&client, "in", numbered(1000)).await;
         let other = sim.client().await;
-        let quiet = async {
-            loop {
-                let started = Instant::now();
-                other.push("quiet", "x").await.unwrap();
-                take_one(&other, "quiet").await.ack().await.unwrap();
-                assert!(started.elapsed() < secs(1));
-            }
-        };
         let hand_over = async {
             let pass = |input: Delivery| {
                 let output = Message::new(input.body()).key(text(&input));
@@ -174,7 +168,7 @@ fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
         };
         let outputs = tokio::select! {
             outputs = hand_over => outputs,
-            () = quiet => unreachable!(),
+            never = probe_quiet_queue(&other) => never,
         };
         assert!(numbers(outputs).into_iter().eq(0..1000));
     });

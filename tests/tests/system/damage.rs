@@ -7,7 +7,8 @@ use crate::*;
 /// The files with this in their names.
 fn files(cluster: &Cluster, node: usize, name: &str) -> Vec<PathBuf> {
     let directory = &cluster.nodes[node].directory;
-    let all = [directory.clone(), directory.join("db")].into_iter().flat_map(|directory| fs::read_dir(directory).unwrap());
+    let all =
+        [directory.clone(), directory.join("db")].into_iter().flat_map(|directory| fs::read_dir(directory).unwrap());
     all.flatten().filter(|file| file.file_name().to_string_lossy().contains(name)).map(|file| file.path()).collect()
 }
 
@@ -28,7 +29,9 @@ impl Spot {
                 sized.max().map(|(length, path)| (path, ((length - 1) as f64 * share) as usize))
             }
             Self::Body(text) => files(cluster, node, ".segment").into_iter().find_map(|path| {
-                let at = String::from_utf8(fs::read(&path).ok()?.iter().map(|byte| byte & 0x7f).collect()).ok()?.find(text)?;
+                let at = String::from_utf8(fs::read(&path).ok()?.iter().map(|byte| byte & 0x7f).collect())
+                    .ok()?
+                    .find(text)?;
                 Some((path, at))
             }),
         }
@@ -100,8 +103,11 @@ async fn survives(harms: &[(Spot, Harm)], bulk_mib: usize) {
     assert!(sorted(&cli.ok("pop q --all")) == sorted(&sent));
 }
 
-const HARMS_TO_BODIES: [(Spot, Harm); 3] =
-    [(Spot::Body("flipped"), Harm::Flip), (Spot::Body("cut off"), Harm::Truncate), (Spot::Body("deleted"), Harm::Delete)];
+const HARMS_TO_BODIES: [(Spot, Harm); 3] = [
+    (Spot::Body("flipped"), Harm::Flip),
+    (Spot::Body("cut off"), Harm::Truncate),
+    (Spot::Body("deleted"), Harm::Delete),
+];
 
 #[tokio::test]
 async fn damage_to_a_recent_segment_is_found() {

@@ -66,7 +66,7 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         // Its back-off has long been over.
         assert_eq!(client.pop_with("backing-off", PopOptions::new().wait(PATIENCE)).await.unwrap()[0].attempt(), 2);
         let deep = client.queue_stats("deep").await.unwrap();
-        assert_eq!((deep.ready, deep.delayed, deep.behind_key), (1, 1, DEEP as u64));
+        assert_eq!((deep.ready, deep.delayed, deep.behind_key), (DEEP as u64 + 1, 1, DEEP as u64));
         assert_eq!(cli.ok("pop deep --count 3"), lines(0..3));
         assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
@@ -162,7 +162,9 @@ async fn write() {
     let client = cluster.client_at(0).await.unwrap();
     let cli = Cli::fabriq(&cluster);
     let geo = Cli::geo_bridge(&cluster);
-    for queue in ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief", "bulk"] {
+    for queue in
+        ["later", "held", "purged", "shrunk", "sparse", "large", "keyed", "rich", "dead", "ring", "brief", "bulk"]
+    {
         client.create_queue(queue).await.unwrap();
     }
     let thin = async |queue: &str| {

@@ -9,7 +9,8 @@ use crate::*;
 /// How many commits the writer's thread has made, or its first call that does not belong in one. A commit is a write to a
 /// segment, one sync of it, and the note in the watermark. Making a new segment syncs the directory.
 fn count_commits<'a>(trace: impl Iterator<Item = &'a str> + Clone) -> Result<usize, &'a str> {
-    let is_note = |call: &str| call.starts_with("pwrite64(") && call.contains("/watermark>") && call.contains(", 16, 64");
+    let is_note =
+        |call: &str| call.starts_with("pwrite64(") && call.contains("/watermark>") && call.contains(", 16, 64");
     let calls = trace.filter_map(|line| line.split_once(' ')).map(|(thread, call)| (thread, call.trim()));
     let writer = calls.clone().find(|(_, call)| is_note(call)).ok_or("no commit")?.0;
     let mut is_unsynced = false;

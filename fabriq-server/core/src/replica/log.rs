@@ -163,7 +163,7 @@ impl Log {
     }
 
     pub fn put(&self, entry: &Entry) {
-        self.space.store.put(self.space.home.entry(entry.index), LogEntry::from_raft(entry).encode());
+        self.space.store.put_entry(self.space.home.entry(entry.index), &LogEntry::from_raft(entry));
     }
 
     pub fn delete(&self, index: u64) {

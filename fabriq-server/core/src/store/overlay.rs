@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_protocol::codec::Record;
+use fabriq_protocol::codec::{Buffer, Record};
 
 use super::keys;
 
@@ -38,6 +38,23 @@ pub struct Write {
     pub number: u64,
     pub deleted_ranges: Vec<(Vec<u8>, Vec<u8>)>,
     pub rows: BTreeMap<Vec<u8>, Option<Bytes>>,
+    /// Log entries that are put as their pieces, which spares their bodies a copy. None of their keys is among the rows.
+    pub pieced_entries: BTreeMap<Vec<u8>, Vec<Bytes>>,
+}
+
+impl Write {
+    fn get(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.rows.get(key).cloned().or_else(|| Some(Some(self.pieced_entries.get(key)?.concat().into())))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.pieced_entries.is_empty() && self.deleted_ranges.is_empty()
+    }
+
+    /// Of the values that it puts.
+    pub fn bytes(&self) -> usize {
+        self.rows.values().flatten().chain(self.pieced_entries.values().flatten()).map(Bytes::len).sum()
+    }
 }
 
 struct Unwritten {
@@ -87,7 +104,7 @@ impl Store {
     /// What a write that is not done yet says of a key. The inner `None` is a deletion.
     pub fn pending(&self, key: &[u8]) -> Option<Option<Bytes>> {
         let unwritten = self.unwritten();
-        unwritten.gathering.rows.get(key).or_else(|| unwritten.writing.as_ref()?.rows.get(key)).cloned()
+        unwritten.gathering.get(key).or_else(|| unwritten.writing.as_ref()?.get(key))
     }
 
     /// How many rows wait behind the write in progress.
@@ -133,7 +150,20 @@ impl Store {
     pub fn put(&self, key: Vec<u8>, value: Bytes) {
         let mut unwritten = self.unwritten();
         unwritten.gathering_bytes += value.len();
+        unwritten.gathering.pieced_entries.remove(&key);
         unwritten.gathering.rows.insert(key, Some(value));
+    }
+
+    pub fn put_entry(&self, key: Vec<u8>, entry: &impl Record) {
+        let mut buffer = Buffer::default();
+        entry.write(&mut buffer);
+        if buffer.is_one_piece() {
+            return self.put(key, buffer.freeze());
+        }
+        let mut unwritten = self.unwritten();
+        unwritten.gathering_bytes += buffer.position();
+        unwritten.gathering.rows.remove(&key);
+        unwritten.gathering.pieced_entries.insert(key, buffer.into_chunks());
     }
 
     pub fn unwritten_bytes(&self) -> usize {
@@ -142,13 +172,16 @@ impl Store {
     }
 
     pub fn delete(&self, key: Vec<u8>) {
-        self.unwritten().gathering.rows.insert(key, None);
+        let gathering = &mut self.unwritten().gathering;
+        gathering.pieced_entries.remove(&key);
+        gathering.rows.insert(key, None);
     }
 
     /// Reads do not see this until it is written, so the range must be one that is never read again.
     pub fn abandon(&self, (from, to): (Vec<u8>, Vec<u8>)) {
         let gathering = &mut self.unwritten().gathering;
         gathering.rows.extract_if(from.clone()..to.clone(), |_, _| true).for_each(drop);
+        gathering.pieced_entries.extract_if(from.clone()..to.clone(), |_, _| true).for_each(drop);
         gathering.deleted_ranges.push((from, to));
     }
 
@@ -162,11 +195,10 @@ impl Store {
     /// The next write, if there is one and the last is done.
     pub fn start_write(&self) -> Option<Arc<Write>> {
         let mut unwritten = self.unwritten();
-        let Write { number, deleted_ranges, rows } = &unwritten.gathering;
-        if unwritten.writing.is_some() || !unwritten.is_awaited && rows.is_empty() && deleted_ranges.is_empty() {
+        if unwritten.writing.is_some() || !unwritten.is_awaited && unwritten.gathering.is_empty() {
             return None;
         }
-        let next = Write { number: number + 1, ..Write::default() };
+        let next = Write { number: unwritten.gathering.number + 1, ..Write::default() };
         unwritten.writing = Some(Arc::new(std::mem::replace(&mut unwritten.gathering, next)));
         unwritten.writing_bytes = std::mem::take(&mut unwritten.gathering_bytes);
         unwritten.is_awaited = false;

@@ -216,7 +216,15 @@ fn a_batch_costs_about_one_row_and_counts_hold_whether_its_keys_repeat_or_not() 
 fn print_golden() {
     use fabriq_protocol::codec::Record;
     let mut trial = Trial::new();
-    let batch = KeyedBatch { states: vec![2, 1, 0], likely_heads: 0, ..KeyedBatch::new(trial.note(&[1, 2, 3]), vec![1 << 40, 2 << 40, 1 << 40]) };
-    let totals = super::KeyedTotals { open_weight: 10, waiting_since: Some(1000), unopened: super::Unopened { messages: 5, likely_heads: 2, end: 8, heads_before: 7, urgent_before: 4 } };
+    let batch = KeyedBatch {
+        states: vec![2, 1, 0],
+        likely_heads: 0,
+        ..KeyedBatch::new(trial.note(&[1, 2, 3]), vec![1 << 40, 2 << 40, 1 << 40])
+    };
+    let totals = super::KeyedTotals {
+        open_weight: 10,
+        waiting_since: Some(1000),
+        unopened: super::Unopened { messages: 5, likely_heads: 2, end: 8, heads_before: 7, urgent_before: 4 },
+    };
     panic!("\nGOLD {} {batch:?}\nGOLD {} {totals:?}\n", hex::encode(batch.encode()), hex::encode(totals.encode()));
 }
