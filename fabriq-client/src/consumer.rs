@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use crate::{
     Client, ConsumeOptions, Delivery, Error, PopOptions, Settlement,
     delivery::Deliveries,
-    fetcher::{Event, Fetcher},
+    fetcher::{Buffered, Event, Fetcher},
     prefetch::Prefetch,
 };
 
@@ -71,9 +71,7 @@ impl Client {
         let (mut events, prefetch) = Fetcher::start(self, queue, options.prefetch, options.lease, None)?;
         match events.recv().await {
             Some(Event::Failed(error)) => Err(error),
-            Some(_) => {
-                Ok(Consumer { events, prefetch, is_paced: options.prefetch.is_none(), current: None, starting: None })
-            }
+            Some(_) => Ok(Consumer { events, prefetch, current: None, starting: None }),
             None => Err(Error::unavailable("the client is closed")),
         }
     }
@@ -97,8 +95,7 @@ impl Client {
 pub struct Consumer {
     events: mpsc::UnboundedReceiver<Event>,
     prefetch: Arc<Prefetch>,
-    is_paced: bool,
-    current: Option<Deliveries>,
+    current: Option<Buffered>,
     /// A last attempt, which is handed out once the shard knows that it has begun.
     starting: Option<(Delivery, Settlement)>,
 }
@@ -133,8 +130,7 @@ impl Consumer {
                     unstarted => drop(unstarted.map(|(delivery, _)| delivery.release())),
                 }
             }
-            self.current.take_if(|_| self.is_paced && self.prefetch.has_surplus());
-            match self.current.as_mut().and_then(Iterator::next) {
+            match self.current.as_ref().and_then(Buffered::next_delivery) {
                 Some(delivery) if delivery.is_on_trial() => {
                     let started = delivery.start();
                     self.starting = Some((delivery, started));
@@ -144,7 +140,7 @@ impl Consumer {
                 None => self.current = None,
             }
             match ready!(self.events.poll_recv(context)) {
-                Some(Event::Leased(buffered)) => self.current = buffered.take(),
+                Some(Event::Leased(buffered)) => self.current = Some(buffered),
                 Some(Event::Subscribed | Event::Retrying(_)) => {}
                 Some(Event::Failed(error)) => return Poll::Ready(Some(Err(error))),
                 None => return Poll::Ready(None),

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use crate::{
-    Client, Error, ErrorKind,
+    Client, Delivery, Error, ErrorKind,
     delivery::Deliveries,
     micros,
     pace::{PREFETCH_MIN, Pace},
@@ -33,12 +33,16 @@ use crate::{
 const HOME_WITHIN: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// A lease that waits for its consumer. The fetcher may give it back meanwhile.
+/// What a lease has left for its consumer. The fetcher may give that back at any time.
 pub(crate) struct Buffered(Arc<Mutex<Option<Deliveries>>>);
 
 impl Buffered {
     pub fn take(self) -> Option<Deliveries> {
         lock(&self.0).take()
+    }
+
+    pub fn next_delivery(&self) -> Option<Delivery> {
+        lock(&self.0).as_mut()?.next()
     }
 }
 

@@ -17,16 +17,19 @@ pub(crate) struct Pace {
     settled: u32,
     /// What earlier periods ask for. It shrinks by a quarter with each, so that a short pause costs nothing.
     carried: u32,
-    message_bytes: usize,
+    /// Of the latest leases. Each counts an eighth less than the next, so one large message changes little.
+    received_messages: usize,
+    received_bytes: usize,
 }
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { period_began: now, settled: 0, carried: 0, message_bytes: 1 }
+        Self { period_began: now, settled: 0, carried: 0, received_messages: 0, received_bytes: 0 }
     }
 
     pub fn received(&mut self, messages: u32, bytes: usize) {
-        self.message_bytes = bytes.div_ceil(messages.max(1) as usize).max(1);
+        self.received_messages = self.received_messages * 7 / 8 + messages as usize;
+        self.received_bytes = self.received_bytes * 7 / 8 + bytes;
     }
 
     /// Counts the messages that were settled since the last call.
@@ -43,7 +46,8 @@ impl Pace {
     }
 
     pub fn prefetch(&self) -> u32 {
-        let fitting = (PREFETCH_BYTES_MAX / self.message_bytes) as u32;
+        let message_bytes = self.received_bytes / self.received_messages.max(1);
+        let fitting = (PREFETCH_BYTES_MAX / message_bytes.max(1)) as u32;
         self.carried.max(self.settled).min(PREFETCH_MAX).min(fitting).max(PREFETCH_MIN)
     }
 
@@ -65,4 +69,7 @@ fn the_prefetch_grows_at_once_shrinks_slowly_and_keeps_to_its_bytes() {
     assert_eq!([after(0, 200), after(0, 2000), after(99_000, 2010)], [12_288, 256, 16_384]);
     pace.received(2, 128 << 10);
     assert_eq!(pace.prefetch(), 512);
+    pace.received(2000, 400_000);
+    pace.received(1, 200_000);
+    assert_eq!(pace.prefetch(), 16_384, "one large message among small ones");
 }

@@ -36,7 +36,7 @@ pub fn open(directory: &Directory) -> Result<Result<NodeDisk, String>> {
     if let Err(why) = disk.storage.check(synced).with_context(cannot_open)? {
         return Ok(Err(why));
     }
-    migration::clean_up(disk.rocks.path()).with_context(cannot_open)?;
+    migration::clean_up(&disk).with_context(cannot_open)?;
     Ok(Ok(disk))
 }
 

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc};
 
 use fabriq_core::store::Write;
-use fabriq_storage::{Caretaker, Database, Geometry, Storage};
+use fabriq_storage::{Caretaker, Database, Geometry, Room, Storage};
 
 use super::{rocks::Rocks, secret, segments::Segments};
 
@@ -39,7 +39,7 @@ impl NodeDisk {
         let mut caretaker = Caretaker::new(PATIENCE);
         move |write| {
             self.or_stop(self.storage.write(&[write]));
-            self.or_stop(caretaker.tidy(&self.storage, true));
+            self.or_stop(caretaker.tidy(&self.storage, Room::Short));
         }
     }
 }
@@ -99,7 +99,7 @@ mod tests {
                 let write = random_write(&mut rng, 400 << 10);
                 disk.storage.write(&[&write]).unwrap();
                 model.apply(&write);
-                caretaker.tidy(&disk.storage, rng.u8(..40) == 0).unwrap();
+                caretaker.tidy(&disk.storage, if rng.u8(..40) == 0 { Room::Short } else { Room::Ample }).unwrap();
                 assert_alike(&*disk.storage, &model, &mut rng);
             }
         }

@@ -6,20 +6,21 @@
 //! place  = eight bytes 0xff, u32 number of NUMBER.bodies, u32 offset, u32 length, u64 XXH3 of the value     (big-endian)
 //! ```
 //!
-//! Each such place also has a row that starts with `b`.
+//! Each such place also has a row that starts with `b`. Those go with the first step, and the row `b` itself then has the
+//! key of the last entry that is copied.
 
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{FileExt, MetadataExt},
-    path::{Path, PathBuf},
+    os::unix::fs::FileExt,
+    path::Path,
     sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
-use fabriq_core::store::Write;
+use fabriq_core::store::{Disk, Write};
 use fabriq_protocol::ring;
 
 use super::{directory::Directory, disk::NodeDisk, rocks::Rocks};
@@ -29,6 +30,10 @@ const BODIES: &str = "bodies";
 const PLACE_MARK: [u8; 8] = [0xff; 8];
 const PLACE_BYTES: usize = 28;
 const STEP_BYTES: usize = 4 << 20;
+const PROGRESS: &[u8] = b"b";
+/// What an entry takes beside its value: its step in the log, and its rows, twice while they are compacted.
+const ENTRY_OVERHEAD_BYTES: u64 = 160;
+const MARGIN_BYTES: u64 = 16 << 20;
 
 pub fn is_needed(rocks: &Rocks) -> bool {
     rocks.db.cf_handle(FAMILY).is_some()
@@ -39,28 +44,43 @@ pub fn run(directory: &Directory, rocks: &mut Rocks) -> Result<()> {
     check_room(rocks)?;
     directory.mark_format()?;
     tracing::info!("moving the stored messages to this release's format");
+    rocks.set_compacting(true)?;
     copy_entries(&NodeDisk::create(rocks.clone())?);
+    rocks.set_compacting(false)?;
     Arc::get_mut(&mut rocks.db).context("the database is in use")?.drop_cf(FAMILY)?;
     Ok(())
 }
 
-/// Deletes the files that a migration has left behind.
-pub fn clean_up(database: &Path) -> io::Result<()> {
-    files_of(database, BODIES)?.into_iter().try_for_each(fs::remove_file)
+/// Deletes what a migration has left behind.
+pub fn clean_up(disk: &NodeDisk) -> io::Result<()> {
+    if disk.rocks.get(PROGRESS).is_some() {
+        disk.storage.write(&[&Write { rows: [(PROGRESS.to_vec(), None)].into(), ..Write::default() }])?;
+    }
+    for file in fs::read_dir(disk.rocks.path())? {
+        let path = file?.path();
+        if path.extension().is_some_and(|extension| extension == BODIES) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
-fn files_of(database: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
-    let paths: Vec<PathBuf> = fs::read_dir(database)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-    Ok(paths.into_iter().filter(|path| path.extension().is_some_and(|found| found == extension)).collect())
+/// Visits the entries that are still to be copied, as they are stored.
+fn visit_entries(rocks: &Rocks, mut visit: impl FnMut(&[u8], &[u8])) {
+    let mut entries = rocks.db.raw_iterator_cf(rocks.db.cf_handle(FAMILY).expect("it needs a migration"));
+    entries.seek([&rocks.get(PROGRESS).unwrap_or_default()[..], &[0]].concat());
+    while let Some((key, stored)) = entries.item() {
+        visit(key, stored);
+        entries.next();
+    }
+    rocks.or_stop(entries.status());
 }
 
 fn check_room(rocks: &Rocks) -> Result<()> {
-    let bytes_of = |extension| -> io::Result<u64> {
-        files_of(rocks.path(), extension)?.iter().map(|path| Ok(path.metadata()?.blocks() * 512)).sum()
-    };
-    let family = rocks.db.cf_handle(FAMILY).context("there is nothing to migrate")?;
-    let small_entries = rocks.db.property_int_value_cf(family, "rocksdb.live-sst-files-size")?.unwrap_or(0);
-    let needed = (bytes_of(BODIES)? + bytes_of("blob")? + small_entries).saturating_sub(bytes_of("segment")?);
+    let mut needed = MARGIN_BYTES;
+    visit_entries(rocks, |_, stored| {
+        needed += ENTRY_OVERHEAD_BYTES + Place::parse(stored).map_or(stored.len(), |place| place.length) as u64;
+    });
     let disk = rustix::fs::statvfs(rocks.path())?;
     let free = disk.f_bavail * disk.f_frsize;
     ensure!(
@@ -75,34 +95,68 @@ fn check_room(rocks: &Rocks) -> Result<()> {
 fn copy_entries(disk: &NodeDisk) {
     let rocks = &disk.rocks;
     let mut load = disk.loader();
-    let mut entries = rocks.db.raw_iterator_cf(rocks.db.cf_handle(FAMILY).expect("it needs a migration"));
-    let mut write = Write { deleted_ranges: vec![(b"b".to_vec(), b"c".to_vec())], ..Write::default() };
+    let mut write = Write { deleted_ranges: vec![(b"b\0".to_vec(), b"c".to_vec())], ..Write::default() };
     let mut bytes = 0;
-    entries.seek_to_first();
-    while let Some((key, stored)) = entries.item() {
-        let value = disk.or_stop(value_of(rocks.path(), stored));
+    visit_entries(rocks, |key, stored| {
+        let value = match Place::parse(stored) {
+            Some(place) => disk.or_stop(place.read(rocks.path())),
+            None => Bytes::copy_from_slice(stored),
+        };
         bytes += key.len() + value.len();
         write.rows.insert(key.to_vec(), Some(value));
+        write.rows.insert(PROGRESS.to_vec(), Some(Bytes::copy_from_slice(key)));
         if bytes >= STEP_BYTES {
             load(&std::mem::take(&mut write));
             bytes = 0;
         }
-        entries.next();
-    }
-    rocks.or_stop(entries.status());
+    });
     load(&write);
 }
 
-fn value_of(database: &Path, stored: &[u8]) -> io::Result<Bytes> {
-    let Some(mut place) = stored.strip_prefix(&PLACE_MARK).filter(|_| stored.len() == PLACE_BYTES) else {
-        return Ok(Bytes::copy_from_slice(stored));
-    };
-    let path = database.join(format!("{:06}.{BODIES}", place.get_u32()));
-    let offset = place.get_u32();
-    let mut value = vec![0; place.get_u32() as usize];
-    File::open(&path)?.read_exact_at(&mut value, offset.into())?;
-    if ring::hash(&value) != place.get_u64() {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} fails its checksum", path.display())));
+struct Place {
+    file: u32,
+    offset: u32,
+    length: usize,
+    checksum: u64,
+}
+
+impl Place {
+    fn parse(stored: &[u8]) -> Option<Self> {
+        let mut place = stored.strip_prefix(&PLACE_MARK).filter(|_| stored.len() == PLACE_BYTES)?;
+        Some(Self {
+            file: place.get_u32(),
+            offset: place.get_u32(),
+            length: place.get_u32() as usize,
+            checksum: place.get_u64(),
+        })
     }
-    Ok(value.into())
+
+    fn read(&self, database: &Path) -> io::Result<Bytes> {
+        let path = database.join(format!("{:06}.{BODIES}", self.file));
+        let mut value = vec![0; self.length];
+        File::open(&path)?.read_exact_at(&mut value, self.offset.into())?;
+        if ring::hash(&value) != self.checksum {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, format!("{} fails its checksum", path.display())));
+        }
+        Ok(value.into())
+    }
+}
+
+#[test]
+fn a_copy_goes_on_where_it_was_cut_off() {
+    let directory = tempfile::tempdir().unwrap();
+    let opening = super::rocks::Opening::Create;
+    let mut rocks = Rocks::open(&directory.path().join("db"), opening, directory.path().join("damaged")).unwrap();
+    Arc::get_mut(&mut rocks.db).unwrap().create_cf(FAMILY, &rocksdb::Options::default()).unwrap();
+    let key = |index: u8| format!("lentry {index:08}");
+    for (count, byte) in [(100, 1), (200, 2)] {
+        let family = rocks.db.cf_handle(FAMILY).unwrap();
+        (0..count).for_each(|index| rocks.db.put_cf(family, key(index), vec![byte; 100_000]).unwrap());
+        copy_entries(&NodeDisk::create(rocks.clone()).unwrap());
+    }
+    let disk = NodeDisk::open(rocks, 0).unwrap();
+    let bytes: Vec<u8> = (0..200).map(|index| disk.storage.get(key(index).as_bytes()).unwrap()[0]).collect();
+    assert_eq!(bytes, [[1; 100], [2; 100]].concat());
+    clean_up(&disk).unwrap();
+    assert_eq!(disk.rocks.get(PROGRESS), None);
 }

@@ -146,11 +146,14 @@ impl Serve {
             tracing::warn!("{notice}");
         }
         let mut stop = std::pin::pin!(stop_signal()?);
+        // A task of its own, since a migration blocks this one for long.
+        let mut waiting = tokio::spawn(http::wait(http.try_clone()?, encryption.clone()));
         let (identity, disk) = tokio::select! {
             established = self.establish(&directory, &secret, &endpoint, &address) => established?,
-            ended = http::wait(http.try_clone()?, encryption.clone()) => return ended,
+            ended = &mut waiting => return ended?,
             () = &mut stop => return Ok(()),
         };
+        waiting.abort();
 
         let reserve = self.disk_reserve.map(|size| size.0);
         let config =

@@ -19,7 +19,7 @@ use fabriq_core::{
 
 use fabriq_protocol::reply::DiskLevel;
 
-use fabriq_storage::Caretaker;
+use fabriq_storage::{Caretaker, Geometry, Room};
 
 use super::{
     disk::{NodeDisk, PATIENCE},
@@ -149,7 +149,12 @@ fn tidy(disk: &NodeDisk, space: &Space) {
     let mut caretaker = Caretaker::new(PATIENCE);
     loop {
         thread::sleep(TIDY_EVERY);
-        disk.or_stop(caretaker.tidy(&disk.storage, space.level() >= DiskLevel::Low));
+        let room = match space.level() {
+            DiskLevel::Ample => Room::Ample,
+            _ if space.free_bytes() > 2 * Geometry::NODE.segment_bytes => Room::Short,
+            _ => Room::Exhausted,
+        };
+        disk.or_stop(caretaker.tidy(&disk.storage, room));
     }
 }
 

@@ -3,15 +3,22 @@
 //! A record is written only once the one before it is durable, and begins a page of its own. So a power cut can harm just
 //! the last record, which nobody has been told of.
 
-use std::{io, sync::Arc};
+use std::{
+    io,
+    ops::{Range, RangeInclusive},
+    sync::Arc,
+};
 
 use fabriq_core::planted::{self, Bug};
 
 use crate::{
-    File, Files, Geometry,
+    File, Files, Geometry, SegmentId,
     record::{Position, Record, Unsealed},
     spares::Spares,
 };
+
+/// More records than any log that is replayed has. It spares most stretches of bodies a look at their checksum.
+const RECORDS_MAX: u64 = 1 << 32;
 
 pub struct Appender {
     files: Arc<dyn Files>,
@@ -39,32 +46,61 @@ impl Appender {
         self.written_bytes
     }
 
-    fn take_file(&mut self) -> io::Result<(Box<dyn File>, u64)> {
-        if let Some(open) = self.open.take() {
-            return Ok(open);
-        }
-        let file = self.files.open(self.next.segment)?;
+    fn open(&self, segment: SegmentId) -> io::Result<(Box<dyn File>, u64)> {
+        let file = self.files.open(segment)?;
         let length = file.length()?;
         Ok((file, length))
     }
 
-    fn pass(&mut self, record: &Record, file: (Box<dyn File>, u64)) {
-        self.next = record.next(self.geometry.page_bytes);
-        self.open = (record.next_segment == record.at.segment).then_some(file);
+    fn take_file(&mut self) -> io::Result<(Box<dyn File>, u64)> {
+        self.open.take().map_or_else(|| self.open(self.next.segment), Ok)
     }
 
-    /// The next stored record. Those up to the number `synced` are known to be durable.
-    pub fn replay(&mut self, synced: u64) -> io::Result<Option<Record>> {
-        let (mut file, length) = match self.take_file() {
+    /// The first record with one of these numbers that begins a page of this stretch of a segment.
+    fn find(
+        &self,
+        segment: SegmentId,
+        offsets: RangeInclusive<u32>,
+        numbers: Range<u64>,
+    ) -> io::Result<Option<Record>> {
+        let (file, length) = match self.open(segment) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
-        let Some((record, values)) = Record::read(&*file, length, self.next, self.seed)? else { return Ok(None) };
-        // It may be only in the page cache, which after a failed sync does not even know that.
-        if record.at.number > synced && !planted::is(Bug::TrustPageCache) {
-            self.write(&mut *file, &record, vec![&values])?;
+        let pages = offsets.step_by(self.geometry.page_bytes).take_while(|&offset| u64::from(offset) < length);
+        let read = |offset| Record::read(&*file, length, (segment, offset), numbers.clone(), self.seed).transpose();
+        pages.filter_map(read).next().transpose()
+    }
+
+    fn read(&self, Position { segment, offset, number }: Position) -> io::Result<Option<Record>> {
+        self.find(segment, offset..=offset, number..number + 1)
+    }
+
+    /// Whether a record lies beyond the place where the replay ended, or begins one of these unused segments. The one that
+    /// is missing was then durable.
+    pub fn has_gap(&self, unused: impl Iterator<Item = SegmentId>) -> io::Result<bool> {
+        let Position { segment, offset, number } = self.next;
+        for (segment, offsets) in unused.map(|segment| (segment, 0..=0)).chain([(segment, offset..=u32::MAX)]) {
+            if self.find(segment, offsets, number + 1..number + RECORDS_MAX)?.is_some() {
+                return Ok(true);
+            }
         }
-        self.pass(&record, (file, length));
+        Ok(false)
+    }
+
+    /// The next stored record. Those up to the number `synced` are known to be durable, and so is any that another follows.
+    pub fn replay(&mut self, synced: u64) -> io::Result<Option<Record>> {
+        let Some(record) = self.read(self.next)? else { return Ok(None) };
+        let next = record.next(self.geometry.page_bytes);
+        if record.at.number > synced && self.read(next)?.is_none() {
+            let mut file = self.files.open(record.at.segment)?;
+            let Some(values) = record.read_values(&*file)? else { return Ok(None) };
+            // It may be only in the page cache, which after a failed sync does not even know that.
+            if !planted::is(Bug::TrustPageCache) {
+                self.write(&mut *file, &record, vec![&values])?;
+            }
+        }
+        self.next = next;
         Ok(Some(record))
     }
 
@@ -78,7 +114,8 @@ impl Appender {
         let (record, values) = record.seal(self.next, next_segment, self.seed);
         self.write(&mut *file, &record, values)?;
         self.written_bytes += u64::from(record.end(self.geometry.page_bytes) - record.at.offset);
-        self.pass(&record, (file, length));
+        self.next = record.next(self.geometry.page_bytes);
+        self.open = (!is_last).then_some((file, length));
         Ok(record)
     }
 

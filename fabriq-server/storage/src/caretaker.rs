@@ -26,6 +26,18 @@ const SPARE_SIZES_MAX: u64 = 4;
 const STEPS_PER_SEGMENT: u64 = 16;
 const PREALLOCATION_STEPS_PER_ROUND: usize = 2;
 const COMPACTED_SEGMENTS_PER_ROUND: usize = 16;
+/// Each entry that is moved costs two looks at the database, and commits wait for those too.
+const STEP_ENTRIES_MAX: usize = 256;
+
+/// How much of the disk is free.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Room {
+    Ample,
+    /// The caretaker waits for nothing, and keeps only one spare.
+    Short,
+    /// Nor does it compact, which writes a few segments before it frees any.
+    Exhausted,
+}
 
 /// A sparse segment, as it was last seen.
 #[derive(Clone, Copy)]
@@ -48,6 +60,8 @@ pub struct Caretaker {
     flushed_start: u64,
     flushed_at: u64,
     sparse: BTreeMap<SegmentId, Sighting>,
+    /// What was copied out of each compacted segment that is not free yet.
+    copied_bytes: BTreeMap<SegmentId, u64>,
     /// A file that is being filled with zeros, and how far that is.
     preallocating: Option<(SegmentId, u64)>,
 }
@@ -62,18 +76,22 @@ impl Caretaker {
             flushed_start: 1,
             flushed_at: 0,
             sparse: BTreeMap::new(),
+            copied_bytes: BTreeMap::new(),
             preallocating: None,
         }
     }
 
-    /// One round. With `is_short` of space it waits for nothing, and keeps only one spare.
-    pub fn tidy(&mut self, storage: &Storage, is_short: bool) -> io::Result<()> {
+    /// One round.
+    pub fn tidy(&mut self, storage: &Storage, room: Room) -> io::Result<()> {
         self.round += 1;
+        let is_short = room != Room::Ample;
         let written_bytes = storage.writer().appender.written_bytes();
         let new_bytes = written_bytes - std::mem::replace(&mut self.written_bytes, written_bytes);
         if new_bytes > 0 {
             self.written_at = self.round;
         }
+        // First, since all else may need the room.
+        self.remove_spares(storage, is_short)?;
         let is_quiet = self.has_waited(self.written_at, 1);
         if is_quiet || is_short {
             let writer = &mut storage.writer();
@@ -81,15 +99,19 @@ impl Caretaker {
                 storage.publish(writer, true);
             }
         }
-        self.compact(storage, is_short)?;
+        if room != Room::Exhausted {
+            self.compact(storage, is_short)?;
+        }
         self.flush(storage, is_short);
         self.free(storage)?;
-        self.remove_spares(storage, is_short)?;
-        // Under large writes the journal's share of a sync is small, and zeros would only double what is written.
-        if !is_short && !is_quiet && new_bytes < storage.geometry.segment_bytes / 4 {
-            (0..PREALLOCATION_STEPS_PER_ROUND).try_for_each(|_| self.preallocate(storage))?;
+        if is_short || is_quiet {
+            Ok(())
+        } else if new_bytes < storage.geometry.segment_bytes / 4 {
+            (0..PREALLOCATION_STEPS_PER_ROUND).try_for_each(|_| self.preallocate(storage))
+        } else {
+            // Under large writes the journal's share of a sync is small, and zeros would only double what is written.
+            create_blanks(storage, 2 * new_bytes.div_ceil(storage.geometry.segment_bytes) as usize)
         }
-        Ok(())
     }
 
     fn has_waited(&self, since: u64, units: u64) -> bool {
@@ -113,7 +135,7 @@ impl Caretaker {
     }
 
     /// Makes spares of the emptied segments that no start would replay and no view refers to.
-    fn free(&self, storage: &Storage) -> io::Result<()> {
+    fn free(&mut self, storage: &Storage) -> io::Result<()> {
         let mut writer = storage.writer();
         if writer.index.settled.emptied.is_empty() {
             return Ok(());
@@ -125,6 +147,7 @@ impl Caretaker {
         let free: Vec<Emptied> = writer.index.settled.emptied.extract_if(.., is_free).collect();
         drop(writer);
         for Emptied { segment, .. } in free {
+            self.copied_bytes.remove(&segment);
             let spare = Spare { segment, since: self.round };
             if storage.files.open(segment)?.length()? > SPARE_SIZES_MAX * storage.geometry.segment_bytes {
                 storage.files.remove(segment)?;
@@ -185,11 +208,16 @@ impl Caretaker {
         let mut due: Vec<_> =
             sparse.into_iter().filter(|&(segment, usage)| is_short || self.is_due(segment, usage)).collect();
         due.sort_by_key(|(_, usage)| usage.weight);
-        let mut moved_bytes = 0;
+        // A view can keep the originals for long, and the copies must not fill the disk meanwhile.
+        let segments_ahead = if is_short { 1 } else { FLUSH_SEGMENTS as u64 };
+        let unfreed_bytes = self.copied_bytes.values().sum();
+        let segment_bytes = storage.geometry.segment_bytes;
+        let mut bytes_left = (segments_ahead * segment_bytes).saturating_sub(unfreed_bytes).min(segment_bytes);
         for (segment, usage) in due.into_iter().take(COMPACTED_SEGMENTS_PER_ROUND) {
-            if moved_bytes < storage.geometry.segment_bytes {
+            if bytes_left > 0 {
                 empty_segment(storage, segment)?;
-                moved_bytes += usage.weight;
+                self.copied_bytes.insert(segment, usage.weight);
+                bytes_left = bytes_left.saturating_sub(usage.weight);
             }
         }
         Ok(())
@@ -211,6 +239,19 @@ impl Caretaker {
     }
 }
 
+/// Has files ready for this many segments, so that no commit waits for a sync of the directory.
+fn create_blanks(storage: &Storage, wanted: usize) -> io::Result<()> {
+    let mut writer = storage.writer();
+    let ready = writer.spares.waiting.len() + writer.spares.blanks.len();
+    let segments: Vec<SegmentId> = (ready..wanted).map(|_| writer.spares.new_id()).collect();
+    drop(writer);
+    for segment in segments {
+        storage.files.create(segment)?;
+        storage.writer().spares.blanks.push(segment);
+    }
+    Ok(())
+}
+
 /// Writes a segment's entries again, at the end of the log.
 fn empty_segment(storage: &Storage, segment: SegmentId) -> io::Result<()> {
     let database = &*storage.database;
@@ -220,6 +261,7 @@ fn empty_segment(storage: &Storage, segment: SegmentId) -> io::Result<()> {
         let mut step = Vec::new();
         let mut bytes = 0;
         while bytes < storage.geometry.segment_bytes / STEPS_PER_SEGMENT
+            && step.len() < STEP_ENTRIES_MAX
             && let Some((key, place)) = entries.next()
         {
             step.push((key, place));

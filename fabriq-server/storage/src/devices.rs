@@ -34,7 +34,7 @@ pub trait File: Send {
 pub enum Change<'a> {
     Put(Cow<'a, [u8]>, Cow<'a, [u8]>),
     Delete(Cow<'a, [u8]>),
-    DeleteRange(&'a [u8], &'a [u8]),
+    DeleteRange(Cow<'a, [u8]>, Cow<'a, [u8]>),
 }
 
 /// Ordered rows. When the process ends, the writes since some moment after the last flush are lost, each as a whole.

@@ -5,7 +5,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::Bound::{Excluded, Included},
+    ops::{
+        Bound::{Excluded, Included},
+        Range,
+    },
     sync::Arc,
 };
 
@@ -46,6 +49,10 @@ fn home(key: &EntryKey) -> Home {
     *key.first_chunk().expect("an entry's key starts with its home")
 }
 
+fn is_in(ranges: &[Range<&[u8]>], key: &EntryKey) -> bool {
+    ranges.iter().any(|range| range.contains(&&key[..]))
+}
+
 impl Index {
     /// The records from `start` on must then be applied.
     pub fn open(database: Arc<dyn Database>, start: Position, seed: u64) -> Self {
@@ -82,6 +89,7 @@ impl Index {
         let is_new = record.at.number > self.applied;
         let mut changes = Vec::new();
         let mut released = BTreeMap::new();
+        let mut dropped = Vec::new();
         for step in record.steps() {
             match step {
                 Step::PutEntry(key, place) => {
@@ -98,12 +106,12 @@ impl Index {
                 }
                 Step::DeleteRange(from, to) if from[0] == keys::LOG => {
                     self.forget_recent(from, to);
-                    rows::places(&*self.database, from, to, |key, place| {
-                        released.insert(key, place);
-                        is_new
-                    });
+                    if is_new && self.release_range(from, to, &dropped) {
+                        changes.push(rows::delete_places(from, to));
+                        dropped.push(from..to);
+                    }
                 }
-                Step::DeleteRange(from, to) => changes.push(Change::DeleteRange(from, to)),
+                Step::DeleteRange(from, to) => changes.push(Change::DeleteRange(from.into(), to.into())),
                 Step::PutRow(key, value) => changes.push(Change::Put(key.into(), value.into())),
                 Step::DeleteRow(key) => changes.push(Change::Delete(key.into())),
             }
@@ -112,7 +120,7 @@ impl Index {
             return false;
         }
         self.applied = record.at.number;
-        for (key, place) in released {
+        for (key, place) in released.into_iter().filter(|(key, _)| !is_in(&dropped, key)) {
             changes.push(rows::delete_place(&key));
             self.settled.release(place);
         }
@@ -136,10 +144,23 @@ impl Index {
         }
     }
 
+    /// Releases the settled entries of a range, but for those that were `dropped` before. Returns whether it has any.
+    fn release_range(&mut self, from: &[u8], to: &[u8], dropped: &[Range<&[u8]>]) -> bool {
+        let mut has_any = false;
+        rows::places(&*self.database, from, to, |key, place| {
+            if !is_in(dropped, &key) {
+                self.settled.release(place);
+                has_any = true;
+            }
+            true
+        });
+        has_any
+    }
+
     /// The settled place of an entry that is being put.
     fn replaced_place(&mut self, key: EntryKey) -> Option<Place> {
-        if self.settled_through.get(&home(&key)).is_some_and(|through| key > *through) {
-            return None;
+        if let Some(through) = self.settled_through.get(&home(&key)) {
+            return if key > *through { None } else { rows::place(&*self.database, &key) };
         }
         let end = [&home(&key)[..], &[u8::MAX; 9]].concat();
         let mut first = None;

@@ -22,7 +22,7 @@ mod storage;
 mod view;
 
 pub use self::{
-    caretaker::Caretaker,
+    caretaker::{Caretaker, Room},
     devices::{Change, Database, File, Files},
     storage::{Geometry, Storage},
 };

@@ -16,7 +16,7 @@
 //!
 //! The next record has the next number. It follows directly if `next segment` is this one, and else begins that segment.
 
-use std::io;
+use std::{io, ops::RangeBounds};
 
 use bytes::{Buf, BufMut, Bytes};
 use fabriq_core::store::{Write, keys};
@@ -165,9 +165,15 @@ pub struct Record {
 }
 
 impl Record {
-    /// The record at this position with its values, or `None` if it is not there whole.
-    pub fn read(file: &dyn File, file_bytes: u64, at: Position, seed: u64) -> io::Result<Option<(Self, Vec<u8>)>> {
-        let start = u64::from(at.offset);
+    /// The record that begins here, if its head is whole and its number is among these.
+    pub fn read(
+        file: &dyn File,
+        file_bytes: u64,
+        (segment, offset): (SegmentId, u32),
+        numbers: impl RangeBounds<u64>,
+        seed: u64,
+    ) -> io::Result<Option<Self>> {
+        let start = u64::from(offset);
         if start + HEADER_BYTES as u64 > file_bytes {
             return Ok(None);
         }
@@ -178,16 +184,18 @@ impl Record {
         let head_bytes = HEADER_BYTES + fields.get_u32_le() as usize;
         let value_bytes = fields.get_u32_le() as usize;
         let next_segment = fields.get_u32_le();
-        if number != at.number || start + (head_bytes + value_bytes) as u64 > file_bytes {
+        if !numbers.contains(&number) || start + (head_bytes + value_bytes) as u64 > file_bytes {
             return Ok(None);
         }
         let head = file.read(start, head_bytes)?;
-        if xxh3_64_with_seed(&head[CHECKSUM_BYTES..], seed) != checksum {
-            return Ok(None);
-        }
-        let values = file.read(start + head_bytes as u64, value_bytes)?;
-        let record = Self { at, next_segment, head, value_bytes };
-        Ok(record.has_values(&values).then_some((record, values)))
+        let is_whole = xxh3_64_with_seed(&head[CHECKSUM_BYTES..], seed) == checksum;
+        Ok(is_whole.then_some(Self { at: Position { segment, offset, number }, next_segment, head, value_bytes }))
+    }
+
+    /// `None` if one of them is not whole.
+    pub fn read_values(&self, file: &dyn File) -> io::Result<Option<Vec<u8>>> {
+        let values = file.read(u64::from(self.at.offset) + self.head.len() as u64, self.value_bytes)?;
+        Ok(self.has_values(&values).then_some(values))
     }
 
     fn has_values(&self, mut values: &[u8]) -> bool {
@@ -265,7 +273,15 @@ fn a_record_keeps_its_bytes() {
     };
     let (record, values) = Unsealed::new(&[&write]).seal(Position { segment: 1, offset: 64, number: 5 }, 2, 9);
     let bytes: String = record.head.iter().map(|byte| format!("{byte:02x}")).collect();
-    assert_eq!(bytes, "GOLDEN");
+    let fields = [
+        "cf706672f595b5db 0500000000000000 48000000 04000000 02000000",
+        "00 01000000 61 01000000 62",
+        "03 6c0000000000000000000000000001 04000000 fae17f18eec8f284",
+        "04 6c0000000000000000000000000002",
+        "01 01000000 72 01000000 76",
+        "02 01000000 73",
+    ];
+    assert_eq!(bytes, fields.concat().replace(' ', ""));
     assert_eq!(values, [b"body"]);
     assert_eq!(record.next(64), Position { segment: 2, offset: 0, number: 6 });
 }

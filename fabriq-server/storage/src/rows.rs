@@ -77,6 +77,11 @@ fn place_key(key: &[u8]) -> Vec<u8> {
     [&[PLACE], &key[1..]].concat()
 }
 
+/// For the end of a range of entries, which may lie past them all.
+fn place_bound(to: &[u8]) -> Vec<u8> {
+    if to[0] == keys::LOG { place_key(to) } else { vec![PLACE + 1] }
+}
+
 fn parse_place(mut row: &[u8]) -> Place {
     Place { segment: row.get_u32(), offset: row.get_u32(), length: row.get_u32(), checksum: row.get_u64() }
 }
@@ -87,8 +92,7 @@ pub fn place(database: &dyn Disk, key: &EntryKey) -> Option<Place> {
 
 /// Visits the settled entries with keys in `from..to`, until `visit` returns false.
 pub fn places(database: &dyn Disk, from: &[u8], to: &[u8], mut visit: impl FnMut(EntryKey, Place) -> bool) {
-    let end = if to[0] == keys::LOG { place_key(to) } else { vec![PLACE + 1] };
-    database.scan(&place_key(from), &end, &mut |key, row| {
+    database.scan(&place_key(from), &place_bound(to), &mut |key, row| {
         let mut key = EntryKey::try_from(key).expect("only entries have places");
         key[0] = keys::LOG;
         visit(key, parse_place(row))
@@ -102,4 +106,8 @@ pub fn put_place(key: &EntryKey, Place { segment, offset, length, checksum }: Pl
 
 pub fn delete_place(key: &EntryKey) -> Change<'static> {
     Change::Delete(place_key(key).into())
+}
+
+pub fn delete_places(from: &[u8], to: &[u8]) -> Change<'static> {
+    Change::DeleteRange(place_key(from).into(), place_bound(to).into())
 }

@@ -15,6 +15,8 @@ pub struct Spare {
 pub struct Spares {
     /// The latest last. That one is taken first, since it is the likeliest to be in the page cache.
     pub waiting: Vec<Spare>,
+    /// Empty files, for a log that grows too fast to have its files filled beforehand.
+    pub blanks: Vec<SegmentId>,
     last_id: SegmentId,
 }
 
@@ -22,7 +24,7 @@ impl Spares {
     pub fn new(all: &[SegmentId], is_used: impl Fn(SegmentId) -> bool) -> Self {
         let unused = all.iter().copied().filter(|&segment| !is_used(segment));
         let waiting = unused.map(|segment| Spare { segment, since: 0 }).collect();
-        Self { waiting, last_id: all.iter().copied().max().unwrap_or(0) }
+        Self { waiting, blanks: Vec::new(), last_id: all.iter().copied().max().unwrap_or(0) }
     }
 
     /// An id that no file has.
@@ -33,8 +35,8 @@ impl Spares {
 
     /// A spare, or else a new file.
     pub fn take(&mut self, files: &dyn Files) -> io::Result<SegmentId> {
-        if let Some(spare) = self.waiting.pop() {
-            return Ok(spare.segment);
+        if let Some(segment) = self.waiting.pop().map(|spare| spare.segment).or_else(|| self.blanks.pop()) {
+            return Ok(segment);
         }
         let segment = self.new_id();
         files.create(segment)?;

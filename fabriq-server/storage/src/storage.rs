@@ -15,7 +15,7 @@ use crate::{
     record::{Position, Unsealed},
     rows,
     spares::Spares,
-    view::{Moment, View},
+    view::{EntryReader, Moment, View},
 };
 
 /// How many full segments stay recent. That gives most entries the time to be deleted.
@@ -97,7 +97,8 @@ impl Storage {
     pub fn check(&self, synced: u64) -> io::Result<Result<(), String>> {
         let writer = self.writer();
         let next = writer.appender.next();
-        if next.number <= synced.max(writer.index.applied()) {
+        let unused = writer.spares.waiting.iter().map(|spare| spare.segment);
+        if next.number <= synced.max(writer.index.applied()) || writer.appender.has_gap(unused)? {
             return Ok(Err("writes that were synced are missing".to_owned()));
         }
         let settled = writer.index.settled.all().iter().map(|(&segment, usage)| (segment, usage.end));
@@ -110,7 +111,11 @@ impl Storage {
                 return Ok(Err(format!("segment {segment} of the log is missing or cut short")));
             }
         }
-        Ok(Ok(()))
+        let mut reader = EntryReader::new(&*self.files);
+        match writer.index.places.values().try_for_each(|&place| reader.read(place).map(drop)) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(Err(error.to_string())),
+            read => read.map(Ok),
+        }
     }
 
     pub(crate) fn writer(&self) -> MutexGuard<'_, Writer> {

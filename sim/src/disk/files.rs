@@ -88,6 +88,14 @@ impl ModelFiles {
         files.values_mut().for_each(|file| file.cut_power(rng));
     }
 
+    pub fn flip(&self, text: &[u8]) {
+        for Contents { bytes, .. } in lock(&self.0).files.values_mut() {
+            if let Some(at) = bytes.windows(text.len()).position(|window| window == text) {
+                bytes[at] ^= 1;
+            }
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         lock(&self.0).files.values().map(|file| file.bytes.len()).sum()
     }

@@ -11,7 +11,7 @@ use std::sync::{
 
 use bytes::Bytes;
 use fabriq_core::store::{Disk, Write, keys};
-use fabriq_storage::{Caretaker, Geometry, Storage};
+use fabriq_storage::{Caretaker, Geometry, Room, Storage};
 use fastrand::Rng;
 
 use self::files::ModelFiles;
@@ -23,6 +23,10 @@ const PATIENCE: u64 = 3;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn room(is_short: bool) -> Room {
+    if is_short { Room::Short } else { Room::Ample }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +82,7 @@ impl ModelDisk {
     /// One round of the storage's caretaker.
     pub fn tidy(&self, is_short: bool) {
         let opened = &mut *lock(&self.opened);
-        opened.caretaker.tidy(&opened.storage, is_short).expect("no crash is due");
+        opened.caretaker.tidy(&opened.storage, room(is_short)).expect("no crash is due");
     }
 
     /// Crashes somewhere in the middle of these writes, or of the caretaker's work, and opens the storage again.
@@ -86,14 +90,23 @@ impl ModelDisk {
         let opened = &mut *lock(&self.opened);
         self.files.fail_after(Some(rng.usize(..if writes.is_empty() { 8 } else { 3 })));
         if opened.storage.write(writes).is_ok() {
-            let _ = opened.caretaker.tidy(&opened.storage, rng.bool());
+            let _ = opened.caretaker.tidy(&opened.storage, room(rng.bool()));
         }
         self.files.fail_after(None);
         if crash == Crash::PowerCut {
             self.files.cut_power(rng);
         }
         self.rows.lose_unflushed(rng);
-        *opened = open(&self.files, &self.rows, opened.synced);
+        // The watermark is synced only now and then.
+        let lag = if crash == Crash::PowerCut { rng.u64(..20) } else { 0 };
+        *opened = open(&self.files, &self.rows, opened.synced.saturating_sub(lag));
+    }
+
+    /// Flips a bit of this text in the log, and returns what a start without a watermark then finds wrong.
+    pub fn check_with_damage_to(&self, text: &[u8]) -> Result<(), String> {
+        self.files.flip(text);
+        let storage = Storage::open(self.files.clone(), self.rows.clone(), GEOMETRY, 0);
+        storage.and_then(|storage| storage.check(0)).expect("the model fails no read")
     }
 
     pub fn rows_read(&self) -> u64 {

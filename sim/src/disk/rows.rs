@@ -40,7 +40,7 @@ pub struct ModelRows {
 impl ModelRows {
     /// Carries out a write of the core directly, as what the storage must amount to.
     pub fn apply(&self, write: &Write) {
-        let ranges = write.deleted_ranges.iter().map(|(from, to)| Change::DeleteRange(from, to));
+        let ranges = write.deleted_ranges.iter().map(|(from, to)| Change::DeleteRange(from.into(), to.into()));
         let rows = write.rows.iter().map(|(key, value)| match value {
             Some(value) => Change::Put(key.into(), value[..].into()),
             None => Change::Delete(key.into()),
@@ -66,8 +66,8 @@ impl Database for ModelRows {
             match *change {
                 Change::Put(ref key, ref value) => rows.insert_mut(key.to_vec(), Bytes::copy_from_slice(value)),
                 Change::Delete(ref key) => drop(rows.remove_mut(&key[..])),
-                Change::DeleteRange(from, to) => {
-                    for (key, _) in rows.clone().range(from.to_vec()..).take_while(|(key, _)| &key[..] < to) {
+                Change::DeleteRange(ref from, ref to) => {
+                    for (key, _) in rows.clone().range(from.to_vec()..).take_while(|(key, _)| key[..] < to[..]) {
                         rows.remove_mut(key);
                     }
                 }

@@ -26,7 +26,8 @@ fn a_pop_finds_another_key_behind_a_long_backlog_of_a_held_one() {
         let first = take_one(&client, "q").await;
         assert_eq!(text(&client.pop("q").await.unwrap().unwrap()), "cold");
         first.ack().await.unwrap();
-        assert_eq!(text(&take_one(&client, "q").await), "1");
+        let second = take_one(&client, "q").await;
+        assert_eq!(text(&second), "1");
     });
 }
 

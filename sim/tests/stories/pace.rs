@@ -27,10 +27,7 @@ fn a_fast_consumer_takes_far_ahead_and_gives_that_back_when_it_stops() {
         sleep(Duration::from_millis(50)).await;
         assert!(leased().await > 8000);
 
-        // It keeps the lease that it has begun, until it asks for the next message.
-        fabriq_sim::eventually("it gives back", secs(3), async || leased().await <= 2048).await;
-        race(&mut consumer, 1).await;
-        fabriq_sim::eventually("it gives back the rest", secs(1), async || leased().await <= 512).await;
+        fabriq_sim::eventually("it gives back", secs(3), async || leased().await <= 512).await;
         assert_eq!(take_one(&client, "q").await.attempt(), 1);
     });
 }

@@ -57,7 +57,8 @@ async fn a_cluster_that_has_lost_its_majority_is_recovered() {
     cli.fails(&recover, b"", &["in use"]);
     old.kill(2);
     // A watermark from the future is how a log that has lost its end looks.
-    fs::write(old.nodes[2].directory.join("watermark"), [u64::MAX, 0].map(u64::to_le_bytes).concat()).unwrap();
+    let watermark = [vec![0; 64], [u64::MAX, 0].map(u64::to_le_bytes).concat()].concat();
+    fs::write(old.nodes[2].directory.join("watermark"), watermark).unwrap();
     cli.fails(&recover, b"", &["synced are missing", "--allow-damaged"]);
     cli.ok(&format!("{recover} --allow-damaged"));
     new.launch().await.unwrap();

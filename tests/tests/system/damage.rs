@@ -45,11 +45,31 @@ enum Harm {
     Delete,
 }
 
+/// Whether the watermark vouches for all of the manifest. A file of RocksDB that is newer is simply made again from the log.
+fn is_manifest_noted(cluster: &Cluster, node: usize) -> bool {
+    let directory = &cluster.nodes[node].directory;
+    let watermark = fs::read(directory.join("watermark")).unwrap();
+    let [number, length] = [2, 3].map(|word| u64::from_le_bytes(watermark.as_chunks().0[word]));
+    fs::metadata(directory.join(format!("db/MANIFEST-{number:06}"))).is_ok_and(|manifest| manifest.len() == length)
+}
+
+async fn kill_once_noted(cluster: &mut Cluster, victim: usize) {
+    for _ in 0..10 {
+        until("the manifest is noted", async || is_manifest_noted(cluster, victim)).await;
+        cluster.kill(victim);
+        if is_manifest_noted(cluster, victim) {
+            return;
+        }
+        cluster.run(victim).unwrap();
+    }
+    panic!("the manifest has grown before each of ten kills");
+}
+
 /// Kills a node, harms a file, and waits until the node is rebuilt.
 async fn damage(cluster: &mut Cluster, victim: usize, (spot, harm): (Spot, Harm)) {
     let members = cluster.settle().await.unwrap().nodes;
     let old = members.into_iter().find(|node| node.address == cluster.nodes[victim].address).unwrap();
-    cluster.kill(victim);
+    kill_once_noted(cluster, victim).await;
     let (path, at) = spot.find(cluster, victim).unwrap();
     let mut bytes = fs::read(&path).unwrap();
     match harm {

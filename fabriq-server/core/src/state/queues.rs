@@ -45,7 +45,7 @@ impl Queues {
         Self { space: space.clone(), stored_counters, open, changed: BTreeSet::new(), touched: Vec::new(), steps: 0 }
     }
 
-    /// For reading only: changes made through this are not checkpointed.
+    /// For reading only: changes made through this are not checkpointed. Replicas differ in whether they find an empty queue.
     pub fn inspect(&mut self, id: QueueId) -> Option<&mut Queue> {
         self.open.get_mut(&id)
     }

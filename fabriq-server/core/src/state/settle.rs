@@ -84,7 +84,7 @@ impl State {
         due: Option<Micros>,
     ) -> Option<()> {
         let at = lease.returned.iter().position(|&(start, end)| (start..end).contains(&position))?;
-        self.queues.inspect(lease.queue)?;
+        self.queues.counters(lease.queue).filter(|counters| counters.messages() > 0)?;
         let queue = self.queues.change(lease.queue);
         let run = due
             .and_then(|due| queue.take_backing_off(queue_position, due))

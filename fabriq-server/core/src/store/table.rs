@@ -156,7 +156,7 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
 
     pub fn first(&mut self) -> Option<([u64; N], &V)> {
         while self.horizon.is_some() && !self.rows.first_key_value().is_some_and(|(key, _)| self.is_known(key)) {
-            self.advance_horizon(PAGE_ROWS);
+            self.advance_horizon(PAGE_ROWS.min(self.keep));
         }
         self.rows.first_key_value().map(|(key, value)| (*key, value))
     }

@@ -15,6 +15,8 @@ pub(super) const GONE: u8 = 2;
 
 /// A row takes about as much memory as this many messages.
 const ROW_WEIGHT: u64 = 8;
+/// Messages that have gone stay in their row. So many take as much memory as one that is chained.
+const SLOTS_PER_WEIGHT: usize = 8;
 
 records! { 148 => KeyedBatch }
 
@@ -42,7 +44,8 @@ impl KeyedBatch {
     }
 
     pub(super) fn weight(&self) -> u64 {
-        ROW_WEIGHT + self.states.iter().filter(|&&state| state != GONE).count() as u64
+        let chained = self.states.iter().filter(|&&state| state != GONE).count();
+        ROW_WEIGHT + (self.keys.len() / SLOTS_PER_WEIGHT + chained) as u64
     }
 
     pub(super) fn position(&self, sequence: u64) -> usize {

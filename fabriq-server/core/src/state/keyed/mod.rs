@@ -159,13 +159,12 @@ impl KeyedBatches {
         }
         let batch = self.take_unopened().expect("the caller has seen one");
         let count = batch.keys.len();
-        let window = self.window();
-        let heads = window.add(batch, groups);
+        let heads = self.window().add(batch, groups);
         if !is_full {
             return (count, heads);
         }
         // The window has nothing but heads, and takes no more.
-        (count, heads.into_iter().flat_map(|head| window.unbatch(head, groups)).collect())
+        (count, heads.into_iter().flat_map(|head| self.unbatch(head, groups)).collect())
     }
 
     /// Gives each message of a run its own, with its key. It then heads its key's group.
@@ -199,12 +198,18 @@ impl KeyedBatches {
     /// Since when the oldest message here that is no head has waited.
     pub fn waiting_since(&mut self) -> Option<Micros> {
         let open = self.window.as_mut().map_or(self.totals.waiting_since, Window::waiting_since);
-        open.or_else(|| Some(self.unopened.first()?.1.run.ready_at))
+        open.into_iter().chain(self.unopened.first().map(|(_, batch)| batch.run.ready_at)).min()
     }
 
     /// Up to `limit` runs of the messages here that are no heads, the oldest first.
     pub fn waiting_runs(&mut self, limit: usize) -> Vec<Run> {
-        let mut runs: Vec<Run> = self.window().waiting_runs().take(limit).collect();
+        let mut runs = Vec::new();
+        if limit > 0 {
+            // A look must not leave a window in memory, where only the next change would find it.
+            let was_loaded = self.window.is_some();
+            runs.extend(self.window().waiting_runs().take(limit));
+            self.window.take_if(|_| !was_loaded);
+        }
         let mut from = 0;
         let mut messages = 0;
         while runs.len() < limit

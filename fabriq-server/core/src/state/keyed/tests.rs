@@ -14,7 +14,10 @@ use crate::{
         queue::Queue,
         run::{PLAIN, QueueCounters},
     },
-    store::{Disk, Space, Store, keys::Home},
+    store::{
+        Disk, Space, Store,
+        keys::{Home, TableId},
+    },
     testing::MapDisk,
 };
 
@@ -213,18 +216,44 @@ fn a_batch_costs_about_one_row_and_counts_hold_whether_its_keys_repeat_or_not() 
 }
 
 #[test]
-fn print_golden() {
-    use fabriq_protocol::codec::Record;
+fn a_priority_passes_a_window_that_is_full_of_heads() {
     let mut trial = Trial::new();
-    let batch = KeyedBatch {
-        states: vec![2, 1, 0],
-        likely_heads: 0,
-        ..KeyedBatch::new(trial.note(&[1, 2, 3]), vec![1 << 40, 2 << 40, 1 << 40])
-    };
-    let totals = super::KeyedTotals {
-        open_weight: 10,
-        waiting_since: Some(1000),
-        unopened: super::Unopened { messages: 5, likely_heads: 2, end: 8, heads_before: 7, urgent_before: 4 },
-    };
-    panic!("\nGOLD {} {batch:?}\nGOLD {} {totals:?}\n", hex::encode(batch.encode()), hex::encode(totals.encode()));
+    (0..18).for_each(|batch| trial.push((batch * 1000..(batch + 1) * 1000).collect()));
+    trial.push_with_priority(1 << 40);
+    trial.take(1, false);
+    assert_eq!(trial.held[0].key, Some(1 << 40));
+    trial.drain();
+}
+
+#[test]
+fn a_key_that_stands_still_keeps_few_batches_in_memory() {
+    let mut trial = Trial::new();
+    trial.push(vec![0]);
+    trial.take(1, false);
+    for _ in 0..300 {
+        trial.push((0..1000).collect());
+        while trial.take(u32::MAX, false) {
+            trial.finish(1);
+        }
+    }
+    let replica = &mut trial.replicas[0];
+    replica.checkpoint(1);
+    let mut open_batches = 0;
+    let [from, to] = [0, 1].map(|next| replica.space.home.key(b's', &[TableId::OpenBatches as u8 + next]));
+    replica.disk.scan(&from, &to, &mut |_, _| {
+        open_batches += 1;
+        true
+    });
+    assert!((1..150).contains(&open_batches), "{open_batches}");
+}
+
+#[test]
+fn a_successor_with_a_delay_does_not_hide_how_long_later_ones_have_waited() {
+    let mut trial = Trial::new();
+    trial.push(vec![1, 2]);
+    trial.take(2, false);
+    let delayed = Run { key: Some(1), ready_at: 5 * NOW, ..trial.note(&[1]) };
+    trial.apply(|queue| queue.admit(delayed.clone(), NOW));
+    trial.push(vec![2]);
+    assert_eq!(trial.apply(Queue::waiting_since), Some(NOW));
 }

@@ -207,7 +207,17 @@ impl Window {
     }
 
     pub fn waiting_since(&mut self) -> Option<Micros> {
-        self.oldest_waiting().map(|batch| batch.run.ready_at)
+        let first = self.oldest_waiting()?.run.end();
+        let waiting = self.batches.resident().range([first]..).filter(|(_, batch)| batch.states.contains(&WAITING));
+        let mut since = Micros::MAX;
+        // One with a delay may be ready later than those after it.
+        for (_, batch) in waiting {
+            since = since.min(batch.run.ready_at);
+            if batch.is_ordinary() {
+                break;
+            }
+        }
+        Some(since)
     }
 
     pub fn waiting_runs(&self) -> impl Iterator<Item = Run> {
