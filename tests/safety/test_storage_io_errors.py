@@ -121,7 +121,7 @@ def test_an_io_error_during_a_start_sets_nothing_aside(stopped, cluster, pattern
 
 def test_an_unreadable_watermark_does_not_make_damage_of_a_torn_write(stopped, cluster):
     [node] = cluster.nodes
-tear_log(node)
+    tear_log(node)
     start_failing(node, "watermark", "read")
     assert node.set_aside() == []
     cluster.healthy(node.start().serving())

@@ -3,38 +3,30 @@
 mod file;
 #[cfg(test)]
 mod fixtures;
+mod rebuild;
 mod recover;
 
 use std::{
     fs::File,
     io::{BufReader, IsTerminal, Read, Write},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, SystemTime},
 };
 
+use self::rebuild::{progress, rebuild};
+pub use self::recover::Recover;
+use crate::{
+    files::Staged,
+    serve::{disk::NodeDisk, secret::Secret},
+};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use fabriq_calls::{Caller, Failure};
-use fabriq_core::{
-    AccessKey,
-    founding::{self, Origin},
-};
+use fabriq_core::{AccessKey, founding};
 use fabriq_protocol::backup::BackupHead;
 use fabriq_protocol::fault::Code;
 use fabriq_support::connection::Connection;
 use fabriq_transport::{Router, Timeouts};
-use indicatif::{ProgressBar, ProgressStyle};
-
-pub use self::recover::Recover;
-use crate::{
-    files::Staged,
-    serve::{
-        directory::{Contents, Directory},
-        disk::NodeDisk,
-        identity,
-        secret::Secret,
-    },
-};
 
 const TRIES_MAX: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -66,10 +58,6 @@ pub struct Restore {
 fn describe(head: &BackupHead) -> String {
     let at = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_micros(head.at));
     format!("cluster {:016x} as it was at {at}", head.cluster)
-}
-
-fn progress(template: &str, length: u64) -> Result<ProgressBar> {
-    Ok(ProgressBar::new(length).with_style(ProgressStyle::with_template(template)?))
 }
 
 /// Tries again where a leader has changed.
@@ -135,37 +123,6 @@ impl Backup {
         }
         Ok(())
     }
-}
-
-/// Has `fill` put rows in a new database and say whose they are, and then founds a cluster on it. The created keys are
-/// kept if `keys` are given to open them with.
-fn rebuild(path: &Path, keys: Option<&[AccessKey]>, fill: impl FnOnce(&NodeDisk) -> Result<BackupHead>) -> Result<()> {
-    let directory = Directory::lock(path)?;
-    ensure!(
-        matches!(directory.inspect()?, Contents::Nothing),
-        "{} holds a node; give an empty directory",
-        path.display()
-    );
-    let disk = identity::create(&directory)?;
-    let founded = fill(&disk).and_then(|BackupHead { cluster, shards, at }| {
-        // The node gives its address and zone when it starts.
-        identity::found(&directory, disk, shards, Default::default(), |_| Origin::Earlier { cluster, at, keys })
-    });
-    match founded {
-        Err(error) => return directory.clear().and(Err(error)),
-        Ok(_) if keys.is_some() => {
-            eprintln!("the created keys of that moment work again, even if revoked since: see `fabriq key list`")
-        }
-        Ok((_, 0)) => {}
-        Ok((_, dropped)) => eprintln!(
-            "created keys are left out ({dropped}), since some may have been revoked; make new ones, or start again with --with-keys"
-        ),
-    }
-    eprintln!(
-        "start `fabriq serve --data-dir {}`, and let the other nodes join it with empty directories",
-        path.display()
-    );
-    Ok(())
 }
 
 impl Restore {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use fabriq_core::founding::{self, Survivor};
 use fabriq_protocol::{CATALOG, GroupId, backup::BackupHead};
 
+use super::rebuild::{progress, rebuild};
 use crate::serve::{
     database,
     directory::{self, Contents, Directory, Identity},
@@ -80,9 +81,9 @@ impl Recover {
             lost.is_empty() || self.allow_lost_shards,
             "no survivor has a copy of the shards {lost:?}; give more with --from, restore a backup, or pass --allow-lost-shards"
         );
-        super::rebuild(&self.data_dir, self.with_keys.then_some(&[]), |disk| {
+        rebuild(&self.data_dir, self.with_keys.then_some(&[]), |disk| {
             let mut load = disk.loader();
-            let progress = super::progress("{wide_bar} {pos} of {len} shards", groups.len() as u64)?;
+            let progress = progress("{wide_bar} {pos} of {len} shards", groups.len() as u64)?;
             for (group, best) in progress.wrap_iter(groups.into_iter()) {
                 best.into_iter().flatten().for_each(|rows| load(&founding::fill(group, rows)));
             }

@@ -46,7 +46,7 @@ pub fn open_damaged(directory: &Directory) -> Result<NodeDisk> {
     if migration::is_needed(&rocks) {
         migration::run(directory, &mut rocks)?;
     }
-    Ok(NodeDisk::open(rocks, u64::MAX)?)
+    Ok(NodeDisk::salvage(rocks)?)
 }
 
 fn cannot_open(directory: &Directory) -> String {

@@ -24,7 +24,13 @@ impl NodeDisk {
         Ok(Self { rocks, storage })
     }
 
-    /// The same, where the database may have no log yet.
+    /// For reading what a damaged log still has.
+    pub fn salvage(rocks: Rocks) -> io::Result<Self> {
+        let files = Arc::new(Segments::open(rocks.path())?);
+        Ok(Self { storage: Arc::new(Storage::salvage(files, Arc::new(rocks.clone()), Geometry::NODE)?), rocks })
+    }
+
+    /// Opens the log beside a database that may have none yet.
     pub fn create(rocks: Rocks) -> io::Result<Self> {
         Storage::create(&Segments::open(rocks.path())?, &rocks, u64::from_le_bytes(secret::random()))?;
         Self::open(rocks, 0)

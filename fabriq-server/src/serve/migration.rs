@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
 use fabriq_core::store::{Disk, Write};
@@ -41,11 +41,12 @@ pub fn is_needed(rocks: &Rocks) -> bool {
 
 /// Nothing else may use the database meanwhile. Entries that cannot be read end the process.
 pub fn run(directory: &Directory, rocks: &mut Rocks) -> Result<()> {
-    check_room(rocks)?;
+    let disk = rustix::fs::statvfs(rocks.path())?;
+    check_room(rocks, disk.f_bavail * disk.f_frsize)?;
     directory.mark_format()?;
     tracing::info!("moving the stored messages to this release's format");
     rocks.set_compacting(true)?;
-    copy_entries(&NodeDisk::create(rocks.clone())?);
+    copy_entries(&NodeDisk::create(rocks.clone())?)?;
     rocks.set_compacting(false)?;
     Arc::get_mut(&mut rocks.db).context("the database is in use")?.drop_cf(FAMILY)?;
     Ok(())
@@ -76,13 +77,11 @@ fn visit_entries(rocks: &Rocks, mut visit: impl FnMut(&[u8], &[u8])) {
     rocks.or_stop(entries.status());
 }
 
-fn check_room(rocks: &Rocks) -> Result<()> {
+fn check_room(rocks: &Rocks, free: u64) -> Result<()> {
     let mut needed = MARGIN_BYTES;
     visit_entries(rocks, |_, stored| {
         needed += ENTRY_OVERHEAD_BYTES + Place::parse(stored).map_or(stored.len(), |place| place.length) as u64;
     });
-    let disk = rustix::fs::statvfs(rocks.path())?;
-    let free = disk.f_bavail * disk.f_frsize;
     ensure!(
         needed < free,
         "the upgrade copies the stored messages, which takes {} of disk, and {} is free; make room and start again",
@@ -92,7 +91,12 @@ fn check_room(rocks: &Rocks) -> Result<()> {
     Ok(())
 }
 
-fn copy_entries(disk: &NodeDisk) {
+fn copy_entries(disk: &NodeDisk) -> Result<()> {
+    if let Err(why) = disk.storage.check(0)? {
+        bail!(
+            "what an earlier start has copied for the upgrade is damaged ({why}); empty the directory, and join again"
+        );
+    }
     let rocks = &disk.rocks;
     let mut load = disk.loader();
     let mut write = Write { deleted_ranges: vec![(b"b\0".to_vec(), b"c".to_vec())], ..Write::default() };
@@ -111,6 +115,7 @@ fn copy_entries(disk: &NodeDisk) {
         }
     });
     load(&write);
+    Ok(())
 }
 
 struct Place {
@@ -142,21 +147,58 @@ impl Place {
     }
 }
 
-#[test]
-fn a_copy_goes_on_where_it_was_cut_off() {
-    let directory = tempfile::tempdir().unwrap();
-    let opening = super::rocks::Opening::Create;
-    let mut rocks = Rocks::open(&directory.path().join("db"), opening, directory.path().join("damaged")).unwrap();
-    Arc::get_mut(&mut rocks.db).unwrap().create_cf(FAMILY, &rocksdb::Options::default()).unwrap();
-    let key = |index: u8| format!("lentry {index:08}");
-    for (count, byte) in [(100, 1), (200, 2)] {
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::serve::rocks::Opening;
+
+    fn key(index: u8) -> String {
+        format!("lentry {index:08}")
+    }
+
+    /// Opens a database, and gives it this many entries of format 1 that are full of one byte.
+    fn with_entries(directory: &Path, count: u8, byte: u8) -> Rocks {
+        let path = directory.join("db");
+        let opening = if path.exists() { Opening::DroppingTornEnd } else { Opening::Create };
+        let mut rocks = Rocks::open(&path, opening, directory.join("damaged")).unwrap();
+        if !is_needed(&rocks) {
+            Arc::get_mut(&mut rocks.db).unwrap().create_cf(FAMILY, &rocksdb::Options::default()).unwrap();
+        }
         let family = rocks.db.cf_handle(FAMILY).unwrap();
         (0..count).for_each(|index| rocks.db.put_cf(family, key(index), vec![byte; 100_000]).unwrap());
-        copy_entries(&NodeDisk::create(rocks.clone()).unwrap());
+        rocks.db.flush_cf(family).unwrap();
+        rocks
     }
-    let disk = NodeDisk::open(rocks, 0).unwrap();
-    let bytes: Vec<u8> = (0..200).map(|index| disk.storage.get(key(index).as_bytes()).unwrap()[0]).collect();
-    assert_eq!(bytes, [[1; 100], [2; 100]].concat());
-    clean_up(&disk).unwrap();
-    assert_eq!(disk.rocks.get(PROGRESS), None);
+
+    fn copy(directory: &Path, count: u8, byte: u8) -> Result<NodeDisk> {
+        let disk = NodeDisk::create(with_entries(directory, count, byte))?;
+        copy_entries(&disk).map(|()| disk)
+    }
+
+    #[test]
+    fn a_copy_goes_on_where_it_was_cut_off() {
+        let directory = tempfile::tempdir().unwrap();
+        copy(directory.path(), 100, 1).unwrap();
+        let disk = copy(directory.path(), 200, 2).unwrap();
+        let bytes: Vec<u8> = (0..200).map(|index| disk.storage.get(key(index).as_bytes()).unwrap()[0]).collect();
+        assert_eq!(bytes, [[1; 100], [2; 100]].concat());
+        clean_up(&disk).unwrap();
+        assert_eq!(disk.rocks.get(PROGRESS), None);
+    }
+
+    #[test]
+    fn it_does_not_go_on_from_a_copy_that_is_damaged() {
+        let directory = tempfile::tempdir().unwrap();
+        copy(directory.path(), 100, 1).unwrap();
+        fs::remove_file(directory.path().join("db/000001.segment")).unwrap();
+        assert!(copy(directory.path(), 100, 1).is_err_and(|error| error.to_string().contains("segment 1")));
+    }
+
+    #[test]
+    fn it_needs_room_for_the_entries_however_well_they_were_compressed() {
+        let directory = tempfile::tempdir().unwrap();
+        let rocks = with_entries(directory.path(), 100, 0);
+        assert!(check_room(&rocks, MARGIN_BYTES + 10_000_000).unwrap_err().to_string().contains("make room"));
+        check_room(&rocks, MARGIN_BYTES + 10_100_000).unwrap();
+    }
 }

@@ -104,6 +104,14 @@ impl Appender {
         Ok(Some(record))
     }
 
+    /// The next stored record, unless one of its values is damaged. Nothing may be appended after this.
+    pub fn salvage(&mut self) -> io::Result<Option<Record>> {
+        let Some(record) = self.read(self.next)? else { return Ok(None) };
+        let values = record.read_values(&*self.files.open(record.at.segment)?)?;
+        self.next = record.next(self.geometry.page_bytes);
+        Ok(values.map(|_| record))
+    }
+
     /// Returns once the record is durable.
     pub fn append(&mut self, record: Unsealed, spares: &mut Spares) -> io::Result<Record> {
         let (mut file, length) = self.take_file()?;

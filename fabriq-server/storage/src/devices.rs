@@ -6,6 +6,19 @@ use fabriq_core::store::Disk;
 
 use crate::SegmentId;
 
+#[derive(Debug, Clone, Copy)]
+pub struct Geometry {
+    /// Each record begins at a multiple of this, which is a power of two. It is part of the stored format.
+    pub page_bytes: usize,
+    /// A segment holds about this much, or one larger record.
+    pub segment_bytes: u64,
+}
+
+impl Geometry {
+    /// That of a real node.
+    pub const NODE: Self = Self { page_bytes: 4096, segment_bytes: 8 << 20 };
+}
+
 /// The files of the segments.
 pub trait Files: Send + Sync {
     fn list(&self) -> io::Result<Vec<SegmentId>>;

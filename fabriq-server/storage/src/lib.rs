@@ -23,8 +23,8 @@ mod view;
 
 pub use self::{
     caretaker::{Caretaker, Room},
-    devices::{Change, Database, File, Files},
-    storage::{Geometry, Storage},
+    devices::{Change, Database, File, Files, Geometry},
+    storage::Storage,
 };
 
 /// Names a file of the log. The numbers say nothing of the order, since files are used again.

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use fabriq_core::store::{Disk, Write, keys};
 
 use crate::{
-    Database, Files,
+    Database, Files, Geometry,
     appender::Appender,
     index::Index,
-    record::{Position, Unsealed},
+    record::{Position, Record, Unsealed},
     rows,
     spares::Spares,
     view::{EntryReader, Moment, View},
@@ -20,19 +20,6 @@ use crate::{
 
 /// How many full segments stay recent. That gives most entries the time to be deleted.
 const RECENT_SEGMENTS: usize = 4;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Geometry {
-    /// Each record begins at a multiple of this, which is a power of two. It is part of the stored format.
-    pub page_bytes: usize,
-    /// A segment holds about this much, or one larger record.
-    pub segment_bytes: u64,
-}
-
-impl Geometry {
-    /// That of a real node.
-    pub const NODE: Self = Self { page_bytes: 4096, segment_bytes: 8 << 20 };
-}
 
 /// What one thread at a time may change.
 pub(crate) struct Writer {
@@ -72,12 +59,26 @@ impl Storage {
         geometry: Geometry,
         synced: u64,
     ) -> io::Result<Self> {
+        let synced = synced.max(rows::applied(&*database));
+        Self::replay(files, database, geometry, |appender| appender.replay(synced))
+    }
+
+    /// For reading what a log that fails its check has before the damage.
+    pub fn salvage(files: Arc<dyn Files>, database: Arc<dyn Database>, geometry: Geometry) -> io::Result<Self> {
+        Self::replay(files, database, geometry, Appender::salvage)
+    }
+
+    fn replay(
+        files: Arc<dyn Files>,
+        database: Arc<dyn Database>,
+        geometry: Geometry,
+        next: impl Fn(&mut Appender) -> io::Result<Option<Record>>,
+    ) -> io::Result<Self> {
         let no_log = || io::Error::new(io::ErrorKind::InvalidData, "the database does not say where the log begins");
         let (start, seed) = rows::start(&*database).ok_or_else(no_log)?;
         let mut appender = Appender::new(files.clone(), geometry, start, seed);
         let mut index = Index::open(database.clone(), start, seed);
-        let synced = synced.max(index.applied());
-        while let Some(record) = appender.replay(synced)? {
+        while let Some(record) = next(&mut appender)? {
             index.apply(&record, geometry.page_bytes);
         }
         index.settled.emptied.clear();

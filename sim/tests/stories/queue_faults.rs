@@ -196,15 +196,15 @@ fn only_the_message_that_crashes_its_consumer_is_dead_lettered() {
 }
 
 #[test]
-fn a_stuck_key_with_a_long_line_holds_up_no_other() {
+fn a_stuck_key_with_many_successors_holds_up_no_other() {
     with_queue(QueueOptions::new(), async |_, client| {
-        let line = sized(10_000, 150_000);
-        push_all(&client, "q", numbered(line + 1).map(|message| message.key("A"))).await;
+        let successors = sized(10_000, 150_000);
+        push_all(&client, "q", numbered(successors + 1).map(|message| message.key("A"))).await;
         let head = take_one(&client, "q").await;
         push_all(&client, "q", numbered(1000).enumerate().map(|(at, message)| message.key((at % 100).to_string())))
             .await;
         assert_eq!(numbers(drain(&client, "q").await), Vec::from_iter(0..1000));
-        assert_eq!(client.queue_stats("q").await.unwrap().behind_key, line as u64);
+        assert_eq!(client.queue_stats("q").await.unwrap().behind_key, successors as u64);
         head.ack().await.unwrap();
         for number in 1..1500 {
             let next = take_one(&client, "q").await;

@@ -63,7 +63,7 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         [Right::new(Scope::Push, if format == 1 { "rich*" } else { "rich" })]
     );
     if format >= 2 {
-        // Its back-off has long been over.
+        // Its back-off ends within a minute of when the fixture was written.
         assert_eq!(client.pop_with("backing-off", PopOptions::new().wait(PATIENCE)).await.unwrap()[0].attempt(), 2);
         let deep = client.queue_stats("deep").await.unwrap();
         assert_eq!((deep.ready, deep.delayed, deep.behind_key), (DEEP as u64 + 1, 1, DEEP as u64));
@@ -218,7 +218,7 @@ async fn write() {
     fs::write(fixture(format, "maker"), format!("{}\n", maker.id)).unwrap();
     Cli::at(cluster.url().replace(&cluster.key(), &format!("{}:{}", maker.id, maker.secret)))
         .ok("key create made --pop rich");
-    cli.ok("queue create backing-off --backoff 12h --max-backoff 12h");
+    cli.ok("queue create backing-off --backoff 1m --max-backoff 1m");
     cli.ok("push backing-off x");
     client.pop("backing-off").await.unwrap().unwrap().nack("later").await.unwrap();
     client
