@@ -547,8 +547,8 @@ mod tests {
         };
         let topic = CreateTopic { name: "wide".into() }.into();
         let mut bench = Bench::new([topic].into_iter().chain((0..64).flat_map(subscriber)));
-        let run_by_itself = MessageRef { key: Some("k"), delay: Some(1), ..MessageRef::default() };
-        let reply = bench.call(bench.push("wide", &run_by_itself, 1000));
+        let looked_at_singly = MessageRef { tenant: Some("t"), ..MessageRef::default() };
+        let reply = bench.call(bench.push("wide", &looked_at_singly, 1000));
         assert!(matches!(reply, Reply::Pushed(pushed) if pushed.accepted == 1024 / 64 && pushed.refusal.is_none()));
     }
 }

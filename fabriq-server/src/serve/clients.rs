@@ -12,7 +12,7 @@ use bytes::Bytes;
 use fabriq_core::{ClientId, Input};
 use fabriq_protocol::{
     codec::{DecodeError, Record},
-    fault::{Code, Fault},
+    fault::Fault,
     frame::Envelope,
     limits,
     request::Request,
@@ -140,10 +140,11 @@ impl Clients {
             Err(DecodeError::Unknown { kind: HELLO_KIND, .. }) => {
                 let advice = format!(
                     "the node runs fabriq {}, and this program was built with a client that cannot speak to it; \
-                     rebuild the program with the client of that release, or upgrade its `fabriq` command",
+                     rebuild the program with the client of that release, or upgrade its `fabriq` command or node",
                     env!("CARGO_PKG_VERSION")
                 );
-                replies.send(envelope, &Fault::new(Code::DENIED, advice).into());
+                // Not a denial: a node that wants to join would report that as a wrong secret.
+                replies.send(envelope, &Fault::invalid(advice).into());
                 return Some(false);
             }
             Err(error) => {

@@ -111,7 +111,7 @@ async fn a_client_of_format_1_is_told_to_be_rebuilt() {
     // The record's version.
     hello[17] = 1;
     let fault = fabriq_protocol::fault::Fault::try_from(client.exchange(&hello).await).unwrap();
-    assert!(fault.detail.contains("rebuild the program"), "{fault}");
+    assert!(fault.code == Code::INVALID && fault.detail.contains("rebuild the program"), "{fault}");
 }
 
 #[tokio::test]
