@@ -29,15 +29,11 @@ pub fn open(directory: &Directory) -> Result<Result<NodeDisk, String>> {
     if migration::is_needed(&rocks) {
         migration::run(directory, &mut rocks)?;
     }
-    let disk = match NodeDisk::open(rocks, synced) {
-        Err(error) if rocks::is_file_damage(&error) => return Ok(Err(error.to_string())),
-        opened => opened.with_context(cannot_open)?,
-    };
-    if let Err(why) = disk.storage.check(synced).with_context(cannot_open)? {
-        return Ok(Err(why));
+    let opened = NodeDisk::open_checked(rocks, synced).with_context(cannot_open)?;
+    if let Ok(disk) = &opened {
+        migration::clean_up(disk).with_context(cannot_open)?;
     }
-    migration::clean_up(&disk).with_context(cannot_open)?;
-    Ok(Ok(disk))
+    Ok(opened)
 }
 
 /// Opens what is left of a database that is known to be damaged.

@@ -5,7 +5,11 @@ use std::{io, sync::Arc};
 use fabriq_core::store::Write;
 use fabriq_storage::{Caretaker, Database, Geometry, Room, Storage};
 
-use super::{rocks::Rocks, secret, segments::Segments};
+use super::{
+    rocks::{self, Rocks},
+    secret,
+    segments::Segments,
+};
 
 /// In rounds of the caretaker.
 pub const PATIENCE: u64 = 20;
@@ -22,6 +26,15 @@ impl NodeDisk {
         let files = Arc::new(Segments::open(rocks.path())?);
         let storage = Arc::new(Storage::open(files, Arc::new(rocks.clone()), Geometry::NODE, synced)?);
         Ok(Self { rocks, storage })
+    }
+
+    /// The same, and checks it. The inner error says what is damaged. The outer one proves nothing of the data.
+    pub fn open_checked(rocks: Rocks, synced: u64) -> io::Result<Result<Self, String>> {
+        let disk = match Self::open(rocks, synced) {
+            Err(error) if rocks::is_file_damage(&error) => return Ok(Err(error.to_string())),
+            opened => opened?,
+        };
+        Ok(disk.storage.check(synced)?.map(|()| disk))
     }
 
     /// For reading what a damaged log still has.

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Each such place also has a row that starts with `b`. Those go with the first step, and the row `b` itself then has the
-//! key of the last entry that is copied.
+//! key of the last entry of the last full step.
 
 use std::{
     fs::{self, File},
@@ -17,13 +17,14 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
 use fabriq_core::store::{Disk, Write};
 use fabriq_protocol::ring;
+use fabriq_storage::{Change, Database, Storage};
 
-use super::{directory::Directory, disk::NodeDisk, rocks::Rocks};
+use super::{directory::Directory, disk::NodeDisk, rocks::Rocks, segments::Segments};
 
 const FAMILY: &str = "log";
 const BODIES: &str = "bodies";
@@ -41,12 +42,13 @@ pub fn is_needed(rocks: &Rocks) -> bool {
 
 /// Nothing else may use the database meanwhile. Entries that cannot be read end the process.
 pub fn run(directory: &Directory, rocks: &mut Rocks) -> Result<()> {
+    drop_damaged_copy(rocks)?;
     let disk = rustix::fs::statvfs(rocks.path())?;
     check_room(rocks, disk.f_bavail * disk.f_frsize)?;
     directory.mark_format()?;
     tracing::info!("moving the stored messages to this release's format");
     rocks.set_compacting(true)?;
-    copy_entries(&NodeDisk::create(rocks.clone())?)?;
+    copy_entries(&NodeDisk::create(rocks.clone())?);
     rocks.set_compacting(false)?;
     Arc::get_mut(&mut rocks.db).context("the database is in use")?.drop_cf(FAMILY)?;
     Ok(())
@@ -91,12 +93,19 @@ fn check_room(rocks: &Rocks, free: u64) -> Result<()> {
     Ok(())
 }
 
-fn copy_entries(disk: &NodeDisk) -> Result<()> {
-    if let Err(why) = disk.storage.check(0)? {
-        bail!(
-            "what an earlier start has copied for the upgrade is damaged ({why}); empty the directory, and join again"
-        );
+/// The originals are all still there, so the copy can start over.
+fn drop_damaged_copy(rocks: &Rocks) -> io::Result<()> {
+    if Storage::exists(rocks)
+        && let Err(why) = NodeDisk::open_checked(rocks.clone(), 0)?
+    {
+        tracing::warn!("what an earlier start has copied for the upgrade is damaged, so it starts over: {why}");
+        rocks.write(&[Change::Delete(PROGRESS.into())]);
+        Storage::erase(&Segments::open(rocks.path())?, rocks)?;
     }
+    Ok(())
+}
+
+fn copy_entries(disk: &NodeDisk) {
     let rocks = &disk.rocks;
     let mut load = disk.loader();
     let mut write = Write { deleted_ranges: vec![(b"b\0".to_vec(), b"c".to_vec())], ..Write::default() };
@@ -108,14 +117,13 @@ fn copy_entries(disk: &NodeDisk) -> Result<()> {
         };
         bytes += key.len() + value.len();
         write.rows.insert(key.to_vec(), Some(value));
-        write.rows.insert(PROGRESS.to_vec(), Some(Bytes::copy_from_slice(key)));
         if bytes >= STEP_BYTES {
+            write.rows.insert(PROGRESS.to_vec(), Some(Bytes::copy_from_slice(key)));
             load(&std::mem::take(&mut write));
             bytes = 0;
         }
     });
     load(&write);
-    Ok(())
 }
 
 struct Place {
@@ -170,28 +178,32 @@ mod tests {
         rocks
     }
 
-    fn copy(directory: &Path, count: u8, byte: u8) -> Result<NodeDisk> {
-        let disk = NodeDisk::create(with_entries(directory, count, byte))?;
-        copy_entries(&disk).map(|()| disk)
+    /// Returns the first byte of each entry in the log afterwards.
+    fn copy(directory: &Path, count: u8, byte: u8) -> Vec<u8> {
+        let rocks = with_entries(directory, count, byte);
+        drop_damaged_copy(&rocks).unwrap();
+        let disk = NodeDisk::create(rocks).unwrap();
+        copy_entries(&disk);
+        (0..count).map(|index| disk.storage.get(key(index).as_bytes()).unwrap()[0]).collect()
     }
 
     #[test]
     fn a_copy_goes_on_where_it_was_cut_off() {
         let directory = tempfile::tempdir().unwrap();
-        copy(directory.path(), 100, 1).unwrap();
-        let disk = copy(directory.path(), 200, 2).unwrap();
-        let bytes: Vec<u8> = (0..200).map(|index| disk.storage.get(key(index).as_bytes()).unwrap()[0]).collect();
-        assert_eq!(bytes, [[1; 100], [2; 100]].concat());
+        copy(directory.path(), 100, 1);
+        let per_step = STEP_BYTES.div_ceil(100_000);
+        assert_eq!(copy(directory.path(), 200, 2), [vec![1; 2 * per_step], vec![2; 200 - 2 * per_step]].concat());
+        let disk = NodeDisk::create(with_entries(directory.path(), 0, 0)).unwrap();
         clean_up(&disk).unwrap();
         assert_eq!(disk.rocks.get(PROGRESS), None);
     }
 
     #[test]
-    fn it_does_not_go_on_from_a_copy_that_is_damaged() {
+    fn a_copy_that_is_damaged_starts_over() {
         let directory = tempfile::tempdir().unwrap();
-        copy(directory.path(), 100, 1).unwrap();
+        copy(directory.path(), 100, 1);
         fs::remove_file(directory.path().join("db/000001.segment")).unwrap();
-        assert!(copy(directory.path(), 100, 1).is_err_and(|error| error.to_string().contains("segment 1")));
+        assert_eq!(copy(directory.path(), 100, 2), [2; 100]);
     }
 
     #[test]

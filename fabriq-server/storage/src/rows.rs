@@ -26,6 +26,11 @@ fn put(key: Vec<u8>, fields: &[&[u8]]) -> Change<'static> {
     Change::Put(key.into(), fields.concat().into())
 }
 
+pub fn delete_all() -> [Change<'static>; 5] {
+    [APPLIED[0], SEGMENT, START[0], CONTENTS, PLACE]
+        .map(|space| Change::DeleteRange(vec![space].into(), vec![space + 1].into()))
+}
+
 pub fn applied(database: &dyn Disk) -> u64 {
     database.get(APPLIED).map_or(0, |mut row| row.get_u64())
 }

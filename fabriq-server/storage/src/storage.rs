@@ -40,9 +40,20 @@ pub struct Storage {
 }
 
 impl Storage {
+    pub fn exists(database: &dyn Database) -> bool {
+        rows::start(database).is_some()
+    }
+
+    /// Takes a database's log away with all of its entries, and leaves the rows.
+    pub fn erase(files: &dyn Files, database: &dyn Database) -> io::Result<()> {
+        database.write(&rows::delete_all());
+        database.flush();
+        files.list()?.into_iter().try_for_each(|segment| files.remove(segment))
+    }
+
     /// Gives a database a log, unless it has one. Nobody must be able to guess `seed`.
     pub fn create(files: &dyn Files, database: &dyn Database, seed: u64) -> io::Result<()> {
-        if rows::start(database).is_none() {
+        if !Self::exists(database) {
             let start = Position { segment: 1, offset: 0, number: 1 };
             files.create(start.segment)?;
             database.write(&[rows::put_start(start, seed)]);
