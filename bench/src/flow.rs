@@ -162,17 +162,12 @@ pub struct Rate {
 pub async fn timed(cluster: &Cluster, total: u64, work: impl Future<Output = Result<()>>) -> Result<Rate> {
     let own_cpu = || fabriq_launcher::cpu_time(std::process::id());
     let started = Instant::now();
-    // By thread, which Linux counts in nanoseconds and not in ticks. A node's threads last as long as it does.
-    let node_cpu = || -> Duration {
-        let threads = cluster.nodes.iter().filter_map(|node| node.pid()).flat_map(fabriq_launcher::thread_times);
-        threads.map(|(_, time)| time).sum()
-    };
-    let nodes = node_cpu();
+    let nodes = cluster.cpu_time();
     let own = own_cpu();
     work.await?;
     let per_second = total as f64 / started.elapsed().as_secs_f64();
     let each = |cpu: Duration| cpu.as_secs_f64() * 1e6 / total as f64;
-    let node_cpu_us = each(node_cpu().saturating_sub(nodes));
+    let node_cpu_us = each(cluster.cpu_time().saturating_sub(nodes));
     Ok(Rate { per_second, cpu_us: node_cpu_us + each(own_cpu() - own), node_cpu_us })
 }
 

@@ -8,7 +8,7 @@ use fabriq_launcher::Cluster;
 
 use crate::{
     flow::{self, ack},
-    report::{Report, Target},
+    report::{Report, Target, median},
 };
 
 type Shape = fn(Message, u64) -> Message;
@@ -37,7 +37,12 @@ pub async fn pushes(report: &mut Report) -> Result<()> {
     let few = report.amount(200_000);
     let many = 10 * few;
     for (name, shape) in shapes {
-        let (few_us, _) = push_cost(few, shape).await?;
+        // A short run's figure is the less steady.
+        let mut short_runs = Vec::new();
+        for _ in 0..3 {
+            short_runs.push(push_cost(few, shape).await?.0);
+        }
+        let few_us = median(short_runs);
         let (many_us, memory_mb) = push_cost(many, shape).await?;
         report.figure(&format!("{few} {name}: the nodes' CPU for a push"), few_us, "µs", Target::None);
         report.figure(&format!("{many} {name}: the same, over that"), many_us / few_us, "x", Target::Under(1.5));

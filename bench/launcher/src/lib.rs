@@ -284,8 +284,9 @@ impl Cluster {
         self.nodes.iter().map(|node| format!("--- {}\n{}", node.address, node.log())).chain(bridges).collect()
     }
 
+    /// By thread, which Linux counts in nanoseconds and not in ticks. A node's threads last as long as it does.
     pub fn cpu_time(&self) -> Duration {
-        self.nodes.iter().filter_map(Node::pid).map(cpu_time).sum()
+        self.nodes.iter().filter_map(Node::pid).flat_map(thread_times).map(|(_, time)| time).sum()
     }
 
     /// The sum of a metric over the running nodes.

@@ -138,10 +138,15 @@ fn split_message<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     Some((rest.split_off(..attribute_bytes as usize)?, rest.split_off(..(length & !HAS_ATTRIBUTES) as usize)?))
 }
 
+/// The key in a message's attributes, if it is the only one. That is so common that it has short cuts.
+fn sole_key(attributes: &[u8]) -> Option<&[u8]> {
+    let (&[KEY, ref length @ ..], key) = attributes.split_first_chunk::<5>()? else { return None };
+    (*length == (key.len() as u32).to_le_bytes()).then_some(key)
+}
+
 /// Checks a message that has attributes. Returns its key, unless it has none or more that bears on its place in a queue.
 fn check_message<'a>(mut message: &'a [u8], attributes: &'a [u8], body: &[u8]) -> Result<Option<&'a [u8]>, Fault> {
-    if let Some((&[KEY, ref length @ ..], key)) = attributes.split_first_chunk::<5>()
-        && *length == (key.len() as u32).to_le_bytes()
+    if let Some(key) = sole_key(attributes)
         && (1..=limits::LABEL_BYTES_MAX).contains(&key.len())
         && key.is_ascii()
         && body.len() <= limits::BODY_BYTES_MAX
@@ -242,6 +247,12 @@ impl Batch {
 
     pub fn message(&self, index: u32) -> MessageRef<'_> {
         MessageRef::read(&mut self.slice(index..index + 1)).expect("checked by parse")
+    }
+
+    /// Cheaper than the whole [message](Self::message).
+    pub fn key(&self, index: u32) -> Option<&[u8]> {
+        let (attributes, _) = split_message(&mut self.slice(index..index + 1)).expect("checked by parse");
+        sole_key(attributes).or_else(|| self.message(index).key.map(str::as_bytes))
     }
 
     pub fn body(&self, index: u32) -> &[u8] {

@@ -21,8 +21,8 @@ use crate::{
     peer::{Frame, FrameHead, LogEntry, PeerHello, PeerMessage},
     replica::{Applied, StoredHardState},
     state::{
-        leases, memory, message_groups, meta::Meta, op::Op, outages::Outages, outbox, queue, references, rows, run,
-        tables,
+        delays, leases, memory, message_groups, meta::Meta, op::Op, outages::Outages, outbox, recent_ids, references,
+        rows, run, tables,
     },
 };
 
@@ -67,7 +67,9 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<rows::Expiring>,
     decode_as::<Outages>,
     decode_as::<message_groups::Waiting>,
-    decode_as::<queue::BackingOff>,
+    decode_as::<delays::BackingOff>,
+    decode_as::<delays::DelayedBatch>,
+    decode_as::<recent_ids::IdPage>,
     decode_as::<crate::state::keyed::KeyedBatch>,
     decode_as::<crate::state::keyed::KeyedTotals>,
     decode_as::<Command>,

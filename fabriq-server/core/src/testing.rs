@@ -20,6 +20,7 @@ use crate::{
     metadata::{Metadata, ROOT_SERIAL},
     secrets::{AccessKey, NODE_KEY},
     stamp::Stamp,
+    state::{Run, run::PLAIN},
     store::{Disk, Space, Store, Write, keys::Home},
     view::{NodeView, View},
 };
@@ -49,6 +50,63 @@ impl Disk for MapDisk {
 
     fn freeze(&self) -> Arc<dyn Disk> {
         Arc::new(Self(Mutex::new(self.0.lock().unwrap().clone())))
+    }
+}
+
+/// A shard's rows on a disk in memory.
+pub struct TestSpace {
+    disk: Arc<MapDisk>,
+    space: Space,
+}
+
+impl Default for TestSpace {
+    fn default() -> Self {
+        let disk = Arc::new(MapDisk::default());
+        Self { space: Space { store: Store::new(disk.clone()), home: Home { group: 0, generation: 1 } }, disk }
+    }
+}
+
+impl TestSpace {
+    /// Carries out the next write, and returns how many rows it had.
+    pub fn write(&self) -> usize {
+        let Some(write) = self.store.start_write() else { return 0 };
+        self.disk.write(&write);
+        self.store.finish_write();
+        write.rows.len()
+    }
+}
+
+impl std::ops::Deref for TestSpace {
+    type Target = Space;
+
+    fn deref(&self) -> &Space {
+        &self.space
+    }
+}
+
+pub const STORED_AT: u64 = 1000;
+pub const MESSAGE_BYTES: u32 = 10;
+
+/// Plain messages, whose size does not divide evenly.
+pub fn run(sequence: u64, count: u32) -> Run {
+    Run {
+        sequence,
+        entry: 1,
+        offset: 0,
+        count,
+        bytes: count * MESSAGE_BYTES + 3,
+        attempts: 0,
+        stored_at: STORED_AT,
+        ready_at: STORED_AT,
+        first_leased_at: 0,
+        key: None,
+        tenant: 0,
+        priority: PLAIN,
+        suspect: false,
+        abandoned: 0,
+        has_batched_keys: false,
+        progress: 0,
+        origin: None,
     }
 }
 

@@ -343,11 +343,15 @@ impl Shard {
         if !Group::is_command(entry) {
             return Ok(Done.into());
         }
+        let freed_before = self.parts.state.references.freed.len();
         let (outcome, batch) = contain(|| {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
             let batch = op.parsed_batch();
             (self.parts.state.apply(entry.index, stamp, op, &batch), batch)
         })?;
+        for &index in &self.parts.state.references.freed[freed_before..] {
+            context.cache.remove(self.parts.id, index);
+        }
         if self.leader.is_some() || context.now < self.filling_until {
             context.cache.insert(self.id(), entry.index, Arc::new(batch));
         }
@@ -443,9 +447,8 @@ impl Shard {
 
     /// Puts the state in the next write, and with it deletes or compacts the entries that it no longer needs whole.
     fn checkpoint(&mut self, context: &mut Context) {
-        let Parts { id, group, state, .. } = &mut self.parts;
+        let Parts { group, state, .. } = &mut self.parts;
         for index in state.references.freed.drain(..) {
-            context.cache.remove(*id, index);
             if index <= group.replica().applied().truncated_index {
                 group.log().delete(index);
             }

@@ -3,7 +3,7 @@
 //! A leader's proposals are applied in order, or from some point on not at all. So the applied rows, overlaid with
 //! what it has proposed since, are exactly what its next entry will meet.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fabriq_protocol::{
@@ -15,6 +15,8 @@ use fabriq_protocol::{
     table::{self, ChangeRef, RowRef, WriteRef},
 };
 
+use foldhash::HashMap;
+
 use crate::{
     QueueId,
     metadata::Metadata,
@@ -22,7 +24,7 @@ use crate::{
     state::{
         State,
         op::Rewrite,
-        rows::{Rows, key_text, parse_row},
+        rows::{Rows, Walk, key_text, parse_row},
         tables::Backfill,
     },
 };
@@ -37,11 +39,12 @@ pub(super) type Writes<'a> = Vec<(Bytes, WriteRef<'a>)>;
 pub(super) fn parse_writes(batch: &Batch) -> Result<Writes<'_>, Fault> {
     check_size("the batch", batch.count() as usize, limits::BATCH_WRITES_MAX as usize, "writes")?;
     let parse = |offset| {
-        let message = batch.message(offset);
-        let (key, write) =
-            message.key.zip(WriteRef::parse(message.body)).ok_or_else(|| Fault::invalid("a write is malformed"))?;
+        let (key, write) = batch
+            .key(offset)
+            .zip(WriteRef::parse(batch.body(offset)))
+            .ok_or_else(|| Fault::invalid("a write is malformed"))?;
         write.check()?;
-        Ok((batch.bytes().slice_ref(key.as_bytes()), write))
+        Ok((batch.bytes().slice_ref(key), write))
     };
     (0..batch.count()).map(parse).collect()
 }
@@ -140,7 +143,7 @@ impl NextEntry<'_> {
     /// Takes the next step of a backfill.
     pub fn backfill(mut self, Backfill { done, through, from }: Backfill) -> Rewrite {
         let ranges = self.metadata.backfill_ranges(self.changes.table, done, through);
-        let next = self.rows.walk(&ranges, &from, STEP_ROWS, |key, row| {
+        let next = self.rows.walk(Walk::Backfill, &ranges, &from, STEP_ROWS, |key, row| {
             self.changes.backfill(key, &row, through);
             self.changes.batch.len() < STEP_BYTES
         });

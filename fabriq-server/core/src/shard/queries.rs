@@ -17,7 +17,7 @@ use crate::{
     state::{
         Run, State,
         op::{Letter, Return},
-        rows::{self, key_text},
+        rows::{self, Walk, key_text},
     },
 };
 
@@ -100,7 +100,7 @@ impl Query<'_> {
         let rows = self.state.tables.rows(self.metadata.table(&scan.table)?.id);
         let limit = (scan.max as usize).clamp(1, PAGE_ROWS);
         let mut batch = Vec::new();
-        let next = rows.walk(&table::merged(scan.ranges), &scan.from, limit, |key, row| {
+        let next = rows.walk(Walk::Query, &table::merged(scan.ranges), &scan.from, limit, |key, row| {
             if is_live(&row, self.now) {
                 MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
             }

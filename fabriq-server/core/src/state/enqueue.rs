@@ -8,7 +8,7 @@ use fabriq_protocol::{
     reply::{Duplicate, Pushed, Reply},
     ring,
 };
-use xxhash_rust::xxh3::Xxh3Default;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     keyed::KeyedBatch,
@@ -17,6 +17,7 @@ use super::{
     message_groups::{key_group, tenant_group},
     op::{Store, Target},
     queues::window_share,
+    recent_ids::Id,
     references::Referenced,
     run::{PLAIN, Run},
 };
@@ -98,7 +99,8 @@ impl Work {
                 count > 0
             } else {
                 let MessageRef { key, dedup_id, tenant, delay, priority, .. } = batch.message(offset);
-                let traits = (may_share && key.or(dedup_id).or(tenant).is_none()).then_some((delay, priority));
+                let has_delay = delay.map(|delay| delay > 0);
+                let traits = (may_share && key.or(dedup_id).or(tenant).is_none()).then_some((has_delay, priority));
                 traits.is_some() & (std::mem::replace(&mut last, traits) == traits)
             };
             looks += if continues_run { 1 } else { LOOKS_PER_STEP };
@@ -145,30 +147,30 @@ impl State {
                 admit(
                     self,
                     incoming,
-                    traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, keys: Vec::new() }),
+                    traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, own: Vec::new() }),
                 );
                 continue;
             }
             self.queues.steps += messages.len() / LOOKS_PER_STEP;
             if let Some(hashes) = keys_of_one_row(batch, target) {
-                let keys =
+                let own =
                     hashes[messages.start as usize..messages.end as usize].iter().copied().map(key_group).collect();
-                let traits = Traits { delay: 0, has_key: true, tenant: 0, priority: 0, run_max: usize::MAX };
-                admit(self, incoming, Some(Stretch { messages: messages.clone(), traits, keys }));
+                let traits = Traits { delay: 0, own: Own::Key, tenant: 0, priority: 0, run_max: usize::MAX };
+                admit(self, incoming, Some(Stretch { messages: messages.clone(), traits, own }));
                 continue;
             }
             let mut open: Option<Stretch> = None;
             for offset in messages.clone() {
                 match (&mut open, self.traits(incoming, offset, target)) {
-                    (Some(open), Some((traits, key)))
+                    (Some(open), Some((traits, own)))
                         if open.traits == traits && open.messages.len() < traits.run_max =>
                     {
                         open.messages.end += 1;
-                        open.keys.extend(key);
+                        open.own.extend(own);
                     }
                     (_, next) => {
                         let begin =
-                            |(traits, key)| Stretch { messages: offset..offset + 1, traits, keys: Vec::from_iter(key) };
+                            |(traits, own)| Stretch { messages: offset..offset + 1, traits, own: Vec::from_iter(own) };
                         admit(self, incoming, std::mem::replace(&mut open, next.map(begin)));
                     }
                 }
@@ -177,11 +179,11 @@ impl State {
         }
     }
 
-    /// How a message is to be queued in `target`, and its key's group. `None` if it is filtered out or a duplicate.
+    /// How a message is to be queued in `target`, and what is its [`Own`]. `None` if it is filtered out or a duplicate.
     fn traits(&mut self, incoming: &mut Incoming, offset: u32, target: &Target) -> Option<(Traits, Option<u64>)> {
         let run_max = if incoming.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES { 1 } else { usize::MAX };
         if !incoming.batch.has_attributes() {
-            let plain = Traits { delay: target.delay, has_key: false, tenant: 0, priority: 0, run_max };
+            let plain = Traits { delay: target.delay, own: Own::Nothing, tenant: 0, priority: 0, run_max };
             return (target.filter.is_empty() && !target.only_reserves).then_some((plain, None));
         }
         let message = incoming.batch.message(offset);
@@ -194,11 +196,19 @@ impl State {
                 true => (ANY_KEY, u64::from_le_bytes(message.body.try_into().ok()?)),
                 false => (key.unwrap_or(NO_KEY), incoming.entry),
             };
-            let seen = Seen { entry, offset, until: self.meta.now + target.dedup_window };
-            if let Some(first) = self.memory.deduplicate(dedup_hash(target.queue, scope, id), seen, self.meta.now) {
+            let id = dedup_hash(target.queue, scope, id);
+            if let Some(first) = self.memory.find_original(id, self.meta.now) {
                 incoming.duplicates.push(Duplicate { position: offset, entry: first.entry, offset: first.offset });
                 return None;
             }
+            let seen = Seen { entry, offset, until: self.meta.now + target.dedup_window };
+            match target.is_format_2 {
+                true => self.memory.remember(id, seen, self.meta.now),
+                false => self.memory.remember_in_rows(id, seen),
+            }
+        }
+        if target.only_reserves {
+            return None;
         }
         let tenant = message.tenant.filter(|_| key.is_none() && message.priority == 0);
         let delay = message.delay.unwrap_or(target.delay);
@@ -208,8 +218,14 @@ impl State {
             Some(hash) => (!hash, run_max.min(TURN_MESSAGES_MAX)),
             None => (0, if is_alone { 1 } else { run_max }),
         };
-        let traits = Traits { delay, has_key: key.is_some(), tenant, priority: message.priority, run_max };
-        (!target.only_reserves).then_some((traits, key.map(key_group)))
+        let traits = Traits { delay, own: Own::Nothing, tenant, priority: message.priority, run_max };
+        Some(match key {
+            Some(hash) => (Traits { own: Own::Key, ..traits }, Some(key_group(hash))),
+            None if message.delay > Some(0) && tenant == 0 && target.is_format_2 => {
+                (Traits { own: Own::Delay, delay: 0, ..traits }, Some(delay))
+            }
+            None => (traits, None),
+        })
     }
 
     /// The first message with this deduplication id, under the key with this hash.
@@ -219,7 +235,7 @@ impl State {
 
     /// `room` is the weight of the keyed batches that the target may have open.
     fn admit(&mut self, incoming: &mut Incoming, target: &Target, room: u64, stretch: Option<Stretch>) {
-        let Some(Stretch { messages, traits, keys }) = stretch else { return };
+        let Some(Stretch { messages, traits, own }) = stretch else { return };
         let now = self.meta.now;
         let run = self.meta.sequenced(Run {
             sequence: 0,
@@ -240,12 +256,16 @@ impl State {
             progress: 0,
             origin: None,
         });
-        self.new_rows += 1 + keys.len() / LOOKS_PER_STEP;
+        self.new_rows += 1 + own.len() / LOOKS_PER_STEP;
         let queue = self.queues.change(target.queue);
-        if traits.has_key && traits.run_max > 1 {
-            queue.admit_keyed(KeyedBatch::new(run, keys), room, now);
-        } else {
-            queue.admit(Run { key: keys.first().copied(), ..run }, now);
+        match traits.own {
+            Own::Nothing => queue.admit(run, now),
+            Own::Key if traits.run_max == 1 => queue.admit(Run { key: Some(own[0]), ..run }, now),
+            Own::Key => queue.admit_keyed(KeyedBatch::new(run, own), room, now),
+            Own::Delay if own.iter().all(|delay| *delay == own[0]) => {
+                queue.admit(Run { ready_at: now + own[0], ..run }, now);
+            }
+            Own::Delay => queue.admit_delayed(&run, &own.iter().map(|delay| now + delay).collect::<Vec<_>>()),
         }
     }
 }
@@ -254,25 +274,31 @@ impl State {
 struct Stretch {
     messages: Range<u32>,
     traits: Traits,
-    /// The group of each one's key, if they have keys.
-    keys: Vec<u64>,
+    /// For each one, what is its [`Own`].
+    own: Vec<u64>,
+}
+
+/// What neighbours may differ in.
+#[derive(Clone, Copy, PartialEq)]
+enum Own {
+    Nothing,
+    /// As the id of its group.
+    Key,
+    Delay,
 }
 
 /// What neighbours must share to be one run.
 #[derive(Clone, Copy, PartialEq)]
 struct Traits {
     delay: u64,
-    has_key: bool,
+    own: Own,
     tenant: u64,
     priority: u8,
     run_max: usize,
 }
 
 /// Part of the stored format.
-fn dedup_hash(queue: QueueId, key: u64, id: &str) -> u128 {
-    let mut hasher = Xxh3Default::new();
-    for part in [&queue.to_le_bytes()[..], &key.to_le_bytes(), id.as_bytes()] {
-        hasher.update(part);
-    }
-    hasher.digest128()
+fn dedup_hash(queue: QueueId, key: u64, id: &str) -> Id {
+    let hash = xxh3_128(&[&queue.to_le_bytes()[..], &key.to_le_bytes(), id.as_bytes()].concat());
+    [(hash >> 64) as u64, hash as u64]
 }

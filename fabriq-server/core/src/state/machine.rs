@@ -33,7 +33,7 @@ impl State {
             outages: space.store.record(&space.home.single(TableId::Outages)).unwrap_or_default(),
             queues: Queues::open(&space),
             leases: Leases::open(&space),
-            memory: Memory::open(&space),
+            memory: Memory::open(&space, shards),
             references: References::open(&space),
             outbox: Outbox::open(&space),
             tables: Tables::open(&space, shards),

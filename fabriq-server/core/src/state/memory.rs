@@ -7,7 +7,10 @@ use fabriq_protocol::{
     reply::{Opened, Pushed},
 };
 
-use super::meta::{MAINTENANCE_STEPS_MAX, Meta};
+use super::{
+    meta::{MAINTENANCE_STEPS_MAX, Meta},
+    recent_ids::{Added, Id, PageNumber, RecentIds},
+};
 use crate::{
     metadata::{SERIAL_BITS, Serial},
     store::{Space, Table, keys::TableId},
@@ -21,6 +24,7 @@ const SESSION: u64 = 0;
 const RECEIPT: u64 = 1;
 const CANCELLED: u64 = 2;
 const DEDUP: u64 = 3;
+const ID_PAGE: u64 = 4;
 
 records! { 136 => Session, 137 => Receipt, 138 => Seen, 139 => Present }
 
@@ -57,17 +61,20 @@ pub(crate) struct Memory {
     pub sessions: Table<1, Session>,
     pub receipts: Table<1, Receipt>,
     cancelled: Table<1, Present>,
+    recent_ids: RecentIds,
+    /// The deduplication ids that those have not taken, at two rows each.
     dedup: Table<2, Seen>,
     /// When to look at which row of the others.
     timers: Table<4, Present>,
 }
 
 impl Memory {
-    pub fn open(space: &Space) -> Self {
+    pub fn open(space: &Space, shards: u16) -> Self {
         Self {
             sessions: space.table(TableId::Sessions, &[], 512),
             receipts: space.table(TableId::Receipts, &[], 128),
             cancelled: space.table(TableId::Cancelled, &[], 256),
+            recent_ids: RecentIds::open(space, shards),
             dedup: space.table(TableId::Dedup, &[], 1024),
             timers: space.table(TableId::Timers, &[], 64),
         }
@@ -103,19 +110,24 @@ impl Memory {
         self.cancelled.get([holder]).is_some()
     }
 
-    pub fn find_original(&mut self, id: u128, now: Micros) -> Option<Seen> {
-        self.dedup.get([(id >> 64) as u64, id as u64]).filter(|earlier| earlier.until > now).cloned()
+    pub(super) fn find_original(&mut self, id: Id, now: Micros) -> Option<Seen> {
+        let is_live = |earlier: &&Seen| earlier.until > now;
+        self.recent_ids.get(id).filter(is_live).or_else(|| self.dedup.get(id).filter(is_live)).cloned()
     }
 
-    /// Returns the earlier message with this id, or else remembers this one.
-    pub fn deduplicate(&mut self, id: u128, message: Seen, now: Micros) -> Option<Seen> {
-        if let Some(earlier) = self.find_original(id, now) {
-            return Some(earlier);
+    /// Remembers the first message with an id.
+    pub(super) fn remember(&mut self, id: Id, message: Seen, now: Micros) {
+        match self.recent_ids.add(id, &message, message.until - now) {
+            Added::ToPage => {}
+            Added::ToNewPage(page) => self.timers.add([message.until, ID_PAGE, page.into(), 0], Present),
+            Added::No => self.remember_in_rows(id, message),
         }
-        let id = [(id >> 64) as u64, id as u64];
+    }
+
+    /// The same, as format 1 did it.
+    pub(super) fn remember_in_rows(&mut self, id: Id, message: Seen) {
         self.timers.insert([message.until, DEDUP, id[0], id[1]], Present);
         self.dedup.insert(id, message);
-        None
     }
 
     pub fn next_due(&mut self) -> Option<Micros> {
@@ -138,6 +150,11 @@ impl Memory {
                     meta.forgotten_lease = meta.forgotten_lease.max(lease);
                 }
                 [_, CANCELLED, holder, _] => drop(self.cancelled.remove([holder])),
+                [_, ID_PAGE, page, _] => {
+                    if let Some(until) = self.recent_ids.expire(page as PageNumber, meta.now) {
+                        self.timers.add([until, ID_PAGE, page, 0], Present);
+                    }
+                }
                 [_, _, high, low] => {
                     if self.dedup.get([high, low]).is_some_and(|seen| seen.until <= meta.now) {
                         self.dedup.remove([high, low]);
@@ -151,7 +168,70 @@ impl Memory {
         self.sessions.checkpoint();
         self.receipts.checkpoint();
         self.cancelled.checkpoint();
+        self.recent_ids.checkpoint();
         self.dedup.checkpoint();
         self.timers.checkpoint();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::testing::TestSpace;
+
+    #[test]
+    fn an_id_is_known_for_just_its_window_and_then_leaves_no_row() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let space = TestSpace::default();
+        // With this many shards the pages soon have all that they may.
+        let open = || Memory::open(&space, u16::MAX);
+        let mut memory = open();
+        let mut meta = Meta::default();
+        let mut model = BTreeMap::<Id, Seen>::new();
+        for entry in 0..30_000 {
+            meta.now += rng.u64(..3);
+            // Ids that differ in their first half share a fingerprint.
+            let id = [rng.u64(..2), rng.u64(..2000)];
+            let first = model.get(&id).filter(|seen| seen.until > meta.now).cloned();
+            assert_eq!(memory.find_original(id, meta.now), first);
+            if first.is_none() {
+                let seen = Seen { entry, offset: 0, until: meta.now + [30, 500][rng.usize(..2)] };
+                memory.remember(id, seen.clone(), meta.now);
+                model.insert(id, seen);
+            }
+            match rng.u8(..200) {
+                0 => {
+                    memory.checkpoint();
+                    space.write();
+                    memory = open();
+                }
+                1..4 => memory.forget(&mut meta),
+                _ => {}
+            }
+        }
+        meta.now += 500;
+        memory.forget(&mut meta);
+        memory.checkpoint();
+        space.write();
+        assert_eq!(space.store.scan(b"s", b"s\xff", 1), []);
+    }
+
+    #[test]
+    fn new_ids_cost_no_read_and_few_rows() {
+        let space = TestSpace::default();
+        let mut memory = Memory::open(&space, 1);
+        memory.checkpoint();
+        for round in 0..10 {
+            space.store.take_read_count();
+            for number in round * 6400..(round + 1) * 6400 {
+                assert_eq!(memory.find_original([0, number], 0), None);
+                memory.remember([0, number], Seen { entry: number, offset: 0, until: SECOND }, 0);
+            }
+            assert_eq!(space.store.take_read_count(), 0);
+            memory.checkpoint();
+            assert_eq!(space.write(), 200);
+        }
     }
 }

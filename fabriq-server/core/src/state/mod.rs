@@ -2,6 +2,7 @@
 
 mod aging;
 mod apply;
+pub mod delays;
 mod enqueue;
 mod forward;
 mod grants;
@@ -16,8 +17,10 @@ pub mod outages;
 pub mod outbox;
 pub mod queue;
 pub mod queues;
+pub mod recent_ids;
 pub mod references;
 mod rewrite;
+mod row_index;
 pub mod rows;
 pub mod run;
 mod settle;

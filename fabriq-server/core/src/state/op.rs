@@ -61,7 +61,7 @@ archived! {
         /// The messages only [reserve](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
 pub only_reserves: bool,
         /// In format 1 this byte is padding, and so zero. Such an entry must do what it did on the replicas that applied it
-        /// before the upgrade: each keyed message goes to its group, and a tenant's group may have any id.
+        /// before the upgrade: each key, delay and deduplication id has rows of its own, and a tenant's group may have any id.
         pub is_format_2: bool,
         pub filter: Vec<(String, Vec<u8>)>,
     }

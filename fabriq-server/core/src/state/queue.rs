@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use fabriq_protocol::{Micros, archived, records, request::QueuePosition};
-
-use fabriq_protocol::reply::Counts;
+use fabriq_protocol::{Micros, reply::Counts, request::QueuePosition};
 
 use super::{
+    delays::Delays,
     keyed::{KeyedBatch, KeyedBatches, WINDOW_WEIGHT},
     message_groups::MessageGroups,
     run::{PLAIN, QueueCounters, Run, TENANT_BACKLOG},
@@ -19,24 +18,12 @@ use crate::{
 /// A tenant with more runs than this waiting on a shard is wholly in the tenant backlog there.
 const QUIET_RUNS_MAX: u64 = 2;
 
-records! { 147 => BackingOff }
-
-archived! {
-    /// When a run's back-off ends.
-    pub struct BackingOff {
-        due: Micros,
-    }
-}
-
 pub(crate) struct Queue {
     id: QueueId,
     space: Space,
     pub counters: QueueCounters,
     ready: BTreeMap<u16, Table<1, Run>>,
-    delayed: Table<2, Run>,
-    /// Finds the delayed runs that have had an attempt, by their end. It lacks those of format 1, which replicas may
-    /// have replayed or not, so applying an entry never depends on it.
-    backing_off: Table<1, BackingOff>,
+    delays: Delays,
     groups: MessageGroups,
     keyed: KeyedBatches,
 }
@@ -48,8 +35,7 @@ impl Queue {
             id,
             space: space.clone(),
             ready: counters.ready.iter().map(|&(priority, _)| (priority, ready_table(space, id, priority))).collect(),
-            delayed: space.table(TableId::Delayed, &scope, 64).known_empty(counters.delayed == 0),
-            backing_off: space.table(TableId::BackingOff, &scope, 64).known_empty(counters.delayed == 0),
+            delays: Delays::open(space, &scope, counters.delayed == 0),
             groups: MessageGroups::open(space, &scope, &counters),
             keyed: KeyedBatches::open(space, &scope, counters.messages() == 0),
             counters,
@@ -61,8 +47,7 @@ impl Queue {
         if let Some(key) = run.key.filter(|&key| self.keyed.may_have(key)) {
             return self.admit_keyed(KeyedBatch::new(run, vec![key]), WINDOW_WEIGHT, now);
         }
-        self.counters.pushed += u64::from(run.count);
-        self.counters.bytes += u64::from(run.bytes);
+        self.counters.count_new(&run);
         let head = match run.key {
             Some(key) => self.groups.join(key, run),
             None => Some(run),
@@ -75,11 +60,17 @@ impl Queue {
 
     /// The same for messages with keys. `room` is the weight of the batches that may be open.
     pub fn admit_keyed(&mut self, batch: KeyedBatch, room: u64, now: Micros) {
-        self.counters.pushed += u64::from(batch.run.count);
-        self.counters.bytes += u64::from(batch.run.bytes);
+        self.counters.count_new(&batch.run);
         self.counters.behind_key += u64::from(batch.run.count);
         let heads = self.keyed.add(batch, room, &mut self.groups);
         self.move_up(heads.into_iter().map(|head| (head.ready_at, head)), now);
+    }
+
+    /// The same for messages that each are due at a time of their own.
+    pub fn admit_delayed(&mut self, run: &Run, dues: &[Micros]) {
+        self.counters.count_new(run);
+        self.counters.delayed += u64::from(run.count);
+        self.delays.add_each(run, dues);
     }
 
     /// Whether some keyed messages may be next in line, and are still in batches that have to be opened.
@@ -122,7 +113,7 @@ impl Queue {
         let count = run.count;
         if due > now {
             self.counters.delayed += u64::from(count);
-            self.put_delayed(due, run);
+            self.delays.add(due, run);
             return;
         }
         let tenant = run.tenant;
@@ -131,21 +122,6 @@ impl Queue {
         if let Some(head) = head.or_else(|| self.demote(tenant)) {
             self.put_ready(head);
         }
-    }
-
-    fn put_delayed(&mut self, due: Micros, run: Run) {
-        if run.attempts > 0 {
-            self.backing_off.add([run.end()], BackingOff { due });
-        }
-        self.delayed.add([due, run.end()], run);
-    }
-
-    fn take_delayed(&mut self, place: [u64; 2]) -> Option<Run> {
-        let run = self.delayed.remove(place)?;
-        if run.attempts > 0 {
-            self.backing_off.remove([run.end()]);
-        }
-        Some(run)
     }
 
     /// Takes out the head of a tenant that has turned out to have a backlog, and counts it as the tenant backlog's.
@@ -281,41 +257,23 @@ impl Queue {
 
     /// When the back-off ends of the run that this message would be in.
     pub fn backoff_end(&mut self, queue_position: QueuePosition) -> Option<Micros> {
-        self.backing_off.scan([queue_position.sequence.checked_add(1)?], 1).next().map(|(_, run)| run.due)
+        self.delays.backoff_end(queue_position.sequence)
     }
 
     /// Takes one message out of those that back off until `due`, if it has had no attempt since.
-    pub fn take_backing_off(
-        &mut self,
-        QueuePosition { sequence, attempt, .. }: QueuePosition,
-        due: Micros,
-    ) -> Option<Run> {
-        let (place, run) = self.delayed.scan([due, sequence.checked_add(1)?], 1).next()?;
-        let before = sequence.checked_sub(run.sequence)?;
-        if sequence >= run.end() || run.attempts != attempt || attempt == 0 {
-            return None;
-        }
-        let mut rest = self.take_delayed(place)?;
+    pub fn take_backing_off(&mut self, queue_position: QueuePosition, due: Micros) -> Option<Run> {
+        let run = self.delays.take_backing_off(queue_position, due)?;
         self.counters.delayed -= 1;
-        if before > 0 {
-            self.put_delayed(place[0], rest.split_front(before as u32));
-        }
-        if rest.count == 1 {
-            return Some(rest);
-        }
-        let taken = rest.split_front(1);
-        self.put_delayed(place[0], rest);
-        Some(taken)
+        Some(run)
     }
 
     pub fn next_due(&mut self) -> Option<Micros> {
-        self.delayed.first().map(|([due, _], _)| due)
+        self.delays.next_due()
     }
 
     /// Takes the first delayed run, with its time, if that is not after `now`.
     pub fn take_due(&mut self, now: Micros) -> Option<(Micros, Run)> {
-        let (place @ [due, _], _) = self.delayed.first().filter(|([due, _], _)| *due <= now)?;
-        let run = self.take_delayed(place)?;
+        let (due, run) = self.delays.take_due(now)?;
         self.counters.delayed -= u64::from(run.count);
         Some((due, run))
     }
@@ -341,8 +299,7 @@ impl Queue {
             table.checkpoint_shared(sharers);
             self.counters.ready.iter().any(|(ready, _)| ready == priority)
         });
-        self.delayed.checkpoint_shared(sharers);
-        self.backing_off.checkpoint_shared(sharers);
+        self.delays.checkpoint(sharers);
         self.groups.checkpoint(sharers);
         self.keyed.checkpoint(sharers);
     }

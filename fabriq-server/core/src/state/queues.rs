@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fabriq_protocol::Micros;
-
-use fabriq_protocol::reply::Counts;
+use fabriq_protocol::{Micros, reply::Counts};
 
 use super::{keyed::WINDOW_WEIGHT, queue::Queue, run::QueueCounters};
 use crate::{

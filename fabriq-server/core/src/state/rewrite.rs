@@ -17,9 +17,9 @@ impl State {
     pub(super) fn rewrite(&mut self, entry: u64, op: Rewrite, batch: &Batch) -> Reply {
         let mut share = self.tables.share(op.table).cloned().unwrap_or_default();
         let rows = self.tables.rows(op.table);
-        for message in (0..batch.count()).map(|offset| batch.message(offset)) {
-            let change = ChangeRef::parse(message.body).expect("its leader wrote it");
-            rows.install(batch.bytes(), message.key.expect("a change has its row's key"), &change);
+        for offset in 0..batch.count() {
+            let change = ChangeRef::parse(batch.body(offset)).expect("its leader wrote it");
+            rows.install(batch.bytes(), batch.key(offset).expect("a change has its row's key"), &change);
             share.rows = share.rows + u64::from(!change.new.is_empty()) - u64::from(!change.old.is_empty());
         }
         if op.is_watched {

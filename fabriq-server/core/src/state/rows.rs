@@ -2,14 +2,15 @@
 //!
 //! Like the rest of a shard's state, changes reach the store only at a checkpoint.
 
-use std::collections::{BTreeMap, HashMap};
-
 use bytes::Bytes;
 use fabriq_protocol::{
     Micros, archived, limits, records,
     table::{ChangeRef, Position, RowRef},
 };
 
+use foldhash::HashMap;
+
+use super::row_index::RowIndex;
 use crate::{
     QueueId,
     store::{
@@ -21,8 +22,12 @@ use crate::{
 /// Stands for a cached row's allocations and its place in the map.
 const OVERHEAD_BYTES: usize = 112;
 
-/// An entry of the index: the index key and the row's key.
-type Indexed = (u64, Bytes);
+/// Whether a walk's stretch of the index is likely to be wanted again.
+#[derive(Clone, Copy)]
+pub(crate) enum Walk {
+    Query,
+    Backfill,
+}
 
 records! { 144 => Expiring }
 
@@ -40,19 +45,23 @@ pub(crate) fn key_text(key: &[u8]) -> &str {
     str::from_utf8(key).expect("a row's key was checked as a message's")
 }
 
+fn prefix(space: &Space, table: TableId, id: QueueId) -> Vec<u8> {
+    space.home.key(STATE, &[&[table as u8][..], &id.to_be_bytes()].concat())
+}
+
 /// An empty row stands for an absent one throughout.
 pub(crate) struct Rows {
     space: Space,
     id: QueueId,
     changed: HashMap<Bytes, Bytes>,
-    /// Entries of the index that have come or gone since the checkpoint.
-    reindexed: BTreeMap<Indexed, bool>,
+    index: RowIndex,
     /// By time and version.
     expiries: Table<2, Expiring>,
     /// Rows that were read, which only a leader does.
     cache: HashMap<Box<[u8]>, Bytes>,
     cache_bytes: usize,
-    pub cache_bytes_max: usize,
+    /// For the rows, and half as much again for the index.
+    cache_bytes_max: usize,
 }
 
 impl Rows {
@@ -61,21 +70,22 @@ impl Rows {
         Self {
             space: space.clone(),
             id,
-            changed: HashMap::new(),
-            reindexed: BTreeMap::new(),
+            changed: HashMap::default(),
+            index: RowIndex::new(space.store.clone(), prefix(space, TableId::Index, id)),
             expiries,
-            cache: HashMap::new(),
+            cache: HashMap::default(),
             cache_bytes: 0,
             cache_bytes_max: 0,
         }
     }
 
-    fn stored_key(&self, table: TableId, index: &[u8], key: &[u8]) -> Vec<u8> {
-        self.space.home.key(STATE, &[&[table as u8][..], &self.id.to_be_bytes(), index, key].concat())
+    pub fn set_cache_bytes_max(&mut self, bytes: usize) {
+        self.cache_bytes_max = bytes;
+        self.index.keep_to(bytes / 2);
     }
 
-    fn index_key(&self, index: u64, key: &[u8]) -> Vec<u8> {
-        self.stored_key(TableId::Index, &index.to_be_bytes(), key)
+    fn stored_key(&self, key: &[u8]) -> Vec<u8> {
+        [&prefix(&self.space, TableId::Rows, self.id), key].concat()
     }
 
     pub fn get(&mut self, key: &[u8]) -> Bytes {
@@ -84,7 +94,7 @@ impl Rows {
         }
         let row = match self.changed.get(key) {
             Some(row) => Bytes::copy_from_slice(row),
-            None => self.space.store.get(&self.stored_key(TableId::Rows, &[], key)).unwrap_or_default(),
+            None => self.space.store.get(&self.stored_key(key)).unwrap_or_default(),
         };
         if self.cache_bytes > self.cache_bytes_max {
             // The same part of the map goes each time, so a cycle through more rows than fit still hits the rest.
@@ -101,15 +111,19 @@ impl Rows {
     }
 
     /// Puts the new row in place of the old. Both lie in `source`, as does the key. Nothing stored is read.
-    pub fn install(&mut self, source: &Bytes, key: &str, change: &ChangeRef) {
+    pub fn install(&mut self, source: &Bytes, key: &[u8], change: &ChangeRef) {
         let old = parse_row(change.old);
         let new = parse_row(change.new);
-        let shared_key = source.slice_ref(key.as_bytes());
+        let shared_key = source.slice_ref(key);
         let old_index = old.and_then(|row| row.index);
         let new_index = new.and_then(|row| row.index);
         if old_index != new_index {
-            self.reindexed.extend(old_index.map(|index| ((index, shared_key.clone()), false)));
-            self.reindexed.extend(new_index.map(|index| ((index, shared_key.clone()), true)));
+            if let Some(index) = old_index {
+                self.index.remove((index, shared_key.clone()));
+            }
+            if let Some(index) = new_index {
+                self.index.insert((index, shared_key.clone()));
+            }
         }
         let expiry =
             |row: Option<RowRef>| row.filter(|row| row.expires_at > 0).map(|row| [row.expires_at, row.version]);
@@ -117,9 +131,9 @@ impl Rows {
             self.expiries.discard(place);
         }
         if let Some(place) = expiry(new) {
-            self.expiries.insert(place, Expiring { key: key.to_owned() });
+            self.expiries.insert(place, Expiring { key: key_text(key).to_owned() });
         }
-        if let Some(cached) = self.cache.get_mut(key.as_bytes()) {
+        if let Some(cached) = self.cache.get_mut(key) {
             self.cache_bytes = self.cache_bytes - cached.len() + change.new.len();
             *cached = Bytes::copy_from_slice(change.new);
         }
@@ -163,30 +177,11 @@ impl Rows {
         self.changed.insert(Bytes::copy_from_slice(key.as_bytes()), later.encode());
     }
 
-    /// Some entries of the index from `from` up to the index key `last`, and the first that is not among them.
-    fn index_page(&self, from: &Indexed, last: u64, limit: usize) -> (Vec<Indexed>, Option<Indexed>) {
-        // No key is text that starts with this byte.
-        let end = (last, Bytes::from_static(&[0xff]));
-        let start = self.index_key(from.0, &from.1);
-        let stop = self.index_key(end.0, &end.1);
-        let skip = start.len() - from.1.len() - 8;
-        let entry = |(key, _): (Vec<u8>, Bytes)| {
-            let index = u64::from_be_bytes(*key[skip..].first_chunk().expect("it has an index key"));
-            (index, Bytes::from(key).slice(skip + 8..))
-        };
-        let mut page: Vec<_> = self.space.store.scan(&start, &stop, limit + 1).into_iter().map(entry).collect();
-        let next = if page.len() > limit { page.pop() } else { None };
-        page.retain(|entry| !self.reindexed.contains_key(entry));
-        let recent = self.reindexed.range(from..next.as_ref().unwrap_or(&end));
-        page.extend(recent.filter(|(_, is_present)| **is_present).map(|(entry, _)| entry.clone()));
-        page.sort_unstable();
-        (page, next)
-    }
-
     /// Visits up to `limit` rows in the order of the index, until `visit` returns false, and says where to go on.
     /// `ranges` are sorted and apart.
     pub fn walk(
         &mut self,
+        walk: Walk,
         ranges: &[(u64, u64)],
         from: &Position,
         mut limit: usize,
@@ -199,7 +194,10 @@ impl Rows {
             if seeks == limits::RANGES_MAX || limit == 0 {
                 return position(start);
             }
-            let (page, next) = self.index_page(&start, last, limit);
+            let (page, next) = match walk {
+                Walk::Query => self.index.read_cached(&start, last, limit),
+                Walk::Backfill => self.index.read(&start, last, limit),
+            };
             for entry in page {
                 if limit == 0 {
                     return position(entry);
@@ -215,24 +213,21 @@ impl Rows {
     }
 
     pub fn checkpoint(&mut self) {
-        let save = |space: &Space, key, value: Option<Bytes>| match value {
-            Some(value) => space.store.put(key, value),
-            None => space.store.delete(key),
-        };
         for (key, row) in std::mem::take(&mut self.changed) {
-            save(&self.space, self.stored_key(TableId::Rows, &[], &key), (!row.is_empty()).then_some(row));
+            match row.is_empty() {
+                true => self.space.store.delete(self.stored_key(&key)),
+                false => self.space.store.put(self.stored_key(&key), row),
+            }
         }
-        for ((index, key), is_present) in std::mem::take(&mut self.reindexed) {
-            save(&self.space, self.index_key(index, &key), is_present.then(Bytes::new));
-        }
+
+        self.index.checkpoint();
         self.expiries.checkpoint();
     }
 
     /// Removes all that is stored of a table that was deleted.
     pub fn erase(space: &Space, id: QueueId) {
         for table in [TableId::Rows, TableId::Index, TableId::Expiries] {
-            let start = |id: QueueId| space.home.key(STATE, &[&[table as u8][..], &id.to_be_bytes()].concat());
-            space.store.abandon((start(id), start(id + 1)));
+            space.store.abandon((prefix(space, table, id), prefix(space, table, id + 1)));
         }
     }
 }

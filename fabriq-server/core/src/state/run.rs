@@ -1,5 +1,7 @@
 //! Runs of messages, which are what queues hold, and a queue's counters of them.
 
+use std::ops::Range;
+
 use fabriq_protocol::{
     Micros, archived, records,
     reply::{Counts, Origin},
@@ -70,6 +72,29 @@ impl Run {
         front
     }
 
+    /// Some of its messages. The size is shared out evenly, so that all parts add up to the whole.
+    pub fn part(&self, positions: Range<usize>) -> Run {
+        let bytes_before = |position: usize| (u64::from(self.bytes) * position as u64 / u64::from(self.count)) as u32;
+        Run {
+            sequence: self.sequence + positions.start as u64,
+            offset: self.offset + positions.start as u32,
+            count: positions.len() as u32,
+            bytes: bytes_before(positions.end) - bytes_before(positions.start),
+            ..self.clone()
+        }
+    }
+
+    /// Its message at this place in the shard's order, and those before and after it.
+    pub fn split_around(&self, sequence: u64) -> (Run, impl Iterator<Item = Run> + use<>) {
+        let position = (sequence - self.sequence) as usize;
+        let rest = [0..position, position + 1..self.count as usize].map(|positions| self.part(positions));
+        (self.part(position..position + 1), rest.into_iter().filter(|run| run.count > 0))
+    }
+
+    pub fn holds(&self, sequence: u64) -> bool {
+        (self.sequence..self.end()).contains(&sequence)
+    }
+
     pub fn has_keys(&self) -> bool {
         self.key.is_some() || self.has_batched_keys
     }
@@ -87,6 +112,11 @@ impl QueueCounters {
 
     pub fn tenant_backlog(&self) -> u64 {
         self.ready.last().filter(|(priority, _)| *priority == TENANT_BACKLOG).map_or(0, |(_, count)| *count)
+    }
+
+    pub(super) fn count_new(&mut self, run: &Run) {
+        self.pushed += u64::from(run.count);
+        self.bytes += u64::from(run.bytes);
     }
 
     pub(super) fn add_ready(&mut self, priority: u16, count: u32) {

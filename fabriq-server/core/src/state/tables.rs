@@ -65,7 +65,7 @@ impl Tables {
         }
         let cache_bytes_max = CACHE_BYTES / usize::from(self.shards) / self.open.len();
         let rows = self.open.get_mut(&id).expect("it was just opened");
-        rows.cache_bytes_max = cache_bytes_max;
+        rows.set_cache_bytes_max(cache_bytes_max);
         rows
     }
 

@@ -56,6 +56,8 @@ pub(crate) enum TableId {
     OpenBatches = 28,
     UnopenedBatches = 29,
     KeyedTotals = 30,
+    DelayedBatches = 31,
+    IdPages = 32,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -1,7 +1,5 @@
 //! Neighbours in one entry that each have a key, as one row.
 
-use std::ops::Range;
-
 use fabriq_protocol::{archived, records};
 
 use crate::state::{Run, run::PLAIN};
@@ -52,25 +50,12 @@ impl KeyedBatch {
         (sequence - self.run.sequence) as usize
     }
 
-    /// Some of its messages. The size is shared out evenly, so that all parts add up to the whole.
-    pub(super) fn part(&self, positions: Range<usize>) -> Run {
-        let bytes_before =
-            |position: usize| (u64::from(self.run.bytes) * position as u64 / self.keys.len() as u64) as u32;
-        Run {
-            sequence: self.run.sequence + positions.start as u64,
-            offset: self.run.offset + positions.start as u32,
-            count: positions.len() as u32,
-            bytes: bytes_before(positions.end) - bytes_before(positions.start),
-            ..self.run.clone()
-        }
-    }
-
     /// The longest runs of the messages that are in this state.
     pub(super) fn runs(&self, state: u8) -> impl Iterator<Item = Run> {
         let mut end = 0;
         self.states.chunk_by(PartialEq::eq).filter_map(move |same| {
             end += same.len();
-            (same[0] == state).then(|| self.part(end - same.len()..end))
+            (same[0] == state).then(|| self.run.part(end - same.len()..end))
         })
     }
 }

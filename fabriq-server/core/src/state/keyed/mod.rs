@@ -8,6 +8,7 @@
 //! delay, or if the window needs its room. So a key's order is: its group, then its chain, then the unopened batches.
 
 mod batch;
+mod chains;
 #[cfg(test)]
 mod tests;
 mod window;

@@ -1,9 +1,6 @@
 //! A queue of keyed messages against a plain list for each key.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use fastrand::Rng;
 
@@ -14,58 +11,25 @@ use crate::{
         queue::Queue,
         run::{PLAIN, QueueCounters},
     },
-    store::{
-        Disk, Space, Store,
-        keys::{Home, TableId},
-    },
-    testing::MapDisk,
+    store::keys::TableId,
+    testing::{STORED_AT as NOW, TestSpace, run},
 };
 
-const NOW: u64 = 1000;
-const MESSAGE_BYTES: u32 = 10;
-
-fn run(sequence: u64, count: u32) -> Run {
-    Run {
-        sequence,
-        entry: 1,
-        offset: 0,
-        count,
-        bytes: count * MESSAGE_BYTES + 3,
-        attempts: 0,
-        stored_at: NOW,
-        ready_at: NOW,
-        first_leased_at: 0,
-        key: None,
-        tenant: 0,
-        priority: PLAIN,
-        suspect: false,
-        abandoned: 0,
-        has_batched_keys: false,
-        progress: 0,
-        origin: None,
-    }
-}
-
 struct Replica {
-    disk: Arc<MapDisk>,
-    space: Space,
+    space: TestSpace,
     queue: Queue,
 }
 
 impl Replica {
     fn new() -> Self {
-        let disk = Arc::new(MapDisk::default());
-        let space = Space { store: Store::new(disk.clone()), home: Home { group: 0, generation: 1 } };
-        Self { queue: Queue::open(&space, 1, QueueCounters::default()), disk, space }
+        let space = TestSpace::default();
+        Self { queue: Queue::open(&space, 1, QueueCounters::default()), space }
     }
 
     /// Returns how many rows that has written.
     fn checkpoint(&mut self, sharers: usize) -> usize {
         self.queue.checkpoint(sharers);
-        let Some(write) = self.space.store.start_write() else { return 0 };
-        self.disk.write(&write);
-        self.space.store.finish_write();
-        write.rows.len()
+        self.space.write()
     }
 
     fn restart(&mut self) {
@@ -198,7 +162,7 @@ fn each_key_keeps_its_order_and_none_holds_up_another_however_much_waits() {
         let replica = &mut trial.replicas[0];
         assert_eq!((replica.queue.counters.messages(), replica.queue.counters.bytes), (0, 0));
         replica.checkpoint(1);
-        replica.disk.scan(b"s", b"t", &mut |key, _| panic!("seed {seed} has left the row {key:?}"));
+        replica.space.store.disk().scan(b"s", b"t", &mut |key, _| panic!("seed {seed} has left the row {key:?}"));
     }
 }
 
@@ -240,7 +204,7 @@ fn a_key_that_stands_still_keeps_few_batches_in_memory() {
     replica.checkpoint(1);
     let mut open_batches = 0;
     let [from, to] = [0, 1].map(|next| replica.space.home.key(b's', &[TableId::OpenBatches as u8 + next]));
-    replica.disk.scan(&from, &to, &mut |_, _| {
+    replica.space.store.disk().scan(&from, &to, &mut |_, _| {
         open_batches += 1;
         true
     });

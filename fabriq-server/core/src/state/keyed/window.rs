@@ -1,29 +1,21 @@
 //! The open batches of a queue, and the chain of each of their keys. The chains are not stored: they follow from the rows.
 
-use std::collections::{VecDeque, hash_map::Entry};
-
 use fabriq_protocol::Micros;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
-use super::batch::{GONE, HEAD, KeyedBatch, WAITING};
+use super::{
+    batch::{GONE, HEAD, KeyedBatch, WAITING},
+    chains::Chains,
+};
 use crate::{
     state::{Run, message_groups::MessageGroups},
     store::{Space, Table, keys::TableId},
 };
 
-/// The messages of one key in the open batches. There is at least one.
-#[derive(Default)]
-struct Chain {
-    has_head: bool,
-    /// Their places in the shard's order.
-    waiting: VecDeque<u64>,
-}
-
 pub(super) struct Window {
     /// By their ends. All are in memory.
     batches: Table<1, KeyedBatch>,
-    /// Nothing depends on the order of this map.
-    chains: HashMap<u64, Chain>,
+    chains: Chains,
     weight: u64,
     /// No batch that ends before this has a message that waits.
     waiting_from: u64,
@@ -37,13 +29,11 @@ impl Window {
     pub fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
         let batches: Table<1, KeyedBatch> =
             space.table(TableId::OpenBatches, scope, usize::MAX).known_empty(is_empty).into_resident();
-        let mut chains = HashMap::<u64, Chain>::default();
+        let mut chains = Chains::default();
         for batch in batches.resident().values() {
             for ((sequence, &key), &state) in (batch.run.sequence..).zip(&batch.keys).zip(&batch.states) {
-                match state {
-                    HEAD => chains.entry(key).or_default().has_head = true,
-                    WAITING => chains.entry(key).or_default().waiting.push_back(sequence),
-                    _ => {}
+                if state != GONE {
+                    chains.add(key, sequence, || state == HEAD);
                 }
             }
         }
@@ -56,7 +46,7 @@ impl Window {
     }
 
     pub fn has(&self, key: u64) -> bool {
-        self.chains.contains_key(&key)
+        self.chains.has(key)
     }
 
     /// How many different ones of these keys have no message here or in a group.
@@ -66,15 +56,9 @@ impl Window {
 
     /// Chains a batch's messages, and returns those that are the first of their keys.
     pub fn add(&mut self, mut batch: KeyedBatch, groups: &mut MessageGroups) -> Vec<Run> {
-        let chain = |(sequence, &key): (u64, &u64)| match self.chains.entry(key) {
-            Entry::Vacant(chain) if !groups.has(key) => {
-                chain.insert(Chain { has_head: true, waiting: VecDeque::new() });
-                HEAD
-            }
-            chain => {
-                chain.or_default().waiting.push_back(sequence);
-                WAITING
-            }
+        let chain = |(sequence, &key): (u64, &u64)| match self.chains.add(key, sequence, || !groups.has(key)) {
+            true => HEAD,
+            false => WAITING,
         };
         batch.states = (batch.run.sequence..).zip(&batch.keys).map(chain).collect();
         batch.likely_heads = 0;
@@ -108,17 +92,6 @@ impl Window {
         keys
     }
 
-    /// Takes the head off a key's chain. With `promotes`, the first that waits takes its place, and is returned.
-    fn behead(&mut self, key: u64, promotes: bool) -> Option<u64> {
-        let Entry::Occupied(mut chain) = self.chains.entry(key) else { return None };
-        if chain.get().waiting.is_empty() {
-            chain.remove();
-            return None;
-        }
-        chain.get_mut().has_head = promotes;
-        chain.get_mut().waiting.pop_front_if(|_| promotes)
-    }
-
     /// Marks the messages at these places as heads, and adds them as runs that are as long as can be.
     fn promote(&mut self, mut sequences: Vec<u64>, groups: &mut MessageGroups, heads: &mut Vec<(Micros, Run)>) {
         sequences.sort_unstable();
@@ -129,7 +102,7 @@ impl Window {
                 let positions = first..batch.keys.len().min(first + neighbours.len());
                 neighbours = &neighbours[positions.len()..];
                 batch.states[positions.clone()].fill(HEAD);
-                let head = batch.part(positions);
+                let head = batch.run.part(positions);
                 if batch.is_ordinary() {
                     heads.push((head.ready_at, head));
                 } else {
@@ -146,7 +119,7 @@ impl Window {
         for (sequence, key) in (run.sequence..).zip(self.remove(run.sequence, run.count)) {
             // A key has a group beside a head in a batch only for successors that were spilled.
             let spilled = groups.leave(key, sequence);
-            match self.behead(key, spilled.is_none()) {
+            match self.chains.behead(key, spilled.is_none()) {
                 Some(next) => promoted.push(next),
                 None => has_freed_key |= spilled.is_none(),
             }
@@ -158,7 +131,7 @@ impl Window {
 
     /// Adds the new head of a key whose group has ended. Returns whether it has one here.
     pub fn advance(&mut self, key: u64, groups: &mut MessageGroups, heads: &mut Vec<(Micros, Run)>) -> bool {
-        let Some(next) = self.behead(key, true) else { return false };
+        let Some(next) = self.chains.behead(key, true) else { return false };
         self.promote(vec![next], groups, heads);
         true
     }
@@ -167,7 +140,7 @@ impl Window {
     pub fn unbatch(&mut self, mut run: Run, groups: &mut MessageGroups) -> Vec<Run> {
         let keys = self.remove(run.sequence, run.count);
         let single = |key| {
-            self.behead(key, false);
+            self.chains.behead(key, false);
             groups.begin(key);
             with_key(if run.count > 1 { run.split_front(1) } else { run.clone() }, key)
         };
@@ -176,14 +149,10 @@ impl Window {
 
     /// Moves the first message that waits in a key's chain to the end of the key's group.
     pub fn pass_on(&mut self, key: u64, groups: &mut MessageGroups) {
-        let Entry::Occupied(mut chain) = self.chains.entry(key) else { return };
-        let Some(sequence) = chain.get_mut().waiting.pop_front() else { return };
-        if chain.get().waiting.is_empty() && !chain.get().has_head {
-            chain.remove();
-        }
+        let Some(sequence) = self.chains.take_waiting(key) else { return };
         let batch = self.batch_of(sequence);
         let position = batch.position(sequence);
-        let run = with_key(batch.part(position..position + 1), key);
+        let run = with_key(batch.run.part(position..position + 1), key);
         self.remove(sequence, 1);
         groups.begin(key);
         groups.join(key, run);
