@@ -1,6 +1,9 @@
 //! A table of features, and the ways to change one.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use fabriq_client::{Client, ErrorKind, PendingWrite, Row, RowWrite, Table, WriteOutcome};
 use fabriq_protocol::table::{AHEAD_MAX, MARGINS_SUFFIX, STATE_SUFFIXES};
@@ -10,6 +13,7 @@ use crate::{
     earth::grid,
     error::excerpt,
     feature::{Content, Feature, NewFeature},
+    query::FirstRadius,
 };
 
 /// The kind of the tables that bridges serve.
@@ -22,6 +26,7 @@ const NAME_BYTES_MAX: usize = 112;
 pub struct Layer {
     pub client: Client,
     pub table: Table,
+    pub(crate) first_radius: Arc<FirstRadius>,
 }
 
 /// Takes "it does not exist" as success.
@@ -33,7 +38,7 @@ impl Layer {
     /// Asks the cluster nothing.
     pub fn new(client: &Client, name: &str) -> Result<Self> {
         Error::check_size("the table's name", name.len(), NAME_BYTES_MAX, "bytes")?;
-        Ok(Self { client: client.clone(), table: client.table(name)? })
+        Ok(Self { client: client.clone(), table: client.table(name)?, first_radius: Arc::default() })
     }
 
     /// Makes the table, unless it exists.

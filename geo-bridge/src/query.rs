@@ -1,6 +1,9 @@
 //! Finding features: in an area, a page at a time, or the nearest to a point.
 
-use std::collections::HashSet;
+use std::{
+    collections::HashSet,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use fabriq_client::{Row, RowPage};
 
@@ -19,8 +22,24 @@ const NEAREST_BYTES_MAX: usize = 16 << 20;
 const SCAN_ROWS: u32 = 4096;
 /// A page ends after this many scans, so that a filter that finds little still answers soon.
 const SCANS_PER_PAGE: usize = 64;
-/// Where the search for the nearest begins, in metres.
-const FIRST_RADIUS: f64 = 120.0;
+/// In metres. A search that begins too wide reads far more than one that has to be repeated.
+const FIRST_RADIUS_MIN: u32 = 120;
+const FIRST_RADIUS_MAX: u32 = 2000;
+
+/// Where the next search for the nearest begins: at twice what the earlier ones needed, so that one scan mostly does.
+#[derive(Debug, Default)]
+pub(crate) struct FirstRadius(AtomicU32);
+
+impl FirstRadius {
+    fn get(&self) -> u32 {
+        self.0.load(Relaxed).clamp(FIRST_RADIUS_MIN, FIRST_RADIUS_MAX)
+    }
+
+    /// It falls at once, and rises by half at most.
+    fn learn(&self, needed_metres: f64) {
+        self.0.store(((2.0 * needed_metres) as u32).min(self.get() * 3 / 2), Relaxed);
+    }
+}
 
 /// A cell and an id.
 pub type Cursor = (u64, String);
@@ -61,7 +80,7 @@ impl Layer {
     /// The `count` nearest features with their distances in metres, the nearest first.
     pub async fn nearest(&self, centre: Point, count: usize, filter: &Filter) -> Result<Vec<(f64, Row)>> {
         Error::check_size("the number of nearest features", count, FEATURES_MAX, "features")?;
-        let mut radius = FIRST_RADIUS;
+        let mut radius = f64::from(self.first_radius.get());
         loop {
             let ranges = grid::cover(&Area::circle(centre, radius)?.bounds(0.0));
             let mut from = None;
@@ -91,6 +110,7 @@ impl Layer {
             // The cells reach past the circle, so what they hold says how far the next one must go.
             let furthest = best.last().filter(|_| best.len() == count).map(|(distance, _)| *distance);
             if count == 0 || radius >= DISTANCE_MAX || furthest.is_some_and(|furthest| furthest <= radius) {
+                self.first_radius.learn(furthest.unwrap_or(0.0));
                 return Ok(best);
             }
             radius = furthest.unwrap_or(radius * 4.0);

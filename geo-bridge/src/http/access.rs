@@ -10,7 +10,7 @@ use fabriq_client::{Client, ConnectOptions, ErrorKind};
 use fabriq_support::api::denied;
 use tokio::sync::{Semaphore, watch};
 
-use crate::{Code, Error, Layer, Result, lock};
+use crate::{Code, Error, Layer, Result, lock, query::FirstRadius};
 
 /// Keys that are being checked with the cluster at once.
 const CHECKS_MAX: usize = 16;
@@ -27,7 +27,13 @@ pub(crate) struct Access {
     /// By the keys that the cluster has accepted.
     clients: Arc<Mutex<HashMap<String, Admitted>>>,
     checks: Semaphore,
-    tables: Mutex<HashMap<String, Instant>>,
+    tables: Mutex<HashMap<String, KnownTable>>,
+}
+
+#[derive(Clone)]
+struct KnownTable {
+    since: Instant,
+    first_radius: Arc<FirstRadius>,
 }
 
 #[derive(Clone)]
@@ -84,12 +90,16 @@ impl Access {
     }
 
     pub async fn layer(&self, client: &Client, table: &str) -> Result<Layer> {
-        if lock(&self.tables).get(table).is_some_and(|since| since.elapsed() < TABLE_KNOWN_FOR) {
-            return Layer::new(client, table);
+        let known = lock(&self.tables).get(table).cloned();
+        if let Some(KnownTable { since, first_radius }) = known.clone()
+            && since.elapsed() < TABLE_KNOWN_FOR
+        {
+            return Ok(Layer { first_radius, ..Layer::new(client, table)? });
         }
         self.forget_table(table);
-        let layer = Layer::open(client, table).await?;
-        lock(&self.tables).insert(table.to_owned(), Instant::now());
+        let first_radius = known.map(|known| known.first_radius).unwrap_or_default();
+        let layer = Layer { first_radius: first_radius.clone(), ..Layer::open(client, table).await? };
+        lock(&self.tables).insert(table.to_owned(), KnownTable { since: Instant::now(), first_radius });
         Ok(layer)
     }
 

@@ -85,7 +85,7 @@ async fn create_table(Caller(client, _): Caller, place: Names, _: NoMembers) -> 
     Layer::create(&client, &place.table).await.map(|_| StatusCode::NO_CONTENT)
 }
 
-async fn show_table(Place { layer: Layer { client, table }, .. }: Place, _: NoMembers) -> Result<Json> {
+async fn show_table(Place { layer: Layer { client, table, .. }, .. }: Place, _: NoMembers) -> Result<Json> {
     let features = table.stats().await?.rows;
     let changes = client.queue_stats(&table.change_queue()).await?;
     let backlog = changes.ready + changes.leased + changes.delayed;
