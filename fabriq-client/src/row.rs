@@ -118,7 +118,7 @@ impl Row {
         self.fields().version
     }
 
-    /// The version of the table's watches when the row was last written or restamped.
+    /// The version of the table's watches when the row was last written or backfilled.
     pub fn stamp(&self) -> u64 {
         self.fields().stamp
     }

@@ -39,8 +39,8 @@ pub struct TableInfo {
 pub struct TableStats {
     /// How many rows.
     pub rows: u64,
-    /// The rows are restamped for every change to the watches up to this version, and all changes from before then
-    /// are acked. It may read 0 while a later restamping is being consumed.
+    /// The rows are backfilled for every change to the watches up to this version, and all changes from before then
+    /// are acked. It may read 0 while a later backfill is being consumed.
     pub settled_version: u64,
 }
 

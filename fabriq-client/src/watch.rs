@@ -19,7 +19,7 @@ pub struct Watch(NewWatch);
 
 impl Watch {
     /// The cluster keeps `definition` and does not look into it. When the watch begins and when it ends, each row whose
-    /// index key is in one of up to 64 `ranges` is [restamped](crate::Cause::Restamped), unless a write comes first.
+    /// index key is in one of up to 64 `ranges` is [backfilled](crate::Cause::Restamped), unless a write comes first.
     pub fn new(name: impl Into<String>, definition: impl Into<Vec<u8>>, ranges: &[RangeInclusive<u64>]) -> Self {
         Self(NewWatch { name: name.into(), target: String::new(), definition: definition.into(), ranges: ends(ranges) })
     }

@@ -118,14 +118,14 @@ impl Ledger {
             }
             let show = || format!("row {key}: {change:?} after {before:?}");
             require(change.old == rows.remove(key), "each change follows the last", show)?;
-            let is_restamp = change.cause == Cause::Restamped;
+            let is_backfill = change.cause == Cause::Restamped;
             require(
-                before.is_none_or(|before| before.2 + u64::from(!is_restamp) <= change.version),
+                before.is_none_or(|before| before.2 + u64::from(!is_backfill) <= change.version),
                 "versions rise",
                 show,
             )?;
             let Some(new) = &change.new else { continue };
-            if !is_restamp {
+            if !is_backfill {
                 let write = notes.writes.get(token(new)).filter(|write| write.key == *key);
                 let is_owed =
                     write.is_some_and(|write| write.version.is_none_or(|version| version == Some(change.version)));

@@ -115,7 +115,7 @@ impl<'a> WriteRef<'a> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct RowRef<'a> {
     pub version: u64,
-    /// The version of the table's watches when the row was last written or restamped.
+    /// The version of the table's watches when the row was last written or backfilled.
     pub stamp: u64,
     pub time: u64,
     /// Zero for never.

@@ -13,20 +13,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use fabriq_calls::{Caller, Failure};
+use fabriq_core::{AccessKey, founding};
+use fabriq_protocol::{backup::BackupHead, fault::Code};
+use fabriq_support::connection::Connection;
+use fabriq_transport::{Router, Timeouts};
+
 use self::rebuild::{progress, rebuild};
 pub use self::recover::Recover;
 use crate::{
     files::Staged,
     serve::{disk::NodeDisk, secret::Secret},
 };
-use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
-use fabriq_calls::{Caller, Failure};
-use fabriq_core::{AccessKey, founding};
-use fabriq_protocol::backup::BackupHead;
-use fabriq_protocol::fault::Code;
-use fabriq_support::connection::Connection;
-use fabriq_transport::{Router, Timeouts};
 
 const TRIES_MAX: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);

@@ -81,7 +81,7 @@ fn a_scan_gives_each_row_of_its_ranges_once_and_in_order() {
 }
 
 #[test]
-fn only_a_watched_table_emits_and_a_watch_restamps_its_ranges() {
+fn only_a_watched_table_emits_and_a_watch_backfills_its_ranges() {
     with_table(async |_, client, table| {
         let version = done(&table, RowWrite::put("in", b"").index(5)).await;
         done(&table, RowWrite::put("out", b"").index(6)).await;
