@@ -10,7 +10,7 @@ import path from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 
 export const TARGET = path.resolve(import.meta.dirname, "../../../target");
-export const DEADLINE_MS = 90_000;
+export const DEADLINE_MS = 60_000;
 const FABRIQ = process.env.FABRIQ_BIN ?? path.join(TARGET, "debug/fabriq");
 
 /** Repeats `attempt` until it gives something truthy, and returns that. */
@@ -24,6 +24,7 @@ export async function eventually(what, attempt) {
 
 export class Cluster {
   #process;
+  #frozen = new Set();
 
   static async start(nodes) {
     const cluster = Object.assign(new Cluster(), { nodes, directory: await mkdtemp(path.join(tmpdir(), "fabriq-")) });
@@ -56,11 +57,19 @@ export class Cluster {
   }
 
   /** A node is taken down with SIGSTOP, since `fabriq dev` would restart one that was killed. */
-  signal(node, signal) {
-    process.kill(this.info.nodes[node].pid, signal);
+  freeze(node) {
+    const { pid } = this.info.nodes[node];
+    process.kill(pid, "SIGSTOP");
+    this.#frozen.add(pid);
+  }
+
+  thaw() {
+    for (const pid of this.#frozen) process.kill(pid, "SIGCONT");
+    this.#frozen.clear();
   }
 
   async stop() {
+    this.thaw();
     if (this.#process.kill()) await once(this.#process, "exit");
   }
 
@@ -99,7 +108,17 @@ export class Cluster {
     await this.api("POST", `queues/${queue}/nack`, { receipts: [receipt], error });
   }
 
+  /** Makes the queue `dead`, and `sources` that send a message there at its first failure. */
+  async createDeadLetterQueue(dead, ...sources) {
+    await this.api("PUT", `queues/${dead}`);
+    for (const source of sources) await this.api("PUT", `queues/${source}`, { max_attempts: 1, dead_letter: dead });
+  }
+
+  queue(name) {
+    return this.api("GET", `queues/${name}`);
+  }
+
   holds(queue, ready) {
-    return eventually(`${ready} in ${queue}`, async () => (await this.api("GET", `queues/${queue}`)).ready === ready);
+    return eventually(`${ready} in ${queue}`, async () => (await this.queue(queue)).ready === ready);
   }
 }

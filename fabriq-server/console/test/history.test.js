@@ -1,6 +1,11 @@
 import assert from "node:assert/strict";
+import { readFile } from "node:fs/promises";
 import { beforeEach, test } from "node:test";
-import { forget, record, samplesOf, together } from "../src/history.js";
+import { transform } from "esbuild";
+
+const source = await readFile(new URL("../src/charts/history.ts", import.meta.url));
+const { code } = await transform(source, { loader: "ts" });
+const { forget, record, samplesOf, together } = await import(`data:text/javascript,${encodeURIComponent(code)}`);
 
 const ZERO = { ready: 0, leased: 0, delayed: 0, oldest_age_ms: 0, pushed: 0, acked: 0, expired: 0, dead_lettered: 0 };
 const queue = (name, counts) => ({ name, ...ZERO, ...counts });

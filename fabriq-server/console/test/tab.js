@@ -1,39 +1,69 @@
-// A tab of headless Chromium, with storage of its own.
+// A browser's tab with storage of its own, driven as a user would.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { mkdir } from "node:fs/promises";
 import path from "node:path";
-import { chromium } from "playwright-core";
-import { DEADLINE_MS, TARGET } from "./cluster.js";
+import { DEADLINE_MS, eventually, TARGET } from "./cluster.js";
 
 export const WIDE = { width: 1280, height: 800 };
 export const NARROW = { width: 380, height: 760 };
+const SCREENSHOTS = path.join(TARGET, "screenshots");
 
-export const launch = () => chromium.launch({
-  executablePath: process.env.CHROMIUM || execFileSync("sh", ["-c", "command -v chromium"]).toString().trim(),
-  args: ["--disable-gpu", "--disable-quic"],
-});
+/** Runs in the page. A breach of the content security policy becomes an uncaught error. */
+function reportBreaches() {
+  addEventListener("securitypolicyviolation", ({ violatedDirective, blockedURI }) => {
+    if (location.pathname === "/console/") throw new Error(`${violatedDirective}: ${blockedURI}`);
+  });
+}
+
+/**
+ * Runs in the page, and gives the middle of an element. The page may move before the click comes, so a click that
+ * misses is swallowed, and `endAim` tells whether one hit.
+ */
+function aim(selector, start) {
+  const element = [...(document.querySelector("dialog[open]") ?? document).querySelectorAll(selector)]
+    .find((each) => each.textContent.startsWith(start) && !each.matches(":disabled"));
+  if (!element) return undefined;
+  let hasHit = false;
+  function check(event) {
+    hasHit ||= event.detail === 1 && element.contains(event.target);
+    if (hasHit) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  addEventListener("click", check, true);
+  window.endAim = () => {
+    removeEventListener("click", check, true);
+    return hasHit;
+  };
+  element.scrollIntoView({ block: "center" });
+  const box = element.getBoundingClientRect();
+  return [Math.round(box.x + box.width / 2), Math.round(box.y + box.height / 2)];
+}
 
 export class Tab {
-  /** Uncaught errors, breaches of the content security policy, missing files and requests to other origins. */
-  problems = [];
+  /** Uncaught errors, and breaches of the policy, which include requests to other origins. */
+  #problems = [];
 
-  static async open(browser, origin) {
-    const tab = Object.assign(new Tab(), { origin, page: await browser.newPage({ viewport: WIDE }) });
-    const { page, problems } = tab;
+  static async open(browser, browserName, origin) {
+    const page = await (await browser.createBrowserContext()).newPage();
+    const tab = Object.assign(new Tab(), { browserName, origin, page });
     page.setDefaultTimeout(DEADLINE_MS);
-    page.on("pageerror", (error) => problems.push(error.stack));
-    page.on("request", (request) => request.url().startsWith(`${origin}/`) || problems.push(request.url()));
-    page.on("console", (message) => {
-      const line = `${message.text()} ${message.location().url}`;
-      const isRefusal = /^Failed to load resource: (net::ERR_CONNECTION|.*\/v1\/)/.test(line);
-      if (message.type() === "error" && !isRefusal) problems.push(line);
-    });
+    page.on("pageerror", (error) => tab.#problems.push(`${error.message}\n${error.stack}`));
+    await page.evaluateOnNewDocument(reportBreaches);
+    await page.setViewport(WIDE);
+    // Firefox stays light, so the screenshots have both looks.
+    if (browserName === "chromium") await page.emulateMediaFeatures([{ name: "prefers-color-scheme", value: "dark" }]);
+    await page.goto(`${origin}/console/`);
     return tab;
   }
 
+  /** Returns once the page has followed the address. */
   go(fragment) {
-    return this.page.goto(`${this.origin}/console/#${fragment}`);
+    return this.page.evaluate((hash) => location.hash === hash || new Promise((resolve) => {
+      addEventListener("hashchange", () => setTimeout(resolve), { once: true });
+      location.hash = hash;
+    }), `#${fragment}`);
   }
 
   async signIn(key) {
@@ -41,24 +71,92 @@ export class Tab {
     await this.shows("h1", "Queues");
   }
 
-  find(selector, text) {
-    return this.page.locator(selector, { hasText: text }).filter({ visible: true });
+  /** The text of each visible element that matches. */
+  texts(selector) {
+    return this.page.evaluate((wanted) => [...document.querySelectorAll(wanted)]
+      .filter((element) => element.checkVisibility()).map((element) => element.textContent), selector);
   }
 
-  async shows(selector, text) {
-    await this.find(selector, text).first().waitFor().catch(async (error) => {
-      assert.fail(`${error.message}\nThe page says:\n${await this.page.innerText("body")}\n${this.problems}`);
+  async #until(what, attempt) {
+    return eventually(what, attempt).catch(async (error) => {
+      const text = await this.page.evaluate(() => document.body.innerText.slice(0, 3000));
+      assert.fail(`${error.message}\nThe page says:\n${text}\n${this.#problems}`);
     });
   }
 
-  press(name) {
-    return this.page.getByRole("button", { name, exact: true }).click();
+  shows(selector, text = "") {
+    const matches = (each) => (text instanceof RegExp ? text.test(each) : each.includes(text));
+    return this.#until(`${text} in ${selector}`, async () => (await this.texts(selector)).some(matches));
   }
 
-  /** Saves a screenshot, after checking that nothing has gone wrong or sticks out sideways. */
+  counts(selector, count) {
+    return this.#until(`${count} of ${selector}`, async () => (await this.texts(selector)).length === count);
+  }
+
+  /** Clicks, `count` times in a row, the first element whose text starts so. */
+  click(selector, text = "", count = 1) {
+    return this.#until(`a click on ${selector} “${text}”`, async () => {
+      const point = await this.page.evaluate(aim, selector, text);
+      if (!point) return false;
+      // Firefox counts clicks in one place as one series, unless the pointer has been elsewhere.
+      await this.page.mouse.move(0, 0);
+      await this.page.mouse.click(...point, { count });
+      return this.page.evaluate(() => window.endAim());
+    });
+  }
+
+  press(label) {
+    return this.click("button", label);
+  }
+
+  /** Replaces the text of the last field that matches. */
+  async type(selector, text) {
+    await this.shows(selector);
+    await this.page.$$eval(selector, (fields) => {
+      fields.at(-1).focus();
+      fields.at(-1).select();
+    });
+    await (text ? this.page.keyboard.type(text) : this.page.keyboard.press("Backspace"));
+  }
+
+  /** Types into the dialog's fields, by their names. */
+  async fill(fields) {
+    for (const [name, text] of Object.entries(fields)) await this.type(`dialog [name=${name}]`, text);
+  }
+
+  /** Opens an action's dialog, fills it in, and goes ahead. */
+  async act(label, fields = {}) {
+    await this.press(`${label}…`);
+    await this.fill(fields);
+    await this.confirm();
+  }
+
+  async confirm() {
+    await this.shows("dialog");
+    await this.click("button:is(.primary, .danger)");
+  }
+
+  /** Waits for the dialog's report in that tone, and closes it. */
+  async reports(tone, text) {
+    await this.shows(`dialog .report .${tone}`, text);
+    await this.press("Close");
+    await this.counts("dialog", 0);
+  }
+
+  succeeds(text) {
+    return this.shows("#success", text);
+  }
+
+  check() {
+    assert.deepEqual(this.#problems.splice(0), []);
+  }
+
+  /** Saves a screenshot, and checks that nothing sticks out sideways. */
   async capture(name) {
-    await this.page.screenshot({ path: path.join(TARGET, "screenshots", `console-${name}.png`) });
-    assert.deepEqual(this.problems, []);
-    assert(await this.page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide`);
+    await mkdir(SCREENSHOTS, { recursive: true });
+    await this.page.screenshot({ path: path.join(SCREENSHOTS, `console-${this.browserName}-${name}.png`) });
+    const fits = () => [document.documentElement, ...document.querySelectorAll("dialog")]
+      .every((element) => element.scrollWidth <= element.clientWidth);
+    assert(await this.page.evaluate(fits), `${name} is too wide`);
   }
 }

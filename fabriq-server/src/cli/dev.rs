@@ -212,9 +212,11 @@ impl Supervisor {
             self.directory.display()
         );
         output::print(self.url())?;
-        let scheme = self.https.scheme();
-        let key = &self.key;
-        eprintln!("Its console: {scheme}://{}/console/#key={}:{}", self.addresses()[0], key.id, key.secret);
+        if cfg!(feature = "console") {
+            let scheme = self.https.scheme();
+            let key = &self.key;
+            eprintln!("Its console: {scheme}://{}/console/#key={}:{}", self.addresses()[0], key.id, key.secret);
+        }
         loop {
             let index = self.next_event().await;
             if self.attend(index)? {

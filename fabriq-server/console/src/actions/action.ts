@@ -1,0 +1,36 @@
+// An action is a question, perhaps with fields, and a change to make once it is answered. All changes are made so.
+
+import type { ComponentChildren } from "preact";
+import { Store } from "../store";
+
+/** What an action really did. A plain success closes the dialog. A warning, or details, stay until they are read. */
+export interface Outcome {
+  tone: "good" | "warn";
+  text: string;
+  details?: ComponentChildren;
+}
+
+export interface Action {
+  title: string;
+  /** The label of the button that goes ahead. */
+  verb: string;
+  isDestructive?: boolean;
+  /** What will happen, and the fields. */
+  body: ComponentChildren;
+  /** Makes the change. What it throws is shown above the buttons, and the fields keep their values. */
+  run(signal: AbortSignal, form: FormData): Promise<Outcome>;
+}
+
+/** The action whose dialog is open. It outlives the row or the page that began it. */
+export const openAction = new Store<Action | undefined>(undefined);
+/** The last plain success. */
+export const lastSuccess = new Store<Outcome | undefined>(undefined);
+
+export function begin(action: Action) {
+  if (openAction.value) return;
+  lastSuccess.set(undefined);
+  openAction.set(action);
+}
+
+export const done = (text: string, details?: ComponentChildren): Outcome => ({ tone: "good", text, details });
+export const warning = (text: string, details?: ComponentChildren): Outcome => ({ tone: "warn", text, details });

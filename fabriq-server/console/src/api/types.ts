@@ -1,0 +1,109 @@
+// The parts of openapi.json that the console reads.
+
+export interface Settings {
+  lease: string;
+  max_attempts: number | null;
+  dead_letter: string | null;
+  max_messages: number | null;
+  max_bytes: number | null;
+  delay: string;
+  dedup_window: string;
+  retention: string | null;
+  dead_letter_expired: boolean;
+  backoff: string;
+  max_backoff: string;
+  retry_at_once: boolean;
+  paused: boolean;
+}
+
+type Level = "ready" | "leased" | "delayed" | "behind_key" | "bytes" | "oldest_age_ms";
+export type Total = "pushed" | "acked" | "expired" | "dead_lettered";
+export type Queue = Record<Level | Total, number> & { name: string; settings: Settings };
+
+export interface QueuePage {
+  queues: Queue[];
+  next: string | null;
+}
+
+export type Headers = Record<string, string | { base64: string | string[] }>;
+
+export interface Message {
+  id: string;
+  body: string;
+  body_base64?: string;
+  key: string | null;
+  attempt: number;
+  priority: number;
+  headers: Headers;
+  stored_at: string;
+  tenant?: string;
+  origin?: { queue: string; attempts: number; error: string };
+}
+
+export interface Subscription {
+  queue: string;
+  filter: Headers;
+}
+
+export interface Topic {
+  name: string;
+  subscriptions: Subscription[];
+}
+
+export interface Member {
+  id: string;
+  address: string;
+  zone: string | null;
+  alive: boolean;
+  leaving: boolean;
+  leaders: number;
+  replicas: number;
+  disk_full: boolean;
+  disk_stalled: boolean;
+  disk_free_bytes: number | null;
+  version: string | null;
+}
+
+export interface Group {
+  leader: string | null;
+  term: number;
+  voters: string[];
+  learners: string[];
+}
+
+export interface Cluster {
+  cluster: string;
+  healthy: boolean;
+  copies: number;
+  problems: string[];
+  pops_by_hops: number[];
+  nodes: Member[];
+  shards: Group[];
+  catalog: Group;
+}
+
+export interface Right {
+  scope: string;
+  name?: string;
+  prefix?: string;
+}
+
+export interface Key {
+  id: string;
+  name: string;
+  rights: Right[];
+  /** Null for a root key. */
+  created_at: string | null;
+}
+
+export interface Link {
+  kind: string;
+  from: string;
+  to: string;
+  name?: string;
+}
+
+export interface Revocation {
+  keys: Key[];
+  links: Link[];
+}

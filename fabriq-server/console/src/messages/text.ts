@@ -1,0 +1,30 @@
+// Bodies, headers and errors, made fit to read.
+
+import type { Headers, Message } from "../api/types";
+
+const PREVIEW_CHARACTERS = 200;
+const CONTROL_CHARACTER = /[^\P{Cc}\t\n\r]/u;
+
+export const base64Of = (text: string) =>
+  btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(""));
+
+/** Much that is binary, such as a small Protobuf message, is valid UTF-8 too. */
+export const isBinary = ({ body, body_base64 }: Message) => body_base64 !== undefined || CONTROL_CHARACTER.test(body);
+
+export const sizeOf = ({ body, body_base64 }: Message) =>
+  (body_base64 ? atob(body_base64).length : new TextEncoder().encode(body).length);
+
+export const startOf = (text: string) =>
+  (text.length > PREVIEW_CHARACTERS ? `${text.slice(0, PREVIEW_CHARACTERS)}…` : text);
+
+/** The end of the last line that is not indented. A traceback has its cause there, and its frames indented. */
+export function causeOf(error: string) {
+  const line = (error.split("\n").findLast((each) => /^\S/.test(each)) ?? error).trim();
+  return line.length > PREVIEW_CHARACTERS ? `…${line.slice(-PREVIEW_CHARACTERS)}` : line;
+}
+
+/** A name that is repeated gets a line for each value. */
+export const headerLines = (headers: Headers) => Object.entries(headers).flatMap(([name, value]) =>
+  (typeof value === "string"
+    ? [`${name}: ${value}`]
+    : [value.base64].flat().map((encoded) => `${name}, in Base64: ${encoded}`)));
