@@ -15,6 +15,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ("fabriq-server", "geo-bridge")
+PAGES = ("fabriq-server/console", "geo-bridge/map")
 NOTICE_NAME = re.compile(r"(un)?licen[cs]e|copying|copyright|notice", re.IGNORECASE)
 GPL_TITLE = re.compile(r"GNU (AFFERO )?GENERAL PUBLIC LICENSE")
 PREFACE = """\
@@ -71,18 +72,24 @@ def crates(metadata: Any) -> list[Package]:
     ]
 
 
-def map_packages(directory: Path) -> list[Package]:
-    """The map's packages from npm, which this installs in `directory`."""
+def page_packages(page: str, directory: Path) -> list[Package]:
+    """A page's packages from npm, which this installs in `directory`. The optional ones are the bundler's binaries."""
+    directory.mkdir(parents=True)
     for name in ("package.json", "package-lock.json", ".npmrc"):
-        shutil.copy(ROOT / "geo-bridge/map" / name, directory)
+        shutil.copy(ROOT / page / name, directory)
     flags = ["--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"]
     subprocess.run(["npm", "ci", *flags], cwd=directory, stdout=subprocess.DEVNULL, check=True)
     locked = json.loads((directory / "package-lock.json").read_text())["packages"]
     return [
         Package(path.split("node_modules/")[-1], entry["version"], entry.get("license", ""), "", directory / path)
         for path, entry in locked.items()
-        if path and not entry.get("dev")
+        if path and not entry.get("dev") and not entry.get("optional")
     ]
+
+
+def npm_packages(directory: Path) -> list[Package]:
+    """Those of the console and the map, which this installs under `directory`."""
+    return [package for page in PAGES for package in page_packages(page, directory / page)]
 
 
 def notices(packages: list[Package]) -> Iterator[str]:
@@ -103,5 +110,5 @@ def notices(packages: list[Package]) -> Iterator[str]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        lines = notices(crates(cargo_metadata()) + map_packages(Path(scratch)))
+        lines = notices(crates(cargo_metadata()) + npm_packages(Path(scratch)))
         sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())

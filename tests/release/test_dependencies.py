@@ -70,8 +70,8 @@ def test_the_same_check_fails_for_the_server(metadata):
 
 
 def test_all_that_is_shipped_has_an_allowed_licence(metadata, tmp_path):
-    packages = notices.crates(metadata) + notices.map_packages(tmp_path)
-    assert {"librocksdb-sys", "rstar", "leaflet"} <= {package.name for package in packages}
+    packages = notices.crates(metadata) + notices.npm_packages(tmp_path)
+    assert {"librocksdb-sys", "rstar", "leaflet", "preact", "uplot"} <= {package.name for package in packages}
     assert {package.name: package.licence for package in packages if not is_allowed(package.licence)} == {}
 
 

@@ -95,7 +95,7 @@ def test_the_notices_cover_what_is_bundled(tree):
     text = (tree / "THIRD-PARTY-NOTICES").read_text()
     for source in ["rocksdb/LICENSE.Apache", "rocksdb/LICENSE.leveldb", "snappy/COPYING", "zstd/LICENSE"]:
         assert f": {source}\n" in text
-    for package in ["leaflet", "topojson-client", "world-atlas", "tokio", "ring"]:
+    for package in ["preact", "uplot", "leaflet", "topojson-client", "world-atlas", "tokio", "ring"]:
         assert re.search(rf"^{package} \S+: LICENSE", text, re.MULTILINE), package
     assert str(Path.home() / ".cargo") not in text
 
