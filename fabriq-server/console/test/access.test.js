@@ -105,16 +105,17 @@ inEachBrowser("access", 1, (stage) => {
       await page.goto(`http://${host}:${server.address().port}/`);
       assert.equal(await purgeWithKey(), "blocked");
       const answers = [];
-      page.on("response", (response) => answers.push([response.url(), response.status()]));
+      page.on("response", (response) => answers.push(response));
       await page.evaluate((src) => new Promise((onload) => {
         document.body.append(Object.assign(document.createElement("iframe"), { src, onload }));
       }), cluster.link);
       await page.evaluate((action) => {
         document.body.appendChild(Object.assign(document.createElement("form"), { method: "post", action })).submit();
       }, purge);
-      const [, status] = await eventually("the form's answer", () => answers.find(([url]) => url === purge));
-      assert.equal(status, 401);
-      assert(!answers.some(([url]) => url.endsWith("/main.js")), "the console was framed");
+      const posted = await eventually("the form's answer", () =>
+        answers.find((answer) => answer.request().method() === "POST" && answer.request().isNavigationRequest()));
+      assert.equal(posted.status(), 401);
+      assert(!answers.some((answer) => answer.url().endsWith("/main.js")), "the console was framed");
     }
     assert.equal((await cluster.queue("orders")).ready, 1);
   });
