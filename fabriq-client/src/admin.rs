@@ -235,13 +235,4 @@ impl Client {
     pub async fn peek(&self, queue: &str, max: u32) -> Result<Vec<StoredMessage>, Error> {
         Ok(self.caller.peek(queue, max).await?.into_iter().map(StoredMessage).collect())
     }
-
-    /// Sends each dead letter in a queue back to the tail of its origin, with its attempts reset, and returns how many
-    /// moved. `progress` is told the count so far.
-    ///
-    /// Letters that are leased, that die while this runs, or whose origin is gone or closed to this client's key stay
-    /// where they are. Across a fail-over the count may fall short, though every letter moves once.
-    pub async fn redrive(&self, queue: &str, progress: impl FnMut(u64)) -> Result<u64, Error> {
-        Ok(self.caller.redrive(queue, progress).await?)
-    }
 }

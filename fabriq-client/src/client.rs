@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use fabriq_calls::{Caller, Failure, Pusher, Settler};
-use fabriq_protocol::{fault::Code, limits};
+use fabriq_protocol::{fault::Code, limits, search::ClientInfo};
 use fabriq_transport::{Router, Timeouts};
 
 use crate::{ConnectOptions, Error, Message, MessageId, Producer, delivery::Held};
@@ -39,6 +39,7 @@ pub struct Client {
     pub(crate) caller: Caller<Router>,
     pub(crate) pusher: Arc<Pusher<Router>>,
     pub(crate) settler: Arc<Settler<Router, Held>>,
+    pub(crate) info: Arc<ClientInfo>,
 }
 
 impl Client {
@@ -47,7 +48,8 @@ impl Client {
     pub fn over(router: Arc<Router>, options: &ConnectOptions, now: SystemTime) -> Self {
         let caller = Caller::new(router.clone());
         let pusher = Pusher::new(caller.clone(), options.batch_messages, now);
-        Self { router, pusher, settler: Settler::new(caller.clone()), caller }
+        let info = Arc::new(ClientInfo::new(String::new(), &options.client_name));
+        Self { router, pusher, settler: Settler::new(caller.clone()), caller, info }
     }
     /// Pushes to a queue or a topic, and returns once the message is fsynced on a majority of its replicas.
     ///

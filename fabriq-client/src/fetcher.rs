@@ -155,6 +155,7 @@ impl Fetcher {
                         wait,
                         lease,
                         terms: Terms::default(),
+                        client: (*self.client.info).clone(),
                     };
                     (holder, self.follow(link.call(Envelope::default(), pop.into())).await)
                 }

@@ -20,6 +20,7 @@
 //! | take what is there, or wait a while | [`Client::pop`], [`Client::pop_with`] |
 //! | take a stream of messages | [`Client::consume`] |
 //! | run a function for each message | [`Client::work`] |
+//! | find a message, and delete, release or move it | [`Client::list_messages`], [`Client::delete_message`] |
 //! | give a program a key of its own | [`Client::create_key`] |
 //! | keep rows, and hear of their changes | [`Client::create_table`] |
 //!
@@ -28,6 +29,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod amend;
 mod client;
 mod consumer;
 mod delivery;
@@ -40,6 +42,7 @@ mod pace;
 mod prefetch;
 mod producer;
 mod row;
+mod search;
 mod status;
 mod table;
 mod watch;
@@ -47,6 +50,7 @@ mod worker;
 
 pub use crate::{
     admin::{QueueInfo, QueueStats, Subscription, TopicInfo},
+    amend::{Selection, Tally},
     client::{Client, connect, connect_with},
     consumer::Consumer,
     delivery::{Delivery, Settlement},
@@ -56,10 +60,11 @@ pub use crate::{
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
     producer::{Confirmation, Producer},
     row::{Cause, Row, RowChange, RowWrite, WriteOutcome},
+    search::{ErrorGroup, ErrorGroups, FoundMessage, LeaseInfo, MessageFilter, MessagePage, MessageState},
     status::{ClusterStatus, NodeStatus, ShardStatus},
     table::{PendingWrite, RowPage, Table, TableInfo, TableStats},
     watch::{Watch, WatchInfo, WatchList},
     worker::{Outputs, WorkReport},
 };
 
-use fabriq_protocol::micros;
+use fabriq_protocol::{micros, micros_of, time_of};

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    str::FromStr,
     time::{Duration, SystemTime},
 };
 
@@ -12,7 +13,7 @@ use fabriq_protocol::{
     page::{self, PagedMessage},
 };
 
-use crate::micros;
+use crate::{Error, micros, time_of};
 
 /// A message to push. Anything that is bytes or text converts into one with that body.
 ///
@@ -60,6 +61,11 @@ impl Message {
     pub fn delay(mut self, delay: Duration) -> Self {
         self.delay = Some(delay);
         self
+    }
+
+    /// Holds the message back until this time, by this machine's clock. One in the past is no delay.
+    pub fn at(self, time: SystemTime) -> Self {
+        self.delay(time.duration_since(SystemTime::now()).unwrap_or_default())
     }
 
     /// Among a node's ready messages, a higher priority goes first. The default is 0.
@@ -120,6 +126,15 @@ pub struct MessageId(pub(crate) page::MessageId);
 impl fmt::Display for MessageId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(formatter)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    /// Reads an id as it is displayed, or as the UUID that other protocols show for it.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Ok(Self(text.parse()?))
     }
 }
 
@@ -214,7 +229,7 @@ impl StoredMessage {
 
     /// When it was stored, by the cluster's clock.
     pub fn stored_at(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.0.span().stored_at)
+        time_of(self.0.span().stored_at)
     }
 
     /// For a dead letter, where it came from and why.

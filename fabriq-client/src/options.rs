@@ -45,7 +45,14 @@ options! {
         connect_timeout: Duration = Timeouts::default().connect,
         /// The most messages that are pushed as one batch, up to 4,096. The default is 1,024.
         batch_messages: u32 = 1024,
+        /// What operators see as the holder of its leases. The default is the program's name and process id.
+        client_name: String = program_name(),
     }
+}
+
+fn program_name() -> String {
+    let path = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    format!("{} (pid {})", path.file_name().unwrap_or_default().display(), std::process::id())
 }
 
 options! {

@@ -1,6 +1,6 @@
 //! A message as JSON: a line of `push --jsonl`, or the body of an HTTP push.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,8 +8,9 @@ use fabriq_client::Message;
 use fabriq_protocol::{batch::MessageRef, micros};
 use serde_json::{Map, Value};
 
-/// What `pop --json` adds. These are passed over in what is such output, so that it can be pushed again.
-const DELIVERY_FIELDS: [&str; 8] = ["id", "receipt", "attempt", "hops", "swept", "lease", "stored_at", "origin"];
+/// What `pop --json` and `message list --json` add. These are passed over in what is such output, so that it can be pushed again.
+const DELIVERY_FIELDS: [&str; 11] =
+    ["id", "receipt", "attempt", "hops", "swept", "lease", "stored_at", "origin", "state", "holder", "delayed_until"];
 
 /// A message, with `None` wherever the command's flags apply.
 #[derive(Debug, Default, PartialEq)]
@@ -71,6 +72,24 @@ pub fn span(value: Value) -> Result<Duration, String> {
     }
 }
 
+/// A date and time with its offset from UTC, or with its time zone in brackets.
+pub fn time(text: &str) -> Result<SystemTime, String> {
+    let text = text.trim();
+    let zoned = || text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
+    text.parse::<jiff::Timestamp>().or_else(|_| zoned()).and_then(SystemTime::try_from).map_err(|_| {
+        format!(
+            "{} is not a time with its zone, such as 2027-03-01T09:00Z, 2027-03-01T09:00+01:00 or \
+             2027-03-01T09:00[Europe/Paris]",
+            fabriq_support::error::excerpt(text)
+        )
+    })
+}
+
+/// How long it is until a time. One in the past is no delay.
+pub fn delay_until(time: SystemTime) -> Duration {
+    time.duration_since(SystemTime::now()).unwrap_or_default()
+}
+
 impl From<Fields> for Message {
     fn from(Fields { body, key, tenant, delay, dedup_id, priority, headers }: Fields) -> Self {
         let message = key.into_iter().fold(Message::new(body).priority(priority.unwrap_or(0)), Message::key);
@@ -100,7 +119,7 @@ impl Fields {
         let is_delivery = ["id", "attempt", "stored_at"].iter().all(|name| object.contains_key(*name));
         for (name, value) in object {
             match name.to_ascii_lowercase().as_str() {
-                "body" | "body_base64" | "key" | "tenant" | "dedup_id" | "delay" | "priority" | "headers"
+                "body" | "body_base64" | "key" | "tenant" | "dedup_id" | "delay" | "at" | "priority" | "headers"
                     if value.is_null() => {}
                 "body" => body = Some(text(value).into_bytes()),
                 "body_base64" => {
@@ -109,6 +128,8 @@ impl Fields {
                 "key" => fields.key = Some(text(value)),
                 "tenant" => fields.tenant = Some(text(value)),
                 "dedup_id" => fields.dedup_id = Some(text(value)),
+                "delay" | "at" if fields.delay.is_some() => bail!("it has both a `delay` and a time `at`"),
+                "at" => fields.delay = Some(delay_until(time(&text(value)).map_err(|error| anyhow!("`at`: {error}"))?)),
                 "delay" => fields.delay = Some(span(value).map_err(|error| anyhow!("`delay`: {error}"))?),
                 "priority" => {
                     fields.priority =
@@ -120,7 +141,7 @@ impl Fields {
                 }
                 name if is_delivery && DELIVERY_FIELDS.contains(&name) => {}
                 _ => bail!(
-                    "it has the unknown field {name:.60?}; there are body, body_base64, key, delay, dedup_id, priority, tenant and headers"
+                    "it has the unknown field {name:.60?}; there are body, body_base64, key, delay, at, dedup_id, priority, tenant and headers"
                 ),
             }
         }

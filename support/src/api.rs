@@ -10,6 +10,7 @@ use axum::{
     routing::get,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fabriq_protocol::search::ClientInfo;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -49,6 +50,13 @@ pub fn credentials(request: &Parts) -> Result<String> {
         return Err(Error::new(Code::Forbidden, "pages of other sites may not use this API"));
     }
     Ok(key)
+}
+
+/// Where a request comes from, and its `User-Agent`.
+pub fn client_info(request: &Parts) -> ClientInfo {
+    let address = request.extensions.get::<std::net::SocketAddr>().map(ToString::to_string);
+    let name = request.headers.get(header::USER_AGENT).and_then(|name| name.to_str().ok());
+    ClientInfo::new(address.unwrap_or_default(), name.unwrap_or_default())
 }
 
 /// Whether a scrape of metrics brings a key, which must then be good.

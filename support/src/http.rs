@@ -2,7 +2,7 @@
 
 mod places;
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, time::Duration};
 
 use axum::{http::StatusCode, response::IntoResponse};
 use hyper::{
@@ -42,6 +42,7 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 struct Connection {
     router: axum::Router,
     place: Place,
+    peer: SocketAddr,
     in_the_clear: Option<InTheClear>,
     asked: Notify,
 }
@@ -65,6 +66,7 @@ pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: ax
         let connection = Connection {
             router: router.clone(),
             place,
+            peer: (peer.ip().to_canonical(), peer.port()).into(),
             in_the_clear: is_exposed.then_some(InTheClear),
             asked: Notify::new(),
         };
@@ -100,6 +102,7 @@ impl Connection {
         let service = service_fn(|mut request: Request<Incoming>| {
             self.asked.notify_one();
             let busy = self.place.begin_request(HEALTH_PATHS.contains(&request.uri().path()));
+            request.extensions_mut().insert(self.peer);
             if let Some(mark) = self.in_the_clear {
                 request.extensions_mut().insert(mark);
             }

@@ -3,6 +3,7 @@
 //! How a leader is reached is left to [`Leaders`]: the SDK dials it, and a node's broker has its own node relay. This
 //! crate is internal to fabriq.
 
+mod amend;
 mod backup;
 mod caller;
 mod catalog;
@@ -12,11 +13,13 @@ mod leaders;
 mod promise;
 mod pusher;
 mod queues;
+mod search;
 mod sequence;
 mod settler;
 mod spread;
 
 pub use self::{
+    amend::{Bulk, Selection, Tally},
     backup::Backup,
     caller::Caller,
     failure::{Failure, expect},
@@ -25,6 +28,7 @@ pub use self::{
     promise::Promise,
     pusher::{Placed, Pusher, Queued},
     queues::CANCEL_WITHIN,
+    search::{Cursor, ErrorGroup, ErrorGroups, Sighted},
     sequence::Sequence,
     settler::{SettleOutcome, Settler, verdict},
 };

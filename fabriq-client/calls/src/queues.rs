@@ -5,8 +5,8 @@ use fabriq_protocol::{
     fault::Code,
     limits,
     page::{Page, PagedMessage},
-    reply::{Counts, Done, Messages, Redriven},
-    request::{Cancel, Count, Cursor, Peek, Redrive},
+    reply::{Counts, Done, Messages},
+    request::{Cancel, Count, Peek},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
@@ -42,36 +42,6 @@ impl<L: Leaders> Caller<L> {
         messages.sort_by_cached_key(PagedMessage::precedence);
         messages.truncate(max as usize);
         Ok(messages)
-    }
-
-    /// Sends dead letters back to their origins, and returns how many moved. `progress` is told the count so far.
-    pub async fn redrive(&self, queue: &str, mut progress: impl FnMut(u64)) -> Result<u64, Failure> {
-        limits::check_name(queue)?;
-        let mut total = 0;
-        for shard in 0..self.leaders().shards() {
-            let mut cursor = None::<Cursor>;
-            let mut total_before_pass = total;
-            loop {
-                let redrive = |_| Redrive { queue: queue.to_owned(), cursor }.into();
-                let step = match self.call::<Redriven>(shard, self.leaders().deadline(), redrive).await {
-                    Err(failure) if total > 0 && failure.is_unavailable() => return Err(failure.in_doubt(true)),
-                    step => step?,
-                };
-                total += step.moved;
-                progress(total);
-                // Moving a key's head may bring up a letter behind the cursor, so only a pass that moves nothing ends it.
-                let from_the_top = |cursor| Cursor { priority: u16::MAX, sequence: 0, ..cursor };
-                let again = cursor.filter(|_| total > total_before_pass).map(from_the_top);
-                if step.cursor.is_none() {
-                    total_before_pass = total;
-                }
-                cursor = step.cursor.or(again);
-                if cursor.is_none() {
-                    break;
-                }
-            }
-        }
-        Ok(total)
     }
 
     /// Has every shard release a holder's leases, but for those that it is to `keep`. This is under way when it returns.

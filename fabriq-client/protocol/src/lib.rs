@@ -13,6 +13,7 @@ pub mod page;
 pub mod reply;
 pub mod request;
 pub mod ring;
+pub mod search;
 pub mod settings;
 pub mod table;
 
@@ -37,6 +38,15 @@ pub const SECOND: Micros = 1_000_000;
 /// A span that does not fit becomes the longest that does, which every limit refuses.
 pub fn micros(span: std::time::Duration) -> Micros {
     span.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+/// A time before 1970 becomes zero.
+pub fn micros_of(time: std::time::SystemTime) -> Micros {
+    micros(time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default())
+}
+
+pub fn time_of(micros: Micros) -> std::time::SystemTime {
+    std::time::UNIX_EPOCH + std::time::Duration::from_micros(micros)
 }
 
 /// The TLS application protocol of client links. The number is the major version of the wire format.

@@ -8,7 +8,7 @@ use crate::{
     backup::{BackupPage, Held},
     codec::Shared,
     fault::{Code, Fault},
-    request::Cursor,
+    search::Found,
     settings::{Setting, Subscription},
     table::{RowCounts, Rows, Tables, Watches},
 };
@@ -20,17 +20,17 @@ crate::records! {
         72 => BackupPage,
         74 => Links,
         76 => News,
+        77 => Found,
         80 => Fault,
         81 => Done,
         82 => Topology,
         83 version 2 => Status,
-        84 => Leased,
+        84 version 2 => Leased,
         85 => Opened,
         86 => Pushed,
         87 => Settled,
         88 => Counts,
-        89 => Messages,
-        90 => Redriven,
+        89 version 2 => Messages,
         91 => Changed,
         92 => Listing,
         93 => Subscribed,
@@ -38,7 +38,7 @@ crate::records! {
         95 => RowCounts,
         96 => Tables,
         97 => Watches,
-        98 => FoundLeases,
+        98 version 2 => FoundLeases,
         99 => FoundOriginal,
     }
 }
@@ -155,6 +155,8 @@ crate::archived! {
         pub on_trial: bool,
         pub progress: u64,
         pub origin: Option<Box<Origin>>,
+        /// The body that its one message has been given, in place of that in the batch.
+        pub correction: Option<Vec<u8>>,
     }
 
     /// Where a dead letter came from, and why.
@@ -237,12 +239,6 @@ crate::archived! {
         pub acked: u64,
         pub expired: u64,
         pub dead_lettered: u64,
-    }
-
-    pub struct Redriven {
-        pub moved: u64,
-        /// `None` when the shard is done.
-        pub cursor: Option<Cursor>,
     }
 
     pub struct Changed {

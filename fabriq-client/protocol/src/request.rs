@@ -7,6 +7,7 @@ use crate::{
     access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
+    search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
         AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches,
@@ -25,7 +26,7 @@ crate::records! {
         2 => Ping,
         3 => GetTopology,
         4 => GetStatus,
-        5 => Pop,
+        5 version 2 => Pop,
         6 => Credit,
         7 => Stop,
         8 => GetKey,
@@ -37,7 +38,7 @@ crate::records! {
         24 => Fence,
         25 => Count,
         26 => Peek,
-        27 => Redrive,
+
         28 => GetRow,
         29 => Scan,
         30 => CountRows,
@@ -46,6 +47,8 @@ crate::records! {
         33 => Hold,
         34 => Resume,
         35 => ReadBackup,
+        36 => Find,
+        37 => Amend,
         40 => Admin,
         41 => List,
         42 => ListTables,
@@ -79,6 +82,7 @@ crate::archived! {
         /// Zero for the queue's own setting.
         pub lease: Micros,
         pub terms: Terms,
+        pub client: ClientInfo,
     }
 
     #[derive(Copy, Default)]
@@ -194,21 +198,6 @@ crate::archived! {
     pub struct Peek {
         pub queue: String,
         pub max: u32,
-    }
-
-    /// Moves the next stretch of dead letters back to their origins.
-    pub struct Redrive {
-        pub queue: String,
-        /// From the last `Redriven`.
-        pub cursor: Option<Cursor>,
-    }
-
-    #[derive(Copy)]
-    pub struct Cursor {
-        /// Letters that died after this are left, so that a redrive ends.
-        pub until: Micros,
-        pub priority: u16,
-        pub sequence: u64,
     }
 
     /// A change to the catalog.

@@ -10,6 +10,7 @@ use fabriq_protocol::{
     page::{Page, PagedMessage},
     reply::{FoundLeases, Leased, Reply},
     request::{Action, Credit, FindLeases, Pop, QueuePosition, Settlement, Stop, Terms},
+    search::ClientInfo,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -85,14 +86,22 @@ impl Taken {
         Self { caller, settler, leases: Vec::new(), open: None, is_abandoned: false }
     }
 
-    pub async fn receive(mut self, queue: &str, receive: Receive) -> Result<Vec<Received>, Failure> {
+    pub async fn receive(
+        mut self,
+        queue: &str,
+        receive: Receive,
+        client: &ClientInfo,
+    ) -> Result<Vec<Received>, Failure> {
         limits::check_pop(queue, receive.max, micros(receive.wait))?;
-        self.pop(queue, receive).await?;
+        self.pop(queue, receive, client).await?;
         let top_up = async {
             let mut held_before = 0;
             while let held = self.leases.iter().map(count).sum::<u32>()
                 && (held_before + 1..receive.max).contains(&held)
-                && self.pop(queue, Receive { max: receive.max - held, wait: Duration::ZERO, ..receive }).await.is_ok()
+                && self
+                    .pop(queue, Receive { max: receive.max - held, wait: Duration::ZERO, ..receive }, client)
+                    .await
+                    .is_ok()
             {
                 held_before = held;
             }
@@ -102,7 +111,12 @@ impl Taken {
     }
 
     /// Pops until it has got something, or the queue is known to be empty at the end of the wait.
-    async fn pop(&mut self, queue: &str, Receive { max, wait, lease, terms }: Receive) -> Result<(), Failure> {
+    async fn pop(
+        &mut self,
+        queue: &str,
+        Receive { max, wait, lease, terms }: Receive,
+        client: &ClientInfo,
+    ) -> Result<(), Failure> {
         let wait_until = Instant::now() + wait;
         let deadline = self.caller.leaders().deadline() + wait;
         let had = self.leases.len();
@@ -117,6 +131,7 @@ impl Taken {
                 wait: Some(micros(wait)),
                 lease: micros(lease),
                 terms,
+                client: client.clone(),
             };
             self.open = Some((self.caller.leaders().call_home(pop), holder));
             let ended = timeout_at(deadline, self.follow()).await;

@@ -10,6 +10,7 @@ use fabriq_protocol::{
     page::MessageId,
     reply::Status,
     request::{Action, GetStatus, Hello, Settlement},
+    search::ClientInfo,
 };
 use tokio::sync::watch;
 
@@ -64,13 +65,13 @@ impl Session {
     }
 
     /// Leases messages, which nothing renews. Cancel safe: if this future is dropped, what it had taken goes back.
-    pub async fn receive(&self, queue: &str, receive: Receive) -> Result<Vec<Received>, Failure> {
+    pub async fn receive(&self, queue: &str, receive: Receive, client: &ClientInfo) -> Result<Vec<Received>, Failure> {
         let mut stopping = self.stopping.clone();
         let taken = Taken::new(self.caller.clone(), self.settler.clone());
         tokio::select! {
             biased;
             _ = stopping.wait_for(|stopping| *stopping) => Err(Failure::unavailable("the node is stopping; ask another")),
-            received = taken.receive(queue, receive) => received,
+            received = taken.receive(queue, receive, client) => received,
         }
     }
 

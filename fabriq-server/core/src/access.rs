@@ -92,7 +92,8 @@ impl<'a> Rights<'a> {
             Request::ListWatches(list) => (Scope::POP, &*list.table),
             Request::Count(count) => (Scope::SEE, &*count.queue),
             Request::CountRows(count) => (Scope::SEE, &*count.table),
-            Request::Redrive(redrive) => (Scope::ADMIN, &*redrive.queue),
+            Request::Find(find) => (Scope::POP, &*find.queue),
+            Request::Amend(amend) => (Scope::ADMIN, &*amend.queue),
             Request::ListKeys(_)
             | Request::ListLinks(_)
             | Request::Hold(_)

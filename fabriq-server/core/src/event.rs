@@ -26,6 +26,8 @@ pub(crate) enum Event {
     InstalledSnapshot(NodeId),
     Evicted,
     UnreadableForward(NodeId, String),
+    /// What an operator has done to messages.
+    Audit(String),
     /// With the entry's index, and what went wrong.
     Stopped(u64, String),
 }
@@ -94,6 +96,7 @@ impl Event {
             Self::UnreadableForward(node, why) => {
                 format!("outputs from node {} for {groups} cannot be read: {why}", name(node))
             }
+            Self::Audit(line) => format!("audit: {line}"),
             Self::Stopped(index, why) => format!("{groups} has stopped, since entry {index} cannot be applied: {why}"),
         }
     }

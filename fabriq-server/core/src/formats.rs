@@ -58,6 +58,8 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<outbox::Forward>,
     decode_as::<outbox::Link>,
     decode_as::<leases::Lease>,
+    decode_as::<leases::Lessee>,
+    decode_as::<crate::state::corrections::Correction>,
     decode_as::<MetadataRow>,
     decode_as::<QueueRow>,
     decode_as::<Topic>,

@@ -31,6 +31,7 @@ mod state;
 pub mod store;
 #[cfg(test)]
 mod testing;
+pub mod upgrade;
 mod view;
 mod worker;
 

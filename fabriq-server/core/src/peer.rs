@@ -8,6 +8,7 @@ use fabriq_protocol::{
     records,
     reply::{DiskLevel, Leased},
     request::Terms,
+    search::ClientInfo,
 };
 
 use protobuf::ProtobufEnum;
@@ -133,7 +134,7 @@ records! {
         181 => Delivered,
         182 => Abandon,
         183 version 2 => Fetch,
-        184 => Fetched,
+        184 version 2 => Fetched,
         185 => FetchDone,
         186 => Watch,
         187 => Watched,
@@ -359,6 +360,7 @@ archived! {
         pub duration: Micros,
         pub prefetch: bool,
         pub terms: Terms,
+        pub client: ClientInfo,
     }
 
     /// With no batch, the home node is to read the bodies from its own copy of the shard.

@@ -54,7 +54,7 @@ impl Disk for MapDisk {
 }
 
 /// A shard's rows on a disk in memory.
-pub struct TestSpace {
+pub(crate) struct TestSpace {
     disk: Arc<MapDisk>,
     space: Space,
 }
@@ -105,6 +105,7 @@ pub fn run(sequence: u64, count: u32) -> Run {
         suspect: false,
         abandoned: 0,
         has_batched_keys: false,
+        correction: 0,
         progress: 0,
         origin: None,
     }

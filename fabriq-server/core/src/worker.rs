@@ -493,6 +493,7 @@ mod tests {
             duration: 0,
             prefetch: true,
             terms,
+            client: Default::default(),
         };
         Order::Lease(0, LeaseOrder { job: 1, home: NODE, fetch, reserved: 1, is_alone: true, ignore_priority: false })
     }

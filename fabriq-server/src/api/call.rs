@@ -7,7 +7,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use fabriq_broker::{Broker, Key, Session};
-use fabriq_protocol::{access::Scope, limits, request::Change};
+use fabriq_protocol::{access::Scope, limits, request::Change, search::ClientInfo};
 use fabriq_support::{
     api::{self, NoParameters},
     error::{Code, Error, Result},
@@ -30,15 +30,18 @@ pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
 struct Names {
     name: String,
     queue: String,
+    id: String,
 }
 
 /// A request with a good key, and the query parameters that its route takes.
 pub(super) struct Call<P = NoParameters> {
     pub broker: Arc<Broker>,
     pub key: Arc<Key>,
-    /// The path's first name, and a subscription's queue.
+    pub client: ClientInfo,
+    /// The path's first name, a subscription's queue, and a message's id.
     pub name: String,
     pub queue: String,
+    pub id: String,
     pub parameters: P,
 }
 
@@ -65,9 +68,9 @@ impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Broker>> for Call<P> {
 
     async fn from_request_parts(parts: &mut Parts, broker: &Arc<Broker>) -> Result<Self> {
         let key = authenticate(broker, parts)?;
-        let Path(Names { name, queue }) = Path::from_request_parts(parts, broker).await.map_err(Error::invalid)?;
+        let Path(Names { name, queue, id }) = Path::from_request_parts(parts, broker).await.map_err(Error::invalid)?;
         let parameters = api::parameters(parts)?;
-        Ok(Self { broker: broker.clone(), key, name, queue, parameters })
+        Ok(Self { broker: broker.clone(), key, client: api::client_info(parts), name, queue, id, parameters })
     }
 }
 
@@ -76,4 +79,9 @@ pub(super) fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<O
         .map(fields::span)
         .transpose()
         .map_err(|error| Error::invalid(format!("`{name}`: {error:.200}")))
+}
+
+pub(super) fn take_time(object: &mut Map<String, Value>, name: &str) -> Result<Option<std::time::SystemTime>> {
+    let text: Option<String> = api::take(object, name)?;
+    text.map(|text| fields::time(&text)).transpose().map_err(|error| Error::invalid(format!("`{name}`: {error}")))
 }

@@ -57,8 +57,13 @@ pub async fn push(call: Call, Object(mut body): Object) -> Result<Json> {
 }
 
 impl<P> Call<P> {
+    /// An answer that may be large, and counts against its key until it is sent.
+    pub fn counted(&self, answer: &Value) -> Json<Bytes> {
+        Json(self.broker.unsent().counted(&self.key, answer.to_string().into()))
+    }
+
     fn messages(&self, messages: Value) -> Json<Bytes> {
-        Json(self.broker.unsent().counted(&self.key, json!({ "messages": messages }).to_string().into()))
+        self.counted(&json!({ "messages": messages }))
     }
 
     async fn settle(&self, mut body: Map<String, Value>, action: Action) -> Result<Json> {
@@ -97,7 +102,7 @@ pub async fn pop(call: Call, Object(mut body): Object) -> Result<Json<Bytes>> {
     Error::check_size("the pop", max as usize, POP_MAX, "messages")?;
     checked(limits::check_span("the wait", micros(wait), 0, WAIT_MAX))?;
     call.broker.unsent().room_for(&call.key).await;
-    let received = call.session().receive(&call.name, receive).await?;
+    let received = call.session().receive(&call.name, receive, &call.client).await?;
     let with_receipt = |Received { message, ticket }: Received| {
         let mut json = views::message(&message.into());
         json["receipt"] = call.broker.receipts().seal((&call.name, 0), ticket).into();

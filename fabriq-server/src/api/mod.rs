@@ -4,6 +4,7 @@ mod call;
 mod cluster;
 mod messages;
 mod queues;
+mod search;
 mod topics;
 
 use std::sync::Arc;
@@ -32,7 +33,14 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .route("/v1/queues", get(queues::list))
         .route("/v1/queues/{name}", get(queues::show).put(queues::create).patch(queues::set).delete(queues::delete))
         .route("/v1/queues/{name}/purge", post(queues::purge))
-        .route("/v1/queues/{name}/redrive", post(queues::redrive))
+        .route("/v1/queues/{name}/redrive", post(search::redrive))
+        .route("/v1/queues/{name}/move", post(search::move_selection))
+        .route("/v1/queues/{name}/delete-messages", post(search::delete_selection))
+        .route("/v1/queues/{name}/search", post(search::list))
+        .route("/v1/queues/{name}/errors", get(search::errors))
+        .route("/v1/queues/{name}/messages/{id}", get(search::get).patch(search::edit).delete(search::delete))
+        .route("/v1/queues/{name}/messages/{id}/release", post(search::release))
+        .route("/v1/queues/{name}/messages/{id}/reschedule", post(search::reschedule))
         .route("/v1/queues/{name}/messages", get(messages::peek).post(messages::push))
         .route("/v1/queues/{name}/pop", post(messages::pop))
         .route("/v1/queues/{name}/ack", post(messages::ack))

@@ -94,7 +94,3 @@ pub async fn delete(call: Call, _: NoMembers) -> Result<StatusCode> {
 pub async fn purge(call: Call, _: NoMembers) -> Result<StatusCode> {
     call.change(|name| PurgeQueue { name }).await
 }
-
-pub async fn redrive(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(json!({ "moved": call.session().admin().redrive(&call.name, drop).await? }).into())
-}

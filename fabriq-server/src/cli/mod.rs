@@ -3,10 +3,12 @@
 mod cluster;
 mod dev;
 mod key;
+mod message;
 mod output;
 mod pop;
 mod push;
 mod queue;
+mod selection;
 mod sink;
 mod topic;
 mod work;
@@ -56,6 +58,9 @@ enum ClientCommand {
     /// Make, change and look into queues
     #[command(subcommand)]
     Queue(queue::Queue),
+    /// Find messages, and delete, release, reschedule, edit or move them
+    #[command(subcommand)]
+    Message(message::Message),
     /// Make topics, and subscribe queues to them
     #[command(subcommand)]
     Topic(topic::Topic),
@@ -100,6 +105,7 @@ impl ClientCommand {
         match self {
             Self::Cluster(command) => connection.run(async |client| command.run(client).await).await,
             Self::Queue(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Message(command) => connection.run(async |client| command.run(client).await).await,
             Self::Topic(command) => connection.run(async |client| command.run(client).await).await,
             Self::Push(command) => connection.run(async |client| command.run(client).await).await,
             Self::Pop(command) => connection.run(async |client| command.run(client).await).await,

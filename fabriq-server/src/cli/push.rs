@@ -5,16 +5,20 @@ use std::{
     io::{BufRead, Read},
     os::unix::ffi::OsStringExt,
     path::PathBuf,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
+
+use std::collections::VecDeque;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use encoding_rs::Encoding;
-use fabriq_client::{Client, Producer};
+use fabriq_client::{Client, Confirmation, Producer};
 use fabriq_protocol::limits;
 use fabriq_support::duration;
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
+use super::output;
 use crate::fields::{self, Fields, name_and_value};
 
 /// JSON can spell each byte of a body and its headers with six.
@@ -34,7 +38,7 @@ pub struct Push {
     /// Take a message from each line of --file
     #[arg(long, conflicts_with_all = ["jsonl", "bodies"])]
     lines: bool,
-    /// Each line is {"body", "key"?, "delay"?, "dedup_id"?, "priority"?, "tenant"?, "headers"?}, and flags fill the rest
+    /// Each line is {"body", "key"?, "delay"?, "at"?, "dedup_id"?, "priority"?, "tenant"?, "headers"?}, and flags fill the rest
     #[arg(long, conflicts_with = "bodies")]
     jsonl: bool,
     /// The encoding of the lines, such as windows-1252, where it is neither UTF-8 nor named by a byte-order mark. They are pushed as UTF-8
@@ -49,6 +53,9 @@ pub struct Push {
     /// Hold the messages back for this long, such as 5s
     #[arg(long, value_name = "TIME", value_parser = duration)]
     delay: Option<Duration>,
+    /// Hold them back until this time, such as 2027-03-01T09:00Z or 2027-03-01T09:00[Europe/Paris]
+    #[arg(long, value_name = "TIME", value_parser = fields::time, conflicts_with = "delay")]
+    at: Option<SystemTime>,
     /// Store the message only if none with this id was pushed within the queue's window
     #[arg(long, value_name = "ID")]
     dedup_id: Option<String>,
@@ -58,6 +65,9 @@ pub struct Push {
     /// Add a header. May be repeated
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = name_and_value)]
     headers: Vec<(String, String)>,
+    /// Print each message's id on a line once it is confirmed, in the order of the input
+    #[arg(long)]
+    print_ids: bool,
 }
 
 struct Sender<'a> {
@@ -66,18 +76,22 @@ struct Sender<'a> {
     progress: indicatif::ProgressBar,
     sent: u64,
     has_used_dedup_id: bool,
+    /// The messages whose ids are still to be printed.
+    unprinted: VecDeque<Confirmation>,
 }
 
 impl Push {
     pub async fn run(self, client: &Client) -> Result<()> {
         let producer = client.producer(&self.target);
         let progress = fabriq_support::counter("pushed");
-        let mut sender = Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false };
+        let mut sender =
+            Sender { flags: &self, producer, progress, sent: 0, has_used_dedup_id: false, unprinted: VecDeque::new() };
         let sent = self.send_all(&mut sender).await;
         // A refusal by the cluster is the cause, where reading merely stopped at it.
         let flushed = sender.producer.flush().await;
         let which = if flushed.is_err() { ", not necessarily the first" } else { "" };
-        let result = flushed.map_err(anyhow::Error::from).and(sent);
+        let printed = sender.print_confirmed();
+        let result = flushed.map_err(anyhow::Error::from).and(sent).and(printed);
         if result.is_ok()
             && sender.sent == 0
             && !client.list_topics().await?.iter().any(|topic| topic.name == self.target)
@@ -124,7 +138,7 @@ impl Push {
             }
         });
         let mut number = 0u64;
-        while let Some(lines) = read.recv().await {
+        while let Some(lines) = sender.print_until(read.recv()).await? {
             for line in lines.context("cannot read the input")? {
                 number += 1;
                 ensure!(line.len() <= limit, "line {number} is too large: the limit is {limit} bytes");
@@ -142,7 +156,7 @@ impl Push {
     }
 }
 
-fn read_whole(input: impl Read) -> Result<Vec<u8>> {
+pub fn read_whole(input: impl Read) -> Result<Vec<u8>> {
     let mut body = Vec::new();
     let limit = limits::BODY_BYTES_MAX;
     input.take(limit as u64 + 1).read_to_end(&mut body).context("cannot read the file")?;
@@ -181,6 +195,33 @@ const SAME_DEDUP_ID: &str =
     "--dedup-id is for one message, since all after the first would be dropped; give each its own with --jsonl";
 
 impl Sender<'_> {
+    /// Prints the ids that have come. A message that has failed gets an empty line, so that the lines still match.
+    fn print_confirmed(&mut self) -> Result<()> {
+        while let Some(confirmed) = self.unprinted.front_mut().and_then(FutureExt::now_or_never) {
+            self.print_first(confirmed)?;
+        }
+        Ok(())
+    }
+
+    fn print_first(&mut self, confirmed: Result<fabriq_client::MessageId, fabriq_client::Error>) -> Result<()> {
+        self.unprinted.pop_front();
+        let line = confirmed.map(|id| id.to_string()).unwrap_or_default();
+        // As text, since a reader that has gone away is a failure here: not all may be pushed yet.
+        output::print(line).map_err(|error| anyhow!("cannot print the ids: {error}"))
+    }
+
+    /// Prints ids as they come, while it waits for more input.
+    async fn print_until<T>(&mut self, input: impl Future<Output = T>) -> Result<T> {
+        let mut input = std::pin::pin!(input);
+        while let Some(first) = self.unprinted.front_mut() {
+            tokio::select! {
+                biased;
+                confirmed = first => self.print_first(confirmed)?,
+                input = &mut input => return Ok(input),
+            }
+        }
+        Ok(input.await)
+    }
     async fn send(&mut self, mut fields: Fields) -> Result<()> {
         let flags = self.flags;
         if fields.dedup_id.is_none() && flags.dedup_id.is_some() {
@@ -193,11 +234,12 @@ impl Sender<'_> {
             key: fields.key.or_else(|| flags.key.clone()),
             tenant: fields.tenant.or_else(|| flags.tenant.clone()),
             dedup_id: fields.dedup_id.or_else(|| flags.dedup_id.clone()),
-            delay: fields.delay.or(flags.delay),
+            delay: fields.delay.or(flags.delay).or(flags.at.map(fields::delay_until)),
             priority: fields.priority.or(flags.priority),
             ..fields
         };
-        self.producer.send(fields).await?;
+        let confirmation = self.producer.send(fields).await?;
+        self.unprinted.extend(flags.print_ids.then_some(confirmation));
         self.sent += 1;
         if self.sent.is_multiple_of(256) {
             self.progress.set_position(self.producer.confirmed());

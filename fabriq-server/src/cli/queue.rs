@@ -4,12 +4,14 @@ use std::{io::Write, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fabriq_client::{Client, QueueOptions};
-use fabriq_support::Consent;
-use fabriq_support::duration;
+use fabriq_client::{Client, MessageId, QueueOptions};
+use fabriq_support::{Consent, duration};
 use serde_json::Value;
 
-use super::output;
+use super::{
+    output,
+    selection::{Bulk, Selected},
+};
 use crate::views;
 
 #[derive(clap::Subcommand)]
@@ -61,10 +63,23 @@ pub enum Queue {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Send each dead letter back to the queue that it came from
+    /// Count a dead-letter queue's messages by their errors
+    Errors {
+        /// The dead-letter queue
+        name: String,
+        /// Print each error as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send dead letters back to the queues that they came from. They keep their ids
     Redrive {
         /// The dead-letter queue
         name: String,
+        /// Only this letter. May be repeated
+        #[arg(long = "id", value_name = "ID")]
+        ids: Vec<MessageId>,
+        #[command(flatten)]
+        selected: Selected,
     },
     /// Delete a queue with its messages
     Delete {
@@ -171,17 +186,8 @@ impl Queue {
             }
             Self::Stats { name, json } => stats(client, &name, json).await?,
             Self::Peek { name, count, json } => peek(client, &name, count, json).await?,
-            Self::Redrive { name } => {
-                let progress = fabriq_support::counter("redriven");
-                let moved = client.redrive(&name, |moved| progress.set_position(moved)).await?;
-                drop(progress);
-                eprintln!("redriven: {moved}");
-                if let left @ 1.. = count(client, &name).await? {
-                    eprintln!(
-                        "left in `{name}`: {left} (leased, delayed, newly dead, with an origin that is gone or not allowed, or behind one of those in a key)"
-                    );
-                }
-            }
+            Self::Errors { name, json } => errors(client, &name, json).await?,
+            Self::Redrive { name, ids, selected } => selected.run(client, &name, &ids, Bulk::Redrive).await?,
         }
         Ok(())
     }
@@ -191,6 +197,25 @@ impl Queue {
 async fn count(client: &Client, name: &str) -> Result<u64> {
     let stats = client.queue_stats(name).await?;
     Ok(stats.ready + stats.leased + stats.delayed)
+}
+
+async fn errors(client: &Client, name: &str, as_json: bool) -> Result<()> {
+    let errors = client.group_errors(name).await?;
+    if as_json {
+        errors.groups.iter().try_for_each(|group| output::print(views::search::error_group(group)))?;
+    } else {
+        let rows = errors
+            .groups
+            .into_iter()
+            .map(|group| vec![group.count.to_string(), group.origin, views::time(group.last_at), group.error]);
+        output::table(
+            &[output::headings(&["COUNT", "FROM", "LATEST", "ERROR"])].into_iter().chain(rows).collect::<Vec<_>>(),
+        )?;
+    }
+    if errors.others > 0 {
+        eprintln!("not counted: {} (no dead letters, or past 10,000 different errors)", errors.others);
+    }
+    Ok(())
 }
 
 async fn peek(client: &Client, name: &str, max: u32, as_json: bool) -> Result<()> {

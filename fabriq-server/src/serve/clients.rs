@@ -120,13 +120,16 @@ impl Clients {
         }
         drop(share);
         match Request::decode(&record.into()) {
-            Ok(request) => {
-                if let Request::Hello(hello) = &request {
-                    key.get_or_insert_with(|| hello.key.clone());
+            Ok(mut request) => {
+                match &mut request {
+                    Request::Hello(hello) => drop(key.get_or_insert_with(|| hello.key.clone())),
+                    Request::Pop(pop) => pop.client.address = replies.address().to_string(),
+                    _ => {}
                 }
                 if matches!(
                     request,
                     Request::Peek(_)
+                        | Request::Find(_)
                         | Request::FindLeases(_)
                         | Request::List(_)
                         | Request::Scan(_)

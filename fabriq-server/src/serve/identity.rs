@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use fabriq_calls::{Caller, Failure};
-use fabriq_core::founding::{self, Origin};
+use fabriq_core::{
+    founding::{self, Origin},
+    upgrade,
+};
 use fabriq_protocol::{NodeId, reply::Member, request::Join};
 use fabriq_transport::{Router, Timeouts};
 
@@ -41,6 +44,7 @@ impl Serve {
             contents = match contents {
                 Contents::Node(identity) => match database::open(directory)? {
                     Ok(disk) => {
+                        upgrade::index_messages(disk.storage.clone(), identity.shards, disk.loader());
                         if identity.boot == 0 {
                             let now = clocks::now().wall;
                             founding::resume(disk.storage.clone(), identity.node, identity.shards, now, disk.loader());

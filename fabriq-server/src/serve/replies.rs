@@ -47,6 +47,11 @@ pub struct Replies {
 }
 
 impl Replies {
+    /// Where the client is.
+    pub fn address(&self) -> std::net::SocketAddr {
+        let address = self.connection.remote_address();
+        (address.ip().to_canonical(), address.port()).into()
+    }
     /// `all_bytes` counts what is unsent to all clients.
     pub fn new(connection: Connection, all_bytes: Arc<AtomicUsize>) -> (Self, mpsc::UnboundedReceiver<Unsent>) {
         let (queue, unsent) = mpsc::unbounded_channel();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fabriq_protocol::{Micros, access::Scope};
+use fabriq_protocol::{Micros, access::Scope, search::ClientInfo};
 
 use super::{
     attributes::Queue,
@@ -21,6 +21,7 @@ pub(super) struct Call<'a> {
     pub cluster: &'a Cluster<'a>,
     pub scope: Scope,
     pub options: &'a Options,
+    pub client: ClientInfo,
     pub params: Params<'a>,
     pub scheme: &'a str,
     pub host: &'a str,

@@ -50,13 +50,8 @@ impl Cluster<'_> {
     }
 
     /// A message's id in the form of a UUID, which some clients insist on.
-    pub fn uuid(&self, MessageId { shard, entry, offset }: MessageId) -> String {
-        format!(
-            "{:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}",
-            self.broker.lineage() as u32,
-            entry >> 48,
-            entry & ((1 << 48) - 1)
-        )
+    pub fn uuid(&self, id: MessageId) -> String {
+        id.to_uuid(self.broker.lineage() as u32)
     }
 
     fn known(&self) -> Arc<Known> {

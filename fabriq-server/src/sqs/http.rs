@@ -131,6 +131,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
         cluster,
         scope: scope_of(action),
         options: &sqs.options,
+        client: api::client_info(request),
         params,
         path,
         scheme: sqs.scheme,

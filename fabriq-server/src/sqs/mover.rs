@@ -8,6 +8,7 @@ use fabriq_protocol::{
     batch::MessageRef,
     fault::Code,
     request::{Action, Terms},
+    search::ClientInfo,
 };
 use futures_util::future::join_all;
 use tokio::{
@@ -126,11 +127,12 @@ impl Stint<'_> {
     /// Waits only if letters are leased, as by a runner that has died.
     async fn take(&self, max: u32) -> Result<Vec<Received>> {
         let receive = Receive { max, wait: Duration::ZERO, lease: LEASE, terms: Terms::default() };
-        let letters = self.session.receive(self.source, receive).await?;
+        let client = ClientInfo::new(String::new(), "a message move task");
+        let letters = self.session.receive(self.source, receive, &client).await?;
         if !letters.is_empty() || self.session.admin().count(self.source).await?.leased == 0 {
             return Ok(letters);
         }
-        Ok(self.session.receive(self.source, Receive { wait: 2 * LEASE, ..receive }).await?)
+        Ok(self.session.receive(self.source, Receive { wait: 2 * LEASE, ..receive }, &client).await?)
     }
 
     /// The message is a new one at its destination, with a new id and time. Returns whether it moved.

@@ -66,7 +66,7 @@ impl Call<'_> {
                 return Ok(again);
             }
         }
-        let received = session.receive(&queue.name, receive).await?;
+        let received = session.receive(&queue.name, receive, &self.client).await?;
         if visibility.is_zero() {
             // Where this fails, the lease ends in a moment anyway.
             self.hide(&received, visibility).await;

@@ -74,7 +74,8 @@ impl<'a> Signed<'a> {
         };
         let time =
             jiff::fmt::strtime::parse("%Y%m%dT%H%M%SZ%z", format!("{date}+0000")).and_then(|time| time.to_timestamp());
-        let time = SystemTime::from(time.map_err(|_| incomplete("The date must be in ISO 8601 basic format."))?);
+        let time = time.and_then(SystemTime::try_from);
+        let time = time.map_err(|_| incomplete("The date must be in ISO 8601 basic format."))?;
         error::BAD_SIGNATURE.unless(service == "sqs" && date.get(..8) == Some(day), || {
             "The credential must be scoped to the day of the request and to the service sqs.".into()
         })?;

@@ -3,11 +3,17 @@
 pub mod cluster;
 pub mod keys;
 
-use std::time::Duration;
+pub mod search;
+
+use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::{QueueInfo, QueueStats, StoredMessage, Subscription, TopicInfo};
 use serde_json::{Map, Value, json};
+
+pub fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
 
 /// The form that [`crate::fields::headers`] reads: text as it is, and anything else as base64.
 fn headers(all: &[(&str, &[u8])]) -> Map<String, Value> {
@@ -33,7 +39,7 @@ pub fn message(message: &StoredMessage) -> Value {
         "attempt": message.attempt(),
         "priority": message.priority(),
         "headers": headers,
-        "stored_at": humantime::format_rfc3339_millis(message.stored_at()).to_string(),
+        "stored_at": time(message.stored_at()),
     });
     if str::from_utf8(message.body()).is_err() {
         json["body_base64"] = BASE64_STANDARD.encode(message.body()).into();

@@ -24,6 +24,10 @@ impl Door {
         Self(broker, root)
     }
 
+    pub async fn receive(&self, queue: &str, receive: Receive) -> Result<Vec<Received>, fabriq_calls::Failure> {
+        Session::receive(self, queue, receive, &Default::default()).await
+    }
+
     pub fn for_key(&self, id: &str) -> Self {
         Self(self.0.clone(), self.0.keys().unwrap().get(id).unwrap().clone())
     }

@@ -14,6 +14,7 @@ use fabriq_protocol::{
     frame::Envelope,
     reply::{Member, Reply},
     request::*,
+    search::{Amend, Amendment, Bookmark, Filter, Find, Pick},
     settings::{Setting, Subscription},
     table::{self, WriteRef},
 };
@@ -116,7 +117,7 @@ fn change(rng: &mut Rng) -> Change {
     }
 }
 
-fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
+fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) -> Request {
     match rng.u8(..33) {
         30 => FindLeases { queue: name(rng), tag: rng.u64(..3) }.into(),
         31 => FindOriginal { queue: name(rng), key: number(rng), id: name(rng) }.into(),
@@ -162,6 +163,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
                 wait,
                 lease: [0, 100_000, number(rng)][rng.usize(..3)],
                 terms: Terms { with_successors: rng.bool(), tag: rng.u64(..3) },
+                client: Default::default(),
             }
             .into()
         }
@@ -196,10 +198,50 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64) -> Request {
         17 => Stop.into(),
         18 => Cancel { holder: rng.u64(..60), keep: vec![number(rng)] }.into(),
         19 => Peek { queue: name(rng), max: number(rng) as u32 }.into(),
+        20 if rng.bool() => {
+            let from =
+                Bookmark { position: [rng.u64(..8), number(rng), number(rng), number(rng)], sequence_end: number(rng) };
+            Find {
+                queue: name(rng),
+                filter: Filter {
+                    key: rng.bool().then(|| name(rng)),
+                    older_than: rng.bool().then(|| number(rng)),
+                    ..Filter::default()
+                },
+                id: rng.bool().then(|| (rng.u64(..=step), number(rng) as u32)),
+                from: rng.bool().then_some(from),
+                max: number(rng) as u32,
+                with_bodies: rng.bool(),
+            }
+            .into()
+        }
         20 => {
-            let cursor =
-                rng.bool().then(|| Cursor { until: number(rng), priority: rng.u16(..), sequence: number(rng) });
-            Redrive { queue: name(rng), cursor }.into()
+            let amendments = [
+                Amendment::Delete,
+                Amendment::Release,
+                Amendment::Reschedule { delay: number(rng), at: number(rng) },
+                Amendment::Move { to: name(rng), is_redrive: rng.bool() },
+                Amendment::Correct(name(rng).into()),
+            ];
+            let pick = |rng: &mut Rng| match rng.choice(seen) {
+                Some(&pick) if rng.bool() => pick,
+                Some(&pick) => Pick { count: number(rng) as u32, ..pick },
+                None => Pick {
+                    entry: number(rng),
+                    offset: number(rng) as u32,
+                    count: number(rng) as u32,
+                    sequence: number(rng),
+                },
+            };
+            Amend {
+                session,
+                sequence: step,
+                queue: name(rng),
+                amendment: amendments[rng.usize(..amendments.len())].clone(),
+                includes_leased: rng.bool(),
+                picks: (0..rng.u8(..4)).map(|_| pick(rng)).collect(),
+            }
+            .into()
         }
         21 => Fence { catalog_version: number(rng) }.into(),
         _ => Admin { token: rng.u64(..), change: change(rng).encode() }.into(),
@@ -265,10 +307,11 @@ fn no_sequence_of_requests_panics_a_node() {
         let mut now = Now::default();
         let mut session = 0;
         let mut lease = 0;
+        let mut seen = Vec::new();
         let hello = Hello { key: "k".into(), secret: "s".into() };
         node.handle(now, Input::Request { client: 1, envelope: Envelope::default(), request: hello.into() });
         for step in 0..3000 {
-            let mut request = request(&mut rng, step, session, lease);
+            let mut request = request(&mut rng, step, session, lease, &seen[seen.len().saturating_sub(8)..]);
             if rng.u8(..5) == 0 {
                 request = Request::decode(&formats::mutate(&request.encode(), &mut rng)).unwrap_or(request);
             }
@@ -297,7 +340,14 @@ fn no_sequence_of_requests_panics_a_node() {
                     }
                     Output::Read(part, read) => node.handle(now, Input::Loaded(part, read.run())),
                     Output::Reply { reply: Reply::Opened(opened), .. } => session = opened.session,
-                    Output::Reply { reply: Reply::Leased(leased), .. } => (lease, leases) = (leased.lease, leases + 1),
+                    Output::Reply { reply: Reply::Leased(leased), .. } => {
+                        lease = leased.lease;
+                        leases += 1;
+                        seen.extend(leased.messages.spans.iter().map(Pick::from));
+                    }
+                    Output::Reply { reply: Reply::Found(found), .. } => {
+                        seen.extend(found.messages.spans.iter().map(Pick::from))
+                    }
                     _ => {}
                 }
             }

@@ -12,6 +12,7 @@ mod keys;
 mod links;
 mod load;
 mod membership;
+mod on_call;
 mod pace;
 mod queue_faults;
 mod reads;

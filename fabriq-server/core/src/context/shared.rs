@@ -21,6 +21,9 @@ const DISK_STALL: Micros = 5 * SECOND;
 /// A follower whose disk has been silent this long takes no more entries, which could only pile up in memory.
 const DISK_BUSY: Micros = SECOND;
 
+/// A worker counts as busy for this long after it has applied an entry.
+const BUSY_FOR: Micros = SECOND / 5;
+
 /// What has been proposed and not yet applied.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
@@ -45,6 +48,8 @@ pub(crate) struct Context {
     pub load: Load,
     /// Committed entries were left for the next turn.
     pub is_backlogged: bool,
+    /// When a shard last applied an entry.
+    pub applied_at: Micros,
     writing_since: Option<Micros>,
     notices: Vec<Notice>,
     reads: Vec<Read>,
@@ -66,6 +71,7 @@ impl Context {
             quotas: Quotas::default(),
             load: Load::default(),
             is_backlogged: false,
+            applied_at: 0,
             writing_since: None,
             notices: Vec::new(),
             reads: Vec::new(),
@@ -79,6 +85,10 @@ impl Context {
 
     pub fn cluster_time(&self) -> Micros {
         self.now.saturating_add_signed(self.clock_offset)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.now < self.applied_at + BUSY_FOR
     }
 
     pub fn notify(&mut self, notice: Notice) {

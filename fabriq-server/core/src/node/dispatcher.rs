@@ -292,7 +292,18 @@ mod tests {
 
     fn fetch(max: u32, bytes_max: u32) -> Fetch {
         let terms = Default::default();
-        Fetch { request: 1, queue: 1, key: 1, holder: 1, max, bytes_max, duration: 0, prefetch: true, terms }
+        Fetch {
+            request: 1,
+            queue: 1,
+            key: 1,
+            holder: 1,
+            max,
+            bytes_max,
+            duration: 0,
+            prefetch: true,
+            terms,
+            client: Default::default(),
+        }
     }
 
     fn shares(dispatcher: &mut Dispatcher, fetch: &Fetch) -> Vec<(GroupId, u32)> {

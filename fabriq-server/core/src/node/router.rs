@@ -114,6 +114,7 @@ impl ConsumerRouter {
         let open = self.waiters.count_on(id.0);
         check_size("the number of open pops", open + 1, limits::POPS_PER_CONNECTION_MAX, "pops on one connection")?;
         check_size("the pop", pop.credit as usize, limits::PREFETCH_MAX as usize, "messages")?;
+        check_size("the client's name", pop.client.name.len(), limits::NAME_BYTES_MAX, "bytes")?;
         limits::check_span("the wait", pop.wait.unwrap_or(0), 0, limits::WAIT_MAX)?;
         if pop.lease > 0 {
             limits::check_lease(pop.lease)?;
@@ -444,7 +445,15 @@ mod tests {
     fn consuming(credit: u32) -> (ConsumerRouter, Cluster, Outbox) {
         let (cluster, _, mut outbox) = testing::node_parts();
         let mut router = ConsumerRouter::new(1);
-        let pop = Pop { queue: "q".into(), holder: 1, credit, wait: None, lease: 0, terms: Default::default() };
+        let pop = Pop {
+            queue: "q".into(),
+            holder: 1,
+            credit,
+            wait: None,
+            lease: 0,
+            terms: Default::default(),
+            client: Default::default(),
+        };
         router.open(CONSUMER, 1, pop, &cluster, &mut outbox).unwrap();
         outbox.outputs.clear();
         (router, cluster, outbox)

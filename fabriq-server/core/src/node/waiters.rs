@@ -123,6 +123,7 @@ impl Waiter {
             duration: self.pop.lease,
             prefetch: self.deadline.is_none(),
             terms: self.pop.terms,
+            client: self.pop.client.clone(),
         }
     }
 

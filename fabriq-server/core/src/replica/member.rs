@@ -119,6 +119,12 @@ impl Replica {
         replica
     }
 
+    /// Where this node's copy of a group is, if it has one.
+    pub fn home(store: &Store, group: GroupId) -> Option<Home> {
+        let StoredHardState { generation, .. } = store.record(&keys::replica(group))?;
+        (generation > 0).then_some(Home { group, generation })
+    }
+
     /// Writes the first state of a group whose only voter is this node. The log starts truncated, so that every
     /// newcomer begins with a snapshot.
     pub fn found(store: &Store, id: NodeId, group: GroupId, (term, index): (u64, u64)) {

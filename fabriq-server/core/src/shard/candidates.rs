@@ -7,7 +7,12 @@ use crate::{
     QueueId,
     mail::{Candidate, LeaseOrder},
     metadata::Metadata,
-    state::{State, op::Grant, run::PLAIN},
+    state::{
+        State,
+        leases::Lessee,
+        op::{Grant, GrantTo},
+        run::PLAIN,
+    },
 };
 
 /// Past this many open leases, a shard grants no more until some end.
@@ -71,10 +76,10 @@ pub(super) fn emptiness(state: &mut State, queue: QueueId, pending: Effect, at: 
     }
 }
 
-pub(super) fn grant(LeaseOrder { fetch, is_alone, ignore_priority, .. }: &LeaseOrder, metadata: &Metadata) -> Grant {
+pub(super) fn grant(LeaseOrder { fetch, is_alone, ignore_priority, .. }: &LeaseOrder, metadata: &Metadata) -> GrantTo {
     let settings = &metadata.queues[&fetch.queue].settings;
     let needs_rule = settings.retention > 0 || settings.dead_letter_on_pop;
-    Grant {
+    let grant = Grant {
         queue: fetch.queue,
         holder: fetch.holder,
         max: fetch.max,
@@ -86,5 +91,6 @@ pub(super) fn grant(LeaseOrder { fetch, is_alone, ignore_priority, .. }: &LeaseO
         ignore_priority: *ignore_priority,
         terms: fetch.terms,
         rule: if needs_rule { rule(metadata, fetch.queue) } else { None },
-    }
+    };
+    GrantTo { grant, lessee: Lessee { key: fetch.key, client: fetch.client.clone() } }
 }

@@ -9,13 +9,15 @@ use fabriq_protocol::{
     codec::Record,
     fault::{Code, Fault},
     limits::{self, check_size},
-    reply::{Done, FoundOriginal, Leased, Redriven, Reply, Span},
-    request::{Push, Redrive, Request},
+    reply::{Done, FoundOriginal, Leased, Pushed, Reply, Span},
+    request::{Push, Request},
+    search::{Amend, Amendment},
     table,
 };
 
 use super::{
     admission::{Admission, Wait, check_load, wait_for_fan_out},
+    amendments,
     bodies::{Bodies, stretches},
     candidates,
     forwarding::{Forwarding, Shipment},
@@ -23,6 +25,7 @@ use super::{
     pending_writes::{NextEntry, PendingWrites, parse_writes},
     proposals::{Completion, Effect, Effects, Proposals},
     queries::Query,
+    search::Search,
     time::ShardTime,
 };
 use crate::{
@@ -52,6 +55,7 @@ pub(super) enum Purpose {
     Lease(u64, Leased),
     Fill(Fetched),
     Peek(Caller, Vec<Span>),
+    Search(Caller, Box<Search>),
     FindLeases(Caller, Vec<Leased>),
     Forward(Shipment),
     /// With the indexes of the entries.
@@ -141,7 +145,12 @@ impl Leader {
     ) -> Result<(), Fault> {
         let answer = Completion::Answer(caller);
         match request {
-            Request::GetRow(_) | Request::Scan(_) | Request::CountRows(_) | Request::Count(_) | Request::Peek(_) => {
+            Request::GetRow(_)
+            | Request::Scan(_)
+            | Request::CountRows(_)
+            | Request::Count(_)
+            | Request::Peek(_)
+            | Request::Find(_) => {
                 parts.group.confirm_read(caller, request)?;
             }
             Request::Open(_) => {
@@ -182,7 +191,7 @@ impl Leader {
                 let seen = parts.state.find_original(context.metadata.queue(&find.queue)?.0, find.key, &find.id);
                 context.answer(caller, FoundOriginal { first: seen.map(|seen| (seen.entry, seen.offset)) });
             }
-            Request::Redrive(redrive) => self.redrive(caller, &redrive, parts, context)?,
+            Request::Amend(amend) => self.amend(caller, amend, parts, context)?,
             _ => return Err(Fault::invalid(format!("this request cannot go to group {}", parts.id))),
         }
         Ok(())
@@ -275,18 +284,17 @@ impl Leader {
         Query { now: self.time(parts, context), state: &mut parts.state, metadata: &context.metadata }
     }
 
-    fn redrive(
-        &mut self,
-        caller: Caller,
-        redrive: &Redrive,
-        parts: &mut Parts,
-        context: &mut Context,
-    ) -> Result<(), Fault> {
-        let (op, cursor) = self.query(parts, context).letters(redrive, context.metadata.rights(caller.key)?)?;
-        if op.letters.is_empty() {
-            context.answer(caller, Redriven { moved: 0, cursor });
+    fn amend(&mut self, caller: Caller, amend: Amend, parts: &mut Parts, context: &mut Context) -> Result<(), Fault> {
+        if let Amendment::Correct(body) = &amend.amendment {
+            check_load(body.len(), context)?;
+            Admission::new(&parts.group, context).check_disk()?;
+        }
+        check_load(size_of_val(amend.picks.as_slice()), context)?;
+        let op = amendments::entry(amend, caller.key, &context.metadata, self.time(parts, context))?;
+        if op.picks.is_empty() {
+            context.answer(caller, Pushed::default());
         } else {
-            self.propose(&op, Completion::Redrive(caller, cursor), parts, context);
+            self.propose(&op, Completion::Answer(caller), parts, context);
         }
         Ok(())
     }
@@ -310,6 +318,16 @@ impl Leader {
                 let spans = self.query(parts, context).peek(&peek)?;
                 let wanted: Vec<_> = stretches(&spans).collect();
                 parts.bodies.request(Purpose::Peek(caller, spans), wanted.into_iter(), parts.group.log(), context);
+                return Ok(());
+            }
+            Request::Find(find) => {
+                check_bodies(parts)?;
+                let now = self.time(parts, context);
+                let search = Search::begin(find, &mut parts.state, &context.metadata, now, context.is_busy())?;
+                // That lets go of the rows that it has read.
+                parts.group.request_checkpoint();
+                let wanted = search.stretches().into_iter();
+                parts.bodies.request(Purpose::Search(caller, Box::new(search)), wanted, parts.group.log(), context);
                 return Ok(());
             }
             _ => return Err(Fault::invalid("this request is no read")),
@@ -371,10 +389,7 @@ impl Leader {
         let (completion, queues) = self.proposals.take_first(&mut context.load).expect("it was just seen");
         parts.touched.extend(queues);
         match (completion, outcome) {
-            (Completion::Answer(_), Outcome::Reply(reply)) => return reply,
-            (Completion::Redrive(_, cursor), Outcome::Reply(Reply::Redriven(redriven))) => {
-                return Redriven { cursor, ..redriven }.into();
-            }
+            (Completion::Answer(_), Outcome::Reply(reply) | Outcome::Amended(reply, _)) => return reply,
             (Completion::Lease { job, home }, Outcome::Granted(Some(granted))) => {
                 let leased = granted.into_lease(parts.id);
                 // A home node that has the entries reads the bodies from its own copy.

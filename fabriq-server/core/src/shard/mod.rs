@@ -1,6 +1,7 @@
 //! A shard on one node: its group, its state machine, and what it keeps while it leads.
 
 mod admission;
+mod amendments;
 mod bodies;
 mod candidates;
 mod forwarding;
@@ -10,6 +11,7 @@ mod owner;
 mod pending_writes;
 mod proposals;
 mod queries;
+mod search;
 mod time;
 mod totals;
 

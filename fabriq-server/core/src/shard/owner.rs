@@ -33,7 +33,7 @@ use crate::{
     read::Found,
     stamp::Stamp,
     state::{
-        State,
+        Outcome, State,
         op::{CompactedBatch, Op},
     },
 };
@@ -349,6 +349,10 @@ impl Shard {
             let batch = op.parsed_batch();
             (self.parts.state.apply(entry.index, stamp, op, &batch), batch)
         })?;
+        context.applied_at = context.now;
+        if let Outcome::Amended(_, Some(line)) = &outcome {
+            context.log(self.id(), Event::Audit(line.clone()));
+        }
         for &index in &self.parts.state.references.freed[freed_before..] {
             context.cache.remove(self.parts.id, index);
         }
@@ -429,6 +433,7 @@ impl Shard {
                 context.notify(Notice::Filled(fetched));
             }
             Purpose::Peek(caller, spans) => context.answer(caller, Messages { spans, batch: join(pieces) }),
+            Purpose::Search(caller, search) => context.answer(caller, search.finish(pieces)),
             Purpose::FindLeases(caller, mut leases) => {
                 let mut pieces = pieces.into_iter();
                 for Leased { messages, .. } in &mut leases {

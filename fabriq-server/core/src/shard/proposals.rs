@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fabriq_protocol::{GroupId, NodeId, request::Cursor};
+use fabriq_protocol::{GroupId, NodeId};
 
 use crate::{QueueId, context::Load, mail::Caller, peer::Size};
 
@@ -10,8 +10,7 @@ use crate::{QueueId, context::Load, mail::Caller, peer::Size};
 pub(super) enum Completion {
     Nothing,
     Answer(Caller),
-    /// The answer gets this cursor.
-    Redrive(Caller, Option<Cursor>),
+
     /// A job of the dispatcher.
     Lease {
         job: u64,
@@ -27,7 +26,7 @@ pub(super) enum Completion {
 impl Completion {
     pub fn caller(&self) -> Option<Caller> {
         match *self {
-            Self::Answer(caller) | Self::Redrive(caller, _) => Some(caller),
+            Self::Answer(caller) => Some(caller),
             _ => None,
         }
     }

@@ -2,27 +2,24 @@
 
 use fabriq_protocol::{
     Micros,
-    access::Scope,
     batch::MessageRef,
     fault::Fault,
     limits::{self, check_size},
     reply::{Counts, Span},
-    request::{Cursor, Peek, Redrive},
+    request::Peek,
     table::{self, GetRow, Rows, Scan},
 };
 
 use crate::{
-    access::Rights,
     metadata::Metadata,
     state::{
-        Run, State,
-        op::{Letter, Return},
+        State,
         rows::{self, Walk, key_text},
     },
 };
 
 const PEEK_BYTES_MAX: u32 = 1 << 20;
-const REDRIVE_RUNS_MAX: usize = 1024;
+
 /// A page of a scan ends once it has this much.
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_ROWS: usize = 1024;
@@ -58,30 +55,10 @@ impl Query<'_> {
             }
             let run = if run.count > left { run.split_front(left) } else { run };
             left -= run.count;
-            bytes += run.bytes;
-            spans.push(run.into_span(false));
+            bytes += run.reply_bytes();
+            spans.push(run.into_span(&mut self.state.corrections));
         }
         Ok(spans)
-    }
-
-    /// The next stretch of dead letters that the key may send back, and where to go on from.
-    pub fn letters(self, redrive: &Redrive, rights: Rights) -> Result<(Return, Option<Cursor>), Fault> {
-        let start = Cursor { until: self.now, priority: u16::MAX, sequence: 0 };
-        let Cursor { until, priority, sequence } = redrive.cursor.unwrap_or(start);
-        let (queue, _) = self.metadata.queue(&redrive.queue)?;
-        let stored = self.state.queues.inspect(queue);
-        let runs = stored.map(|stored| stored.ready_runs(priority, sequence, REDRIVE_RUNS_MAX)).unwrap_or_default();
-        let letter = |run: &Run| {
-            let name = &run.origin.as_ref().filter(|origin| rights.allows(Scope::PUSH, &origin.queue))?.queue;
-            let (origin, _) = self.metadata.plain_queue(name).ok()?;
-            (run.ready_at <= until && origin != queue).then_some(Letter {
-                priority: run.priority,
-                end: run.end(),
-                origin,
-            })
-        };
-        let cursor = runs.last().map(|run| Cursor { until, priority: run.priority, sequence: run.end() });
-        Ok((Return { queue, until, letters: runs.iter().filter_map(letter).collect() }, cursor))
     }
 
     pub fn get_row(self, get: &GetRow) -> Result<Rows, Fault> {

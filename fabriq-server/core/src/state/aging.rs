@@ -46,17 +46,20 @@ impl State {
         self.relocate(rule.queue, rule.dead_letter, Run { origin: Some(Box::new(origin)), ..run });
     }
 
-    /// Starts messages afresh at the tail of another queue. They keep their ids and their hold on their bodies.
+    /// Moves messages that were taken out of one queue to another.
     fn relocate(&mut self, from: QueueId, to: QueueId, run: Run) {
-        if run.has_batched_keys {
-            return self.queues.change(from).unbatch(run).into_iter().for_each(|run| self.relocate(from, to, run));
+        for run in self.queues.change(from).let_go(run, self.meta.now) {
+            self.admit_afresh(to, run);
         }
+    }
+
+    /// Starts messages at the tail of a queue. They keep their ids, their first delay and their hold on their bodies.
+    pub(super) fn admit_afresh(&mut self, to: QueueId, run: Run) {
         let now = self.meta.now;
-        self.queues.change(from).finish(&run, now);
         let run = self.meta.sequenced(Run {
             attempts: 0,
             priority: run.priority.max(PLAIN),
-            ready_at: now,
+            ready_at: run.ready_at.max(now),
             suspect: false,
             abandoned: 0,
             ..run
@@ -115,9 +118,7 @@ impl State {
         true
     }
 
-    /// Returns how many messages moved.
-    pub(super) fn redrive(&mut self, op: &Return) -> u64 {
-        let mut moved = 0;
+    pub(super) fn redrive(&mut self, op: &Return) {
         let mut successors = 0;
         for letter in &op.letters {
             let mut next = Some((letter.priority, letter.end));
@@ -135,11 +136,10 @@ impl State {
                     .filter(|_| successors < MAINTENANCE_STEPS_MAX)
                     .map(|successor| (successor.priority, successor.end()));
                 successors += 1;
-                moved += u64::from(run.count);
+
                 self.relocate(op.queue, letter.origin, Run { origin: None, ..run });
             }
         }
-        moved
     }
 
     pub(super) fn drop_queue(&mut self, queue: QueueId) {

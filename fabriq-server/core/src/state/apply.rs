@@ -2,7 +2,7 @@
 
 use fabriq_protocol::{
     batch::Batch,
-    reply::{Done, Redriven, Reply},
+    reply::{Done, Reply},
 };
 
 use super::{grants::Granted, machine::State, memory, op::Op};
@@ -18,6 +18,8 @@ const OPENED_PER_STEP: usize = 4;
 pub(crate) enum Outcome {
     Reply(Reply),
     Granted(Option<Granted>),
+    /// With a line for the audit log.
+    Amended(Reply, Option<String>),
     /// The number of the next forward that this shard expects on the link.
     Arrived(u64),
 }
@@ -38,7 +40,12 @@ impl State {
 
     fn carry_out(&mut self, index: u64, op: Op, batch: &Batch) -> Outcome {
         match op {
-            Op::Grant(grant) => return Outcome::Granted(self.grant(&grant)),
+            Op::Grant(grant) => return Outcome::Granted(self.grant(&grant, None)),
+            Op::GrantTo(op) => return Outcome::Granted(self.grant(&op.grant, Some(op.lessee))),
+            Op::Amend(amend) => {
+                let (reply, audit) = self.amend(index, &amend);
+                return Outcome::Amended(reply, audit);
+            }
             Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),
             Op::OpenSession(open) => {
                 return Outcome::Reply(
@@ -48,9 +55,7 @@ impl State {
             Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
             Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
             Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),
-            Op::Return(letters) => {
-                return Outcome::Reply(Redriven { moved: self.redrive(&letters), cursor: None }.into());
-            }
+            Op::Return(letters) => self.redrive(&letters),
             Op::Revoke(revoke) => self.revoke(&revoke),
             Op::Expire(expire) => self.expire(&expire),
             Op::FireTimers(fire_timers) => self.fire_timers(&fire_timers.rules),

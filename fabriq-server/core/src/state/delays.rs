@@ -1,9 +1,14 @@
 //! The messages of a queue that wait for a delay or a back-off to end.
 
+use std::ops::Range;
+
 use fabriq_protocol::{Micros, archived, records, request::QueuePosition};
 
-use super::run::Run;
-use crate::store::{Space, Table, keys::TableId};
+use super::{
+    run::Run,
+    sighting::{Page, Position, Sighting, Spot},
+};
+use crate::store::{SecondaryKey, Space, Table, keys::TableId};
 
 /// The row is written again for each message that leaves it, so it is kept small.
 const BATCH_MESSAGES_MAX: usize = 32;
@@ -31,13 +36,35 @@ impl DelayedBatch {
         self.dues.iter().copied().filter(|&due| due != GONE).min()
     }
 
-    /// Takes out the first neighbours that are due at this time.
-    fn take(&mut self, due: Micros) -> Run {
-        let first = self.dues.iter().position(|&other| other == due).expect("it is keyed by one of its times");
-        let count = self.dues[first..].iter().take_while(|&&other| other == due).count();
-        self.dues[first..first + count].fill(GONE);
-        Run { ready_at: due, ..self.run.part(first..first + count) }
+    /// The neighbours that are left and due at one time, each with that as its `ready_at`.
+    fn runs(&self) -> impl Iterator<Item = Run> {
+        let mut end = 0;
+        self.dues.chunk_by(PartialEq::eq).filter_map(move |same| {
+            end += same.len();
+            (same[0] != GONE).then(|| Run { ready_at: same[0], ..self.run.part(end - same.len()..end) })
+        })
     }
+
+    fn sightings(&self, first_due: Micros) -> impl Iterator<Item = Sighting> {
+        self.runs().map(move |run| Sighting { spot: Spot::InDelayedBatch { first_due }, run })
+    }
+
+    /// Takes out neighbours that are due at one time.
+    fn take(&mut self, positions: Range<usize>) -> Run {
+        let run = Run { ready_at: self.dues[positions.start], ..self.run.part(positions.clone()) };
+        self.dues[positions].fill(GONE);
+        run
+    }
+
+    /// Takes out the first neighbours that are due at this time.
+    fn take_due(&mut self, due: Micros) -> Run {
+        let first = self.dues.iter().position(|&other| other == due).expect("it is keyed by one of its times");
+        self.take(first..first + self.dues[first..].iter().take_while(|&&other| other == due).count())
+    }
+}
+
+fn delayed([due, _]: [u64; 2], run: &Run) -> Sighting {
+    Sighting { spot: Spot::Delayed { due }, run: run.clone() }
 }
 
 /// Runs and batches are keyed by their next time, and then by their end.
@@ -52,8 +79,11 @@ pub(super) struct Delays {
 impl Delays {
     pub fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
         Self {
-            runs: space.table(TableId::Delayed, scope, 64).known_empty(is_empty),
-            batches: space.table(TableId::DelayedBatches, scope, 64).known_empty(is_empty),
+            runs: space.table(TableId::Delayed, scope, 64).indexed(Run::secondary_key).known_empty(is_empty),
+            batches: space
+                .table(TableId::DelayedBatches, scope, 64)
+                .indexed(|batch: &DelayedBatch| batch.run.secondary_key())
+                .known_empty(is_empty),
             backing_off: space.table(TableId::BackingOff, scope, 64).known_empty(is_empty),
         }
     }
@@ -102,7 +132,7 @@ impl Delays {
             return Some((due, self.remove(place)?));
         }
         let mut batch = self.batches.remove(place)?;
-        let run = batch.take(due);
+        let run = batch.take_due(due);
         self.put_batch(batch);
         Some((due, run))
     }
@@ -122,9 +152,52 @@ impl Delays {
         if !run.holds(sequence) || run.attempts != attempt || attempt == 0 {
             return None;
         }
-        let (taken, rest) = self.remove(place)?.split_around(sequence);
-        rest.for_each(|run| self.add(place[0], run));
+        self.take_from_run(place[0], sequence..sequence + 1)
+    }
+
+    /// Takes messages out of the run that has them.
+    pub fn take_from_run(&mut self, due: Micros, sequences: Range<u64>) -> Option<Run> {
+        let (place, _) = self.runs.scan([due, sequences.end], 1).next()?;
+        let (taken, rest) = self.remove(place)?.split_around(sequences);
+        rest.for_each(|run| self.add(due, run));
         Some(taken)
+    }
+
+    /// The same for a batch.
+    pub fn take_from_batch(&mut self, first_due: Micros, sequences: Range<u64>) -> Option<Run> {
+        let (place, _) = self.batches.scan([first_due, sequences.end], 1).next()?;
+        let mut batch = self.batches.remove(place)?;
+        let [start, end] = [sequences.start, sequences.end].map(|sequence| (sequence - batch.run.sequence) as usize);
+        let taken = batch.take(start..end);
+        self.put_batch(batch);
+        Some(taken)
+    }
+
+    pub fn list_runs(&mut self, [_, due, _, sequence]: Position, rows_max: usize) -> Page {
+        let rows = self.runs.scan([due, sequence.saturating_add(1)], rows_max);
+        Page::of_rows(rows.map(|(place, run)| [delayed(place, run)]), rows_max)
+    }
+
+    pub fn list_batches(&mut self, [_, due, _, sequence]: Position, messages_max: usize) -> Page {
+        let rows_max = messages_max / BATCH_MESSAGES_MAX;
+        let rows = self.batches.scan([due, sequence.saturating_add(1)], rows_max);
+        Page::of_rows(rows.map(|([first_due, _], batch)| batch.sightings(first_due)), rows_max)
+    }
+
+    /// The messages of an entry in the first `rows_max` runs, and as many batches, that end at this place or later.
+    pub fn of_entry(&mut self, from: SecondaryKey, rows_max: usize) -> Vec<Sighting> {
+        let mut sightings = Vec::new();
+        for place in self.runs.find(from, rows_max) {
+            sightings.extend(self.runs.get(place).map(|run| delayed(place, run)));
+        }
+        for place in self.batches.find(from, rows_max) {
+            sightings.extend(self.batches.get(place).into_iter().flat_map(|batch| batch.sightings(place[0])));
+        }
+        sightings
+    }
+
+    pub fn runs(&mut self) -> &mut Table<2, Run> {
+        &mut self.runs
     }
 
     pub fn checkpoint(&mut self, sharers: usize) {
@@ -147,7 +220,7 @@ mod tests {
         let mut dues: Vec<Micros> = (0..3200).map(|_| rng.u64(1..500)).collect();
         delays.add_each(&run(0, 3200), &dues);
         delays.checkpoint(1);
-        assert_eq!(space.write(), 100);
+        assert_eq!(space.write(), 2 * 100, "a row and its secondary key for each batch");
         delays.add(250, Run { ready_at: 250, ..run(3200, 2) });
         dues.extend([250, 250]);
 

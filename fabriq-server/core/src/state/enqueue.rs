@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use fabriq_protocol::{
     batch::{Batch, MessageRef},
-    fault::{Code, Fault},
     reply::{Duplicate, Pushed, Reply},
     ring,
 };
@@ -21,10 +20,7 @@ use super::{
     references::Referenced,
     run::{PLAIN, Run},
 };
-use crate::{
-    QueueId,
-    planted::{self, Bug},
-};
+use crate::QueueId;
 
 /// A larger message is a run by itself, so that the size of a lease is known without reading bodies.
 const LARGE_MESSAGE_BYTES: usize = 4096;
@@ -115,14 +111,8 @@ impl Work {
 
 impl State {
     pub(super) fn store(&mut self, entry: u64, op: Store, batch: &Batch) -> Reply {
-        match self.memory.sessions.get([op.session]) {
-            None => return Fault::new(Code::FORGOTTEN, "the producer's session has expired").into(),
-            Some(_) if planted::is(Bug::ForgetLastBatch) => {}
-            Some(last) if op.sequence == last.sequence => return last.result.clone().into(),
-            Some(last) if op.sequence < last.sequence => {
-                return Fault::new(Code::FORGOTTEN, "the producer has sent a later batch").into();
-            }
-            Some(_) => {}
+        if let Some(reply) = self.memory.answer_repeat(op.session, op.sequence) {
+            return reply;
         }
         let mut incoming = Incoming::new(entry, batch);
         self.enqueue(&mut incoming, 0..batch.count(), &op.targets);
@@ -253,6 +243,7 @@ impl State {
             suspect: false,
             abandoned: 0,
             has_batched_keys: false,
+            correction: 0,
             progress: 0,
             origin: None,
         });

@@ -7,7 +7,8 @@ use fabriq_protocol::{
 };
 
 use super::{
-    leases::{Lease, Part},
+    corrections::Corrections,
+    leases::{Lease, Lessee, Part},
     machine::State,
     meta::MAINTENANCE_STEPS_MAX,
     op::Grant,
@@ -18,16 +19,17 @@ use crate::QueueId;
 /// Bounds a reply.
 const FOUND_LEASES_MAX: usize = 10;
 
-/// A lease as its holder is to see it: each run, and whether it is on trial.
+/// A lease as its holder is to see it.
 pub(crate) struct Granted {
     pub lease: u64,
     pub granted_at: Micros,
     pub duration: Micros,
-    pub runs: Vec<(Run, bool)>,
+    pub spans: Vec<Span>,
 }
 
 impl Run {
-    pub fn into_span(self, on_trial: bool) -> Span {
+    pub(crate) fn into_span(self, corrections: &mut Corrections) -> Span {
+        let correction = corrections.get(&self).map(|body| body.to_vec());
         let Self {
             entry,
             offset,
@@ -50,9 +52,10 @@ impl Run {
             sequence,
             stored_at,
             first_leased_at,
-            on_trial,
+            on_trial: false,
             progress,
             origin,
+            correction,
         }
     }
 }
@@ -60,8 +63,7 @@ impl Run {
 impl Granted {
     /// The reply, but for its bodies.
     pub fn into_lease(self, shard: GroupId) -> Leased {
-        let Self { lease, granted_at, duration, runs } = self;
-        let spans = runs.into_iter().map(|(run, on_trial)| run.into_span(on_trial)).collect();
+        let Self { lease, granted_at, duration, spans } = self;
         Leased {
             shard,
             lease,
@@ -73,14 +75,14 @@ impl Granted {
         }
     }
 
-    fn new(number: u64, lease: &Lease, duration: Micros) -> Self {
-        let runs = lease.parts.iter().map(|part| (part.run.clone(), part.unstarted)).collect();
-        Self { lease: number, granted_at: lease.granted_at, duration, runs }
+    fn new(number: u64, lease: &Lease, duration: Micros, corrections: &mut Corrections) -> Self {
+        let span = |part: &Part| Span { on_trial: part.unstarted, ..part.run.clone().into_span(corrections) };
+        Self { lease: number, granted_at: lease.granted_at, duration, spans: lease.parts.iter().map(span).collect() }
     }
 }
 
 impl State {
-    pub(super) fn grant(&mut self, op: &Grant) -> Option<Granted> {
+    pub(super) fn grant(&mut self, op: &Grant, lessee: Option<Lessee>) -> Option<Granted> {
         self.fire_timers(op.rule.as_slice());
         if self.queues.counters(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
             return None;
@@ -131,7 +133,7 @@ impl State {
             run.first_leased_at = if run.first_leased_at == 0 { now } else { run.first_leased_at };
             let part = Part { position, deadline: now + op.duration, unstarted: on_trial && op.prefetch, run };
             position += part.run.count;
-            bytes += part.run.bytes;
+            bytes += part.run.reply_bytes();
             parts.push(part);
             if on_trial && !op.prefetch {
                 break;
@@ -153,18 +155,24 @@ impl State {
             parts,
             returned: Vec::new(),
         };
-        let granted = Granted::new(self.meta.last_lease, &lease, op.duration);
+        let granted = Granted::new(self.meta.last_lease, &lease, op.duration, &mut self.corrections);
+        if let Some(lessee) = lessee {
+            self.leases.set_lessee(granted.lease, lessee);
+        }
         self.put_back(granted.lease, lease);
         Some(granted)
     }
 
     /// The leases with this tag that are as they were granted.
-    pub fn find_leases(&self, queue: QueueId, tag: u64) -> Vec<Granted> {
+    pub fn find_leases(&mut self, queue: QueueId, tag: u64) -> Vec<Granted> {
         let is_untouched = |lease: &Lease| {
             let follow = |next, part: &Part| (part.position == next).then_some(next + part.run.count);
             lease.queue == queue && lease.returned.is_empty() && lease.parts.iter().try_fold(0, follow).is_some()
         };
         let untouched = self.leases.tagged(tag).filter(|(_, lease)| is_untouched(lease));
-        untouched.map(|(number, lease)| Granted::new(number, lease, 0)).take(FOUND_LEASES_MAX).collect()
+        untouched
+            .map(|(number, lease)| Granted::new(number, lease, 0, &mut self.corrections))
+            .take(FOUND_LEASES_MAX)
+            .collect()
     }
 }

@@ -2,17 +2,26 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use fabriq_protocol::{Micros, archived, records};
+use fabriq_protocol::{Micros, archived, records, search::ClientInfo};
 
-use super::run::Run;
+use super::{
+    run::Run,
+    sighting::{Sighting, Spot},
+};
 use crate::{
     QueueId,
+    metadata::Serial,
     store::{Space, Table, keys::TableId},
 };
 
-records! { 142 => Lease }
+records! { 142 => Lease, 126 => Lessee }
 
 archived! {
+    /// Who has a lease.
+    pub struct Lessee {
+        pub key: Serial,
+        pub client: ClientInfo,
+    }
     #[derive(Default)]
     pub struct Lease {
         pub queue: QueueId,
@@ -73,6 +82,7 @@ impl Lease {
 /// The open leases, which are all in memory.
 pub(crate) struct Leases {
     table: Table<1, Lease>,
+    lessees: Table<1, Lessee>,
     deadlines: BTreeSet<(Micros, u64)>,
     tags: BTreeSet<(u64, u64)>,
 }
@@ -82,7 +92,12 @@ impl Leases {
         let table: Table<1, Lease> = space.resident_table(TableId::Leases);
         let deadlines = table.resident().iter().filter_map(|(&[number], lease)| Some((lease.deadline()?, number)));
         let tags = table.resident().iter().map(|(&[number], lease)| (lease.tag, number)).filter(|(tag, _)| *tag != 0);
-        Self { deadlines: deadlines.collect(), tags: tags.collect(), table }
+        Self {
+            deadlines: deadlines.collect(),
+            tags: tags.collect(),
+            table,
+            lessees: space.resident_table(TableId::Holders),
+        }
     }
 
     pub fn tagged(&self, tag: u64) -> impl Iterator<Item = (u64, &Lease)> {
@@ -118,6 +133,24 @@ impl Leases {
         leases.flat_map(|lease| &lease.parts).map(|part| part.run.sequence)
     }
 
+    pub(super) fn sightings(&self, queue: QueueId) -> impl Iterator<Item = Sighting> {
+        let leases = self.table.resident().iter().filter(move |(_, lease)| lease.queue == queue);
+        leases.flat_map(|(&[number], &Lease { granted_at, ref parts, .. })| {
+            parts.iter().map(move |&Part { position, deadline, ref run, .. }| Sighting {
+                spot: Spot::Leased { lease: number, position, granted_at, deadline },
+                run: run.clone(),
+            })
+        })
+    }
+
+    pub fn lessee(&self, number: u64) -> Option<&Lessee> {
+        self.lessees.resident().get(&[number])
+    }
+
+    pub(super) fn set_lessee(&mut self, number: u64, lessee: Lessee) {
+        self.lessees.add([number], lessee);
+    }
+
     pub(super) fn matching(&self, wanted: impl Fn(u64, &Lease) -> bool) -> Vec<u64> {
         let leases = self.table.resident().iter();
         leases.filter(|&(&[number], lease)| wanted(number, lease)).map(|(&[number], _)| number).collect()
@@ -133,7 +166,10 @@ impl Leases {
 
     /// Keeps a lease that still holds messages, and gives any other back.
     pub(super) fn put(&mut self, number: u64, lease: Lease) -> Option<Lease> {
-        let Some(deadline) = lease.deadline() else { return Some(lease) };
+        let Some(deadline) = lease.deadline() else {
+            self.lessees.remove([number]);
+            return Some(lease);
+        };
         self.deadlines.insert((deadline, number));
         if lease.tag != 0 {
             self.tags.insert((lease.tag, number));
@@ -148,5 +184,6 @@ impl Leases {
 
     pub fn checkpoint(&mut self) {
         self.table.checkpoint();
+        self.lessees.checkpoint();
     }
 }

@@ -3,8 +3,8 @@
 use fabriq_protocol::{GroupId, Micros, codec::Record};
 
 use super::{
-    leases::Leases, memory::Memory, meta::Meta, outages::Outages, outbox::Outbox, queues::Queues,
-    references::References, run::Run, tables::Tables,
+    corrections::Corrections, leases::Leases, memory::Memory, meta::Meta, outages::Outages, outbox::Outbox,
+    queues::Queues, references::References, run::Run, tables::Tables,
 };
 use crate::store::{Space, keys::TableId};
 
@@ -18,6 +18,7 @@ pub(crate) struct State {
     pub leases: Leases,
     pub memory: Memory,
     pub references: References,
+    pub corrections: Corrections,
     pub outbox: Outbox,
     pub tables: Tables,
     /// About how many rows have been made since the checkpoint.
@@ -35,6 +36,7 @@ impl State {
             leases: Leases::open(&space),
             memory: Memory::open(&space, shards),
             references: References::open(&space),
+            corrections: Corrections::open(&space),
             outbox: Outbox::open(&space),
             tables: Tables::open(&space, shards),
             new_rows: 0,
@@ -53,6 +55,7 @@ impl State {
 
     /// Lets go of the bodies of messages that have left their queue.
     pub(super) fn release_bodies(&mut self, run: &Run) {
+        self.corrections.release(run);
         self.references.release(run.entry, run.offset..run.offset + run.count, run.bytes, self.meta.now);
     }
 
@@ -63,6 +66,7 @@ impl State {
         self.leases.checkpoint();
         self.memory.checkpoint();
         self.references.checkpoint();
+        self.corrections.checkpoint();
         self.outbox.checkpoint();
         self.tables.checkpoint();
     }

@@ -2,9 +2,10 @@
 
 use fabriq_protocol::{
     Micros, SECOND, archived,
+    fault::{Code, Fault},
     limits::MEMORY,
     records,
-    reply::{Opened, Pushed},
+    reply::{Opened, Pushed, Reply},
 };
 
 use super::{
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::{
     metadata::{SERIAL_BITS, Serial},
+    planted::{self, Bug},
     store::{Space, Table, keys::TableId},
 };
 
@@ -84,6 +86,19 @@ impl Memory {
         self.sessions.insert([session], Session { sequence: 0, result: Pushed::default(), used_at: now });
         self.timers.insert([now + MEMORY, SESSION, session, 0], Present);
         Opened { session }
+    }
+
+    /// The answer to a session's batch, unless that is new.
+    pub fn answer_repeat(&mut self, session: u64, sequence: u64) -> Option<Reply> {
+        match self.sessions.get([session]) {
+            None => Some(Fault::new(Code::FORGOTTEN, "the producer's session has expired").into()),
+            Some(_) if planted::is(Bug::ForgetLastBatch) => None,
+            Some(last) if sequence == last.sequence => Some(last.result.clone().into()),
+            Some(last) if sequence < last.sequence => {
+                Some(Fault::new(Code::FORGOTTEN, "the producer has sent a later batch").into())
+            }
+            Some(_) => None,
+        }
     }
 
     /// Keeps the result of a session's batch, unless a later one is known.

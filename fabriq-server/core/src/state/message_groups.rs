@@ -3,8 +3,11 @@
 
 use fabriq_protocol::{Micros, SECOND, archived, records};
 
-use super::run::{QueueCounters, Run};
-use crate::store::{Space, Table, keys::TableId};
+use super::{
+    run::{QueueCounters, Run},
+    sighting::{Page, Position, Sighting, Spot},
+};
+use crate::store::{SecondaryKey, Space, Table, keys::TableId};
 
 const PAGE_ROWS: usize = 1024;
 /// Tenants' groups have the ids from one to this, and keys' groups have the others.
@@ -25,7 +28,7 @@ records! { 132 => MessageGroup, 146 => Waiting }
 archived! {
     #[derive(Default)]
     pub struct MessageGroup {
-        /// The successors have the turns `next..end`.
+        /// The successors have turns in `next..end`. One that an operator has taken out leaves a gap.
         next: u64,
         end: u64,
         /// The end of the run that began the group.
@@ -56,7 +59,7 @@ struct Successors {
 
 impl Successors {
     fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
-        let runs = || space.table(TableId::BehindKey, scope, 2048).known_empty(is_empty);
+        let runs = || space.table(TableId::BehindKey, scope, 2048).indexed(Run::secondary_key).known_empty(is_empty);
         let mut successors =
             Self { runs: runs(), waiting: space.table(TableId::Waiting, scope, 64).known_empty(is_empty) };
         // Format 1 did not count them.
@@ -83,6 +86,21 @@ impl Successors {
         self.runs.add(place, run);
     }
 
+    /// The place of a group's first.
+    fn first(&mut self, id: u64, group: &MessageGroup) -> Option<[u64; 2]> {
+        let next = Some([id, group.next]).filter(|_| group.next < group.end)?;
+        if self.runs.get(next).is_some() {
+            return Some(next);
+        }
+        self.runs.scan(next, 1).next().map(|(place, _)| place).filter(|[other, _]| *other == id)
+    }
+
+    fn take_first(&mut self, id: u64, group: &mut MessageGroup) -> Option<Run> {
+        let place @ [_, turn] = self.first(id, group)?;
+        group.next = turn + 1;
+        self.remove(place)
+    }
+
     fn remove(&mut self, place: [u64; 2]) -> Option<Run> {
         let run = self.runs.remove(place)?;
         let second = [run.ready_at / SECOND];
@@ -93,6 +111,10 @@ impl Successors {
         }
         Some(run)
     }
+}
+
+fn successor([group, turn]: [u64; 2], run: &Run) -> Sighting {
+    Sighting { spot: Spot::Successor { group, turn }, run: run.clone() }
 }
 
 pub(super) struct MessageGroups {
@@ -146,14 +168,14 @@ impl MessageGroups {
     }
 
     pub fn successor(&mut self, id: u64) -> Option<&Run> {
-        self.successors.runs.get([id, self.groups.get([id])?.next])
+        let place = self.successors.first(id, self.groups.get([id])?)?;
+        self.successors.runs.get(place)
     }
 
     /// Takes out the first successor, to be leased behind the message at `last`.
     pub fn extend_in_flight(&mut self, id: u64, last: u64) -> Option<Run> {
         let group = self.groups.get_mut([id])?;
-        let run = self.successors.remove([id, group.next])?;
-        group.next += 1;
+        let run = self.successors.take_first(id, group)?;
         let sequences = group.in_flight.is_empty().then_some(last).into_iter().chain([run.sequence]);
         group.in_flight.extend(sequences.map(|sequence| Member { sequence, back: None }));
         Some(run)
@@ -166,12 +188,10 @@ impl MessageGroups {
         if !group.in_flight.is_empty() {
             return self.regroup(id);
         }
-        if group.next == group.end {
+        let Some(head) = self.successors.take_first(id, group) else {
             self.groups.remove([id]);
             return None;
-        }
-        let head = self.successors.remove([id, group.next]).expect("a group has no gaps");
-        group.next += 1;
+        };
         Some((head.ready_at, head))
     }
 
@@ -196,6 +216,44 @@ impl MessageGroups {
             self.successors.add([id, group.next], run);
         }
         head
+    }
+
+    /// The turn of a group's last successor.
+    pub fn last_turn(&mut self, id: u64) -> Option<u64> {
+        self.groups.get([id])?.end.checked_sub(1)
+    }
+
+    /// Takes a successor out of its turn.
+    pub fn take_turn(&mut self, id: u64, turn: u64) -> Option<Run> {
+        self.successors.remove([id, turn])
+    }
+
+    /// Gives it back.
+    pub fn put_turn(&mut self, id: u64, turn: u64, run: Run) {
+        self.successors.add([id, turn], run);
+    }
+
+    /// The messages whose lease has ended while others of their group are still leased.
+    pub fn returned(&mut self, id: u64) -> impl Iterator<Item = Sighting> {
+        let members = self.groups.get([id]).into_iter().flat_map(|group| &group.in_flight);
+        members
+            .filter_map(|member| member.back.clone())
+            .map(|(due, run)| Sighting { spot: Spot::Returned { due }, run })
+    }
+
+    pub fn list(&mut self, [_, group, turn, _]: Position, rows_max: usize) -> Page {
+        let rows = self.successors.runs.scan([group, turn], rows_max);
+        Page::of_rows(rows.map(|(place, run)| [successor(place, run)]), rows_max)
+    }
+
+    /// The first `rows_max` successors from an entry that end at this place or later.
+    pub fn of_entry(&mut self, from: SecondaryKey, rows_max: usize) -> Vec<Sighting> {
+        let runs = &mut self.successors.runs;
+        runs.find(from, rows_max).into_iter().filter_map(|place| Some(successor(place, runs.get(place)?))).collect()
+    }
+
+    pub fn successor_runs(&mut self) -> &mut Table<2, Run> {
+        &mut self.successors.runs
     }
 
     pub fn checkpoint(&mut self, sharers: usize) {

@@ -16,7 +16,7 @@ archived! {
         pub now: Micros,
         /// The newest catalog that a leader has acted on. A node with an older one may not serve the shard.
         pub catalog_version: u64,
-        pub(super) next_sequence: u64,
+        pub next_sequence: u64,
         pub last_lease: u64,
         /// Nothing is known of a lease up to this number that has no record.
         pub(super) forgotten_lease: u64,

@@ -1,7 +1,10 @@
 //! The state machine of a shard: its queues, leases and tables, and what each kind of entry does to them.
 
 mod aging;
+mod amend;
 mod apply;
+mod census;
+pub mod corrections;
 pub mod delays;
 mod enqueue;
 mod forward;
@@ -24,6 +27,7 @@ mod row_index;
 pub mod rows;
 pub mod run;
 mod settle;
+pub mod sighting;
 pub mod tables;
 
 pub(crate) use self::{apply::Outcome, enqueue::Work, machine::State, run::Run};

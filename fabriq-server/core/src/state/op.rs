@@ -9,9 +9,10 @@ use fabriq_protocol::{
     records,
     reply::Pushed,
     request::{QueuePosition, Terms},
+    search::Pick,
 };
 
-use super::tables::Backfill;
+use super::{leases::Lessee, tables::Backfill};
 use crate::{QueueId, metadata::Serial};
 
 records! {
@@ -31,6 +32,8 @@ records! {
         112 => Forwarded,
         113 => CompactedBatch,
         114 => Rewrite,
+        115 => GrantTo,
+        116 => Amend,
     }
 }
 
@@ -89,6 +92,32 @@ pub only_reserves: bool,
         pub terms: Terms,
         /// Where the queue has a retention or dead-letters on a pop, that comes first.
         pub rule: Option<Rule>,
+    }
+
+    /// The same, and notes who gets them. Only format 1 has a grant without that.
+    pub struct GrantTo {
+        pub grant: Grant,
+        pub lessee: Lessee,
+    }
+
+    /// An operator's change to those of these messages that are still there. It is a batch of a producer session.
+    pub struct Amend {
+        pub session: u64,
+        pub sequence: u64,
+        pub queue: QueueId,
+        pub amendment: Amendment,
+        pub includes_leased: bool,
+        pub picks: Vec<Pick>,
+        /// Who does what, for the audit log.
+        pub summary: String,
+    }
+
+    pub enum Amendment {
+        Delete,
+        Release,
+        Reschedule(Micros),
+        Move { to: QueueId, is_redrive: bool },
+        Correct(#[rkyv(with = Shared)] Bytes),
     }
 
     /// Settles parts of leases.
@@ -171,7 +200,7 @@ pub only_reserves: bool,
         pub queue: QueueId,
     }
 
-    /// Redrives dead letters.
+    /// Redrives dead letters. Only format 1 has these.
     pub struct Return {
         pub queue: QueueId,
         pub until: Micros,

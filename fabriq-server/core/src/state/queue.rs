@@ -1,14 +1,16 @@
 //! One queue on one shard: runs of message ids that are ready, delayed, or in a group behind another.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use fabriq_protocol::{Micros, reply::Counts, request::QueuePosition};
 
 use super::{
+    census::Census,
     delays::Delays,
     keyed::{KeyedBatch, KeyedBatches, WINDOW_WEIGHT},
     message_groups::MessageGroups,
     run::{PLAIN, QueueCounters, Run, TENANT_BACKLOG},
+    sighting::{Sighting, Spot},
 };
 use crate::{
     QueueId,
@@ -17,6 +19,7 @@ use crate::{
 
 /// A tenant with more runs than this waiting on a shard is wholly in the tenant backlog there.
 const QUIET_RUNS_MAX: u64 = 2;
+const INDEXED_ROWS_PER_PAGE: usize = 4096;
 
 pub(crate) struct Queue {
     id: QueueId,
@@ -157,6 +160,13 @@ impl Queue {
         }
     }
 
+    /// The same, and returns them with their keys, so that another queue can take them in.
+    pub fn let_go(&mut self, run: Run, now: Micros) -> Vec<Run> {
+        let runs = self.unbatch(run);
+        runs.iter().for_each(|run| self.finish(run, now));
+        runs
+    }
+
     fn move_up(&mut self, heads: impl IntoIterator<Item = (Micros, Run)>, now: Micros) {
         for (due, head) in heads {
             self.counters.behind_key -= u64::from(head.count);
@@ -199,19 +209,12 @@ impl Queue {
         ready_since.into_iter().chain(self.groups.waiting_since()).chain(self.keyed.waiting_since()).min()
     }
 
-    /// Up to `limit` ready runs, in the order of delivery, from this priority and sequence on.
-    pub fn ready_runs(&mut self, priority: u16, sequence: u64, limit: usize) -> Vec<Run> {
-        let mut runs = Vec::new();
-        for (&table_priority, table) in self.ready.range_mut(..=priority).rev() {
-            let from = if table_priority == priority { sequence.saturating_add(1) } else { 0 };
-            runs.extend(table.scan([from], limit - runs.len()).map(|(_, run)| run.clone()));
-        }
-        runs
-    }
-
-    /// Up to `limit` runs that are ready or, after those, behind another.
+    /// Up to `limit` runs that are ready, in the order of delivery, or after those, behind another.
     pub fn waiting_runs(&mut self, limit: usize) -> Vec<Run> {
-        let mut runs = self.ready_runs(u16::MAX, 0, limit);
+        let mut runs = Vec::new();
+        for table in self.ready.values_mut().rev() {
+            runs.extend(table.scan([0], limit - runs.len()).map(|(_, run)| run.clone()));
+        }
         runs.extend(self.groups.successors(limit - runs.len()).cloned());
         runs.extend(self.keyed.waiting_runs(limit - runs.len()));
         runs
@@ -245,14 +248,125 @@ impl Queue {
 
     /// Takes one message out of the middle of the ready ones, if it is still where its last lease left it.
     pub fn take_at(&mut self, QueuePosition { priority, sequence, attempt }: QueuePosition) -> Option<Run> {
-        let table = self.ready.get_mut(&priority)?;
-        let ([end], run) = table.scan([sequence.checked_add(1)?], 1).next()?;
-        let before = sequence.checked_sub(run.sequence).filter(|_| run.attempts == attempt && attempt > 0)?;
-        if before > 0 {
-            let front = table.get_mut([end])?.split_front(before as u32);
-            table.insert([front.end()], front);
+        let (_, run) = self.ready.get_mut(&priority)?.scan([sequence.checked_add(1)?], 1).next()?;
+        if !run.holds(sequence) || run.attempts != attempt || attempt == 0 {
+            return None;
         }
-        self.take(priority, end, 1)
+        self.take_ready(priority, sequence..sequence + 1)
+    }
+
+    /// Takes messages out of the ready run that has them.
+    fn take_ready(&mut self, priority: u16, sequences: Range<u64>) -> Option<Run> {
+        let table = self.ready.get_mut(&priority)?;
+        let ([end], run) = table.scan([sequences.end], 1).next()?;
+        if let before @ 1.. = sequences.start - run.sequence {
+            let front = table.get_mut([end])?.split_front(before as u32);
+            // A tenant's group has one head, which keeps its end.
+            table.insert([front.end()], Run { tenant: 0, ..front });
+        }
+        self.take(priority, end, (sequences.end - sequences.start) as u32)
+    }
+
+    pub fn census(&mut self) -> Census<'_> {
+        Census { ready: &mut self.ready, delays: &mut self.delays, groups: &mut self.groups, keyed: &mut self.keyed }
+    }
+
+    /// Takes out messages that wait behind no other of their key, with the time when they are due.
+    fn take_sighted(&mut self, Sighting { spot, run }: &Sighting) -> Option<(Micros, Run)> {
+        let sequences = run.sequences();
+        Some(match *spot {
+            Spot::Ready => (0, self.take_ready(run.priority, sequences)?),
+            Spot::Delayed { due } => {
+                self.counters.delayed -= u64::from(run.count);
+                (due, self.delays.take_from_run(due, sequences)?)
+            }
+            Spot::InDelayedBatch { first_due } => {
+                self.counters.delayed -= u64::from(run.count);
+                (run.ready_at, self.delays.take_from_batch(first_due, sequences)?)
+            }
+            Spot::Returned { .. } => {
+                let Sighting { spot: Spot::Returned { due }, run } =
+                    self.groups.returned(run.key?).find(|returned| returned.run.sequence == run.sequence)?
+                else {
+                    return None;
+                };
+                self.counters.behind_key -= 1;
+                (due, run)
+            }
+            Spot::Successor { group, turn } => {
+                let (taken, rest) = self.groups.take_turn(group, turn)?.split_around(sequences);
+                rest.for_each(|run| self.put_ready(Run { tenant: 0, priority: TENANT_BACKLOG, ..run }));
+                self.counters.remove_ready(TENANT_BACKLOG, taken.count);
+                (0, taken)
+            }
+            Spot::Leased { .. } | Spot::Chained | Spot::Unopened { .. } => return None,
+        })
+    }
+
+    /// Takes out a message that waits behind another of its key, and puts what `revise` makes of it in its place.
+    fn replace_successor(&mut self, sighting: &Sighting, revise: impl FnOnce(Run) -> Option<Run>) -> Option<()> {
+        let key = sighting.run.key?;
+        let turn = match sighting.spot {
+            Spot::Successor { turn, .. } => turn,
+            Spot::Chained => {
+                self.keyed.pass_on_through(key, sighting.run.sequence, &mut self.groups);
+                self.groups.last_turn(key)?
+            }
+            _ => return self.keyed.cut_unopened(sighting.run.sequence, revise),
+        };
+        if let Some(run) = revise(self.groups.take_turn(key, turn)?) {
+            self.groups.put_turn(key, turn, run);
+        }
+        Some(())
+    }
+
+    /// Takes messages that a [census](Self::census) has just located, and that are not leased, out of this queue for good.
+    pub fn remove(&mut self, sighting: &Sighting, now: Micros) -> Option<Vec<Run>> {
+        if !sighting.is_successor() {
+            let (_, run) = self.take_sighted(sighting)?;
+            return Some(self.let_go(run, now));
+        }
+        let mut removed = Vec::new();
+        self.replace_successor(sighting, |run| {
+            removed.push(run);
+            None
+        })?;
+        self.counters.behind_key -= 1;
+        self.counters.bytes -= u64::from(removed[0].bytes);
+        Some(removed)
+    }
+
+    /// Gives each such message, and the time when it is due, to `revise`. It keeps its place in its key's order.
+    pub fn revise(
+        &mut self,
+        sighting: &Sighting,
+        now: Micros,
+        mut revise: impl FnMut(Micros, Run) -> (Micros, Run),
+    ) -> Option<()> {
+        if sighting.is_successor() {
+            return self.replace_successor(sighting, |run| Some(revise(run.ready_at, run).1));
+        }
+        let (due, run) = self.take_sighted(sighting)?;
+        for run in self.unbatch(run) {
+            let (due, run) = revise(due, run);
+            self.give_back(due, run, now);
+        }
+        Some(())
+    }
+
+    /// Has the rows that format 1 stored written again with their secondary keys. `flush` is called after each page.
+    pub fn index_rows(&mut self, mut flush: impl FnMut()) {
+        fn index<const N: usize>(table: &mut Table<N, Run>, flush: &mut dyn FnMut()) {
+            let mut next = Some([0; N]);
+            while let Some(from) = next {
+                next = table.touch_page(from, INDEXED_ROWS_PER_PAGE);
+                table.checkpoint();
+                flush();
+            }
+        }
+        self.ready.values_mut().for_each(|table| index(table, &mut flush));
+        index(self.delays.runs(), &mut flush);
+        index(self.groups.successor_runs(), &mut flush);
     }
 
     /// When the back-off ends of the run that this message would be in.
@@ -306,5 +420,7 @@ impl Queue {
 }
 
 fn ready_table(space: &Space, queue: QueueId, priority: u16) -> Table<1, Run> {
-    space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &priority.to_be_bytes()].concat(), 512)
+    let table = space.table(TableId::Ready, &[&queue.to_be_bytes()[..], &priority.to_be_bytes()].concat(), 512);
+    // Those with batched keys are found through their batch.
+    table.indexed(|run: &Run| run.secondary_key().filter(|_| !run.has_batched_keys))
 }

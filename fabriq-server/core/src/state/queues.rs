@@ -48,6 +48,13 @@ impl Queues {
         self.open.get_mut(&id)
     }
 
+    /// For reading at length: the next checkpoint lets go of the rows that it brings into memory.
+    pub fn browse(&mut self, id: QueueId) -> Option<&mut Queue> {
+        let queue = self.open.get_mut(&id)?;
+        self.changed.insert(id);
+        Some(queue)
+    }
+
     pub fn counters(&self, id: QueueId) -> Option<&QueueCounters> {
         self.open.get(&id).map(|queue| &queue.counters).or_else(|| self.stored_counters.resident().get(&[id.into()]))
     }

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use fabriq_protocol::{
-    Micros, archived, records,
+    Micros, archived, limits, records,
     reply::{Counts, Origin},
 };
+
+use crate::store::SecondaryKey;
 
 /// The priority of a tenant's backlog. Any other message's priority is `PLAIN` plus its priority.
 pub(crate) const TENANT_BACKLOG: u16 = 0;
@@ -39,6 +41,8 @@ archived! {
         pub abandoned: u8,
         /// Each has a key, which its [batch](super::keyed) has. In format 1 this byte is padding, and so zero.
         pub has_batched_keys: bool,
+        /// Unless zero, the number of the [correction](super::corrections) of its one message. That is padding there too.
+        pub correction: u16,
         /// How far its consumers have got in pushing its outputs in parts.
         pub progress: u64,
         pub origin: Option<Box<Origin>>,
@@ -84,15 +88,39 @@ impl Run {
         }
     }
 
-    /// Its message at this place in the shard's order, and those before and after it.
-    pub fn split_around(&self, sequence: u64) -> (Run, impl Iterator<Item = Run> + use<>) {
-        let position = (sequence - self.sequence) as usize;
-        let rest = [0..position, position + 1..self.count as usize].map(|positions| self.part(positions));
-        (self.part(position..position + 1), rest.into_iter().filter(|run| run.count > 0))
+    /// Its messages at these places in the shard's order, which it must have.
+    pub fn within(&self, sequences: Range<u64>) -> Run {
+        self.part((sequences.start - self.sequence) as usize..(sequences.end - self.sequence) as usize)
+    }
+
+    /// The same, and those before and after them.
+    pub fn split_around(&self, sequences: Range<u64>) -> (Run, impl Iterator<Item = Run> + use<>) {
+        let rest = [self.sequence..sequences.start, sequences.end..self.end()].map(|rest| self.within(rest));
+        (self.within(sequences), rest.into_iter().filter(|run| run.count > 0))
+    }
+
+    /// The place in the shard's order of its message with this id.
+    pub fn sequence_of(&self, entry: u64, offset: u32) -> Option<u64> {
+        let before = offset.checked_sub(self.offset).filter(|&before| entry == self.entry && before < self.count)?;
+        Some(self.sequence + u64::from(before))
+    }
+
+    /// Finds it by its messages' ids, wherever it is.
+    pub fn secondary_key(&self) -> Option<SecondaryKey> {
+        Some([self.entry, self.end()])
+    }
+
+    /// The most that its messages take in a reply.
+    pub fn reply_bytes(&self) -> u32 {
+        self.bytes + if self.correction > 0 { limits::BODY_BYTES_MAX as u32 } else { 0 }
+    }
+
+    pub fn sequences(&self) -> Range<u64> {
+        self.sequence..self.end()
     }
 
     pub fn holds(&self, sequence: u64) -> bool {
-        (self.sequence..self.end()).contains(&sequence)
+        self.sequences().contains(&sequence)
     }
 
     pub fn has_keys(&self) -> bool {

@@ -183,7 +183,7 @@ impl State {
     }
 
     /// Returns leased messages to their queue, or dead-letters them.
-    fn take_back(&mut self, queue: QueueId, mut run: Run, verdict: &Verdict, rules: &[Rule]) {
+    pub(super) fn take_back(&mut self, queue: QueueId, mut run: Run, verdict: &Verdict, rules: &[Rule]) {
         self.queues.change(queue).counters.leased -= u64::from(run.count);
         let pause = match verdict {
             Verdict::Nack { delay, error } => {

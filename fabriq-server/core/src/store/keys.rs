@@ -58,6 +58,11 @@ pub(crate) enum TableId {
     KeyedTotals = 30,
     DelayedBatches = 31,
     IdPages = 32,
+    /// Followed by the table and the scope that each row is about.
+    SecondaryKeys = 33,
+    Holders = 34,
+    Corrections = 35,
+    Upgraded = 36,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -7,5 +7,5 @@ mod table;
 pub use self::overlay::{Disk, Row, Write};
 pub(crate) use self::{
     overlay::{Store, decode},
-    table::{Space, Table},
+    table::{SecondaryKey, Space, Table},
 };

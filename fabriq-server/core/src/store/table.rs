@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
+use bytes::Bytes;
 use fabriq_protocol::codec::Record;
 
 use super::{
-    keys::{Home, STATE, TableId},
+    keys::{HOME_BYTES, Home, STATE, TableId},
     overlay::{Store, decode},
 };
 
@@ -31,6 +32,8 @@ impl Space {
             changed: BTreeMap::new(),
             horizon: Some([0; N]),
             keep,
+            secondary_key: |_| None,
+            unindexed: Vec::new(),
         }
     }
 
@@ -51,6 +54,25 @@ pub(crate) struct Table<const N: usize, V> {
     /// the tombstones that a drained queue leaves behind.
     horizon: Option<[u64; N]>,
     keep: usize,
+    secondary_key: fn(&V) -> Option<SecondaryKey>,
+    /// The secondary keys of the stored rows that have been removed since the checkpoint.
+    unindexed: Vec<SecondaryKey>,
+}
+
+/// No two rows of a table have the same, and a row's never changes.
+pub(crate) type SecondaryKey = [u64; 2];
+
+fn to_bytes(prefix: &[u8], words: &[u64]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(prefix.len() + size_of_val(words));
+    bytes.extend_from_slice(prefix);
+    bytes.extend(words.iter().flat_map(|word| word.to_be_bytes()));
+    bytes
+}
+
+/// The numbers at the end of a key.
+fn to_words<const N: usize>(bytes: &[u8]) -> [u64; N] {
+    let words = bytes[bytes.len() - 8 * N..].as_chunks().0;
+    std::array::from_fn(|word| u64::from_be_bytes(words[word]))
 }
 
 impl<const N: usize, V: Record + Clone> Table<N, V> {
@@ -62,6 +84,11 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self
     }
 
+    /// Lets rows be [found](Self::find) by another key. Only those that reach the store cost anything for it.
+    pub fn indexed(self, secondary_key: fn(&V) -> Option<SecondaryKey>) -> Self {
+        Self { secondary_key, ..self }
+    }
+
     /// Reads all of its rows.
     pub fn into_resident(mut self) -> Self {
         self.advance_horizon(usize::MAX);
@@ -69,10 +96,12 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
     }
 
     fn stored_key(&self, key: [u64; N]) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.prefix.len() + 8 * N);
-        bytes.extend_from_slice(&self.prefix);
-        bytes.extend(key.iter().flat_map(|word| word.to_be_bytes()));
-        bytes
+        to_bytes(&self.prefix, &key)
+    }
+
+    fn stored_secondary_key(&self, key: SecondaryKey) -> Vec<u8> {
+        let (home, table) = self.prefix.split_at(HOME_BYTES);
+        to_bytes(&[home, &[TableId::SecondaryKeys as u8], table].concat(), &key)
     }
 
     fn is_known(&self, key: &[u64; N]) -> bool {
@@ -96,8 +125,7 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         let page = self.store.scan(&self.stored_key(from), &end, limit.saturating_add(1));
         let mut last = None;
         for (key, value) in &page {
-            let words = key[self.prefix.len()..].as_chunks().0;
-            let key = std::array::from_fn(|word| u64::from_be_bytes(words[word]));
+            let key = to_words(key);
             if !self.changed.contains_key(&key) {
                 self.rows.entry(key).or_insert_with(|| decode(value));
             }
@@ -140,12 +168,15 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         })?;
         match self.changed.entry(key) {
             Entry::Occupied(maybe_stored) if !maybe_stored.get() => drop(maybe_stored.remove()),
-            entry => drop(entry.or_insert(true)),
+            entry => {
+                entry.or_insert(true);
+                self.unindexed.extend((self.secondary_key)(&row));
+            }
         }
         Some(row)
     }
 
-    /// Removes a row that is known to exist, without reading it.
+    /// Removes a row that is known to exist, without reading it. The table must not be indexed.
     pub fn discard(&mut self, key: [u64; N]) {
         if self.rows.contains_key(&key) {
             self.remove(key);
@@ -172,6 +203,31 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self.rows.range(from..).take(limit).map(|(key, value)| (*key, value))
     }
 
+    /// The keys of the first `limit` rows whose secondary key is `from`, or differs from it only in a higher second number.
+    pub fn find(&self, from: SecondaryKey, limit: usize) -> Vec<[u64; N]> {
+        let wanted = from..=[from[0], u64::MAX];
+        let in_memory = self.rows.iter().filter_map(|(key, row)| Some(((self.secondary_key)(row)?, *key)));
+        let mut found: BTreeMap<_, _> = in_memory.filter(|(secondary, _)| wanted.contains(secondary)).collect();
+        let mut next = self.horizon.map(|_| self.stored_secondary_key(from));
+        let mut stored_rows = 0;
+        while let Some(start) = next.filter(|_| stored_rows < limit) {
+            let page = self.store.scan(&start, &self.stored_secondary_key(*wanted.end()), limit);
+            for (secondary, key) in page.iter().filter(|(_, key)| !self.changed.contains_key(&to_words(key))) {
+                found.insert(to_words(secondary), to_words(key));
+                stored_rows += 1;
+            }
+            next = page.get(limit - 1).map(|(last, _)| [last, &[0][..]].concat());
+        }
+        found.into_values().take(limit).collect()
+    }
+
+    /// Marks some rows from `from` on as changed, so that the next checkpoint stores and indexes them. Returns the last.
+    pub fn touch_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
+        let keys: Vec<[u64; N]> = self.scan(from, limit).map(|(key, _)| key).collect();
+        self.changed.extend(keys.iter().map(|&key| (key, true)));
+        keys.get(limit - 1).copied()
+    }
+
     /// The rows in memory, which for a resident table are all.
     pub fn resident(&self) -> &BTreeMap<[u64; N], V> {
         &self.rows
@@ -185,10 +241,17 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
     /// The same, where this many tables share the memory that one would have.
     pub fn checkpoint_shared(&mut self, sharers: usize) {
         let keep = (self.keep / sharers).max(1);
+        for secondary in std::mem::take(&mut self.unindexed) {
+            self.store.delete(self.stored_secondary_key(secondary));
+        }
         for key in std::mem::take(&mut self.changed).into_keys() {
-            match self.rows.get(&key) {
-                Some(row) => self.store.put(self.stored_key(key), row.encode()),
-                None => self.store.delete(self.stored_key(key)),
+            let Some(row) = self.rows.get(&key) else {
+                self.store.delete(self.stored_key(key));
+                continue;
+            };
+            self.store.put(self.stored_key(key), row.encode());
+            if let Some(secondary) = (self.secondary_key)(row) {
+                self.store.put(self.stored_secondary_key(secondary), Bytes::from(to_bytes(&[], &key)));
             }
         }
         if self.rows.len() > keep {

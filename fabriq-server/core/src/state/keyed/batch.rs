@@ -50,6 +50,12 @@ impl KeyedBatch {
         (sequence - self.run.sequence) as usize
     }
 
+    /// The message at this place in the shard's order, with its key.
+    pub(super) fn single(&self, sequence: u64) -> Run {
+        let key = self.keys[self.position(sequence)];
+        Run { key: Some(key), has_batched_keys: false, ..self.run.within(sequence..sequence + 1) }
+    }
+
     /// The longest runs of the messages that are in this state.
     pub(super) fn runs(&self, state: u8) -> impl Iterator<Item = Run> {
         let mut end = 0;

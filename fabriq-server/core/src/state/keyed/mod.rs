@@ -14,10 +14,15 @@ mod tests;
 mod window;
 
 use fabriq_protocol::{Micros, archived, codec::Record, records};
+use foldhash::HashSet;
 
 pub(crate) use self::batch::KeyedBatch;
-use self::window::Window;
-use super::{Run, message_groups::MessageGroups};
+use self::{batch::WAITING, window::Window};
+use super::{
+    Run,
+    message_groups::MessageGroups,
+    sighting::{Page, Sighting, Spot},
+};
 use crate::store::{
     Space, Table,
     keys::{STATE, TableId},
@@ -25,6 +30,9 @@ use crate::store::{
 
 /// How much a queue keeps open on a shard. A message weighs one, and a batch a little more.
 pub(super) const WINDOW_WEIGHT: u64 = 16 << 10;
+
+/// How many unopened batches are listed at a time.
+const LISTED_BATCHES_MAX: usize = 16;
 
 records! { 149 => KeyedTotals }
 
@@ -72,7 +80,10 @@ impl KeyedBatches {
         Self {
             space: space.clone(),
             scope: scope.to_vec(),
-            unopened: space.table(TableId::UnopenedBatches, scope, 4).known_empty(totals.unopened.messages == 0),
+            unopened: space
+                .table(TableId::UnopenedBatches, scope, 4)
+                .indexed(|batch: &KeyedBatch| batch.run.secondary_key())
+                .known_empty(totals.unopened.messages == 0),
             saved_totals: totals.clone(),
             totals,
             window: None,
@@ -142,6 +153,10 @@ impl KeyedBatches {
     /// Takes out the first unopened batch.
     pub fn take_unopened(&mut self) -> Option<KeyedBatch> {
         let (place, _) = self.has_unopened().then(|| self.unopened.first()).flatten()?;
+        self.remove_unopened(place)
+    }
+
+    fn remove_unopened(&mut self, place: [u64; 1]) -> Option<KeyedBatch> {
         let batch = self.unopened.remove(place)?;
         let unopened = &mut self.totals.unopened;
         unopened.messages -= u64::from(batch.run.count);
@@ -208,7 +223,7 @@ impl KeyedBatches {
         if limit > 0 {
             // A look must not leave a window in memory, where only the next change would find it.
             let was_loaded = self.window.is_some();
-            runs.extend(self.window().waiting_runs().take(limit));
+            runs.extend(self.window().waiting_runs(0).take(limit));
             self.window.take_if(|_| !was_loaded);
         }
         let mut from = 0;
@@ -222,6 +237,79 @@ impl KeyedBatches {
             from = end + 1;
         }
         runs
+    }
+
+    pub fn list_chained(&mut self, from: u64, runs_max: usize) -> Page {
+        let chained = self.window().waiting_runs(from).map(|run| [Sighting { spot: Spot::Chained, run }]);
+        Page::of_rows(chained, runs_max)
+    }
+
+    /// From the batches that begin before `end`.
+    pub fn list_unopened(&mut self, from: u64, end: u64, groups: &mut MessageGroups) -> Page {
+        let batches = self.unopened.scan([from.saturating_add(1)], LISTED_BATCHES_MAX).map(|(_, batch)| batch);
+        let batches: Vec<KeyedBatch> = batches.take_while(|batch| batch.run.sequence < end).cloned().collect();
+        let mut seen = HashSet::default();
+        let sightings = batches.iter().map(|batch| {
+            let is_head = |&key: &u64| seen.insert(key) && !self.window().has(key) && !groups.has(key);
+            let are_heads: Vec<bool> = batch.keys.iter().map(is_head).collect();
+            let mut end = 0;
+            let sighting = |same: &[bool]| {
+                end += same.len();
+                Sighting { spot: Spot::Unopened { is_head: same[0] }, run: batch.run.part(end - same.len()..end) }
+            };
+            are_heads.chunk_by(PartialEq::eq).map(sighting).collect::<Vec<_>>()
+        });
+        Page::of_rows(sightings, LISTED_BATCHES_MAX)
+    }
+
+    /// The message at this place in the shard's order, if it is in a batch and no head. It has its key.
+    pub fn locate(&mut self, sequence: u64, groups: &mut MessageGroups) -> Option<Sighting> {
+        if let Some(batch) = self.window().batches_from(sequence).next().filter(|batch| batch.run.holds(sequence)) {
+            let is_waiting = batch.states[batch.position(sequence)] == WAITING;
+            return is_waiting.then(|| Sighting { spot: Spot::Chained, run: batch.single(sequence) });
+        }
+        let (_, batch) = self.unopened.scan([sequence + 1], 1).next().filter(|(_, batch)| batch.run.holds(sequence))?;
+        let (before, &[key, ..]) = batch.keys.split_at(batch.position(sequence)) else { return None };
+        let is_first_here = !before.contains(&key);
+        let run = batch.single(sequence);
+        let is_head = is_first_here && !self.window().has(key) && !groups.has(key);
+        Some(Sighting { spot: Spot::Unopened { is_head }, run })
+    }
+
+    /// The batches from an entry, each as all the messages that it came with.
+    pub fn of_entry(&mut self, entry: u64) -> Vec<Run> {
+        let open = self.window().batches_from(0).filter(|batch| batch.run.entry == entry);
+        let mut runs: Vec<Run> = open.map(|batch| batch.run.clone()).collect();
+        for end in self.unopened.find([entry, 0], usize::MAX) {
+            runs.extend(self.unopened.get(end).map(|batch| batch.run.clone()));
+        }
+        runs
+    }
+
+    /// Moves a message that is chained to the end of its key's group, after those that are before it.
+    pub fn pass_on_through(&mut self, key: u64, sequence: u64, groups: &mut MessageGroups) {
+        while self.window().pass_on(key, groups).is_some_and(|passed| passed < sequence) {}
+    }
+
+    /// Takes one message out of an unopened batch, and puts what `revise` makes of it in its place.
+    pub fn cut_unopened(&mut self, sequence: u64, revise: impl FnOnce(Run) -> Option<Run>) -> Option<()> {
+        let bounds = self.totals.unopened.clone();
+        let (place, _) = self.unopened.scan([sequence + 1], 1).next()?;
+        let batch = self.remove_unopened(place)?;
+        let Unopened { mut messages, mut likely_heads, .. } = self.totals.unopened;
+        let mut unshared_heads = batch.likely_heads;
+        let (_, rest) = batch.run.split_around(sequence..sequence + 1);
+        for run in rest.chain(revise(batch.single(sequence))) {
+            let first = batch.position(run.sequence);
+            let keys = batch.keys[first..first + run.count as usize].to_vec();
+            let part = KeyedBatch { likely_heads: unshared_heads.min(run.count), ..KeyedBatch::new(run, keys) };
+            unshared_heads -= part.likely_heads;
+            messages += u64::from(part.run.count);
+            likely_heads += u64::from(part.likely_heads);
+            self.totals.unopened = Unopened { messages, likely_heads, ..bounds };
+            self.unopened.add([part.run.end()], part);
+        }
+        Some(())
     }
 
     /// `sharers` is how many queues share the memory that one would have.

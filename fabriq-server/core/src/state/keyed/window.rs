@@ -147,15 +147,14 @@ impl Window {
         keys.into_iter().map(single).collect()
     }
 
-    /// Moves the first message that waits in a key's chain to the end of the key's group.
-    pub fn pass_on(&mut self, key: u64, groups: &mut MessageGroups) {
-        let Some(sequence) = self.chains.take_waiting(key) else { return };
-        let batch = self.batch_of(sequence);
-        let position = batch.position(sequence);
-        let run = with_key(batch.run.part(position..position + 1), key);
+    /// Moves the first message that waits in a key's chain to the end of the key's group. Returns its place in the shard's order.
+    pub fn pass_on(&mut self, key: u64, groups: &mut MessageGroups) -> Option<u64> {
+        let sequence = self.chains.take_waiting(key)?;
+        let run = self.batch_of(sequence).single(sequence);
         self.remove(sequence, 1);
         groups.begin(key);
         groups.join(key, run);
+        Some(sequence)
     }
 
     fn oldest_waiting(&mut self) -> Option<&KeyedBatch> {
@@ -171,7 +170,9 @@ impl Window {
         let Some(batch) = self.oldest_waiting() else { return 0 };
         let waiting = batch.keys.iter().zip(&batch.states).filter(|(_, state)| **state == WAITING);
         let keys: Vec<u64> = waiting.map(|(key, _)| *key).collect();
-        keys.iter().for_each(|&key| self.pass_on(key, groups));
+        for &key in &keys {
+            self.pass_on(key, groups);
+        }
         keys.len()
     }
 
@@ -189,8 +190,13 @@ impl Window {
         Some(since)
     }
 
-    pub fn waiting_runs(&self) -> impl Iterator<Item = Run> {
-        self.batches.resident().values().flat_map(|batch| batch.runs(WAITING))
+    /// The batches that end after this place in the shard's order.
+    pub fn batches_from(&self, sequence: u64) -> impl Iterator<Item = &KeyedBatch> {
+        self.batches.resident().range([sequence.saturating_add(1)]..).map(|(_, batch)| batch)
+    }
+
+    pub fn waiting_runs(&self, from: u64) -> impl Iterator<Item = Run> {
+        self.batches_from(from).flat_map(|batch| batch.runs(WAITING)).filter(move |run| run.end() > from)
     }
 
     pub fn checkpoint(&mut self) {
