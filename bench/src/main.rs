@@ -14,6 +14,7 @@ mod idle;
 mod latency;
 mod load;
 mod report;
+mod search;
 mod sqs;
 mod threads;
 mod throughput;
@@ -77,6 +78,8 @@ enum Suite {
     LongBacklog,
     /// Keys, ack-and-push and fairness between queues
     Features,
+    /// What a search through ten million messages costs other traffic
+    Search,
     /// Tasks a second and busy time of 1 to 256 workers
     Workers,
     /// Position writes beside Redis, fences, notifications, queries and sockets
@@ -112,6 +115,7 @@ fn main() -> Result<()> {
                 Suite::Growth => growth::pushes(&mut report).await?,
                 Suite::LongBacklog => growth::long_backlog(&mut report).await?,
                 Suite::Features => features::run(&mut report).await?,
+                Suite::Search => search::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,
                 Suite::Geo => geo::run(&mut report).await?,
                 Suite::Sqs => sqs::run(&mut report).await?,

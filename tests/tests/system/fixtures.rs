@@ -41,6 +41,14 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         let stats = client.queue_stats(queue).await.unwrap();
         assert_eq!(stats.ready + stats.delayed + stats.leased, count, "{queue}");
     }
+    for queue in ["later", "held", "shrunk", "sparse", "large", "keyed", "rich", "dead"] {
+        let listed = cli.json(&format!("message list {queue} --json"));
+        assert!(!listed.is_empty(), "{queue}");
+        for message in listed {
+            let found = client.get_message(queue, message["id"].as_str().unwrap().parse().unwrap()).await.unwrap();
+            assert_eq!(str::from_utf8(found.body()).ok(), message["body"].as_str());
+        }
+    }
     for queue in ["shrunk", "sparse"] {
         assert!(sorted(&cli.ok(&format!("pop {queue} --all"))) == sorted(&padded(0..10)), "{queue}");
     }
@@ -68,6 +76,10 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         let deep = client.queue_stats("deep").await.unwrap();
         assert_eq!((deep.ready, deep.delayed, deep.behind_key), (DEEP as u64 + 1, 1, DEEP as u64));
         assert_eq!(cli.ok("pop deep --count 3"), lines(0..3));
+        assert_eq!(cli.json("message list held --json")[0]["holder"]["key_name"], "root");
+        let staggered = cli.json("message list staggered --state delayed --json");
+        assert_eq!(staggered.len(), 50);
+        assert_eq!(staggered.iter().filter(|message| message["body"] == "corrected").count(), 1);
         assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
         assert_eq!(client.list_keys().await.unwrap().len(), 2);
@@ -202,6 +214,10 @@ async fn write() {
     cli.feed("push deep --key k", lines(0..DEEP).as_bytes());
     client.push("large", "large ".repeat(30_000)).await.unwrap();
     client.push("later", Message::new("x").delay(YEAR)).await.unwrap();
+    cli.ok("queue create staggered");
+    let delays: String = (300..350).map(|days| format!("{{\"body\": \"x\", \"delay\": \"{days}d\"}}\n")).collect();
+    let ids = String::from_utf8(cli.feed("push staggered --jsonl --print-ids", delays.as_bytes())).unwrap();
+    cli.ok(&format!("message edit staggered {} corrected", ids.lines().nth(20).unwrap()));
     cli.ok("push held x");
     let _held = client.pop_with("held", PopOptions::new().lease(Duration::from_secs(3600))).await.unwrap();
     cli.ok("topic create news");

@@ -13,6 +13,7 @@ mod fixtures;
 mod geo;
 mod membership;
 mod namespaces;
+mod on_call;
 mod programs;
 mod settings;
 mod syncs;
