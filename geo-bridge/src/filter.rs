@@ -71,6 +71,9 @@ impl Test {
 }
 
 impl Filter {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
     pub fn new(filter: Option<Value>) -> Result<Self> {
         let object = match filter {
             None | Some(Value::Null) => Map::new(),

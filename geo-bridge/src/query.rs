@@ -23,21 +23,25 @@ const SCAN_ROWS: u32 = 4096;
 /// A page ends after this many scans, so that a filter that finds little still answers soon.
 const SCANS_PER_PAGE: usize = 64;
 /// In metres. A search that begins too wide reads far more than one that has to be repeated.
-const FIRST_RADIUS_MIN: u32 = 120;
-const FIRST_RADIUS_MAX: u32 = 2000;
+const FIRST_RADIUS_MIN: f64 = 120.0;
+const FIRST_RADIUS_MAX: f64 = 2000.0;
 
 /// Where the next search for the nearest begins: at twice what the earlier ones needed, so that one scan mostly does.
 #[derive(Debug, Default)]
-pub(crate) struct FirstRadius(AtomicU32);
+pub(crate) struct FirstRadius {
+    /// For one feature. It grows with the root of their number.
+    unit_metres: AtomicU32,
+}
 
 impl FirstRadius {
-    fn get(&self) -> u32 {
-        self.0.load(Relaxed).clamp(FIRST_RADIUS_MIN, FIRST_RADIUS_MAX)
+    fn get(&self, count: usize) -> f64 {
+        (f64::from(self.unit_metres.load(Relaxed)) * (count as f64).sqrt()).clamp(FIRST_RADIUS_MIN, FIRST_RADIUS_MAX)
     }
 
     /// It falls at once, and rises by half at most.
-    fn learn(&self, needed_metres: f64) {
-        self.0.store(((2.0 * needed_metres) as u32).min(self.get() * 3 / 2), Relaxed);
+    fn learn(&self, count: usize, needed_metres: f64) {
+        let radius = (2.0 * needed_metres).min(1.5 * self.get(count));
+        self.unit_metres.store((radius / (count as f64).sqrt()) as u32, Relaxed);
     }
 }
 
@@ -80,7 +84,7 @@ impl Layer {
     /// The `count` nearest features with their distances in metres, the nearest first.
     pub async fn nearest(&self, centre: Point, count: usize, filter: &Filter) -> Result<Vec<(f64, Row)>> {
         Error::check_size("the number of nearest features", count, FEATURES_MAX, "features")?;
-        let mut radius = f64::from(self.first_radius.get());
+        let mut radius = self.first_radius.get(count);
         loop {
             let ranges = grid::cover(&Area::circle(centre, radius)?.bounds(0.0));
             let mut from = None;
@@ -110,10 +114,25 @@ impl Layer {
             // The cells reach past the circle, so what they hold says how far the next one must go.
             let furthest = best.last().filter(|_| best.len() == count).map(|(distance, _)| *distance);
             if count == 0 || radius >= DISTANCE_MAX || furthest.is_some_and(|furthest| furthest <= radius) {
-                self.first_radius.learn(furthest.unwrap_or(0.0));
+                // A filter's features may be far rarer than the table's.
+                if let Some(furthest) = furthest.filter(|_| filter.is_empty()) {
+                    self.first_radius.learn(count, furthest);
+                }
                 return Ok(best);
             }
             radius = furthest.unwrap_or(radius * 4.0);
         }
     }
+}
+
+#[test]
+fn the_first_radius_follows_the_density_and_not_the_count() {
+    let first = FirstRadius::default();
+    assert_eq!(first.get(100), FIRST_RADIUS_MIN);
+    (0..20).for_each(|_| first.learn(100, 500.0));
+    assert_eq!([first.get(100), first.get(4), first.get(10_000)], [1000.0, 200.0, FIRST_RADIUS_MAX]);
+    first.learn(4, 50_000.0);
+    assert_eq!(first.get(4), 300.0);
+    first.learn(4, 70.0);
+    assert_eq!(first.get(4), 140.0);
 }

@@ -66,11 +66,14 @@ pub(super) struct RowIndex {
     /// The entries that have come or gone since the checkpoint.
     changes: BTreeMap<Indexed, bool>,
     cache: Cache,
+    /// The cache has no room to read ahead into.
+    is_full: bool,
+    misses_while_full: usize,
 }
 
 impl RowIndex {
     pub fn new(store: Store, prefix: Vec<u8>) -> Self {
-        Self { store, prefix, changes: BTreeMap::new(), cache: Cache::default() }
+        Self { store, prefix, changes: BTreeMap::new(), cache: Cache::default(), is_full: false, misses_while_full: 0 }
     }
 
     fn stored_key(&self, (index, key): &Indexed) -> Vec<u8> {
@@ -110,6 +113,7 @@ impl RowIndex {
     pub fn read_cached(&mut self, from: &Indexed, last: u64, limit: usize) -> IndexPage {
         match self.cache.known_through(from.0) {
             Some(known) if known >= last => {}
+            _ if self.is_full => self.misses_while_full += 1,
             Some(known) => self.read_ahead(known + 1),
             None => self.read_ahead(from.0),
         }
@@ -133,11 +137,14 @@ impl RowIndex {
         self.cache.add_stretch(first, last);
     }
 
-    /// Empties the cache if it has outgrown this.
+    /// A full cache stays as it is, since reading ahead for each miss would cost more than no cache. It is emptied once
+    /// it has missed as often as it has entries, so that it follows the queries, or if writes have doubled it.
     pub fn keep_to(&mut self, cache_bytes_max: usize) {
-        if self.cache.bytes > cache_bytes_max {
+        if self.misses_while_full > self.cache.entries.len() || self.cache.bytes > 2 * cache_bytes_max {
             self.cache = Cache::default();
+            self.misses_while_full = 0;
         }
+        self.is_full = self.cache.bytes > cache_bytes_max;
     }
 
     pub fn checkpoint(&mut self) {
@@ -190,5 +197,23 @@ mod tests {
             }
         }
         assert!(reads_from_memory > 3000, "{reads_from_memory}");
+    }
+
+    #[test]
+    fn an_index_far_larger_than_its_cache_is_seldom_read_ahead() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let space = TestSpace::default();
+        let mut index = RowIndex::new(space.store.clone(), b"s".to_vec());
+        (0..50_000).for_each(|number| index.insert((number, Bytes::new())));
+        index.checkpoint();
+        space.write();
+        let mut read_aheads = 0;
+        for number in std::iter::repeat_with(|| rng.u64(..50_000)).take(20_000) {
+            index.keep_to(5000 * OVERHEAD_BYTES);
+            let bytes = index.cache.bytes;
+            assert_eq!(index.read_cached(&(number, Bytes::new()), number, 10).0.len(), 1);
+            read_aheads += usize::from(index.cache.bytes > bytes);
+        }
+        assert!((100..400).contains(&read_aheads), "{read_aheads}");
     }
 }
