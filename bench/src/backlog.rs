@@ -7,6 +7,7 @@ use fabriq_launcher::{Cluster, disk_bytes, wait_for};
 
 use crate::{
     flow::{self, ack, plain},
+    growth::peak_memory_mb,
     report::{Report, Target, median},
 };
 
@@ -20,7 +21,7 @@ async fn fill_and_drain(cluster: &mut Cluster, total: u64, report: Option<&mut R
     let client = cluster.client().await?;
     client.create_queue("long").await?;
     flow::fill(&client, "long", total, None, plain).await?;
-    let memory_mb = cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max);
+    let filled_mb = peak_memory_mb(cluster);
     let disk_mb = |cluster: &Cluster| disk_bytes(&cluster.nodes[1].directory) as f64 / 1e6;
     let mut restart_s = 0.0;
     if report.is_some() {
@@ -39,6 +40,7 @@ async fn fill_and_drain(cluster: &mut Cluster, total: u64, report: Option<&mut R
         flow::timed(cluster, total, async { flow::drain(&client, "long", total, None, ack).await?.check() })
             .await?
             .per_second;
+    let memory_mb = filled_mb.max(peak_memory_mb(cluster));
     if let Some(report) = report {
         // A miss shows in the figure.
         let _ = wait_for("the disk comes back", report.seconds(60.0), async || (disk_mb(cluster) < 20.0).then_some(()))

@@ -13,7 +13,7 @@ use crate::{
 
 type Shape = fn(Message, u64) -> Message;
 
-fn peak_memory_mb(cluster: &Cluster) -> f64 {
+pub fn peak_memory_mb(cluster: &Cluster) -> f64 {
     cluster.nodes.iter().map(|node| node.memory_mb("VmHWM")).fold(0.0, f64::max)
 }
 
@@ -28,10 +28,23 @@ async fn push_cost(total: u64, shape: Shape) -> Result<(f64, f64)> {
     Ok((rate.node_cpu_us, peak_memory_mb(&cluster)))
 }
 
+/// The nodes' processor time for each message whose delay also ends.
+async fn delivery_cost(total: u64) -> Result<f64> {
+    let cluster = Cluster::start(3).await?;
+    let client = cluster.client().await?;
+    client.create_queue("due").await?;
+    let shape: Shape = |message, _| message.delay(Duration::from_micros(fastrand::u64(1_000_000..3_000_000)));
+    let work = async {
+        flow::fill(&client, "due", total, None, shape).await?;
+        flow::drain(&client, "due", total, None, ack).await?.check()
+    };
+    Ok(flow::timed(&cluster, total, work).await?.node_cpu_us)
+}
+
 pub async fn pushes(report: &mut Report) -> Result<()> {
     let shapes: [(&str, Shape); 3] = [
         ("keys", |message, number| message.key(number.to_string())),
-        ("different delays", |message, number| message.delay(Duration::from_millis(3_600_000 + number))),
+        ("random delays", |message, _| message.delay(Duration::from_millis(fastrand::u64(3_600_000..86_400_000)))),
         ("deduplication ids", |message, number| message.dedup_id(number.to_string())),
     ];
     let few = report.amount(200_000);
@@ -48,6 +61,10 @@ pub async fn pushes(report: &mut Report) -> Result<()> {
         report.figure(&format!("{many} {name}: the same, over that"), many_us / few_us, "x", Target::Under(1.5));
         report.figure(&format!("{many} {name}: peak memory of a node"), memory_mb, "MB", Target::Under(300.0));
     }
+    let one_key: Shape = |message, number| message.key("all").dedup_id(number.to_string());
+    let crowded_us = push_cost(many / 2, one_key).await?.0;
+    report.figure(&format!("{} ids under one key: CPU for a push", many / 2), crowded_us, "µs", Target::None);
+    report.figure(&format!("{few} random delays: CPU from push to ack"), delivery_cost(few).await?, "µs", Target::None);
     Ok(())
 }
 

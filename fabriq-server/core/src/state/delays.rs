@@ -10,7 +10,7 @@ use super::{
 };
 use crate::store::{SecondaryKey, Space, Table, keys::TableId};
 
-/// The row is written again for each message that leaves it, so it is kept small.
+/// The row is written again for each message that leaves it, so it is kept small. This is part of the stored format.
 const BATCH_MESSAGES_MAX: usize = 32;
 const GONE: Micros = 0;
 

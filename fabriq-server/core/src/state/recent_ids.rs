@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use super::memory::Seen;
 use crate::store::{Space, Table, keys::TableId};
 
-/// For all shards of a node. Each takes 10 to 40 bytes of memory.
+/// For all shards of a node. Each takes 10 to 40 bytes of memory. Replicas must agree on this and the next, so they are
+/// part of the stored format.
 const IDS_MAX: usize = 14 << 20;
 const PAGE_IDS: usize = 64;
 const PAGES_KEPT: usize = 8;
