@@ -24,7 +24,7 @@ function conform(value, schema) {
 }
 
 let cluster;
-/** The last body with which each operation succeeded. None names another queue, so the test of scopes reuses them. */
+/** The last body with which each operation succeeded. The test of scopes reuses them, on a missing queue. */
 const succeeded = new Map();
 
 /** Calls an operation with its path's parameters in order, and checks the answer against the description. */
@@ -89,9 +89,34 @@ test("queues and messages", async () => {
 
   await cluster.holds("dead", 1);
   assert.equal((await ok("peek", ["dead"])).messages[0].origin.error, "no");
-  assert.deepEqual(await ok("redrive", ["dead"]), { moved: 1 });
+  assert.deepEqual(await ok("redrive", ["dead"]), { moved: 1, skipped: 0 });
   await ok("purgeQueue", ["q"]);
   await ok("deleteQueue", ["q"]);
+});
+
+test("finding messages, and changing them by id or by selection", async () => {
+  await cluster.createDeadLetterQueue("letters", "source");
+  await cluster.fail("source", { body: "a", key: "k", tenant: "t", headers: { region: "eu" } }, "No card");
+  await cluster.holds("letters", 1);
+  const filter = { state: "ready", key: "k", headers: { region: "eu" }, error: "no", older_than: 0, newer_than: "1h" };
+  const { messages: [{ id }] } = await ok("searchMessages", ["letters"], { ...filter, limit: 1, cursor: "0" });
+  assert.equal((await ok("groupErrors", ["letters"])).errors[0].count, 1);
+
+  const letter = ["letters", id];
+  await ok("correctMessage", letter, { body_base64: "/wA=" });
+  await ok("pop", ["letters"], { wait: "60s", lease: "10m" });
+  assert.equal((await ok("showMessage", letter)).holder.key, cluster.info.access_key);
+  await ok("releaseMessage", letter);
+  await ok("rescheduleMessage", letter, { at: new Date(Date.now() + 3_600_000).toISOString() });
+  assert((await ok("showMessage", letter)).delayed_until);
+  await ok("rescheduleMessage", letter, { delay: 0 });
+
+  const selection = { ...filter, ids: [id], limit: 1, dry_run: true };
+  assert.deepEqual(await ok("redrive", ["letters"], selection), { moved: 1, skipped: 0 });
+  assert.deepEqual(await ok("deleteMessages", ["letters"], selection), { deleted: 1, skipped: 0 });
+  await ok("moveMessages", ["letters"], { ...selection, dry_run: false, to: "source" });
+  await ok("deleteMessage", ["source", id]);
+  await ok("push", ["source"], { body: "b", at: "2020-03-01T09:00[Europe/Paris]" });
 });
 
 test("topics", async () => {
@@ -147,7 +172,7 @@ test("each route needs the scope that is described", async () => {
     const key = await cluster.createKey(kind, right);
     for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
       if (!path.startsWith("/v1/")) continue;
-      const [names, body] = [["scoped", "scoped-too"], succeeded.get(id)];
+      const [names, body] = [["scoped", path.includes("/messages/") ? "0-1-0" : "scoped-too"], succeeded.get(id)];
       assert.equal((await send(id, names, { body, key: "" })).status, 401, id);
       const { status, text } = await send(id, names, { body, key });
       assert.equal(status !== 403, allowed.includes(scope), `${id} with ${kind}: ${status} ${text}`);
