@@ -24,7 +24,7 @@ function conform(value, schema) {
 }
 
 let cluster;
-/** The last body with which each operation succeeded. The test of scopes reuses them, on a missing queue. */
+/** The last body with which each operation succeeded. The test of scopes reuses them, on other queues. */
 const succeeded = new Map();
 
 /** Calls an operation with its path's parameters in order, and checks the answer against the description. */
@@ -167,12 +167,14 @@ test("errors have the described form and status", async () => {
 test("each route needs the scope that is described", async () => {
   const allows = { push: ["push", "any", "key"], pop: ["pop", "any", "key"], see: ["any", "key"], other: ["key"] };
   allows.admin = ["admin", "pop", ...allows.push];
+  await ok("createQueue", ["scoped-messages"]);
   for (const [kind, allowed] of Object.entries(allows)) {
     const right = kind === "other" ? { scope: "admin", name: "z" } : { scope: kind, prefix: "scoped" };
     const key = await cluster.createKey(kind, right);
     for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
       if (!path.startsWith("/v1/")) continue;
-      const [names, body] = [["scoped", path.includes("/messages/") ? "0-1-0" : "scoped-too"], succeeded.get(id)];
+      const names = path.includes("/messages/") ? ["scoped-messages", "0-1-0"] : ["scoped", "scoped-too"];
+      const body = succeeded.get(id);
       assert.equal((await send(id, names, { body, key: "" })).status, 401, id);
       const { status, text } = await send(id, names, { body, key });
       assert.equal(status !== 403, allowed.includes(scope), `${id} with ${kind}: ${status} ${text}`);
