@@ -32,6 +32,13 @@ export function span(ms: number) {
   return `${Math.floor(ms / size)}${unit}${rest ? ` ${rest}${next[0]}` : ""}`;
 }
 
+/** How many messages it has, in any state. */
+export const held = ({ ready, leased, delayed }: Queue) => ready + leased + delayed;
+
 export const oldest = (queue: Queue) => (queue.ready ? span(queue.oldest_age_ms) : "–");
 
 export const clock = (at: number) => new Date(at).toLocaleTimeString("en", { hourCycle: "h23" });
+
+/** A date and time in the browser's zone, which it names. */
+export const moment = (time: string) =>
+  new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });

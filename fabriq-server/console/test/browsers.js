@@ -17,6 +17,9 @@ const LAUNCHES = {
   }),
   firefox: () => ({ browser: "firefox", executablePath: process.env.FIREFOX || onPath("firefox-esr", "firefox") }),
 };
+/** The browsers run in a zone that is not UTC, and has no daylight time. */
+const ENVIRONMENT = { ...process.env, TZ: "Asia/Kolkata" };
+export const ZONE_OFFSET_MS = 5.5 * 3_600_000;
 const CHOSEN = process.env.BROWSERS?.split(",") ?? Object.keys(LAUNCHES);
 
 /**
@@ -31,7 +34,7 @@ export function inEachBrowser(title, nodes, define) {
         const stage = { openTab: () => Tab.open(browser, name, stage.cluster.origin) };
         before(async () => {
           stage.cluster = await Cluster.start(nodes);
-          browser = await puppeteer.launch({ ...LAUNCHES[name](), timeout: DEADLINE_MS });
+          browser = await puppeteer.launch({ ...LAUNCHES[name](), env: ENVIRONMENT, timeout: DEADLINE_MS });
           stage.tab = await stage.openTab();
           await stage.tab.signIn(stage.cluster.key);
         });

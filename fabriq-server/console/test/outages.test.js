@@ -13,7 +13,7 @@ async function confirmAsItFreezes({ cluster, tab }) {
   await tab.page.evaluate(() => {
     const send = fetch;
     window.fetch = async (url, options) => {
-      if (options.method !== "GET") {
+      if (options.method !== "GET" && !url.endsWith("/search")) {
         window.fetch = send;
         await new Promise((resolve) => (window.release = resolve));
       }
@@ -72,10 +72,11 @@ inEachBrowser("outages", 3, (stage) => {
   test("a redrive whose node freezes ends with its outcome unknown, and says when the outage is over", async () => {
     const { tab } = stage;
     await tab.press("Redrive…");
+    await tab.shows("dialog .preview", "1 dead letter");
     await confirmAsItFreezes(stage);
     await tab.page.keyboard.press("Escape");
     await tab.shows("dialog .warn", /Outcome unknown.*does not answer/);
-    // A second attempt is not sent, which says nothing of the first.
+    // A new count fails, which says nothing of the first.
     await tab.confirm();
     await tab.shows("dialog .waiting");
     await tab.shows("dialog .warn", "Outcome unknown");

@@ -46,7 +46,7 @@ inEachBrowser("queues", 1, (stage) => {
     await tab.shows("summary", "resize");
     await tab.act("Purge");
     await tab.succeeds("Purged jobs");
-    await tab.shows("#messages", "0 shown of 0 ready");
+    await tab.shows("#messages", "0 shown of 0");
     await tab.act("Delete");
     await tab.shows("h1", "Queues");
     assert.equal((await cluster.request("GET", "/v1/queues/jobs")).status, 404);
@@ -64,7 +64,7 @@ inEachBrowser("queues", 1, (stage) => {
     await tab.confirm();
     await tab.succeeds(/emails confirmed message.*dedup id/);
     await tab.act("Push", { body: "later", delay: "1h" });
-    await tab.shows("#messages", "1 delayed message");
+    await tab.shows("summary", /^later.*delayed until/);
     await cluster.api("POST", "queues/emails/messages", { body: "again", dedup_id: "d", key: "k" });
     const { messages } = await cluster.api("GET", "queues/emails/messages");
     assert.deepEqual(messages.map(({ body, key, priority, tenant, headers }) => [body, key, priority, tenant, headers]),

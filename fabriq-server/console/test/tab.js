@@ -136,6 +136,12 @@ export class Tab {
     await this.click("button:is(.primary, .danger)");
   }
 
+  /** Waits for the count of the dialog's dry run, and goes ahead. */
+  async confirmCount(text) {
+    await this.shows("dialog .preview", text);
+    await this.confirm();
+  }
+
   /** Waits for the dialog's report in that tone, and closes it. */
   async reports(tone, text) {
     await this.shows(`dialog .report .${tone}`, text);

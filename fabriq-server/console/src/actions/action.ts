@@ -10,6 +10,12 @@ export interface Outcome {
   details?: ComponentChildren;
 }
 
+/** What a dry run has found. With a count of zero there is nothing to confirm. */
+export interface Preview {
+  count: number;
+  text: string;
+}
+
 export interface Action {
   title: string;
   /** The label of the button that goes ahead. */
@@ -17,6 +23,8 @@ export interface Action {
   isDestructive?: boolean;
   /** What will happen, and the fields. */
   body: ComponentChildren;
+  /** A dry run. With one, `run` is offered only once it has counted for the fields as they stand. */
+  count?(signal: AbortSignal, form: FormData): Promise<Preview>;
   /** Makes the change. What it throws is shown above the buttons, and the fields keep their values. */
   run(signal: AbortSignal, form: FormData): Promise<Outcome>;
 }

@@ -27,10 +27,13 @@ function FailureNotice({ error, at, isInDoubt }: Failure) {
 }
 
 function Dialog({ action }: { action: Action }) {
-  const { progress, run, stopWaiting } = useProgress(action);
+  const { progress, mustCount, run, stopWaiting, forgetCount } = useProgress(action);
   const dialog = useRef<HTMLDialogElement>(null);
   const report = useRef<HTMLDivElement>(null);
   const isWaiting = progress.stage === "waiting";
+  const isBusy = isWaiting || progress.stage === "counting";
+  const offersCount = mustCount && !isWaiting;
+  const hasReported = progress.stage === "failed" || progress.stage === "finished";
   const outcome = progress.stage === "finished" ? progress.outcome : undefined;
 
   function close() {
@@ -38,7 +41,11 @@ function Dialog({ action }: { action: Action }) {
     openAction.set(undefined);
   }
 
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  useLayoutEffect(() => {
+    dialog.current?.showModal();
+    const form = dialog.current?.querySelector("form");
+    if (mustCount && form?.checkValidity()) run(new FormData(form));
+  }, []);
   useLayoutEffect(() => {
     if (outcome?.tone === "good" && !outcome.details) {
       close();
@@ -59,21 +66,24 @@ function Dialog({ action }: { action: Action }) {
 
   return (
     <dialog ref={dialog} class="card" aria-labelledby="action-title" onClose={onClose}>
-      <form class="stack" onSubmit={onSubmit} aria-busy={isWaiting} autocomplete="off">
+      <form class="stack" onSubmit={onSubmit} onInput={forgetCount} aria-busy={isBusy} autocomplete="off">
         <h2 id="action-title" class="name">{action.title}</h2>
-        {!outcome && <fieldset class="fields" disabled={isWaiting}>{action.body}</fieldset>}
+        {!outcome && <fieldset class="fields" disabled={isBusy}>{action.body}</fieldset>}
         <div ref={report} class="stack report" role="status" tabIndex={-1}>
-          {isWaiting && <p class="notice muted waiting">Waiting for the cluster…</p>}
+          {isBusy && <p class="notice muted waiting">{isWaiting ? "Waiting for the cluster…" : "Counting…"}</p>}
+          {progress.stage === "counted" && <p class="notice preview">{progress.preview.text}</p>}
           {progress.stage === "failed" && <FailureNotice {...progress} />}
           {outcome && <p class={`notice ${outcome.tone}`}>{outcome.text}</p>}
           {outcome?.details}
         </div>
         <div class="heading pager">
           <button type="button" onClick={isWaiting ? stopWaiting : close}>
-            {isWaiting ? "Stop waiting" : progress.stage === "asking" ? "Cancel" : "Close"}
+            {isWaiting ? "Stop waiting" : hasReported ? "Close" : "Cancel"}
           </button>
           {!outcome && (
-            <button class={action.isDestructive ? "danger" : "primary"} disabled={isWaiting}>{action.verb}</button>
+            <button class={action.isDestructive && !offersCount ? "danger" : "primary"} disabled={isBusy}>
+              {offersCount ? "Count" : action.verb}
+            </button>
           )}
         </div>
       </form>

@@ -1,10 +1,10 @@
 // Runs an action once at a time, and tells how far it has come.
 
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ApiError } from "../api/errors";
 import { probe } from "../api/request";
 import { refreshAll } from "../live/reading";
-import type { Action, Outcome } from "./action";
+import type { Action, Outcome, Preview } from "./action";
 
 export interface Failure {
   stage: "failed";
@@ -14,29 +14,42 @@ export interface Failure {
   isInDoubt: boolean;
 }
 
-export type Progress = { stage: "asking" | "waiting" } | { stage: "finished"; outcome: Outcome } | Failure;
+export type Progress =
+  | { stage: "asking" | "counting" | "waiting" }
+  | { stage: "counted"; preview: Preview }
+  | { stage: "finished"; outcome: Outcome }
+  | Failure;
 
 export function useProgress(action: Action) {
   const [progress, setProgress] = useState<Progress>({ stage: "asking" });
   const running = useRef<AbortController>();
   const isInDoubt = useRef(false);
+  const mustCount = Boolean(action.count) && !(progress.stage === "counted" && progress.preview.count > 0);
 
   async function run(form: FormData) {
     if (running.current) return;
     const { signal } = running.current = new AbortController();
-    setProgress({ stage: "waiting" });
+    setProgress({ stage: mustCount ? "counting" : "waiting" });
     try {
       // A change that is sent to a frozen node lies in its socket, and takes effect whenever the node wakes.
       await probe(signal);
-      setProgress({ stage: "finished", outcome: await action.run(signal, form) });
+      if (mustCount && action.count) {
+        setProgress({ stage: "counted", preview: await action.count(signal, form) });
+        running.current = undefined;
+      } else {
+        setProgress({ stage: "finished", outcome: await action.run(signal, form) });
+      }
     } catch (error) {
       running.current = undefined;
       isInDoubt.current ||= error instanceof ApiError && error.outcomeUnknown;
       setProgress({ stage: "failed", error, at: Date.now(), isInDoubt: isInDoubt.current });
     }
-    refreshAll();
+    if (!mustCount) refreshAll();
   }
 
   const stopWaiting = () => running.current?.abort(new ApiError("unreachable", "You stopped waiting"));
-  return { progress, run, stopWaiting };
+  const forgetCount = () => progress.stage === "counted" && setProgress({ stage: "asking" });
+  // A dry run ends with its dialog.
+  useLayoutEffect(() => stopWaiting, []);
+  return { progress, mustCount, run, stopWaiting, forgetCount };
 }

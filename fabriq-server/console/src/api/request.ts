@@ -17,11 +17,14 @@ interface Options {
   signal: AbortSignal;
   body?: object;
   timeoutMs?: number;
+  /** Whether it changes nothing, although it is no GET. */
+  isRead?: boolean;
 }
 
-async function request<T>(method: Method, path: string, { signal, body, timeoutMs = TIMEOUT_MS }: Options): Promise<T> {
+async function request<T>(method: Method, path: string, options: Options): Promise<T> {
+  const { signal, body, timeoutMs = TIMEOUT_MS, isRead = method === "GET" } = options;
   const sentWith = credential.value;
-  const unanswered = (message: string) => new ApiError("unreachable", message, method !== "GET");
+  const unanswered = (message: string) => new ApiError("unreachable", message, !isRead);
   const timeout = new AbortController();
   const timer = setTimeout(() => timeout.abort(), timeoutMs);
   let response, text;
@@ -44,7 +47,8 @@ async function request<T>(method: Method, path: string, { signal, body, timeoutM
   if (response.status === 204) return undefined as T;
   const answer = parse(text);
   if (response.ok && answer) return answer;
-  if (answer?.error?.code) throw new ApiError(answer.error.code, answer.error.message, answer.error.outcome_unknown);
+  const error = answer?.error;
+  if (error?.code) throw new ApiError(error.code, error.message, error.outcome_unknown && !isRead);
   throw unanswered(`No usable answer (HTTP ${response.status})`);
 }
 
@@ -57,7 +61,9 @@ function parse(text: string) {
   }
 }
 
-export const read = <T>(path: string, signal: AbortSignal) => request<T>("GET", path, { signal });
+/** A read with a body is posted. */
+export const read = <T>(path: string, signal: AbortSignal, body?: object) =>
+  request<T>(body ? "POST" : "GET", path, { signal, body, isRead: true });
 
 /** Asks for the caller's own key, which tells soon whether the node is there. */
 export const probe = (signal: AbortSignal) => request<Key>("GET", "key", { signal, timeoutMs: PROBE_TIMEOUT_MS });
@@ -65,19 +71,28 @@ export const probe = (signal: AbortSignal) => request<Key>("GET", "key", { signa
 export const change = <T = void>(method: Exclude<Method, "GET">, path: string, signal: AbortSignal, body?: object) =>
   request<T>(method, path, { signal, body });
 
-/** Posts a change whose time grows with the queue. It waits for minutes, but only while the node answers probes. */
-export async function longChange<T>(path: string, signal: AbortSignal, body?: object) {
+/** For a request whose time grows with the queue. It waits for minutes, but only while the node answers probes. */
+async function longRequest<T>(method: Method, path: string, options: Options) {
   const watch = new AbortController();
   const timer = setInterval(() => probe(watch.signal).catch((error) => watch.abort(error)), PROBE_EVERY_MS);
   try {
-    const either = AbortSignal.any([signal, watch.signal]);
-    return await request<T>("POST", path, { signal: either, body, timeoutMs: LONG_TIMEOUT_MS });
+    const signal = AbortSignal.any([options.signal, watch.signal]);
+    return await request<T>(method, path, { ...options, signal, timeoutMs: LONG_TIMEOUT_MS });
+  } finally {
+    clearInterval(timer);
+    watch.abort();
+  }
+}
+
+export const longRead = <T>(path: string, signal: AbortSignal, body?: object) =>
+  longRequest<T>(body ? "POST" : "GET", path, { signal, body, isRead: true });
+
+export async function longChange<T>(path: string, signal: AbortSignal, body: object) {
+  try {
+    return await longRequest<T>("POST", path, { signal, body });
   } catch (error) {
     if (!(error instanceof ApiError) || hasCode(error, "invalid", "denied", "forbidden", "not_found")) throw error;
     // It works in steps, and the error tells only of the last one.
     throw new ApiError(error.code, error.message, true);
-  } finally {
-    clearInterval(timer);
-    watch.abort();
   }
 }

@@ -1,9 +1,10 @@
 // The API's paths, and the reads that several pages make.
 
 import { read } from "./request";
-import type { Message, Queue, QueuePage, Topic } from "./types";
+import type { Message, MessagePage, Queue, QueuePage, Search, Topic } from "./types";
 
 export const queuePath = (name: string) => `queues/${encodeURIComponent(name)}`;
+export const messagePath = (queue: string, id: string) => `${queuePath(queue)}/messages/${encodeURIComponent(id)}`;
 export const topicPath = (name: string) => `topics/${encodeURIComponent(name)}`;
 
 export const readQueue = (name: string, signal: AbortSignal) => read<Queue>(queuePath(name), signal);
@@ -13,8 +14,10 @@ export function listQueues(page: { prefix?: string; cursor?: string; limit: numb
   return read<QueuePage>(`queues?${new URLSearchParams(given)}`, signal);
 }
 
-export async function peek(name: string, count: number, signal: AbortSignal) {
-  return (await read<{ messages: Message[] }>(`${queuePath(name)}/messages?count=${count}`, signal)).messages;
-}
+export const readMessage = (queue: string, id: string, signal: AbortSignal) =>
+  read<Message>(messagePath(queue, id), signal);
+
+export const searchMessages = (queue: string, search: Search, signal: AbortSignal) =>
+  read<MessagePage>(`${queuePath(queue)}/search`, signal, search);
 
 export const listTopics = async (signal: AbortSignal) => (await read<{ topics: Topic[] }>("topics", signal)).topics;

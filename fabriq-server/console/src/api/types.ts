@@ -27,6 +27,15 @@ export interface QueuePage {
 
 export type Headers = Record<string, string | { base64: string | string[] }>;
 
+export interface Holder {
+  key: string | null;
+  key_name: string | null;
+  address: string | null;
+  client: string | null;
+  since: string;
+  until: string;
+}
+
 export interface Message {
   id: string;
   body: string;
@@ -38,6 +47,31 @@ export interface Message {
   stored_at: string;
   tenant?: string;
   origin?: { queue: string; attempts: number; error: string };
+  state: "ready" | "leased" | "delayed" | "behind-key";
+  delayed_until?: string;
+  holder?: Holder;
+}
+
+export interface MessageFilter {
+  state?: string;
+  key?: string;
+  headers?: Headers;
+  error?: string;
+  older_than?: string;
+  newer_than?: string;
+}
+
+export type Search = MessageFilter & { limit: number; cursor?: string };
+export type Selection = MessageFilter & { ids?: string[] };
+
+export interface MessagePage {
+  messages: Message[];
+  next: string | null;
+}
+
+export interface ErrorGroups {
+  errors: { origin: string; error: string; count: number; last_at: string }[];
+  others: number;
 }
 
 export interface Subscription {

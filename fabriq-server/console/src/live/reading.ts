@@ -3,7 +3,7 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { Store } from "../store";
 
-const EVERY_MS = 2000;
+export const EVERY_MS = 2000;
 /** A value is overdue this long after the next one was to be asked for, whatever became of that request. */
 const GRACE_MS = 3000;
 const AGE_CHECK_MS = 250;
@@ -22,6 +22,9 @@ export interface Reading<T> {
 /** `previous` is the last value, unless everything is to be read anew. */
 type Load<T> = (signal: AbortSignal, previous: T | undefined) => Promise<T>;
 
+/** How long to wait after a value has come. */
+type Pause<T> = number | ((value: T) => number);
+
 const refreshes = new Store(undefined);
 
 /** Has every reading start again at once. */
@@ -34,7 +37,7 @@ async function nextTurn(pauseMs: number, signal: AbortSignal) {
   await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true, signal }));
 }
 
-async function poll<T>(load: Load<T>, everyMs: number, signal: AbortSignal, tell: (news: Reading<T>) => void) {
+async function poll<T>(load: Load<T>, pause: Pause<T>, signal: AbortSignal, tell: (news: Reading<T>) => void) {
   let value: T | undefined;
   let dueAt = Date.now();
   // By the wall clock, since timers stand still while a laptop sleeps.
@@ -47,21 +50,23 @@ async function poll<T>(load: Load<T>, everyMs: number, signal: AbortSignal, tell
 
   while (!signal.aborted) {
     let news: Reading<T>;
+    let pauseMs = EVERY_MS;
     try {
       value = await load(signal, value);
-      dueAt = Date.now() + everyMs;
+      pauseMs = typeof pause === "number" ? pause : pause(value);
+      dueAt = Date.now() + pauseMs;
       news = { value, at: Date.now(), error: undefined, isOverdue: false, isFresh: true };
     } catch (error) {
       news = { error, isFresh: false };
     }
     if (signal.aborted) return;
     tell(news);
-    await nextTurn(news.isFresh ? everyMs : EVERY_MS, signal);
+    await nextTurn(pauseMs, signal);
   }
 }
 
 /** Calls `load` now, and a while after each call has ended. It starts again when `subject` changes. */
-export function useReading<T>(subject: string, load: Load<T>, everyMs = EVERY_MS): Reading<T> {
+export function useReading<T>(subject: string, load: Load<T>, pause: Pause<T> = EVERY_MS): Reading<T> {
   const [reading, setReading] = useState<Reading<T>>({ isFresh: false });
   const latestLoad = useRef(load);
   latestLoad.current = load;
@@ -73,7 +78,7 @@ export function useReading<T>(subject: string, load: Load<T>, everyMs = EVERY_MS
       polling.abort();
       polling = new AbortController();
       tell({ isFresh: false });
-      poll((signal, previous) => latestLoad.current(signal, previous), everyMs, polling.signal, tell);
+      poll((signal, previous) => latestLoad.current(signal, previous), pause, polling.signal, tell);
     }
     start();
     const unsubscribe = refreshes.subscribe(start);
@@ -81,7 +86,7 @@ export function useReading<T>(subject: string, load: Load<T>, everyMs = EVERY_MS
       unsubscribe();
       polling.abort();
     };
-  }, [subject, everyMs]);
+  }, [subject, pause]);
   return reading;
 }
 

@@ -15,10 +15,14 @@ export const HeaderFields = ({ title, initial = [] }: { title: string; initial?:
   </Rows>
 );
 
+export const headerRowsIn = (form: FormData) => rowsOf(form, "header_name", "header_value");
+
+export const headersOf = (form: FormData) => headersFrom(headerRowsIn(form));
+
 /** A name that is repeated keeps all its values. */
-export function headersOf(form: FormData): Headers {
+export function headersFrom(rows: [string, string][]): Headers {
   const values = new Map<string, string[]>();
-  for (const [name, value] of rowsOf(form, "header_name", "header_value")) {
+  for (const [name, value] of rows) {
     values.set(name, [...values.get(name) ?? [], value]);
   }
   return Object.fromEntries([...values].map(([name, all]) =>

@@ -1,6 +1,6 @@
 // Bodies, headers and errors, made fit to read.
 
-import type { Headers, Message } from "../api/types";
+import type { Headers, Holder, Message } from "../api/types";
 
 const PREVIEW_CHARACTERS = 200;
 const CONTROL_CHARACTER = /[^\P{Cc}\t\n\r]/u;
@@ -22,6 +22,9 @@ export function causeOf(error: string) {
   const line = (error.split("\n").findLast((each) => /^\S/.test(each)) ?? error).trim();
   return line.length > PREVIEW_CHARACTERS ? `…${line.slice(-PREVIEW_CHARACTERS)}` : line;
 }
+
+export const nameOfHolder = ({ client, key_name, address }: Holder) =>
+  client || key_name || address || "an unknown consumer";
 
 /** A name that is repeated gets a line for each value. */
 export const headerLines = (headers: Headers) => Object.entries(headers).flatMap(([name, value]) =>

@@ -3,16 +3,14 @@
 import { type Action, done, warning } from "../actions/action";
 import { NameField, textOf } from "../actions/fields";
 import { ApiError, hasCode } from "../api/errors";
-import { change, longChange } from "../api/request";
+import { change } from "../api/request";
 import { queuePath, readQueue } from "../api/routes";
 import type { Queue } from "../api/types";
-import { plural, whole } from "../format";
+import { held, whole } from "../format";
 import { addressOf } from "../shell/route";
 import { changedSettings, DEFAULTS, SettingFields } from "./settings";
 
 const SPANS = <p class="muted">A time is written like <code>30s</code>, <code>1h 30m</code> or <code>7d</code>.</p>;
-
-const sizeOf = ({ ready, leased, delayed }: Queue) => ready + leased + delayed;
 
 const exists = (name: string, signal: AbortSignal) =>
   readQueue(name, signal).then(() => true, (error) => (hasCode(error, "not_found") ? false : Promise.reject(error)));
@@ -59,7 +57,7 @@ export const purgeQueue = (queue: Queue): Action => ({
   isDestructive: true,
   body: (
     <p>
-      All its messages are dropped for good, leased and delayed ones too: {whole(sizeOf(queue))} at the last count.
+      All its messages are dropped for good, leased and delayed ones too: {whole(held(queue))} at the last count.
       Its totals and deduplication ids start again.
     </p>
   ),
@@ -73,36 +71,10 @@ export const deleteQueue = (queue: Queue): Action => ({
   title: `Delete ${queue.name}?`,
   verb: "Delete",
   isDestructive: true,
-  body: <p>The queue goes for good, with its messages: {whole(sizeOf(queue))} at the last count.</p>,
+  body: <p>The queue goes for good, with its messages: {whole(held(queue))} at the last count.</p>,
   async run(signal) {
     await change("DELETE", queuePath(queue.name), signal);
     location.hash = addressOf("queues");
     return done(`Deleted ${queue.name}.`);
-  },
-});
-
-const WHY_LETTERS_STAY = (
-  <p>
-    A message stays if it is no dead letter, is leased or backing off, or died during the redrive; if its queue is gone
-    or closed to this key; or if it waits behind such a message with the same key.
-  </p>
-);
-
-export const redrive = (name: string): Action => ({
-  title: `Redrive ${name}?`,
-  verb: "Redrive",
-  body: (
-    <p>
-      Every ready dead letter, shown here or not, goes to the tail of the queue that it came from, with its attempts
-      reset. Those whose queue is gone stay.
-    </p>
-  ),
-  async run(signal) {
-    const { moved } = await longChange<{ moved: number }>(`${queuePath(name)}/redrive`, signal);
-    const sent = moved ? `Sent ${plural(moved, "dead letter")} back.` : "Nothing was sent back.";
-    const left = await readQueue(name, signal).then(sizeOf, () => undefined);
-    if (left === undefined) return warning(`${sent} What is left in ${name} could not be counted.`);
-    if (left > 0) return warning(`${sent} ${name} still holds ${plural(left, "message")}.`, WHY_LETTERS_STAY);
-    return (moved ? done : warning)(`${sent} ${name} is empty.`);
   },
 });

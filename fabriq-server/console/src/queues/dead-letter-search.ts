@@ -1,14 +1,15 @@
 // Finds dead-letter queues. They are ordinary queues, known only by others' settings or by the letters in them.
 
 import { hasCode } from "../api/errors";
-import { listQueues, peek } from "../api/routes";
+import { listQueues, searchMessages } from "../api/routes";
 import type { Queue } from "../api/types";
+import { held } from "../format";
 
 export const SEARCHED_MAX = 1000;
-/** A queue that no other names is looked into once, and only so many are in one search. */
-const PEEKS_MAX = 16;
-const PEEKS_AT_ONCE = 2;
-const PEEKED_MESSAGES = 5;
+/** A queue that no other names is looked into once. One search begins so many looks, and none after so long. */
+const LOOKS_MAX = 16;
+const LOOKS_WITHIN_MS = 500;
+const LOOKS_AT_ONCE = 2;
 
 export interface DeadLetterQueue {
   name: string;
@@ -29,7 +30,8 @@ async function listSearched(prefix: string, signal: AbortSignal) {
 
 async function holdsLetters(name: string, signal: AbortSignal) {
   try {
-    return (await peek(name, PEEKED_MESSAGES, signal)).some(({ origin }) => origin);
+    // The empty text is part of every error, and only dead letters have one.
+    return (await searchMessages(name, { error: "", limit: 1 }, signal)).messages.length > 0;
   } catch (error) {
     if (hasCode(error, "forbidden", "not_found")) return false;
     throw error;
@@ -48,10 +50,11 @@ export async function findDeadLetterQueues(prefix: string, verdicts: Verdicts, s
 
   // Letters that nobody looks after grow old, so the oldest come first.
   const unexamined = [...queues.values()]
-    .filter(({ name, ready }) => ready > 0 && name.startsWith(prefix) && !verdicts.has(name))
+    .filter((queue) => held(queue) > 0 && queue.name.startsWith(prefix) && !verdicts.has(queue.name))
     .sort((a, b) => b.oldest_age_ms - a.oldest_age_ms);
-  for (let peeks = 0; peeks < PEEKS_MAX; peeks += PEEKS_AT_ONCE) {
-    const batch = unexamined.splice(0, PEEKS_AT_ONCE);
+  const began = Date.now();
+  for (let looks = 0; looks < LOOKS_MAX && Date.now() - began < LOOKS_WITHIN_MS; looks += LOOKS_AT_ONCE) {
+    const batch = unexamined.splice(0, LOOKS_AT_ONCE);
     await Promise.all(batch.map(async ({ name }) => verdicts.set(name, await holdsLetters(name, signal))));
   }
 

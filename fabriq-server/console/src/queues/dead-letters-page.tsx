@@ -1,13 +1,16 @@
 // The dead-letter queues, with the letters of one of them.
 
-import { useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Queue } from "../api/types";
-import { oldest, plural, whole } from "../format";
+import { held, oldest, plural, whole } from "../format";
 import { Live } from "../live/live";
 import { isLost, useReading } from "../live/reading";
+import { ErrorGroupPanel } from "../messages/error-groups";
 import { MessagePanel } from "../messages/panel";
+import { subjectOf, termsOf } from "../messages/view";
 import { Filter, usePrefix } from "../shell/filter";
-import { addressOf, route } from "../shell/route";
+import { addressOf, route, setQuery } from "../shell/route";
+import { useStore } from "../store";
 import { type Column, Empty, PageHeading, QueueLink, Table } from "../widgets";
 import { type DeadLetterQueue, findDeadLetterQueues, SEARCHED_MAX, type Verdicts } from "./dead-letter-search";
 
@@ -23,7 +26,9 @@ const sourcesOf = ({ sources }: DeadLetterQueue) => (
   </div>
 );
 
-const linkTo = (name: string) => addressOf("dead-letters", name, route.value.query);
+/** One queue's filter and position mean nothing in another. */
+const linkTo = (name: string) =>
+  addressOf("dead-letters", name, new URLSearchParams([...route.value.query].filter(([each]) => each === "prefix")));
 
 const columnsOf = (open: string | undefined): Column<DeadLetterQueue>[] => [
   {
@@ -31,7 +36,7 @@ const columnsOf = (open: string | undefined): Column<DeadLetterQueue>[] => [
     cell: ({ name }) => <a class="name" href={linkTo(name)} aria-current={name === open || undefined}>{name}</a>,
   },
   { title: "Takes from", look: "medium", cell: sourcesOf },
-  { title: "Letters", look: "number", cell: ({ queue }) => (queue ? whole(queue.ready) : "unknown") },
+  { title: "Letters", look: "number", cell: ({ queue }) => (queue ? whole(held(queue)) : "unknown") },
   { title: "Oldest", look: "number", cell: ({ queue }) => (queue ? oldest(queue) : "–") },
 ];
 
@@ -43,13 +48,24 @@ const Nothing = ({ prefix }: { prefix: string }) => (prefix
     </Empty>
   ));
 
-/** The fullest at first. It then stays, so that the letters do not change under the reader. */
-function useDefaultQueue(found: DeadLetterQueue[]) {
-  const name = useRef<string>();
-  if (!found.some((each) => each.name === name.current)) {
-    name.current = found.toSorted((a, b) => (b.queue?.ready ?? 0) - (a.queue?.ready ?? 0)).at(0)?.name;
+/**
+ * The fullest at first. It then stays, so that the letters do not change under the reader. While they are filtered or
+ * paged, the address names it, so that a reload cannot apply that to another queue.
+ */
+function useDefaultQueue(found: DeadLetterQueue[], chosen: string) {
+  const { query } = useStore(route);
+  const fullest = useRef<string>();
+  if (!found.some((each) => each.name === fullest.current)) {
+    fullest.current = found.toSorted((a, b) => (b.queue?.ready ?? 0) - (a.queue?.ready ?? 0)).at(0)?.name;
   }
-  return name.current;
+  const named = query.get("queue") ?? "";
+  const name = named || fullest.current || "";
+  const toName = !chosen && (subjectOf(termsOf(query)) || query.has("cursor")) ? name : "";
+  useLayoutEffect(() => {
+    if (named) fullest.current = named;
+    if (toName !== named) setQuery({ queue: [toName] });
+  }, [toName, named]);
+  return name;
 }
 
 export function DeadLettersPage({ chosen }: { chosen: string }) {
@@ -57,7 +73,7 @@ export function DeadLettersPage({ chosen }: { chosen: string }) {
   const verdicts = useRef<Verdicts>(new Map()).current;
   const reading = useReading(prefix, (signal) => findDeadLetterQueues(prefix, verdicts, signal), EVERY_MS);
   const { found = [], isPartial, unexamined = 0 } = reading.value ?? {};
-  const byDefault = useDefaultQueue(found);
+  const byDefault = useDefaultQueue(found, chosen);
   // The letters wait for the list above them, which would push their buttons from under the pointer.
   const open = reading.value || isLost(reading) ? chosen || byDefault : undefined;
   // The open queue's row takes its count from the same reading as the letters below it.
@@ -81,7 +97,12 @@ export function DeadLettersPage({ chosen }: { chosen: string }) {
           </div>
         )}
       </Live>
-      {open && <MessagePanel key={open} title={`Messages in ${open}`} name={open} onCounted={setCounted} />}
+      {open && (
+        <div key={open} class="stack">
+          <ErrorGroupPanel name={open} />
+          <MessagePanel title={`Messages in ${open}`} name={open} onCounted={setCounted} />
+        </div>
+      )}
     </>
   );
 }

@@ -10,7 +10,8 @@ import { bytes, oldest, plural, rate, whole } from "../format";
 import { Live } from "../live/live";
 import { useReading } from "../live/reading";
 import { Filter, usePrefix } from "../shell/filter";
-import { route, setQuery } from "../shell/route";
+import { Pager } from "../shell/pager";
+import { route } from "../shell/route";
 import { useStore } from "../store";
 import { Badge, type Column, Empty, PageHeading, QueueLink, Table } from "../widgets";
 import { createQueue } from "./actions";
@@ -70,18 +71,6 @@ function Nothing({ prefix, cursors }: Page) {
       <p>Make one here, or on the command line.</p>
       <pre>{"fabriq queue create orders\nfabriq push orders paid packed shipped"}</pre>
     </Empty>
-  );
-}
-
-function Pager({ cursors, next }: Page) {
-  if (!next && !cursors.length) return null;
-  const back = () => setQuery({ cursor: cursors.slice(0, -1) });
-  const forward = () => next && setQuery({ cursor: [...cursors, next] });
-  return (
-    <div class="heading pager">
-      <button class="repeatable" aria-disabled={!cursors.length} onClick={back}>Previous</button>
-      <button class="repeatable" aria-disabled={!next} onClick={forward}>Next</button>
-    </div>
   );
 }
 

@@ -10,6 +10,7 @@ import { Live } from "../live/live";
 import { useReading } from "../live/reading";
 import { MessagePanel } from "../messages/panel";
 import { pushMessage } from "../messages/push";
+import { addressOf } from "../shell/route";
 import { Badge, Fact, Heading, PageHeading } from "../widgets";
 import { changeQueue, deleteQueue, purgeQueue, setPaused } from "./actions";
 import { SettingFacts } from "./settings";
@@ -56,7 +57,9 @@ export function QueuePage({ name }: { name: string }) {
           <>
             <QueueCharts samples={samplesOf(name)} />
             <div class="split">
-              <MessagePanel title="Messages" name={name} />
+              <MessagePanel title="Messages" name={name}>
+                <a class="name" href={addressOf("dead-letters", name)}>Group by error</a>
+              </MessagePanel>
               <div class="stack">
                 <section class="card"><Heading title="Totals" /><Totals queue={queue} /></section>
                 <section class="card">

@@ -21,7 +21,8 @@ export function Filter() {
 
   useLayoutEffect(() => {
     function onKey(event: KeyboardEvent) {
-      if (event.key !== "/" || event.target === field.current || document.querySelector("dialog[open]")) return;
+      const isTyping = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+      if (event.key !== "/" || isTyping || document.querySelector("dialog[open]")) return;
       event.preventDefault();
       field.current?.focus();
     }
