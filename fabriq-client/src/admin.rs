@@ -9,7 +9,7 @@ use fabriq_protocol::{
     settings::{self, Settings},
 };
 
-use crate::{Client, Error, QueueOptions, StoredMessage};
+use crate::{Client, Error, QueueOptions, Rate, StoredMessage};
 
 /// A queue's name and settings. [`QueueOptions`] says what each means.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub struct QueueInfo {
     pub max_backoff: Duration,
     pub retry_at_once: bool,
     pub paused: bool,
+    pub rate: Option<Rate>,
+    pub max_leased: Option<u64>,
 }
 
 #[doc(hidden)]
@@ -37,6 +39,7 @@ impl From<Listed> for QueueInfo {
     fn from(listed: Listed) -> Self {
         let settings = Settings::from_list(&listed.settings);
         let span = Duration::from_micros;
+        let settings::Pace { rate, period, max_leased } = settings.pace;
         Self {
             name: listed.name,
             lease: span(settings.lease),
@@ -52,6 +55,8 @@ impl From<Listed> for QueueInfo {
             max_backoff: span(settings.backoff_max),
             retry_at_once: settings.retry_at_once,
             paused: settings.paused,
+            rate: (rate > 0).then(|| Rate { messages: rate, period: span(period) }),
+            max_leased: Some(max_leased).filter(|limit| *limit > 0),
         }
     }
 }
@@ -148,7 +153,7 @@ impl From<&str> for Subscription {
     }
 }
 
-fn checked(name: &str) -> Result<String, Error> {
+pub(crate) fn checked(name: &str) -> Result<String, Error> {
     limits::check_name(name).map(|()| name.to_owned()).map_err(Error::from)
 }
 
@@ -176,7 +181,7 @@ impl Client {
         self.change(request::PurgeQueue { name: checked(name)? }).await
     }
 
-    /// Deletes a queue with its messages. One that a dead letter, a topic or a watch may need is refused.
+    /// Deletes a queue with its messages. One that a dead letter, a topic, a schedule or a watch may need is refused.
     pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {
         self.change(request::DeleteQueue { name: checked(name)? }).await
     }

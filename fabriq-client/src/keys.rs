@@ -83,6 +83,7 @@ pub enum Link {
     Subscription { topic: String, queue: String },
     DeadLetter { queue: String, dead_letter: String },
     Watch { table: String, name: String, target: String },
+    Schedule { name: String, target: String },
 }
 
 impl Link {
@@ -91,6 +92,7 @@ impl Link {
             access::Link::Subscription { topic, queue } => Self::Subscription { topic, queue },
             access::Link::DeadLetter { queue, dead_letter } => Self::DeadLetter { queue, dead_letter },
             access::Link::Watch { table, name, target } => Self::Watch { table, name, target },
+            access::Link::Schedule { name, target } => Self::Schedule { name, target },
         }
     }
 }

@@ -21,6 +21,7 @@
 //! | take a stream of messages | [`Client::consume`] |
 //! | run a function for each message | [`Client::work`] |
 //! | find a message, and delete, release or move it | [`Client::list_messages`], [`Client::delete_message`] |
+//! | push a message at regular times | [`Client::create_schedule`] |
 //! | give a program a key of its own | [`Client::create_key`] |
 //! | keep rows, and hear of their changes | [`Client::create_table`] |
 //!
@@ -42,6 +43,7 @@ mod pace;
 mod prefetch;
 mod producer;
 mod row;
+mod schedule;
 mod search;
 mod status;
 mod table;
@@ -57,9 +59,10 @@ pub use crate::{
     error::{Error, ErrorKind},
     keys::{KeyInfo, Link, NewKey, Revocation, Right, Scope},
     message::{Message, MessageId, Origin, StoredMessage},
-    options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, WorkOptions},
+    options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, Rate, WorkOptions},
     producer::{Confirmation, Producer},
     row::{Cause, Row, RowChange, RowWrite, WriteOutcome},
+    schedule::{Schedule, ScheduleInfo},
     search::{ErrorGroup, ErrorGroups, FoundMessage, LeaseInfo, MessageFilter, MessagePage, MessageState},
     status::{ClusterStatus, NodeStatus, ShardStatus},
     table::{PendingWrite, RowPage, Table, TableInfo, TableStats},

@@ -109,6 +109,21 @@ options! {
     }
 }
 
+/// So many messages in each period, spread evenly over it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Rate {
+    pub messages: u64,
+    pub period: Duration,
+}
+
+impl Rate {
+    /// So many a second.
+    pub fn per_second(messages: u64) -> Self {
+        Self { messages, period: Duration::from_secs(1) }
+    }
+}
+
 /// Settings of a queue. What is not named keeps its default in a new queue, and its value in an existing one.
 ///
 /// ```
@@ -200,6 +215,16 @@ impl QueueOptions {
     /// The longest back-off. The default is 5 minutes.
     pub fn max_backoff(self, longest: Duration) -> Self {
         self.with(Setting::number(Setting::BACKOFF_MAX, micros(longest)))
+    }
+
+    /// The most deliveries in a time, to all consumers together. The default, a rate of zero, is no limit.
+    pub fn rate(self, Rate { messages, period }: Rate) -> Self {
+        self.with(Setting::number(Setting::RATE, messages)).with(Setting::number(Setting::RATE_PERIOD, micros(period)))
+    }
+
+    /// The most messages that all consumers together may hold. The default, 0, is no limit.
+    pub fn max_leased(self, messages: u64) -> Self {
+        self.with(Setting::number(Setting::MAX_LEASED, messages))
     }
 
     /// A paused queue takes pushes and acks, and delivers nothing.

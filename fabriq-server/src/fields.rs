@@ -25,7 +25,7 @@ pub struct Fields {
 }
 
 /// A string stands for itself, and any other value for its JSON.
-fn text(value: Value) -> String {
+pub fn text(value: Value) -> String {
     if let Value::String(text) = value { text } else { value.to_string() }
 }
 

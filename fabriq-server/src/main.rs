@@ -5,7 +5,9 @@ mod backup;
 mod cli;
 mod fields;
 mod files;
+mod manifest;
 mod serve;
+mod settings;
 mod sqs;
 mod views;
 

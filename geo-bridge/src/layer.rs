@@ -6,6 +6,7 @@ use std::{
 };
 
 use fabriq_client::{Client, ErrorKind, PendingWrite, Row, RowWrite, Table, WriteOutcome};
+use fabriq_fence::{KIND, OWN_KIND, TABLE_NAME_BYTES_MAX};
 use fabriq_protocol::table::{AHEAD_MAX, MARGINS_SUFFIX, STATE_SUFFIXES};
 
 use crate::{
@@ -15,12 +16,6 @@ use crate::{
     feature::{Content, Feature, NewFeature},
     query::FirstRadius,
 };
-
-/// The kind of the tables that bridges serve.
-pub(crate) const KIND: &str = "geo-bridge features";
-/// The kind of the tables that bridges keep for themselves.
-pub(crate) const OWN_KIND: &str = "geo-bridge state";
-const NAME_BYTES_MAX: usize = 112;
 
 #[derive(Debug, Clone)]
 pub struct Layer {
@@ -37,7 +32,7 @@ pub(crate) fn unless_gone(result: Result<(), fabriq_client::Error>) -> Result<()
 impl Layer {
     /// Asks the cluster nothing.
     pub fn new(client: &Client, name: &str) -> Result<Self> {
-        Error::check_size("the table's name", name.len(), NAME_BYTES_MAX, "bytes")?;
+        Error::check_size("the table's name", name.len(), TABLE_NAME_BYTES_MAX, "bytes")?;
         Ok(Self { client: client.clone(), table: client.table(name)?, first_radius: Arc::default() })
     }
 

@@ -4,9 +4,9 @@
 
 pub mod bridge;
 pub mod cli;
-pub mod earth;
+
 pub mod feature;
-pub mod filter;
+
 mod follow;
 mod http;
 mod layer;
@@ -17,6 +17,8 @@ pub mod read;
 mod thrift;
 pub mod watch;
 
+use fabriq_fence::{KIND, OWN_KIND};
+pub use fabriq_fence::{earth, filter};
 use fabriq_support::error;
 pub use fabriq_support::error::{Code, Error, Result};
 pub use layer::Layer;

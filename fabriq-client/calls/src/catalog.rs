@@ -1,12 +1,13 @@
 //! Changes to the catalog, and lists of what it holds.
 
 use fabriq_protocol::{
-    CATALOG,
+    CATALOG, Micros,
     codec::Record,
     fault::Fault,
     limits,
     reply::{Changed, Done, Listed, Listing},
     request::{Admin, Change, Fence, List},
+    schedule::{ListSchedules, Schedule, Schedules},
 };
 
 use crate::{Caller, Failure, Leaders};
@@ -58,6 +59,19 @@ impl<L: Leaders> Caller<L> {
             if !page.is_empty() {
                 return Ok(page);
             }
+        }
+    }
+
+    /// All schedules, each with its next tick.
+    pub async fn list_schedules(&self) -> Result<Vec<(Schedule, Option<Micros>)>, Failure> {
+        let mut all: Vec<(Schedule, _)> = Vec::new();
+        loop {
+            let from = all.last().map_or_else(String::new, |(last, _)| format!("{}\0", last.name));
+            let page = self.read::<Schedules>(CATALOG, ListSchedules { from }.into()).await?.schedules;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
         }
     }
 

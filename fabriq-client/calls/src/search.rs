@@ -108,7 +108,7 @@ pub(crate) fn find(queue: &str, filter: &Filter) -> Result<Find, Failure> {
     limits::check_name(queue)?;
     Ok(Find {
         queue: queue.to_owned(),
-        filter: filter.clone(),
+        filter: Box::new(filter.clone()),
         id: None,
         from: None,
         max: u32::MAX,

@@ -59,6 +59,7 @@ crate::archived! {
         Subscription { topic: String, queue: String },
         DeadLetter { queue: String, dead_letter: String },
         Watch { table: String, name: String, target: String },
+        Schedule { name: String, target: String },
     }
 
     pub struct Links {

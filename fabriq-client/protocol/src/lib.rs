@@ -13,6 +13,7 @@ pub mod page;
 pub mod reply;
 pub mod request;
 pub mod ring;
+pub mod schedule;
 pub mod search;
 pub mod settings;
 pub mod table;

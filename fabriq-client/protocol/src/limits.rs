@@ -101,3 +101,7 @@ pub fn check_pop(queue: &str, messages: u32, wait: Micros) -> Result<(), Fault> 
     }
     Ok(())
 }
+
+pub const SCHEDULES_MAX: usize = 10_000;
+/// A schedule's message, with its key and headers.
+pub const SCHEDULED_BYTES_MAX: usize = 16 << 10;

@@ -7,6 +7,7 @@ use crate::{
     access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
+    schedule::{DeleteSchedule, ListSchedules, PutSchedule},
     search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
@@ -49,6 +50,7 @@ crate::records! {
         35 => ReadBackup,
         36 => Find,
         37 => Amend,
+        38 => ListSchedules,
         40 => Admin,
         41 => List,
         42 => ListTables,
@@ -224,6 +226,7 @@ impl Request {
             | Self::List(_)
             | Self::ListTables(_)
             | Self::ListWatches(_)
+            | Self::ListSchedules(_)
             | Self::ListKeys(_)
             | Self::ListLinks(_) => group == CATALOG,
             Self::Hold(_) | Self::Resume(_) | Self::ReadBackup(_) => group == CATALOG || group < shards,
@@ -243,6 +246,7 @@ impl Action {
 crate::records! {
     /// A change to the catalog. These are also the entries of its log.
     pub enum Change {
+        46 => DeleteSchedule,
         47 => SetCopies,
         48 => Shrink,
         49 => DeleteDeadLetterQueue,
@@ -265,6 +269,7 @@ crate::records! {
         66 => ForgetWatches,
         67 => CreateKey,
         68 => RevokeKey,
+        69 => PutSchedule,
     }
 }
 

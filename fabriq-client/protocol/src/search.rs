@@ -41,7 +41,7 @@ crate::archived! {
     /// Asks a shard for the next stretch of a queue's messages. Answered with [`Found`].
     pub struct Find {
         pub queue: String,
-        pub filter: Filter,
+        pub filter: Box<Filter>,
         /// Only the message with this entry and offset. A queue has two if two others have sent it their dead letters.
         pub id: Option<(u64, u32)>,
         /// From the last [`Found`].

@@ -1,9 +1,9 @@
 //! The settings of queues and topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Micros, SECOND,
+    MILLISECOND, Micros, SECOND,
     fault::{Code, Fault},
     limits::{self, check_span},
 };
@@ -47,6 +47,31 @@ impl Setting {
     pub const IF_NOTE: u16 = 16;
     /// Setting [`Self::BACKOFF_MIN`] turns this off, unless the same change names it too.
     pub const RETRY_AT_ONCE: u16 = 17;
+    pub const RATE: u16 = 18;
+    pub const RATE_PERIOD: u16 = 19;
+    pub const MAX_LEASED: u16 = 20;
+
+    /// What users call it.
+    fn name(&self) -> &str {
+        match self.key {
+            Self::LEASE => "lease",
+            Self::MAX_ATTEMPTS => "max_attempts",
+            Self::DEAD_LETTER | Self::DEAD_LETTER_ON_POP => "dead_letter",
+            Self::MAX_MESSAGES => "max_messages",
+            Self::MAX_BYTES => "max_bytes",
+            Self::DELAY => "delay",
+            Self::DEDUP_WINDOW => "dedup_window",
+            Self::RETENTION => "retention",
+            Self::DEAD_LETTER_EXPIRED => "dead_letter_expired",
+            Self::BACKOFF_MIN => "backoff",
+            Self::BACKOFF_MAX => "max_backoff",
+            Self::PAUSED => "paused",
+            Self::RETRY_AT_ONCE => "retry_at_once",
+            Self::RATE | Self::RATE_PERIOD => "rate",
+            Self::MAX_LEASED => "max_leased",
+            _ => self.as_note().map_or("", |(name, _)| name),
+        }
+    }
 
     pub fn note(key: u16, name: &str, value: &str) -> Self {
         Self { key, number: name.len() as u64, text: [name, value].concat() }
@@ -58,6 +83,21 @@ impl Setting {
 
     pub fn number(key: u16, number: u64) -> Self {
         Self { key, number, text: String::new() }
+    }
+}
+
+/// How fast a queue's messages go out, over all nodes. Zero is no limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pace {
+    /// Deliveries in each `period`.
+    pub rate: u64,
+    pub period: Micros,
+    pub max_leased: u64,
+}
+
+impl Pace {
+    pub fn is_limited(self) -> bool {
+        self.rate > 0 || self.max_leased > 0
     }
 }
 
@@ -78,6 +118,7 @@ pub struct Settings {
     /// The back-off begins with the second failure.
     pub retry_at_once: bool,
     pub paused: bool,
+    pub pace: Pace,
     /// A message that is out of attempts stays until a pop would get it.
     pub dead_letter_on_pop: bool,
     /// What gateways keep about the queue. The cluster does not act on these.
@@ -100,6 +141,7 @@ impl Default for Settings {
             backoff_max: 300 * SECOND,
             retry_at_once: false,
             paused: false,
+            pace: Pace::default(),
             dead_letter_on_pop: false,
             notes: BTreeMap::new(),
         }
@@ -137,6 +179,9 @@ impl Settings {
             Setting::BACKOFF_MAX => self.backoff_max = number,
             Setting::RETRY_AT_ONCE => self.retry_at_once = number != 0,
             Setting::PAUSED => self.paused = number != 0,
+            Setting::RATE => self.pace.rate = number,
+            Setting::RATE_PERIOD => self.pace.period = number,
+            Setting::MAX_LEASED => self.pace.max_leased = number,
             Setting::DEAD_LETTER_ON_POP => self.dead_letter_on_pop = number != 0,
             Setting::NOTE => self.notes.extend(setting.as_note().map(|(name, value)| (name.into(), value.into()))),
             Setting::NO_NOTE => drop(setting.as_note().and_then(|(name, _)| self.notes.remove(name))),
@@ -173,6 +218,10 @@ impl Settings {
         check_span("the deduplication window", new.dedup_window, SECOND, limits::DEDUP_WINDOW_MAX)?;
         check_span("the retention", new.retention, 0, limits::RETENTION_MAX)?;
         check_span("the longest back-off", new.backoff_max, 0, limits::DELAY_MAX)?;
+        match new.pace.rate {
+            0 => new.pace.period = 0,
+            _ => check_span("the rate's period", new.pace.period, MILLISECOND, limits::DELAY_MAX)?,
+        }
         if new.retry_at_once && !names_backoff {
             new.backoff_min = new.backoff_min.min(new.backoff_max);
         }
@@ -185,6 +234,13 @@ impl Settings {
             return Err(Fault::invalid("dead-lettering expired messages needs a dead-letter queue"));
         }
         Ok(new)
+    }
+
+    /// The names of the settings in which the two differ.
+    pub fn differences(&self, other: &Self) -> BTreeSet<String> {
+        let [own, other] = [self, other].map(Self::to_list);
+        let differing = own.iter().chain(&other).filter(|setting| !own.contains(setting) || !other.contains(setting));
+        differing.map(|setting| setting.name().to_owned()).collect()
     }
 
     pub fn to_list(&self) -> Vec<Setting> {
@@ -204,6 +260,11 @@ impl Settings {
             Setting::number(Setting::PAUSED, self.paused.into()),
             Setting::number(Setting::DEAD_LETTER_ON_POP, self.dead_letter_on_pop.into()),
         ];
+        let Pace { rate, period, max_leased } = self.pace;
+        let pace = [(Setting::RATE, rate), (Setting::RATE_PERIOD, period), (Setting::MAX_LEASED, max_leased)];
+        list.extend(
+            pace.into_iter().filter(|(_, number)| *number > 0).map(|(key, number)| Setting::number(key, number)),
+        );
         list.extend(self.notes.iter().map(|(name, value)| Setting::note(Setting::NOTE, name, value)));
         list
     }

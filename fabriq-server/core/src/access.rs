@@ -11,7 +11,10 @@ use fabriq_protocol::{
 };
 use subtle::ConstantTimeEq;
 
-use crate::metadata::{Key, Metadata, NODE_SERIAL, Serial};
+use crate::{
+    metadata::{Key, Metadata, NODE_SERIAL, Serial},
+    schedule,
+};
 
 const CHANGE_BYTES_MAX: usize = 64 << 10;
 
@@ -115,6 +118,7 @@ impl<'a> Rights<'a> {
             | Request::Cancel(_)
             | Request::Fence(_)
             | Request::List(_)
+            | Request::ListSchedules(_)
             | Request::ListTables(_) => return Ok(()),
         };
         self.check(scope, name)
@@ -129,6 +133,8 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
         check_size("the change", admin.change.len(), CHANGE_BYTES_MAX, "bytes")?;
     }
     let manages = |name: &str| key.check(Scope::ADMIN, name);
+    let manages_schedule =
+        |name: &str| key.metadata.schedules.get(name).map_or(Ok(()), |old| manages(&old.schedule.target));
     match change {
         Change::CreateQueue(CreateQueue { name, settings }) | Change::SetQueue(SetQueue { name, settings }) => {
             let mut notes = settings.iter().filter(|setting| setting.key == Setting::NOTE).filter_map(Setting::as_note);
@@ -150,6 +156,12 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
         Change::CreateTable(create) => {
             manages(&create.name).and_then(|()| key.metadata.names_internal_to(&create.name).try_for_each(manages))
         }
+        Change::PutSchedule(put) => {
+            manages(&put.schedule.target)?;
+            manages_schedule(&put.schedule.name)?;
+            schedule::check(&put.schedule, key.metadata.row.now)
+        }
+        Change::DeleteSchedule(delete) => manages_schedule(&delete.name),
         Change::DeleteTable(delete) => manages(&delete.name),
         Change::AddWatches(add) => {
             let mut targets = add.watches.iter().map(|watch| &watch.target).filter(|target| !target.is_empty());

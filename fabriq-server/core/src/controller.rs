@@ -16,7 +16,7 @@ use fabriq_protocol::{
 use raft::eraftpb::Entry;
 
 use crate::{
-    catalog::{Catalog, Command},
+    catalog::{Catalog, Command, list_schedules},
     config::Config,
     containment::contain,
     context::Context,
@@ -130,6 +130,7 @@ impl Controller {
             Some(
                 request @ (Request::List(_)
                 | Request::ListTables(_)
+                | Request::ListSchedules(_)
                 | Request::ListKeys(_)
                 | Request::ListLinks(_)
                 | Request::ListWatches(_)),
@@ -159,6 +160,10 @@ impl Controller {
             Request::ListTables(_) => {
                 Tables { tables: metadata.tables.values().filter(|table| is_shown(&table.name)).cloned().collect() }
                     .into()
+            }
+            Request::ListSchedules(list) => {
+                let is_managed = |target: &str| rights.allows(Scope::ADMIN, target);
+                list_schedules(metadata, list.from, self.context.cluster_time(), is_managed).into()
             }
             Request::ListKeys(_) => Keys { keys: metadata.access_keys().map(|(key, _)| key.clone()).collect() }.into(),
             Request::ListLinks(list) => {

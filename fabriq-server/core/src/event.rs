@@ -28,6 +28,8 @@ pub(crate) enum Event {
     UnreadableForward(NodeId, String),
     /// What an operator has done to messages.
     Audit(String),
+    /// With the schedule's name, and why.
+    TickRefused(String, String),
     /// With the entry's index, and what went wrong.
     Stopped(u64, String),
 }
@@ -57,7 +59,7 @@ pub(crate) enum HandOver {
 
 impl Event {
     pub fn is_warning(&self) -> bool {
-        matches!(self, Self::Deposed(_) | Self::UnreadableForward(..) | Self::Stopped(..))
+        matches!(self, Self::Deposed(_) | Self::UnreadableForward(..) | Self::TickRefused(..) | Self::Stopped(..))
     }
 
     /// A line for the log, about the groups that this happened to.
@@ -96,6 +98,7 @@ impl Event {
             Self::UnreadableForward(node, why) => {
                 format!("outputs from node {} for {groups} cannot be read: {why}", name(node))
             }
+            Self::TickRefused(name, why) => format!("schedule `{name}` waits, since {why}"),
             Self::Audit(line) => format!("audit: {line}"),
             Self::Stopped(index, why) => format!("{groups} has stopped, since entry {index} cannot be applied: {why}"),
         }

@@ -77,6 +77,8 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<Command>,
     decode_as::<Authorship>,
     decode_as::<ClusterRow>,
+    decode_as::<fabriq_protocol::schedule::ScheduleEntry>,
+    decode_as::<crate::state::ticks::LastTick>,
 ];
 
 /// Decodes a record of any kind. `None` means that no decoder knows the kind.
@@ -234,7 +236,7 @@ mod tests {
             BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
             PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
             WAIT_MAX DEDUP_WINDOW_MAX RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
-            NOTE_BYTES_MAX
+            NOTE_BYTES_MAX SCHEDULES_MAX SCHEDULED_BYTES_MAX
             KEYS_MAX RIGHTS_MAX WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
         );
         let manual = include_str!("../../../docs/limits.md");

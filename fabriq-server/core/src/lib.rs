@@ -24,6 +24,7 @@ pub mod placement;
 pub mod planted;
 mod read;
 mod replica;
+pub mod schedule;
 pub mod secrets;
 mod shard;
 mod stamp;

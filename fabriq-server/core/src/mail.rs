@@ -119,6 +119,12 @@ pub(crate) enum Notice {
         candidate: Option<Candidate>,
     },
     Leased(u64, LeaseResult),
+    /// Of a queue that has a cap on them.
+    LeasedCount {
+        queue: QueueId,
+        shard: GroupId,
+        messages: u64,
+    },
     /// With no batch, this node no longer has the bodies.
     Filled(Fetched),
     Probed {

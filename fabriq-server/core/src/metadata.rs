@@ -10,7 +10,8 @@ use fabriq_protocol::{
     limits, records,
     reply::{Listed, Listing, Member},
     request::List,
-    settings::{Setting, Settings, Subscription},
+    schedule::ScheduleEntry,
+    settings::{Pace, Setting, Settings, Subscription},
     table::{self, TableEntry},
 };
 use rpds::RedBlackTreeMapSync as Map;
@@ -36,7 +37,15 @@ const PAGE_BYTES: usize = 8 << 20;
 /// For more watches than this at once, one pass over the whole index is cheaper than a seek for each range.
 const BACKFILLED_APART_MAX: usize = 256;
 /// The settings of a table's queue that cannot lose or reorder a change.
-const SETTABLE: [u16; 4] = [Setting::LEASE, Setting::MAX_MESSAGES, Setting::MAX_BYTES, Setting::PAUSED];
+const SETTABLE: [u16; 7] = [
+    Setting::LEASE,
+    Setting::MAX_MESSAGES,
+    Setting::MAX_BYTES,
+    Setting::PAUSED,
+    Setting::RATE,
+    Setting::RATE_PERIOD,
+    Setting::MAX_LEASED,
+];
 
 records! { 150 => MetadataRow, 152 => Topic, 157 => ClusterRow }
 
@@ -121,6 +130,9 @@ pub struct Metadata {
     pub(crate) tables: Map<QueueId, TableEntry>,
     /// The ranges of each watch, by its table, the version of its last change, and its id.
     pub(crate) watches: Map<(QueueId, u64, u64), Vec<(u64, u64)>>,
+    pub(crate) schedules: Map<String, ScheduleEntry>,
+    /// No schedule has changed since this version.
+    pub(crate) schedules_version: u64,
     /// No queue that was there before this version has other settings now.
     pub(crate) settings_version: u64,
     /// From the node's [config](crate::Config::guarded_notes).
@@ -205,6 +217,10 @@ impl Metadata {
 
     pub(crate) fn has_limit(&self, queue: QueueId) -> bool {
         self.queues.get(&queue).is_some_and(|info| info.settings.max_messages > 0 || info.settings.max_bytes > 0)
+    }
+
+    pub(crate) fn pace(&self, queue: QueueId) -> Pace {
+        self.queues.get(&queue).map(|info| info.settings.pace).unwrap_or_default()
     }
 
     pub(crate) fn is_open_for_pops(&self, queue: QueueId) -> bool {

@@ -147,6 +147,8 @@ records! {
         194 => Extend,
         195 => Usage,
         196 => UsageSeen,
+        197 => Claim,
+        198 => Allotment,
     }
 }
 
@@ -263,6 +265,36 @@ archived! {
     pub struct Size {
         pub messages: u64,
         pub bytes: u64,
+    }
+
+    /// Where a leading node stands with a queue that has a rate or a cap. For the owner of the queue's list.
+    #[derive(Copy, Default)]
+    pub struct Claim {
+        pub queue: QueueId,
+        /// The last [`Allotment`] that these counts include.
+        pub seen: u64,
+        pub leased: u64,
+        /// Its permits, with those of leases that are on their way.
+        pub permits: u64,
+        /// How many it has given up unused since its last claim.
+        pub returned: u64,
+        /// What it has ready beyond its permits.
+        pub demand: Demand,
+    }
+
+    #[derive(Copy, Default)]
+    pub struct Demand {
+        pub messages: u64,
+        pub top_priority: u16,
+        pub oldest: Micros,
+    }
+
+    /// Permits to lease so many more messages. Answered with a [`Claim`].
+    pub struct Allotment {
+        pub queue: QueueId,
+        /// Rises with each.
+        pub number: u64,
+        pub permits: u64,
     }
 
     /// Some of your frames did not arrive.

@@ -1,6 +1,6 @@
 //! Who makes a request, and about what.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     extract::{FromRequestParts, Path},
@@ -72,13 +72,6 @@ impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Broker>> for Call<P> {
         let parameters = api::parameters(parts)?;
         Ok(Self { broker: broker.clone(), key, client: api::client_info(parts), name, queue, id, parameters })
     }
-}
-
-pub(super) fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Duration>> {
-    api::take(object, name)?
-        .map(fields::span)
-        .transpose()
-        .map_err(|error| Error::invalid(format!("`{name}`: {error:.200}")))
 }
 
 pub(super) fn take_time(object: &mut Map<String, Value>, name: &str) -> Result<Option<std::time::SystemTime>> {

@@ -18,7 +18,8 @@ use fabriq_support::{
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};
 
-use super::call::{Call, take_span};
+use super::call::Call;
+use crate::settings::take_span;
 use crate::{fields::Fields, views};
 
 const BATCH_MAX: usize = 1000;

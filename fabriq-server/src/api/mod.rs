@@ -2,8 +2,10 @@
 
 mod call;
 mod cluster;
+mod manifest;
 mod messages;
 mod queues;
+mod schedules;
 mod search;
 mod topics;
 
@@ -50,6 +52,9 @@ pub fn router(broker: Arc<Broker>) -> Router {
         .route("/v1/topics/{name}", put(topics::create).delete(topics::delete))
         .route("/v1/topics/{name}/messages", post(messages::push))
         .route("/v1/topics/{name}/subscriptions/{queue}", put(topics::subscribe).delete(topics::unsubscribe))
+        .route("/v1/schedules", get(schedules::list))
+        .route("/v1/schedules/{name}", put(schedules::create).delete(schedules::delete))
+        .route("/v1/manifest", get(manifest::export).post(manifest::apply))
         .route("/v1/cluster", get(cluster::status))
         .route("/v1/cluster/nodes/{name}", delete(cluster::remove_node))
         .route("/v1/keys", get(cluster::list_keys).post(cluster::create_key))

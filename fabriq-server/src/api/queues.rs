@@ -1,21 +1,21 @@
 //! The routes of queues.
 
 use axum::http::StatusCode;
-use fabriq_client::QueueOptions;
+
 use fabriq_protocol::{
     fault::Code,
     request::{CreateQueue, DeleteQueue, PurgeQueue, SetQueue},
     settings::Setting,
 };
 use fabriq_support::{
-    api::{Json, NoMembers, Object, check_used, take, take_own_name},
+    api::{Json, NoMembers, Object, check_used, take_own_name},
     error::{Error, Result},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::call::{Call, take_span};
-use crate::views;
+use super::call::Call;
+use crate::{settings::take_queue, views};
 
 const PAGE: u32 = 100;
 const PAGE_MAX: usize = 1000;
@@ -58,23 +58,10 @@ pub async fn show(call: Call, _: NoMembers) -> Result<Json> {
     Ok(views::queue(&listed.into(), &counts.into()).into())
 }
 
-/// Null is a setting's "none", so that what `GET` gives can be put back.
 fn settings(name: &str, Object(mut body): Object) -> Result<Vec<Setting>> {
-    let mut options = QueueOptions::new();
-    macro_rules! set {
-        ($take:ident: $($setting:ident)+) => {
-            $(if body.contains_key(stringify!($setting)) {
-                options = options.$setting($take(&mut body, stringify!($setting))?.unwrap_or_default());
-            })+
-        };
-    }
-    set!(take_span: lease delay dedup_window retention backoff max_backoff);
-    set!(take: max_attempts max_messages max_bytes dead_letter_expired retry_at_once paused);
-    if body.contains_key("dead_letter") {
-        options = options.dead_letter(take::<String>(&mut body, "dead_letter")?.unwrap_or_default());
-    }
+    let settings = take_queue(&mut body)?;
     take_own_name(&mut body, name)?;
-    check_used(&body).map(|()| options.into())
+    check_used(&body).map(|()| settings)
 }
 
 pub async fn create(call: Call, body: Object) -> Result<StatusCode> {

@@ -16,9 +16,10 @@ use fabriq_support::{
 };
 use serde_json::{Map, Value, json};
 
-use super::call::{Call, take_span, take_time};
+use super::call::{Call, take_time};
 use crate::{
     fields::{self, Fields},
+    settings::take_span,
     views,
 };
 

@@ -18,8 +18,8 @@ use bytesize::ByteSize;
 use fabriq_calls::{Caller, Failure};
 use fabriq_core::{AccessKey, founding};
 use fabriq_protocol::{backup::BackupHead, fault::Code};
-use fabriq_support::connection::Connection;
-use fabriq_transport::{Router, Timeouts};
+
+use fabriq_transport::Router;
 
 use self::rebuild::{progress, rebuild};
 pub use self::recover::Recover;
@@ -93,15 +93,7 @@ async fn write(mut backup: fabriq_calls::Backup<Router>, out: impl Write) -> Res
 }
 
 impl Backup {
-    pub async fn run(self, connection: &Connection) -> Result<()> {
-        let timeouts = Timeouts::from(&connection.options());
-        let router = Router::connect(&connection.url()?, timeouts).await.context("cannot connect")?;
-        let result = self.take(&Caller::new(router.clone())).await;
-        router.close().await;
-        result
-    }
-
-    async fn take(self, caller: &Caller<Router>) -> Result<()> {
+    pub async fn take(self, caller: &Caller<Router>) -> Result<()> {
         let shown = self.file.display();
         let begin = async || Ok(fabriq_calls::Backup::begin(caller).await?);
         if self.file.as_os_str() == "-" {

@@ -109,6 +109,7 @@ async fn revoke(client: &Client, id: &str, consent: &Consent) -> Result<()> {
             Link::Watch { table, name, target } => {
                 format!("watch {name:?} of table `{table}`, which notifies `{target}`")
             }
+            Link::Schedule { name, target } => format!("schedule `{name}`, which pushes to `{target}`"),
             other => format!("{other:?}"),
         };
         output::print(format_args!("still stands: {what}"))?;

@@ -2,22 +2,28 @@
 
 mod cluster;
 mod dev;
+mod import;
 mod key;
+mod manifest;
 mod message;
 mod output;
 mod pop;
 mod push;
 mod queue;
+mod schedule;
 mod selection;
 mod sink;
 mod topic;
 mod work;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fabriq_calls::Caller;
 use fabriq_support::{
     connection::Connection,
     settings::{self, Completions},
 };
+
+use fabriq_transport::{Router, Timeouts};
 
 use crate::{backup, serve::Serve};
 
@@ -64,6 +70,13 @@ enum ClientCommand {
     /// Make topics, and subscribe queues to them
     #[command(subcommand)]
     Topic(topic::Topic),
+    /// Have the cluster push messages at regular times
+    #[command(subcommand)]
+    Schedule(schedule::Schedule),
+    /// Print all queues, topics, schedules and watches as TOML
+    Export,
+    /// Make the queues, topics, schedules and watches what a TOML file says, and print the differences
+    Apply(manifest::Apply),
     /// Push messages, and exit 0 only when all are confirmed
     Push(push::Push),
     /// Print messages, one per line, and ack each once its reader has it
@@ -111,7 +124,19 @@ impl ClientCommand {
             Self::Pop(command) => connection.run(async |client| command.run(client).await).await,
             Self::Key(command) => connection.run(async |client| command.run(client, &connection.url()?).await).await,
             Self::Work(command) => connection.run(async |client| command.run(client, &connection.url()?).await).await,
-            Self::Backup(command) => command.run(connection).await,
+            Self::Schedule(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Export => with_caller(connection, manifest::export).await,
+            Self::Apply(command) => with_caller(connection, async |caller| command.run(caller).await).await,
+            Self::Backup(command) => with_caller(connection, async |caller| command.take(caller).await).await,
         }
     }
+}
+
+/// Runs a command that needs more of the protocol than the SDK shows.
+async fn with_caller(connection: &Connection, command: impl AsyncFnOnce(&Caller<Router>) -> Result<()>) -> Result<()> {
+    let timeouts = Timeouts::from(&connection.options());
+    let router = Router::connect(&connection.url()?, timeouts).await.context("cannot connect")?;
+    let result = command(&Caller::new(router.clone())).await;
+    router.close().await;
+    result
 }

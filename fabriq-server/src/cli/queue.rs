@@ -4,11 +4,12 @@ use std::{io::Write, time::Duration};
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use fabriq_client::{Client, MessageId, QueueOptions};
+use fabriq_client::{Client, MessageId, QueueOptions, Rate};
 use fabriq_support::{Consent, duration};
 use serde_json::Value;
 
 use super::{
+    import::Import,
     output,
     selection::{Bulk, Selected},
 };
@@ -81,6 +82,8 @@ pub enum Queue {
         #[command(flatten)]
         selected: Selected,
     },
+    /// Move all messages of an SQS queue into this one. The key comes from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+    Import(Import),
     /// Delete a queue with its messages
     Delete {
         /// The queue
@@ -128,6 +131,12 @@ pub struct Settings {
     /// The longest back-off [new queue: 5m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     max_backoff: Option<Duration>,
+    /// Deliver no faster than this to all consumers together, such as 10/s or 600/m; 0 for no limit
+    #[arg(long, value_name = "N/TIME", value_parser = crate::settings::rate)]
+    rate: Option<Rate>,
+    /// Let all consumers together hold no more messages than this; 0 for no limit
+    #[arg(long, value_name = "N")]
+    max_leased: Option<u64>,
     /// Deliver nothing, while still taking pushes and acks
     #[arg(long, conflicts_with = "resume")]
     pause: bool,
@@ -157,6 +166,8 @@ impl Settings {
             .with(QueueOptions::backoff, self.backoff)
             .with(QueueOptions::retry_at_once, self.retry_at_once)
             .with(QueueOptions::max_backoff, self.max_backoff)
+            .with(QueueOptions::rate, self.rate)
+            .with(QueueOptions::max_leased, self.max_leased)
             .with(QueueOptions::paused, (self.pause || self.resume).then_some(self.pause))
     }
 }
@@ -186,6 +197,7 @@ impl Queue {
             }
             Self::Stats { name, json } => stats(client, &name, json).await?,
             Self::Peek { name, count, json } => peek(client, &name, count, json).await?,
+            Self::Import(import) => import.run(client).await?,
             Self::Errors { name, json } => errors(client, &name, json).await?,
             Self::Redrive { name, ids, selected } => selected.run(client, &name, &ids, Bulk::Redrive).await?,
         }

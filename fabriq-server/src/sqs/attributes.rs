@@ -199,6 +199,14 @@ impl Queue {
                 Form::Json | Form::Text => settings.push(set_note(name, value)),
             }
         }
+        let given = |name: &str| attributes.iter().find(|(given, _)| *given == name).map_or("", |(_, value)| value);
+        error::BAD_ATTRIBUTE_VALUE.unless(
+            given("KmsMasterKeyId").is_empty() || !given("SqsManagedSseEnabled").eq_ignore_ascii_case("true"),
+            || {
+                "Give either KmsMasterKeyId or SqsManagedSseEnabled: a queue has one type of encryption at a time."
+                    .into()
+            },
+        )?;
         let changed = self.settings.changed(&settings).map_err(|fault| error::BAD_VALUE.with(fault.detail))?;
         let changed = Self { settings: changed, ..self.clone() };
         error::BAD_ATTRIBUTE_VALUE.unless(
@@ -283,6 +291,6 @@ fn read_redrive(text: &str, options: &Options) -> Result<Vec<Setting>> {
     let target = policy["deadLetterTargetArn"].as_str().and_then(|arn| options.name_in_arn(arn));
     Ok(redrive(
         target.ok_or_else(|| invalid("deadLetterTargetArn must be the ARN of a queue in this region and account."))?,
-        receives.unwrap_or(10),
+        receives.ok_or_else(|| invalid("Redrive policy does not contain mandatory attribute: maxReceiveCount."))?,
     ))
 }

@@ -26,6 +26,8 @@ pub(super) struct Call<'a> {
     pub scheme: &'a str,
     pub host: &'a str,
     pub path: &'a str,
+    /// The header `X-Amzn-Trace-Id`.
+    pub trace: Option<&'a str>,
 }
 
 impl Call<'_> {

@@ -47,6 +47,7 @@ pub const BAD_VALUE: Kind = Kind { shape: "InvalidParameterValueException", ..pl
 pub const MISSING: Kind = Kind { shape: "MissingRequiredParameterException", ..plain("MissingParameter", 400) };
 pub const BAD_HANDLE: Kind = plain("ReceiptHandleIsInvalid", 404);
 pub const NO_RESOURCE: Kind = plain("ResourceNotFoundException", 404);
+pub const NO_SOURCE: Kind = plain("CouldNotDetermineMessageSource", 400);
 pub const OVER_LIMIT: Kind = plain("OverLimit", 403);
 pub const BAD_ACTION: Kind = plain("InvalidAction", 400);
 pub const NO_ACTION: Kind = plain("UnknownOperationException", 404);
@@ -103,6 +104,6 @@ impl From<Failure> for Error {
             Code::QUEUE_FULL => OVER_LIMIT,
             _ => UNAVAILABLE,
         };
-        kind.with(failure.to_string())
+        kind.with(if failure.is_outcome_unknown { failure.to_string() } else { failure.fault.to_string() })
     }
 }

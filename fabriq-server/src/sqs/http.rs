@@ -35,6 +35,7 @@ const SMALL_BODY_BYTES: u64 = 32 << 10;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
 const BODY_BYTES_PER_SECOND: u64 = 256 << 10;
 const JSON: &str = "application/x-amz-json-1.0";
+const PLAIN_JSON: &str = "application/json";
 
 fn text<'a>(request: &'a Parts, name: &str) -> Option<&'a str> {
     request.headers.get(name)?.to_str().ok()
@@ -47,9 +48,12 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
     let result = answer(&sqs, &request, body, is_json).await;
     let id = format!("{:032x}", fastrand::u128(..));
     let id = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
+    let accepts_json = text(&request, "accept").is_some_and(|kinds| kinds.starts_with(PLAIN_JSON));
+    let (query_kind, write): (_, fn(&str, &Value) -> String) =
+        if accepts_json { (PLAIN_JSON, query::json_document) } else { ("text/xml", query::document) };
     let mut response = Response::builder()
         .status(result.as_ref().map_or_else(|error| error.kind.status(), |_| StatusCode::OK))
-        .header(header::CONTENT_TYPE, HeaderValue::from_static(if is_json { JSON } else { "text/xml" }))
+        .header(header::CONTENT_TYPE, HeaderValue::from_static(if is_json { JSON } else { query_kind }))
         .header("x-amzn-requestid", &id);
     let key = result.as_ref().ok().map(|(key, ..)| key.clone());
     let body: Vec<u8> = match result.map(|(_, action, reply)| (action, reply)) {
@@ -60,7 +64,7 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
             if let Some(document) = document.as_object_mut().filter(|_| !reply.is_null()) {
                 document.shift_insert(0, format!("{action}Result"), reply);
             }
-            query::document(&action, &document).into()
+            write(&action, &document).into()
         }
         Err(Error { kind, message }) => {
             let side = if kind.is_senders_fault() { "Sender" } else { "Receiver" };
@@ -69,7 +73,7 @@ pub async fn serve(State(sqs): State<Arc<Sqs>>, request: Request) -> Response {
                 json!({ "__type": format!("com.amazonaws.sqs#{}", kind.shape), "message": message }).to_string().into()
             } else {
                 let error = json!({ "Type": side, "Code": kind.code, "Message": message, "Detail": "" });
-                query::document("Error", &json!({ "Error": error, "RequestId": id })).into()
+                write("Error", &json!({ "Error": error, "RequestId": id })).into()
             }
         }
     };
@@ -134,6 +138,7 @@ async fn answer(sqs: &Sqs, request: &Parts, body: Body, is_json: bool) -> Result
         client: api::client_info(request),
         params,
         path,
+        trace: text(request, "x-amzn-trace-id"),
         scheme: sqs.scheme,
         host: text(request, "host").unwrap_or_default(),
     };

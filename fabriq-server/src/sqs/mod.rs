@@ -18,6 +18,7 @@ mod send;
 mod service;
 mod settle;
 mod signature;
+pub mod source;
 mod tasks;
 
 use std::sync::Arc;
@@ -35,4 +36,9 @@ pub fn start(options: Options, scheme: &'static str, broker: Arc<Broker>) -> axu
     let sqs = Arc::new(Sqs::new(options, scheme, broker));
     tokio::spawn(mover::supervise(sqs.clone()));
     axum::Router::new().fallback(http::serve).with_state(sqs)
+}
+
+/// Whether a queue's note is one that this layer keeps up by itself, and so no setting.
+pub fn is_bookkeeping(note: &str) -> bool {
+    note == tasks_note() || note == attributes::note_of("LastModifiedTimestamp")
 }

@@ -77,7 +77,11 @@ async fn run(sqs: &Sqs, source: &str) -> Result<()> {
             match &end {
                 Ok(end) => stored.status = end.unwrap_or(stored.status),
                 Err(error) if error.kind == error::UNAVAILABLE => {}
-                Err(error) => (stored.status, stored.failure) = (Status::Failed, Some(error.message.clone())),
+                Err(error) => {
+                    tracing::warn!("the move task of `{source}` has failed: {}", error.message);
+                    stored.status = Status::Failed;
+                    stored.failure = Some(error.kind.code.to_owned());
+                }
             }
             Ok(())
         };
@@ -140,7 +144,7 @@ impl Stint<'_> {
         let origin = message.span().origin.as_ref().map(|origin| &origin.queue);
         let Some(destination) = self.task.destination.as_ref().or(origin) else {
             self.session.settle(ticket, Action::Release).await?;
-            return Err(error::BAD_VALUE.with("CouldNotDetermineMessageSource"));
+            return Err(error::NO_SOURCE.with("A message is no dead letter, and the task names no destination."));
         };
         let output = MessageRef { dedup_id: None, delay: None, ..message.content() };
         match self.session.ack_and_push(ticket, destination, output).await {

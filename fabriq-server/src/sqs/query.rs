@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use percent_encoding::percent_decode;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{
     content::is_text_char,
@@ -146,6 +146,14 @@ impl Xml<'_> {
             }
             _ => self.element(name, |xml| xml.value(value)),
         }
+    }
+}
+
+/// The same as [`document`], for a request that accepts only JSON.
+pub fn json_document(action: &str, fields: &Value) -> String {
+    match action {
+        "Error" => fields.to_string(),
+        _ => json!({ format!("{action}Response"): fields }).to_string(),
     }
 }
 

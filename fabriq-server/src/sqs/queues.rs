@@ -33,10 +33,19 @@ impl Call<'_> {
         json!({ "QueueUrl": self.url(name) })
     }
 
+    fn named_queue(&self) -> Result<&str> {
+        let name = self.params.text("QueueName")?.ok_or_else(|| missing("QueueName"))?;
+        error::BAD_VALUE.unless(!name.is_empty(), || "Queue name cannot be empty.".into())?;
+        self.allowed(name)
+    }
+
     pub async fn create_queue(&self) -> Result<Value> {
-        let name = self.allowed(self.params.required("QueueName")?)?;
-        let mut asked = self.params.text_map("Attributes")?;
-        asked.retain(|(name, value)| !(*name == "FifoQueue" && value.eq_ignore_ascii_case("false")));
+        let name = self.named_queue()?;
+        let asked = self.params.text_map("Attributes")?;
+        let says_no_fifo =
+            asked.iter().any(|(name, value)| *name == "FifoQueue" && value.eq_ignore_ascii_case("false"));
+        error::BAD_ATTRIBUTE_NAME
+            .unless(!says_no_fifo, || "Unknown Attribute FifoQueue. Leave it out for a standard queue.".into())?;
         let stem = if asked.iter().any(|(name, _)| *name == "FifoQueue") {
             name.strip_suffix(FIFO_SUFFIX)
         } else {
@@ -93,7 +102,7 @@ impl Call<'_> {
     }
 
     pub async fn get_queue_url(&self) -> Result<Value> {
-        let queue = self.cluster.current(self.allowed(self.params.required("QueueName")?)?).await?;
+        let queue = self.cluster.current(self.named_queue()?).await?;
         let owner = self.params.text("QueueOwnerAWSAccountId")?;
         if owner.is_some_and(|owner| owner != self.options.sqs_account) {
             Err(no_queue())

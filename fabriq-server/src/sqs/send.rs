@@ -85,9 +85,12 @@ impl<'a> Outgoing<'a> {
         Ok(Self { body, group, dedup_id, delay: delay.filter(|_| !queue.is_fifo()), attributes, types, trace, digest })
     }
 
-    fn native(&self, is_fifo: bool) -> MessageRef<'_> {
+    /// `trace` is that of the request, which the message's own replaces.
+    fn native<'b>(&'b self, is_fifo: bool, trace: Option<&'b str>) -> MessageRef<'b> {
+        let trace = trace.map(str::as_bytes).filter(|trace| (1..=TRACE_BYTES_MAX).contains(&trace.len()));
+        let trace = self.trace.first().map(|own| &*own.value).or(trace);
         let headers = (self.attributes.iter().map(|attribute| (attribute.name, &*attribute.value)))
-            .chain(self.trace.iter().map(|trace| (TRACE_HEADER, &*trace.value)))
+            .chain(trace.map(|trace| (TRACE_HEADER, trace)))
             .chain((!self.types.is_empty()).then_some((TYPES_HEADER, self.types.as_bytes())));
         MessageRef {
             body: self.body.as_bytes(),
@@ -112,7 +115,8 @@ impl Call<'_> {
         let bytes_max = queue.number("MaximumMessageSize") as usize;
         let read: Vec<Result<Outgoing>> =
             entries.iter().map(|entry| Outgoing::read(queue, *entry, bytes_max)).collect();
-        let messages: Vec<MessageRef> = read.iter().flatten().map(|message| message.native(is_fifo)).collect();
+        let messages: Vec<MessageRef> =
+            read.iter().flatten().map(|message| message.native(is_fifo, self.trace)).collect();
         let ids = if is_fifo && queue.noted("DeduplicationScope") == "queue" {
             self.cluster.session().push_once_across_keys(&queue.name, &messages).await
         } else {
@@ -146,7 +150,8 @@ impl Call<'_> {
         error::BATCH_TOO_LONG.unless(bytes <= MESSAGE_BYTES_MAX, || {
             format!("Batch requests cannot be longer than {MESSAGE_BYTES_MAX} bytes. You have sent {bytes} bytes.")
         })?;
-        entries.iter().try_for_each(|entry| check_fifo_ids(&queue, *entry))?;
+        let checked = entries.iter().try_for_each(|entry| check_fifo_ids(&queue, *entry));
+        checked.map_err(|error| error::BAD_VALUE.with(error.message))?;
         let results = self.send_all(&queue, &entries).await;
         // An SDK retries a failed request, and not a failed entry.
         let is_down = |result: &Result<Value>| {

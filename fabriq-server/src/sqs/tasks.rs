@@ -155,7 +155,8 @@ impl Call<'_> {
             .and_then(|bytes| String::from_utf8(bytes).ok())
             .unwrap_or_default();
         let missing = || error::NO_RESOURCE.with("Task does not exist, or is not running.");
-        let (_, source) = text.split_once(':').ok_or_else(missing)?;
+        let (_, source) =
+            text.split_once(':').ok_or_else(|| error::BAD_VALUE.with("Value for parameter TaskHandle is invalid."))?;
         self.allowed(source)?;
         let cancel = |tasks: &mut Vec<Task>| {
             let task = tasks

@@ -35,6 +35,7 @@ pub fn revocation(Revocation { keys, links, .. }: &Revocation) -> Value {
         Link::Watch { table, name, target } => {
             json!({ "kind": "watch", "from": table, "to": target, "name": name })
         }
+        Link::Schedule { name, target } => json!({ "kind": "schedule", "from": name, "to": target }),
         _ => Value::Null,
     };
     json!({ "keys": keys.iter().map(key).collect::<Value>(), "links": links.iter().map(link).collect::<Value>() })

@@ -8,7 +8,7 @@ pub mod search;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::{QueueInfo, QueueStats, StoredMessage, Subscription, TopicInfo};
+use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, Subscription, TopicInfo};
 use serde_json::{Map, Value, json};
 
 pub fn time(time: SystemTime) -> String {
@@ -53,6 +53,12 @@ pub fn message(message: &StoredMessage) -> Value {
     json
 }
 
+pub fn rate(Rate { messages, period }: Rate) -> String {
+    let period = humantime::format_duration(period).to_string();
+    let unit = period.strip_prefix('1').filter(|unit| unit.chars().all(char::is_alphabetic));
+    format!("{messages}/{}", unit.unwrap_or(&period))
+}
+
 pub fn settings(queue: &QueueInfo) -> Value {
     let span = |span: Duration| humantime::format_duration(span).to_string();
     json!({
@@ -69,6 +75,8 @@ pub fn settings(queue: &QueueInfo) -> Value {
         "backoff": span(queue.backoff),
         "max_backoff": span(queue.max_backoff),
         "retry_at_once": queue.retry_at_once,
+        "rate": queue.rate.map(rate),
+        "max_leased": queue.max_leased,
         "paused": queue.paused,
     })
 }
@@ -97,4 +105,23 @@ pub fn topic(topic: &TopicInfo) -> Value {
         json!({ "queue": subscription.queue, "filter": headers(&filter) })
     };
     json!({ "name": topic.name, "subscriptions": topic.subscriptions.iter().map(subscription).collect::<Value>() })
+}
+
+pub fn schedule(ScheduleInfo { schedule, next, .. }: &ScheduleInfo) -> Value {
+    let all: Vec<_> = schedule.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
+    let mut json = json!({
+        "name": schedule.name,
+        "cron": schedule.cron,
+        "time_zone": schedule.time_zone,
+        "to": schedule.target,
+        "body": String::from_utf8_lossy(&schedule.body),
+        "key": schedule.key,
+        "priority": schedule.priority,
+        "headers": headers(&all),
+        "next": next.map(time),
+    });
+    if str::from_utf8(&schedule.body).is_err() {
+        json["body_base64"] = BASE64_STANDARD.encode(&schedule.body).into();
+    }
+    json
 }

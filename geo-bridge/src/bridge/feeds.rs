@@ -7,11 +7,7 @@ use fabriq_client::{Client, ConsumeOptions, Consumer, ErrorKind, QueueOptions, R
 use fabriq_protocol::table::{FEED_DIGITS, FEED_INFIX};
 use tokio::time::sleep;
 
-use crate::{
-    Layer, Result,
-    layer::{OWN_KIND, unless_gone},
-    watch::FEED_DEFINITION,
-};
+use crate::{Layer, OWN_KIND, Result, layer::unless_gone, watch::FEED_DEFINITION};
 
 /// On a feed's message: the JSON list of the fences that the change crossed. The body is the change itself.
 pub(crate) const FENCES_HEADER: &str = "fences";

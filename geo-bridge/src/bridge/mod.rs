@@ -22,7 +22,7 @@ use fabriq_support::observe::report;
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
 use self::mirror::{Mirror, RETRY_AFTER};
-use crate::{Code, Error, Layer, Result, layer::KIND};
+use crate::{Code, Error, KIND, Layer, Result};
 
 /// How often the list of tables is read, to find new ones and watches that have ended.
 const LOOK_EVERY: Duration = Duration::from_millis(250);

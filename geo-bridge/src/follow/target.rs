@@ -10,7 +10,7 @@ use super::{
     cassandra::Cassandra,
     mirrored::{grid_of, walk},
 };
-use crate::{Layer, error::excerpt, layer::OWN_KIND};
+use crate::{Layer, OWN_KIND, error::excerpt};
 
 /// Of an unmarked table's features, this many are looked for in the source.
 const SAMPLE: usize = 100;

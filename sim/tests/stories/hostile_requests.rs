@@ -203,11 +203,11 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) ->
                 Bookmark { position: [rng.u64(..8), number(rng), number(rng), number(rng)], sequence_end: number(rng) };
             Find {
                 queue: name(rng),
-                filter: Filter {
+                filter: Box::new(Filter {
                     key: rng.bool().then(|| name(rng)),
                     older_than: rng.bool().then(|| number(rng)),
                     ..Filter::default()
-                },
+                }),
                 id: rng.bool().then(|| (rng.u64(..=step), number(rng) as u32)),
                 from: rng.bool().then_some(from),
                 max: number(rng) as u32,

@@ -154,7 +154,7 @@ def test_bad_move_tasks_are_refused(sqs, source, dead):
         sqs.start_message_move_task(SourceArn=dead.arn() + "-missing")
     with refused("ResourceNotFoundException"):
         sqs.start_message_move_task(SourceArn=dead.arn(), DestinationArn=source.arn() + "-missing")
-    with refused("ResourceNotFoundException", "InvalidParameterValue"):
+    with refused("InvalidParameterValue"):
         sqs.cancel_message_move_task(TaskHandle="garbage")
     assert "Results" not in sqs.list_message_move_tasks(SourceArn=dead.arn())
 

@@ -72,6 +72,8 @@ def test_encryption_is_claimed_just_while_the_operator_says_that_the_disks_have_
 
     with Cluster(tmp_path, nodes=1, FABRIQ_DISKS_ENCRYPTED="true") as cluster:
         sqs = cluster.client()
+        with refused("InvalidAttributeValue"):
+            sqs.create_queue(QueueName="both", Attributes=asked["managed"] | KEY)
         for name, attributes in asked.items():
             sqs.create_queue(QueueName=name, Attributes=attributes)
         assert read(sqs) == [asked["managed"], asked["managed"], KEY | {"SqsManagedSseEnabled": "false"}]

@@ -261,7 +261,7 @@ def test_trap_17_batches_fail_whole_or_by_entry(create, queue, fifo):
         with refused(LEGACY + code):
             queue.send_message_batch(Entries=batch)
     for partial in ({"MessageGroupId": "g"}, {"MessageDeduplicationId": "d"}):
-        with refused("InvalidParameterValue", "MissingParameter"):
+        with refused("InvalidParameterValue"):
             fifo.send_message_batch(Entries=entries([good | fifo.addressed("g", "e"), good | partial]))
     assert queue.poll() == fifo.poll() == []
 

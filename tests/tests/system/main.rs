@@ -11,6 +11,8 @@ mod examples;
 mod faults;
 mod fixtures;
 mod geo;
+mod import;
+mod manifests;
 mod membership;
 mod namespaces;
 mod on_call;

@@ -22,7 +22,7 @@ async fn kill_all(cli: &Cli, client: &Client) {
     cli.ok("queue set q --max-attempts 1 --dead-letter dead");
     while let Some(delivery) = client.pop("q").await.unwrap() {
         let error = String::from_utf8_lossy(delivery.body()).into_owned();
-        delivery.nack(error).await.unwrap();
+        delivery.nack(&error).await.unwrap();
     }
 }
 
@@ -31,7 +31,7 @@ async fn a_message_is_found_in_each_state_and_its_holder_is_named() {
     let (cluster, cli) = cluster(3).await;
     let head = pushed(&cli, "q head --key order-17");
     cli.ok("push q successor --key order-17");
-    let options = ConnectOptions::new().client_name("billing-3");
+    let options = ConnectOptions::new().client_name("billing-3".into());
     let worker = fabriq_client::connect_with(&cluster.url(), options).await.unwrap();
     let held = worker.pop("q").await.unwrap().unwrap();
     cli.ok("push q ready --header region=eu");

@@ -7,7 +7,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     records,
     reply::{Changed, Reply},
-    request::{Admin, Change},
+    request::{Admin, Change, DeleteDeadLetterQueue, DeleteQueue, DeleteTopic},
     settings::Settings,
 };
 
@@ -68,9 +68,12 @@ impl Catalog {
             None => return Err(Fault::new(Code::DENIED, "the access key has been revoked")),
         };
         match &change {
-            Change::DeleteQueue(delete) => self.check_unwatched(&delete.name)?,
-            Change::DeleteDeadLetterQueue(delete) => self.check_unwatched(&delete.name)?,
-            Change::DeleteTopic(delete) => self.check_unwatched(&delete.name)?,
+            Change::DeleteQueue(DeleteQueue { name })
+            | Change::DeleteDeadLetterQueue(DeleteDeadLetterQueue { name })
+            | Change::DeleteTopic(DeleteTopic { name }) => {
+                self.check_unwatched(name)?;
+                self.schedules.check_unused(name)?;
+            }
             Change::Remove(remove) => self.check_copies(remove.node)?,
             _ => {}
         }
@@ -97,6 +100,8 @@ impl Catalog {
             Change::DeleteTopic(delete) => self.delete_topic(&delete.name),
             Change::Subscribe(subscribe) => self.subscribe(subscribe),
             Change::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe),
+            Change::PutSchedule(put) => self.schedules.put(put, &mut self.metadata),
+            Change::DeleteSchedule(delete) => self.schedules.delete(&delete.name, &mut self.metadata),
             Change::CreateTable(create) => self.create_table(create),
             Change::DeleteTable(delete) => self.delete_table(&delete.name),
             Change::AddWatches(add) => self.add_watches(add),

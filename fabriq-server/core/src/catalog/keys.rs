@@ -7,6 +7,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     limits::{self, check_size},
     request::{Change, CreateQueue, SetQueue, Subscribe},
+    schedule::PutSchedule,
     settings::Setting,
     table::{AddWatches, NewWatch},
 };
@@ -98,6 +99,7 @@ impl Catalog {
             Work::Link(Link::DeadLetter { queue, dead_letter }) => {
                 self.metadata.queue(queue).is_ok_and(|(_, info)| info.settings.dead_letter == *dead_letter)
             }
+            Work::Link(Link::Schedule { name, .. }) => self.metadata.schedules.contains_key(name),
             Work::Link(Link::Watch { table, name, .. }) => {
                 self.metadata.table(table).is_ok_and(|table| self.watches.live(table.id, name).is_some())
             }
@@ -121,6 +123,11 @@ impl Catalog {
                 let link =
                     |setting: &Setting| Link::DeadLetter { queue: name.clone(), dead_letter: setting.text.clone() };
                 named.map(link).map(Work::Link).collect()
+            }
+            Change::PutSchedule(PutSchedule { schedule, .. }) => {
+                let is_new = self.metadata.schedules.get(&schedule.name).is_none_or(|old| old.schedule != *schedule);
+                let link = Link::Schedule { name: schedule.name.clone(), target: schedule.target.clone() };
+                return Vec::from_iter(is_new.then_some(Work::Link(link)));
             }
             Change::AddWatches(AddWatches { table, watches }) => {
                 let link = |watch: &NewWatch| Link::Watch {

@@ -9,7 +9,7 @@ use fabriq_protocol::{
     table::TableEntry,
 };
 
-use super::{authors::Authors, watches::Watches};
+use super::{authors::Authors, schedules::Schedules, watches::Watches};
 use crate::{
     QueueId,
     metadata::{Metadata, MetadataRow, Named, QueueInfo, Topic},
@@ -31,6 +31,7 @@ pub(crate) struct Catalog {
     pub metadata: Metadata,
     pub(super) authors: Authors,
     pub(super) watches: Watches,
+    pub(super) schedules: Schedules,
     space: Space,
     queue_rows: Table<1, QueueRow>,
     topic_rows: Table<1, Topic>,
@@ -60,7 +61,8 @@ impl Catalog {
             metadata.tables.insert_mut(table.id, table.clone());
         }
         let watches = Watches::open(&space, &mut metadata);
-        Self { metadata, authors: Authors::open(&space), watches, space, queue_rows, topic_rows, table_rows }
+        let schedules = Schedules::open(&space, &mut metadata);
+        Self { metadata, authors: Authors::open(&space), watches, schedules, space, queue_rows, topic_rows, table_rows }
     }
 
     /// Makes this the catalog of a new cluster, with whatever queues and keys it has. Its shards have met no later
@@ -130,5 +132,6 @@ impl Catalog {
         self.topic_rows.checkpoint();
         self.table_rows.checkpoint();
         self.watches.checkpoint();
+        self.schedules.checkpoint();
     }
 }

@@ -1,4 +1,4 @@
-//! The state machine of the catalog: members, placement, queues, topics, tables and access keys.
+//! The state machine of the catalog: members, placement, queues, topics, schedules, tables and access keys.
 
 mod apply;
 pub(crate) mod authors;
@@ -6,10 +6,12 @@ pub(crate) mod keys;
 mod machine;
 mod members;
 mod queues;
+mod schedules;
 mod tables;
 mod watches;
 
 pub(crate) use self::{
     apply::Command,
     machine::{Catalog, QueueRow},
+    schedules::list_schedules,
 };

@@ -68,10 +68,14 @@ impl Catalog {
             Some(Named::Topic(_)) => conflict(format!("`{name}` is already a topic")),
             Some(Named::Queue(id)) => {
                 let existing = &self.metadata.queues[id].settings;
-                if existing.changed(&create.settings).is_ok_and(|asked| asked == *existing) {
+                let asked = existing.changed(&create.settings).unwrap_or(settings);
+                let names = Vec::from_iter(existing.differences(&asked)).join(", ");
+                if names.is_empty() {
                     return Ok(());
                 }
-                conflict(format!("queue `{name}` exists with other settings; change them with `fabriq queue set`"))
+                conflict(format!(
+                    "queue `{name}` exists with other settings ({names}); change them with `fabriq queue set`"
+                ))
             }
             None => {
                 self.check_dead_letter(&name, &settings)?;

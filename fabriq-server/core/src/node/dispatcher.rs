@@ -3,16 +3,19 @@
 //!
 //! It sees no shard's memory. Each shard tells it of its candidate, and it counts down what it has ordered meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fabriq_protocol::{GroupId, Micros, NodeId, SECOND};
 
-use super::{cluster::Cluster, lists::Lists, outbox::Outbox};
+use super::{cluster::Cluster, lists::Lists, outbox::Outbox, permits::Permits};
 use crate::{
     QueueId,
     mail::{Candidate, LeaseOrder, LeaseResult, Order},
     metadata::Metadata,
-    peer::{Fetch, FetchDone, Fetched, ReadyCount, Wake, Watch, Watched},
+    peer::{Allotment, Demand, Fetch, FetchDone, Fetched, ReadyCount, Wake, Watch, Watched},
     state::run::TENANT_BACKLOG,
 };
 
@@ -35,7 +38,9 @@ struct Job {
     request: u64,
     queue: QueueId,
     unanswered: usize,
-    is_served: bool,
+    /// How many permits it has taken, and how many messages it has leased.
+    permits: u64,
+    leased: u64,
     is_broken: bool,
 }
 
@@ -68,6 +73,7 @@ pub(super) struct Dispatcher {
     changed: BTreeSet<QueueId>,
     /// The shards of the workers that hang. Nothing is asked of them.
     stalled: BTreeSet<GroupId>,
+    permits: Permits,
     rng: fastrand::Rng,
 }
 
@@ -81,6 +87,7 @@ impl Dispatcher {
             watchers: BTreeMap::new(),
             changed: BTreeSet::new(),
             stalled: BTreeSet::new(),
+            permits: Permits::default(),
             rng: fastrand::Rng::with_seed(seed),
         }
     }
@@ -99,6 +106,24 @@ impl Dispatcher {
         if slots.is_empty() {
             self.queues.remove(&queue);
         }
+    }
+
+    pub fn take_leased_count(&mut self, queue: QueueId, shard: GroupId, messages: u64) {
+        self.permits.set_leased(queue, shard, messages);
+        self.changed.insert(queue);
+    }
+
+    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment) {
+        self.permits.take_allotment(from, allotment);
+        self.changed.insert(allotment.queue);
+    }
+
+    pub fn repeat_claims(&mut self) {
+        self.changed.extend(self.permits.repeat());
+    }
+
+    pub fn tick(&mut self, now: Micros) {
+        self.changed.extend(self.permits.due(now));
     }
 
     pub fn set_stalled(&mut self, worker: usize, is_stalled: bool, cluster: &Cluster, outbox: &mut Outbox) {
@@ -126,7 +151,19 @@ impl Dispatcher {
             ready.oldest = ready.oldest.min(candidate.oldest);
             ready.is_tenant_backlog &= candidate.ready[0].0 == TENANT_BACKLOG;
         }
+        ready.available = ready.available.min(self.permits.left(queue));
         if ready.available == 0 { ReadyCount::default() } else { ready }
+    }
+
+    /// What it could lease if it had the permits.
+    fn demand(&self, queue: QueueId) -> Demand {
+        let mut demand = Demand { oldest: Micros::MAX, ..Demand::default() };
+        for (_, candidate) in self.candidates(queue) {
+            demand.messages += candidate.available() + candidate.behind_key;
+            demand.top_priority = demand.top_priority.max(candidate.ready[0].0);
+            demand.oldest = demand.oldest.min(candidate.oldest);
+        }
+        demand
     }
 
     /// The ready count, and in the same step, if there is nothing, the promise of a wake-up.
@@ -139,8 +176,12 @@ impl Dispatcher {
     }
 
     /// The next queue that has changed, with its ready count. The home nodes that wait for it are woken.
-    pub fn next_changed(&mut self, outbox: &mut Outbox) -> Option<(QueueId, ReadyCount)> {
+    pub fn next_changed(&mut self, cluster: &Cluster, outbox: &mut Outbox) -> Option<(QueueId, ReadyCount)> {
         let queue = self.changed.pop_first()?;
+        if self.permits.are_needed(queue) {
+            let demand = self.demand(queue);
+            self.permits.claim(queue, demand, |shard| !self.stalled.contains(&shard), cluster, outbox);
+        }
         let ready = self.ready_count(queue);
         if ready.available > 0 {
             for home in self.watchers.remove(&queue).unwrap_or_default() {
@@ -156,6 +197,7 @@ impl Dispatcher {
 
     /// The shards to lease from, in order, and whether to ignore priorities.
     fn share_out(&mut self, fetch: &Fetch, now: Micros) -> (Vec<Share>, bool) {
+        let mut left = self.permits.left(fetch.queue).min(fetch.max.into()) as u32;
         let mut rng = self.rng.fork();
         let mut candidates: Vec<(GroupId, &Candidate)> = self.candidates(fetch.queue).collect();
         candidates.sort_by_key(|(_, candidate)| candidate.oldest);
@@ -167,8 +209,8 @@ impl Dispatcher {
         };
         let passed_over =
             candidates.iter().find(|(_, one)| one.oldest_priority < top && one.oldest + PASSED_OVER < now);
-        if let Some(&(shard, candidate)) = passed_over.filter(|_| rng.u32(..OLDEST_FIRST_SHARE) == 0) {
-            return (vec![share(shard, candidate, candidate.available(), fetch.max)], true);
+        if let Some(&(shard, candidate)) = passed_over.filter(|_| left > 0 && rng.u32(..OLDEST_FIRST_SHARE) == 0) {
+            return (vec![share(shard, candidate, candidate.available(), left)], true);
         }
         candidates.retain(|(_, candidate)| candidate.ready[0].0 == top);
         if top == TENANT_BACKLOG {
@@ -179,7 +221,7 @@ impl Dispatcher {
         let suspect = candidates.iter().position(|(_, candidate)| candidate.is_suspect && !fetch.prefetch);
         candidates.truncate(suspect.map_or(usize::MAX, |at| at.max(1)).min(FETCH_SHARDS_MAX));
         let mut shares = Vec::new();
-        let mut left = fetch.max;
+
         let mut bytes = 0;
         for (shard, candidate) in candidates {
             if left == 0 || bytes >= u64::from(fetch.bytes_max) {
@@ -197,12 +239,13 @@ impl Dispatcher {
         let &Fetch { request, queue, key, .. } = fetch;
         let is_broken = cluster.metadata.rights(key).is_err();
         let (shares, ignore_priority) = self.share_out(fetch, cluster.clock.cluster());
-        let job = Job { home, request, queue, unanswered: shares.len(), is_served: false, is_broken };
+        let job = Job { home, request, queue, unanswered: shares.len(), permits: 0, leased: 0, is_broken };
         if shares.is_empty() || is_broken {
             return self.finish(&job, lists, cluster, outbox);
         }
         self.last_id += 1;
-        self.jobs.insert(self.last_id, job);
+        let permits = self.permits.order(queue, shares.iter().map(|share| u64::from(share.max)).sum());
+        self.jobs.insert(self.last_id, Job { permits, ..job });
         let bytes_max = (fetch.bytes_max / shares.len() as u32).max(1);
         let is_alone = shares.len() == 1;
         for Share { shard, max, reserved } in shares {
@@ -219,7 +262,7 @@ impl Dispatcher {
         let mut job = self.jobs.remove(&id).expect("a job lasts until its last order is answered");
         match result {
             LeaseResult::Granted(leased) => {
-                job.is_served = true;
+                job.leased += leased.messages.spans.iter().map(|span| u64::from(span.count)).sum::<u64>();
                 outbox.send(job.home, Fetched { request: job.request, leased });
             }
             LeaseResult::Nothing => {}
@@ -234,8 +277,12 @@ impl Dispatcher {
     }
 
     fn finish(&mut self, job: &Job, lists: &Lists, cluster: &Cluster, outbox: &mut Outbox) {
-        let &Job { home, request, queue, is_served, is_broken, .. } = job;
-        let gives_list = !is_served && cluster.list_owner(queue) == Some(cluster.id());
+        let &Job { home, request, queue, permits, leased, is_broken, .. } = job;
+        if permits > 0 {
+            self.permits.settle(queue, permits, if is_broken { 0 } else { permits.saturating_sub(leased) });
+            self.changed.insert(queue);
+        }
+        let gives_list = leased == 0 && cluster.list_owner(queue) == Some(cluster.id());
         let holders = gives_list.then(|| lists.holders(queue).to_vec());
         let ready =
             if home == cluster.id() { ReadyCount::default() } else { self.ready_or_watch(home, queue, cluster) };
@@ -266,13 +313,21 @@ impl Dispatcher {
         self.review_probe(id, probe, cluster, outbox);
     }
 
-    fn review_probe(&mut self, id: u64, probe: Probe, cluster: &Cluster, outbox: &mut Outbox) {
+    fn review_probe(&mut self, id: u64, mut probe: Probe, cluster: &Cluster, outbox: &mut Outbox) {
         if !probe.unanswered.is_empty() {
             self.probes.insert(id, probe);
             return;
         }
         let ready = self.ready_or_watch(probe.home, probe.watch.queue, cluster);
+        if self.permits.left(probe.watch.queue) == 0 {
+            // To a pop, messages that may not go yet are not there.
+            probe.empty.extend(self.candidates(probe.watch.queue).map(|(shard, _)| shard));
+        }
         outbox.send(probe.home, Watched { request: probe.watch.request, ready, empty: probe.empty });
+    }
+
+    pub fn set_metadata(&mut self, metadata: Arc<Metadata>) {
+        self.permits.set_metadata(metadata);
     }
 
     pub fn forget_dropped(&mut self, metadata: &Metadata) {
@@ -343,7 +398,7 @@ mod tests {
         dispatcher.probed(1, 1, vec![1], &cluster, &mut outbox);
         for count in [4, 5] {
             dispatcher.take_candidate(1, 0, 0, candidate(&[(PLAIN, count)], 7));
-            dispatcher.next_changed(&mut outbox);
+            dispatcher.next_changed(&cluster, &mut outbox);
         }
         let watched = Watched { request: 9, ready: ReadyCount::default(), empty: vec![0, 1] };
         let wake = Wake { queue: 1, ready: ReadyCount { available: 4, oldest: 7, is_tenant_backlog: false } };

@@ -13,6 +13,7 @@ use fabriq_protocol::{
 };
 
 use super::{
+    allotter::Allotter,
     cluster::Cluster,
     dispatcher::Dispatcher,
     io::{Input, Output, Part},
@@ -48,6 +49,7 @@ pub struct Node {
     reporter: Reporter,
     router: ConsumerRouter,
     dispatcher: Dispatcher,
+    allotter: Allotter,
     lists: Lists,
     publisher: Publisher,
     usage: UsageExchange,
@@ -83,6 +85,7 @@ impl Node {
             reporter: Reporter::default(),
             router: ConsumerRouter::new(rng.u64(..)),
             dispatcher: Dispatcher::new(rng.u64(..)),
+            allotter: Allotter::new(config.boot),
             publisher: Publisher::default(),
             usage: UsageExchange::new(config.workers, config.boot),
             journal: Journal::default(),
@@ -145,7 +148,9 @@ impl Node {
             self.send_heartbeats(phase.is_multiple_of(SECOND));
             self.tick_parts();
         }
+        self.allotter.tick(&self.cluster, &mut self.outbox);
         if phase.is_multiple_of(SECOND) {
+            self.allotter.review(&self.cluster, &mut self.outbox);
             self.update_own_address();
         }
     }
@@ -183,6 +188,7 @@ impl Node {
         }
         self.router.tick(&self.cluster, &mut self.outbox);
         self.publisher.tick(|queue| self.dispatcher.ready_count(queue), &self.cluster, &mut self.outbox);
+        self.dispatcher.tick(self.cluster.now());
         self.lists.save();
         self.usage.tick(&self.cluster);
         self.journal.write(&self.cluster.metadata, &mut self.outbox);
@@ -306,6 +312,7 @@ impl Node {
         self.router.lost_touch(node, &mut self.outbox);
         self.usage.lost_touch(node);
         self.publisher.republish();
+        self.dispatcher.repeat_claims();
         self.reporter.repeat_to(node);
     }
 
@@ -348,6 +355,8 @@ impl Node {
             PeerMessage::Lookup(lookup) => {
                 outbox.send(from, Holders { queue: lookup.queue, holders: lists.holders(lookup.queue).to_vec() });
             }
+            PeerMessage::Claim(claim) => self.allotter.take_claim(from, claim, cluster, outbox),
+            PeerMessage::Allotment(allotment) => dispatcher.take_allotment(from, &allotment),
             PeerMessage::Usage(usage) => self.usage.take_usage(from, usage, outbox),
             PeerMessage::UsageSeen(seen) => self.usage.take_seen(from, &seen),
             message => match message.group() {
@@ -393,6 +402,7 @@ impl Node {
                     dispatcher.take_candidate(queue, shard, last_job, candidate);
                 }
                 Notice::Leased(job, result) => dispatcher.leased(job, result, &self.lists, cluster, outbox),
+                Notice::LeasedCount { queue, shard, messages } => dispatcher.take_leased_count(queue, shard, messages),
                 Notice::Probed { probe, empty } => dispatcher.probed(probe, worker, empty, cluster, outbox),
                 Notice::Filled(fetched) => self.router.filled(fetched, cluster, outbox),
                 Notice::Usage { number, sizes } => self.usage.take_notice(worker, number, sizes),
@@ -458,7 +468,7 @@ impl Node {
                 dispatcher.fetch(cluster.id(), &fetch, lists, cluster, outbox);
             }
         }
-        while let Some((queue, ready)) = dispatcher.next_changed(outbox) {
+        while let Some((queue, ready)) = dispatcher.next_changed(cluster, outbox) {
             publisher.changed(queue, ready, cluster, outbox);
         }
     }
@@ -470,6 +480,7 @@ impl Node {
         }
         let has_dropped = metadata.row.drop_version != self.cluster.metadata.row.drop_version;
         self.cluster.set_metadata(metadata.clone());
+        self.dispatcher.set_metadata(metadata.clone());
         self.is_view_due = true;
         self.outbox.order_all(|| Order::Metadata(metadata.clone()));
         self.outbox.outputs.push_front(Output::Metadata(metadata.clone()));
@@ -520,6 +531,8 @@ impl Node {
         if !changed.is_empty() {
             self.publisher.republish();
             self.router.leaders_changed(&self.cluster);
+            self.dispatcher.repeat_claims();
+            self.allotter.leaders_changed(self.cluster.now());
         }
         let leaders = changed.into_iter().map(|group| (group, self.cluster.leader(group)));
         let news = News { leaders: leaders.collect(), lost: std::mem::take(&mut self.lost) };

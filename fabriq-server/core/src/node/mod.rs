@@ -1,5 +1,6 @@
 //! A node: the parts that speak to clients and to other nodes, around its controller and its workers.
 
+mod allotter;
 mod cluster;
 mod dispatcher;
 mod hub;
@@ -9,6 +10,7 @@ mod links;
 mod lists;
 mod liveness;
 mod outbox;
+mod permits;
 mod reporter;
 mod router;
 mod routes;

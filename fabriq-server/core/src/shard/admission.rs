@@ -156,6 +156,17 @@ impl<'a> Admission<'a> {
         Ok(Store { session: push.session, sequence: push.sequence, targets, refusal, batch })
     }
 
+    /// The targets of a schedule's message, if all have room for it.
+    pub fn tick(&mut self, name: &str, batch: &Batch) -> Result<Vec<Target>, Fault> {
+        self.check_disk()?;
+        let targets = self.targets(name)?;
+        if let Some(refusal) = self.admit(batch, 0..1, &targets, None, false).refusal {
+            return Err(refusal);
+        }
+        self.count_unmatched(name, batch, 0..1, &targets);
+        Ok(targets)
+    }
+
     fn count_for_one_entry(&self, batch: &Batch, targets: &[Target]) -> Result<u32, Wait> {
         let (steps_max, wait) = match targets.len() {
             1 => (usize::MAX, Wait::Load(PROPOSED_STEPS_MAX)),

@@ -27,6 +27,7 @@ use super::{
     queries::Query,
     search::Search,
     time::ShardTime,
+    timetable::{DueTick, Timetable},
 };
 use crate::{
     QueueId,
@@ -35,11 +36,12 @@ use crate::{
     group::Group,
     mail::{Caller, LeaseOrder, LeaseResult, Notice},
     peer::{Abandon, Deliver, Delivered, Extend, Fetched, PeerMessage},
+    schedule,
     stamp::Stamp,
     state::{
         Outcome, State,
         memory::session_of,
-        op::{Arrive, Finish, Mark, OpenSession, Revoke, Step, Store, Target, Verdict},
+        op::{Arrive, Finish, ForgetTicks, Mark, OpenSession, Revoke, Step, Store, Target, Tick, Verdict},
         tables::Backfill,
     },
 };
@@ -49,6 +51,9 @@ const FENCES_MAX: usize = 100_000;
 const FENCE_WITHIN: Micros = 2 * SECOND;
 /// Peeks are refused while this many requests wait for the disk.
 const BODY_REQUESTS_MAX: usize = 64;
+
+/// Further ones wait until these are applied.
+const TICKS_AT_ONCE: usize = 16;
 
 /// What bodies are wanted for.
 pub(super) enum Purpose {
@@ -84,6 +89,7 @@ pub(super) struct Leader {
     proposals: Proposals,
     time: ShardTime,
     maintenance: Maintenance,
+    timetable: Timetable,
     tasks_in_flight: usize,
     /// A round of maintenance tasks has ended, and may have left more.
     has_more_tasks: bool,
@@ -457,7 +463,11 @@ impl Leader {
         }
         let tables: Vec<QueueId> = parts.state.tables.known().collect();
         let expiry = tables.into_iter().filter_map(|table| parts.state.tables.rows(table).next_expiry()).min();
-        let due = expiry.into_iter().chain(self.maintenance.next_due(&mut parts.state)).min();
+        let due = expiry
+            .into_iter()
+            .chain(self.maintenance.next_due(&mut parts.state))
+            .chain(self.timetable.next_due())
+            .min();
         due.unwrap_or(Micros::MAX).saturating_sub(self.time(parts, context))
     }
 
@@ -471,6 +481,7 @@ impl Leader {
         for task in self.maintenance.due(&mut parts.state, &metadata, now, self.time.may_expire(context.now)) {
             self.propose(&task, Completion::Maintenance, parts, context);
         }
+        self.push_due_ticks(now, parts, context);
         for table in metadata.tables.values() {
             if parts.state.tables.share(table.id).is_some()
                 && let Some(task) = self.next_entry(table.id, parts, context).expire()
@@ -479,6 +490,40 @@ impl Leader {
             }
             self.backfill(table.id, table.watch_version, parts, context);
         }
+    }
+
+    fn push_due_ticks(&mut self, now: Micros, parts: &mut Parts, context: &mut Context) {
+        let schedules = self.timetable.update(parts.id, context.config.shards, &parts.state.ticks, &context.metadata);
+        if !schedules.is_empty() {
+            self.propose(&ForgetTicks { schedules }, Completion::Maintenance, parts, context);
+        }
+        for _ in 0..TICKS_AT_ONCE {
+            let Some(tick) = self.timetable.take_due(now) else { break };
+            match self.push_tick(&tick, parts, context) {
+                Ok(()) => self.timetable.pushed(&tick),
+                Err(fault) if self.timetable.refused(&tick, now) => {
+                    context.log(parts.id, Event::TickRefused(tick.entry.schedule.name, fault.detail));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn push_tick(
+        &mut self,
+        DueTick { entry, at }: &DueTick,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        let batch = Batch::parse(schedule::message_of(&entry.schedule, *at)?.into())?;
+        let mut admission = Admission::new(&parts.group, context);
+        let targets = admission.tick(&entry.schedule.target, &batch)?;
+        let unmatched = std::mem::take(&mut admission.unmatched);
+        let effects = admission.into_effects(&parts.state);
+        report_unmatched(unmatched, context);
+        let tick = Tick { schedule: entry.id, at: *at, targets, batch: batch.bytes().clone() };
+        self.propose_with(&tick, Completion::Maintenance, effects, parts, context);
+        Ok(())
     }
 
     fn backfill(&mut self, table: QueueId, watch_version: u64, parts: &mut Parts, context: &mut Context) {

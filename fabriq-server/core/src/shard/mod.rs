@@ -13,6 +13,7 @@ mod proposals;
 mod queries;
 mod search;
 mod time;
+mod timetable;
 mod totals;
 
 pub(crate) use self::{admission::Wait, candidates::Emptiness, owner::Shard};

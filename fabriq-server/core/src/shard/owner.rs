@@ -59,6 +59,8 @@ pub(crate) struct Shard {
     was_held: bool,
     /// The queues that the dispatcher may have a candidate of.
     published: BTreeSet<QueueId>,
+    /// Those that it may count leases of.
+    counted: BTreeSet<QueueId>,
     last_job: u64,
     filling_until: Micros,
     /// Sparse entries that are being read, or that have been and wait for the checkpoint.
@@ -78,6 +80,7 @@ impl Shard {
             was_serving: false,
             was_held: false,
             published: BTreeSet::new(),
+            counted: BTreeSet::new(),
             last_job: 0,
             filling_until: 0,
             compacting: None,
@@ -200,7 +203,7 @@ impl Shard {
 
     /// Has all of its queues looked at again, since their settings or this node's role have changed.
     pub fn touch_all(&mut self) {
-        self.parts.touched.extend(&self.published);
+        self.parts.touched.extend(self.published.iter().chain(&self.counted));
         if self.leader.is_some() {
             self.parts.touched.extend(self.parts.state.queues.holding());
         }
@@ -212,6 +215,7 @@ impl Shard {
         let mut has_new = false;
         while let Some(queue) = self.parts.touched.pop_first() {
             context.quotas.set(queue, self.id(), self.limited_size(queue, context));
+            self.publish_leased_count(queue, context);
             let candidate = self.candidate(queue, context);
             let is_news = match candidate {
                 Some(_) => {
@@ -225,6 +229,18 @@ impl Shard {
             }
         }
         has_new
+    }
+
+    fn publish_leased_count(&mut self, queue: QueueId, context: &mut Context) {
+        let counts = self.is_led() && context.metadata.pace(queue).max_leased > 0;
+        let counters = counts.then(|| self.parts.state.queues.counters(queue)).flatten();
+        let messages = counters.map_or(0, |counters| counters.leased);
+        if messages > 0 {
+            self.counted.insert(queue);
+        } else if !self.counted.remove(&queue) {
+            return;
+        }
+        context.notify(Notice::LeasedCount { queue, shard: self.id(), messages });
     }
 
     /// What counts towards a queue's limit here, with what is on its way in.

@@ -55,6 +55,8 @@ impl State {
             Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
             Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
             Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),
+            Op::Tick(tick) => self.tick(index, &tick, batch),
+            Op::ForgetTicks(forget) => self.ticks.forget(&forget.schedules),
             Op::Return(letters) => self.redrive(&letters),
             Op::Revoke(revoke) => self.revoke(&revoke),
             Op::Expire(expire) => self.expire(&expire),

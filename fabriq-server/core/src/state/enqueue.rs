@@ -14,7 +14,7 @@ use super::{
     machine::State,
     memory::Seen,
     message_groups::{key_group, tenant_group},
-    op::{Store, Target},
+    op::{Store, Target, Tick},
     queues::window_share,
     recent_ids::Id,
     references::Referenced,
@@ -123,6 +123,14 @@ impl State {
         let result = Pushed { entry, accepted: batch.count(), duplicates, refusal: op.refusal };
         self.memory.record(op.session, op.sequence, result.clone(), self.meta.now);
         result.into()
+    }
+
+    pub(super) fn tick(&mut self, entry: u64, op: &Tick, batch: &Batch) {
+        if self.ticks.advance(op.schedule, op.at) {
+            let mut incoming = Incoming::new(entry, batch);
+            self.enqueue(&mut incoming, 0..batch.count(), &op.targets);
+            self.references.add(entry, incoming.referenced);
+        }
     }
 
     /// Puts messages that belong on this shard into each target queue, as runs that are as long as can be.

@@ -4,7 +4,7 @@ use fabriq_protocol::{GroupId, Micros, codec::Record};
 
 use super::{
     corrections::Corrections, leases::Leases, memory::Memory, meta::Meta, outages::Outages, outbox::Outbox,
-    queues::Queues, references::References, run::Run, tables::Tables,
+    queues::Queues, references::References, run::Run, tables::Tables, ticks::Ticks,
 };
 use crate::store::{Space, keys::TableId};
 
@@ -21,6 +21,7 @@ pub(crate) struct State {
     pub corrections: Corrections,
     pub outbox: Outbox,
     pub tables: Tables,
+    pub ticks: Ticks,
     /// About how many rows have been made since the checkpoint.
     pub new_rows: usize,
 }
@@ -39,6 +40,7 @@ impl State {
             corrections: Corrections::open(&space),
             outbox: Outbox::open(&space),
             tables: Tables::open(&space, shards),
+            ticks: Ticks::open(&space),
             new_rows: 0,
             space,
         }
@@ -69,5 +71,6 @@ impl State {
         self.corrections.checkpoint();
         self.outbox.checkpoint();
         self.tables.checkpoint();
+        self.ticks.checkpoint();
     }
 }

@@ -29,5 +29,6 @@ pub mod run;
 mod settle;
 pub mod sighting;
 pub mod tables;
+pub mod ticks;
 
 pub(crate) use self::{apply::Outcome, enqueue::Work, machine::State, run::Run};

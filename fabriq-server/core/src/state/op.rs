@@ -34,6 +34,8 @@ records! {
         114 => Rewrite,
         115 => GrantTo,
         116 => Amend,
+        117 => Tick,
+        118 => ForgetTicks,
     }
 }
 
@@ -54,6 +56,20 @@ archived! {
         pub refusal: Option<Fault>,
         #[rkyv(with = Shared)]
         pub batch: Bytes,
+    }
+
+    /// Pushes a schedule's message, unless this tick or a later one has been pushed.
+    pub struct Tick {
+        pub schedule: u64,
+        pub at: Micros,
+        pub targets: Vec<Target>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// These schedules are gone.
+    pub struct ForgetTicks {
+        pub schedules: Vec<u64>,
     }
 
     /// A queue that receives the messages that match `filter`.
@@ -272,6 +288,7 @@ impl Op {
         match self {
             Op::Store(Store { batch, .. })
             | Op::Finish(Finish { outputs: batch, .. })
+            | Op::Tick(Tick { batch, .. })
             | Op::Arrive(Arrive { batch, .. })
             | Op::Rewrite(Rewrite { batch, .. })
             | Op::CompactedBatch(CompactedBatch { batch }) => Some(batch),

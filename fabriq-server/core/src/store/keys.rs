@@ -63,6 +63,8 @@ pub(crate) enum TableId {
     Holders = 34,
     Corrections = 35,
     Upgraded = 36,
+    Schedules = 37,
+    Ticks = 38,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -167,7 +167,7 @@ fn each_key_keeps_its_order_and_none_holds_up_another_however_much_waits() {
 }
 
 #[test]
-fn a_batch_costs_about_one_row_and_counts_hold_whether_its_keys_repeat_or_not() {
+fn a_batch_costs_about_one_row_with_its_secondary_key_and_counts_hold_whether_its_keys_repeat_or_not() {
     for (distinct_keys, ready) in [(300, 300), (u64::MAX, 100_000)] {
         let mut trial = Trial::new();
         for batch in 0..100 {
@@ -175,7 +175,7 @@ fn a_batch_costs_about_one_row_and_counts_hold_whether_its_keys_repeat_or_not() 
         }
         let counts = trial.replicas[0].queue.counts();
         assert_eq!((counts.ready, counts.behind_key), (ready, 100_000 - ready));
-        assert!(trial.replicas[0].checkpoint(1) < 125);
+        assert!(trial.replicas[0].checkpoint(1) < 2 * 100 + 25);
     }
 }
 

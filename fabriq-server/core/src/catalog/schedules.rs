@@ -1,0 +1,98 @@
+//! The catalog's schedules. The shards' leaders push their ticks.
+
+use fabriq_protocol::{
+    Micros,
+    fault::{Code, Fault},
+    limits,
+    schedule::{PutSchedule, ScheduleEntry, Schedules as Page},
+};
+
+use crate::{
+    metadata::{Metadata, Named},
+    schedule::Calendar,
+    store::{Space, Table, keys::TableId},
+};
+
+const PAGE_MAX: usize = 200;
+
+pub(super) struct Schedules {
+    /// By id.
+    rows: Table<1, ScheduleEntry>,
+}
+
+impl Schedules {
+    pub fn open(space: &Space, metadata: &mut Metadata) -> Self {
+        let rows: Table<1, ScheduleEntry> = space.resident_table(TableId::Schedules);
+        metadata.schedules =
+            rows.resident().values().map(|entry| (entry.schedule.name.clone(), entry.clone())).collect();
+        metadata.schedules_version = metadata.version();
+        Self { rows }
+    }
+
+    pub fn put(
+        &mut self,
+        PutSchedule { schedule, may_replace }: PutSchedule,
+        metadata: &mut Metadata,
+    ) -> Result<(), Fault> {
+        if !matches!(metadata.names.get(&schedule.target), Some(Named::Topic(_))) {
+            metadata.plain_queue(&schedule.target)?;
+        }
+        let name = schedule.name.clone();
+        let id = match metadata.schedules.get(&name) {
+            Some(old) if old.schedule == schedule => return Ok(()),
+            Some(old) if may_replace => old.id,
+            Some(old) => {
+                let parts = old.schedule.differences(&schedule).join(", ");
+                let detail =
+                    format!("schedule `{name}` exists with other settings ({parts}); delete it, or replace it");
+                return Err(Fault::new(Code::CONFLICT, detail));
+            }
+            None => {
+                limits::check_size(
+                    "the number of schedules",
+                    metadata.schedules.size() + 1,
+                    limits::SCHEDULES_MAX,
+                    "schedules",
+                )?;
+                metadata.version()
+            }
+        };
+        let entry = ScheduleEntry { id, since: metadata.row.now, schedule };
+        self.rows.insert([id], entry.clone());
+        metadata.schedules.insert_mut(name, entry);
+        metadata.schedules_version = metadata.version();
+        Ok(())
+    }
+
+    pub fn delete(&mut self, name: &str, metadata: &mut Metadata) -> Result<(), Fault> {
+        let missing = || Fault::new(Code::NOT_FOUND, format!("schedule `{name:.128}` does not exist"));
+        self.rows.remove([metadata.schedules.get(name).ok_or_else(missing)?.id]);
+        metadata.schedules.remove_mut(name);
+        metadata.schedules_version = metadata.version();
+        Ok(())
+    }
+
+    /// Refuses to delete a queue or topic that a schedule pushes to.
+    pub fn check_unused(&self, target: &str) -> Result<(), Fault> {
+        let Some(entry) = self.rows.resident().values().find(|entry| entry.schedule.target == target) else {
+            return Ok(());
+        };
+        let detail = format!("schedule `{}` pushes to `{target}`; delete the schedule first", entry.schedule.name);
+        Err(Fault::new(Code::CONFLICT, detail))
+    }
+
+    pub fn checkpoint(&mut self) {
+        self.rows.checkpoint();
+    }
+}
+
+/// A page of the schedules whose targets are shown, from this name on.
+pub(crate) fn list_schedules(metadata: &Metadata, from: String, now: Micros, is_shown: impl Fn(&str) -> bool) -> Page {
+    let schedules = metadata.schedules.range(from..).map(|(_, entry)| &entry.schedule);
+    let page = schedules.filter(|schedule| is_shown(&schedule.target)).take(PAGE_MAX);
+    Page {
+        schedules: page
+            .map(|one| (one.clone(), Calendar::of(one).ok().and_then(|times| times.next_after(now))))
+            .collect(),
+    }
+}

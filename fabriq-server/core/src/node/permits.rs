@@ -1,0 +1,148 @@
+//! A leading node's side of a queue's rate and cap: it leases only what it has permits for.
+//!
+//! It tells the queue's [allotter](super::allotter) what it holds and what it wants, at each change and once a second.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fabriq_protocol::{GroupId, Micros, NodeId, SECOND};
+
+use super::{cluster::Cluster, outbox::Outbox};
+use crate::{
+    QueueId,
+    metadata::Metadata,
+    peer::{Allotment, Claim, Demand},
+};
+
+pub(super) const CLAIM_EVERY: Micros = SECOND;
+
+#[derive(Default)]
+struct Account {
+    unused: u64,
+    /// Those of leases that have been ordered.
+    ordered: u64,
+    leased: BTreeMap<GroupId, u64>,
+    allotter: Option<NodeId>,
+    seen: u64,
+    told: Claim,
+    /// `None` if the allotter may have missed it.
+    told_at: Option<Micros>,
+}
+
+#[derive(Default)]
+pub(super) struct Permits {
+    metadata: Arc<Metadata>,
+    accounts: BTreeMap<QueueId, Account>,
+}
+
+impl Permits {
+    /// Permits that were given under other settings are void.
+    pub fn set_metadata(&mut self, metadata: Arc<Metadata>) {
+        self.accounts.retain(|&queue, _| metadata.pace(queue).is_limited());
+        for (&queue, account) in &mut self.accounts {
+            if metadata.pace(queue) != self.metadata.pace(queue) {
+                account.unused = 0;
+            }
+        }
+        self.metadata = metadata;
+    }
+
+    pub fn are_needed(&self, queue: QueueId) -> bool {
+        self.metadata.pace(queue).is_limited()
+    }
+
+    fn account(&mut self, queue: QueueId) -> Option<&mut Account> {
+        self.are_needed(queue).then(|| self.accounts.entry(queue).or_default())
+    }
+
+    /// How many more messages this node may lease.
+    pub fn left(&self, queue: QueueId) -> u64 {
+        if self.are_needed(queue) { self.accounts.get(&queue).map_or(0, |account| account.unused) } else { u64::MAX }
+    }
+
+    /// Sets permits aside for a fetch of up to so many messages. Returns how many it has taken.
+    pub fn order(&mut self, queue: QueueId, messages: u64) -> u64 {
+        let Some(account) = self.account(queue) else { return 0 };
+        account.unused -= messages;
+        account.ordered += messages;
+        messages
+    }
+
+    /// Ends a fetch that has taken `ordered` permits, and has certainly not used `spare` of them.
+    pub fn settle(&mut self, queue: QueueId, ordered: u64, spare: u64) {
+        if let Some(account) = self.accounts.get_mut(&queue) {
+            account.ordered = account.ordered.saturating_sub(ordered);
+            account.unused += spare;
+        }
+    }
+
+    pub fn set_leased(&mut self, queue: QueueId, shard: GroupId, messages: u64) {
+        if let Some(account) = self.account(queue) {
+            account.leased.insert(shard, messages);
+        }
+    }
+
+    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment) {
+        if let Some(account) = self.account(allotment.queue).filter(|account| account.allotter == Some(from)) {
+            account.unused += allotment.permits;
+            account.seen = allotment.number;
+        }
+    }
+
+    /// Has every claim made again, since an allotter has changed or may have missed something.
+    pub fn repeat(&mut self) -> impl Iterator<Item = QueueId> {
+        self.accounts.values_mut().for_each(|account| account.told_at = None);
+        self.accounts.keys().copied()
+    }
+
+    /// The queues whose claims must be made again.
+    pub fn due(&self, now: Micros) -> impl Iterator<Item = QueueId> {
+        self.accounts.iter().filter(move |(_, account)| account.is_due(now)).map(|(&queue, _)| queue)
+    }
+
+    /// Gives up the permits that `ready` does not need, and tells the allotter if there is news. The leases of a shard count
+    /// only if it `is_running`, since another node may have taken it over.
+    pub fn claim(
+        &mut self,
+        queue: QueueId,
+        ready: Demand,
+        is_running: impl Fn(GroupId) -> bool,
+        cluster: &Cluster,
+        outbox: &mut Outbox,
+    ) {
+        let Some(account) = self.account(queue) else { return };
+        let allotter = cluster.list_owner(queue);
+        if account.allotter != allotter {
+            *account = Account {
+                allotter,
+                ordered: account.ordered,
+                leased: std::mem::take(&mut account.leased),
+                ..Account::default()
+            };
+        }
+        let returned = account.unused.saturating_sub(ready.messages);
+        account.unused -= returned;
+        let wanted = ready.messages - account.unused;
+        let claim = Claim {
+            queue,
+            seen: account.seen,
+            leased: account.leased.iter().filter(|(shard, _)| is_running(**shard)).map(|(_, leased)| leased).sum(),
+            permits: account.unused + account.ordered,
+            returned,
+            demand: if wanted > 0 { Demand { messages: wanted, ..ready } } else { Demand::default() },
+        };
+        if let Some(allotter) = allotter.filter(|_| claim != account.told || account.is_due(cluster.now())) {
+            outbox.send(allotter, claim);
+            account.told = Claim { returned: 0, ..claim };
+            account.told_at = Some(cluster.now());
+        }
+        if claim.permits == 0 && wanted == 0 && account.leased.values().all(|leased| *leased == 0) {
+            self.accounts.remove(&queue);
+        }
+    }
+}
+
+impl Account {
+    fn is_due(&self, now: Micros) -> bool {
+        self.told_at.is_none_or(|at| now >= at + CLAIM_EVERY)
+    }
+}

@@ -1,0 +1,42 @@
+//! A manifest: a cluster's queues, topics, schedules and watches, as one TOML file.
+
+mod file;
+mod live;
+mod plan;
+
+use std::collections::BTreeMap;
+
+use fabriq_calls::{Caller, Leaders};
+use fabriq_protocol::{
+    schedule::Schedule,
+    settings::{Settings, Subscription},
+};
+use fabriq_support::error::{Error, Result};
+use serde_json::{Map, Value};
+
+pub use self::plan::Plan;
+
+/// Twice what a cluster's watches may have.
+pub const BYTES_MAX: usize = 256 << 20;
+
+/// Each kind by name.
+#[derive(Default)]
+struct Manifest {
+    queues: BTreeMap<String, Settings>,
+    /// Their subscriptions are in the order of their queues' names.
+    topics: BTreeMap<String, Vec<Subscription>>,
+    schedules: BTreeMap<String, Schedule>,
+    /// By table and name, as the bridge's API has them.
+    watches: BTreeMap<(String, String), Map<String, Value>>,
+}
+
+/// A large manifest takes a while, and a node's thread must not wait for that.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::invalid)?
+}
+
+/// All that the caller's key may see.
+pub async fn export(caller: &Caller<impl Leaders>) -> Result<String> {
+    let manifest = live::read(caller).await?.manifest;
+    off_thread(move || file::write(&manifest)).await
+}

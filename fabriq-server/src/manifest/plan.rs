@@ -1,0 +1,326 @@
+//! The changes that make a cluster what a manifest says, in an order that the cluster takes.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use fabriq_calls::{Caller, Leaders};
+use fabriq_fence::watch::{Definition, describe};
+use fabriq_protocol::{
+    request::{Change, CreateQueue, CreateTopic, DeleteQueue, DeleteTopic, SetQueue, Subscribe, Unsubscribe},
+    schedule::{DeleteSchedule, PutSchedule},
+    settings::{Setting, Settings},
+    table::{self, AddWatches, CreateTable, EndWatches, NewWatch},
+};
+use fabriq_support::error::{Code, Error, Result, excerpt};
+use serde_json::{Map, Value};
+
+use super::{
+    Manifest,
+    file::{self, queue_members, schedule_members, subscription_members},
+    live::{self, Live},
+    off_thread,
+};
+
+/// One line of the diff, and what makes it so.
+struct Step {
+    line: String,
+    changes: Vec<Change>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    steps: Vec<Step>,
+    deleted_queues: Vec<String>,
+}
+
+/// Each member that differs, with both of its values.
+fn differences(old: &Map<String, Value>, new: &Map<String, Value>) -> String {
+    let shown =
+        |value: Option<&Value>| value.map_or_else(|| "none".to_owned(), |value| format!("{:.80}", value.to_string()));
+    let names: BTreeSet<&String> =
+        old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).collect();
+    let each = names.into_iter().map(|name| format!("{name} {} -> {}", shown(old.get(name)), shown(new.get(name))));
+    each.collect::<Vec<_>>().join(", ")
+}
+
+/// The settings that turn a queue's `old` ones into `new`.
+fn settings_between(old: &Settings, new: &Settings) -> Vec<Setting> {
+    let no_pace = [Setting::RATE, Setting::MAX_LEASED].map(|key| Setting::number(key, 0));
+    let dropped_notes = old.notes.keys().map(|name| Setting::note(Setting::NO_NOTE, name, ""));
+    let mut settings: Vec<Setting> = no_pace.into_iter().chain(dropped_notes).chain(new.to_list()).collect();
+    // Naming a dead-letter queue takes a right on it, and someone may pause the queue meanwhile.
+    settings.retain(|setting| match setting.key {
+        Setting::DEAD_LETTER => old.dead_letter != new.dead_letter,
+        Setting::PAUSED => old.paused != new.paused,
+        _ => true,
+    });
+    settings
+}
+
+impl Manifest {
+    /// How many dead-letter queues follow this one.
+    fn chain_length(&self, queue: &str) -> Result<usize> {
+        let next = |name: &&str| {
+            self.queues.get(*name).map(|settings| settings.dead_letter.as_str()).filter(|name| !name.is_empty())
+        };
+        let length = std::iter::successors(Some(queue), next).take(self.queues.len() + 2).count() - 1;
+        if length > self.queues.len() {
+            return Err(Error::invalid(format!("queue `{queue}`: its `dead_letter` leads into a cycle")));
+        }
+        Ok(length)
+    }
+}
+
+struct Planner {
+    live: Live,
+    wanted: Manifest,
+    prunes: bool,
+}
+
+impl Planner {
+    fn will_have_queue(&self, name: &str) -> bool {
+        self.wanted.queues.contains_key(name) || !self.prunes && self.live.manifest.queues.contains_key(name)
+    }
+
+    fn will_have(&self, name: &str) -> bool {
+        self.will_have_queue(name)
+            || self.wanted.topics.contains_key(name)
+            || !self.prunes && self.live.manifest.topics.contains_key(name)
+    }
+
+    fn missing(&self, place: String, name: &str) -> Error {
+        let where_not =
+            if self.prunes { "is not in the file, which prunes" } else { "is neither in the file nor in the cluster" };
+        Error::invalid(format!("{place} names {}, which {where_not}", excerpt(name)))
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let Live { manifest: live, internal } = &self.live;
+        let conflict = |detail: String| Err(Error::new(Code::Conflict, detail));
+        for name in self.wanted.queues.keys().chain(self.wanted.topics.keys()) {
+            if internal.contains(name) {
+                return conflict(format!("`{name}` belongs to a table or a bridge, and cannot be in a manifest"));
+            }
+            if [live, &self.wanted].iter().any(|one| one.queues.contains_key(name))
+                && [live, &self.wanted].iter().any(|one| one.topics.contains_key(name))
+            {
+                return conflict(format!("`{name}` cannot be both a queue and a topic; delete the one that is to go"));
+            }
+        }
+        Ok(())
+    }
+
+    fn queues(&self, plan: &mut Plan) -> Result<()> {
+        let with_length = |(name, settings)| Ok((self.wanted.chain_length(String::as_str(name))?, name, settings));
+        let mut queues: Vec<(usize, &String, &Settings)> =
+            self.wanted.queues.iter().map(with_length).collect::<Result<_>>()?;
+        queues.sort_by_key(|(length, ..)| *length);
+        for (_, name, new) in queues {
+            let old = self.live.manifest.queues.get(name);
+            // SQS lets a queue go on naming a dead-letter queue that is gone.
+            let dangles = old.is_some_and(|old| {
+                old.dead_letter == new.dead_letter && !self.live.manifest.queues.contains_key(&old.dead_letter)
+            });
+            if !new.dead_letter.is_empty() && !self.will_have_queue(&new.dead_letter) && !dangles {
+                return Err(self.missing(format!("the `dead_letter` of queue `{name}`"), &new.dead_letter));
+            }
+            let name = name.clone();
+            match old {
+                None => plan.add(format!("+ queue {name}"), CreateQueue { name, settings: new.to_list() }),
+                Some(old) if queue_members(old) == queue_members(new) => {}
+                Some(old) => {
+                    let line = format!("~ queue {name}: {}", differences(&queue_members(old), &queue_members(new)));
+                    plan.add(line, SetQueue { name, settings: settings_between(old, new) });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn topics(&self, plan: &mut Plan) -> Result<()> {
+        for (topic, subscriptions) in &self.wanted.topics {
+            let old = self.live.manifest.topics.get(topic);
+            if old.is_none() {
+                plan.add(format!("+ topic {topic}"), CreateTopic { name: topic.clone() });
+            }
+            for new in subscriptions {
+                if !self.will_have_queue(&new.queue) {
+                    return Err(self.missing(format!("a subscription of topic `{topic}`"), &new.queue));
+                }
+                let what = format!("subscription of {} to {topic}", new.queue);
+                let line = match old.into_iter().flatten().find(|old| old.queue == new.queue) {
+                    None => format!("+ {what}"),
+                    Some(old) if old == new => continue,
+                    Some(old) => {
+                        format!("~ {what}: {}", differences(&subscription_members(old), &subscription_members(new)))
+                    }
+                };
+                plan.add(line, Subscribe { topic: topic.clone(), subscription: new.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    fn schedules(&self, plan: &mut Plan) -> Result<()> {
+        for (name, new) in &self.wanted.schedules {
+            if !self.will_have(&new.target) {
+                return Err(self.missing(format!("the `to` of schedule `{name}`"), &new.target));
+            }
+            let old = self.live.manifest.schedules.get(name);
+            let line = match old {
+                None => format!("+ schedule {name}"),
+                Some(old) if old == new => continue,
+                Some(old) => {
+                    format!("~ schedule {name}: {}", differences(&schedule_members(old), &schedule_members(new)))
+                }
+            };
+            plan.add(line, PutSchedule { schedule: new.clone(), may_replace: old.is_some() });
+        }
+        Ok(())
+    }
+
+    fn watches(&self, plan: &mut Plan) -> Result<()> {
+        let mut tables = BTreeSet::new();
+        for (place @ (table, name), members) in &self.wanted.watches {
+            let what = format!("watch {name:?} of {table}");
+            let old = self.live.manifest.watches.get(place);
+            // A watch of format 1 may have edges that no new one can.
+            let definition = match Definition::new(members.clone()) {
+                Err(_)
+                    if old.is_some_and(|old| {
+                        old.iter().all(|(name, value)| is_same_member(value, members.get(name)))
+                    }) =>
+                {
+                    continue;
+                }
+                definition => definition.map_err(|error| error.at(&what))?,
+            };
+            let Definition { fence, json } = definition;
+            if !self.will_have(&fence.queue) {
+                return Err(self.missing(format!("the `queue` of {what}"), &fence.queue));
+            }
+            let new = describe(json.as_bytes()).unwrap_or_default();
+            let line = match old {
+                None => format!("+ {what}"),
+                Some(old) if *old == new => continue,
+                Some(old) => format!("~ {what}: {}", differences(old, &new)),
+            };
+            let margins =
+                (fence.margin > 0.0).then(|| (format!("{table}{}", table::MARGINS_SUFFIX), fabriq_fence::OWN_KIND));
+            let needed = [(table.clone(), fabriq_fence::KIND)].into_iter().chain(margins);
+            let needed = needed.filter(|(name, _)| tables.insert(name.clone()));
+            let mut changes: Vec<Change> =
+                needed.map(|(name, kind)| CreateTable { name, kind: kind.to_owned() }.into()).collect();
+            changes.extend(old.map(|_| end_watch(table, name)));
+            let ranges = table::merged(fence.cells().into_iter().map(std::ops::RangeInclusive::into_inner));
+            let watch = NewWatch { name: name.clone(), target: fence.queue, definition: json.into_bytes(), ranges };
+            changes.push(AddWatches { table: table.clone(), watches: vec![watch] }.into());
+            plan.steps.push(Step { line, changes });
+        }
+        Ok(())
+    }
+
+    /// Each goes before what it refers to.
+    fn prune(&self, plan: &mut Plan) -> Result<()> {
+        let live = &self.live.manifest;
+        for name in live.schedules.keys().filter(|name| !self.wanted.schedules.contains_key(*name)) {
+            plan.add(format!("- schedule {name}"), DeleteSchedule { name: name.clone() });
+        }
+        for (table, name) in live.watches.keys().filter(|place| !self.wanted.watches.contains_key(*place)) {
+            plan.add(format!("- watch {name:?} of {table}"), end_watch(table, name));
+        }
+        for (topic, subscriptions) in &live.topics {
+            let Some(kept) = self.wanted.topics.get(topic) else {
+                plan.add(format!("- topic {topic}"), DeleteTopic { name: topic.clone() });
+                continue;
+            };
+            for queue in
+                subscriptions.iter().map(|old| &old.queue).filter(|queue| kept.iter().all(|new| new.queue != **queue))
+            {
+                plan.add(
+                    format!("- subscription of {queue} to {topic}"),
+                    Unsubscribe { topic: topic.clone(), queue: queue.clone() },
+                );
+            }
+        }
+        let gone = live.queues.keys().filter(|name| !self.wanted.queues.contains_key(*name));
+        let mut gone: Vec<_> = gone.map(|name| Ok((Reverse(live.chain_length(name)?), name))).collect::<Result<_>>()?;
+        gone.sort();
+        for (_, name) in gone {
+            plan.add(format!("- queue {name}"), DeleteQueue { name: name.clone() });
+            plan.deleted_queues.push(name.clone());
+        }
+        Ok(())
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let mut plan = Plan::default();
+        self.check_names()?;
+        self.queues(&mut plan)?;
+        self.topics(&mut plan)?;
+        self.schedules(&mut plan)?;
+        self.watches(&mut plan)?;
+        if self.prunes {
+            self.prune(&mut plan)?;
+        }
+        Ok(plan)
+    }
+}
+
+/// A file leaves out an empty filter.
+fn is_same_member(stored: &Value, written: Option<&Value>) -> bool {
+    written.map_or(stored.as_object().is_some_and(Map::is_empty), |written| written == stored)
+}
+
+fn end_watch(table: &str, name: &str) -> Change {
+    EndWatches { table: table.to_owned(), name: Some(name.to_owned()), ids: Vec::new(), note: String::new() }.into()
+}
+
+async fn check_empty(caller: &Caller<impl Leaders>, queue: &str) -> Result<()> {
+    let counts = caller.count(queue).await?;
+    match counts.waiting() + counts.leased + counts.delayed {
+        0 => Ok(()),
+        held => Err(Error::new(
+            Code::Conflict,
+            format!("queue `{queue}` is not in the file, but holds messages ({held}); move or purge them first"),
+        )),
+    }
+}
+
+impl Plan {
+    /// Works out all changes, and makes none.
+    pub async fn make(caller: &Caller<impl Leaders>, text: String, prunes: bool) -> Result<Self> {
+        let (mut wanted, names_paused) = off_thread(move || file::read(&text)).await?;
+        let live = live::read(caller).await?;
+        // A pause is someone's answer to an incident, so only a file that speaks of it ends it.
+        for (name, settings) in wanted.queues.iter_mut().filter(|(name, _)| !names_paused.contains(*name)) {
+            settings.paused = live.manifest.queues.get(name).is_some_and(|old| old.paused);
+        }
+        let plan = off_thread(move || Planner { live, wanted, prunes }.plan()).await?;
+        for queue in &plan.deleted_queues {
+            check_empty(caller, queue).await?;
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, line: String, change: impl Into<Change>) {
+        self.steps.push(Step { line, changes: vec![change.into()] });
+    }
+
+    /// The diff.
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().map(|step| step.line.as_str())
+    }
+
+    pub async fn carry_out(self, caller: &Caller<impl Leaders>) -> Result<()> {
+        for (done, Step { line, changes }) in self.steps.into_iter().enumerate() {
+            let stopped = |error: Error| error.at(format!("stopped at `{line}`, after {done} changes"));
+            for change in changes {
+                if let Change::DeleteQueue(DeleteQueue { name }) = &change {
+                    check_empty(caller, name).await.map_err(stopped)?;
+                }
+                caller.change(change).await.map_err(|failure| stopped(failure.into()))?;
+            }
+        }
+        Ok(())
+    }
+}

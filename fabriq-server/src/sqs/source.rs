@@ -1,0 +1,227 @@
+//! A queue of some SQS service, as the source of an import. Its calls block.
+
+use std::{
+    env,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use aws_credential_types::Credentials;
+use aws_sigv4::{
+    http_request::{SignableBody, SignableRequest, SigningSettings, sign},
+    sign::v4::SigningParams,
+};
+use axum::http::Uri;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fabriq_client::Message;
+use serde_json::{Value, json};
+use ureq::tls::{Certificate, TlsConfig};
+
+use super::{
+    attributes::{COUNTS, FIFO_SUFFIX},
+    content::{self, Attribute, TRACE_HEADER, TYPES_HEADER},
+    error::shown,
+};
+
+/// How soon the messages of an import that was killed are there again.
+const VISIBILITY_SECONDS: u32 = 20;
+/// A long poll asks all of SQS's servers, and a short one only some.
+const WAIT_SECONDS: u32 = 1;
+const CALL_WITHIN: Duration = Duration::from_secs(15);
+const TRIES: u32 = 7;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// Ten messages of 1 MiB, each escaped to six times that.
+const REPLY_BYTES_MAX: u64 = 64 << 20;
+
+/// A message that the source has hidden for a while.
+pub struct Taken {
+    pub id: String,
+    pub handle: String,
+    pub message: Message,
+}
+
+enum Refusal {
+    Passing(anyhow::Error),
+    Final(anyhow::Error),
+}
+
+pub struct Source {
+    agent: ureq::Agent,
+    queue_url: String,
+    endpoint: String,
+    region: String,
+    credentials: Credentials,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A fabriq source shows this as the holder of the messages.
+pub fn user_agent() -> String {
+    format!("fabriq queue import (pid {})", std::process::id())
+}
+
+/// That of a host such as `sqs.eu-west-1.amazonaws.com`.
+fn region_of(host: &str) -> Option<&str> {
+    let labels: Vec<&str> = host.split('.').collect();
+    let after_service = labels.windows(2).find(|pair| ["sqs", "sqs-fips"].contains(&pair[0]))?[1];
+    (labels.contains(&"amazonaws") || host.ends_with(".api.aws")).then_some(after_service)
+}
+
+impl Source {
+    pub fn new(queue_url: &str) -> Result<Self> {
+        let queue_url = queue_url.trim().trim_end_matches('/');
+        let uri: Uri = queue_url.parse().unwrap_or_default();
+        let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+            bail!(
+                "{:?} is not a queue's URL, such as https://sqs.eu-west-1.amazonaws.com/123456789012/orders",
+                shown(queue_url)
+            );
+        };
+        let (id, secret) = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")).context(
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure export-credentials --format env` prints a profile's",
+        )?;
+        let region = region_of(authority.host())
+            .map(str::to_owned)
+            .or(variable("AWS_REGION"))
+            .or(variable("AWS_DEFAULT_REGION"));
+        let roots = rustls_native_certs::load_native_certs().certs;
+        let tls = TlsConfig::builder()
+            .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
+            .unversioned_rustls_crypto_provider(fabriq_transport::tls::provider());
+        let agent = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .user_agent(user_agent())
+            .max_redirects(0)
+            .max_idle_connections(usize::MAX)
+            .max_idle_connections_per_host(usize::MAX)
+            .timeout_global(Some(CALL_WITHIN));
+        Ok(Self {
+            agent: agent.build().into(),
+            queue_url: queue_url.to_owned(),
+            endpoint: format!("{scheme}://{authority}/"),
+            region: region.unwrap_or_else(|| "us-east-1".to_owned()),
+            credentials: Credentials::new(id, secret, variable("AWS_SESSION_TOKEN"), None, "the environment"),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        self.queue_url.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn signed(&self, action: &str, body: &[u8]) -> Result<ureq::RequestBuilder<ureq::typestate::WithBody>> {
+        let target = format!("AmazonSQS.{action}");
+        let headers = [("content-type", "application/x-amz-json-1.0"), ("x-amz-target", &target)];
+        let identity = self.credentials.clone().into();
+        let signing = SigningParams::builder().identity(&identity).region(&self.region).name("sqs");
+        let signing = signing.time(SystemTime::now()).settings(SigningSettings::default()).build()?;
+        let request = SignableRequest::new("POST", &self.endpoint, headers.into_iter(), SignableBody::Bytes(body))?;
+        let (signature, _) = sign(request, &signing.into())?.into_parts();
+        let headers = headers.into_iter().chain(signature.headers());
+        Ok(headers.fold(self.agent.post(&self.endpoint), |request, (name, value)| request.header(name, value)))
+    }
+
+    fn try_call(&self, action: &str, body: &[u8]) -> Result<Value, Refusal> {
+        let passing = |error: ureq::Error| Refusal::Passing(error.into());
+        let mut response = self.signed(action, body).map_err(Refusal::Final)?.send(body).map_err(passing)?;
+        let text = response.body_mut().with_config().limit(REPLY_BYTES_MAX).read_to_string().map_err(passing)?;
+        let status = response.status();
+        if status.is_success() {
+            return serde_json::from_str(&text).context("the reply is not SQS's JSON").map_err(Refusal::Final);
+        }
+        let error = anyhow!("{status}: {:?}", shown(&text));
+        let is_passing =
+            status.is_server_error() || status == 429 || text.contains("Throttl") || text.contains("OverLimit");
+        Err(if is_passing { Refusal::Passing(error) } else { Refusal::Final(error) })
+    }
+
+    fn call(&self, action: &str, mut parameters: Value) -> Result<Value> {
+        parameters["QueueUrl"] = self.queue_url.as_str().into();
+        let body = parameters.to_string();
+        let mut pauses = (0..TRIES - 1).map(|tries| FIRST_PAUSE * 2_u32.pow(tries));
+        loop {
+            match (self.try_call(action, body.as_bytes()), pauses.next()) {
+                (Ok(reply), _) => return Ok(reply),
+                (Err(Refusal::Passing(_)), Some(pause)) => std::thread::sleep(pause),
+                (Err(Refusal::Passing(error) | Refusal::Final(error)), _) => {
+                    return Err(error.context(format!("{action} at {}", self.endpoint)));
+                }
+            }
+        }
+    }
+
+    /// About how many messages it holds, in any state.
+    pub fn count(&self) -> Result<u64> {
+        let reply = self.call("GetQueueAttributes", json!({ "AttributeNames": COUNTS }))?;
+        ensure!(reply["Attributes"][COUNTS[0]].is_string(), "the source does not say how many messages it has");
+        Ok(COUNTS
+            .iter()
+            .filter_map(|name| reply["Attributes"][name].as_str()?.parse::<u64>().ok())
+            .fold(0, u64::saturating_add))
+    }
+
+    /// The messages of one group come in their order.
+    pub fn receive(&self) -> Result<Vec<Taken>> {
+        let receive = json!({
+            "MaxNumberOfMessages": 10,
+            "WaitTimeSeconds": WAIT_SECONDS,
+            "VisibilityTimeout": VISIBILITY_SECONDS,
+            "AttributeNames": ["All"],
+            "MessageAttributeNames": ["All"],
+        });
+        let reply = self.call("ReceiveMessage", receive)?;
+        let read =
+            |one| self.read(one).with_context(|| format!("the source's message {} cannot be read", one["MessageId"]));
+        reply["Messages"].as_array().into_iter().flatten().map(read).collect()
+    }
+
+    /// The message is stored as this cluster's own SQS layer would store it.
+    fn read(&self, received: &Value) -> Option<Taken> {
+        let id = received["MessageId"].as_str()?;
+        let mut message = Message::new(received["Body"].as_str()?).dedup_id(id).delay(Duration::ZERO);
+        if let Some(group) = received["Attributes"]["MessageGroupId"].as_str() {
+            message = if self.name().ends_with(FIFO_SUFFIX) { message.key(group) } else { message.tenant(group) };
+        }
+        let mut attributes = Vec::new();
+        for (name, attribute) in received["MessageAttributes"].as_object().into_iter().flatten() {
+            let value = match attribute["StringValue"].as_str() {
+                Some(text) => text.as_bytes().to_vec(),
+                None => BASE64_STANDARD.decode(attribute["BinaryValue"].as_str()?).ok()?,
+            };
+            message = message.header(name, value.clone());
+            attributes.push(Attribute { name, data_type: attribute["DataType"].as_str()?, value: value.into() });
+        }
+        let trace = received["Attributes"]["AWSTraceHeader"].as_str().unwrap_or_default();
+        for (name, value) in [(TRACE_HEADER, trace), (TYPES_HEADER, &content::types(&attributes))] {
+            if !value.is_empty() {
+                message = message.header(name, value);
+            }
+        }
+        Some(Taken { id: id.to_owned(), handle: received["ReceiptHandle"].as_str()?.to_owned(), message })
+    }
+
+    /// Returns how many are gone. The others will be received again.
+    pub fn delete(&self, handles: &[String]) -> Result<usize> {
+        let entry = |(number, handle): (usize, &String)| json!({ "Id": number.to_string(), "ReceiptHandle": handle });
+        let reply = self.call(
+            "DeleteMessageBatch",
+            json!({ "Entries": handles.iter().enumerate().map(entry).collect::<Value>() }),
+        )?;
+        Ok(reply["Successful"].as_array().map_or(0, Vec::len))
+    }
+}
+
+#[test]
+fn the_region_comes_from_the_hosts_of_aws_alone() {
+    for (host, region) in [
+        ("sqs.eu-west-1.amazonaws.com", Some("eu-west-1")),
+        ("vpce-1a2b.sqs.us-east-2.vpce.amazonaws.com", Some("us-east-2")),
+        ("sqs-fips.us-west-2.api.aws", Some("us-west-2")),
+        ("sqs.example.com", None),
+        ("127.0.0.1", None),
+    ] {
+        assert_eq!(region_of(host), region);
+    }
+}
