@@ -36,7 +36,7 @@ def parameters_of(operation):
 def strangers(names_of, operation):
     """A name that no route takes, and those that only other routes take."""
     known = {name for *_, other in OPERATIONS.values() for name in names_of(other)}
-    return ["dry_run", *sorted(known - names_of(operation))]
+    return ["pretend", *sorted(known - names_of(operation))]
 
 
 class Scene:
@@ -50,8 +50,12 @@ class Scene:
         api.ok("PUT", f"/v1/topics/{self.topic}")
         api.ok("PUT", f"/v1/topics/{self.topic}/subscriptions/{queue}")
         api.push(queue, *[{"body": "b"}] * 3)
+        self.schedule = {"cron": "@yearly", "to": queue, "body": "b"}
+        api.ok("PUT", f"/v1/schedules/{queue}", self.schedule)
         api.settle(queue, "nack", *api.pop(queue))
-        self.receipts = [message["receipt"] for message in api.pop(queue, lease="1h")]
+        (self.leased,) = api.pop(queue, lease="1h")
+        self.receipts = [self.leased["receipt"]]
+        (self.ready,) = api.ok("GET", f"/v1/queues/{queue}/messages")["messages"]
         self.new_key = {"name": queue, "rights": [{"scope": "pop", "prefix": queue}]}
         self.key = api.ok("POST", "/v1/keys", self.new_key)["id"]
 
@@ -61,6 +65,7 @@ class Scene:
         names = {
             "createQueue": f"{self.queue}-new",
             "createTopic": f"{self.queue}-new",
+            "createSchedule": f"{self.queue}-new",
             "deleteQueue": f"{self.queue}-spare",
             "redrive": self.dead,
         }
@@ -74,13 +79,22 @@ class Scene:
             "nack": {"receipts": self.receipts},
             "renew": {"receipts": self.receipts, "lease": "1h"},
             "createKey": self.new_key,
+            "moveMessages": {"to": f"{self.queue}-spare"},
+            "deleteMessages": {"state": "ready"},
+            "correctMessage": {"body": "c"},
+            "rescheduleMessage": {"delay": "1h"},
+            "createSchedule": self.schedule,
+            "applyManifest": {"toml": f"[queues.{self.queue}-new]"},
         }
-        return method, path.format(name=name, queue=subscriber, id=self.key, node="127.0.0.1:1"), bodies.get(operation)
+        message = self.leased if operation == "releaseMessage" else self.ready
+        chosen = message["id"] if "/messages/" in path else self.key
+        return method, path.format(name=name, queue=subscriber, id=chosen, node="127.0.0.1:1"), bodies.get(operation)
 
     def state(self):
         queues = self.api.ok("GET", f"/v1/queues?prefix={self.queue}")["queues"]
         queues = [{**queue, "oldest_age_ms": None} for queue in queues]
-        return queues, self.api.ok("GET", "/v1/topics"), self.api.ok("GET", "/v1/keys")
+        messages = self.api.ok("POST", f"/v1/queues/{self.queue}/search")
+        return queues, messages, *(self.api.ok("GET", f"/v1/{kind}") for kind in ("topics", "schedules", "keys"))
 
     def assert_is_good(self, operation):
         answer = self.api(*self.request(operation))
@@ -99,7 +113,7 @@ def test_the_node_serves_the_description_that_these_tests_follow(api):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_member_that_the_route_does_not_use_is_refused(api, scene, operation):
     (method, path, body), before = scene.request(operation), scene.state()
-    assert "dry_run" in api.fails(400, method, path, {**(body or {}), "dry_run": True})
+    assert "pretend" in api.fails(400, method, path, {**(body or {}), "pretend": True})
     for member in strangers(members_of, OPERATIONS[operation][2]):
         for value in (10, None):
             assert member in api.fails(400, method, path, {**(body or {}), member: value})

@@ -128,6 +128,18 @@ test("topics", async () => {
   await ok("deleteTopic", ["t"]);
 });
 
+test("schedules and the manifest", async () => {
+  await ok("createQueue", ["scoped-messages"], { rate: "10/s", max_leased: 5, max_bytes: "1GiB" });
+  const times = { cron: "@yearly", time_zone: "Europe/Paris", to: "scoped-messages" };
+  await ok("createSchedule", ["s"], { ...times, body_base64: "/wA=", key: "k", priority: 1, headers: { a: "b" } });
+  assert.equal((await ok("listSchedules")).schedules[0].body_base64, "/wA=");
+  await ok("deleteSchedule", ["s"]);
+  await ok("createSchedule", ["scoped"], { ...times, body: "b", replace: true });
+  const { toml } = await ok("exportManifest");
+  assert.deepEqual(await ok("applyManifest", [], { toml, prune: true, dry_run: true }), { changes: [] });
+  await ok("applyManifest", [], { toml: "" });
+});
+
 test("keys", async () => {
   const rights = [{ scope: "pop", prefix: "a" }, { scope: "see", name: "b" }];
   const { id, secret, ...made } = await ok("createKey", [], { name: "k", rights });
@@ -167,7 +179,6 @@ test("errors have the described form and status", async () => {
 test("each route needs the scope that is described", async () => {
   const allows = { push: ["push", "any", "key"], pop: ["pop", "any", "key"], see: ["any", "key"], other: ["key"] };
   allows.admin = ["admin", "pop", ...allows.push];
-  await ok("createQueue", ["scoped-messages"]);
   for (const [kind, allowed] of Object.entries(allows)) {
     const right = kind === "other" ? { scope: "admin", name: "z" } : { scope: kind, prefix: "scoped" };
     const key = await cluster.createKey(kind, right);

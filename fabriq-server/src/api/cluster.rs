@@ -86,7 +86,9 @@ pub async fn create_key(call: Call, Object(mut body): Object) -> Result<(StatusC
     check_used(&body)?;
     let rights = rights.into_iter().map(|asked| Ok(right(asked)?.into())).collect::<Result<_>>()?;
     let (id, secret) = call.session().admin().create_key(&name, rights).await?;
-    Ok((StatusCode::CREATED, views::keys::new_key(&keys(&call).await?, &id, &secret).into()))
+    // The secret cannot be had again, so it is given even if the list is not.
+    let listed = keys(&call).await.unwrap_or_default();
+    Ok((StatusCode::CREATED, views::keys::new_key(&listed, &id, &secret).into()))
 }
 
 pub async fn revoke_key(call: Call, _: NoMembers) -> Result<Response> {

@@ -65,7 +65,7 @@ impl Key {
                     own_url.trim().rsplit('@').next().unwrap_or_default()
                 );
                 if json {
-                    let mut key = keys::new_key(&client.list_keys().await?, &key.id, &key.secret);
+                    let mut key = keys::new_key(&client.list_keys().await.unwrap_or_default(), &key.id, &key.secret);
                     key["url"] = url.into();
                     output::print(key)?;
                 } else {

@@ -1,7 +1,7 @@
 // The API's paths, and the reads that several pages make.
 
 import { read } from "./request";
-import type { Message, MessagePage, Queue, QueuePage, Search, Topic } from "./types";
+import type { Message, MessagePage, Queue, QueuePage, Schedule, Search, Topic } from "./types";
 
 export const queuePath = (name: string) => `queues/${encodeURIComponent(name)}`;
 export const messagePath = (queue: string, id: string) => `${queuePath(queue)}/messages/${encodeURIComponent(id)}`;
@@ -21,3 +21,6 @@ export const searchMessages = (queue: string, search: Search, signal: AbortSigna
   read<MessagePage>(`${queuePath(queue)}/search`, signal, search);
 
 export const listTopics = async (signal: AbortSignal) => (await read<{ topics: Topic[] }>("topics", signal)).topics;
+
+export const listSchedules = async (signal: AbortSignal) =>
+  (await read<{ schedules: Schedule[] }>("schedules", signal)).schedules;

@@ -13,6 +13,8 @@ export interface Settings {
   backoff: string;
   max_backoff: string;
   retry_at_once: boolean;
+  rate: string | null;
+  max_leased: number | null;
   paused: boolean;
 }
 
@@ -82,6 +84,19 @@ export interface Subscription {
 export interface Topic {
   name: string;
   subscriptions: Subscription[];
+}
+
+export interface Schedule {
+  name: string;
+  cron: string;
+  time_zone: string;
+  to: string;
+  body: string;
+  body_base64?: string;
+  key: string | null;
+  priority: number;
+  headers: Headers;
+  next: string | null;
 }
 
 export interface Member {

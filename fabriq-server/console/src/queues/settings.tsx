@@ -23,6 +23,8 @@ const SETTINGS: Setting[] = [
   { name: "max_backoff", label: "Longest back-off", kind: "text" },
   { name: "max_messages", label: "Max messages", kind: "number", none: "no limit" },
   { name: "max_bytes", label: "Max size in bytes", kind: "number", none: "no limit" },
+  { name: "rate", label: "Rate", kind: "text", none: "no limit", hint: "Such as 10/s, for all consumers together" },
+  { name: "max_leased", label: "Max leased", kind: "number", none: "no limit" },
   { name: "retention", label: "Retention", kind: "text", none: "for ever" },
   { name: "dedup_window", label: "Dedup window", kind: "text" },
   { name: "retry_at_once", label: "The first retry does not wait", kind: "check" },
@@ -40,6 +42,8 @@ export const DEFAULTS: Settings = {
   max_backoff: "5m",
   max_messages: null,
   max_bytes: null,
+  rate: null,
+  max_leased: null,
   retention: null,
   dedup_window: "5m",
   retry_at_once: true,
@@ -94,6 +98,8 @@ export const SettingFacts = ({ settings }: { settings: Settings }) => (
     </Fact>
     <Fact title="Max messages">{settings.max_messages ? whole(settings.max_messages) : "no limit"}</Fact>
     <Fact title="Max size">{settings.max_bytes ? bytes(settings.max_bytes) : "no limit"}</Fact>
+    <Fact title="Rate">{settings.rate ?? "no limit"}</Fact>
+    <Fact title="Max leased">{settings.max_leased ? whole(settings.max_leased) : "no limit"}</Fact>
     <Fact title="Dedup window">{settings.dedup_window}</Fact>
   </dl>
 );

@@ -6,6 +6,8 @@ export const SECTIONS = {
   queues: "Queues",
   "dead-letters": "Dead letters",
   topics: "Topics",
+  schedules: "Schedules",
+  manifest: "Manifest",
   keys: "Keys",
   cluster: "Cluster",
 };

@@ -7,9 +7,11 @@ import { forget } from "../charts/history";
 import { Health, HealthBadge, Trouble, useClusterReading } from "../cluster/health";
 import { ClusterPage } from "../cluster/page";
 import { KeysPage } from "../keys/page";
+import { ManifestPage } from "../manifest/page";
 import { DeadLettersPage } from "../queues/dead-letters-page";
 import { QueueList } from "../queues/list";
 import { QueuePage } from "../queues/page";
+import { SchedulesPage } from "../schedules/page";
 import { useStore } from "../store";
 import { TopicsPage } from "../topics/page";
 import { addressOf, route, type Section, SECTIONS } from "./route";
@@ -19,6 +21,8 @@ function pageOf(section: Section, name: string) {
     case "queues": return name ? <QueuePage key={name} name={name} /> : <QueueList />;
     case "dead-letters": return <DeadLettersPage chosen={name} />;
     case "topics": return <TopicsPage />;
+    case "schedules": return <SchedulesPage />;
+    case "manifest": return <ManifestPage />;
     case "keys": return <KeysPage />;
     case "cluster": return <ClusterPage />;
   }
