@@ -78,6 +78,18 @@ impl MessageFilter {
         self
     }
 
+    /// It is a dead letter with just this error, as an [`ErrorGroup`] has it.
+    pub fn exact_error(mut self, error: impl Into<String>) -> Self {
+        self.0.exact_error = Some(error.into());
+        self
+    }
+
+    /// It is a dead letter from this queue.
+    pub fn origin(mut self, queue: impl Into<String>) -> Self {
+        self.0.origin = Some(queue.into());
+        self
+    }
+
     /// It was pushed at least this long ago.
     pub fn older_than(mut self, age: Duration) -> Self {
         self.0.older_than = Some(micros(age));

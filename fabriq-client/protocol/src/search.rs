@@ -33,6 +33,10 @@ crate::archived! {
         pub headers: Vec<(String, Vec<u8>)>,
         /// A part of a dead letter's error, in any letter case.
         pub error: Option<String>,
+        /// All of it, letter for letter.
+        pub exact_error: Option<String>,
+        /// The queue that a dead letter came from.
+        pub origin: Option<String>,
         /// Since it was pushed.
         pub older_than: Option<Micros>,
         pub newer_than: Option<Micros>,

@@ -220,8 +220,7 @@ inEachBrowser("on call", 1, (stage) => {
     await tab.shows("#errors", /3 errors.*1 other message is in no group/);
 
     await tab.click("#errors button", "timeout");
-    await lists("slow", "slower");
-    await tab.shows("#errors .notice", /1 other error.*1 more letter/);
+    await lists("slow");
     await tab.capture("errors");
     await search({ error: "get /A" });
     await lists("slower");

@@ -37,7 +37,8 @@ inEachBrowser("setup", 1, (stage) => {
 
     await tab.act("Change", { cron: "* * * * * *" });
     await tab.succeeds("Saved digest");
-    const tick = await eventually("a tick", async () => (await cluster.api("GET", "queues/emails/messages")).messages[0]);
+    const first = async () => (await cluster.api("GET", "queues/emails/messages")).messages[0];
+    const tick = await eventually("a tick", first);
     assert.deepEqual([tick.body, tick.key, tick.headers.schedule], [MARKUP, "k", "digest"]);
     await tab.act("Delete");
     await tab.shows(".empty", "No schedules");

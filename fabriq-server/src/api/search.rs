@@ -41,6 +41,8 @@ fn take_filter(body: &mut Map<String, Value>) -> Result<Filter> {
         key: take(body, "key")?,
         headers: headers.map_err(|error| Error::invalid(format!("`headers`: {error:#}")))?,
         error: take(body, "error")?,
+        exact_error: take(body, "exact_error")?,
+        origin: take(body, "origin")?,
         older_than: take_span(body, "older_than")?.map(micros),
         newer_than: take_span(body, "newer_than")?.map(micros),
         ..filter.into()

@@ -23,6 +23,12 @@ pub struct Filter {
     /// Only dead letters whose error has this text in it, in any letter case
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
+    /// Only dead letters with just this error
+    #[arg(long, value_name = "TEXT")]
+    exact_error: Option<String>,
+    /// Only dead letters from this queue
+    #[arg(long, value_name = "QUEUE")]
+    origin: Option<String>,
     /// Only those that were pushed at least this long ago
     #[arg(long, value_name = "TIME", value_parser = duration)]
     older_than: Option<Duration>,
@@ -40,6 +46,8 @@ impl Filter {
         let filter = self.state.into_iter().fold(MessageFilter::new(), MessageFilter::state);
         let filter = self.key.iter().fold(filter, MessageFilter::key);
         let filter = self.error.iter().fold(filter, MessageFilter::error);
+        let filter = self.exact_error.iter().fold(filter, MessageFilter::exact_error);
+        let filter = self.origin.iter().fold(filter, MessageFilter::origin);
         let filter = self.older_than.into_iter().fold(filter, MessageFilter::older_than);
         let filter = self.newer_than.into_iter().fold(filter, MessageFilter::newer_than);
         self.headers.iter().fold(filter, |filter, (name, value)| filter.header(name, value.as_bytes()))

@@ -14,6 +14,7 @@ use fabriq_protocol::{
     frame::Envelope,
     reply::{Member, Reply},
     request::*,
+    schedule::{DeleteSchedule, PutSchedule, Schedule},
     search::{Amend, Amendment, Bookmark, Filter, Find, Pick},
     settings::{Setting, Subscription},
     table::{self, WriteRef},
@@ -79,12 +80,26 @@ fn writes(rng: &mut Rng) -> Bytes {
 
 fn change(rng: &mut Rng) -> Change {
     let setting = |rng: &mut Rng| Setting {
-        key: rng.u16(..18),
+        key: rng.u16(..22),
         number: number(rng).wrapping_mul([1, 200_000][rng.usize(..2)]),
         text: name(rng),
     };
     let table = || "t".to_owned();
-    match rng.u8(..21) {
+    match rng.u8(..23) {
+        21 => {
+            let schedule = Schedule {
+                name: name(rng),
+                cron: ["* * * * * *", "0 0 29 2 *", "", "*/0 * * * *"][rng.usize(..4)].into(),
+                time_zone: ["UTC", "Pacific/Apia", "../x"][rng.usize(..3)].into(),
+                target: name(rng),
+                body: Vec::new(),
+                key: rng.bool().then(|| name(rng)),
+                priority: rng.u8(..),
+                headers: Vec::from_iter(rng.bool().then(|| (name(rng), Vec::new()))),
+            };
+            PutSchedule { schedule, may_replace: rng.bool() }.into()
+        }
+        22 => DeleteSchedule { name: name(rng) }.into(),
         14 | 15 => table::CreateTable { name: table(), kind: String::new() }.into(),
         16 => table::DeleteTable { name: name(rng) }.into(),
         17 | 18 => table::AddWatches {

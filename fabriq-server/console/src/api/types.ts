@@ -59,6 +59,7 @@ export interface MessageFilter {
   key?: string;
   headers?: Headers;
   error?: string;
+  exact_error?: string;
   older_than?: string;
   newer_than?: string;
 }

@@ -34,7 +34,8 @@ const apply = (current: string): Action => ({
   ),
   async count(signal, form) {
     const { changes } = await longRead<Changes>("manifest", signal, { ...requestOf(form), dry_run: true });
-    return { count: changes.length, text: [`${plural(changes.length, "change")} would be made.`, ...changes].join("\n") };
+    const lines = [`${plural(changes.length, "change")} would be made.`, ...changes];
+    return { count: changes.length, text: lines.join("\n") };
   },
   async run(signal, form) {
     const { changes } = await longChange<Changes>("manifest", signal, requestOf(form));

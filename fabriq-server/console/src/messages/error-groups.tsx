@@ -11,14 +11,14 @@ import { route } from "../shell/route";
 import { useStore } from "../store";
 import { type Column, Heading, QueueLink, Table } from "../widgets";
 import { causeOf } from "./text";
-import { setTerms, termsOf } from "./view";
+import { groupOf, setTerms, termsOf } from "./view";
 
 const SHOWN_AT_FIRST = 5;
 const SHOWN_MORE = 100;
 /** Counting reads the whole queue, so the pause after it is this many times as long. */
 const PAUSE_FACTOR = 10;
 
-/** A filter cannot tell origins apart, so a row has all of an error's. */
+/** One error, from whichever queues. */
 interface Row {
   error: string;
   origins: string[];
@@ -44,14 +44,14 @@ type Groups = Awaited<ReturnType<typeof readGroups>>;
 
 const pauseAfter = ({ tookMs }: Groups) => Math.max(EVERY_MS, tookMs * PAUSE_FACTOR);
 
-/** An empty text is part of every error, so it would select them all. */
-const errorOf = ({ error }: Row, chosen: string) => (error
-  ? (
-    <button class="link" title={error} aria-current={error === chosen || undefined} onClick={() => setTerms({ error })}>
-      {causeOf(error) || "blank"}
+function errorOf({ error }: Row, chosen: string) {
+  const group = groupOf(error);
+  return (
+    <button class="link" title={error} aria-current={group === chosen || undefined} onClick={() => setTerms({ group })}>
+      {causeOf(error) || "no reason given"}
     </button>
-  )
-  : <span class="muted">no reason given</span>);
+  );
+}
 
 const columnsOf = (chosen: string): Column<Row>[] => [
   { title: "Error", look: "error", cell: (row) => errorOf(row, chosen) },
@@ -60,21 +60,8 @@ const columnsOf = (chosen: string): Column<Row>[] => [
   { title: "Latest", look: "number medium", cell: ({ lastAt }) => `${span(Date.now() - lastAt)} ago` },
 ];
 
-function Overlap({ rows, chosen }: { rows: Row[]; chosen: string }) {
-  if (!chosen || !rows.some(({ error }) => error === chosen)) return null;
-  const wider = rows.filter(({ error }) => error !== chosen && error.toLowerCase().includes(chosen.toLowerCase()));
-  if (!wider.length) return null;
-  const letters = wider.reduce((sum, { count }) => sum + count, 0);
-  return (
-    <p class="notice warn" role="status">
-      This text is also part of {plural(wider.length, "other error")}, so the filter
-      takes {plural(letters, "more letter")}.
-    </p>
-  );
-}
-
 export function ErrorGroupPanel({ name }: { name: string }) {
-  const chosen = termsOf(useStore(route).query).error;
+  const chosen = termsOf(useStore(route).query).group;
   const [shown, setShown] = useState(SHOWN_AT_FIRST);
   const reading = useReading(name, (signal) => readGroups(name, signal), pauseAfter);
   return (
@@ -93,7 +80,6 @@ export function ErrorGroupPanel({ name }: { name: string }) {
               </p>
               {rows.length > shown && <button onClick={() => setShown(shown + SHOWN_MORE)}>Show more</button>}
             </div>
-            <Overlap rows={rows} chosen={chosen} />
           </div>
         )}
       </Live>

@@ -44,8 +44,9 @@ export function FilterForm({ terms }: { terms: Terms }) {
     return {
       state: textOf(form, "state"),
       key: textOf(form, "key"),
-      // A field drops the line breaks of an error that was picked from the groups.
-      error: error === terms.error.replace(/[\r\n]/g, "") ? terms.error : error,
+      error,
+      // A text to look for replaces the error that was picked from the groups.
+      group: error ? "" : terms.group,
       older_than: textOf(form, "older_than").trim(),
       newer_than: textOf(form, "newer_than").trim(),
       headers: String(new URLSearchParams(headerRowsIn(form))),

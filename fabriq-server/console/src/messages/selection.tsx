@@ -11,12 +11,13 @@ import { causeOf, headerLines } from "./text";
 
 export const isEverything = (selection: Selection) => !Object.keys(selection).length;
 
-export function describe({ ids, state, key, headers = {}, error, older_than, newer_than }: Selection) {
+export function describe({ ids, state, key, headers = {}, error, exact_error, older_than, newer_than }: Selection) {
   if (ids) return plural(ids.length, "chosen message");
   const conditions = [
     key && `with the key “${key}”`,
     ...headerLines(headers).map((line) => `with the header “${line}”`),
     error && `with “${causeOf(error)}” in its error`,
+    exact_error !== undefined && `with the error “${causeOf(exact_error)}”`,
     older_than && `older than ${older_than}`,
     newer_than && `newer than ${newer_than}`,
   ];

@@ -6,9 +6,9 @@ import { headersFrom } from "./header-fields";
 
 export const PAGE_SIZES = [20, 100, 1000];
 const TEXT_TERMS = ["state", "key", "error", "older_than", "newer_than"] as const;
-const TERMS = [...TEXT_TERMS, "headers", "id"] as const;
+const TERMS = [...TEXT_TERMS, "headers", "group", "id"] as const;
 
-/** As the address holds them, and empty where they are not given. `headers` is a query string of its own. */
+/** As the address holds them, and empty where not given. `headers` and `group` are query strings of their own. */
 export type Terms = Record<(typeof TERMS)[number], string>;
 
 export const termsOf = (query: URLSearchParams) =>
@@ -24,9 +24,14 @@ export const setTerms = (terms: Partial<Terms>) =>
 
 export const headerRowsOf = ({ headers }: Terms) => [...new URLSearchParams(headers)];
 
+/** The `group` of the letters with just this error, which may be empty. */
+export const groupOf = (error: string) => String(new URLSearchParams({ exact_error: error }));
+
 export function filterOf(terms: Terms): MessageFilter {
   const texts = Object.fromEntries(TEXT_TERMS.filter((name) => terms[name]).map((name) => [name, terms[name]]));
-  return terms.headers ? { ...texts, headers: headersFrom(headerRowsOf(terms)) } : texts;
+  const exact_error = new URLSearchParams(terms.group).get("exact_error");
+  const filter = exact_error === null ? texts : { ...texts, exact_error };
+  return terms.headers ? { ...filter, headers: headersFrom(headerRowsOf(terms)) } : filter;
 }
 
 export const pageSizeOf = (query: URLSearchParams) =>

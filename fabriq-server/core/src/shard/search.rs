@@ -52,12 +52,14 @@ pub(super) struct Search {
 fn passes(filter: &Filter, sighting: &Sighting, now: Micros) -> bool {
     let run = &sighting.run;
     let age = now.saturating_sub(run.stored_at);
-    let has_error =
-        |text: &String| run.origin.as_ref().is_some_and(|origin| origin.error.to_lowercase().contains(text));
+    let origin = run.origin.as_deref();
+    let has_error = |text: &String| origin.is_some_and(|origin| origin.error.to_lowercase().contains(text));
     filter.state.is_none_or(|state| state == sighting.state())
         && (filter.key.is_none() || run.has_keys())
         && filter.older_than.is_none_or(|limit| age >= limit)
         && filter.newer_than.is_none_or(|limit| age < limit)
+        && filter.origin.as_ref().is_none_or(|queue| origin.is_some_and(|origin| origin.queue == *queue))
+        && filter.exact_error.as_ref().is_none_or(|text| origin.is_some_and(|origin| origin.error == *text))
         && filter.error.as_ref().is_none_or(has_error)
 }
 
