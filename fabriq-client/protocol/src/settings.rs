@@ -86,13 +86,15 @@ impl Setting {
     }
 }
 
-/// How fast a queue's messages go out, over all nodes. Zero is no limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pace {
-    /// Deliveries in each `period`.
-    pub rate: u64,
-    pub period: Micros,
-    pub max_leased: u64,
+crate::archived! {
+    /// How fast a queue's messages go out, over all nodes. Zero is no limit.
+    #[derive(Copy, Default, Eq)]
+    pub struct Pace {
+        /// Deliveries in each `period`.
+        pub rate: u64,
+        pub period: Micros,
+        pub max_leased: u64,
+    }
 }
 
 impl Pace {

@@ -9,6 +9,7 @@ use fabriq_protocol::{
     reply::{DiskLevel, Leased},
     request::Terms,
     search::ClientInfo,
+    settings::Pace,
 };
 
 use protobuf::ProtobufEnum;
@@ -295,6 +296,8 @@ archived! {
         /// Rises with each.
         pub number: u64,
         pub permits: u64,
+        /// They are good only under these settings.
+        pub pace: Pace,
     }
 
     /// Some of your frames did not arrive.

@@ -129,6 +129,21 @@ fn a_pop_at_the_cap_finds_nothing_until_a_lease_ends_or_the_cap_does() {
 }
 
 #[test]
+fn a_new_cap_counts_the_leases_that_every_node_has_granted() {
+    for before in [QueueOptions::new(), QueueOptions::new().rate(Rate::per_second(100_000))] {
+        with_queue(before, async |_, client| {
+            fill(&client, 500).await;
+            let mut held = take(&client, "q", 100).await;
+            client.set_queue("q", QueueOptions::new().rate(Rate::default()).max_leased(120)).await.unwrap();
+            for _ in 0..5 {
+                held.extend(client.pop_with("q", PopOptions::new().max(500).wait(secs(2))).await.unwrap());
+            }
+            assert_eq!(held.len(), 120);
+        });
+    }
+}
+
+#[test]
 fn a_slow_queue_gives_its_oldest_first_whichever_node_has_it() {
     with_queue(QueueOptions::new().max_leased(1).paused(true), async |_, client| {
         for number in 0..30 {

@@ -69,7 +69,7 @@ async fn a_diff_names_each_setting_and_only_pruning_deletes() {
     let (_cluster, cli) = cluster(1).await;
     apply(&cli, "", MANIFEST);
     cli.ok("queue set shop.orders --pause");
-    cli.fails("queue create shop.orders --lease 2m --max-attempts 5", b"", &["other settings (lease)"]);
+    cli.fails("queue create shop.orders --lease 2m --rate 10/s", b"", &["other settings (lease)"]);
     let edited =
         MANIFEST.replace("rate = \"10/s\"\n", "").replace("\"1m\"", "\"2m\"").replace("margin = 20", "margin = 30");
     assert_eq!(

@@ -94,7 +94,9 @@ async fn only_the_letters_that_a_fix_covers_go_back_with_their_ids_and_correctio
     let groups: Vec<_> = groups.iter().map(|group| (group["error"].as_str(), group["count"].as_u64())).collect();
     assert_eq!(groups, [(Some("Timeout"), Some(30)), (Some("spam"), Some(2)), (Some("syntax"), Some(1))]);
     assert_eq!(cli.ok("queue redrive dead --error timeout --dry-run"), "30\n");
-    for (flags, count) in [("--exact-error Timeout --origin q", "30\n"), ("--exact-error Time", "0\n"), ("--origin dead", "0\n")] {
+    for (flags, count) in
+        [("--exact-error Timeout --origin q", "30\n"), ("--exact-error Time", "0\n"), ("--origin dead", "0\n")]
+    {
         assert_eq!(cli.ok(&format!("queue redrive dead {flags} --dry-run")), count, "{flags}");
     }
     assert!(bodies(&cli, "q").is_empty());

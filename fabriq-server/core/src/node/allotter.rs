@@ -5,6 +5,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
 };
 
 use fabriq_protocol::{MILLISECOND, Micros, NodeId, settings::Pace};
@@ -12,12 +13,13 @@ use fabriq_protocol::{MILLISECOND, Micros, NodeId, settings::Pace};
 use super::{cluster::Cluster, outbox::Outbox, permits::CLAIM_EVERY};
 use crate::{
     QueueId,
+    metadata::Metadata,
     peer::{Allotment, Claim},
 };
 
 /// A dead node's leases count for this long, by when the new leaders of its shards have claimed them.
 const CLAIM_LASTS: Micros = 3 * CLAIM_EVERY;
-/// Once leaders have changed, this much time lets the claims arrive that a cap must count.
+/// Once leaders have changed or a cap is set, this much time lets the claims arrive that a cap must count.
 const CLAIMS_ARRIVE_WITHIN: Micros = 300 * MILLISECOND;
 /// What may go at once: one message, and those of this much time.
 const BURST: Micros = 100 * MILLISECOND;
@@ -119,12 +121,20 @@ pub(super) struct Allotter {
     waiting: BTreeSet<QueueId>,
     last_number: u64,
     claims_complete_at: Micros,
+    /// The settings that were replaced so lately that claims may still go by them, each with when that ends.
+    replaced: VecDeque<(Micros, Arc<Metadata>)>,
 }
 
 impl Allotter {
     /// Allotments are numbered from a later start with each boot, so that no claim seems to include one that it lacks.
     pub fn new(boot: u64) -> Self {
-        Self { pools: BTreeMap::new(), waiting: BTreeSet::new(), last_number: boot << 40, claims_complete_at: 0 }
+        Self {
+            pools: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            last_number: boot << 40,
+            claims_complete_at: 0,
+            replaced: VecDeque::new(),
+        }
     }
 
     pub fn take_claim(&mut self, from: NodeId, claim: Claim, cluster: &Cluster, outbox: &mut Outbox) {
@@ -138,38 +148,49 @@ impl Allotter {
         self.waiting.extend(self.pools.keys());
     }
 
+    pub fn settings_replaced(&mut self, old: Arc<Metadata>, now: Micros) {
+        self.replaced.push_back((now + CLAIMS_ARRIVE_WITHIN, old));
+    }
+
+    /// Nodes count the leases only of a queue that they know to have a cap.
+    fn may_miss_leases(&self, queue: QueueId, now: Micros) -> bool {
+        let had_no_cap = |old: &Metadata| old.queues.contains_key(&queue) && old.pace(queue).max_leased == 0;
+        now < self.claims_complete_at || self.replaced.iter().any(|(_, old)| had_no_cap(old))
+    }
+
     fn allot(&mut self, queue: QueueId, cluster: &Cluster, outbox: &mut Outbox) {
         let pace = cluster.metadata.pace(queue);
-        let Some(pool) = self.pools.get_mut(&queue).filter(|_| pace.is_limited()) else { return };
-        if cluster.list_owner(queue) != Some(cluster.id()) {
+        if !pace.is_limited() || cluster.list_owner(queue) != Some(cluster.id()) {
             return;
         }
-        if pace.max_leased > 0 && cluster.now() < self.claims_complete_at {
+        if pace.max_leased > 0 && self.may_miss_leases(queue, cluster.now()) {
             self.waiting.insert(queue);
             return;
         }
+        let Some(pool) = self.pools.get_mut(&queue) else { return };
         let is_full = pool.fill(pace, cluster.now());
         let shares = pool.share_out(pace);
         if !is_full || !shares.is_empty() {
             self.waiting.insert(queue);
         }
         for (node, permits) in shares {
-            self.send(queue, node, permits, cluster.now(), outbox);
+            self.send(queue, node, permits, cluster, outbox);
         }
     }
 
-    fn send(&mut self, queue: QueueId, node: NodeId, permits: u64, now: Micros, outbox: &mut Outbox) {
+    fn send(&mut self, queue: QueueId, node: NodeId, permits: u64, cluster: &Cluster, outbox: &mut Outbox) {
         self.last_number += 1;
-        let allotment = Allotment { queue, number: self.last_number, permits };
+        let allotment = Allotment { queue, number: self.last_number, permits, pace: cluster.metadata.pace(queue) };
         let claimant =
             self.pools.get_mut(&queue).and_then(|pool| pool.claimants.get_mut(&node)).expect("it has claimed");
         claimant.unseen.push_back(allotment.clone());
-        claimant.allotted_at = now;
+        claimant.allotted_at = cluster.now();
         outbox.send(node, allotment);
     }
 
     /// Shares out what the time since the last tick has earned.
     pub fn tick(&mut self, cluster: &Cluster, outbox: &mut Outbox) {
+        self.replaced.retain(|(until, _)| cluster.now() < *until);
         for queue in std::mem::take(&mut self.waiting) {
             self.allot(queue, cluster, outbox);
         }
@@ -187,7 +208,7 @@ impl Allotter {
             !pool.fill(cluster.metadata.pace(queue), now) || !pool.claimants.is_empty()
         });
         for (queue, node) in doubts {
-            self.send(queue, node, 0, now, outbox);
+            self.send(queue, node, 0, cluster, outbox);
         }
     }
 }

@@ -479,6 +479,9 @@ impl Node {
             return;
         }
         let has_dropped = metadata.row.drop_version != self.cluster.metadata.row.drop_version;
+        if metadata.settings_version != self.cluster.metadata.settings_version {
+            self.allotter.settings_replaced(self.cluster.metadata.clone(), self.cluster.now());
+        }
         self.cluster.set_metadata(metadata.clone());
         self.dispatcher.set_metadata(metadata.clone());
         self.is_view_due = true;

@@ -82,8 +82,9 @@ impl Permits {
     }
 
     pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment) {
+        let are_good = allotment.pace == self.metadata.pace(allotment.queue);
         if let Some(account) = self.account(allotment.queue).filter(|account| account.allotter == Some(from)) {
-            account.unused += allotment.permits;
+            account.unused += if are_good { allotment.permits } else { 0 };
             account.seen = allotment.number;
         }
     }
