@@ -104,7 +104,7 @@ impl Client {
         self.put_schedule(schedule, false).await
     }
 
-    /// Makes a schedule, in place of any other of its name.
+    /// Makes a schedule, in place of any other of its name. That one must have the same key.
     pub async fn replace_schedule(&self, schedule: Schedule) -> Result<(), Error> {
         self.put_schedule(schedule, true).await
     }

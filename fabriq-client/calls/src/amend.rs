@@ -18,6 +18,9 @@ use crate::{
     search::{ShardSearch, find, no_message},
 };
 
+/// A search stops at this many picks, and begins again once they are changed. That bounds its memory.
+const HELD_PICKS_MAX: usize = 1 << 20;
+
 /// Some messages of a queue.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
@@ -25,6 +28,13 @@ pub struct Selection {
     pub ids: Option<Vec<MessageId>>,
     pub filter: Filter,
     pub limit: Option<u64>,
+}
+
+impl Selection {
+    /// Whether it has all of a key's messages or none.
+    fn has_whole_keys(&self) -> bool {
+        self.ids.is_none() && Filter { key: None, ..self.filter.clone() } == Filter::default()
+    }
 }
 
 /// What to do with a selection.
@@ -114,7 +124,11 @@ struct BulkRun<'a, L> {
     caller: &'a Caller<L>,
     queue: &'a str,
     bulk: &'a Bulk,
+    selection: &'a Selection,
+    is_dry_run: bool,
     includes_leased: bool,
+    /// The search of this shard has passed over a leased message.
+    has_left_leased: bool,
     /// How many more may be picked.
     room: u64,
     /// Whether the letters from each queue can go back.
@@ -126,9 +140,11 @@ struct BulkRun<'a, L> {
 
 impl<L: Leaders> BulkRun<'_, L> {
     fn amendment(&self, origin: Option<&str>) -> Amendment {
+        // The letters of several origins go in turns, so one may well be behind a letter that is about to go.
+        let in_key_order = self.selection.has_whole_keys() && (self.picks.len() <= 1 || self.has_left_leased);
         match (self.bulk, origin) {
-            (Bulk::Move(to), _) => Amendment::Move { to: to.clone(), is_redrive: false },
-            (Bulk::Redrive, Some(origin)) => Amendment::Move { to: origin.to_owned(), is_redrive: true },
+            (Bulk::Move(to), _) => Amendment::Move { to: to.clone(), is_redrive: false, in_key_order },
+            (Bulk::Redrive, Some(origin)) => Amendment::Move { to: origin.to_owned(), is_redrive: true, in_key_order },
             _ => Amendment::Delete,
         }
     }
@@ -159,23 +175,39 @@ impl<L: Leaders> BulkRun<'_, L> {
                 Some(origin) => self.can_return_to(origin).await?,
                 None => !is_redrive,
             };
-            if !has_way || standing.state() == MessageState::Leased && !self.includes_leased {
+            let stays_leased = standing.state() == MessageState::Leased && !self.includes_leased;
+            self.has_left_leased |= stays_leased;
+            if !has_way || stays_leased {
                 self.tally.skipped += u64::from(span.count);
                 continue;
             }
             let count = self.room.min(span.count.into());
             self.room -= count;
-            self.picks.entry(origin).or_default().push(Pick { count: count as u32, ..span.into() });
+            if self.is_dry_run {
+                self.tally.changed += count;
+                continue;
+            }
+            let picks = self.picks.entry(origin).or_default();
+            let pick = Pick { count: count as u32, ..span.into() };
+            if !picks.last_mut().is_some_and(|last| last.absorb(pick)) {
+                picks.push(pick);
+            }
         }
         Ok(())
     }
 
+    fn is_full(&self) -> bool {
+        self.picks.values().map(Vec::len).sum::<usize>() >= HELD_PICKS_MAX
+    }
+
     /// A shard is searched to its end first, since each change brings other messages up, and so past the search.
-    async fn search(&mut self, shard: GroupId, selection: &Selection) -> Result<(), Failure> {
-        let find = find(self.queue, &selection.filter)?;
-        let Some(ids) = &selection.ids else {
+    async fn search(&mut self, shard: GroupId) -> Result<(), Failure> {
+        let find = find(self.queue, &self.selection.filter)?;
+        self.has_left_leased = false;
+        let Some(ids) = &self.selection.ids else {
             let mut search = ShardSearch::new(self.caller, shard, find);
             while self.room > 0
+                && !self.is_full()
                 && let Some(found) = search.next().await?
             {
                 self.take(found).await?;
@@ -191,26 +223,37 @@ impl<L: Leaders> BulkRun<'_, L> {
         Ok(())
     }
 
-    async fn change(
-        &mut self,
-        shard: GroupId,
-        is_dry_run: bool,
-        progress: &mut impl FnMut(u64),
-    ) -> Result<(), Failure> {
+    async fn change(&mut self, shard: GroupId, progress: &mut impl FnMut(u64)) -> Result<(), Failure> {
         let mut amender = Amender::new(self.caller, self.queue, shard, self.includes_leased);
-        for (origin, picks) in std::mem::take(&mut self.picks) {
+        for (origin, picks) in &self.picks {
             let amendment = self.amendment(origin.as_deref());
             let mut left = &picks[..];
             while !left.is_empty() {
                 let picks = take_request(&mut left);
                 let picked: u32 = picks.iter().map(|pick| pick.count).sum();
-                let changed = if is_dry_run { picked } else { amender.amend(&amendment, picks).await? };
+                let changed = amender.amend(&amendment, picks).await?;
                 self.tally.changed += u64::from(changed);
                 self.tally.skipped += u64::from(picked.saturating_sub(changed));
                 progress(self.tally.changed);
             }
         }
+        self.picks.clear();
         Ok(())
+    }
+
+    async fn work_through(&mut self, shard: GroupId, progress: &mut impl FnMut(u64)) -> Result<(), Failure> {
+        loop {
+            let before = self.tally;
+            self.search(shard).await?;
+            let has_more = self.is_full();
+            self.change(shard, progress).await?;
+            progress(self.tally.changed);
+            if !has_more || self.tally.changed == before.changed {
+                return Ok(());
+            }
+            // The next search meets them again.
+            self.tally.skipped = before.skipped;
+        }
     }
 }
 
@@ -257,6 +300,9 @@ impl<L: Leaders> Caller<L> {
             caller: self,
             queue,
             bulk,
+            selection,
+            is_dry_run,
+            has_left_leased: false,
             includes_leased: selection.filter.state == Some(MessageState::Leased),
             room: selection.limit.unwrap_or(u64::MAX),
             origins: BTreeMap::new(),
@@ -266,11 +312,7 @@ impl<L: Leaders> Caller<L> {
         find(queue, &selection.filter)?;
         run.check(None).await?;
         for shard in selection.filter.shards(self.leaders().shards()) {
-            let done = async {
-                run.search(shard, selection).await?;
-                run.change(shard, is_dry_run, &mut progress).await
-            };
-            if let Err(mut failure) = done.await {
+            if let Err(mut failure) = run.work_through(shard, &mut progress).await {
                 if let changed @ 1.. = run.tally.changed * u64::from(!is_dry_run) {
                     failure.fault.detail += &format!("; {changed} messages were changed before that");
                     failure.is_outcome_unknown |= failure.is_unavailable();

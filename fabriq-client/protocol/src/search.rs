@@ -114,8 +114,8 @@ crate::archived! {
         Release,
         /// Makes them ready after this delay, and not before that time.
         Reschedule { delay: Micros, at: Micros },
-        /// A redrive also makes them dead letters no more.
-        Move { to: String, is_redrive: bool },
+        /// A redrive also makes them dead letters no more. With `in_key_order`, one that is behind its key stays.
+        Move { to: String, is_redrive: bool, in_key_order: bool },
         /// Gives one message another body.
         Correct(#[rkyv(with = Shared)] Bytes),
     }
@@ -145,6 +145,21 @@ impl Filter {
     pub fn passes_content(&self, message: &MessageRef) -> bool {
         self.key.as_deref().is_none_or(|key| message.key == Some(key))
             && self.headers.iter().all(|(name, value)| message.headers.contains(&(name, value)))
+    }
+}
+
+impl Pick {
+    /// Adds the messages of `next` if they follow these, and returns whether it has.
+    pub fn absorb(&mut self, next: Pick) -> bool {
+        let follows = next
+            == Pick {
+                offset: self.offset + self.count,
+                sequence: self.sequence + u64::from(self.count),
+                count: next.count,
+                ..*self
+            };
+        self.count += if follows { next.count } else { 0 };
+        follows
     }
 }
 

@@ -26,6 +26,9 @@ use crate::{
 const PAGE: u32 = 100;
 const IDS_MAX: usize = 1000;
 
+/// A request that goes through a whole queue may hold tens of megabytes meanwhile, so further ones wait.
+static SCANS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
+
 fn parsed<T: std::str::FromStr<Err = Fault>>(text: &str) -> Result<T> {
     Ok(text.parse().map_err(Failure::from)?)
 }
@@ -62,6 +65,7 @@ pub async fn list(call: Call, Object(mut body): Object) -> Result<Json<Bytes>> {
 
 pub async fn errors(call: Call, _: NoMembers) -> Result<Json<Bytes>> {
     call.broker.unsent().room_for(&call.key).await;
+    let _turn = SCANS.acquire().await;
     let groups = fabriq_client::ErrorGroups::from(call.session().admin().group_errors(&call.name).await?);
     let errors: Value = groups.groups.iter().map(views::search::error_group).collect();
     Ok(call.counted(&json!({ "errors": errors, "others": groups.others })))
@@ -115,6 +119,7 @@ async fn bulk(call: Call, mut body: Map<String, Value>, bulk: Bulk, counted_as: 
     if bulk == Bulk::Delete && selection.ids.is_none() && selection.filter == Filter::default() {
         return Err(Error::invalid("this selects every message; give `ids` or a filter, or purge the queue"));
     }
+    let _turn = SCANS.acquire().await;
     let tally = call.session().admin().amend_selection(&call.name, &selection, &bulk, is_dry_run, drop).await?;
     Ok(json!({ counted_as: tally.changed, "skipped": tally.skipped }).into())
 }

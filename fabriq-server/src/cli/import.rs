@@ -18,6 +18,8 @@ use indicatif::ProgressBar;
 use crate::sqs::source::{Source, Taken};
 
 const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// It gives up after so many batches in a row of which the source has not deleted all.
+const FAILED_DELETES_MAX: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -37,6 +39,7 @@ struct Run<'a> {
     source: Arc<Source>,
     progress: ProgressBar,
     reported_at: Cell<Instant>,
+    failed_deletes: Cell<u32>,
     /// The lanes finish what they have taken, and take no more.
     is_stopping: Cell<bool>,
 }
@@ -53,8 +56,14 @@ impl Import {
             source,
             progress,
             reported_at: Instant::now().into(),
+            failed_deletes: 0.into(),
             is_stopping: false.into(),
         };
+        if run.ask(Source::has_redrive_policy).await? {
+            eprintln!(
+                "the source has a RedrivePolicy, and each cut-off import costs some messages a receive: import its dead letters too"
+            );
+        }
         run.report().await?;
         let lanes =
             join_all((0..self.concurrency).map(async |_| run.lane().await.inspect_err(|_| run.is_stopping.set(true))));
@@ -118,7 +127,15 @@ impl Run<'_> {
             handles.push(handle);
         }
         producer.flush().await?;
-        self.progress.inc(self.ask(move |source| source.delete(&handles)).await? as u64);
+        let count = handles.len();
+        let failures = self.ask(move |source| source.delete(&handles)).await?;
+        self.progress.inc(count.saturating_sub(failures.len()) as u64);
+        self.failed_deletes.update(|before| if failures.is_empty() { 0 } else { before + 1 });
+        ensure!(
+            self.failed_deletes.get() < FAILED_DELETES_MAX,
+            "the source does not delete what is stored here: {}",
+            failures[0]
+        );
         Ok(())
     }
 

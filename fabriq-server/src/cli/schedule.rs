@@ -54,7 +54,7 @@ pub struct Create {
     /// Add a header. May be repeated
     #[arg(long = "header", value_name = "NAME=VALUE", value_parser = name_and_value)]
     headers: Vec<(String, String)>,
-    /// Take the place of another schedule with this name
+    /// Take the place of another schedule with this name and this key
     #[arg(long)]
     replace: bool,
 }

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use fabriq_calls::{Caller, Leaders};
 use fabriq_fence::watch::{Definition, describe};
 use fabriq_protocol::{
+    fault,
     request::{Change, CreateQueue, CreateTopic, DeleteQueue, DeleteTopic, SetQueue, Subscribe, Unsubscribe},
     schedule::{DeleteSchedule, PutSchedule},
     settings::{Setting, Settings},
@@ -23,6 +24,8 @@ use super::{
 /// One line of the diff, and what makes it so.
 struct Step {
     line: String,
+    /// Comes first, and may be refused as a conflict. Any other refusal shows that the last change would fail.
+    trial: Option<Change>,
     changes: Vec<Change>,
 }
 
@@ -143,7 +146,10 @@ impl Planner {
                 plan.add(format!("+ topic {topic}"), CreateTopic { name: topic.clone() });
             }
             for new in subscriptions {
-                if !self.will_have_queue(&new.queue) {
+                // The key may not see the queue of a subscription that stays as it is.
+                let is_unseen =
+                    !self.live.manifest.queues.contains_key(&new.queue) && old.is_some_and(|old| old.contains(new));
+                if !self.will_have_queue(&new.queue) && !is_unseen {
                     return Err(self.missing(format!("a subscription of topic `{topic}`"), &new.queue));
                 }
                 let what = format!("subscription of {} to {topic}", new.queue);
@@ -173,7 +179,10 @@ impl Planner {
                     format!("~ schedule {name}: {}", differences(&schedule_members(old), &schedule_members(new)))
                 }
             };
-            plan.add(line, PutSchedule { schedule: new.clone(), may_replace: old.is_some() });
+            let delete = old.filter(|old| old.key != new.key).map(|_| DeleteSchedule { name: name.clone() }.into());
+            let trial = delete.as_ref().map(|_| PutSchedule { schedule: new.clone(), may_replace: false }.into());
+            let put = PutSchedule { schedule: new.clone(), may_replace: old.is_some() };
+            plan.steps.push(Step { line, trial, changes: delete.into_iter().chain([put.into()]).collect() });
         }
         Ok(())
     }
@@ -213,8 +222,10 @@ impl Planner {
             changes.extend(old.map(|_| end_watch(table, name)));
             let ranges = table::merged(fence.cells().into_iter().map(std::ops::RangeInclusive::into_inner));
             let watch = NewWatch { name: name.clone(), target: fence.queue, definition: json.into_bytes(), ranges };
-            changes.push(AddWatches { table: table.clone(), watches: vec![watch] }.into());
-            plan.steps.push(Step { line, changes });
+            let add = Change::from(AddWatches { table: table.clone(), watches: vec![watch] });
+            let trial = old.map(|_| add.clone());
+            changes.push(add);
+            plan.steps.push(Step { line, trial, changes });
         }
         Ok(())
     }
@@ -303,7 +314,7 @@ impl Plan {
     }
 
     fn add(&mut self, line: String, change: impl Into<Change>) {
-        self.steps.push(Step { line, changes: vec![change.into()] });
+        self.steps.push(Step { line, trial: None, changes: vec![change.into()] });
     }
 
     /// The diff.
@@ -312,8 +323,14 @@ impl Plan {
     }
 
     pub async fn carry_out(self, caller: &Caller<impl Leaders>) -> Result<()> {
-        for (done, Step { line, changes }) in self.steps.into_iter().enumerate() {
+        for (done, Step { line, trial, changes }) in self.steps.into_iter().enumerate() {
             let stopped = |error: Error| error.at(format!("stopped at `{line}`, after {done} changes"));
+            if let Some(trial) = trial
+                && let Err(failure) = caller.submit(trial).await
+                && !failure.is(fault::Code::CONFLICT)
+            {
+                return Err(stopped(failure.into()));
+            }
             for change in changes {
                 if let Change::DeleteQueue(DeleteQueue { name }) = &change {
                     check_empty(caller, name).await.map_err(stopped)?;

@@ -162,6 +162,12 @@ impl Source {
             .fold(0, u64::saturating_add))
     }
 
+    /// Whether it moves messages away that are received too often.
+    pub fn has_redrive_policy(&self) -> Result<bool> {
+        let reply = self.call("GetQueueAttributes", json!({ "AttributeNames": ["RedrivePolicy"] }))?;
+        Ok(reply["Attributes"]["RedrivePolicy"].is_string())
+    }
+
     /// The messages of one group come in their order.
     pub fn receive(&self) -> Result<Vec<Taken>> {
         let receive = json!({
@@ -202,14 +208,19 @@ impl Source {
         Some(Taken { id: id.to_owned(), handle: received["ReceiptHandle"].as_str()?.to_owned(), message })
     }
 
-    /// Returns how many are gone. The others will be received again.
-    pub fn delete(&self, handles: &[String]) -> Result<usize> {
+    /// Returns why each of those that are not gone is not. They will be received again.
+    pub fn delete(&self, handles: &[String]) -> Result<Vec<String>> {
         let entry = |(number, handle): (usize, &String)| json!({ "Id": number.to_string(), "ReceiptHandle": handle });
         let reply = self.call(
             "DeleteMessageBatch",
             json!({ "Entries": handles.iter().enumerate().map(entry).collect::<Value>() }),
         )?;
-        Ok(reply["Successful"].as_array().map_or(0, Vec::len))
+        Ok(reply["Failed"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|failed| shown(&failed.to_string()).to_owned())
+            .collect())
     }
 }
 

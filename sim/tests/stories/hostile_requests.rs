@@ -235,7 +235,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) ->
                 Amendment::Delete,
                 Amendment::Release,
                 Amendment::Reschedule { delay: number(rng), at: number(rng) },
-                Amendment::Move { to: name(rng), is_redrive: rng.bool() },
+                Amendment::Move { to: name(rng), is_redrive: rng.bool(), in_key_order: rng.bool() },
                 Amendment::Correct(name(rng).into()),
             ];
             let pick = |rng: &mut Rng| match rng.choice(seen) {

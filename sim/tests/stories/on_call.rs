@@ -395,3 +395,17 @@ fn any_message_can_be_changed_wherever_it_is_and_the_rest_keep_their_order() {
         });
     }
 }
+
+#[test]
+fn a_key_moves_whole_and_in_order_or_stays_behind_its_leased_head() {
+    with_queue(QueueOptions::new(), async |_, client| {
+        const DEEP: usize = 20_000;
+        push_all(&client, "q", numbered(3).map(|message| message.key("held"))).await;
+        let _held = take_one(&client, "q").await;
+        push_all(&client, "q", numbered(DEEP).map(|message| message.key("free"))).await;
+        let tally = client.move_messages("q", &Selection::default(), "dead", drop).await.unwrap();
+        assert_eq!((tally.changed, tally.skipped), (DEEP as u64, 3));
+        let moved = list_by(&client, "dead", &MessageFilter::new(), 1000).await;
+        assert!(moved.iter().map(|message| text(message).parse::<usize>().unwrap()).eq(0..DEEP));
+    });
+}

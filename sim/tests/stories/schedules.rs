@@ -73,6 +73,7 @@ fn a_tick_waits_for_room_in_its_queue() {
     with_queue(QueueOptions::new().max_messages(2), async |_, client| {
         client.create_schedule(Schedule::new("s", "*/10 * * * * *", "q", "x")).await.unwrap();
         sleep(secs(60)).await;
+        client.replace_schedule(Schedule::new("s", "*/10 * * * * *", "q", "another body")).await.unwrap();
         let mut all = ticks(&client, "q").await;
         assert_eq!(all.len(), 2);
         client.set_queue("q", QueueOptions::new().max_messages(0)).await.unwrap();
@@ -88,13 +89,16 @@ fn a_schedule_keeps_its_target_and_a_conflict_names_the_setting() {
         client.create_topic("t").await.unwrap();
         client.subscribe("t", "q").await.unwrap();
         let mut schedule = Schedule::new("s", "@daily", "t", "old");
+        schedule.key = Some("k".into());
         for _ in 0..2 {
             client.create_schedule(schedule.clone()).await.unwrap();
         }
         assert_eq!(client.delete_topic("t").await.unwrap_err().kind(), ErrorKind::Conflict);
         schedule.cron = "*/5 * * * * *".into();
-        schedule.key = Some("k".into());
+        schedule.key = None;
         assert!(client.create_schedule(schedule.clone()).await.unwrap_err().to_string().contains("(cron, key)"));
+        assert_eq!(client.replace_schedule(schedule.clone()).await.unwrap_err().kind(), ErrorKind::Conflict);
+        schedule.key = Some("k".into());
         client.replace_schedule(schedule.clone()).await.unwrap();
         assert_eq!(client.list_schedules().await.unwrap()[0].schedule, schedule);
         let delivery = take_one(&client, "q").await;

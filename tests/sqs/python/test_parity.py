@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import eventually
-from queues import redrive_policy, refused, text, unique
+from queues import lasting, numbered, redrive_policy, refused, text, unique
 
 pytestmark = pytest.mark.once
 
@@ -64,3 +64,18 @@ def test_a_refusal_by_the_cluster_reads_as_one_of_the_layer_does(create):
     with refused("InvalidParameterValue") as caught:
         first.set(RedrivePolicy=redrive_policy(second, 1))
     assert caught.value.response["Error"]["Message"].startswith("the dead-letter queues would make a cycle")
+
+
+def test_a_cap_and_a_rate_hold_for_receives(cluster, either):
+    either.send_all(numbered(40))
+    cluster.cli("queue", "set", either.name, "--max-leased=4")
+    held = either.take(4)
+    assert either.poll(wait=1) == []
+    cluster.cli("queue", "set", either.name, "--max-leased=0", "--rate=10/s")
+    with lasting(at_least=1.5, at_most=30):
+        received = 0
+        while received < 20:
+            for message in held:
+                either.delete(message)
+            held = either.poll(wait=5)
+            received += len(held)

@@ -79,6 +79,15 @@ async fn a_diff_names_each_setting_and_only_pruning_deletes() {
     assert_eq!(apply(&cli, "", &edited), "");
     assert_eq!(cli.json("queue stats shop.orders --json")[0]["settings"]["paused"], true);
 
+    let limited =
+        Cli::at(cli.ok("key create team --admin vans --admin events --see q --see arrivals").trim().to_owned());
+    until("the key is known", async || limited.run("export", b"").status.success()).await;
+    let own = limited.ok("export");
+    assert_eq!(apply(&limited, "", &own), "");
+    let refused = limited.run("apply -", own.replace("margin = 30", "margin = 40").as_bytes());
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("lacks the scope push"), "{refused:?}");
+    assert_eq!(limited.ok("export"), own);
+
     cli.ok("push q precious");
     cli.fails("apply - --prune", b"", &["`q` is not in the file", "holds messages (1)"]);
     assert_eq!(cli.json("schedule list --json")[0].as_array().unwrap().len(), 1);
@@ -117,6 +126,7 @@ async fn a_file_as_people_type_it_means_the_same_and_a_bad_one_changes_nothing()
     let url = format!("http://{}/v1/manifest", cluster.nodes[0].address);
     let call = |method, body: &str| request(&agent(), method, url.clone(), &cluster.key(), body);
     assert_eq!(call("GET", "").1["toml"], before);
+    assert_eq!(call("POST", r#"{"toml": "[queues.new]", "changes": []}"#).0, 409);
     assert_eq!(call("POST", r#"{"toml": "[queues.new]"}"#), (200, json!({"changes": ["+ queue new"]})));
     assert_eq!(call("POST", &json!({"toml": format!("a = {}", "[".repeat(100_000))}).to_string()).0, 400);
 }

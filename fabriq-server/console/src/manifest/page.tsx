@@ -19,29 +19,35 @@ interface Changes {
 const readManifest = async (signal: AbortSignal) => (await longRead<{ toml: string }>("manifest", signal)).toml;
 const requestOf = (form: FormData) => ({ toml: textOf(form, "toml"), prune: form.has("prune") });
 
-const apply = (current: string): Action => ({
-  title: "Apply a manifest",
-  verb: "Apply",
-  isDestructive: true,
-  body: (
-    <>
-      <label class="field whole">
-        Edit it, or paste another
-        <textarea name="toml" rows={14} spellcheck={false} defaultValue={current} />
-      </label>
-      <Check name="prune" label="Also delete what it does not have" />
-    </>
-  ),
-  async count(signal, form) {
-    const { changes } = await longRead<Changes>("manifest", signal, { ...requestOf(form), dry_run: true });
-    const lines = [`${plural(changes.length, "change")} would be made.`, ...changes];
-    return { count: changes.length, text: lines.join("\n") };
-  },
-  async run(signal, form) {
-    const { changes } = await longChange<Changes>("manifest", signal, requestOf(form));
-    return done(`Made ${plural(changes.length, "change")}.`, <pre>{changes.join("\n")}</pre>);
-  },
-});
+const ManifestFields = ({ toml }: { toml: string }) => (
+  <>
+    <label class="field whole">
+      Edit it, or paste another
+      <textarea name="toml" rows={14} spellcheck={false} defaultValue={toml} />
+    </label>
+    <Check name="prune" label="Also delete what it does not have" />
+  </>
+);
+
+function apply(current: string): Action {
+  /** As they were shown. The node makes no others. */
+  let changes: string[] = [];
+  return {
+    title: "Apply a manifest",
+    verb: "Apply",
+    isDestructive: true,
+    body: <ManifestFields toml={current} />,
+    async count(signal, form) {
+      ({ changes } = await longRead<Changes>("manifest", signal, { ...requestOf(form), dry_run: true }));
+      const lines = [`${plural(changes.length, "change")} would be made.`, ...changes];
+      return { count: changes.length, text: lines.join("\n") };
+    },
+    async run(signal, form) {
+      await longChange("manifest", signal, { ...requestOf(form), changes });
+      return done(`Made ${plural(changes.length, "change")}.`, <pre>{changes.join("\n")}</pre>);
+    },
+  };
+}
 
 function save(toml: string) {
   const href = URL.createObjectURL(new Blob([toml], { type: "application/toml" }));

@@ -38,9 +38,18 @@ impl Schedules {
             metadata.plain_queue(&schedule.target)?;
         }
         let name = schedule.name.clone();
-        let id = match metadata.schedules.get(&name) {
+        let now = metadata.row.now;
+        let (id, since) = match metadata.schedules.get(&name) {
             Some(old) if old.schedule == schedule => return Ok(()),
-            Some(old) if may_replace => old.id,
+            // The key decides the shard, and only that shard knows which ticks have been pushed.
+            Some(old) if may_replace && old.schedule.key != schedule.key => {
+                let detail = format!("the key of schedule `{name}` cannot change; delete the schedule first");
+                return Err(Fault::new(Code::CONFLICT, detail));
+            }
+            Some(old) if may_replace => {
+                let has_same_times = old.schedule.cron == schedule.cron && old.schedule.time_zone == schedule.time_zone;
+                (old.id, if has_same_times { old.since } else { now })
+            }
             Some(old) => {
                 let parts = old.schedule.differences(&schedule).join(", ");
                 let detail =
@@ -54,10 +63,10 @@ impl Schedules {
                     limits::SCHEDULES_MAX,
                     "schedules",
                 )?;
-                metadata.version()
+                (metadata.version(), now)
             }
         };
-        let entry = ScheduleEntry { id, since: metadata.row.now, schedule };
+        let entry = ScheduleEntry { id, since, schedule };
         self.rows.insert([id], entry.clone());
         metadata.schedules.insert_mut(name, entry);
         metadata.schedules_version = metadata.version();

@@ -113,8 +113,8 @@ impl Dispatcher {
         self.changed.insert(queue);
     }
 
-    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment) {
-        self.permits.take_allotment(from, allotment);
+    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment, cluster: &Cluster) {
+        self.permits.take_allotment(from, allotment, cluster);
         self.changed.insert(allotment.queue);
     }
 

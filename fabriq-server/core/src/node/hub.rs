@@ -356,7 +356,7 @@ impl Node {
                 outbox.send(from, Holders { queue: lookup.queue, holders: lists.holders(lookup.queue).to_vec() });
             }
             PeerMessage::Claim(claim) => self.allotter.take_claim(from, claim, cluster, outbox),
-            PeerMessage::Allotment(allotment) => dispatcher.take_allotment(from, &allotment),
+            PeerMessage::Allotment(allotment) => dispatcher.take_allotment(from, &allotment, cluster),
             PeerMessage::Usage(usage) => self.usage.take_usage(from, usage, outbox),
             PeerMessage::UsageSeen(seen) => self.usage.take_seen(from, &seen),
             message => match message.group() {

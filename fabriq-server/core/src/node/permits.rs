@@ -81,9 +81,12 @@ impl Permits {
         }
     }
 
-    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment) {
+    /// One that comes when the account is closed opens it again, so that a claim gives the permits back.
+    pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment, cluster: &Cluster) {
         let are_good = allotment.pace == self.metadata.pace(allotment.queue);
-        if let Some(account) = self.account(allotment.queue).filter(|account| account.allotter == Some(from)) {
+        let Some(account) = self.account(allotment.queue) else { return };
+        account.follow(cluster.list_owner(allotment.queue));
+        if account.allotter == Some(from) {
             account.unused += if are_good { allotment.permits } else { 0 };
             account.seen = allotment.number;
         }
@@ -112,14 +115,7 @@ impl Permits {
     ) {
         let Some(account) = self.account(queue) else { return };
         let allotter = cluster.list_owner(queue);
-        if account.allotter != allotter {
-            *account = Account {
-                allotter,
-                ordered: account.ordered,
-                leased: std::mem::take(&mut account.leased),
-                ..Account::default()
-            };
-        }
+        account.follow(allotter);
         let returned = account.unused.saturating_sub(ready.messages);
         account.unused -= returned;
         let wanted = ready.messages - account.unused;
@@ -143,7 +139,34 @@ impl Permits {
 }
 
 impl Account {
+    /// The permits of an earlier allotter are void.
+    fn follow(&mut self, allotter: Option<NodeId>) {
+        if self.allotter != allotter {
+            *self =
+                Self { allotter, ordered: self.ordered, leased: std::mem::take(&mut self.leased), ..Self::default() };
+        }
+    }
     fn is_due(&self, now: Micros) -> bool {
         self.told_at.is_none_or(|at| now >= at + CLAIM_EVERY)
     }
+}
+
+#[test]
+fn permits_that_come_when_the_demand_has_gone_are_given_back() {
+    use fabriq_protocol::{request::SetQueue, settings::Setting};
+
+    use crate::testing::{self, NODE};
+
+    let (cluster, _, mut outbox) = super::testing::node_parts();
+    let cap = SetQueue { name: "q".into(), settings: vec![Setting::number(Setting::MAX_LEASED, 1)] };
+    let mut permits = Permits::default();
+    permits.set_metadata(testing::metadata([cap.into()]));
+    for messages in [1, 0] {
+        permits.claim(1, Demand { messages, ..Demand::default() }, |_| true, &cluster, &mut outbox);
+    }
+    let allotment = Allotment { queue: 1, number: 7, permits: 1, pace: permits.metadata.pace(1) };
+    permits.take_allotment(NODE, &allotment, &cluster);
+    permits.claim(1, Demand::default(), |_| true, &cluster, &mut outbox);
+    assert_eq!(outbox.loopback.pop_back(), Some(Claim { queue: 1, seen: 7, returned: 1, ..Claim::default() }.into()));
+    assert!(permits.accounts.is_empty());
 }

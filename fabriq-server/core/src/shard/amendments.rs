@@ -34,11 +34,11 @@ pub(super) fn entry(amend: Amend, key: Serial, metadata: &Metadata, now: Micros)
         Amendment::Move { to: target, .. } if target == name => {
             return Err(Fault::invalid(format!("the messages are in `{name}` already")));
         }
-        Amendment::Move { to: target, is_redrive } => {
+        Amendment::Move { to: target, is_redrive, in_key_order } => {
             rights.check(Scope::PUSH, &target)?;
             let (to, _) = metadata.plain_queue(&target)?;
             let verb = if is_redrive { "redrove" } else { "moved" };
-            (op::Amendment::Move { to, is_redrive }, format!("{verb} messages of `{name}` to `{target}`"))
+            (op::Amendment::Move { to, is_redrive, in_key_order }, format!("{verb} messages of `{name}` to `{target}`"))
         }
         Amendment::Correct(body) => {
             check_size("the correction", messages, 1, "messages")?;

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use fabriq_protocol::{
     page::MessageId,
     reply::{Pushed, Reply},
-    search::Pick,
+    search::{MessageState, Pick},
 };
 
 use super::{
@@ -70,7 +70,8 @@ impl State {
                 }
             }
             Amendment::Delete => self.remove(op.queue, sighting)?.iter().for_each(|run| self.release_bodies(run)),
-            &Amendment::Move { to, is_redrive } => {
+            Amendment::Move { in_key_order: true, .. } if sighting.state() == MessageState::BehindKey => return None,
+            &Amendment::Move { to, is_redrive, .. } => {
                 for run in self.remove(op.queue, sighting)? {
                     self.admit_afresh(to, Run { origin: run.origin.filter(|_| !is_redrive), ..run });
                 }

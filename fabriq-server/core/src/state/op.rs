@@ -132,7 +132,7 @@ pub only_reserves: bool,
         Delete,
         Release,
         Reschedule(Micros),
-        Move { to: QueueId, is_redrive: bool },
+        Move { to: QueueId, is_redrive: bool, in_key_order: bool },
         Correct(#[rkyv(with = Shared)] Bytes),
     }
 
