@@ -129,7 +129,7 @@ test("topics", async () => {
 });
 
 test("schedules and the manifest", async () => {
-  await ok("createQueue", ["scoped-messages"], { rate: "10/s", max_leased: 5, max_bytes: "1GiB" });
+  await ok("createQueue", ["scoped-messages"], { rate: "10/s", max_leased: 5, max_bytes: 2 ** 30 });
   const times = { cron: "@yearly", time_zone: "Europe/Paris", to: "scoped-messages" };
   await ok("createSchedule", ["s"], { ...times, body_base64: "/wA=", key: "k", priority: 1, headers: { a: "b" } });
   assert.equal((await ok("listSchedules")).schedules[0].body_base64, "/wA=");

@@ -294,8 +294,8 @@ impl Model {
 
     async fn move_key(&mut self) {
         let key = self.rng.u8(..40).to_string();
-        let held: BTreeSet<MessageId> = self.held.iter().map(|delivery| delivery.id()).collect();
-        let is_moved = |id: &MessageId, one: &mut Expected| one.key.as_ref() == Some(&key) && !held.contains(id);
+        let is_held = self.held.iter().any(|delivery| delivery.key() == Some(&key));
+        let is_moved = |_: &MessageId, one: &mut Expected| one.key.as_ref() == Some(&key) && !is_held;
         let mut moved: Vec<_> = self.q().extract_if(.., is_moved).collect();
         let selection = Selection::new(MessageFilter::new().key(&key));
         assert_eq!(self.client.move_messages("q", &selection, "dead", drop).await.unwrap().changed, moved.len() as u64);
