@@ -1,6 +1,6 @@
 //! Finding messages and changing them, as an operator does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fabriq_client::{ErrorKind, FoundMessage, MessageFilter, MessageId, MessageState, Selection};
 use fabriq_sim::sized;
