@@ -52,6 +52,7 @@ def test_a_failed_move_task_gives_a_code(sqs, create, queue):
     create(RedrivePolicy=redrive_policy(queue, 1))
     queue.send("never died")
     sqs.start_message_move_task(SourceArn=queue.arn())
+
     def reason():
         return sqs.list_message_move_tasks(SourceArn=queue.arn())["Results"][0].get("FailureReason")
 
