@@ -18,7 +18,11 @@ use crate::serve::{
 /// Those of the newest format.
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
-const TABLES: u8 = 31;
+const TABLES: u8 = 39;
+/// It takes millions of deduplication ids to get a row here, except in format 1, whose fixtures have one.
+const SINGLE_IDS: u8 = 12;
+/// The kinds of entry that only format 1 writes.
+const RETIRED_ENTRIES: [u8; 2] = [103, 110];
 const STAMP_BYTES: usize = 16;
 
 /// The kind of a log entry's record, which must decode.
@@ -57,17 +61,22 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
             });
         }
     }
-    assert_eq!((spaces, tables), (BTreeSet::from(*b"aghklmprs"), (0..TABLES).collect()));
-    assert_eq!(entries, (100..=114).chain([155]).collect());
+    assert_eq!((spaces, tables), (BTreeSet::from(*b"aghklmprs"), (0..TABLES).filter(|&id| id != SINGLE_IDS).collect()));
+    assert_eq!(entries, (100..=118).filter(|kind| !RETIRED_ENTRIES.contains(kind)).chain([155]).collect());
 }
 
-#[test]
-fn the_backup_holds_every_table() {
+fn tables_in(backup: &str) -> BTreeSet<u8> {
     let mut tables = BTreeSet::new();
-    let file = File::open(Path::new(FIXTURES).join("backup")).unwrap();
+    let file = File::open(Path::new(FIXTURES).join(backup)).unwrap();
     super::file::read(file, |page| {
         tables.extend(page.rows.iter().filter(|row| row.space == STATE).map(|row| row.key[0]))
     })
     .unwrap();
-    assert_eq!(tables, (0..TABLES).collect());
+    tables
+}
+
+#[test]
+fn the_backups_hold_every_table() {
+    assert_eq!(tables_in("backup"), (0..TABLES).filter(|&id| id != SINGLE_IDS).collect());
+    assert!(tables_in("../format-1/backup").contains(&SINGLE_IDS));
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use fabriq_client::{
-    Message, PopOptions, QueueOptions, Right, RowWrite, Scope, StoredMessage, Subscription, WorkOptions,
+    Message, PopOptions, QueueOptions, Right, RowWrite, Schedule, Scope, StoredMessage, Subscription, WorkOptions,
 };
 
 use crate::*;
@@ -77,6 +77,12 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         assert_eq!((deep.ready, deep.delayed, deep.behind_key), (DEEP as u64 + 1, 1, DEEP as u64));
         assert_eq!(cli.ok("pop deep --count 3"), lines(0..3));
         assert_eq!(cli.json("message list held --json")[0]["holder"]["key_name"], "root");
+        assert_eq!(
+            client.list_schedules().await.unwrap()[0].schedule,
+            Schedule::new("yearly", "@yearly", "ticks", "yearly")
+        );
+        assert_eq!(client.queue_info("ticks").await.unwrap().max_leased, Some(5));
+        assert!(["ended\n", "yearly\n"].contains(&cli.ok("pop ticks --wait 60s").as_str()));
         let staggered = cli.json("message list staggered --state delayed --json");
         assert_eq!(staggered.len(), 50);
         assert_eq!(staggered.iter().filter(|message| message["body"] == "corrected").count(), 1);
@@ -218,6 +224,14 @@ async fn write() {
     let delays: String = (300..350).map(|days| format!("{{\"body\": \"x\", \"delay\": \"{days}d\"}}\n")).collect();
     let ids = String::from_utf8(cli.feed("push staggered --jsonl --print-ids", delays.as_bytes())).unwrap();
     cli.ok(&format!("message edit staggered {} corrected", ids.lines().nth(20).unwrap()));
+    cli.ok("queue create ticks --rate 10/s --max-leased 5");
+    for name in ["ended", "yearly"] {
+        let before = client.queue_stats("ticks").await.unwrap().pushed;
+        client.create_schedule(Schedule::new(name, "* * * * * *", "ticks", name)).await.unwrap();
+        until("it has ticked", async || client.queue_stats("ticks").await.unwrap().pushed > before).await;
+        client.replace_schedule(Schedule::new(name, "@yearly", "ticks", name)).await.unwrap();
+    }
+    client.delete_schedule("ended").await.unwrap();
     cli.ok("push held x");
     let _held = client.pop_with("held", PopOptions::new().lease(Duration::from_secs(3600))).await.unwrap();
     cli.ok("topic create news");
