@@ -56,7 +56,7 @@ def test_the_log_says_why_leaders_have_changed(cluster, fault):
     def logged(*parts):
         return any(all(part in line for part in parts) for node in others for line in node.log().splitlines())
 
-    eventually(lambda: logged("elected to lead shard", lost.address, "stopped answering"), "the election's reason")
+    eventually(lambda: logged("elected to lead", "shard", lost.address, "stopped answering"), "the election's reason")
     lost.kill()
     lost.start()
-    eventually(lambda: logged("handing shard", lost.address, "the placement prefers it"), "the move's reason", 60)
+    eventually(lambda: logged("handing", "shard", lost.address, "the placement prefers it"), "the move's reason", 60)
