@@ -19,6 +19,8 @@ enum Spot {
     File(&'static str, f64),
     /// The segment that holds this text, where it does.
     Body(&'static str),
+    /// What the largest file of rows says of itself, behind its filters. RocksDB goes on without a damaged filter.
+    Properties,
 }
 
 impl Spot {
@@ -28,14 +30,15 @@ impl Spot {
                 let sized = files(cluster, node, name).into_iter().map(|path| (path.metadata().unwrap().len(), path));
                 sized.max().map(|(length, path)| (path, ((length - 1) as f64 * share) as usize))
             }
-            Self::Body(text) => files(cluster, node, ".segment").into_iter().find_map(|path| {
-                let at = String::from_utf8(fs::read(&path).ok()?.iter().map(|byte| byte & 0x7f).collect())
-                    .ok()?
-                    .find(text)?;
-                Some((path, at))
-            }),
+            Self::Body(text) => files(cluster, node, ".segment").into_iter().find_map(|path| find_text(path, text)),
+            Self::Properties => find_text(Self::File(".sst", 0.0).find(cluster, node)?.0, "BytewiseComparator"),
         }
     }
+}
+
+fn find_text(path: PathBuf, text: &str) -> Option<(PathBuf, usize)> {
+    let at = String::from_utf8(fs::read(&path).ok()?.iter().map(|byte| byte & 0x7f).collect()).ok()?.find(text)?;
+    Some((path, at))
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -144,7 +147,6 @@ async fn damage_to_the_other_files_is_found() {
     let harms = [
         (".sst", 0.0, Harm::Flip),
         (".sst", 0.5, Harm::Flip),
-        (".sst", 0.9, Harm::Flip),
         (".sst", 0.99, Harm::Truncate),
         ("MANIFEST", 0.5, Harm::Flip),
         ("MANIFEST", 0.5, Harm::Truncate),
@@ -153,7 +155,8 @@ async fn damage_to_the_other_files_is_found() {
         ("node.json", 0.5, Harm::Flip),
         ("node.json", 0.0, Harm::Delete),
     ];
-    survives(&harms.map(|(name, share, harm)| (Spot::File(name, share), harm)), 0).await;
+    let harms = harms.map(|(name, share, harm)| (Spot::File(name, share), harm));
+    survives(&[&[(Spot::Properties, Harm::Flip)], &harms[..]].concat(), 0).await;
 }
 
 #[tokio::test]

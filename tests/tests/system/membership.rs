@@ -89,6 +89,8 @@ async fn a_dead_node_is_replaced_and_a_lagging_one_gets_snapshots() {
     cluster.kill(0);
     let spare = cluster.plan(&[]);
     cluster.run(spare).unwrap();
+    let client = cluster.client_at(1).await.unwrap();
+    until("it has joined", async || client.cluster_status().await.is_ok_and(|status| status.nodes.len() == 4)).await;
     let mut removal = Process(cli.command(&format!("cluster remove {}", cluster.nodes[0].address)).spawn().unwrap());
     assert!(removal.exit(PATIENCE).await.unwrap().success());
     cluster.settle().await.unwrap();
