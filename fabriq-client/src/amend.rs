@@ -55,7 +55,7 @@ impl Selection {
 /// What became of a selection, or in a dry run, what would.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Tally {
+pub struct BulkCounts {
     /// How many were deleted, moved or redriven.
     pub changed: u64,
     /// How many were selected and not changed, since they were leased, had gone meanwhile, or had nowhere to go.
@@ -101,10 +101,10 @@ impl Client {
         bulk: Bulk,
         selection: &Selection,
         progress: impl FnMut(u64),
-    ) -> Result<Tally, Error> {
-        let tally =
+    ) -> Result<BulkCounts, Error> {
+        let counts =
             self.caller.amend_selection(queue, &selection.selection, &bulk, selection.is_dry_run, progress).await?;
-        Ok(Tally { changed: tally.changed, skipped: tally.skipped })
+        Ok(BulkCounts { changed: counts.changed, skipped: counts.skipped })
     }
 
     /// Deletes the selected messages. `progress` is told the count so far.
@@ -113,7 +113,7 @@ impl Client {
         queue: &str,
         selection: &Selection,
         progress: impl FnMut(u64),
-    ) -> Result<Tally, Error> {
+    ) -> Result<BulkCounts, Error> {
         self.bulk(queue, Bulk::Delete, selection, progress).await
     }
 
@@ -125,7 +125,7 @@ impl Client {
         selection: &Selection,
         to: &str,
         progress: impl FnMut(u64),
-    ) -> Result<Tally, Error> {
+    ) -> Result<BulkCounts, Error> {
         limits::check_name(to)?;
         self.bulk(queue, Bulk::Move(to.to_owned()), selection, progress).await
     }
@@ -137,7 +137,7 @@ impl Client {
         queue: &str,
         selection: &Selection,
         progress: impl FnMut(u64),
-    ) -> Result<Tally, Error> {
+    ) -> Result<BulkCounts, Error> {
         self.bulk(queue, Bulk::Redrive, selection, progress).await
     }
 

@@ -52,7 +52,7 @@ mod worker;
 
 pub use crate::{
     admin::{QueueInfo, QueueStats, Subscription, TopicInfo},
-    amend::{Selection, Tally},
+    amend::{BulkCounts, Selection},
     client::{Client, connect, connect_with},
     consumer::Consumer,
     delivery::{Delivery, Settlement},

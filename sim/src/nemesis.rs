@@ -201,7 +201,8 @@ impl Nemesis {
             }
             22 => {
                 sim.set_read_time(node, [0, 20, 1500][rng.usize(..3)]);
-                sim.set_row_read_time(node, [0, 20, 600][rng.usize(..3)]);
+                sim.set_row_read_time(node, [0, 20, 600, 8000][rng.usize(..4)]);
+                sim.disk(node).set_cache_hits([0, 50, 100][rng.usize(..3)]);
                 "slow the reads of"
             }
             23 => {

@@ -356,7 +356,7 @@ impl Sim {
         self.locked().machines[node].ailments.read_ms_max = up_to_ms;
     }
 
-    /// For the rows that a state machine reads on its own thread, which waits for them.
+    /// For the rows that a state machine waits for.
     pub fn set_row_read_time(&self, node: usize, up_to_ms: u64) {
         self.locked().machines[node].ailments.row_read_ms_max = up_to_ms;
     }

@@ -80,9 +80,8 @@ pub(crate) struct Ailments {
     pub sync_ms_max: u64,
     pub read_ms_max: u64,
     pub wake_ms_max: u64,
-    /// The longest that a turn takes in which a state machine has read rows, and until when that holds each thread.
+    /// The longest that a read takes which a state machine waits for.
     pub row_read_ms_max: u64,
-    pub reading_until: BTreeMap<Thread, u64>,
     /// The next read of either kind fails, which ends the process, as it does a real node's.
     pub fails_read: bool,
 }
@@ -90,7 +89,7 @@ pub(crate) struct Ailments {
 impl Ailments {
     fn stopped_until(&self, thread: Thread) -> u64 {
         let hung_until = if thread == Thread::Worker(0) { self.hung_until } else { 0 };
-        self.paused_until.max(hung_until).max(self.reading_until.get(&thread).copied().unwrap_or(0))
+        self.paused_until.max(hung_until)
     }
 }
 
@@ -219,7 +218,6 @@ impl World {
         machine.started_at = self.now;
         machine.ailments.paused_until = 0;
         machine.ailments.hung_until = 0;
-        machine.ailments.reading_until.clear();
         let disk = machine.disk.clone();
         self.machines[number].process = Some(Process::start(self.config(number), disk, self.clocks(number)));
         self.input(number, 1, Input::Tick);
@@ -305,16 +303,10 @@ impl World {
 
     fn turn(&mut self, machine: usize, thread: Thread) {
         let now = self.clocks(machine);
-        let Machine { process, disk, ailments, .. } = &mut self.machines[machine];
+        let Machine { process, disk, .. } = &mut self.machines[machine];
         let reads_before = disk.direct_reads();
         let Some(effects) = process.as_mut().map(|process| process.turn(thread, now)) else { return };
-        if disk.direct_reads() > reads_before {
-            if std::mem::take(&mut ailments.fails_read) {
-                self.machines[machine].crash(Crash::Kill, &mut self.rng);
-                return;
-            }
-            ailments.reading_until.insert(thread, self.now + self.rng.u64(..=ailments.row_read_ms_max));
-        }
+        assert_eq!(disk.direct_reads(), reads_before, "a turn has waited for the disk");
         for effect in effects {
             let Machine { ailments, writing, .. } = &mut self.machines[machine];
             let (delay, happening) = match effect {
@@ -326,7 +318,10 @@ impl World {
                     writing.push(write.clone());
                     (1 + self.rng.u64(..=ailments.sync_ms_max), Happening::Written(user, write))
                 }
-                Effect::Read(user, read) => (self.rng.u64(..=ailments.read_ms_max), Happening::Read(user, read)),
+                Effect::Read(user, read) => {
+                    let ms_max = if read.is_urgent() { ailments.row_read_ms_max } else { ailments.read_ms_max };
+                    (self.rng.u64(..=ms_max), Happening::Read(user, read))
+                }
                 // A turn that leaves work over has taken its time.
                 Effect::Wake(woken) if woken == thread => (1, Happening::Wake(woken)),
                 Effect::Wake(woken) => (self.rng.u64(..=ailments.wake_ms_max), Happening::Wake(woken)),

@@ -47,7 +47,7 @@ pub enum Bulk {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Tally {
+pub struct BulkCounts {
     pub changed: u64,
     /// Those that were selected, and could not be changed.
     pub skipped: u64,
@@ -96,6 +96,36 @@ impl<'a, L: Leaders> Amender<'a, L> {
     }
 }
 
+/// Messages in the order of their ids.
+#[derive(Default)]
+struct Picks {
+    heads: Vec<Pick>,
+    behind_key: Vec<Pick>,
+}
+
+impl Picks {
+    fn add(&mut self, pick: Pick, state: MessageState) {
+        let picks = if state == MessageState::BehindKey { &mut self.behind_key } else { &mut self.heads };
+        if !picks.last_mut().is_some_and(|last| last.absorb(pick)) {
+            picks.push(pick);
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.heads.len() + self.behind_key.len()
+    }
+
+    /// Each key's in the order of its queue. That is not the order of their ids if one was moved there.
+    fn in_key_order(&self) -> Vec<Pick> {
+        let sorted = |picks: &Vec<Pick>| {
+            let mut picks = picks.clone();
+            picks.sort_unstable_by_key(|pick| pick.sequence);
+            picks
+        };
+        [sorted(&self.heads), sorted(&self.behind_key)].concat()
+    }
+}
+
 /// The first picks that fit in one request.
 fn take_request<'a>(picks: &mut &'a [Pick]) -> &'a [Pick] {
     let mut messages = 0;
@@ -133,9 +163,9 @@ struct BulkRun<'a, L> {
     room: u64,
     /// Whether the letters from each queue can go back.
     origins: BTreeMap<String, bool>,
-    /// Of the shard that is being searched, by the queue that they go to. Each key's are in its order.
-    picks: BTreeMap<Option<String>, Vec<Pick>>,
-    tally: Tally,
+    /// Of the shard that is being searched, by the queue that they go to.
+    picks: BTreeMap<Option<String>, Picks>,
+    counts: BulkCounts,
 }
 
 impl<L: Leaders> BulkRun<'_, L> {
@@ -178,29 +208,25 @@ impl<L: Leaders> BulkRun<'_, L> {
             let stays_leased = standing.state() == MessageState::Leased && !self.includes_leased;
             self.has_left_leased |= stays_leased;
             if !has_way || stays_leased {
-                self.tally.skipped += u64::from(span.count);
+                self.counts.skipped += u64::from(span.count);
                 continue;
             }
             let count = self.room.min(span.count.into());
             self.room -= count;
             if self.is_dry_run {
-                self.tally.changed += count;
+                self.counts.changed += count;
                 continue;
             }
-            let picks = self.picks.entry(origin).or_default();
-            let pick = Pick { count: count as u32, ..span.into() };
-            if !picks.last_mut().is_some_and(|last| last.absorb(pick)) {
-                picks.push(pick);
-            }
+            self.picks.entry(origin).or_default().add(Pick { count: count as u32, ..span.into() }, standing.state());
         }
         Ok(())
     }
 
     fn is_full(&self) -> bool {
-        self.picks.values().map(Vec::len).sum::<usize>() >= HELD_PICKS_MAX
+        self.picks.values().map(Picks::len).sum::<usize>() >= HELD_PICKS_MAX
     }
 
-    /// A shard is searched to its end first, since each change brings other messages up, and so past the search.
+    /// A shard is searched to its end first, so that each key's messages can be changed in their order.
     async fn search(&mut self, shard: GroupId) -> Result<(), Failure> {
         let find = find(self.queue, &self.selection.filter)?;
         self.has_left_leased = false;
@@ -227,14 +253,15 @@ impl<L: Leaders> BulkRun<'_, L> {
         let mut amender = Amender::new(self.caller, self.queue, shard, self.includes_leased);
         for (origin, picks) in &self.picks {
             let amendment = self.amendment(origin.as_deref());
+            let picks = picks.in_key_order();
             let mut left = &picks[..];
             while !left.is_empty() {
                 let picks = take_request(&mut left);
                 let picked: u32 = picks.iter().map(|pick| pick.count).sum();
                 let changed = amender.amend(&amendment, picks).await?;
-                self.tally.changed += u64::from(changed);
-                self.tally.skipped += u64::from(picked.saturating_sub(changed));
-                progress(self.tally.changed);
+                self.counts.changed += u64::from(changed);
+                self.counts.skipped += u64::from(picked.saturating_sub(changed));
+                progress(self.counts.changed);
             }
         }
         self.picks.clear();
@@ -243,16 +270,16 @@ impl<L: Leaders> BulkRun<'_, L> {
 
     async fn work_through(&mut self, shard: GroupId, progress: &mut impl FnMut(u64)) -> Result<(), Failure> {
         loop {
-            let before = self.tally;
+            let before = self.counts;
             self.search(shard).await?;
             let has_more = self.is_full();
             self.change(shard, progress).await?;
-            progress(self.tally.changed);
-            if !has_more || self.tally.changed == before.changed {
+            progress(self.counts.changed);
+            if !has_more || self.counts.changed == before.changed {
                 return Ok(());
             }
             // The next search meets them again.
-            self.tally.skipped = before.skipped;
+            self.counts.skipped = before.skipped;
         }
     }
 }
@@ -295,7 +322,7 @@ impl<L: Leaders> Caller<L> {
         bulk: &Bulk,
         is_dry_run: bool,
         mut progress: impl FnMut(u64),
-    ) -> Result<Tally, Failure> {
+    ) -> Result<BulkCounts, Failure> {
         let mut run = BulkRun {
             caller: self,
             queue,
@@ -307,19 +334,19 @@ impl<L: Leaders> Caller<L> {
             room: selection.limit.unwrap_or(u64::MAX),
             origins: BTreeMap::new(),
             picks: BTreeMap::new(),
-            tally: Tally::default(),
+            counts: BulkCounts::default(),
         };
         find(queue, &selection.filter)?;
         run.check(None).await?;
         for shard in selection.filter.shards(self.leaders().shards()) {
             if let Err(mut failure) = run.work_through(shard, &mut progress).await {
-                if let changed @ 1.. = run.tally.changed * u64::from(!is_dry_run) {
+                if let changed @ 1.. = run.counts.changed * u64::from(!is_dry_run) {
                     failure.fault.detail += &format!("; {changed} messages were changed before that");
                     failure.is_outcome_unknown |= failure.is_unavailable();
                 }
                 return Err(failure);
             }
         }
-        Ok(run.tally)
+        Ok(run.counts)
     }
 }

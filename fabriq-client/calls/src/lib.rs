@@ -19,7 +19,7 @@ mod settler;
 mod spread;
 
 pub use self::{
-    amend::{Bulk, Selection, Tally},
+    amend::{Bulk, BulkCounts, Selection},
     backup::Backup,
     caller::Caller,
     failure::{Failure, expect},

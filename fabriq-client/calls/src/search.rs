@@ -8,7 +8,7 @@ use fabriq_protocol::{
     limits,
     page::{MessageId, Page, PagedMessage},
     reply::Origin,
-    search::{Bookmark, Filter, Find, Found, Standing},
+    search::{Bookmark, Filter, Find, Found, Position, Standing},
 };
 use tokio::time::{Instant, sleep};
 
@@ -31,8 +31,8 @@ pub struct Cursor {
 impl fmt::Display for Cursor {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{:x}", self.shard)?;
-        let mut words = self.bookmark.iter().flat_map(|mark| mark.position.into_iter().chain([mark.sequence_end]));
-        words.try_for_each(|word| write!(formatter, ".{word:x}"))
+        let Some(Bookmark { position, last_entry }) = self.bookmark else { return Ok(()) };
+        write!(formatter, ".{:x}.{:x}.{:x}.{last_entry:x}", position.entry, position.offset, position.sequence)
     }
 }
 
@@ -44,8 +44,9 @@ impl FromStr for Cursor {
         let words: Result<Vec<u64>, _> = text.split('.').map(|word| u64::from_str_radix(word, 16)).collect();
         let (shard, bookmark) = match words.map_err(|_| invalid())?[..] {
             [shard] => (shard, None),
-            [shard, section, major, minor, sequence, sequence_end] => {
-                (shard, Some(Bookmark { position: [section, major, minor, sequence], sequence_end }))
+            [shard, entry, offset, sequence, last_entry] => {
+                let position = Position { entry, offset: offset.try_into().map_err(|_| invalid())?, sequence };
+                (shard, Some(Bookmark { position, last_entry }))
             }
             _ => return Err(invalid()),
         };

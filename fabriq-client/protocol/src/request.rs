@@ -19,6 +19,8 @@ use crate::{
 /// A push whose target starts with this stores nothing. Each message reserves its deduplication id in the queue that
 /// the rest names, for the key whose hash is its body. A duplicate's `entry` is the hash that reserved the id first.
 pub const DEDUP_PREFIX: &str = "^";
+/// A deduplication id that starts with this is an import's, and has [a window of its own](crate::limits::IMPORTED_ID_WINDOW).
+pub const IMPORTED_ID_PREFIX: &str = "fabriq.import/";
 
 crate::records! {
     /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.

@@ -57,10 +57,17 @@ crate::archived! {
     /// Where a search of a shard goes on.
     #[derive(Copy)]
     pub struct Bookmark {
-        /// In the order in which a shard lists messages. Only the shard knows what these mean.
-        pub position: [u64; 4],
-        /// Messages that have entered the queue since the search began are left out, so that it ends.
-        pub sequence_end: u64,
+        pub position: Position,
+        /// Messages that were pushed since the search began are left out, so that it ends.
+        pub last_entry: u64,
+    }
+
+    /// A shard lists messages in this order: by id, and two with one id by their places in the shard's order.
+    #[derive(Copy, Default, Eq, PartialOrd, Ord)]
+    pub struct Position {
+        pub entry: u64,
+        pub offset: u32,
+        pub sequence: u64,
     }
 
     pub struct Found {

@@ -20,6 +20,10 @@ pub const FEED_INFIX: &str = ".feed.";
 pub const FEED_DIGITS: usize = 10;
 /// A table's name and one of these name a table in which bridges keep their state.
 pub const STATE_SUFFIXES: [&str; 2] = [MARGINS_SUFFIX, MIRROR_SUFFIX];
+
+pub fn is_named_as_state(name: &str) -> bool {
+    STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
 pub const MARGINS_SUFFIX: &str = ".margins";
 pub const MIRROR_SUFFIX: &str = ".mirror";
 /// Names that start with this hold what bridges share.

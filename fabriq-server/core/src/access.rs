@@ -57,6 +57,11 @@ pub(crate) struct Rights<'a> {
 }
 
 impl<'a> Rights<'a> {
+    /// As the audit log names it.
+    pub fn describe(&self) -> String {
+        format!("the key {:?} ({})", self.entry().name, self.entry().id)
+    }
+
     pub fn entry(self) -> &'a KeyEntry {
         &self.key.entry
     }

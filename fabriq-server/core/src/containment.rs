@@ -5,6 +5,8 @@
 use std::{
     cell::Cell,
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
+    task::Poll,
 };
 
 thread_local! {
@@ -25,6 +27,16 @@ pub(crate) fn contain<T>(apply: impl FnOnce() -> T) -> Result<T, String> {
         Ok(message) => *message,
         Err(panic) => panic.downcast_ref::<&str>().map_or("a panic", |message| message).to_owned(),
     })
+}
+
+/// The same for work that may stop for rows.
+pub(crate) async fn contain_task<T>(apply: impl Future<Output = T>) -> Result<T, String> {
+    let mut apply = pin!(apply);
+    std::future::poll_fn(|context| match contain(|| apply.as_mut().poll(context)) {
+        Ok(progress) => progress.map(Ok),
+        Err(why) => Poll::Ready(Err(why)),
+    })
+    .await
 }
 
 #[test]

@@ -27,9 +27,9 @@ use crate::{
     peer::PeerMessage,
     placement,
     planted::{self, Bug},
-    read::{Loaded, Read},
+    read::{Found, Loaded, Read, Wanted},
     stamp::Stamp,
-    store::{Disk, Store, Write},
+    store::{Disk, Progress, Store, Task, Write, wait_for},
     view::View,
 };
 
@@ -41,6 +41,8 @@ pub(crate) struct Controller {
     context: Context,
     group: Group,
     catalog: Catalog,
+    /// The catalog that is to replace it, while its rows are being read. Nothing is applied or answered meanwhile.
+    reopening: Option<Task<Catalog>>,
     /// Since the log was last wholly applied.
     proposed_bytes: usize,
     /// The index of its own last change.
@@ -55,9 +57,17 @@ impl Controller {
     pub fn open(config: Arc<Config>, disk: Arc<dyn Disk>, seed: u64) -> Self {
         let context = Context::new(config, disk, seed);
         let group = Group::open(CATALOG, &context);
-        let catalog = Catalog::open(group.space());
-        let mut controller =
-            Self { context, group, catalog, proposed_bytes: 0, last_task: 0, unsaved: Vec::new(), is_stopped: false };
+        let catalog = wait_for(&context.store, Catalog::open(group.space()));
+        let mut controller = Self {
+            context,
+            group,
+            catalog,
+            reopening: None,
+            proposed_bytes: 0,
+            last_task: 0,
+            unsaved: Vec::new(),
+            is_stopped: false,
+        };
         controller.publish();
         controller
     }
@@ -97,7 +107,7 @@ impl Controller {
     }
 
     pub fn handle(&mut self, from: NodeId, message: PeerMessage) {
-        if !self.is_stopped {
+        if self.is_running() {
             self.group.handle(from, message, &mut self.context);
         }
     }
@@ -108,7 +118,38 @@ impl Controller {
     }
 
     pub fn loaded(&mut self, loaded: Loaded) {
-        self.group.loaded(loaded.found, &mut self.context);
+        match loaded.found {
+            Found::Rows(rows) => {
+                let task = self.reopening.take().expect("it asked for them");
+                self.follow_reopening(task.resume(&self.context.store, rows));
+            }
+            found => self.group.loaded(found, &mut self.context),
+        }
+    }
+
+    /// Takes the catalog from the store again.
+    fn reopen(&mut self) {
+        self.follow_reopening(Task::start(&self.context.store, Catalog::open(self.group.space())));
+    }
+
+    fn follow_reopening(&mut self, progress: Progress<Catalog>) {
+        match progress {
+            Progress::Waits(task, read) => {
+                self.reopening = Some(task);
+                self.context.read(CATALOG, Wanted::Rows(read));
+            }
+            Progress::Done(catalog) => {
+                self.catalog = catalog;
+                for entry in std::mem::take(&mut self.unsaved) {
+                    self.catalog.apply(entry.index, &entry.data);
+                }
+                self.publish();
+            }
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        !self.is_stopped && self.reopening.is_none()
     }
 
     pub fn serve(&mut self, caller: Caller, request: Request) {
@@ -177,7 +218,7 @@ impl Controller {
 
     /// `copies` gives a group's members, as its leader has last reported them.
     pub fn tick(&mut self, copies: impl Fn(GroupId) -> Copies) {
-        if self.is_stopped {
+        if !self.is_running() {
             return;
         }
         self.context.ticks += 1;
@@ -187,7 +228,7 @@ impl Controller {
             && is_idle
             && let Some(change) = self.next_change(copies)
         {
-            let admin = Admin { token: self.context.rng.u64(..), change: change.encode() };
+            let admin = Admin { token: self.context.rng().u64(..), change: change.encode() };
             self.last_task = self.propose(&Command { author: NODE_SERIAL, admin }, None);
         }
     }
@@ -212,7 +253,7 @@ impl Controller {
 
     /// Does all that has become possible, and returns what the node must hear of.
     pub fn advance(&mut self) -> Vec<Notice> {
-        while !self.is_stopped {
+        while self.is_running() {
             self.advance_once();
             if !self.group.has_work() {
                 break;
@@ -230,8 +271,9 @@ impl Controller {
             }
         }
         if self.group.install(&mut self.context) {
-            self.catalog = Catalog::open(self.group.space());
             self.unsaved.clear();
+            self.group.review(1, &mut self.context);
+            return self.reopen();
         }
         if self.catalog.metadata.version() != self.metadata().version() {
             self.publish();
@@ -262,6 +304,7 @@ impl Controller {
             reply
         })?;
         self.unsaved.push(entry.clone());
+        self.catalog.audit.drain(..).for_each(|line| self.context.log(CATALOG, Event::Audit(line)));
         Ok(reply)
     }
 
@@ -269,11 +312,7 @@ impl Controller {
     fn stop(&mut self, index: u64, why: String) {
         self.is_stopped = true;
         self.group.stop(&mut self.context);
-        self.catalog = Catalog::open(self.group.space());
-        for entry in std::mem::take(&mut self.unsaved) {
-            self.catalog.apply(entry.index, &entry.data);
-        }
-        self.publish();
+        self.reopen();
         self.context.log(CATALOG, Event::Stopped(index, why));
     }
 

@@ -15,6 +15,7 @@ use crate::{
     store::{
         Disk, Space, Store, Write,
         keys::{Home, TableId},
+        wait_for,
     },
 };
 
@@ -86,26 +87,25 @@ impl Iterator for Survivor {
 /// The log that follows a group's checkpoint. All of it counts as committed, since any of it may have been.
 fn tail(store: &Store, group: GroupId) -> Log {
     let space = Space { store: store.clone(), home: home(group) };
-    let stored: Option<Applied> = store.record(&space.home.single(TableId::Applied));
+    let stored: Option<Applied> = wait_for(store, store.record(&space.home.single(TableId::Applied)));
     let (index, term) = stored.map_or((1, 1), |applied| (applied.index, applied.term));
     Log::open(space, Applied { index, term, truncated_index: index, truncated_term: term, ..Applied::default() })
 }
 
-fn commands(log: &Log) -> impl Iterator<Item = Entry> {
-    let entries = (log.applied.index + 1..=log.last()).map(|index| log.entry(index));
-    entries.filter(|entry| entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty())
+fn commands(log: &Log) -> impl Iterator<Item = &Entry> {
+    log.unapplied().filter(|entry| entry.entry_type == EntryType::EntryNormal && !entry.data.is_empty())
 }
 
-fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> State {
+async fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> State {
     let log = tail(store, group);
-    let mut shard = State::open(log.space.clone(), shards);
+    let mut shard = State::open(log.space.clone(), shards).await;
     for entry in commands(&log) {
         let (stamp, op) = Stamp::split::<Op>(&entry.data);
         let batch = op.parsed_batch();
-        shard.apply(entry.index, stamp, op, &batch);
+        shard.apply(entry.index, stamp, op, &batch).await;
     }
     for index in std::mem::take(&mut shard.references.freed).into_iter().chain(log.applied.index + 1..=log.last()) {
-        if !shard.references.holds(index) {
+        if !shard.references.holds(index).await {
             log.delete(index);
         }
     }
@@ -118,7 +118,7 @@ fn found_shard(store: &Store, founder: NodeId, group: GroupId, shards: u16) -> S
 pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Origin) -> Result<Founded, Sealed> {
     let store = Store::new(disk);
     let mut shards: Vec<State> =
-        (0..shard_count).map(|group| found_shard(&store, founder.id, group, shard_count)).collect();
+        (0..shard_count).map(|group| wait_for(&store, found_shard(&store, founder.id, group, shard_count))).collect();
     // Survivors are of different moments, so the two ends of a link may disagree.
     for (from, to) in (0..shard_count).flat_map(|from| (0..shard_count).map(move |to| (from, to))) {
         let sent = shards[usize::from(from)].outbox.sent_to(to);
@@ -126,7 +126,7 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Ori
     }
 
     let log = tail(&store, CATALOG);
-    let mut catalog = Catalog::open(log.space.clone());
+    let mut catalog = wait_for(&store, Catalog::open(log.space.clone()));
     for entry in commands(&log) {
         catalog.apply(entry.index, &entry.data);
     }
@@ -184,7 +184,9 @@ pub fn resume(disk: Arc<dyn Disk>, founder: NodeId, shard_count: u16, now: Micro
         store.finish_write();
     };
     for group in 0..shard_count {
-        let open = |store: &Store| State::open(Space { store: store.clone(), home: home(group) }, shard_count);
+        let open = |store: &Store| {
+            wait_for(store, State::open(Space { store: store.clone(), home: home(group) }, shard_count))
+        };
         let mut shard = open(&store);
         if shard.meta.now == 0 {
             continue;
@@ -193,12 +195,14 @@ pub fn resume(disk: Arc<dyn Disk>, founder: NodeId, shard_count: u16, now: Micro
         let outage = now - shard.meta.now;
         let mut unchanged = open(&before);
         for table in shard.tables.known().collect::<Vec<_>>() {
-            let mut page = unchanged.tables.rows(table).expiring([0, 0], PAGE_ROWS);
+            let mut page = wait_for(&before, unchanged.tables.rows(table).expiring([0, 0], PAGE_ROWS));
             while let Some(&([expires_at, version], _)) = page.last() {
-                page.iter().for_each(|(_, key)| shard.tables.rows(table).postpone(key, outage));
+                for (_, key) in &page {
+                    wait_for(&store, shard.tables.rows(table).postpone(key, outage));
+                }
                 shard.checkpoint();
                 flush();
-                page = unchanged.tables.rows(table).expiring([expires_at, version + 1], PAGE_ROWS);
+                page = wait_for(&before, unchanged.tables.rows(table).expiring([expires_at, version + 1], PAGE_ROWS));
             }
         }
         shard.resume(now);

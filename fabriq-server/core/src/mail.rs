@@ -98,6 +98,8 @@ pub(crate) enum Notice {
         logged: Micros,
         is_disk_stalled: bool,
     },
+    /// Takes the place of that while a shard has waited too long for rows. That follows once it has them.
+    Hung,
     /// Pushes in the log have made messages ready. The worker writes nothing until [`Order::Proceed`], so that the leases
     /// of consumers that wait for them commit in the same round.
     Paused,

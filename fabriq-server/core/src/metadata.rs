@@ -273,7 +273,7 @@ impl Metadata {
     pub(crate) fn owner<'a>(&self, name: &'a str) -> Option<&'a str> {
         let is_table = |name: &&str| self.table(name).is_ok();
         // Someone's own queue may happen to be named as a table's state is.
-        let is_mere_queue = is_named_as_state(name) && self.names.contains_key(name);
+        let is_mere_queue = table::is_named_as_state(name) && self.names.contains_key(name);
         table::possible_owners(name).find(is_table).filter(|_| !is_mere_queue)
     }
 
@@ -281,7 +281,9 @@ impl Metadata {
     pub(crate) fn names_internal_to<'a>(&'a self, table: &'a str) -> impl Iterator<Item = &'a str> {
         let is_new = self.table(table).is_err();
         let names = self.names.keys().map(String::as_str).filter(move |name| is_new && name.starts_with(table));
-        names.filter(move |name| !is_named_as_state(name) && table::possible_owners(name).any(|owner| owner == table))
+        names.filter(move |name| {
+            !table::is_named_as_state(name) && table::possible_owners(name).any(|owner| owner == table)
+        })
     }
 
     pub(crate) fn is_watched(&self, table: QueueId) -> bool {
@@ -331,8 +333,4 @@ impl Metadata {
     pub fn access_keys(&self) -> impl Iterator<Item = (&KeyEntry, &str)> {
         self.all_keys().filter(|key| key.serial != NODE_SERIAL).map(|key| (&key.entry, key.secret.as_str()))
     }
-}
-
-fn is_named_as_state(name: &str) -> bool {
-    table::STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }

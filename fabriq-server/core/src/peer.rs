@@ -148,7 +148,7 @@ records! {
         194 => Extend,
         195 => Usage,
         196 => UsageSeen,
-        197 => Claim,
+        197 => PermitRequest,
         198 => Allotment,
     }
 }
@@ -270,27 +270,27 @@ archived! {
 
     /// Where a leading node stands with a queue that has a rate or a cap. For the owner of the queue's list.
     #[derive(Copy, Default)]
-    pub struct Claim {
+    pub struct PermitRequest {
         pub queue: QueueId,
         /// The last [`Allotment`] that these counts include.
         pub seen: u64,
         pub leased: u64,
         /// Its permits, with those of leases that are on their way.
         pub permits: u64,
-        /// How many it has given up unused since its last claim.
+        /// How many it has given up unused since its last request.
         pub returned: u64,
         /// What it has ready beyond its permits.
-        pub demand: Demand,
+        pub wanted: Wanted,
     }
 
     #[derive(Copy, Default)]
-    pub struct Demand {
+    pub struct Wanted {
         pub messages: u64,
         pub top_priority: u16,
         pub oldest: Micros,
     }
 
-    /// Permits to lease so many more messages. Answered with a [`Claim`].
+    /// Permits to lease so many more messages. Answered with a [`PermitRequest`].
     pub struct Allotment {
         pub queue: QueueId,
         /// Rises with each.

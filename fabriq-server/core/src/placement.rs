@@ -124,8 +124,8 @@ impl<'a> Planner<'a> {
                 });
                 // Cheapest is a replica that has not been copied yet; then one that does not lead; then the ring's choice.
                 let cost = |&shard: &usize| {
-                    let rank = self.preferences[shard].iter().position(|&node| node == to);
-                    (self.current[shard].contains(&from), self.sets[shard][0] == from, rank)
+                    let preference = self.preferences[shard].iter().position(|&node| node == to);
+                    (self.current[shard].contains(&from), self.sets[shard][0] == from, preference)
                 };
                 if let Some(shard) = movable.min_by_key(cost) {
                     self.sets[shard].retain(|&node| node != from);

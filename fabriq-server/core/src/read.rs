@@ -1,6 +1,6 @@
 //! Reads of the disk that a driver carries out on another thread, so that no group waits for them.
 //!
-//! Each reads a frozen view, and so finds what was there when it was asked for.
+//! Each finds what was there when it was asked for.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::{
     peer::LogEntry,
     stamp::Stamp,
     state::op::Op,
-    store::{Disk, decode, keys::Home},
+    store::{Disk, Row, RowRead, decode, keys::Home},
 };
 
 /// A read of entries ends once it has this much.
@@ -26,6 +26,8 @@ pub struct Read {
 }
 
 pub(crate) enum Wanted {
+    /// For a state machine, which stands still meanwhile.
+    Rows(RowRead),
     /// Entries for a follower that is behind, from this index on.
     CatchUp {
         disk: Arc<dyn Disk>,
@@ -58,6 +60,7 @@ pub struct Loaded {
 }
 
 pub(crate) enum Found {
+    Rows(Vec<Row>),
     CatchUp(Vec<Entry>),
     Bodies(Vec<(u64, Arc<Batch>)>),
     Page(PagePurpose, Page),
@@ -71,9 +74,15 @@ pub(crate) struct Page {
 }
 
 impl Read {
+    /// Whether a whole group waits for it. Such a read is small, and should not queue behind the others.
+    pub fn is_urgent(&self) -> bool {
+        matches!(self.wanted, Wanted::Rows(_))
+    }
+
     /// Waits for the disk.
     pub fn run(self) -> Loaded {
         let found = match self.wanted {
+            Wanted::Rows(read) => Found::Rows(read.run()),
             Wanted::CatchUp { disk, home, indexes } => {
                 let entries = indexes.map_while(|index| entry(&*disk, home, index));
                 Found::CatchUp(take_bytes(entries, CATCH_UP_BYTES).collect())

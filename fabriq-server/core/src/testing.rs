@@ -21,7 +21,7 @@ use crate::{
     secrets::{AccessKey, NODE_KEY},
     stamp::Stamp,
     state::{Run, run::PLAIN},
-    store::{Disk, Space, Store, Write, keys::Home},
+    store::{Disk, Space, Store, Visit, Write, keys::Home, wait_for},
     view::{NodeView, View},
 };
 
@@ -43,7 +43,7 @@ impl Disk for MapDisk {
         self.0.lock().unwrap().get(key)?.clone()
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) {
         let rows = self.0.lock().unwrap();
         rows.range(from.to_vec()..to.to_vec()).all(|(key, value)| value.as_ref().is_none_or(|value| visit(key, value)));
     }
@@ -67,6 +67,10 @@ impl Default for TestSpace {
 }
 
 impl TestSpace {
+    pub fn wait_for<T>(&self, work: impl Future<Output = T>) -> T {
+        wait_for(&self.store, work)
+    }
+
     /// Carries out the next write, and returns how many rows it had.
     pub fn write(&self) -> usize {
         let Some(write) = self.store.start_write() else { return 0 };
@@ -143,7 +147,8 @@ pub fn create_queue(name: &str) -> Change {
 /// The queue `q` has the id 1, and whatever these changes make follows it.
 pub fn metadata(changes: impl IntoIterator<Item = Change>) -> Arc<Metadata> {
     let home = Home { group: fabriq_protocol::CATALOG, generation: 1 };
-    let mut catalog = Catalog::open(Space { store: Store::new(founded_disk()), home });
+    let store = Store::new(founded_disk());
+    let mut catalog = wait_for(&store, Catalog::open(Space { store: store.clone(), home }));
     for (index, change) in (2..).zip([create_queue("q")].into_iter().chain(changes)) {
         let command = Command { author: ROOT_SERIAL, admin: Admin { token: index, change: change.encode() } };
         catalog.apply(index, &Stamp::default().before(&command));

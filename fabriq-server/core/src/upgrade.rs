@@ -7,7 +7,7 @@ use fabriq_protocol::codec::Record;
 use crate::{
     replica::Replica,
     state::{State, memory::Present},
-    store::{Disk, Space, Store, Write, keys::TableId},
+    store::{Disk, Space, Store, Write, keys::TableId, wait_for},
 };
 
 /// Smaller pages share a write.
@@ -26,12 +26,13 @@ pub fn index_messages(disk: Arc<dyn Disk>, shards: u16, mut write: impl FnMut(&W
     };
     for home in (0..shards).filter_map(|shard| Replica::home(&store, shard)) {
         let mark = home.single(TableId::Upgraded);
-        if store.get(&mark).is_some() {
+        if wait_for(&store, store.get(&mark)).is_some() {
             continue;
         }
-        let mut state = State::open(Space { store: store.clone(), home }, shards);
+        let mut state = wait_for(&store, State::open(Space { store: store.clone(), home }, shards));
         for id in state.queues.holding().collect::<Vec<_>>() {
-            state.queues.inspect(id).expect("it holds messages").index_rows(|| flush_past(WRITE_BYTES));
+            let queue = state.queues.inspect(id).expect("it holds messages");
+            wait_for(&store, queue.index_rows(|| flush_past(WRITE_BYTES)));
         }
         store.put(mark, Present.encode());
     }

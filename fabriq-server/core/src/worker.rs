@@ -10,10 +10,10 @@ use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply:
 use crate::{
     QueueId,
     config::Config,
-    context::Context,
+    context::{Context, DISK_STALL},
     mail::{Caller, Mail, Notice, Notices, Order},
     read::{Loaded, Read},
-    shard::{Emptiness, Shard, Wait},
+    shard::{Emptiness, Ending, Job, Runner, Shard, Wait, request_bytes},
     store::{Disk, Write},
 };
 
@@ -23,7 +23,8 @@ const SLEEP_MAX: Micros = 30 * SECOND;
 const CLOCK_STEP: u64 = 100 * MILLISECOND;
 /// Nothing is applied while this many rows wait behind the write in progress, which only the disk's pace would bound.
 const ROWS_WAITING_MAX: usize = 32 << 10;
-/// Past this much in requests that wait, further ones are told to come again.
+/// Past this much in requests that wait, further ones are told to come again. The same holds for what waits for rows, where
+/// other nodes' messages are dropped.
 const WAITING_BYTES_MAX: usize = 16 << 20;
 
 pub enum WorkerInput {
@@ -50,22 +51,26 @@ struct WaitingRequest {
     wait: Wait,
 }
 
-impl WaitingRequest {
-    fn bytes(&self) -> usize {
-        match &self.request {
-            Request::Push(push) => push.batch.len(),
-            Request::Settle(settle) => settle.outputs.len() + size_of_val(settle.settlements.as_slice()),
-            _ => 0,
-        }
-    }
-}
-
 /// A question about a queue's emptiness.
 struct Probe {
     id: u64,
     queue: QueueId,
-    /// The latest of the shards' times when it came.
-    came_at: Micros,
+    /// The shards that have not answered, each with its time when it was first asked.
+    undecided: BTreeMap<usize, Option<Micros>>,
+    empty: Vec<GroupId>,
+}
+
+impl Probe {
+    fn ask(&mut self, place: usize, shard: &mut Shard, context: &Context) {
+        let Some(came_at) = self.undecided.get_mut(&place) else { return };
+        let came_at = *came_at.get_or_insert_with(|| shard.time(context).unwrap_or(0));
+        match shard.emptiness(self.queue, came_at, context) {
+            Emptiness::Proved => self.empty.push(shard.id()),
+            Emptiness::Unproved => {}
+            Emptiness::Undecided => return,
+        }
+        self.undecided.remove(&place);
+    }
 }
 
 /// Whether the worker waits for its node to answer [`Notice::Paused`].
@@ -100,7 +105,13 @@ impl Rotation {
 
 pub struct Worker {
     context: Context,
-    shards: Vec<Shard>,
+    shards: Vec<Runner>,
+    /// The shards that wait for rows, or have jobs left from that.
+    reading: BTreeSet<usize>,
+    /// What each shard had when it was last counted, which stands in while it waits.
+    last_counts: Vec<BTreeMap<QueueId, Counts>>,
+    /// One of them has waited too long, and the node has no answer to its last tick.
+    is_hung: bool,
     /// For each shard, when it next needs a tick.
     timers: Vec<Micros>,
     /// The shards that may have something to do, and those that wait for a write. Both are places in `shards`.
@@ -121,12 +132,15 @@ impl Worker {
     pub(crate) fn open(number: u16, config: Arc<Config>, disk: Arc<dyn Disk>, seed: u64) -> Self {
         let ids = (number..config.shards).step_by(config.workers.into());
         let context = Context::new(config, disk, seed);
-        let shards: Vec<Shard> = ids.map(|id| Shard::open(id, &context)).collect();
+        let shards: Vec<Runner> = ids.map(|id| Runner::new(Shard::open(id, &context))).collect();
         Self {
             context,
             timers: vec![0; shards.len()],
             ready: (0..shards.len()).collect(),
+            last_counts: vec![BTreeMap::new(); shards.len()],
             shards,
+            reading: BTreeSet::new(),
+            is_hung: false,
             writing: BTreeSet::new(),
             rotation: Rotation::default(),
             waiting: VecDeque::new(),
@@ -141,7 +155,7 @@ impl Worker {
 
     /// The latest time in its shards.
     pub(crate) fn logged(&self) -> Micros {
-        self.shards.iter().map(Shard::logged).max().unwrap_or(0)
+        self.shards.iter().filter_map(Runner::shard).map(Shard::logged).max().unwrap_or(0)
     }
 
     /// `now` is the node's monotonic clock.
@@ -158,28 +172,47 @@ impl Worker {
             WorkerInput::Written => {
                 let write = self.context.finish_write();
                 for place in std::mem::take(&mut self.writing) {
-                    self.shards[place].written(write, &mut self.context);
+                    self.submit(place, Job::Written(write));
                     self.ready.insert(place);
                 }
             }
-            WorkerInput::Loaded(Loaded { group, found }) => {
-                let (shard, context) = self.wake(group);
-                shard.loaded(found, context);
-            }
+            WorkerInput::Loaded(Loaded { group, found }) => self.wake(group, Job::Loaded(found)),
         }
     }
 
-    /// A shard that is about to be given something to do.
-    fn wake(&mut self, shard: GroupId) -> (&mut Shard, &mut Context) {
+    fn wake(&mut self, shard: GroupId, job: Job) {
         let place = usize::from(shard / self.context.config.workers);
         self.ready.insert(place);
         self.timers[place] = 0;
-        (&mut self.shards[place], &mut self.context)
+        self.submit(place, job);
     }
 
     fn wake_all(&mut self) {
         self.ready.extend(0..self.shards.len());
         self.timers.fill(0);
+    }
+
+    fn submit(&mut self, place: usize, job: Job) {
+        let is_full =
+            || self.reading.iter().map(|&place| self.shards[place].job_bytes()).sum::<usize>() > WAITING_BYTES_MAX;
+        match job {
+            Job::Serve(caller, _) if self.shards[place].is_occupied() && is_full() => self.refuse(caller),
+            Job::Handle(..) if self.shards[place].is_occupied() && is_full() => {}
+            job => match self.shards[place].submit(job, &mut self.context) {
+                Some(ending) => self.end_job(place, ending),
+                None => drop(self.reading.insert(place)),
+            },
+        }
+    }
+
+    fn end_job(&mut self, place: usize, ending: Ending) {
+        match ending {
+            Ending::Done => {}
+            Ending::Deferred(caller, request, wait) => {
+                self.defer(WaitingRequest { caller, shard: self.shards[place].id(), request, wait });
+            }
+            Ending::Quiet(time) => self.timers[place] = self.context.now + time.min(SLEEP_MAX),
+        }
     }
 
     fn obey(&mut self, order: Order) {
@@ -188,7 +221,7 @@ impl Worker {
             Order::Proceed => self.pause = Pause::Over,
             Order::Metadata(metadata) => {
                 if metadata.settings_version != self.context.metadata.settings_version {
-                    self.shards.iter_mut().for_each(Shard::touch_all);
+                    (0..self.shards.len()).for_each(|place| self.submit(place, Job::TouchAll));
                 }
                 self.context.metadata = metadata;
                 self.wake_all();
@@ -198,34 +231,21 @@ impl Worker {
                 self.timers.fill(0);
             }
             Order::Lost(node) => {
-                self.shards.iter_mut().for_each(|shard| shard.node_lost(node, &self.context));
+                (0..self.shards.len()).for_each(|place| self.submit(place, Job::NodeLost(node)));
                 self.wake_all();
             }
-            Order::Request(caller, id, request) => {
-                let (shard, context) = self.wake(id);
-                if let Some((request, wait)) = shard.serve(caller, request, context) {
-                    self.defer(WaitingRequest { caller, shard: id, request, wait });
-                }
-            }
-            Order::Peer(from, id, message) => {
-                let (shard, context) = self.wake(id);
-                shard.handle(from, message, context);
-            }
-            Order::Lease(id, order) => {
-                let (shard, context) = self.wake(id);
-                shard.lease(&order, context);
-            }
-            Order::Fill(fetched) => {
-                let (shard, context) = self.wake(fetched.leased.shard);
-                shard.fill(fetched, context);
-            }
+            Order::Request(caller, shard, request) => self.wake(shard, Job::Serve(caller, request)),
+            Order::Peer(from, shard, message) => self.wake(shard, Job::Handle(from, message)),
+            Order::Lease(shard, order) => self.wake(shard, Job::Lease(order)),
+            Order::Fill(fetched) => self.wake(fetched.leased.shard, Job::Fill(fetched)),
             Order::Probe { probe, queue } => {
-                let came_at = self.shards.iter_mut().filter_map(|shard| shard.time(&self.context)).max();
-                self.probes.push(Probe { id: probe, queue, came_at: came_at.unwrap_or(0) });
+                let time = |runner: &mut Runner| runner.shard_mut()?.time(&self.context);
+                let undecided = self.shards.iter_mut().map(time).enumerate().collect();
+                self.probes.push(Probe { id: probe, queue, undecided, empty: Vec::new() });
             }
-            Order::Usage(queue, size) => self.context.quotas.set_elsewhere(queue, size),
+            Order::Usage(queue, size) => self.context.quotas().set_elsewhere(queue, size),
             Order::UsageSeen(number) => {
-                self.context.quotas.seen(number);
+                self.context.quotas().seen(number);
                 self.has_quota_news = true;
             }
         }
@@ -240,21 +260,31 @@ impl Worker {
         }
         let now = self.context.now;
         let mut logged = 0;
-        for (place, timer) in self.timers.iter_mut().enumerate().filter(|(_, timer)| **timer <= now) {
-            let shard = &mut self.shards[place];
-            *timer = now + shard.tick(&mut self.context).min(SLEEP_MAX);
-            logged = logged.max(shard.logged());
-            self.ready.insert(place);
+        for place in 0..self.shards.len() {
+            if self.timers[place] <= now {
+                self.submit(place, Job::Tick);
+                logged = logged.max(self.shards[place].shard().map_or(0, Shard::logged));
+                self.ready.insert(place);
+            }
         }
-        self.context.notify(Notice::Ticked { logged, is_disk_stalled });
+        self.is_hung = self.has_hung_shard();
+        self.context.notify(if self.is_hung { Notice::Hung } else { Notice::Ticked { logged, is_disk_stalled } });
+    }
+
+    fn has_hung_shard(&self) -> bool {
+        let mut waits = self.reading.iter().filter_map(|&place| self.shards[place].stopped_since());
+        waits.any(|since| self.context.now > since + DISK_STALL)
+    }
+
+    fn refuse(&mut self, caller: Caller) {
+        self.context.answer(caller, Fault::elsewhere(format!("node {} is overloaded", self.context.config.address)));
     }
 
     fn defer(&mut self, waiting: WaitingRequest) {
         if self.waiting_bytes > WAITING_BYTES_MAX {
-            let overloaded = Fault::elsewhere(format!("node {} is overloaded", self.context.config.address));
-            return self.context.answer(waiting.caller, overloaded);
+            return self.refuse(waiting.caller);
         }
-        self.waiting_bytes += waiting.bytes();
+        self.waiting_bytes += request_bytes(&waiting.request);
         self.waiting.push_back(waiting);
     }
 
@@ -267,15 +297,15 @@ impl Worker {
                 self.waiting.push_back(waiting);
                 continue;
             }
-            self.waiting_bytes -= waiting.bytes();
+            self.waiting_bytes -= request_bytes(&waiting.request);
             self.obey(Order::Request(waiting.caller, waiting.shard, waiting.request));
         }
     }
 
     /// Ends a turn: does what its inputs have made possible, and gathers the result into one write.
     pub fn flush(&mut self) {
-        let mut steps = self.context.config.tuning.steps_per_turn;
-        self.run(&mut steps);
+        self.begin_turn();
+        self.run();
         let notices = self.take_notices();
         self.gather_disk_work();
         if !notices.is_empty() {
@@ -296,11 +326,15 @@ impl Worker {
         self.context.store.rows_waiting() > ROWS_WAITING_MAX
     }
 
-    /// Runs the shards that are ready, and applies no more than about `steps`, which it counts down.
-    pub(crate) fn run(&mut self, steps: &mut usize) {
+    pub(crate) fn begin_turn(&mut self) {
+        self.context.set_steps_left(self.context.config.tuning.steps_per_turn);
+    }
+
+    /// Runs the shards that are ready, as far as the turn's steps go.
+    pub(crate) fn run(&mut self) {
         let mut has_new = false;
         for &place in &self.ready {
-            has_new |= self.shards[place].publish(&mut self.context);
+            has_new |= self.shards[place].shard_mut().is_some_and(|shard| shard.publish(&mut self.context));
         }
         if has_new && self.pause == Pause::None {
             self.pause = Pause::Waiting;
@@ -308,24 +342,30 @@ impl Worker {
         }
         if self.pause != Pause::Waiting {
             self.pause = Pause::None;
-            self.advance(steps);
+            self.advance();
         }
-        if let Some((number, sizes)) = self.context.quotas.take_changes() {
+        if self.is_hung && !self.has_hung_shard() {
+            self.tick();
+        }
+        let changes = self.context.quotas().take_changes();
+        if let Some((number, sizes)) = changes {
             self.context.notify(Notice::Usage { number, sizes });
         }
     }
 
-    fn advance(&mut self, steps: &mut usize) {
+    fn advance(&mut self) {
         if self.is_disk_behind() {
-            *steps = 0;
+            self.context.set_steps_left(0);
         }
         let mut backlogged = BTreeSet::new();
         loop {
             let mut ready = Vec::from_iter(std::mem::take(&mut self.ready));
-            ready.sort_unstable_by_key(|&place| self.rotation.order(place, self.shards[place].is_led()));
+            ready.sort_unstable_by_key(|&place| {
+                self.rotation.order(place, self.shards[place].shard().is_some_and(Shard::is_led))
+            });
             for place in ready {
-                self.advance_shard(place, steps);
-                if self.shards[place].is_backlogged() {
+                self.advance_shard(place);
+                if self.shards[place].shard().is_some_and(Shard::is_backlogged) {
                     backlogged.insert(place);
                 }
             }
@@ -339,37 +379,50 @@ impl Worker {
         self.answer_probes();
     }
 
-    fn advance_shard(&mut self, place: usize, steps: &mut usize) {
-        let shard = &mut self.shards[place];
-        let steps_before = *steps;
-        shard.advance(steps, &mut self.context);
-        while shard.has_work() && !shard.is_backlogged() {
-            shard.advance(steps, &mut self.context);
+    fn advance_shard(&mut self, place: usize) {
+        let steps_before = self.context.steps_left();
+        self.catch_up(place);
+        self.submit(place, Job::Advance);
+        let has_spent = self.context.steps_left() < steps_before;
+        if has_spent || self.shards[place].is_occupied() {
+            self.timers[place] = 0;
         }
+        let Some(shard) = self.shards[place].shard_mut() else {
+            // It may have come to wait for a write.
+            self.writing.insert(place);
+            return;
+        };
         shard.publish(&mut self.context);
         if shard.awaits_write() {
             self.writing.insert(place);
         }
-        if *steps < steps_before {
-            self.timers[place] = 0;
-            if *steps == 0 {
-                self.rotation.used_up(place, shard.is_led());
-            }
+        if has_spent && self.context.steps_left() == 0 {
+            self.rotation.used_up(place, shard.is_led());
+        }
+    }
+
+    /// Runs the jobs that have waited for rows. The shard is looked at between them, since it may never be without one.
+    fn catch_up(&mut self, place: usize) {
+        while let Some(ending) = self.shards[place].proceed(&mut self.context) {
+            self.end_job(place, ending);
+            let shard = self.shards[place].shard_mut().expect("its job has ended");
+            shard.publish(&mut self.context);
+            self.probes.iter_mut().for_each(|probe| probe.ask(place, shard, &self.context));
+        }
+        if !self.shards[place].is_occupied() {
+            self.reading.remove(&place);
         }
     }
 
     fn answer_probes(&mut self) {
-        self.probes.retain(|probe| {
-            let mut empty = Vec::new();
-            for shard in &mut self.shards {
-                match shard.emptiness(probe.queue, probe.came_at, &self.context) {
-                    Emptiness::Proved => empty.push(shard.id()),
-                    Emptiness::Unproved => {}
-                    Emptiness::Undecided => return true,
-                }
+        self.probes.retain_mut(|probe| {
+            for place in probe.undecided.keys().copied().collect::<Vec<_>>() {
+                self.shards[place].shard_mut().into_iter().for_each(|shard| probe.ask(place, shard, &self.context));
             }
-            self.context.notify(Notice::Probed { probe: probe.id, empty });
-            false
+            if probe.undecided.is_empty() {
+                self.context.notify(Notice::Probed { probe: probe.id, empty: std::mem::take(&mut probe.empty) });
+            }
+            !probe.undecided.is_empty()
         });
     }
 
@@ -388,10 +441,11 @@ impl Worker {
     /// What each queue has on the shards that it leads, with the totals of what has happened under its lead.
     pub fn queue_counts(&mut self) -> BTreeMap<QueueId, Counts> {
         let mut sums = BTreeMap::<QueueId, Counts>::new();
-        for shard in &mut self.shards {
-            for (queue, counts) in shard.counts(&self.context) {
-                sums.entry(queue).or_default().add(&counts);
+        for (runner, counts) in self.shards.iter_mut().zip(&mut self.last_counts) {
+            if let Some(shard) = runner.shard_mut() {
+                *counts = shard.counts(&self.context);
             }
+            counts.iter().for_each(|(&queue, counts)| sums.entry(queue).or_default().add(counts));
         }
         sums
     }
@@ -451,7 +505,7 @@ mod tests {
                         self.worker.handle(self.now, WorkerInput::Written);
                     }
                     Some(WorkerOutput::Read(read)) => {
-                        self.reads += 1;
+                        self.reads += usize::from(!read.is_urgent());
                         self.worker.handle(self.now, WorkerInput::Loaded(read.run()));
                     }
                     None => return notices,

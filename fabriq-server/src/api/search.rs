@@ -120,8 +120,8 @@ async fn bulk(call: Call, mut body: Map<String, Value>, bulk: Bulk, counted_as: 
         return Err(Error::invalid("this selects every message; give `ids` or a filter, or purge the queue"));
     }
     let _turn = SCANS.acquire().await;
-    let tally = call.session().admin().amend_selection(&call.name, &selection, &bulk, is_dry_run, drop).await?;
-    Ok(json!({ counted_as: tally.changed, "skipped": tally.skipped }).into())
+    let counts = call.session().admin().amend_selection(&call.name, &selection, &bulk, is_dry_run, drop).await?;
+    Ok(json!({ counted_as: counts.changed, "skipped": counts.skipped }).into())
 }
 
 pub async fn redrive(call: Call, Object(body): Object) -> Result<Json> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fabriq_client::{Client, MessageFilter, MessageId, MessageState, Selection, Tally};
+use fabriq_client::{BulkCounts, Client, MessageFilter, MessageId, MessageState, Selection};
 use fabriq_support::{Consent, duration};
 
 use super::output;
@@ -82,7 +82,7 @@ impl Bulk<'_> {
         }
     }
 
-    async fn apply(self, client: &Client, queue: &str, selection: &Selection) -> Result<Tally> {
+    async fn apply(self, client: &Client, queue: &str, selection: &Selection) -> Result<BulkCounts> {
         let counter = fabriq_support::counter(self.participle());
         let progress = |count| counter.set_position(count);
         Ok(match self {
@@ -102,18 +102,18 @@ impl Selected {
         }
         let count = async || bulk.apply(client, queue, &selection.clone().dry_run(true)).await;
         let done = bulk.participle();
-        let Tally { changed, skipped, .. } = if self.dry_run {
-            let tally = count().await?;
-            output::print(tally.changed)?;
-            eprintln!("would be {done}: {}", tally.changed);
-            tally
+        let BulkCounts { changed, skipped, .. } = if self.dry_run {
+            let counts = count().await?;
+            output::print(counts.changed)?;
+            eprintln!("would be {done}: {}", counts.changed);
+            counts
         } else {
             if let Bulk::Delete(consent) = bulk {
                 consent.ask(async || Ok(format!("Delete {} messages of `{queue}`?", count().await?.changed))).await?;
             }
-            let tally = bulk.apply(client, queue, &selection).await?;
-            eprintln!("{done}: {}", tally.changed);
-            tally
+            let counts = bulk.apply(client, queue, &selection).await?;
+            eprintln!("{done}: {}", counts.changed);
+            counts
         };
         if skipped > 0 {
             let origins =

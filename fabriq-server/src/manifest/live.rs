@@ -23,8 +23,8 @@ pub(super) async fn read(caller: &Caller<impl Leaders>) -> Result<Live, Failure>
     let tables = caller.read::<Tables>(CATALOG, ListTables.into()).await?.tables;
     let is_table = |name: &str| tables.iter().any(|table| table.name == name);
     let is_internal = |name: &str| {
-        let is_named_as_state = table::STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix));
-        name.starts_with(table::BRIDGE_PREFIX) || !is_named_as_state && table::possible_owners(name).any(is_table)
+        name.starts_with(table::BRIDGE_PREFIX)
+            || !table::is_named_as_state(name) && table::possible_owners(name).any(is_table)
     };
     let mut manifest = Manifest::default();
     let mut internal = BTreeSet::new();

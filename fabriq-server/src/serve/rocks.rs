@@ -7,11 +7,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_core::store::Disk;
+use fabriq_core::store::{Disk, Visit};
 use fabriq_storage::{Change, Database};
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamilyDescriptor, CompactOptions, DB, DBCompressionType,
-    DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME, Error, ErrorKind, Options, ReadOptions, Snapshot, WriteBatch,
+    DBRecoveryMode, DEFAULT_COLUMN_FAMILY_NAME, Error, ErrorKind, Options, ReadOptions, ReadTier, Snapshot, WriteBatch,
     WriteOptions,
 };
 
@@ -136,12 +136,38 @@ impl Rocks {
         Ok(Self { db, frozen: None, damage_mark: damage_mark.into() })
     }
 
-    fn read_options(&self) -> ReadOptions {
+    fn read_options(&self, tier: ReadTier) -> ReadOptions {
         let mut options = ReadOptions::default();
+        options.set_read_tier(tier);
         if let Some(frozen) = &self.frozen {
             options.set_snapshot(frozen.borrow_dependent());
         }
         options
+    }
+
+    fn get_in(&self, tier: ReadTier, key: &[u8]) -> Result<Option<Bytes>, Error> {
+        Ok(self.db.get_pinned_opt(key, &self.read_options(tier))?.map(|value| Bytes::copy_from_slice(&value)))
+    }
+
+    fn scan_in(&self, tier: ReadTier, from: &[u8], to: &[u8], visit: Visit) -> Result<(), Error> {
+        let mut options = self.read_options(tier);
+        // A view is scanned from end to end, once.
+        options.fill_cache(self.frozen.is_none());
+        options.set_iterate_upper_bound(to);
+        let mut rows = self.db.raw_iterator_opt(options);
+        rows.seek(from);
+        while rows.item().is_some_and(|(key, value)| visit(key, value)) {
+            rows.next();
+        }
+        rows.status()
+    }
+
+    /// `None` if a read of the caches would have needed the disk.
+    fn if_cached<T>(&self, result: Result<T, Error>) -> Option<T> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::Incomplete => None,
+            result => Some(self.or_stop(result)),
+        }
     }
 
     /// After a failed read or write nothing more can be promised, so the node stops and its peers take over. Unless
@@ -230,20 +256,19 @@ impl Database for Rocks {
 
 impl Disk for Rocks {
     fn get(&self, key: &[u8]) -> Option<Bytes> {
-        self.or_stop(self.db.get_pinned_opt(key, &self.read_options())).map(|value| Bytes::copy_from_slice(&value))
+        self.or_stop(self.get_in(ReadTier::All, key))
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
-        let mut options = self.read_options();
-        // A view is scanned from end to end, once.
-        options.fill_cache(self.frozen.is_none());
-        options.set_iterate_upper_bound(to);
-        let mut rows = self.db.raw_iterator_opt(options);
-        rows.seek(from);
-        while rows.item().is_some_and(|(key, value)| visit(key, value)) {
-            rows.next();
-        }
-        self.or_stop(rows.status());
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) {
+        self.or_stop(self.scan_in(ReadTier::All, from, to, visit));
+    }
+
+    fn get_cached(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.if_cached(self.get_in(ReadTier::BlockCache, key))
+    }
+
+    fn scan_cached(&self, from: &[u8], to: &[u8], visit: Visit) -> bool {
+        self.if_cached(self.scan_in(ReadTier::BlockCache, from, to, visit)).is_some()
     }
 
     fn freeze(&self) -> Arc<dyn Disk> {

@@ -58,6 +58,8 @@ struct Gauges {
 pub struct Storage {
     writes: mpsc::Sender<Writing>,
     reads: mpsc::Sender<Reading>,
+    /// These have readers of their own.
+    urgent_reads: mpsc::Sender<Reading>,
 }
 
 impl Storage {
@@ -74,16 +76,20 @@ impl Storage {
         let watermark = Arc::new(watermark);
         let notes = watermark.clone();
         spawn("writer", Box::new(move |disk, gauges| write(disk, &unwritten, &watermark, gauges)))?;
-        let (reads, unread) = mpsc::channel();
-        let unread = Arc::new(Mutex::new(unread));
-        for unread in std::iter::repeat_n(unread, readers.into()) {
-            spawn("reader", Box::new(move |_, _| read(&unread)))?;
-        }
+        let start_readers = |name: &str| {
+            let (reads, unread) = mpsc::channel();
+            for unread in std::iter::repeat_n(Arc::new(Mutex::new(unread)), readers.into()) {
+                spawn(name, Box::new(move |_, _| read(&unread)))?;
+            }
+            std::io::Result::Ok(reads)
+        };
+        let reads = start_readers("reader")?;
+        let urgent_reads = start_readers("row-reader")?;
         spawn("disk", Box::new(move |disk, gauges| watch_disk(&disk.rocks, &notes, &gauges.space)))?;
         spawn("reclaim", Box::new(reclaim))?;
         spawn("tidy", Box::new(|disk, gauges| tidy(disk, &gauges.space)))?;
         spawn("scrub", Box::new(|disk, _| scrub(&*disk.storage)))?;
-        Ok(Self { writes, reads })
+        Ok(Self { writes, reads, urgent_reads })
     }
 
     pub fn write(&self, write: Arc<Write>, then: impl FnOnce() + Send + 'static) {
@@ -91,7 +97,8 @@ impl Storage {
     }
 
     pub fn read(&self, read: Read, then: impl FnOnce(Loaded) + Send + 'static) {
-        self.reads.send((read, Box::new(then))).expect("the readers run as long as the process");
+        let readers = if read.is_urgent() { &self.urgent_reads } else { &self.reads };
+        readers.send((read, Box::new(then))).expect("the readers run as long as the process");
     }
 }
 

@@ -14,6 +14,7 @@ use aws_sigv4::{
 use axum::http::Uri;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::Message;
+use fabriq_protocol::request::IMPORTED_ID_PREFIX;
 use serde_json::{Value, json};
 use ureq::tls::{Certificate, TlsConfig};
 
@@ -186,7 +187,10 @@ impl Source {
     /// The message is stored as this cluster's own SQS layer would store it.
     fn read(&self, received: &Value) -> Option<Taken> {
         let id = received["MessageId"].as_str()?;
-        let mut message = Message::new(received["Body"].as_str()?).dedup_id(id).delay(Duration::ZERO);
+        // Queues may share an id, if a topic has given them one message. A dead letter is still the same message.
+        let origin = received["Attributes"]["DeadLetterQueueSourceArn"].as_str().and_then(|arn| arn.rsplit(':').next());
+        let dedup_id = format!("{IMPORTED_ID_PREFIX}{}/{id}", origin.unwrap_or(self.name()));
+        let mut message = Message::new(received["Body"].as_str()?).dedup_id(dedup_id).delay(Duration::ZERO);
         if let Some(group) = received["Attributes"]["MessageGroupId"].as_str() {
             message = if self.name().ends_with(FIFO_SUFFIX) { message.key(group) } else { message.tenant(group) };
         }

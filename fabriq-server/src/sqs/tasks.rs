@@ -122,7 +122,16 @@ impl Call<'_> {
             tasks.truncate(TASKS_KEPT);
             Ok(json!({ "TaskHandle": task.handle(&source.name) }))
         };
-        self.cluster.edit_tasks(&source.name, start).await
+        let started = self.cluster.edit_tasks(&source.name, start).await?;
+        let key = &self.cluster.key.entry;
+        let to = task.destination.map_or_else(|| "their origins".to_owned(), |name| format!("`{name}`"));
+        tracing::info!(
+            "audit: the key {:?} ({}) began to move messages of `{}` to {to}",
+            key.name,
+            key.id,
+            source.name
+        );
+        Ok(started)
     }
 
     pub async fn list_message_move_tasks(&self) -> Result<Value> {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_core::store::{Disk, Write, keys};
+use fabriq_core::store::{Disk, Visit, Write, keys};
 
 use crate::{
     Database, Files, Geometry,
@@ -187,8 +187,16 @@ impl Disk for Storage {
         if key[0] == keys::LOG { self.view().get(key) } else { self.database.get(key) }
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) {
         if from[0] == keys::LOG { self.view().scan(from, to, visit) } else { self.database.scan(from, to, visit) }
+    }
+
+    fn get_cached(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        if key[0] == keys::LOG { None } else { self.database.get_cached(key) }
+    }
+
+    fn scan_cached(&self, from: &[u8], to: &[u8], visit: Visit) -> bool {
+        from[0] != keys::LOG && self.database.scan_cached(from, to, visit)
     }
 
     fn freeze(&self) -> Arc<dyn Disk> {

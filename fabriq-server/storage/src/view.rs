@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_core::store::{Disk, keys};
+use fabriq_core::store::{Disk, Visit, keys};
 
 use crate::{
     Database, File, Files, SegmentId,
@@ -55,7 +55,7 @@ impl View {
     }
 
     /// Merges the recent entries with the settled ones.
-    fn scan_entries(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+    fn scan_entries(&self, from: &[u8], to: &[u8], visit: Visit) {
         let mut reader = EntryReader::new(&*self.0.files);
         let mut visit = |key: &[u8], place| visit(key, &self.read(&mut reader, place));
         let mut recent = self.0.places.range::<[u8], _>((Included(from), Excluded(to))).peekable();
@@ -80,7 +80,7 @@ impl Disk for View {
         Some(self.read(&mut EntryReader::new(&*self.0.files), place).into())
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) {
         if from[0] != keys::LOG {
             self.0.rows.scan(from, to, visit);
         } else if from < to {

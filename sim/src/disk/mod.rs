@@ -10,7 +10,7 @@ use std::sync::{
 };
 
 use bytes::Bytes;
-use fabriq_core::store::{Disk, Write, keys};
+use fabriq_core::store::{Disk, Visit, Write, keys};
 use fabriq_storage::{Caretaker, Geometry, Room, Storage};
 use fastrand::Rng;
 
@@ -48,8 +48,15 @@ pub struct ModelDisk {
     files: Arc<ModelFiles>,
     rows: Arc<ModelRows>,
     opened: Mutex<Opened>,
-    /// The calls that have made their thread wait. Views are read by other threads.
+    /// The calls that have made their thread wait, other than those of views.
     direct_reads: AtomicU64,
+    cache: Mutex<Cache>,
+}
+
+/// Decides by chance which rows can be had without the disk.
+struct Cache {
+    rng: Rng,
+    hit_percent: u8,
 }
 
 fn open(files: &Arc<ModelFiles>, rows: &Arc<ModelRows>, synced: u64) -> Opened {
@@ -65,7 +72,8 @@ impl Default for ModelDisk {
         let files = Arc::<ModelFiles>::default();
         let rows = Arc::<ModelRows>::default();
         Storage::create(&*files, &*rows, 1).expect("no crash is due");
-        Self { opened: Mutex::new(open(&files, &rows, 0)), files, rows, direct_reads: 0.into() }
+        let cache = Mutex::new(Cache { rng: Rng::with_seed(1), hit_percent: 80 });
+        Self { opened: Mutex::new(open(&files, &rows, 0)), files, rows, direct_reads: 0.into(), cache }
     }
 }
 
@@ -113,6 +121,15 @@ impl ModelDisk {
         self.rows.rows_read() + self.files.reads()
     }
 
+    pub fn set_cache_hits(&self, percent: u8) {
+        lock(&self.cache).hit_percent = percent;
+    }
+
+    fn is_cache_hit(&self) -> bool {
+        let cache = &mut *lock(&self.cache);
+        cache.rng.u8(..100) < cache.hit_percent
+    }
+
     pub(crate) fn direct_reads(&self) -> u64 {
         self.direct_reads.load(Relaxed)
     }
@@ -143,9 +160,24 @@ impl Disk for ModelDisk {
         self.storage().get(key)
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool) {
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit) {
         self.direct_reads.fetch_add(1, Relaxed);
         self.storage().scan(from, to, visit);
+    }
+
+    fn get_cached(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.is_cache_hit().then(|| self.storage().get(key))
+    }
+
+    /// A miss may come after some rows.
+    fn scan_cached(&self, from: &[u8], to: &[u8], visit: Visit) -> bool {
+        let rows_cached = if self.is_cache_hit() { usize::MAX } else { lock(&self.cache).rng.usize(..3) };
+        let mut rows = 0;
+        self.storage().scan(from, to, &mut |key, value| {
+            rows += 1;
+            rows <= rows_cached && visit(key, value)
+        });
+        rows_cached == usize::MAX
     }
 
     fn freeze(&self) -> Arc<dyn Disk> {

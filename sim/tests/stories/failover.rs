@@ -10,10 +10,6 @@ use crate::*;
 
 const WIDE: usize = 32;
 
-fn millis(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
 fn elections(sim: &Sim) -> u64 {
     sim.nodes().into_iter().map(|node| sim.counters(node).elections).sum()
 }
@@ -185,9 +181,60 @@ fn reads_that_the_disk_holds_up_delay_no_push_and_one_that_fails_loses_nothing()
     });
 }
 
+/// A cluster whose table has these rows, and none of them in memory.
+async fn table_on_the_disk(sim: &Sim, keys: &[String]) -> fabriq_client::Table {
+    let table = sim.client().await.create_table("t", "test").await.unwrap();
+    for key in keys {
+        table.write(fabriq_client::RowWrite::put(key, key.as_bytes())).await.unwrap();
+    }
+    sleep(secs(3)).await;
+    restart_all(sim).await;
+    sim.settle().await;
+    sim.nodes().into_iter().for_each(|node| sim.disk(node).set_cache_hits(0));
+    table
+}
+
 #[test]
-fn rows_that_a_worker_waits_for_cause_no_election_and_one_that_fails_loses_nothing() {
-    simulate(1, Setup { workers: (2, 2), ..Setup::nodes(3) }, async |sim| {
+fn a_shard_that_waits_for_rows_holds_up_no_other_on_its_thread() {
+    simulate(1, Setup { workers: (1, 1), ..Setup::nodes(1) }, async |sim| {
+        let shard_of = |key: &String| fabriq_protocol::ring::shard_of(fabriq_protocol::ring::hash(key.as_bytes()), 4);
+        let keys: Vec<String> = (0..40).map(|key| key.to_string()).collect();
+        let table = table_on_the_disk(&sim, &keys).await;
+        let (cold, warm): (Vec<&String>, Vec<&String>) = keys.iter().partition(|key| shard_of(key) == 0);
+        let read = async |keys: &[&String]| {
+            let started = Instant::now();
+            for key in keys {
+                assert_eq!(table.get(key).await.unwrap().unwrap().value(), key.as_bytes());
+            }
+            started.elapsed()
+        };
+        read(&warm).await;
+        sleep(secs(3)).await;
+        sim.set_row_read_time(0, 3000);
+        let (cold_took, warm_took) = tokio::join!(read(&cold), read(&warm));
+        assert!(cold_took > secs(3) && warm_took < millis(300), "{cold_took:?} and {warm_took:?}");
+    });
+}
+
+#[test]
+fn others_take_over_from_a_node_whose_reads_of_rows_hang() {
+    for workers in [1, 2] {
+        simulate(1, Setup { workers: (workers, workers), ..Setup::nodes(3) }, async |sim| {
+            let keys: Vec<String> = (0..16).map(|key| key.to_string()).collect();
+            let table = table_on_the_disk(&sim, &keys).await;
+            sim.set_row_read_time(0, 1_000_000_000);
+            for key in &keys {
+                assert_eq!(table.get(key).await.unwrap().unwrap().value(), key.as_bytes());
+            }
+            let status = sim.client().await.cluster_status().await.unwrap();
+            assert_eq!(status.nodes.iter().filter(|node| node.disk_stalled).count(), 1);
+        });
+    }
+}
+
+#[test]
+fn rows_that_a_shard_waits_for_cause_no_election_and_one_that_fails_loses_nothing() {
+    simulate(1, Setup { workers: (1, 1), ..Setup::nodes(3) }, async |sim| {
         let table = sim.client().await.create_table("t", "test").await.unwrap();
         let keys = || (0..24).map(|key| key.to_string());
         for key in keys() {
@@ -199,6 +246,7 @@ fn rows_that_a_worker_waits_for_cause_no_election_and_one_that_fails_loses_nothi
             sim.settle().await;
             let before = elections(&sim);
             let started = Instant::now();
+            (0..3).for_each(|node| sim.disk(node).set_cache_hits(0));
             harm();
             for key in keys() {
                 assert_eq!(table.get(&key).await.unwrap().unwrap().value(), key.as_bytes());

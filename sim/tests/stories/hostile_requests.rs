@@ -15,7 +15,7 @@ use fabriq_protocol::{
     reply::{Member, Reply},
     request::*,
     schedule::{DeleteSchedule, PutSchedule, Schedule},
-    search::{Amend, Amendment, Bookmark, Filter, Find, Pick},
+    search::{Amend, Amendment, Bookmark, Filter, Find, Pick, Position},
     settings::{Setting, Subscription},
     table::{self, WriteRef},
 };
@@ -214,8 +214,10 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) ->
         18 => Cancel { holder: rng.u64(..60), keep: vec![number(rng)] }.into(),
         19 => Peek { queue: name(rng), max: number(rng) as u32 }.into(),
         20 if rng.bool() => {
-            let from =
-                Bookmark { position: [rng.u64(..8), number(rng), number(rng), number(rng)], sequence_end: number(rng) };
+            let from = Bookmark {
+                position: Position { entry: number(rng), offset: rng.u32(..8), sequence: number(rng) },
+                last_entry: number(rng),
+            };
             Find {
                 queue: name(rng),
                 filter: Box::new(Filter {

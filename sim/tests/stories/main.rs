@@ -120,6 +120,10 @@ async fn drain(client: &Client, queue: &str) -> Vec<String> {
     }
 }
 
+fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
 fn numbers(bodies: Vec<String>) -> Vec<usize> {
     let mut numbers: Vec<usize> = bodies.iter().map(|body| body.trim().parse().unwrap()).collect();
     numbers.sort_unstable();

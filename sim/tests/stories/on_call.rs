@@ -68,6 +68,43 @@ fn a_list_has_every_state_and_takes_no_lease() {
 }
 
 #[test]
+fn a_list_meets_each_message_once_while_all_keep_changing_their_states() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        let message = |number: u64| match Message::new(number.to_string()) {
+            message if number.is_multiple_of(3) => message.key((number % 30).to_string()),
+            message if number % 3 == 1 => message.delay(millis(number)),
+            message => message,
+        };
+        push_all(&client, "q", (0..900).map(message)).await;
+        let worker = sim.client().await;
+        let churn = async {
+            for round in 0.. {
+                let delivery = take_one(&worker, "q").await;
+                delivery.nack_with_delay("again", millis(round % 200)).await.unwrap();
+            }
+        };
+        let found = tokio::select! {
+            found = list_by(&client, "q", &MessageFilter::new(), 3) => found,
+            () = churn => unreachable!(),
+        };
+        assert!(found.iter().any(|message| message.attempt() > 0));
+        assert!(numbers(found.iter().map(|message| text(message)).collect()).into_iter().eq(0..900));
+    });
+}
+
+#[test]
+fn a_selection_takes_the_messages_whose_delays_end_while_it_is_at_work() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        sim.nodes().into_iter().for_each(|node| sim.set_sync_time(node, 100));
+        let message = |number| Message::new("").header("bad", "yes").delay(millis(number));
+        push_all(&client, "q", (1..=2000).map(message)).await;
+        let bad = Selection::new(MessageFilter::new().header("bad", "yes"));
+        let counts = client.delete_messages("q", &bad, drop).await.unwrap();
+        assert_eq!((counts.changed, counts.skipped), (2000, 0));
+    });
+}
+
+#[test]
 fn of_a_delete_and_a_racing_ack_exactly_one_succeeds() {
     with_queue(QueueOptions::new(), async |sim, client| {
         let mut rng = sim.rng();
@@ -183,8 +220,8 @@ fn a_selection_is_counted_exactly_through_lost_leaders() {
             }
         };
         let all = Selection::default();
-        let (tally, ()) = tokio::join!(client.move_messages("q", &all, "dead", drop), faults);
-        assert_eq!(tally.map(|tally| (tally.changed, tally.skipped)).unwrap(), (6000, 0));
+        let (counts, ()) = tokio::join!(client.move_messages("q", &all, "dead", drop), faults);
+        assert_eq!(counts.map(|counts| (counts.changed, counts.skipped)).unwrap(), (6000, 0));
         assert_eq!(numbers(drain(&client, "dead").await), (0..6000).collect::<Vec<_>>());
     });
 }
@@ -403,8 +440,8 @@ fn a_key_moves_whole_and_in_order_or_stays_behind_its_leased_head() {
         push_all(&client, "q", numbered(3).map(|message| message.key("held"))).await;
         let _held = take_one(&client, "q").await;
         push_all(&client, "q", numbered(DEEP).map(|message| message.key("free"))).await;
-        let tally = client.move_messages("q", &Selection::default(), "dead", drop).await.unwrap();
-        assert_eq!((tally.changed, tally.skipped), (DEEP as u64, 3));
+        let counts = client.move_messages("q", &Selection::default(), "dead", drop).await.unwrap();
+        assert_eq!((counts.changed, counts.skipped), (DEEP as u64, 3));
         let moved = list_by(&client, "dead", &MessageFilter::new(), 1000).await;
         assert!(moved.iter().map(|message| text(message).parse::<usize>().unwrap()).eq(0..DEEP));
     });

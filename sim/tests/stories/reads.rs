@@ -60,8 +60,8 @@ fn a_row_is_absent_from_the_moment_that_it_expires() {
         for life in (1..=10).map(|step| Duration::from_millis(137 * step)) {
             table.write(RowWrite::put("lock", b"mine").index(0).ttl(life)).await.unwrap();
             sleep(life).await;
-            let claim = table.write(RowWrite::put("other", b"").if_version(0).ttl(life));
-            let (row, page, _) = tokio::join!(table.get("lock"), table.scan(&[0..=0], None, 10), claim);
+            let write = table.write(RowWrite::put("other", b"").if_version(0).ttl(life));
+            let (row, page, _) = tokio::join!(table.get("lock"), table.scan(&[0..=0], None, 10), write);
             assert!(row.unwrap().is_none() && page.unwrap().rows.is_empty(), "{life:?}");
             sleep(life).await;
             let again = table.write(RowWrite::put("other", b"").if_version(0).ttl(life)).await.unwrap();

@@ -36,6 +36,8 @@ async fn a_fifo_backlog_arrives_once_and_in_order_though_the_import_is_killed() 
     producer.flush().await.unwrap();
 
     let new = target.client().await.unwrap();
+    // What a kill leaves in both places comes again long after this.
+    cli.ok("queue set q --dedup-window 1s");
     let pushed = async || new.queue_stats("q").await.unwrap().pushed;
     for _ in 0..2 {
         let before = pushed().await;

@@ -1,4 +1,4 @@
-//! From a position to a price on the map. A tally is a pair of sets, so neither the order of events nor a repeat of
+//! From a position to a price on the map. The counters of a cell are a pair of sets, so neither the order of events nor a repeat of
 //! one can change it.
 
 use std::{collections::BTreeSet, time::Duration};
@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use crate::{CELLS, DRIVERS, PRICES, SIGHTINGS};
 
-/// A minute takes late events for this long after its start, and its tally is kept for twice as long.
+/// A minute takes late events for this long after its start, and its counters are kept for twice as long.
 const OPEN_FOR: Duration = Duration::from_secs(24 * 3600);
-/// Each count stops here, so that a tally fits in a row.
+/// Each count stops here, so that they fit in a row.
 const COUNT_MAX: usize = 1500;
 const MULTIPLIER_MAX: f64 = 3.0;
 
@@ -28,7 +28,7 @@ struct Sighting {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Tally {
+struct Counters {
     drivers: BTreeSet<u64>,
     requests: BTreeSet<u64>,
     /// The id of the message that changed it last.
@@ -52,26 +52,27 @@ pub fn locate(task: &StoredMessage) -> Result<Outputs> {
     Ok(vec![(SIGHTINGS.to_owned(), Message::new(serde_json::to_vec(&sighting)?).key(sighting.cell))])
 }
 
-/// Publishes a price for each sighting that changes a tally, once, also if a worker died between the two.
+/// Publishes a price for each sighting that changes the counters, once, also if a worker died between the two.
 pub async fn count(tallies: Table, task: StoredMessage) -> Result<Outputs> {
     let Sighting { cell, minute, is_driver, who } = serde_json::from_slice(task.body())?;
     let id = task.id().to_string();
     let key = format!("{cell} {minute}");
     let row = tallies.get(&key).await?;
-    let mut tally: Tally = row.as_ref().map(|row| serde_json::from_slice(row.value())).transpose()?.unwrap_or_default();
-    let counted = if is_driver { &mut tally.drivers } else { &mut tally.requests };
+    let mut counters: Counters =
+        row.as_ref().map(|row| serde_json::from_slice(row.value())).transpose()?.unwrap_or_default();
+    let counted = if is_driver { &mut counters.drivers } else { &mut counters.requests };
     if counted.len() < COUNT_MAX && counted.insert(who) {
-        tally.changed_by.clone_from(&id);
-        let value = serde_json::to_vec(&tally)?;
+        counters.changed_by.clone_from(&id);
+        let value = serde_json::to_vec(&counters)?;
         let version = row.map_or(0, |row| row.version());
         let written = tallies.write(RowWrite::put(&key, &value).if_version(version).ttl(2 * OPEN_FOR)).await?;
-        ensure!(matches!(written, WriteOutcome::Done(_)), "the tally has changed meanwhile");
+        ensure!(matches!(written, WriteOutcome::Done(_)), "the counters have changed meanwhile");
     }
-    if tally.changed_by != id {
+    if counters.changed_by != id {
         return Ok(Vec::new());
     }
-    let supply = tally.drivers.len();
-    let demand = tally.requests.len();
+    let supply = counters.drivers.len();
+    let demand = counters.requests.len();
     let multiplier = ((demand as f64 / supply.max(1) as f64).clamp(1.0, MULTIPLIER_MAX) * 10.0).round() / 10.0;
     let price = json!({ "cell": cell, "minute": minute, "supply": supply, "demand": demand, "multiplier": multiplier });
     Ok(vec![(PRICES.to_owned(), Message::new(price.to_string()).key(cell))])

@@ -36,13 +36,13 @@ interface Kind {
   whySkipped: string;
 }
 
-interface Tally {
+interface BulkCounts {
   moved?: number;
   deleted?: number;
   skipped: number;
 }
 
-const changedIn = ({ moved, deleted }: Tally) => moved ?? deleted ?? 0;
+const changedIn = ({ moved, deleted }: BulkCounts) => moved ?? deleted ?? 0;
 
 const LEASED_STAY = "A leased message is skipped, unless the filter's state is Leased.";
 
@@ -59,7 +59,7 @@ function onSelection(name: string, selection: Selection, kind: Kind): Action {
   const limitOf = (form: FormData) => Number(textOf(form, "limit")) || undefined;
   const requestOf = (form: FormData) => ({ ...selection, to: textOf(form, "to") || undefined, limit: limitOf(form) });
   const where = (form: FormData) => (form.has("to") ? ` to ${textOf(form, "to")}` : "");
-  let counted: Tally;
+  let counted: BulkCounts;
   return {
     title: `${verb} from ${name}?`,
     verb,
@@ -72,17 +72,17 @@ function onSelection(name: string, selection: Selection, kind: Kind): Action {
       </>
     ),
     async count(signal, form) {
-      counted = await longRead<Tally>(path, signal, { ...requestOf(form), dry_run: true });
+      counted = await longRead<BulkCounts>(path, signal, { ...requestOf(form), dry_run: true });
       const count = changedIn(counted);
       const skipped = counted.skipped ? ` ${whole(counted.skipped)} would be skipped. ${whySkipped}` : "";
       return { count, text: `${plural(count, noun)} would be ${participle}${where(form)}.${skipped}` };
     },
     async run(signal, form) {
       const limit = changedIn(counted);
-      const tally = await longChange<Tally>(path, signal, { ...requestOf(form), limit });
-      const changed = changedIn(tally);
+      const counts = await longChange<BulkCounts>(path, signal, { ...requestOf(form), limit });
+      const changed = changedIn(counts);
       // The limit ends the search, perhaps before it has come to all that it would skip.
-      const skipped = Math.max(tally.skipped, counted.skipped);
+      const skipped = Math.max(counts.skipped, counted.skipped);
       const sentences = [
         `${plural(changed, `${noun} was`, `${noun}s were`)} ${participle}${where(form)}.`,
         changed < limit && `The count had found ${whole(limit)}, but the queue has changed since.`,

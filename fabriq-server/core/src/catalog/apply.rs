@@ -7,7 +7,7 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     records,
     reply::{Changed, Reply},
-    request::{Admin, Change, DeleteDeadLetterQueue, DeleteQueue, DeleteTopic},
+    request::{Admin, Change, DeleteDeadLetterQueue, DeleteQueue, DeleteTopic, PurgeQueue},
     settings::Settings,
 };
 
@@ -61,6 +61,8 @@ impl Catalog {
     }
 
     fn command(&mut self, author: Serial, change: Change) -> Result<(), Fault> {
+        let audit = self.metadata.rights(author).ok().zip(destruction(&change));
+        let audit = audit.map(|(rights, deed)| format!("{} {deed}", rights.describe()));
         // Its revocation may have entered the log just ahead, and what it made now would outlive that unseen.
         let author = match self.metadata.key(author) {
             _ if author <= ROOT_SERIAL => None,
@@ -79,6 +81,7 @@ impl Catalog {
         }
         let works = self.works(&change);
         self.change(change, Settings::of_new_queue())?;
+        self.audit.extend(audit);
         works.into_iter().for_each(|work| self.authors.record(author.as_deref(), work));
         if let Some(fallen) = self.authors.fallen(|work| self.stands(work)) {
             self.authors.forget(fallen);
@@ -116,5 +119,16 @@ impl Catalog {
             Change::Removed(removed) => self.metadata.row.retire(removed.node),
             Change::Place(place) => self.metadata.row.place(place),
         }
+    }
+}
+
+/// What a change does to messages, if it deletes any.
+fn destruction(change: &Change) -> Option<String> {
+    match change {
+        Change::PurgeQueue(PurgeQueue { name }) => Some(format!("purged `{name}`")),
+        Change::DeleteQueue(DeleteQueue { name }) | Change::DeleteDeadLetterQueue(DeleteDeadLetterQueue { name }) => {
+            Some(format!("deleted the queue `{name}`"))
+        }
+        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use fabriq_protocol::{access::Link, archived, records, ring};
 
-use crate::store::{Space, Table, keys::TableId};
+use crate::store::{ResidentTable, Space, keys::TableId};
 
 /// Rows of what is gone are dropped once there are this many rows, and then whenever their number has doubled.
 const TIDY_ROWS_MIN: usize = 256;
@@ -41,13 +41,13 @@ impl Work {
 
 /// A row may outlive its work, so whoever reads one checks that the work still stands.
 pub(super) struct Authors {
-    rows: Table<2, Authorship>,
+    rows: ResidentTable<2, Authorship>,
     tidy_at: usize,
 }
 
 impl Authors {
-    pub fn open(space: &Space) -> Self {
-        Self { rows: space.resident_table(TableId::Authors), tidy_at: TIDY_ROWS_MIN }
+    pub async fn open(space: &Space) -> Self {
+        Self { rows: ResidentTable::open(space, TableId::Authors, &[]).await, tidy_at: TIDY_ROWS_MIN }
     }
 
     /// Notes who made something. `None` is a root key, which is never revoked.
@@ -59,7 +59,7 @@ impl Authors {
     }
 
     pub fn works_of<'a>(&'a self, author: &'a str) -> impl Iterator<Item = &'a Work> {
-        self.rows.resident().values().filter(move |row| row.author == author).map(|row| &row.work)
+        self.rows.rows().values().filter(move |row| row.author == author).map(|row| &row.work)
     }
 
     /// The ids of the keys that a key made, and of theirs.
@@ -91,13 +91,13 @@ impl Authors {
 
     /// The works to be [recorded](Self::record) as nobody's, when it is time to look for those that are gone.
     pub fn fallen(&self, stands: impl Fn(&Work) -> bool) -> Option<Vec<Work>> {
-        let works = self.rows.resident().values().map(|row| &row.work);
+        let works = self.rows.rows().values().map(|row| &row.work);
         (works.len() >= self.tidy_at).then(|| works.filter(|work| !stands(work)).cloned().collect())
     }
 
     pub fn forget(&mut self, fallen: Vec<Work>) {
         fallen.into_iter().for_each(|work| self.record(None, work));
-        self.tidy_at = TIDY_ROWS_MIN.max(2 * self.rows.resident().len());
+        self.tidy_at = TIDY_ROWS_MIN.max(2 * self.rows.rows().len());
     }
 
     pub fn checkpoint(&mut self) {

@@ -13,7 +13,7 @@ use super::{authors::Authors, schedules::Schedules, watches::Watches};
 use crate::{
     QueueId,
     metadata::{Metadata, MetadataRow, Named, QueueInfo, Topic},
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 records! { 151 => QueueRow }
@@ -29,40 +29,52 @@ archived! {
 
 pub(crate) struct Catalog {
     pub metadata: Metadata,
+    /// Lines for the audit log, until someone takes them.
+    pub audit: Vec<String>,
     pub(super) authors: Authors,
     pub(super) watches: Watches,
     pub(super) schedules: Schedules,
     space: Space,
-    queue_rows: Table<1, QueueRow>,
-    topic_rows: Table<1, Topic>,
-    table_rows: Table<1, TableEntry>,
+    queue_rows: ResidentTable<1, QueueRow>,
+    topic_rows: ResidentTable<1, Topic>,
+    table_rows: ResidentTable<1, TableEntry>,
 }
 
 impl Catalog {
-    pub fn open(space: Space) -> Self {
-        let queue_rows: Table<1, QueueRow> = space.resident_table(TableId::Queues);
-        let topic_rows: Table<1, Topic> = space.resident_table(TableId::Topics);
-        let table_rows: Table<1, TableEntry> = space.resident_table(TableId::Tables);
+    pub async fn open(space: Space) -> Self {
+        let queue_rows: ResidentTable<1, QueueRow> = ResidentTable::open(&space, TableId::Queues, &[]).await;
+        let topic_rows: ResidentTable<1, Topic> = ResidentTable::open(&space, TableId::Topics, &[]).await;
+        let table_rows: ResidentTable<1, TableEntry> = ResidentTable::open(&space, TableId::Tables, &[]).await;
         let mut metadata = Metadata::default();
-        metadata.row = space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default();
-        metadata.cluster = space.store.record(&space.home.single(TableId::Cluster)).unwrap_or_default();
+        metadata.row = space.store.record(&space.home.single(TableId::Meta)).await.unwrap_or_default();
+        metadata.cluster = space.store.record(&space.home.single(TableId::Cluster)).await.unwrap_or_default();
         metadata.settings_version = metadata.version();
-        for (&[id], row) in queue_rows.resident() {
+        for (&[id], row) in queue_rows.rows() {
             let &QueueRow { ref name, ref settings, created_at, purged_at } = row;
             let info = QueueInfo { name: name.clone(), settings: Settings::from_list(settings), created_at, purged_at };
             metadata.queues.insert_mut(id as QueueId, info);
             metadata.names.insert_mut(name.clone(), Named::Queue(id as QueueId));
         }
-        for (&[id], topic) in topic_rows.resident() {
+        for (&[id], topic) in topic_rows.rows() {
             metadata.topics.insert_mut(id as u32, topic.clone());
             metadata.names.insert_mut(topic.name.clone(), Named::Topic(id as u32));
         }
-        for table in table_rows.resident().values() {
+        for table in table_rows.rows().values() {
             metadata.tables.insert_mut(table.id, table.clone());
         }
-        let watches = Watches::open(&space, &mut metadata);
-        let schedules = Schedules::open(&space, &mut metadata);
-        Self { metadata, authors: Authors::open(&space), watches, schedules, space, queue_rows, topic_rows, table_rows }
+        let watches = Watches::open(&space, &mut metadata).await;
+        let schedules = Schedules::open(&space, &mut metadata).await;
+        Self {
+            metadata,
+            audit: Vec::new(),
+            authors: Authors::open(&space).await,
+            watches,
+            schedules,
+            space,
+            queue_rows,
+            topic_rows,
+            table_rows,
+        }
     }
 
     /// Makes this the catalog of a new cluster, with whatever queues and keys it has. Its shards have met no later

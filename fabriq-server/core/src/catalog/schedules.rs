@@ -10,21 +10,20 @@ use fabriq_protocol::{
 use crate::{
     metadata::{Metadata, Named},
     schedule::Calendar,
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 const PAGE_MAX: usize = 200;
 
 pub(super) struct Schedules {
     /// By id.
-    rows: Table<1, ScheduleEntry>,
+    rows: ResidentTable<1, ScheduleEntry>,
 }
 
 impl Schedules {
-    pub fn open(space: &Space, metadata: &mut Metadata) -> Self {
-        let rows: Table<1, ScheduleEntry> = space.resident_table(TableId::Schedules);
-        metadata.schedules =
-            rows.resident().values().map(|entry| (entry.schedule.name.clone(), entry.clone())).collect();
+    pub async fn open(space: &Space, metadata: &mut Metadata) -> Self {
+        let rows: ResidentTable<1, ScheduleEntry> = ResidentTable::open(space, TableId::Schedules, &[]).await;
+        metadata.schedules = rows.rows().values().map(|entry| (entry.schedule.name.clone(), entry.clone())).collect();
         metadata.schedules_version = metadata.version();
         Self { rows }
     }
@@ -83,7 +82,7 @@ impl Schedules {
 
     /// Refuses to delete a queue or topic that a schedule pushes to.
     pub fn check_unused(&self, target: &str) -> Result<(), Fault> {
-        let Some(entry) = self.rows.resident().values().find(|entry| entry.schedule.target == target) else {
+        let Some(entry) = self.rows.rows().values().find(|entry| entry.schedule.target == target) else {
             return Ok(());
         };
         let detail = format!("schedule `{}` pushes to `{target}`; delete the schedule first", entry.schedule.name);

@@ -7,11 +7,11 @@ use fabriq_protocol::table::{NewWatch, WatchEntry};
 use crate::{
     QueueId,
     metadata::Metadata,
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 pub(super) struct Watches {
-    rows: Table<2, WatchEntry>,
+    rows: ResidentTable<2, WatchEntry>,
     live: BTreeMap<(QueueId, String), u64>,
     bytes: usize,
 }
@@ -22,9 +22,10 @@ pub(super) fn weight(watch: &NewWatch) -> usize {
 }
 
 impl Watches {
-    pub fn open(space: &Space, metadata: &mut Metadata) -> Self {
-        let mut watches = Self { rows: space.resident_table(TableId::Watches), live: BTreeMap::new(), bytes: 0 };
-        for ([table, _], entry) in watches.rows.resident().clone() {
+    pub async fn open(space: &Space, metadata: &mut Metadata) -> Self {
+        let mut watches =
+            Self { rows: ResidentTable::open(space, TableId::Watches, &[]).await, live: BTreeMap::new(), bytes: 0 };
+        for ([table, _], entry) in watches.rows.rows().clone() {
             watches.index(table as QueueId, &entry, metadata);
         }
         watches
@@ -36,13 +37,13 @@ impl Watches {
 
     pub fn live(&self, table: QueueId, name: &str) -> Option<&WatchEntry> {
         let id = *self.live.get(&(table, name.to_owned()))?;
-        Some(&self.rows.resident()[&[table.into(), id]])
+        Some(&self.rows.rows()[&[table.into(), id]])
     }
 
     /// A live watch that notifies this queue or topic, with its table.
     pub fn notifying(&self, target: &str) -> Option<(QueueId, &WatchEntry)> {
         let notifies = |entry: &WatchEntry| entry.ended == 0 && entry.watch.target == target;
-        let (&[table, _], entry) = self.rows.resident().iter().find(|(_, entry)| notifies(entry))?;
+        let (&[table, _], entry) = self.rows.rows().iter().find(|(_, entry)| notifies(entry))?;
         Some((table as QueueId, entry))
     }
 
@@ -54,7 +55,7 @@ impl Watches {
         metadata: &'a Metadata,
     ) -> impl Iterator<Item = &'a WatchEntry> {
         let places = metadata.watches.range((table, version, id)..=(table, u64::MAX, u64::MAX));
-        places.map(move |(&(_, _, id), _)| &self.rows.resident()[&[table.into(), id]])
+        places.map(move |(&(_, _, id), _)| &self.rows.rows()[&[table.into(), id]])
     }
 
     fn index(&mut self, table: QueueId, entry: &WatchEntry, metadata: &mut Metadata) {

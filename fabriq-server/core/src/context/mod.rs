@@ -7,6 +7,6 @@ mod throttle;
 
 pub(crate) use self::{
     quotas::Room,
-    shared::{Context, Load},
+    shared::{Context, DISK_STALL, Load},
     throttle::Slot,
 };

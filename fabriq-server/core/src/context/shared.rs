@@ -1,6 +1,6 @@
 //! The time, the node's latest word on the cluster, the store, the budgets, and the way out.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fabriq_protocol::{GroupId, Micros, NodeId, SECOND, reply::Reply};
 
@@ -17,10 +17,12 @@ use crate::{
 };
 
 /// A leader whose disk has been silent this long gives up, so that another takes over.
-const DISK_STALL: Micros = 5 * SECOND;
+pub(crate) const DISK_STALL: Micros = 5 * SECOND;
 /// A follower whose disk has been silent this long takes no more entries, which could only pile up in memory.
 const DISK_BUSY: Micros = SECOND;
 
+/// A lookup in the store counts as this many steps, so that a turn with many is short and delays no heartbeat.
+const STEPS_PER_READ: usize = 8;
 /// A worker counts as busy for this long after it has applied an entry.
 const BUSY_FOR: Micros = SECOND / 5;
 
@@ -32,6 +34,8 @@ pub(crate) struct Load {
     pub steps: usize,
 }
 
+/// A shard's work has a copy. So while it waits for rows, its time and its word on the cluster stay as they were.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub config: Arc<Config>,
     /// The monotonic clock, for this node's own timers.
@@ -41,23 +45,46 @@ pub(crate) struct Context {
     pub metadata: Arc<Metadata>,
     pub view: Arc<View>,
     pub store: Store,
-    pub rng: fastrand::Rng,
-    pub cache: BodyCache,
-    pub throttle: Throttle,
-    pub quotas: Quotas,
-    pub load: Load,
     /// Committed entries were left for the next turn.
     pub is_backlogged: bool,
-    /// When a shard last applied an entry.
-    pub applied_at: Micros,
     writing_since: Option<Micros>,
+    shared: Arc<Shared>,
+}
+
+/// What all copies have in common. One thread uses it, so no lock is ever waited for.
+struct Shared {
+    rng: Mutex<fastrand::Rng>,
+    cache: Mutex<BodyCache>,
+    throttle: Mutex<Throttle>,
+    quotas: Mutex<Quotas>,
+    load: Mutex<Load>,
+    turn: Mutex<Turn>,
+}
+
+#[derive(Default)]
+struct Turn {
+    steps_left: usize,
+    /// When a shard last applied an entry.
+    applied_at: Micros,
     notices: Vec<Notice>,
     reads: Vec<Read>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.try_lock().expect("it is not in use, and a panic ends the node")
 }
 
 impl Context {
     pub fn new(config: Arc<Config>, disk: Arc<dyn Disk>, seed: u64) -> Self {
         let workers = usize::from(config.workers);
+        let shared = Shared {
+            rng: fastrand::Rng::with_seed(seed).into(),
+            cache: BodyCache::new(config.tuning.cache_bytes / workers).into(),
+            throttle: Throttle::new(config.tuning.snapshot_bytes_per_second, workers).into(),
+            quotas: Mutex::default(),
+            load: Mutex::default(),
+            turn: Mutex::default(),
+        };
         Self {
             now: 0,
             clock_offset: 0,
@@ -65,18 +92,55 @@ impl Context {
             metadata: Arc::default(),
             view: Arc::default(),
             store: Store::new(disk),
-            rng: fastrand::Rng::with_seed(seed),
-            cache: BodyCache::new(config.tuning.cache_bytes / workers),
-            throttle: Throttle::new(config.tuning.snapshot_bytes_per_second, workers),
-            quotas: Quotas::default(),
-            load: Load::default(),
             is_backlogged: false,
-            applied_at: 0,
             writing_since: None,
-            notices: Vec::new(),
-            reads: Vec::new(),
+            shared: Arc::new(shared),
             config,
         }
+    }
+
+    pub fn rng(&self) -> MutexGuard<'_, fastrand::Rng> {
+        lock(&self.shared.rng)
+    }
+
+    pub fn cache(&self) -> MutexGuard<'_, BodyCache> {
+        lock(&self.shared.cache)
+    }
+
+    pub fn throttle(&self) -> MutexGuard<'_, Throttle> {
+        lock(&self.shared.throttle)
+    }
+
+    pub fn quotas(&self) -> MutexGuard<'_, Quotas> {
+        lock(&self.shared.quotas)
+    }
+
+    pub fn load(&self) -> MutexGuard<'_, Load> {
+        lock(&self.shared.load)
+    }
+
+    fn turn(&self) -> MutexGuard<'_, Turn> {
+        lock(&self.shared.turn)
+    }
+
+    /// How many steps this turn may still take.
+    pub fn steps_left(&self) -> usize {
+        self.turn().steps_left
+    }
+
+    pub fn set_steps_left(&mut self, steps: usize) {
+        self.turn().steps_left = steps;
+    }
+
+    /// Counts down the turn's steps, by these and by the reads that they took.
+    pub fn spend(&mut self, steps: usize) {
+        let spent = steps + STEPS_PER_READ * self.store.take_read_count();
+        let mut turn = self.turn();
+        turn.steps_left = turn.steps_left.saturating_sub(spent);
+    }
+
+    pub fn note_applied(&mut self) {
+        self.turn().applied_at = self.now;
     }
 
     pub fn id(&self) -> NodeId {
@@ -88,11 +152,11 @@ impl Context {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.now < self.applied_at + BUSY_FOR
+        self.now < self.turn().applied_at + BUSY_FOR
     }
 
     pub fn notify(&mut self, notice: Notice) {
-        self.notices.push(notice);
+        self.turn().notices.push(notice);
     }
 
     pub fn answer(&mut self, caller: Caller, reply: impl Into<Reply>) {
@@ -108,15 +172,15 @@ impl Context {
     }
 
     pub fn read(&mut self, group: GroupId, wanted: Wanted) {
-        self.reads.push(Read { group, wanted });
+        self.turn().reads.push(Read { group, wanted });
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+        std::mem::take(&mut self.turn().notices)
     }
 
     pub fn take_reads(&mut self) -> Vec<Read> {
-        std::mem::take(&mut self.reads)
+        std::mem::take(&mut self.turn().reads)
     }
 
     /// The next write, if there is one and the last is done.

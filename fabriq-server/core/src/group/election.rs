@@ -13,15 +13,15 @@ const LEADER_TICKS: u32 = 8;
 /// How long a first pre-vote and a first vote may take. Each doubles twice, for slow links and slow disks.
 const PRE_VOTE_TICKS: u32 = 2;
 const VOTE_TICKS: u32 = 4;
-/// Each rank waits this much longer than the one before it, so that votes seldom split.
-const RANK_TICKS: u32 = 2;
+/// Each voter waits this much longer than the one before it, so that votes seldom split.
+const PRIORITY_TICKS: u32 = 2;
 const DRAINING_RANKS: u32 = 4;
 
 pub(super) struct Election {
     group: GroupId,
     term: u64,
     ticks: u32,
-    /// After this many ticks, the first rank stands.
+    /// After this many ticks, the first voter stands.
     patience: u32,
     attempts: u32,
     vacancy: Vacancy,
@@ -102,7 +102,7 @@ impl Election {
         self.wait(0);
         if let Some((from, request)) = self.early_request.take() {
             self.step(replica, from, request, context);
-        } else if self.rank(context) == 0 {
+        } else if self.priority(context) == 0 {
             self.stand(replica, context);
         }
     }
@@ -111,8 +111,8 @@ impl Election {
     pub fn tick(&mut self, replica: &mut Replica, context: &mut Context) -> bool {
         let Some(leader) = replica.leader() else {
             self.ticks += 1;
-            let jitter = if self.attempts > 0 { context.rng.u32(..2) } else { 0 };
-            if self.ticks > self.patience + RANK_TICKS * self.rank(context) + jitter {
+            let jitter = if self.attempts > 0 { context.rng().u32(..2) } else { 0 };
+            if self.ticks > self.patience + PRIORITY_TICKS * self.priority(context) + jitter {
                 self.stand(replica, context);
             }
             return can_win(replica, context);
@@ -129,7 +129,7 @@ impl Election {
     }
 
     /// How many live voters the placement prefers to this one.
-    fn rank(&self, context: &Context) -> u32 {
+    fn priority(&self, context: &Context) -> u32 {
         let preferred = context.metadata.placement(self.group).iter().take_while(|&&node| node != context.id());
         let is_willing = |node: NodeId| {
             context.view.is_alive(node) && !context.view.is_draining(node) && self.vacancy != Vacancy::LeaderLost(node)

@@ -4,7 +4,7 @@
 //! 2. open the state anew if [`Group::install`] says so;
 //! 3. [`Group::review`], and make a [checkpoint](Group::checkpoint) if one is wanted.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use bytes::Bytes;
 use fabriq_protocol::{
@@ -307,7 +307,7 @@ impl Group {
             }
             Found::Page(PagePurpose::Snapshot(transfer), page) => self.sender.loaded(transfer, page, context),
             Found::Page(PagePurpose::Backup(caller), page) => self.backups.loaded(caller, page, context),
-            Found::Bodies(_) => unreachable!("bodies are for the shard that asked"),
+            Found::Rows(_) | Found::Bodies(_) => unreachable!("those are for the group's owner"),
         }
     }
 
@@ -551,14 +551,21 @@ impl Group {
         self.log().can_truncate(floor, bytes_max)
     }
 
+    /// Those that a checkpoint would take off the log now.
+    pub fn entries_to_truncate(&self, context: &Context) -> Range<u64> {
+        let (floor, bytes_max) = self.log_bounds(context);
+        let first = self.replica.applied().truncated_index + 1;
+        first..first + self.log().truncatable(floor, bytes_max).count() as u64
+    }
+
     /// Notes how far the state goes, and truncates the log, keeping the entries that `is_needed` picks. The owner must put
     /// its state in the same write.
     pub fn checkpoint(&mut self, context: &Context, mut is_needed: impl FnMut(u64) -> bool) {
         self.unsaved_bytes = None;
         self.is_checkpoint_due = false;
-        let (floor, bytes_max) = self.log_bounds(context);
+        let entries = self.entries_to_truncate(context);
         let log = self.replica.log_mut();
-        while log.can_truncate(floor, bytes_max) {
+        for _ in entries {
             let index = log.truncate_first();
             if !is_needed(index) {
                 log.delete(index);

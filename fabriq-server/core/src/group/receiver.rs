@@ -8,8 +8,11 @@ use super::sender::{GIVE_UP_AFTER, has_room};
 use crate::{
     context::Context,
     peer::{Chunk, ChunkTaken},
-    replica::Replica,
-    store::keys::Home,
+    replica::{Applied, Replica},
+    store::{
+        decode,
+        keys::{Home, TableId},
+    },
 };
 
 struct Transfer {
@@ -17,12 +20,15 @@ struct Transfer {
     home: Home,
     next_number: u64,
     progress_at: Micros,
+    /// From the row that says how far the snapshot goes.
+    applied: Option<Applied>,
 }
 
 /// A snapshot whose last chunk has come.
 struct Whole {
     from: NodeId,
     term: u64,
+    applied: Applied,
     taken: ChunkTaken,
 }
 
@@ -49,8 +55,8 @@ impl SnapshotReceiver {
         let accepted = is_wanted && self.store(chunk, replica, context);
         let taken = ChunkTaken { group, transfer, number, accepted };
         if accepted && last {
-            self.transfer = None;
-            self.whole = Some(Whole { from, term, taken });
+            let applied = self.transfer.take().and_then(|transfer| transfer.applied).expect("a snapshot has that row");
+            self.whole = Some(Whole { from, term, applied, taken });
         } else {
             self.confirmations.push_back((context.store.sync(), from, taken));
         }
@@ -64,7 +70,13 @@ impl SnapshotReceiver {
             _ => {
                 self.whole = None;
                 let home = replica.begin_staging();
-                self.transfer.insert(Transfer { id: chunk.transfer, home, next_number: 0, progress_at: context.now })
+                self.transfer.insert(Transfer {
+                    id: chunk.transfer,
+                    home,
+                    next_number: 0,
+                    progress_at: context.now,
+                    applied: None,
+                })
             }
         };
         if chunk.number != transfer.next_number {
@@ -72,16 +84,21 @@ impl SnapshotReceiver {
         }
         transfer.next_number += 1;
         transfer.progress_at = context.now;
+        let applied_key = transfer.home.single(TableId::Applied);
         for row in chunk.rows {
-            context.store.put(transfer.home.key(row.space, &row.key), row.value);
+            let key = transfer.home.key(row.space, &row.key);
+            if key == applied_key {
+                transfer.applied = Some(decode(&row.value));
+            }
+            context.store.put(key, row.value);
         }
         true
     }
 
     /// Offers a whole snapshot to the replica. Returns its sender, if the replica has switched to it.
     pub fn install(&mut self, replica: &mut Replica, context: &Context) -> Option<NodeId> {
-        let Whole { from, term, taken } = self.whole.take()?;
-        let is_installed = replica.install(from, term);
+        let Whole { from, term, applied, taken } = self.whole.take()?;
+        let is_installed = replica.install(from, term, applied);
         self.confirmations.push_back((context.store.sync(), from, taken));
         is_installed.then_some(from)
     }

@@ -76,7 +76,7 @@ impl SnapshotSender {
 
     pub fn request(&mut self, to: NodeId, term: u64, context: &mut Context) {
         self.transfers.retain(|transfer| transfer.to != to);
-        let id = context.rng.u64(..);
+        let id = context.rng().u64(..);
         self.transfers.push(Transfer {
             id,
             to,
@@ -110,7 +110,7 @@ impl SnapshotSender {
             let patience = if is_alive { GIVE_UP_AFTER } else { GIVE_UP_ON_LOST_AFTER };
             match &mut transfer.stage {
                 Stage::Waiting if is_alive && has_room(transfer.to, self.group, context) => {
-                    transfer.slot = context.throttle.slot(transfer.to);
+                    transfer.slot = context.throttle().slot(transfer.to);
                     if transfer.slot.is_some() {
                         transfer.stage = Stage::Checkpointing;
                         context.log(self.group, Event::SendingSnapshot(transfer.to));
@@ -152,7 +152,7 @@ impl SnapshotSender {
         let bytes = rows.iter().map(|row| (row.key.len() + row.value.len()) as u64).sum::<u64>();
         self.sent_bytes += bytes as usize;
         context.notify(Notice::SentSnapshotBytes(bytes));
-        let at = context.throttle.schedule(bytes, context.now).max(context.now);
+        let at = context.throttle().schedule(bytes, context.now).max(context.now);
         let Transfer { term, next_number: number, .. } = *transfer;
         let chunk = Chunk { group: self.group, term, transfer: id, number, rows, last: is_last };
         transfer.stage = Stage::Sending { reader, chunk, first_at: at, next_at: at };

@@ -1,6 +1,6 @@
 //! Holds queues to their rates and caps, by sharing out [permits](super::permits) among the leading nodes.
 //!
-//! The owner of a queue's metadata list does this for the queue. It stores nothing: a new owner learns all from the claims.
+//! The owner of a queue's metadata list does this for the queue. It stores nothing: a new owner learns all from the requests.
 
 use std::{
     cmp::Reverse,
@@ -10,42 +10,40 @@ use std::{
 
 use fabriq_protocol::{MILLISECOND, Micros, NodeId, settings::Pace};
 
-use super::{cluster::Cluster, outbox::Outbox, permits::CLAIM_EVERY};
+use super::{cluster::Cluster, dispatcher::OLDEST_FIRST_SHARE, outbox::Outbox, permits::CLAIM_EVERY};
 use crate::{
     QueueId,
     metadata::Metadata,
-    peer::{Allotment, Claim},
+    peer::{Allotment, PermitRequest},
 };
 
-/// A dead node's leases count for this long, by when the new leaders of its shards have claimed them.
+/// A dead node's leases count for this long, by when the new leaders of its shards have reported them.
 const CLAIM_LASTS: Micros = 3 * CLAIM_EVERY;
-/// Once leaders have changed or a cap is set, this much time lets the claims arrive that a cap must count.
+/// Once leaders have changed or a cap is set, this much time lets the requests arrive that a cap must count.
 const CLAIMS_ARRIVE_WITHIN: Micros = 300 * MILLISECOND;
 /// What may go at once: one message, and those of this much time.
 const BURST: Micros = 100 * MILLISECOND;
-/// One round in so many goes by age alone, so that no priority starves.
-const OLDEST_FIRST_SHARE: u32 = 8;
 
 #[derive(Default)]
-struct Claimant {
-    claim: Claim,
+struct Requester {
+    request: PermitRequest,
     claimed_at: Micros,
-    /// The allotments that the claim does not include, and when the last was sent.
+    /// The allotments that the request does not include, and when the last was sent.
     unseen: VecDeque<Allotment>,
     allotted_at: Micros,
 }
 
-impl Claimant {
+impl Requester {
     fn on_the_way(&self) -> u64 {
         self.unseen.iter().map(|allotment| allotment.permits).sum()
     }
 
     fn permits(&self) -> u64 {
-        self.claim.permits + self.on_the_way()
+        self.request.permits + self.on_the_way()
     }
 
     fn wanted(&self) -> u64 {
-        self.claim.demand.messages.saturating_sub(self.on_the_way())
+        self.request.wanted.messages.saturating_sub(self.on_the_way())
     }
 }
 
@@ -68,45 +66,45 @@ impl Bucket {
 
 /// One queue's permits.
 struct Pool {
-    claimants: BTreeMap<NodeId, Claimant>,
+    requesters: BTreeMap<NodeId, Requester>,
     bucket: Bucket,
     rounds: u32,
 }
 
 impl Pool {
     fn new(now: Micros) -> Self {
-        Self { claimants: BTreeMap::new(), bucket: Bucket { tokens: f64::INFINITY, filled_at: now }, rounds: 0 }
+        Self { requesters: BTreeMap::new(), bucket: Bucket { tokens: f64::INFINITY, filled_at: now }, rounds: 0 }
     }
 
-    fn take_claim(&mut self, from: NodeId, claim: Claim, pace: Pace, now: Micros) {
+    fn take_request(&mut self, from: NodeId, request: PermitRequest, pace: Pace, now: Micros) {
         self.fill(pace, now);
-        self.bucket.tokens += claim.returned as f64;
-        let claimant = self.claimants.entry(from).or_default();
-        claimant.unseen.retain(|allotment| allotment.number > claim.seen);
-        claimant.claim = claim;
-        claimant.claimed_at = now;
+        self.bucket.tokens += request.returned as f64;
+        let requester = self.requesters.entry(from).or_default();
+        requester.unseen.retain(|allotment| allotment.number > request.seen);
+        requester.request = request;
+        requester.claimed_at = now;
     }
 
     fn fill(&mut self, pace: Pace, now: Micros) -> bool {
-        self.bucket.fill(pace, self.claimants.values().map(Claimant::permits).sum(), now)
+        self.bucket.fill(pace, self.requesters.values().map(Requester::permits).sum(), now)
     }
 
     /// How many permits each node gets now. The bucket must have been filled.
     fn share_out(&mut self, pace: Pace) -> Vec<(NodeId, u64)> {
-        let out: u64 = self.claimants.values().map(|claimant| claimant.claim.leased + claimant.permits()).sum();
+        let out: u64 = self.requesters.values().map(|requester| requester.request.leased + requester.permits()).sum();
         let by_cap = if pace.max_leased > 0 { pace.max_leased.saturating_sub(out) } else { u64::MAX };
         let mut left = by_cap.min(if pace.rate > 0 { self.bucket.tokens as u64 } else { u64::MAX });
-        let mut wanting: Vec<_> = self.claimants.iter().filter(|(_, claimant)| claimant.wanted() > 0).collect();
+        let mut wanting: Vec<_> = self.requesters.iter().filter(|(_, requester)| requester.wanted() > 0).collect();
         if left == 0 || wanting.is_empty() {
             return Vec::new();
         }
         self.rounds = (self.rounds + 1) % OLDEST_FIRST_SHARE;
-        wanting.sort_by_key(|(_, Claimant { claim: Claim { demand, .. }, .. })| {
-            (Reverse(if self.rounds == 0 { 0 } else { demand.top_priority }), demand.oldest)
+        wanting.sort_by_key(|(_, Requester { request: PermitRequest { wanted, .. }, .. })| {
+            (Reverse(if self.rounds == 0 { 0 } else { wanted.top_priority }), wanted.oldest)
         });
         let mut shares = Vec::new();
-        for (&node, claimant) in wanting {
-            let permits = left.min(claimant.wanted());
+        for (&node, requester) in wanting {
+            let permits = left.min(requester.wanted());
             left -= permits;
             self.bucket.tokens -= permits as f64;
             shares.extend((permits > 0).then_some((node, permits)));
@@ -121,12 +119,12 @@ pub(super) struct Allotter {
     waiting: BTreeSet<QueueId>,
     last_number: u64,
     claims_complete_at: Micros,
-    /// The settings that were replaced so lately that claims may still go by them, each with when that ends.
+    /// The settings that were replaced so lately that requests may still go by them, each with when that ends.
     replaced: VecDeque<(Micros, Arc<Metadata>)>,
 }
 
 impl Allotter {
-    /// Allotments are numbered from a later start with each boot, so that no claim seems to include one that it lacks.
+    /// Allotments are numbered from a later start with each boot, so that no request seems to include one that it lacks.
     pub fn new(boot: u64) -> Self {
         Self {
             pools: BTreeMap::new(),
@@ -137,10 +135,10 @@ impl Allotter {
         }
     }
 
-    pub fn take_claim(&mut self, from: NodeId, claim: Claim, cluster: &Cluster, outbox: &mut Outbox) {
-        let pool = self.pools.entry(claim.queue).or_insert_with(|| Pool::new(cluster.now()));
-        pool.take_claim(from, claim, cluster.metadata.pace(claim.queue), cluster.now());
-        self.allot(claim.queue, cluster, outbox);
+    pub fn take_request(&mut self, from: NodeId, request: PermitRequest, cluster: &Cluster, outbox: &mut Outbox) {
+        let pool = self.pools.entry(request.queue).or_insert_with(|| Pool::new(cluster.now()));
+        pool.take_request(from, request, cluster.metadata.pace(request.queue), cluster.now());
+        self.allot(request.queue, cluster, outbox);
     }
 
     pub fn leaders_changed(&mut self, now: Micros) {
@@ -181,10 +179,10 @@ impl Allotter {
     fn send(&mut self, queue: QueueId, node: NodeId, permits: u64, cluster: &Cluster, outbox: &mut Outbox) {
         self.last_number += 1;
         let allotment = Allotment { queue, number: self.last_number, permits, pace: cluster.metadata.pace(queue) };
-        let claimant =
-            self.pools.get_mut(&queue).and_then(|pool| pool.claimants.get_mut(&node)).expect("it has claimed");
-        claimant.unseen.push_back(allotment.clone());
-        claimant.allotted_at = cluster.now();
+        let requester =
+            self.pools.get_mut(&queue).and_then(|pool| pool.requesters.get_mut(&node)).expect("it has asked");
+        requester.unseen.push_back(allotment.clone());
+        requester.allotted_at = cluster.now();
         outbox.send(node, allotment);
     }
 
@@ -201,11 +199,11 @@ impl Allotter {
         let now = cluster.now();
         let mut doubts = Vec::new();
         self.pools.retain(|&queue, pool| {
-            pool.claimants.retain(|_, claimant| now < claimant.claimed_at + CLAIM_LASTS);
+            pool.requesters.retain(|_, requester| now < requester.claimed_at + CLAIM_LASTS);
             let is_in_doubt =
-                |claimant: &Claimant| !claimant.unseen.is_empty() && now > claimant.allotted_at + CLAIM_EVERY;
-            doubts.extend(pool.claimants.iter().filter(|(_, one)| is_in_doubt(one)).map(|(&node, _)| (queue, node)));
-            !pool.fill(cluster.metadata.pace(queue), now) || !pool.claimants.is_empty()
+                |requester: &Requester| !requester.unseen.is_empty() && now > requester.allotted_at + CLAIM_EVERY;
+            doubts.extend(pool.requesters.iter().filter(|(_, one)| is_in_doubt(one)).map(|(&node, _)| (queue, node)));
+            !pool.fill(cluster.metadata.pace(queue), now) || !pool.requesters.is_empty()
         });
         for (queue, node) in doubts {
             self.send(queue, node, 0, cluster, outbox);
@@ -218,10 +216,10 @@ mod tests {
     use fabriq_protocol::SECOND;
 
     use super::*;
-    use crate::peer::Demand;
+    use crate::peer::Wanted;
 
-    fn wanting(messages: u64, top_priority: u16, oldest: Micros) -> Claim {
-        Claim { demand: Demand { messages, top_priority, oldest }, ..Claim::default() }
+    fn wanting(messages: u64, top_priority: u16, oldest: Micros) -> PermitRequest {
+        PermitRequest { wanted: Wanted { messages, top_priority, oldest }, ..PermitRequest::default() }
     }
 
     fn shares(pool: &mut Pool, pace: Pace, now: Micros) -> Vec<(NodeId, u64)> {
@@ -233,9 +231,9 @@ mod tests {
     fn a_cap_counts_leases_and_permits_and_serves_priority_and_then_age() {
         let pace = Pace { max_leased: 10, ..Pace::default() };
         let mut pool = Pool::new(0);
-        pool.take_claim(1, Claim { leased: 2, permits: 1, ..wanting(50, 1, 30) }, pace, 0);
-        pool.take_claim(2, wanting(4, 1, 20), pace, 0);
-        pool.take_claim(3, wanting(1, 9, 40), pace, 0);
+        pool.take_request(1, PermitRequest { leased: 2, permits: 1, ..wanting(50, 1, 30) }, pace, 0);
+        pool.take_request(2, wanting(4, 1, 20), pace, 0);
+        pool.take_request(3, wanting(1, 9, 40), pace, 0);
         assert_eq!(shares(&mut pool, pace, 0), [(3, 1), (2, 4), (1, 2)]);
     }
 
@@ -243,11 +241,11 @@ mod tests {
     fn permits_that_lie_unused_add_nothing_to_a_burst() {
         let pace = Pace { rate: 100, period: SECOND, max_leased: 0 };
         let mut pool = Pool::new(0);
-        pool.take_claim(1, wanting(1000, 1, 0), pace, 0);
+        pool.take_request(1, wanting(1000, 1, 0), pace, 0);
         assert_eq!(shares(&mut pool, pace, 0), [(1, 11)]);
-        pool.take_claim(1, Claim { permits: 11, ..wanting(1000, 1, 0) }, pace, 0);
+        pool.take_request(1, PermitRequest { permits: 11, ..wanting(1000, 1, 0) }, pace, 0);
         assert_eq!(shares(&mut pool, pace, 60 * SECOND), []);
-        pool.take_claim(1, wanting(1000, 1, 0), pace, 120 * SECOND);
+        pool.take_request(1, wanting(1000, 1, 0), pace, 120 * SECOND);
         assert_eq!(shares(&mut pool, pace, 120 * SECOND), []);
         assert_eq!(shares(&mut pool, pace, 120 * SECOND + SECOND / 20), [(1, 5)]);
     }

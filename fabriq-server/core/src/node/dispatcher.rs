@@ -15,7 +15,7 @@ use crate::{
     QueueId,
     mail::{Candidate, LeaseOrder, LeaseResult, Order},
     metadata::Metadata,
-    peer::{Allotment, Demand, Fetch, FetchDone, Fetched, ReadyCount, Wake, Watch, Watched},
+    peer::{Allotment, Fetch, FetchDone, Fetched, ReadyCount, Wake, Wanted, Watch, Watched},
     state::run::TENANT_BACKLOG,
 };
 
@@ -23,7 +23,8 @@ use crate::{
 const FETCH_SHARDS_MAX: usize = 16;
 /// Once a message has waited this long behind higher priorities, one fetch in `OLDEST_FIRST_SHARE` ignores them.
 const PASSED_OVER: Micros = 5 * SECOND;
-const OLDEST_FIRST_SHARE: u32 = 8;
+/// One round in so many goes by age alone, so that no priority starves.
+pub(super) const OLDEST_FIRST_SHARE: u32 = 8;
 
 /// What is known of one queue on one shard.
 struct Slot {
@@ -118,7 +119,7 @@ impl Dispatcher {
         self.changed.insert(allotment.queue);
     }
 
-    pub fn repeat_claims(&mut self) {
+    pub fn repeat_permit_requests(&mut self) {
         self.changed.extend(self.permits.repeat());
     }
 
@@ -156,14 +157,14 @@ impl Dispatcher {
     }
 
     /// What it could lease if it had the permits.
-    fn demand(&self, queue: QueueId) -> Demand {
-        let mut demand = Demand { oldest: Micros::MAX, ..Demand::default() };
+    fn wanted(&self, queue: QueueId) -> Wanted {
+        let mut wanted = Wanted { oldest: Micros::MAX, ..Wanted::default() };
         for (_, candidate) in self.candidates(queue) {
-            demand.messages += candidate.available() + candidate.behind_key;
-            demand.top_priority = demand.top_priority.max(candidate.ready[0].0);
-            demand.oldest = demand.oldest.min(candidate.oldest);
+            wanted.messages += candidate.available() + candidate.behind_key;
+            wanted.top_priority = wanted.top_priority.max(candidate.ready[0].0);
+            wanted.oldest = wanted.oldest.min(candidate.oldest);
         }
-        demand
+        wanted
     }
 
     /// The ready count, and in the same step, if there is nothing, the promise of a wake-up.
@@ -179,8 +180,8 @@ impl Dispatcher {
     pub fn next_changed(&mut self, cluster: &Cluster, outbox: &mut Outbox) -> Option<(QueueId, ReadyCount)> {
         let queue = self.changed.pop_first()?;
         if self.permits.are_needed(queue) {
-            let demand = self.demand(queue);
-            self.permits.claim(queue, demand, |shard| !self.stalled.contains(&shard), cluster, outbox);
+            let wanted = self.wanted(queue);
+            self.permits.request(queue, wanted, |shard| !self.stalled.contains(&shard), cluster, outbox);
         }
         let ready = self.ready_count(queue);
         if ready.available > 0 {

@@ -312,7 +312,7 @@ impl Node {
         self.router.lost_touch(node, &mut self.outbox);
         self.usage.lost_touch(node);
         self.publisher.republish();
-        self.dispatcher.repeat_claims();
+        self.dispatcher.repeat_permit_requests();
         self.reporter.repeat_to(node);
     }
 
@@ -355,7 +355,7 @@ impl Node {
             PeerMessage::Lookup(lookup) => {
                 outbox.send(from, Holders { queue: lookup.queue, holders: lists.holders(lookup.queue).to_vec() });
             }
-            PeerMessage::Claim(claim) => self.allotter.take_claim(from, claim, cluster, outbox),
+            PeerMessage::PermitRequest(request) => self.allotter.take_request(from, request, cluster, outbox),
             PeerMessage::Allotment(allotment) => dispatcher.take_allotment(from, &allotment, cluster),
             PeerMessage::Usage(usage) => self.usage.take_usage(from, usage, outbox),
             PeerMessage::UsageSeen(seen) => self.usage.take_seen(from, &seen),
@@ -383,6 +383,7 @@ impl Node {
                         dispatcher.set_stalled(worker, false, cluster, outbox);
                     }
                 }
+                Notice::Hung => self.workers.hung(worker),
                 Notice::Paused => self.workers.paused(worker),
                 Notice::Answer(caller, reply) => outbox.answer(caller, reply),
                 Notice::NotServed(caller, group) => outbox.answer(caller, cluster.why_not_served(group)),
@@ -412,11 +413,11 @@ impl Node {
 
     /// Ends a turn: does all that its inputs have made possible, and gathers it into one frame per peer and lane.
     pub fn flush(&mut self) {
-        let mut steps = self.cluster.config.tuning.steps_per_turn;
+        self.workers.begin_turn();
         let clock_offset = self.cluster.clock.offset();
         self.settle();
         loop {
-            let notices = self.workers.run_sole(self.cluster.now(), clock_offset, &mut steps, &mut self.outbox);
+            let notices = self.workers.run_sole(self.cluster.now(), clock_offset, &mut self.outbox);
             self.take_notices(0, notices);
             self.settle();
             if !self.workers.has_orders_for_sole(&self.outbox) {
@@ -534,7 +535,7 @@ impl Node {
         if !changed.is_empty() {
             self.publisher.republish();
             self.router.leaders_changed(&self.cluster);
-            self.dispatcher.repeat_claims();
+            self.dispatcher.repeat_permit_requests();
             self.allotter.leaders_changed(self.cluster.now());
         }
         let leaders = changed.into_iter().map(|group| (group, self.cluster.leader(group)));

@@ -10,7 +10,7 @@ use crate::{
     QueueId,
     metadata::Metadata,
     peer::{Holders, Holding, ReadyCount},
-    store::{Store, keys},
+    store::{Store, keys, wait_for},
 };
 
 /// The owner is told the age of a node's oldest message to within this.
@@ -25,7 +25,7 @@ pub(super) struct Lists {
 
 impl Lists {
     pub fn open(store: Store) -> Self {
-        let rows = store.scan(&keys::list(0), &keys::list(QueueId::MAX), usize::MAX);
+        let rows = wait_for(&store, store.scan(&keys::list(0), &keys::list(QueueId::MAX), usize::MAX));
         let stored = rows.iter().filter_map(|(_, row)| Holders::decode(row).ok());
         Self { lists: stored.map(|list| (list.queue, list.holders)).collect(), store, unsaved: BTreeSet::new() }
     }

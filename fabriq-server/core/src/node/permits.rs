@@ -10,7 +10,7 @@ use super::{cluster::Cluster, outbox::Outbox};
 use crate::{
     QueueId,
     metadata::Metadata,
-    peer::{Allotment, Claim, Demand},
+    peer::{Allotment, PermitRequest, Wanted},
 };
 
 pub(super) const CLAIM_EVERY: Micros = SECOND;
@@ -23,7 +23,7 @@ struct Account {
     leased: BTreeMap<GroupId, u64>,
     allotter: Option<NodeId>,
     seen: u64,
-    told: Claim,
+    told: PermitRequest,
     /// `None` if the allotter may have missed it.
     told_at: Option<Micros>,
 }
@@ -81,7 +81,7 @@ impl Permits {
         }
     }
 
-    /// One that comes when the account is closed opens it again, so that a claim gives the permits back.
+    /// One that comes when the account is closed opens it again, so that a request gives the permits back.
     pub fn take_allotment(&mut self, from: NodeId, allotment: &Allotment, cluster: &Cluster) {
         let are_good = allotment.pace == self.metadata.pace(allotment.queue);
         let Some(account) = self.account(allotment.queue) else { return };
@@ -92,23 +92,23 @@ impl Permits {
         }
     }
 
-    /// Has every claim made again, since an allotter has changed or may have missed something.
+    /// Has every request made again, since an allotter has changed or may have missed something.
     pub fn repeat(&mut self) -> impl Iterator<Item = QueueId> {
         self.accounts.values_mut().for_each(|account| account.told_at = None);
         self.accounts.keys().copied()
     }
 
-    /// The queues whose claims must be made again.
+    /// The queues whose requests must be made again.
     pub fn due(&self, now: Micros) -> impl Iterator<Item = QueueId> {
         self.accounts.iter().filter(move |(_, account)| account.is_due(now)).map(|(&queue, _)| queue)
     }
 
     /// Gives up the permits that `ready` does not need, and tells the allotter if there is news. The leases of a shard count
     /// only if it `is_running`, since another node may have taken it over.
-    pub fn claim(
+    pub fn request(
         &mut self,
         queue: QueueId,
-        ready: Demand,
+        ready: Wanted,
         is_running: impl Fn(GroupId) -> bool,
         cluster: &Cluster,
         outbox: &mut Outbox,
@@ -119,20 +119,20 @@ impl Permits {
         let returned = account.unused.saturating_sub(ready.messages);
         account.unused -= returned;
         let wanted = ready.messages - account.unused;
-        let claim = Claim {
+        let request = PermitRequest {
             queue,
             seen: account.seen,
             leased: account.leased.iter().filter(|(shard, _)| is_running(**shard)).map(|(_, leased)| leased).sum(),
             permits: account.unused + account.ordered,
             returned,
-            demand: if wanted > 0 { Demand { messages: wanted, ..ready } } else { Demand::default() },
+            wanted: if wanted > 0 { Wanted { messages: wanted, ..ready } } else { Wanted::default() },
         };
-        if let Some(allotter) = allotter.filter(|_| claim != account.told || account.is_due(cluster.now())) {
-            outbox.send(allotter, claim);
-            account.told = Claim { returned: 0, ..claim };
+        if let Some(allotter) = allotter.filter(|_| request != account.told || account.is_due(cluster.now())) {
+            outbox.send(allotter, request);
+            account.told = PermitRequest { returned: 0, ..request };
             account.told_at = Some(cluster.now());
         }
-        if claim.permits == 0 && wanted == 0 && account.leased.values().all(|leased| *leased == 0) {
+        if request.permits == 0 && wanted == 0 && account.leased.values().all(|leased| *leased == 0) {
             self.accounts.remove(&queue);
         }
     }
@@ -162,11 +162,14 @@ fn permits_that_come_when_the_demand_has_gone_are_given_back() {
     let mut permits = Permits::default();
     permits.set_metadata(testing::metadata([cap.into()]));
     for messages in [1, 0] {
-        permits.claim(1, Demand { messages, ..Demand::default() }, |_| true, &cluster, &mut outbox);
+        permits.request(1, Wanted { messages, ..Wanted::default() }, |_| true, &cluster, &mut outbox);
     }
     let allotment = Allotment { queue: 1, number: 7, permits: 1, pace: permits.metadata.pace(1) };
     permits.take_allotment(NODE, &allotment, &cluster);
-    permits.claim(1, Demand::default(), |_| true, &cluster, &mut outbox);
-    assert_eq!(outbox.loopback.pop_back(), Some(Claim { queue: 1, seen: 7, returned: 1, ..Claim::default() }.into()));
+    permits.request(1, Wanted::default(), |_| true, &cluster, &mut outbox);
+    assert_eq!(
+        outbox.loopback.pop_back(),
+        Some(PermitRequest { queue: 1, seen: 7, returned: 1, ..PermitRequest::default() }.into())
+    );
     assert!(permits.accounts.is_empty());
 }

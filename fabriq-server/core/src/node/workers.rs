@@ -68,6 +68,12 @@ impl Workers {
         was_stalled
     }
 
+    /// The worker has said so itself, so the next tick finds it to hang.
+    pub fn hung(&mut self, worker: usize) {
+        let ticks = &mut self.health[worker].unanswered_ticks;
+        *ticks = STALL_TICKS.max(*ticks);
+    }
+
     pub fn paused(&mut self, worker: usize) {
         self.health[worker].is_paused = true;
     }
@@ -85,17 +91,21 @@ impl Workers {
         self.health[worker].unanswered_ticks > STALL_TICKS
     }
 
-    /// A worker that hangs counts too, since a read of the disk is all that it ever waits for.
+    /// A worker that hangs counts too, since reads of the disk are all that it ever waits for.
     pub fn is_disk_stalled(&self) -> bool {
         (0..self.health.len()).any(|worker| self.health[worker].is_disk_stalled || self.is_stalled(worker))
     }
 
+    pub fn begin_turn(&mut self) {
+        self.sole.iter_mut().for_each(Worker::begin_turn);
+    }
+
     /// Has a sole worker take its orders and run, and returns what it has to say.
-    pub fn run_sole(&mut self, now: Micros, clock_offset: i64, steps: &mut usize, outbox: &mut Outbox) -> Vec<Notice> {
+    pub fn run_sole(&mut self, now: Micros, clock_offset: i64, outbox: &mut Outbox) -> Vec<Notice> {
         let Some(worker) = &mut self.sole else { return Vec::new() };
         let orders = std::mem::take(&mut outbox.orders[0]);
         worker.handle(now, WorkerInput::Mail(Mail { clock_offset, orders }));
-        worker.run(steps);
+        worker.run();
         worker.take_notices()
     }
 

@@ -86,7 +86,7 @@ pub(crate) struct Log {
     /// The term and size of each entry after the truncation point.
     slots: VecDeque<(u64, usize)>,
     bytes: usize,
-    /// The last entries.
+    /// The last entries, and at least those that are not applied.
     tail: VecDeque<Entry>,
     tail_bytes: usize,
     /// Older entries, read for a follower that is behind.
@@ -96,31 +96,42 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub fn open(space: Space, applied: Applied) -> Self {
-        let mut slots = VecDeque::new();
-        let from = space.home.entry(applied.truncated_index + 1);
-        let to = space.home.entry(u64::MAX);
-        space.store.disk().scan(&from, &to, &mut |key, value| {
-            let index = applied.truncated_index + 1 + slots.len() as u64;
-            if key != space.home.entry(index) {
-                space.store.disk().damaged(&format!("the log of group {} lacks entry {index}", space.home.group));
-            }
-            let entry: LogEntry = decode(&Bytes::copy_from_slice(value));
-            slots.push_back((entry.term, entry.data.len()));
-            true
-        });
-        let bytes = slots.iter().map(|(_, bytes)| bytes).sum();
+    /// One that has no entry.
+    pub fn new(space: Space, applied: Applied) -> Self {
         Self {
             space,
             applied,
             initial: HardState::default(),
-            slots,
-            bytes,
+            slots: VecDeque::new(),
+            bytes: 0,
             tail: VecDeque::new(),
             tail_bytes: 0,
             loaded: BTreeMap::new(),
             wanted: Cell::new(None),
         }
+    }
+
+    /// Waits for the disk. The entries after the checkpoint stay in memory until they are applied again.
+    pub fn open(space: Space, applied: Applied) -> Self {
+        let mut log = Self::new(space.clone(), applied);
+        let Space { store, home } = space;
+        store.disk().scan(&home.entry(log.last() + 1), &home.entry(u64::MAX), &mut |key, value| {
+            let index = log.last() + 1;
+            if key != home.entry(index) {
+                store.disk().damaged(&format!("the log of group {} lacks entry {index}", home.group));
+            }
+            log.push(decode::<LogEntry>(&Bytes::copy_from_slice(value)).into_raft(index));
+            log.trim_tail(index, usize::MAX);
+            true
+        });
+        log
+    }
+
+    fn push(&mut self, entry: Entry) {
+        self.slots.push_back((entry.term, entry.data.len()));
+        self.bytes += entry.data.len();
+        self.tail_bytes += entry.data.len();
+        self.tail.push_back(entry);
     }
 
     pub fn last(&self) -> u64 {
@@ -141,12 +152,9 @@ impl Log {
         })
     }
 
-    /// Waits for the disk if need be. That is for a start, when the entries since the checkpoint are applied again.
-    pub fn entry(&self, index: u64) -> Entry {
-        self.in_memory(index).unwrap_or_else(|| {
-            let stored: Option<LogEntry> = self.space.store.record(&self.space.home.entry(index));
-            stored.unwrap_or_else(|| panic!("group {} has lost entry {index}", self.space.home.group)).into_raft(index)
-        })
+    /// The entries that are not applied yet.
+    pub fn unapplied(&self) -> impl Iterator<Item = &Entry> {
+        self.tail.iter().filter(|entry| entry.index > self.applied.index)
     }
 
     /// The entries that a follower waits for, and that have to be read first.
@@ -180,10 +188,7 @@ impl Log {
                 self.tail_bytes -= self.tail.pop_back().map_or(0, |entry| entry.data.len());
             }
             self.put(&entry);
-            self.slots.push_back((entry.term, entry.data.len()));
-            self.bytes += entry.data.len();
-            self.tail_bytes += entry.data.len();
-            self.tail.push_back(entry);
+            self.push(entry);
         }
     }
 
@@ -198,12 +203,20 @@ impl Log {
         }
     }
 
-    /// Whether the first entry may go: every replica has it, or the log has outgrown its wait for one that lags.
-    pub fn can_truncate(&self, floor: u64, bytes_max: usize) -> bool {
+    /// The entries that may go: every replica has them, or the log has outgrown its wait for one that lags.
+    pub fn truncatable(&self, floor: u64, bytes_max: usize) -> impl Iterator<Item = u64> {
         const ENTRY_OVERHEAD_BYTES: usize = 256;
-        let first = self.applied.truncated_index + 1;
-        first <= self.applied.index
-            && (first <= floor || self.bytes + self.slots.len() * ENTRY_OVERHEAD_BYTES > bytes_max)
+        let mut bytes = self.bytes + self.slots.len() * ENTRY_OVERHEAD_BYTES;
+        let applied = (self.applied.truncated_index + 1..=self.applied.index).zip(&self.slots);
+        applied.map_while(move |(index, (_, entry_bytes))| {
+            let may_go = index <= floor || bytes > bytes_max;
+            bytes -= entry_bytes + ENTRY_OVERHEAD_BYTES;
+            may_go.then_some(index)
+        })
+    }
+
+    pub fn can_truncate(&self, floor: u64, bytes_max: usize) -> bool {
+        self.truncatable(floor, bytes_max).next().is_some()
     }
 
     /// Moves the truncation point past the first entry, and returns its index. It stays in the store.
@@ -244,8 +257,9 @@ impl Storage for Log {
                 break;
             }
             room = room.saturating_sub(bytes);
-            match if context.can_async() { self.in_memory(index) } else { Some(self.entry(index)) } {
+            match self.in_memory(index) {
                 Some(entry) => entries.push(entry),
+                None if !context.can_async() => unreachable!("only an append to a follower needs applied entries"),
                 None if entries.is_empty() => {
                     self.wanted.set(Some(index));
                     return Err(StorageError::LogTemporarilyUnavailable.into());

@@ -17,6 +17,7 @@ use crate::{
     store::{
         Space, Store,
         keys::{self, Home, LOG, STATE, TableId},
+        wait_for,
     },
 };
 
@@ -74,15 +75,19 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    /// Opens the replica, which is blank if this node has no data for the group.
+    /// Opens the replica, which is blank if this node has no data for the group. It waits for the disk.
     pub fn open(store: &Store, id: NodeId, group: GroupId) -> Self {
-        let hard_state: StoredHardState = store.record(&keys::replica(group)).unwrap_or_default();
+        let hard_state: StoredHardState = wait_for(store, store.record(&keys::replica(group))).unwrap_or_default();
         let space = Space { store: store.clone(), home: Home { group, generation: hard_state.generation } };
-        let applied = space.store.record(&space.home.single(TableId::Applied)).unwrap_or_default();
-        let mut log = Log::open(space, applied);
+        let applied = wait_for(store, store.record(&space.home.single(TableId::Applied))).unwrap_or_default();
+        Self::new(id, hard_state, Log::open(space, applied))
+    }
+
+    fn new(id: NodeId, hard_state: StoredHardState, mut log: Log) -> Self {
+        let group = log.space.home.group;
         let commit = hard_state.commit.max(log.applied.index);
         if commit > log.last() {
-            store.disk().damaged(&format!("group {group} has lost committed entries"));
+            log.space.store.disk().damaged(&format!("group {group} has lost committed entries"));
         }
         log.initial = HardState { term: hard_state.term, vote: hard_state.vote, commit, ..HardState::default() };
         let config = raft::Config {
@@ -121,7 +126,7 @@ impl Replica {
 
     /// Where this node's copy of a group is, if it has one.
     pub fn home(store: &Store, group: GroupId) -> Option<Home> {
-        let StoredHardState { generation, .. } = store.record(&keys::replica(group))?;
+        let StoredHardState { generation, .. } = wait_for(store, store.record(&keys::replica(group)))?;
         (generation > 0).then_some(Home { group, generation })
     }
 
@@ -504,10 +509,8 @@ impl Replica {
     }
 
     /// Offers the staged snapshot to Raft, and switches to it if Raft wants it. No `Ready` may be pending.
-    pub fn install(&mut self, from: NodeId, term: u64) -> bool {
+    pub fn install(&mut self, from: NodeId, term: u64, mut applied: Applied) -> bool {
         let space = Space { store: self.store().clone(), home: self.staging_home() };
-        let mut applied: Applied =
-            space.store.record(&space.home.single(TableId::Applied)).expect("a snapshot has one");
         if applied.index >= self.hard_state.evicted_at {
             let mut message =
                 Message { msg_type: MessageType::MsgSnapshot, from, to: self.raw.raft.id, term, ..Message::default() };
@@ -528,7 +531,7 @@ impl Replica {
         self.save_hard_state();
         applied.truncated_index = applied.index;
         applied.truncated_term = applied.term;
-        *self.log_mut() = Log::open(space, applied);
+        *self.log_mut() = Log::new(space, applied);
         self.log().save_applied();
         let committed = self.advance();
         assert!(committed.is_some_and(|entries| entries.is_empty()), "nothing follows a snapshot yet");
@@ -548,6 +551,7 @@ impl Replica {
         let evicted_at = index.max(self.hard_state.evicted_at);
         self.hard_state = StoredHardState { generation: 0, commit: 0, evicted_at, ..self.hard_state };
         self.save_hard_state();
-        *self = Self::open(self.store(), self.raw.raft.id, self.group());
+        let space = Space { store: self.store().clone(), home: Home { group: self.group(), generation: 0 } };
+        *self = Self::new(self.raw.raft.id, self.hard_state.clone(), Log::new(space, Applied::default()));
     }
 }

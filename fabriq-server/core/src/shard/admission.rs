@@ -56,7 +56,7 @@ pub(crate) enum Wait {
 impl Wait {
     pub fn may_be_over(self, context: &Context) -> bool {
         match self {
-            Self::Load(steps_max) => context.load.steps < steps_max && !context.is_backlogged,
+            Self::Load(steps_max) => context.load().steps < steps_max && !context.is_backlogged,
             Self::Quota => true,
         }
     }
@@ -64,7 +64,7 @@ impl Wait {
 
 pub(super) fn check_load(request_bytes: usize, context: &Context) -> Result<(), Fault> {
     let limit = PROPOSED_BYTES_MAX * if request_bytes > SMALL_REQUEST_BYTES { 1 } else { 2 };
-    if context.load.bytes > limit / usize::from(context.config.workers) {
+    if context.load().bytes > limit / usize::from(context.config.workers) {
         return Err(Fault::elsewhere(format!("node {} is overloaded", context.config.address)));
     }
     Ok(())
@@ -111,18 +111,23 @@ pub(super) struct Admission<'a> {
     effects: Effects,
     /// By queue, how many messages with keys the entry adds, and how many it acks.
     keyed: BTreeMap<QueueId, (u64, u64)>,
-    /// By topic, how many messages every filter turned away.
-    pub unmatched: Vec<(u32, u64)>,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(group: &'a Group, context: &'a Context) -> Self {
-        Self { group, context, effects: Effects::default(), keyed: BTreeMap::new(), unmatched: Vec::new() }
+        Self { group, context, effects: Effects::default(), keyed: BTreeMap::new() }
     }
 
     /// What the entry is expected to do. Where keys wait behind others, an ack most likely frees one. Where none does, a
     /// new message most likely has no other before it. A lease can then share the entry's commit, and at worst gets nothing.
+    ///
+    /// It takes its room in the queues now, since other shards may be asked for room before it is proposed.
     pub fn into_effects(mut self, state: &State) -> Effects {
+        for (&queue, effect) in &self.effects.queues {
+            if effect.added.messages > 0 && self.context.metadata.has_limit(queue) {
+                self.context.quotas().add(queue, self.group.id(), effect.added);
+            }
+        }
         for (queue, (added, acked)) in self.keyed {
             let behind_key = state.queues.counters(queue).map_or(0, |counters| counters.behind_key);
             self.effects.queues.entry(queue).or_default().ready +=
@@ -156,6 +161,19 @@ impl<'a> Admission<'a> {
         Ok(Store { session: push.session, sequence: push.sequence, targets, refusal, batch })
     }
 
+    /// The table of this name, and how many of a batch's writes its change queue has room for.
+    pub fn writes(mut self, name: &str, batch: &Batch, state: &State) -> (Result<(QueueId, Admitted), Fault>, Effects) {
+        let admitted = self.check_disk().and_then(|()| {
+            let table = self.context.metadata.table(name)?.id;
+            let targets = Vec::from_iter(self.context.metadata.is_watched(table).then(|| Target::plain(table)));
+            match self.admit(batch, 0..batch.count(), &targets, None, true) {
+                Admitted { count: 0, refusal: Some(refusal) } => Err(refusal),
+                admitted => Ok((table, admitted)),
+            }
+        });
+        (admitted, self.into_effects(state))
+    }
+
     /// The targets of a schedule's message, if all have room for it.
     pub fn tick(&mut self, name: &str, batch: &Batch) -> Result<Vec<Target>, Fault> {
         self.check_disk()?;
@@ -180,7 +198,7 @@ impl<'a> Admission<'a> {
         if is_small || wait.may_be_over(self.context) { Ok(messages) } else { Err(wait) }
     }
 
-    pub fn settle(&mut self, settle: Settle, rights: Rights<'a>, state: &mut State) -> Result<Finish, Fault> {
+    pub fn settle(&mut self, settle: Settle, rights: Rights<'a>, state: &State) -> Result<Finish, Fault> {
         check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
         self.authorize(&settle, rights, state)?;
         let batch = Batch::parse(settle.outputs)?;
@@ -231,7 +249,7 @@ impl<'a> Admission<'a> {
                     Verdict::Hide(duration)
                 }
                 Action::LeaseAgain(name, position) => match self.context.metadata.plain_queue(&name) {
-                    Ok((queue, _)) => lease_again(state, queue, position),
+                    Ok((queue, _)) => Verdict::LeaseAgain(queue, position),
                     Err(_) => continue,
                 },
             };
@@ -350,13 +368,13 @@ impl<'a> Admission<'a> {
                 let message = batch.message(index);
                 !targets.iter().any(|target| target.accepts(&message))
             };
-            self.unmatched.push((topic, messages.filter(is_unmatched).count() as u64));
+            self.effects.unmatched.push((topic, messages.filter(is_unmatched).count() as u64));
         }
     }
 
     /// Takes as many of these messages as every target has room for. In `source` each takes the place of an input, so
     /// there is always room. With `may_cut`, it keeps to this worker's share of the room.
-    pub fn admit(
+    fn admit(
         &mut self,
         batch: &Batch,
         messages: Range<u32>,
@@ -399,7 +417,7 @@ impl<'a> Admission<'a> {
             return None;
         }
         let Room { in_queue, at_once, is_all_seen } =
-            self.context.quotas.room(target.queue, &info.settings, self.context.view.leading_workers);
+            self.context.quotas().room(target.queue, &info.settings, self.context.view.leading_workers);
         let mut added = self.effects.queues.get(&target.queue).map(|effect| effect.added).unwrap_or_default();
         for (index, size) in matching(batch, messages.clone(), target) {
             let goes_anyway = !may_cut || is_all_seen && added.is_zero();
@@ -440,10 +458,15 @@ fn matching(batch: &Batch, messages: Range<u32>, target: &Target) -> impl Iterat
     matches.map(|index| (index, Size { messages: 1, bytes: batch.span(index..index + 1).len() as u64 }))
 }
 
-fn lease_again(state: &mut State, queue: QueueId, position: QueuePosition) -> Verdict {
-    let QueuePosition { priority, sequence, attempt } = position;
-    match state.queues.inspect(queue).and_then(|queue| queue.backoff_end(position)) {
-        Some(due) => Verdict::LeaseAgainDelayed { priority, queue, attempt, sequence, due },
-        None => Verdict::LeaseAgain(queue, position),
+/// Tells the steps that lease a message again until when it backs off, if it does. Applying them cannot look that up.
+pub(super) async fn note_backoffs(steps: &mut [Step], state: &mut State) {
+    for step in steps {
+        if let Verdict::LeaseAgain(queue, position) = step.verdict
+            && let Some(stored) = state.queues.inspect(queue)
+            && let Some(due) = stored.backoff_end(position).await
+        {
+            let QueuePosition { priority, sequence, attempt } = position;
+            step.verdict = Verdict::LeaseAgainDelayed { priority, queue, attempt, sequence, due };
+        }
     }
 }

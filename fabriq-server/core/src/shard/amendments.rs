@@ -46,6 +46,6 @@ pub(super) fn entry(amend: Amend, key: Serial, metadata: &Metadata, now: Micros)
             (op::Amendment::Correct(body), format!("corrected the body of a message of `{name}`"))
         }
     };
-    let summary = format!("the key {:?} ({}) {deed}", rights.entry().name, rights.entry().id);
+    let summary = format!("{} {deed}", rights.describe());
     Ok(op::Amend { session: session_of(key, session), sequence, queue, amendment, includes_leased, picks, summary })
 }

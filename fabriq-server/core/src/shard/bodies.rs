@@ -66,9 +66,10 @@ impl<P> Bodies<P> {
     pub fn request(&mut self, purpose: P, wanted: impl Iterator<Item = Stretch>, log: &Log, context: &mut Context) {
         let mut view = None;
         let piece = |(entry, messages): Stretch| {
-            let batch = context.cache.get(self.shard, entry).or_else(|| {
+            let cached = context.cache().get(self.shard, entry);
+            let batch = cached.or_else(|| {
                 let batch = batch_of(&log.in_memory(entry)?);
-                context.cache.insert(self.shard, entry, batch.clone());
+                context.cache().insert(self.shard, entry, batch.clone());
                 Some(batch)
             });
             let Some(batch) = batch else {
@@ -95,7 +96,7 @@ impl<P> Bodies<P> {
             }
         }
         for (entry, batch) in batches {
-            context.cache.insert(self.shard, entry, batch);
+            context.cache().insert(self.shard, entry, batch);
         }
     }
 

@@ -58,7 +58,7 @@ impl Forwarding {
     }
 
     /// What to send now, each with the messages that it needs.
-    pub fn due(
+    pub async fn due(
         &mut self,
         from: GroupId,
         outbox: &mut Outbox,
@@ -71,7 +71,7 @@ impl Forwarding {
             let first = link.delivered.max(self.confirmed.get(&to).copied().unwrap_or(0));
             if let Some(leader) = view.leader_of(to).filter(|_| first < link.made) {
                 self.sent_at.insert(to, now);
-                let (forwards, stretches) = pack(outbox, to, first..link.made);
+                let (forwards, stretches) = pack(outbox, to, first..link.made).await;
                 let arrive = Arrive { from, first, forwards, batch: Bytes::new() };
                 shipments.push((Shipment { leader, to, arrive }, stretches));
             }
@@ -81,13 +81,13 @@ impl Forwarding {
 }
 
 /// The first of these forwards, with their parcels numbered for a batch of their own, and where those lie now.
-fn pack(outbox: &mut Outbox, to: GroupId, numbers: Range<u64>) -> (Vec<Vec<Parcel>>, Vec<Stretch>) {
+async fn pack(outbox: &mut Outbox, to: GroupId, numbers: Range<u64>) -> (Vec<Vec<Parcel>>, Vec<Stretch>) {
     let mut forwards = Vec::new();
     let mut stretches = Vec::new();
     let mut bytes = 0;
     let mut count = 0;
     for number in numbers {
-        let forward = outbox.forwards.get([to.into(), number]).expect("it is in the outbox");
+        let forward = outbox.forwards.get([to.into(), number]).await.expect("it is in the outbox");
         let messages: u32 = forward.parcels.iter().map(|(parcel, _)| parcel.count).sum();
         if bytes >= SHIPMENT_BYTES || count + messages > limits::BATCH_MESSAGES_MAX {
             break;

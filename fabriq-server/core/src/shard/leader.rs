@@ -16,7 +16,7 @@ use fabriq_protocol::{
 };
 
 use super::{
-    admission::{Admission, Wait, check_load, wait_for_fan_out},
+    admission::{Admission, Admitted, Wait, check_load, note_backoffs, wait_for_fan_out},
     amendments,
     bodies::{Bodies, stretches},
     candidates,
@@ -41,7 +41,7 @@ use crate::{
     state::{
         Outcome, State,
         memory::session_of,
-        op::{Arrive, Finish, ForgetTicks, Mark, OpenSession, Revoke, Step, Store, Target, Tick, Verdict},
+        op::{Arrive, Finish, ForgetTicks, Mark, OpenSession, Revoke, Step, Store, Tick, Verdict},
         tables::Backfill,
     },
 };
@@ -129,20 +129,16 @@ impl Leader {
         let data = Stamp { time: self.time(parts, context), catalog_version: context.metadata.version() }.before(op);
         let bytes = data.len();
         let index = parts.group.propose(data, completion.caller(), context);
-        for (&queue, effect) in &effects.queues {
-            if effect.added.messages > 0 && context.metadata.has_limit(queue) {
-                context.quotas.add(queue, parts.id, effect.added);
-            }
-            if effect.ready > 0 {
-                parts.touched.insert(queue);
-            }
+        parts.touched.extend(effects.queues.iter().filter(|(_, effect)| effect.ready > 0).map(|(&queue, _)| queue));
+        for &(topic, messages) in &effects.unmatched {
+            context.notify(Notice::Unmatched { topic, messages });
         }
         self.tasks_in_flight += usize::from(matches!(completion, Completion::Maintenance));
-        self.proposals.add(index, bytes, completion, effects, &mut context.load);
+        self.proposals.add(index, bytes, completion, effects, &mut context.load());
     }
 
     /// Serves a request that its group has screened, other than a push.
-    pub fn serve(
+    pub async fn serve(
         &mut self,
         caller: Caller,
         request: Request,
@@ -164,11 +160,12 @@ impl Leader {
                 self.propose(&OpenSession { key: caller.key }, answer, parts, context);
             }
             Request::Settle(settle) => {
-                let mut admission = Admission::new(&parts.group, context);
-                let finish = admission.settle(settle, context.metadata.rights(caller.key)?, &mut parts.state)?;
-                let unmatched = std::mem::take(&mut admission.unmatched);
-                let effects = admission.into_effects(&parts.state);
-                report_unmatched(unmatched, context);
+                let (mut finish, effects) = {
+                    let mut admission = Admission::new(&parts.group, context);
+                    let finish = admission.settle(settle, context.metadata.rights(caller.key)?, &parts.state)?;
+                    (finish, admission.into_effects(&parts.state))
+                };
+                note_backoffs(&mut finish.steps, &mut parts.state).await;
                 self.propose_with(&finish, answer, effects, parts, context);
             }
             Request::Cancel(cancel) => {
@@ -183,7 +180,7 @@ impl Leader {
             }
             Request::FindLeases(find) => {
                 check_bodies(parts)?;
-                let granted = parts.state.find_leases(context.metadata.queue(&find.queue)?.0, find.tag);
+                let granted = parts.state.find_leases(context.metadata.queue(&find.queue)?.0, find.tag).await;
                 let leases: Vec<Leased> = granted.into_iter().map(|granted| granted.into_lease(parts.id)).collect();
                 let wanted: Vec<_> = leases.iter().flat_map(|leased| stretches(&leased.messages.spans)).collect();
                 parts.bodies.request(
@@ -194,7 +191,7 @@ impl Leader {
                 );
             }
             Request::FindOriginal(find) => {
-                let seen = parts.state.find_original(context.metadata.queue(&find.queue)?.0, find.key, &find.id);
+                let seen = parts.state.find_original(context.metadata.queue(&find.queue)?.0, find.key, &find.id).await;
                 context.answer(caller, FoundOriginal { first: seen.map(|seen| (seen.entry, seen.offset)) });
             }
             Request::Amend(amend) => self.amend(caller, amend, parts, context)?,
@@ -204,7 +201,7 @@ impl Leader {
     }
 
     /// Takes a push, or some of it, unless it has to wait.
-    pub fn push(
+    pub async fn push(
         &mut self,
         caller: Caller,
         push: &Push,
@@ -219,7 +216,7 @@ impl Leader {
         }
         check_load(batch.bytes().len(), context)?;
         if let Some(table) = push.target.strip_prefix(table::TARGET_PREFIX) {
-            return self.write_rows(caller, push, table, &batch, parts, context);
+            return Box::pin(self.write_rows(caller, push, table, &batch, parts, context)).await;
         }
         let mut admission = Admission::new(&parts.group, context);
         let store = match admission.push(push, &batch) {
@@ -227,14 +224,12 @@ impl Leader {
             Ok(store) => Store { session: session_of(caller.key, push.session), ..store },
             Err(wait) => return Ok(Some(wait)),
         };
-        let unmatched = std::mem::take(&mut admission.unmatched);
         let effects = admission.into_effects(&parts.state);
-        report_unmatched(unmatched, context);
         self.propose_with(&store, Completion::Answer(caller), effects, parts, context);
         Ok(None)
     }
 
-    fn write_rows(
+    async fn write_rows(
         &mut self,
         caller: Caller,
         &Push { session, sequence, in_doubt, .. }: &Push,
@@ -245,32 +240,27 @@ impl Leader {
     ) -> Result<Option<Wait>, Fault> {
         let session = session_of(caller.key, session);
         let mut writes = parse_writes(batch)?;
-        let mut admission = Admission::new(&parts.group, context);
-        let admitted = admission.check_disk().and_then(|()| {
-            let table = context.metadata.table(table)?.id;
-            let targets = Vec::from_iter(context.metadata.is_watched(table).then(|| Target::plain(table)));
-            let admitted = admission.admit(batch, 0..batch.count(), &targets, None, true);
-            writes.truncate(admitted.count as usize);
-            match admitted.refusal {
-                Some(refusal) if writes.is_empty() => Err(refusal),
-                refusal => Ok((table, refusal)),
-            }
+        let (admitted, effects) = Admission::new(&parts.group, context).writes(table, batch, &parts.state);
+        let admitted = admitted.map(|(table, Admitted { count, refusal })| {
+            writes.truncate(count as usize);
+            (table, refusal)
         });
         match &admitted {
             Err(fault) if !in_doubt => return Err(fault.clone()),
             Ok(_) if writes.is_empty() && batch.count() > 0 => return Ok(Some(Wait::Quota)),
             _ => {}
         }
-        let effects = admission.into_effects(&parts.state);
         let index = parts.group.replica().next_index();
-        let is_new = self.pending_writes.take_batch(&mut parts.state, session, sequence, index);
+        let is_new = self.pending_writes.take_batch(&mut parts.state, session, sequence, index).await;
         match admitted {
             Ok((table, refusal)) if is_new => {
-                let op = self.next_entry(table, parts, context).write((session, sequence), writes, refusal);
+                let op = self.next_entry(table, parts, context).write((session, sequence), writes, refusal).await;
                 self.propose_with(&op, Completion::Answer(caller), effects, parts, context);
             }
             // An empty push answers with what the session has recorded, or else makes the refusal final.
             admitted => {
+                // That gives back the room that it took.
+                parts.touched.extend(effects.queues.into_keys());
                 let expired = || Fault::new(Code::FORGOTTEN, "the writer's session has expired");
                 let refusal = Some(admitted.err().unwrap_or_else(expired));
                 let op = Store { session, sequence, targets: Vec::new(), refusal, batch: Bytes::new() };
@@ -306,7 +296,7 @@ impl Leader {
     }
 
     /// Answers a read for which a majority has confirmed this leader.
-    pub fn read(
+    pub async fn read(
         &mut self,
         caller: Caller,
         request: Request,
@@ -315,13 +305,13 @@ impl Leader {
     ) -> Result<(), Fault> {
         context.metadata.rights(caller.key)?.authorize(&request)?;
         let reply: Reply = match request {
-            Request::GetRow(get) => self.query(parts, context).get_row(&get)?.into(),
-            Request::Scan(scan) => self.query(parts, context).scan(scan)?.into(),
+            Request::GetRow(get) => self.query(parts, context).get_row(&get).await?.into(),
+            Request::Scan(scan) => self.query(parts, context).scan(scan).await?.into(),
             Request::CountRows(count) => parts.state.row_counts(context.metadata.table(&count.table)?.id).into(),
             Request::Count(count) => self.query(parts, context).count(&count.queue)?.into(),
             Request::Peek(peek) => {
                 check_bodies(parts)?;
-                let spans = self.query(parts, context).peek(&peek)?;
+                let spans = self.query(parts, context).peek(&peek).await?;
                 let wanted: Vec<_> = stretches(&spans).collect();
                 parts.bodies.request(Purpose::Peek(caller, spans), wanted.into_iter(), parts.group.log(), context);
                 return Ok(());
@@ -329,9 +319,9 @@ impl Leader {
             Request::Find(find) => {
                 check_bodies(parts)?;
                 let now = self.time(parts, context);
-                let search = Search::begin(find, &mut parts.state, &context.metadata, now, context.is_busy())?;
-                // That lets go of the rows that it has read.
-                parts.group.request_checkpoint();
+                let applied = parts.group.replica().applied().index;
+                let query = Query { now, state: &mut parts.state, metadata: &context.metadata };
+                let search = Search::begin(find, query, applied, context.is_busy()).await?;
                 let wanted = search.stretches().into_iter();
                 parts.bodies.request(Purpose::Search(caller, Box::new(search)), wanted, parts.group.log(), context);
                 return Ok(());
@@ -345,7 +335,7 @@ impl Leader {
     /// Proposes a lease of a queue that has a candidate here.
     pub fn lease(&mut self, order: &LeaseOrder, parts: &mut Parts, context: &mut Context) {
         let effect = Effect { reserved: order.reserved, ..Effect::default() };
-        let effects = Effects { queues: [(order.fetch.queue, effect)].into(), steps: 0 };
+        let effects = Effects { queues: [(order.fetch.queue, effect)].into(), ..Effects::default() };
         let completion = Completion::Lease { job: order.job, home: order.home };
         self.propose_with(&candidates::grant(order, &context.metadata), completion, effects, parts, context);
     }
@@ -392,7 +382,7 @@ impl Leader {
     /// Acts on the outcome of an entry of its own term, and returns the answer for a caller.
     pub fn applied(&mut self, index: u64, outcome: Outcome, parts: &mut Parts, context: &mut Context) -> Reply {
         assert_eq!(self.proposals.first_index(), Some(index), "a leader's entries are applied in order");
-        let (completion, queues) = self.proposals.take_first(&mut context.load).expect("it was just seen");
+        let (completion, queues) = self.proposals.take_first(&mut context.load()).expect("it was just seen");
         parts.touched.extend(queues);
         match (completion, outcome) {
             (Completion::Answer(_), Outcome::Reply(reply) | Outcome::Amended(reply, _)) => return reply,
@@ -423,7 +413,7 @@ impl Leader {
     }
 
     /// Goes on with what waited for entries to be applied. The shard must serve.
-    pub fn advance(&mut self, parts: &mut Parts, context: &mut Context) {
+    pub async fn advance(&mut self, parts: &mut Parts, context: &mut Context) {
         self.pending_writes.forget_through(parts.group.replica().applied().index);
         for fence in self.fences.extract_if(.., |fence| fence.version <= parts.state.meta.catalog_version) {
             context.answer(fence.caller, Done);
@@ -431,11 +421,13 @@ impl Leader {
         if let Some(next) = self.fences.iter().map(|fence| fence.version).min() {
             self.mark(next, parts, context);
         }
-        for (shipment, wanted) in self.forwarding.due(parts.id, &mut parts.state.outbox, &context.view, context.now) {
+        for (shipment, wanted) in
+            self.forwarding.due(parts.id, &mut parts.state.outbox, &context.view, context.now).await
+        {
             parts.bodies.request(Purpose::Forward(shipment), wanted.into_iter(), parts.group.log(), context);
         }
         if std::mem::take(&mut self.has_more_tasks) {
-            self.maintain(parts, context);
+            Box::pin(self.maintain(parts, context)).await;
         }
     }
 
@@ -449,7 +441,7 @@ impl Leader {
     }
 
     /// The tick of a shard that serves. Returns how long it can do without another, if nothing else happens.
-    pub fn tick(&mut self, parts: &mut Parts, context: &mut Context) -> Micros {
+    pub async fn tick(&mut self, parts: &mut Parts, context: &mut Context) -> Micros {
         for fence in self.fences.extract_if(.., |fence| context.now > fence.until).collect::<Vec<_>>() {
             context
                 .answer(fence.caller, Fault::elsewhere(format!("shard {} has not heard of the change yet", parts.id)));
@@ -457,38 +449,36 @@ impl Leader {
         if let Some(forwarded) = self.forwarding.tick(&parts.state.outbox, context.now) {
             self.propose(&forwarded, Completion::Nothing, parts, context);
         }
-        self.maintain(parts, context);
+        self.maintain(parts, context).await;
         if self.tasks_in_flight > 0 || !self.fences.is_empty() || parts.state.outbox.waiting().next().is_some() {
             return 0;
         }
         let tables: Vec<QueueId> = parts.state.tables.known().collect();
-        let expiry = tables.into_iter().filter_map(|table| parts.state.tables.rows(table).next_expiry()).min();
-        let due = expiry
-            .into_iter()
-            .chain(self.maintenance.next_due(&mut parts.state))
-            .chain(self.timetable.next_due())
-            .min();
-        due.unwrap_or(Micros::MAX).saturating_sub(self.time(parts, context))
+        let mut dues = vec![self.maintenance.next_due(&mut parts.state).await, self.timetable.next_due()];
+        for table in tables {
+            dues.push(parts.state.tables.rows(table).next_expiry().await);
+        }
+        dues.into_iter().flatten().min().unwrap_or(Micros::MAX).saturating_sub(self.time(parts, context))
     }
 
-    fn maintain(&mut self, parts: &mut Parts, context: &mut Context) {
+    async fn maintain(&mut self, parts: &mut Parts, context: &mut Context) {
         if self.tasks_in_flight > 0 {
             return;
         }
         let now = self.time(parts, context);
         let metadata = context.metadata.clone();
         self.mark(metadata.row.drop_version, parts, context);
-        for task in self.maintenance.due(&mut parts.state, &metadata, now, self.time.may_expire(context.now)) {
+        for task in self.maintenance.due(&mut parts.state, &metadata, now, self.time.may_expire(context.now)).await {
             self.propose(&task, Completion::Maintenance, parts, context);
         }
         self.push_due_ticks(now, parts, context);
         for table in metadata.tables.values() {
             if parts.state.tables.share(table.id).is_some()
-                && let Some(task) = self.next_entry(table.id, parts, context).expire()
+                && let Some(task) = self.next_entry(table.id, parts, context).expire().await
             {
                 self.propose(&task, Completion::Maintenance, parts, context);
             }
-            self.backfill(table.id, table.watch_version, parts, context);
+            self.backfill(table.id, table.watch_version, parts, context).await;
         }
     }
 
@@ -518,21 +508,19 @@ impl Leader {
         let batch = Batch::parse(schedule::message_of(&entry.schedule, *at)?.into())?;
         let mut admission = Admission::new(&parts.group, context);
         let targets = admission.tick(&entry.schedule.target, &batch)?;
-        let unmatched = std::mem::take(&mut admission.unmatched);
         let effects = admission.into_effects(&parts.state);
-        report_unmatched(unmatched, context);
         let tick = Tick { schedule: entry.id, at: *at, targets, batch: batch.bytes().clone() };
         self.propose_with(&tick, Completion::Maintenance, effects, parts, context);
         Ok(())
     }
 
-    fn backfill(&mut self, table: QueueId, watch_version: u64, parts: &mut Parts, context: &mut Context) {
+    async fn backfill(&mut self, table: QueueId, watch_version: u64, parts: &mut Parts, context: &mut Context) {
         let Backfill { done, through, from } =
             parts.state.tables.share(table).map(|share| share.backfill.clone()).unwrap_or_default();
         // Only once the shard has applied an entry from after a watch changed can no write bring an older stamp.
         let through = if through > done { through } else { watch_version.min(parts.state.meta.catalog_version) };
         if through > done {
-            let task = self.next_entry(table, parts, context).backfill(Backfill { done, through, from });
+            let task = self.next_entry(table, parts, context).backfill(Backfill { done, through, from }).await;
             self.propose(&task, Completion::Maintenance, parts, context);
         } else {
             self.mark(watch_version, parts, context);
@@ -541,7 +529,8 @@ impl Leader {
 
     /// Gives up what was under way. The group has told the callers of its proposals.
     pub fn end(mut self, parts: &mut Parts, context: &mut Context) {
-        while let Some((completion, queues)) = self.proposals.take_first(&mut context.load) {
+        let ended = Vec::from_iter(std::iter::from_fn(|| self.proposals.take_first(&mut context.load())));
+        for (completion, queues) in ended {
             parts.touched.extend(queues);
             if let Completion::Lease { job, .. } = completion {
                 context.notify(Notice::Leased(job, LeaseResult::Broken));
@@ -558,10 +547,4 @@ fn check_bodies(parts: &Parts) -> Result<(), Fault> {
         return Err(Fault::elsewhere(format!("too many reads of shard {} are waiting for the disk", parts.id)));
     }
     Ok(())
-}
-
-fn report_unmatched(unmatched: Vec<(u32, u64)>, context: &mut Context) {
-    for (topic, messages) in unmatched {
-        context.notify(Notice::Unmatched { topic, messages });
-    }
 }

@@ -82,16 +82,17 @@ impl Maintenance {
     }
 
     /// The tasks that are due at the shard's time `now`.
-    pub fn due(&mut self, state: &mut State, metadata: &Metadata, now: Micros, may_expire: bool) -> Vec<Op> {
+    pub async fn due(&mut self, state: &mut State, metadata: &Metadata, now: Micros, may_expire: bool) -> Vec<Op> {
         let expiry = if may_expire { expire_leases(state, metadata, now) } else { None };
-        let records = state.memory.next_due().filter(|due| due + RECORDS_SLACK <= now).map(|_| ExpireRecords.into());
+        let records =
+            state.memory.next_due().await.filter(|due| due + RECORDS_SLACK <= now).map(|_| ExpireRecords.into());
         let tasks = [expiry, self.fire_timers(state, metadata, now), self.drop_queue(state, metadata), records];
         tasks.into_iter().flatten().collect()
     }
 
     /// When the next task will be due, as of the last look.
-    pub fn next_due(&self, state: &mut State) -> Option<Micros> {
-        let records = state.memory.next_due().map(|due| due + RECORDS_SLACK);
+    pub async fn next_due(&self, state: &mut State) -> Option<Micros> {
+        let records = state.memory.next_due().await.map(|due| due + RECORDS_SLACK);
         let timers = self.timers.by_time.first().map(|&(due, _)| due);
         [state.leases.next_deadline(), timers, records].into_iter().flatten().min()
     }

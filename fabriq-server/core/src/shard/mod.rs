@@ -2,6 +2,7 @@
 
 mod admission;
 mod amendments;
+mod announcer;
 mod bodies;
 mod candidates;
 mod forwarding;
@@ -11,9 +12,15 @@ mod owner;
 mod pending_writes;
 mod proposals;
 mod queries;
+mod runner;
 mod search;
 mod time;
 mod timetable;
 mod totals;
 
-pub(crate) use self::{admission::Wait, candidates::Emptiness, owner::Shard};
+pub(crate) use self::{
+    admission::Wait,
+    candidates::Emptiness,
+    owner::Shard,
+    runner::{Ending, Job, Runner, request_bytes},
+};

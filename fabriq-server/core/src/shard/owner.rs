@@ -17,6 +17,7 @@ use raft::eraftpb::Entry;
 
 use super::{
     admission::{Wait, wait_for_outputs},
+    announcer::Announcer,
     bodies::{Bodies, join, stretches},
     candidates::{self, Emptiness},
     leader::{Leader, Parts, Purpose},
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     QueueId,
-    containment::contain,
+    containment::contain_task,
     context::Context,
     event::{Event, Sample},
     group::Group,
@@ -36,6 +37,7 @@ use crate::{
         Outcome, State,
         op::{CompactedBatch, Op},
     },
+    store::wait_for,
 };
 
 /// Between its turns, a shard has a checkpoint once it has applied this much and more for each new row. A checkpoint
@@ -44,8 +46,6 @@ const CHECKPOINT_BYTES: usize = 64 << 10;
 const CHECKPOINT_BYTES_PER_ROW: usize = 2048;
 const CHECKPOINT_ROWS_MAX: usize = 6000;
 const CHECKPOINT_BYTES_MAX: usize = 2 << 20;
-/// A read of the disk counts as this many steps, so that a turn with many is short and delays no heartbeat.
-const STEPS_PER_READ: usize = 8;
 /// A follower keeps the bodies that it applies for this long after it last filled a lease.
 const FILLING_FOR: Micros = 2 * SECOND;
 /// How often a shard looks whether its sparse entries are due to be compacted.
@@ -57,11 +57,7 @@ pub(crate) struct Shard {
     leader: Option<(u64, Leader)>,
     was_serving: bool,
     was_held: bool,
-    /// The queues that the dispatcher may have a candidate of.
-    published: BTreeSet<QueueId>,
-    /// Those that it may count leases of.
-    counted: BTreeSet<QueueId>,
-    last_job: u64,
+    announcer: Announcer,
     filling_until: Micros,
     /// Sparse entries that are being read, or that have been and wait for the checkpoint.
     compacting: Option<Vec<(u64, Batch)>>,
@@ -71,17 +67,16 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
+    /// Waits for the disk.
     pub fn open(id: GroupId, context: &Context) -> Self {
         let group = Group::open(id, context);
-        let state = State::open(group.space(), context.config.shards);
+        let state = wait_for(&context.store, State::open(group.space(), context.config.shards));
         Self {
             parts: Parts { id, group, state, bodies: Bodies::new(id), touched: BTreeSet::new() },
             leader: None,
             was_serving: false,
             was_held: false,
-            published: BTreeSet::new(),
-            counted: BTreeSet::new(),
-            last_job: 0,
+            announcer: Announcer::new(id),
             filling_until: 0,
             compacting: None,
             totals: Totals::default(),
@@ -113,30 +108,38 @@ impl Shard {
     }
 
     /// Serves a request. One that has to wait comes back.
-    pub fn serve(&mut self, caller: Caller, request: Request, context: &mut Context) -> Option<(Request, Wait)> {
-        let result = self.parts.group.screen(caller, request, context).and_then(|request| {
-            let Some((request, (leader, parts))) = request.zip(self.serving()) else { return Ok(None) };
-            match request {
-                Request::Push(push) => Ok(leader.push(caller, &push, parts, context)?.map(|wait| (push.into(), wait))),
-                Request::Settle(settle) if let Some(wait) = wait_for_outputs(&settle, context) => {
-                    Ok(Some((settle.into(), wait)))
-                }
-                request => leader.serve(caller, request, parts, context).map(|()| None),
-            }
-        });
-        result.unwrap_or_else(|fault: Fault| {
+    pub async fn serve(&mut self, caller: Caller, request: Request, context: &mut Context) -> Option<(Request, Wait)> {
+        self.try_serve(caller, request, context).await.unwrap_or_else(|fault| {
             context.answer(caller, fault);
             None
         })
     }
 
-    pub fn handle(&mut self, from: NodeId, message: PeerMessage, context: &mut Context) {
+    async fn try_serve(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        context: &mut Context,
+    ) -> Result<Option<(Request, Wait)>, Fault> {
+        let request = self.parts.group.screen(caller, request, context)?;
+        let Some((request, (leader, parts))) = request.zip(self.serving()) else { return Ok(None) };
+        match request {
+            Request::Push(push) => {
+                Ok(leader.push(caller, &push, parts, context).await?.map(|wait| (push.into(), wait)))
+            }
+            Request::Settle(settle) if let Some(wait) = wait_for_outputs(&settle, context) => {
+                Ok(Some((settle.into(), wait)))
+            }
+            request => leader.serve(caller, request, parts, context).await.map(|()| None),
+        }
+    }
+
+    /// Returns whether its copy was deleted, so that it must be [opened again](Self::reopen).
+    pub fn handle(&mut self, from: NodeId, message: PeerMessage, context: &mut Context) -> bool {
         if let Some((leader, parts)) = self.serving() {
             leader.handle(from, &message, parts, context);
         }
-        if !self.is_stopped && self.parts.group.handle(from, message, context) {
-            self.reopen(context);
-        }
+        !self.is_stopped && self.parts.group.handle(from, message, context)
     }
 
     pub fn node_lost(&mut self, node: NodeId, context: &Context) {
@@ -145,13 +148,12 @@ impl Shard {
         }
     }
 
-    pub fn lease(&mut self, order: &LeaseOrder, context: &mut Context) {
+    pub async fn lease(&mut self, order: &LeaseOrder, context: &mut Context) {
         let queue = order.fetch.queue;
-        self.last_job = order.job;
-        self.published.insert(queue);
+        self.announcer.ordered(order);
         self.parts.touched.insert(queue);
-        let is_barred =
-            context.metadata.rights(order.fetch.key).is_err() || self.parts.state.memory.is_barred(order.fetch.holder);
+        let is_barred = context.metadata.rights(order.fetch.key).is_err()
+            || self.parts.state.memory.is_barred(order.fetch.holder).await;
         let has_candidate = self.candidate(queue, context).is_some();
         match self.serving() {
             _ if is_barred => context.notify(Notice::Leased(order.job, LeaseResult::Broken)),
@@ -203,7 +205,7 @@ impl Shard {
 
     /// Has all of its queues looked at again, since their settings or this node's role have changed.
     pub fn touch_all(&mut self) {
-        self.parts.touched.extend(self.published.iter().chain(&self.counted));
+        self.parts.touched.extend(self.announcer.announced());
         if self.leader.is_some() {
             self.parts.touched.extend(self.parts.state.queues.holding());
         }
@@ -214,33 +216,18 @@ impl Shard {
     pub fn publish(&mut self, context: &mut Context) -> bool {
         let mut has_new = false;
         while let Some(queue) = self.parts.touched.pop_first() {
-            context.quotas.set(queue, self.id(), self.limited_size(queue, context));
-            self.publish_leased_count(queue, context);
+            context.quotas().set(queue, self.id(), self.limited_size(queue, context));
+            self.announcer.leased_count(queue, self.capped_leases(queue, context), context);
             let candidate = self.candidate(queue, context);
-            let is_news = match candidate {
-                Some(_) => {
-                    has_new |= self.published.insert(queue);
-                    true
-                }
-                None => self.published.remove(&queue),
-            };
-            if is_news {
-                context.notify(Notice::Candidate { queue, shard: self.id(), last_job: self.last_job, candidate });
-            }
+            has_new |= self.announcer.candidate(queue, candidate, context);
         }
         has_new
     }
 
-    fn publish_leased_count(&mut self, queue: QueueId, context: &mut Context) {
+    /// What counts towards a queue's cap on leased messages here.
+    fn capped_leases(&self, queue: QueueId, context: &Context) -> u64 {
         let counts = self.is_led() && context.metadata.pace(queue).max_leased > 0;
-        let counters = counts.then(|| self.parts.state.queues.counters(queue)).flatten();
-        let messages = counters.map_or(0, |counters| counters.leased);
-        if messages > 0 {
-            self.counted.insert(queue);
-        } else if !self.counted.remove(&queue) {
-            return;
-        }
-        context.notify(Notice::LeasedCount { queue, shard: self.id(), messages });
+        self.parts.state.queues.counters(queue).filter(|_| counts).map_or(0, |counters| counters.leased)
     }
 
     /// What counts towards a queue's limit here, with what is on its way in.
@@ -271,7 +258,7 @@ impl Shard {
     }
 
     /// Returns how long the shard can do without another tick, if nothing else happens.
-    pub fn tick(&mut self, context: &mut Context) -> Micros {
+    pub async fn tick(&mut self, context: &mut Context) -> Micros {
         if self.is_stopped {
             return Micros::MAX;
         }
@@ -281,24 +268,28 @@ impl Shard {
         if rows >= CHECKPOINT_ROWS_MAX || self.parts.group.unsaved_bytes() >= bytes_due {
             self.parts.group.request_checkpoint();
         }
-        let until_compaction = self.start_compaction(context);
-        let until_task = self.serving().map_or(Micros::MAX, |(leader, parts)| leader.tick(parts, context));
+        let until_compaction = self.start_compaction(context).await;
+        let until_task = match self.serving() {
+            Some((leader, parts)) => leader.tick(parts, context).await,
+            None => Micros::MAX,
+        };
         if is_awake { 0 } else { until_compaction.min(until_task) }
     }
 
     /// Reads the entries that are due to be rewritten without their finished messages. Returns when to look again.
-    fn start_compaction(&mut self, context: &mut Context) -> Micros {
+    async fn start_compaction(&mut self, context: &mut Context) -> Micros {
         let Parts { group, state, bodies, .. } = &mut self.parts;
-        let due = state.references.due_to_shrink(group.replica().applied().truncated_index, context.cluster_time());
+        let due =
+            state.references.due_to_shrink(group.replica().applied().truncated_index, context.cluster_time()).await;
         if self.compacting.is_none() && !due.is_empty() {
             self.compacting = Some(Vec::new());
             let wanted = due.iter().map(|&entry| (entry, 0..u32::MAX));
             bodies.request(Purpose::Compact(due.clone()), wanted, group.log(), context);
         }
-        if state.references.has_sparse() { COMPACT_EVERY } else { Micros::MAX }
+        if state.references.has_sparse().await { COMPACT_EVERY } else { Micros::MAX }
     }
 
-    pub fn has_work(&self) -> bool {
+    fn has_work(&self) -> bool {
         !self.is_stopped && self.parts.group.has_work()
     }
 
@@ -311,69 +302,78 @@ impl Shard {
         !self.is_stopped && self.parts.group.wants_checkpoint()
     }
 
-    /// Does all that has become possible, but applies no more than about `steps`, which it counts down.
-    pub fn advance(&mut self, steps: &mut usize, context: &mut Context) {
+    /// Does all that has become possible, as far as the turn's steps go.
+    pub async fn advance(&mut self, context: &mut Context) {
+        loop {
+            self.advance_once(context).await;
+            if !self.has_work() || self.is_backlogged() {
+                return;
+            }
+        }
+    }
+
+    async fn advance_once(&mut self, context: &mut Context) {
         // Or a shard that always has entries to apply would never get to it.
-        let may_checkpoint = *steps > 0;
+        let may_checkpoint = context.steps_left() > 0;
         if !self.is_stopped {
             self.parts.group.advance();
-            self.apply_committed(steps, context);
+            if context.steps_left() > 0 && self.parts.group.has_unapplied() {
+                Box::pin(self.apply_committed(context)).await;
+            }
         }
         if !self.is_stopped {
             if self.parts.group.install(context) {
-                self.reopen(context);
+                self.reopen(context).await;
             }
             self.parts.group.review(self.needed_version(), context);
             self.follow_role(context);
-            self.lead(context);
+            self.lead(context).await;
         }
         while let Some((purpose, pieces)) = self.parts.bodies.next_finished(context) {
             self.use_bodies(purpose, pieces, context);
         }
         if may_checkpoint && self.wants_checkpoint() {
             let rows = self.parts.state.new_rows;
-            self.checkpoint(context);
-            spend(steps, rows, context);
+            self.checkpoint(context).await;
+            context.spend(rows);
         }
     }
 
-    fn apply_committed(&mut self, steps: &mut usize, context: &mut Context) {
-        if *steps == 0 || !self.parts.group.has_unapplied() {
-            return;
-        }
+    async fn apply_committed(&mut self, context: &mut Context) {
         let started = (context.config.stopwatch)();
-        while *steps > 0
+        while context.steps_left() > 0
             && let Some(entry) = self.parts.group.next_committed()
         {
-            match self.apply(&entry, context) {
+            match self.apply(&entry, context).await {
                 Ok(reply) => self.parts.group.mark_applied(&entry, reply, context),
-                Err(why) => self.stop(entry.index, why, context),
+                Err(why) => self.stop(entry.index, why, context).await,
             }
-            spend(steps, 1 + std::mem::take(&mut self.parts.state.queues.steps), context);
+            context.spend(1 + std::mem::take(&mut self.parts.state.queues.steps));
         }
         context.notify(Notice::Sample(Sample::Apply((context.config.stopwatch)() - started)));
     }
 
     /// Returns the answer for whoever proposed the entry, or why it cannot be applied.
-    fn apply(&mut self, entry: &Entry, context: &mut Context) -> Result<Reply, String> {
+    async fn apply(&mut self, entry: &Entry, context: &mut Context) -> Result<Reply, String> {
         if !Group::is_command(entry) {
             return Ok(Done.into());
         }
         let freed_before = self.parts.state.references.freed.len();
-        let (outcome, batch) = contain(|| {
+        let (outcome, batch) = contain_task(async {
             let (stamp, op) = Stamp::split::<Op>(&entry.data);
             let batch = op.parsed_batch();
-            (self.parts.state.apply(entry.index, stamp, op, &batch), batch)
-        })?;
-        context.applied_at = context.now;
+            (self.parts.state.apply(entry.index, stamp, op, &batch).await, batch)
+        })
+        .await?;
+        context.note_applied();
         if let Outcome::Amended(_, Some(line)) = &outcome {
             context.log(self.id(), Event::Audit(line.clone()));
         }
         for &index in &self.parts.state.references.freed[freed_before..] {
-            context.cache.remove(self.parts.id, index);
+            context.cache().remove(self.parts.id, index);
         }
         if self.leader.is_some() || context.now < self.filling_until {
-            context.cache.insert(self.id(), entry.index, Arc::new(batch));
+            context.cache().insert(self.id(), entry.index, Arc::new(batch));
         }
         let changed = self.parts.state.queues.touched.drain(..);
         let Some((term, leader)) = &mut self.leader else { return Ok(Done.into()) };
@@ -388,17 +388,17 @@ impl Shard {
         })
     }
 
-    fn stop(&mut self, index: u64, why: String, context: &mut Context) {
+    async fn stop(&mut self, index: u64, why: String, context: &mut Context) {
         self.is_stopped = true;
         self.parts.group.stop(context);
-        self.reopen(context);
+        self.reopen(context).await;
         context.log(self.id(), Event::Stopped(index, why));
     }
 
     /// Takes the state from the store again. The group has given up its lead.
-    fn reopen(&mut self, context: &mut Context) {
+    pub async fn reopen(&mut self, context: &mut Context) {
         self.follow_role(context);
-        self.parts.state = State::open(self.parts.group.space(), context.config.shards);
+        self.parts.state = Box::pin(State::open(self.parts.group.space(), context.config.shards)).await;
     }
 
     /// Makes or ends the leader, as the group's role has changed.
@@ -426,15 +426,15 @@ impl Shard {
         }
     }
 
-    fn lead(&mut self, context: &mut Context) {
+    async fn lead(&mut self, context: &mut Context) {
         let Some((_, leader)) = &mut self.leader else { return };
         while let Some((caller, request)) = self.parts.group.next_read() {
-            if let Err(fault) = leader.read(caller, request, &mut self.parts, context) {
+            if let Err(fault) = Box::pin(leader.read(caller, request, &mut self.parts, context)).await {
                 context.answer(caller, fault);
             }
         }
         if self.parts.group.serves() {
-            leader.advance(&mut self.parts, context);
+            leader.advance(&mut self.parts, context).await;
         }
     }
 
@@ -467,22 +467,24 @@ impl Shard {
     }
 
     /// Puts the state in the next write, and with it deletes or compacts the entries that it no longer needs whole.
-    fn checkpoint(&mut self, context: &mut Context) {
+    async fn checkpoint(&mut self, context: &mut Context) {
         let Parts { group, state, .. } = &mut self.parts;
-        for index in state.references.freed.drain(..) {
-            if index <= group.replica().applied().truncated_index {
-                group.log().delete(index);
+        let held = state.references.held_among(group.entries_to_truncate(context)).await;
+        let truncated = group.replica().applied().truncated_index;
+        let mut compacted = Vec::new();
+        for (index, batch) in self.compacting.take_if(|read| !read.is_empty()).unwrap_or_default() {
+            if index <= truncated {
+                compacted.extend(state.references.shrink(index, &batch).await.map(|batch| (index, batch)));
             }
         }
-        group.checkpoint(context, |index| state.references.holds(index));
-        for (index, batch) in self.compacting.take_if(|read| !read.is_empty()).unwrap_or_default() {
-            let applied = group.replica().applied();
-            if index <= applied.truncated_index
-                && let Some(batch) = state.references.shrink(index, &batch)
-            {
-                let data = Stamp::default().before(&CompactedBatch { batch: batch.into() });
-                group.log().put(&Entry { index, term: applied.truncated_term, data, ..Entry::default() });
-            }
+        // Nothing is read from here on. A write could start during a read, and would have half of the checkpoint.
+        for index in state.references.freed.drain(..).filter(|&index| index <= truncated) {
+            group.log().delete(index);
+        }
+        group.checkpoint(context, |index| held.binary_search(&index).is_ok());
+        for (index, batch) in compacted {
+            let data = Stamp::default().before(&CompactedBatch { batch: batch.into() });
+            group.log().put(&Entry { index, term: group.replica().applied().truncated_term, data, ..Entry::default() });
         }
         state.checkpoint();
     }
@@ -492,11 +494,6 @@ impl Shard {
         let led = self.leader.is_some().then_some(&mut self.parts.state);
         self.totals.counts(led, &context.metadata, context.cluster_time())
     }
-}
-
-/// Counts down a turn's steps, by these and by the reads that they took.
-fn spend(steps: &mut usize, spent: usize, context: &Context) {
-    *steps = steps.saturating_sub(spent + STEPS_PER_READ * context.store.take_read_count());
 }
 
 #[cfg(test)]
@@ -531,15 +528,18 @@ mod tests {
         }
 
         fn elect(&mut self) {
-            self.shard.tick(&mut self.context);
+            wait_for(&self.context.store.clone(), self.shard.tick(&mut self.context));
             self.write();
         }
 
         fn advance(&mut self) {
-            self.shard.advance(&mut 1000, &mut self.context);
-            while self.shard.has_work() {
-                self.shard.advance(&mut 1000, &mut self.context);
-            }
+            self.context.set_steps_left(1000);
+            wait_for(&self.context.store.clone(), self.shard.advance(&mut self.context));
+        }
+
+        fn serve(&mut self, request: Request) {
+            let store = self.context.store.clone();
+            assert!(wait_for(&store, self.shard.serve(CALLER, request, &mut self.context)).is_none());
         }
 
         /// Carries out its writes, until it has no more.
@@ -558,14 +558,14 @@ mod tests {
         }
 
         fn propose_push(&mut self) {
-            self.shard.serve(CALLER, Open.into(), &mut self.context);
+            self.serve(Open.into());
             self.write();
             let Some(Reply::Opened(opened)) = self.answer() else { panic!("no session") };
             let mut batch = Vec::new();
             MessageRef::default().write(&mut batch);
             let push =
                 Push { session: opened.session, sequence: 1, in_doubt: false, target: "q".into(), batch: batch.into() };
-            assert!(self.shard.serve(CALLER, push.into(), &mut self.context).is_none());
+            self.serve(push.into());
         }
 
         fn emptiness(&mut self) -> Emptiness {
@@ -576,7 +576,7 @@ mod tests {
     #[test]
     fn it_answers_nothing_and_proves_no_queue_empty_until_it_leads() {
         let mut bench = Bench::open(testing::founded_disk());
-        bench.shard.serve(CALLER, Open.into(), &mut bench.context);
+        bench.serve(Open.into());
         assert!(matches!(bench.context.take_notices()[..], [Notice::NotServed(CALLER, 0)]));
         assert_eq!(bench.emptiness(), Emptiness::Unproved);
         bench.elect();

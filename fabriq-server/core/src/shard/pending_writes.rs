@@ -24,7 +24,7 @@ use crate::{
     state::{
         State,
         op::Rewrite,
-        rows::{Rows, Walk, key_text, parse_row},
+        rows::{ROWS_PER_READ, Rows, Walk, key_text, parse_row},
         tables::Backfill,
     },
 };
@@ -69,8 +69,8 @@ impl PendingWrites {
     }
 
     /// Notes that the entry at this index will answer a session's batch. Returns whether the batch is new.
-    pub fn take_batch(&mut self, state: &mut State, session: u64, sequence: u64, index: u64) -> bool {
-        let applied = state.memory.sessions.get([session]).map(|last| last.sequence);
+    pub async fn take_batch(&mut self, state: &mut State, session: u64, sequence: u64, index: u64) -> bool {
+        let applied = state.memory.sessions.get([session]).await.map(|last| last.sequence);
         let proposed = self.sessions.get(&session).map_or(0, |&(_, sequence)| sequence);
         self.sessions.insert(session, (index, sequence.max(proposed)));
         applied.is_some_and(|applied| applied.max(proposed) < sequence)
@@ -111,42 +111,53 @@ pub(super) struct NextEntry<'a> {
 
 impl NextEntry<'_> {
     /// `refusal` says why the session's batch has no more writes than these.
-    pub fn write(mut self, (session, sequence): (u64, u64), writes: Writes, refusal: Option<Fault>) -> Rewrite {
+    pub async fn write(
+        mut self,
+        (session, sequence): (u64, u64),
+        writes: Writes<'_>,
+        refusal: Option<Fault>,
+    ) -> Rewrite {
+        let keys: Vec<&Bytes> = writes.iter().map(|(key, _)| key).collect();
+        let rows = self.rows.get_each(&keys).await;
         // No write may find a row whose time is up.
-        if self.rows.has_overdue(self.changes.now) {
-            for (key, _) in &writes {
-                let row = self.rows.get(key);
-                if parse_row(&row).is_some_and(|row| row.has_expired(self.changes.now)) {
-                    self.changes.expire(key.clone(), &row);
+        if self.rows.has_overdue(self.changes.now).await {
+            for (key, row) in keys.into_iter().zip(&rows) {
+                if parse_row(row).is_some_and(|row| row.has_expired(self.changes.now)) {
+                    self.changes.expire(key.clone(), row);
                 }
             }
         }
         let first_version = self.changes.last_version + 1;
         let accepted = writes.len() as u32;
-        let write = |(position, (key, write))| self.changes.write(self.rows, position, key, write);
-        let duplicates = (0..).zip(writes).filter_map(write).collect();
+        let write = |((position, (key, write)), applied)| self.changes.write(applied, position, key, write);
+        let duplicates = (0..).zip(writes).zip(rows).filter_map(write).collect();
         let result = Pushed { entry: first_version, accepted, duplicates, refusal };
         Rewrite { answer: Some((session, sequence, result)), ..self.finish() }
     }
 
     /// Expires some of the rows whose time is up.
-    pub fn expire(mut self) -> Option<Rewrite> {
-        for key in self.rows.overdue(self.changes.now, STEP_ROWS) {
-            if self.changes.batch.len() < STEP_BYTES {
-                let row = self.rows.get(&key);
-                self.changes.expire(key, &row);
+    pub async fn expire(mut self) -> Option<Rewrite> {
+        for keys in self.rows.overdue(self.changes.now, STEP_ROWS).await.chunks(ROWS_PER_READ) {
+            for (key, row) in keys.iter().zip(self.rows.get_each(keys).await) {
+                if self.changes.batch.len() >= STEP_BYTES {
+                    return Some(self.finish());
+                }
+                self.changes.expire(key.clone(), &row);
             }
         }
         (!self.changes.batch.is_empty()).then(|| self.finish())
     }
 
     /// Takes the next step of a backfill.
-    pub fn backfill(mut self, Backfill { done, through, from }: Backfill) -> Rewrite {
+    pub async fn backfill(mut self, Backfill { done, through, from }: Backfill) -> Rewrite {
         let ranges = self.metadata.backfill_ranges(self.changes.table, done, through);
-        let next = self.rows.walk(Walk::Backfill, &ranges, &from, STEP_ROWS, |key, row| {
-            self.changes.backfill(key, &row, through);
-            self.changes.batch.len() < STEP_BYTES
-        });
+        let next = self
+            .rows
+            .walk(Walk::Backfill, &ranges, &from, STEP_ROWS, |key, row| {
+                self.changes.backfill(key, &row, through);
+                self.changes.batch.len() < STEP_BYTES
+            })
+            .await;
         let done = if next.is_some() { done } else { through };
         Rewrite { backfill: Some(Backfill { done, through, from: next.unwrap_or_default() }), ..self.finish() }
     }
@@ -193,9 +204,9 @@ impl Changes<'_> {
     }
 
     /// Each write takes the next version, whether or not it is passed over.
-    fn write(&mut self, rows: &mut Rows, position: u32, key: Bytes, write: WriteRef) -> Option<Duplicate> {
+    fn write(&mut self, applied: Bytes, position: u32, key: Bytes, write: WriteRef) -> Option<Duplicate> {
         self.last_version += 1;
-        let stored = self.proposed(&key).unwrap_or_else(|| rows.get(&key));
+        let stored = self.proposed(&key).unwrap_or(applied);
         let old = parse_row(&stored).unwrap_or_default();
         let passed_over = |why| Some(Duplicate { position, entry: old.version, offset: why });
         if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && stored.is_empty() {

@@ -47,6 +47,8 @@ pub(super) struct Effects {
     pub queues: BTreeMap<QueueId, Effect>,
     /// About how many steps applying it will take.
     pub steps: usize,
+    /// By topic, how many messages every filter turned away.
+    pub unmatched: Vec<(u32, u64)>,
 }
 
 struct Proposal {
@@ -103,7 +105,8 @@ impl Proposals {
 
 #[test]
 fn effects_and_load_last_from_a_proposal_until_its_entry_is_applied() {
-    let effects = |ready| Effects { queues: [(7, Effect { ready, ..Effect::default() })].into(), steps: 3 };
+    let effects =
+        |ready| Effects { queues: [(7, Effect { ready, ..Effect::default() })].into(), steps: 3, ..Effects::default() };
     let mut proposals = Proposals::default();
     let mut load = Load::default();
     proposals.add(10, 100, Completion::Nothing, effects(5), &mut load);

@@ -42,29 +42,30 @@ impl Query<'_> {
         Ok(Counts { oldest_age: self.state.queues.oldest_age(id, self.now), ..counts })
     }
 
-    pub fn peek(self, peek: &Peek) -> Result<Vec<Span>, Fault> {
+    pub async fn peek(self, peek: &Peek) -> Result<Vec<Span>, Fault> {
         check_size("the peek", peek.max as usize, limits::PEEK_MAX as usize, "messages")?;
         let (id, _) = self.metadata.queue(&peek.queue)?;
-        let runs = self.state.queues.inspect(id).map(|queue| queue.waiting_runs(peek.max as usize));
+        let Some(queue) = self.state.queues.inspect(id) else { return Ok(Vec::new()) };
+        let runs = queue.waiting_runs(peek.max as usize).await;
         let mut spans = Vec::new();
         let mut left = peek.max;
         let mut bytes = 0;
-        for mut run in runs.unwrap_or_default() {
+        for mut run in runs {
             if left == 0 || bytes > PEEK_BYTES_MAX {
                 break;
             }
             let run = if run.count > left { run.split_front(left) } else { run };
             left -= run.count;
             bytes += run.reply_bytes();
-            spans.push(run.into_span(&mut self.state.corrections));
+            spans.push(run.into_span(&mut self.state.corrections).await);
         }
         Ok(spans)
     }
 
-    pub fn get_row(self, get: &GetRow) -> Result<Rows, Fault> {
+    pub async fn get_row(self, get: &GetRow) -> Result<Rows, Fault> {
         let message = MessageRef { key: Some(&get.key), ..MessageRef::default() };
         message.check()?;
-        let row = self.state.tables.rows(self.metadata.table(&get.table)?.id).get(get.key.as_bytes());
+        let row = self.state.tables.rows(self.metadata.table(&get.table)?.id).get(get.key.as_bytes()).await;
         let mut batch = Vec::new();
         if is_live(&row, self.now) {
             MessageRef { body: &row, ..message }.write(&mut batch);
@@ -72,17 +73,19 @@ impl Query<'_> {
         Ok(Rows { batch: batch.into(), next: None })
     }
 
-    pub fn scan(self, scan: Scan) -> Result<Rows, Fault> {
+    pub async fn scan(self, scan: Scan) -> Result<Rows, Fault> {
         check_size("the scan", scan.ranges.len(), limits::RANGES_MAX, "ranges")?;
         let rows = self.state.tables.rows(self.metadata.table(&scan.table)?.id);
         let limit = (scan.max as usize).clamp(1, PAGE_ROWS);
         let mut batch = Vec::new();
-        let next = rows.walk(Walk::Query, &table::merged(scan.ranges), &scan.from, limit, |key, row| {
-            if is_live(&row, self.now) {
-                MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
-            }
-            batch.len() < PAGE_BYTES
-        });
+        let next = rows
+            .walk(Walk::Query, &table::merged(scan.ranges), &scan.from, limit, |key, row| {
+                if is_live(&row, self.now) {
+                    MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
+                }
+                batch.len() < PAGE_BYTES
+            })
+            .await;
         Ok(Rows { batch: batch.into(), next })
     }
 }

@@ -9,15 +9,19 @@ use fabriq_protocol::{
     fault::Fault,
     limits::{self, check_size},
     reply::{Messages, Span},
-    search::{Bookmark, Filter, Find, Found, Holder, Standing},
+    search::{Bookmark, Filter, Find, Found, Holder, Position, Standing},
 };
 
-use super::bodies::{Stretch, join};
+use super::{
+    bodies::{Stretch, join},
+    queries::Query,
+};
 use crate::{
     metadata::Metadata,
     state::{
         State,
-        sighting::{Position, Sighting, Spot},
+        census::{Census, InFlight},
+        sighting::{Sighting, Spot},
     },
 };
 
@@ -25,27 +29,23 @@ use crate::{
 const STEP_BYTES: u32 = 2 << 20;
 const STEP_MESSAGES: u32 = 8192;
 const STEP_ENTRIES: usize = 256;
+/// It looks at about this many rows. It begins with a few, since one row may have all the messages that it wants.
+const STEP_ROWS: usize = 1024;
+const FIRST_ROWS: usize = 8;
+/// Looking at this many keys takes about as long as a row.
+const KEYS_PER_ROW: usize = 16;
 
 /// Neighbours that pass the filter as far as is known.
 struct Match {
-    /// That of the first.
-    position: Position,
     span: Span,
     standing: Standing,
-}
-
-impl Match {
-    fn position_at(&self, before: u32) -> Position {
-        let [section, major, minor, sequence] = self.position;
-        [section, major, minor, sequence + u64::from(before)]
-    }
 }
 
 pub(super) struct Search {
     find: Find,
     matches: Vec<Match>,
     next: Option<Position>,
-    sequence_end: u64,
+    last_entry: u64,
     is_busy: bool,
 }
 
@@ -80,57 +80,86 @@ fn standing(sighting: &Sighting, state: &State, metadata: &Metadata) -> Standing
 }
 
 impl Search {
-    /// `now` is the shard's time.
-    pub fn begin(
-        mut find: Find,
-        state: &mut State,
-        metadata: &Metadata,
-        now: Micros,
-        is_busy: bool,
-    ) -> Result<Self, Fault> {
+    /// `applied` is the shard's last entry.
+    pub async fn begin(mut find: Find, query: Query<'_>, applied: u64, is_busy: bool) -> Result<Self, Fault> {
+        let Query { state, metadata, now } = query;
         if find.with_bodies {
             check_size("the page", find.max as usize, limits::PEEK_MAX as usize, "messages")?;
         }
         find.max = find.max.max(1);
         find.filter.error = find.filter.error.map(|text| text.to_lowercase());
         let (id, _) = metadata.queue(&find.queue)?;
-        let start = Bookmark { position: Position::default(), sequence_end: state.meta.next_sequence };
-        let Bookmark { position, sequence_end } = find.from.unwrap_or(start);
-        let (sightings, next) = match (state.queues.browse(id).map(|queue| queue.census()), find.id) {
-            (None, _) => (Vec::new(), None),
-            (Some(mut census), None) => census.list(position, sequence_end, (id, &state.leases)),
-            (Some(mut census), Some((entry, offset))) => {
-                let in_flight = census.in_flight(id, &state.leases);
-                (census.get(entry, offset, &in_flight), None)
+        let last_entry = find.from.map_or(applied, |bookmark| bookmark.last_entry.min(applied));
+        let mut search = Self { find, matches: Vec::new(), next: None, last_entry, is_busy };
+        let Some(queue) = state.queues.inspect(id) else { return Ok(search) };
+        let mut census = queue.census();
+        let in_flight = census.in_flight(id, &state.leases).await;
+        let sightings = match search.find.id {
+            Some((entry, offset)) => {
+                let of_entry = census.of_entries(entry..=entry, &in_flight).await.into_iter();
+                let with_id =
+                    |seen: Sighting| seen.run.sequence_of(entry, offset).and_then(|at| seen.within(at..at + 1));
+                of_entry.filter_map(with_id).filter(|sighting| passes(&search.find.filter, sighting, now)).collect()
             }
+            None => search.list(&mut census, &in_flight, now).await,
         };
-        let mut search = Self { find, matches: Vec::new(), next, sequence_end, is_busy };
-        search.take(sightings, state, metadata, now);
+        census.end();
+        search.take(sightings, state, metadata).await;
         Ok(search)
     }
 
+    /// How many messages one step may take.
+    fn room(&self) -> u32 {
+        if self.find.filter.needs_content() { STEP_MESSAGES } else { self.find.max }
+    }
+
+    /// The next messages that pass the filter as far as their rows tell. It notes where the list goes on after them.
+    async fn list(&mut self, census: &mut Census<'_>, in_flight: &InFlight, now: Micros) -> Vec<Sighting> {
+        let mut from = self.find.from.map(|bookmark| bookmark.position).unwrap_or_default();
+        let mut passed = Vec::new();
+        let mut messages = 0;
+        let mut rows_seen = 0;
+        while from.entry <= self.last_entry {
+            if messages >= u64::from(self.room()) || rows_seen >= STEP_ROWS {
+                self.next = Some(from);
+                break;
+            }
+            let rows = rows_seen.clamp(FIRST_ROWS, STEP_ROWS / 4);
+            let end = census.stretch_end(from.entry, rows, in_flight).await.unwrap_or(u64::MAX).min(self.last_entry);
+            for sighting in census.of_entries(from.entry..=end, in_flight).await {
+                rows_seen += 1 + usize::from(sighting.run.has_keys()) * sighting.run.count as usize / KEYS_PER_ROW;
+                if let Some(unseen) = sighting.not_before(from).filter(|unseen| passes(&self.find.filter, unseen, now))
+                {
+                    messages += u64::from(unseen.run.count);
+                    passed.push(unseen);
+                }
+            }
+            from = Position { entry: end + 1, ..Position::default() };
+        }
+        passed
+    }
+
     /// Takes as many as one step may read.
-    fn take(&mut self, sightings: Vec<Sighting>, state: &mut State, metadata: &Metadata, now: Micros) {
+    async fn take(&mut self, sightings: Vec<Sighting>, state: &mut State, metadata: &Metadata) {
         let reads = self.needs_bodies();
-        let Find { filter, max, .. } = &self.find;
-        let mut room = if filter.needs_content() { STEP_MESSAGES } else { *max };
+        let mut room = self.room();
         let mut bytes = 0;
         let mut entries = BTreeSet::new();
-        for sighting in sightings.into_iter().filter(|sighting| passes(filter, sighting, now)) {
+        for sighting in sightings {
             let first = sighting.run.sequence;
             let is_full = room == 0 || reads && (bytes >= STEP_BYTES || entries.len() >= STEP_ENTRIES);
             let Some(taken) = sighting.within(first..first + u64::from(room)).filter(|_| !is_full) else {
-                self.next = Some(sighting.position(first));
+                self.next = Some(sighting.position());
                 break;
             };
             room -= taken.run.count;
             bytes = bytes.saturating_add(taken.run.reply_bytes());
             entries.insert(taken.run.entry);
-            let left = (taken.run.count < sighting.run.count).then(|| sighting.position(taken.run.end()));
+            let left = sighting.within(taken.run.end()..u64::MAX).map(|left| left.position());
             let standing = standing(&taken, state, metadata);
-            let mut span = taken.run.into_span(&mut state.corrections);
+            let mut span = taken.run.into_span(&mut state.corrections).await;
             span.correction.take_if(|_| !self.find.with_bodies);
-            self.matches.push(Match { position: sighting.position(first), span, standing });
+            self.matches.push(Match { span, standing });
             if left.is_some() {
                 self.next = left;
                 break;
@@ -156,7 +185,7 @@ impl Search {
         let (spans, standings) = self.matches.into_iter().map(|found| (found.span, found.standing)).unzip();
         // A search for an id has no pages.
         let next = self.next.filter(|_| self.find.id.is_none());
-        let next = next.map(|position| Bookmark { position, sequence_end: self.sequence_end });
+        let next = next.map(|position| Bookmark { position, last_entry: self.last_entry });
         Found { messages: Messages { spans, batch }, standings, next, is_busy: self.is_busy }
     }
 
@@ -167,14 +196,14 @@ impl Search {
             let batch = Batch::parse(piece).expect("it was cut from a batch");
             let looked_at = 0..if batch.has_attributes() { batch.count() } else { 0 };
             for before in looked_at.filter(|&before| self.find.filter.passes_content(&batch.message(before))) {
-                let position = found.position_at(before);
+                let offset = found.span.offset + before;
+                let sequence = found.span.sequence + u64::from(before);
                 if kept.len() == self.find.max as usize {
-                    self.next = Some(position);
+                    self.next = Some(Position { entry: found.span.entry, offset, sequence });
                     return kept;
                 }
-                let span =
-                    Span { offset: found.span.offset + before, count: 1, sequence: position[3], ..found.span.clone() };
-                self.matches.push(Match { position, span, standing: found.standing.clone() });
+                let span = Span { offset, count: 1, sequence, ..found.span.clone() };
+                self.matches.push(Match { span, standing: found.standing.clone() });
                 kept.push(batch.bytes().slice(batch.span(before..before + 1)));
             }
         }

@@ -9,6 +9,7 @@ use fabriq_protocol::{
 };
 
 use super::{
+    census::InFlight,
     machine::State,
     op::{Amend, Amendment, Verdict},
     run::Run,
@@ -21,59 +22,88 @@ const AUDITED_RUNS_MAX: usize = 32;
 
 impl State {
     /// Also returns a line for the audit log, if anything has changed.
-    pub(super) fn amend(&mut self, index: u64, op: &Amend) -> (Reply, Option<String>) {
-        if let Some(reply) = self.memory.answer_repeat(op.session, op.sequence) {
+    pub(super) async fn amend(&mut self, index: u64, op: &Amend) -> (Reply, Option<String>) {
+        if let Some(reply) = self.memory.answer_repeat(op.session, op.sequence).await {
             return (reply, None);
         }
-        let changed = self.amend_picks(op);
+        let changed = self.amend_picks(op).await;
         let result = Pushed { entry: index, accepted: changed.iter().map(|run| run.count).sum(), ..Pushed::default() };
-        self.memory.record(op.session, op.sequence, result.clone(), self.meta.now);
+        self.memory.record(op.session, op.sequence, result.clone(), self.meta.now).await;
         let audit =
             (result.accepted > 0).then(|| format!("{} ({}): {}", op.summary, result.accepted, self.ids(&changed)));
         (result.into(), audit)
     }
 
-    fn amend_picks(&mut self, op: &Amend) -> Vec<Run> {
+    async fn amend_picks(&mut self, op: &Amend) -> Vec<Run> {
         let mut changed = Vec::new();
         if self.queues.counters(op.queue).is_none_or(|counters| counters.messages() == 0) {
             return changed;
         }
-        let in_flight = self.queues.change(op.queue).census().in_flight(op.queue, &self.leases);
-        for &Pick { entry, offset, count, sequence: first } in &op.picks {
-            let end = first.saturating_add(count.into());
-            let mut sequence = first;
-            while sequence < end && self.references.holds(entry) {
-                let found = self.queues.change(op.queue).census().locate(entry, sequence, &in_flight);
-                let Some(sighting) = found.and_then(|sighting| sighting.within(sequence..end)) else {
-                    sequence += 1;
-                    continue;
-                };
-                let is_picked = u64::from(sighting.run.offset) == u64::from(offset) + (sequence - first);
-                sequence = sighting.run.end();
-                if is_picked && self.amend_one(op, &sighting).is_some() {
-                    changed.push(sighting.run);
-                }
+        let in_flight = self.queues.change(op.queue).census().in_flight(op.queue, &self.leases).await;
+        for &pick in &op.picks {
+            let missing = self.amend_pick(op, pick, &in_flight, &mut changed).await;
+            for moved in self.find_moved(op.queue, pick, &missing, &in_flight).await {
+                self.amend_pick(op, moved, &in_flight, &mut changed).await;
             }
         }
         changed
     }
 
+    /// Returns the offsets of the messages that are not at the places where they were picked.
+    async fn amend_pick(&mut self, op: &Amend, pick: Pick, in_flight: &InFlight, changed: &mut Vec<Run>) -> Vec<u64> {
+        let end = pick.sequence.saturating_add(pick.count.into());
+        let mut sequence = pick.sequence;
+        let mut missing = Vec::new();
+        while sequence < end && self.references.holds(pick.entry).await {
+            let offset = u64::from(pick.offset) + (sequence - pick.sequence);
+            let found = self.queues.change(op.queue).census().locate(pick.entry, sequence, in_flight).await;
+            let Some(sighting) = found.and_then(|sighting| sighting.within(sequence..end)) else {
+                missing.push(offset);
+                sequence += 1;
+                continue;
+            };
+            sequence = sighting.run.end();
+            if u64::from(sighting.run.offset) == offset && self.amend_one(op, &sighting).await.is_some() {
+                changed.push(sighting.run);
+            }
+        }
+        missing
+    }
+
+    /// Those of a pick's `missing` messages that have gone to the queue's tail since, as one does when its delay ends. A dead
+    /// letter there is taken for another queue's copy.
+    async fn find_moved(&mut self, queue: QueueId, pick: Pick, missing: &[u64], in_flight: &InFlight) -> Vec<Pick> {
+        if missing.is_empty() {
+            return Vec::new();
+        }
+        let sightings = self.queues.change(queue).census().of_entries(pick.entry..=pick.entry, in_flight).await;
+        let runs = sightings.iter().map(|sighting| &sighting.run);
+        let later = runs.filter(|run| run.sequence > pick.sequence && run.origin.is_none());
+        let messages = later.flat_map(|run| (run.offset..).zip(run.sequences()));
+        let moved = messages.filter(|&(offset, _)| missing.binary_search(&offset.into()).is_ok());
+        moved.map(|(offset, sequence)| Pick { entry: pick.entry, offset, count: 1, sequence }).collect()
+    }
+
     /// `None` if these messages stay as they are.
-    fn amend_one(&mut self, op: &Amend, sighting: &Sighting) -> Option<()> {
+    async fn amend_one(&mut self, op: &Amend, sighting: &Sighting) -> Option<()> {
         let now = self.meta.now;
         let is_leased = matches!(sighting.spot, Spot::Leased { .. });
         match &op.amendment {
             _ if is_leased && !op.includes_leased => return None,
             Amendment::Release => {
                 for run in self.break_lease(sighting)? {
-                    self.take_back(op.queue, run, &Verdict::Release, &[]);
+                    self.take_back(op.queue, run, &Verdict::Release, &[]).await;
                 }
             }
-            Amendment::Delete => self.remove(op.queue, sighting)?.iter().for_each(|run| self.release_bodies(run)),
+            Amendment::Delete => {
+                for run in self.remove(op.queue, sighting).await? {
+                    self.release_bodies(&run).await;
+                }
+            }
             Amendment::Move { in_key_order: true, .. } if sighting.state() == MessageState::BehindKey => return None,
             &Amendment::Move { to, is_redrive, .. } => {
-                for run in self.remove(op.queue, sighting)? {
-                    self.admit_afresh(to, Run { origin: run.origin.filter(|_| !is_redrive), ..run });
+                for run in self.remove(op.queue, sighting).await? {
+                    self.admit_afresh(to, Run { origin: run.origin.filter(|_| !is_redrive), ..run }).await;
                 }
             }
             Amendment::Reschedule(_) | Amendment::Correct(_) if is_leased => return None,
@@ -82,14 +112,18 @@ impl State {
                 // One that is ready at once joins the tail, as it would after a delay.
                 let joins_tail = due == now
                     && matches!(sighting.spot, Spot::Delayed { .. } | Spot::InDelayedBatch { .. } | Spot::Ready);
-                self.queues.change(op.queue).revise(sighting, now, |_, run| {
-                    let run = Run { ready_at: due, ..run };
-                    (due, if joins_tail { self.meta.sequenced(run) } else { run })
-                })?;
+                self.queues
+                    .change(op.queue)
+                    .revise(sighting, now, |_, run| {
+                        let run = Run { ready_at: due, ..run };
+                        (due, if joins_tail { self.meta.sequenced(run) } else { run })
+                    })
+                    .await?;
             }
             Amendment::Correct(body) => {
-                let correct = |due, run| (due, self.corrections.correct(run, body.clone()));
-                self.queues.change(op.queue).revise(sighting, now, correct)?;
+                let correction = self.corrections.correct(&sighting.run, body.clone()).await;
+                let correct = |due, run| (due, Run { correction, ..run });
+                self.queues.change(op.queue).revise(sighting, now, correct).await?;
             }
         }
         Some(())
@@ -106,15 +140,19 @@ impl State {
     }
 
     /// Takes messages out of their queue for good. They keep their hold on their bodies.
-    fn remove(&mut self, queue: QueueId, sighting: &Sighting) -> Option<Vec<Run>> {
+    async fn remove(&mut self, queue: QueueId, sighting: &Sighting) -> Option<Vec<Run>> {
         let now = self.meta.now;
         if !matches!(sighting.spot, Spot::Leased { .. }) {
-            return self.queues.change(queue).remove(sighting, now);
+            return self.queues.change(queue).remove(sighting, now).await;
         }
         let runs = self.break_lease(sighting)?;
         let queue = self.queues.change(queue);
         queue.counters.leased -= runs.iter().map(|run| u64::from(run.count)).sum::<u64>();
-        Some(runs.into_iter().flat_map(|run| queue.let_go(run, now)).collect())
+        let mut removed = Vec::new();
+        for run in runs {
+            removed.extend(queue.let_go(run, now).await);
+        }
+        Some(removed)
     }
 
     fn ids(&self, runs: &[Run]) -> String {

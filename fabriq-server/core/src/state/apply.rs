@@ -26,44 +26,44 @@ pub(crate) enum Outcome {
 
 impl State {
     /// Applies the entry at `index`. `batch` is the op's batch, parsed.
-    pub fn apply(&mut self, index: u64, stamp: Stamp, op: Op, batch: &Batch) -> Outcome {
+    pub async fn apply(&mut self, index: u64, stamp: Stamp, op: Op, batch: &Batch) -> Outcome {
         self.meta.now = self.meta.now.max(stamp.time);
         self.meta.catalog_version = self.meta.catalog_version.max(stamp.catalog_version);
         assert!(!(planted::is(Bug::PanicInApply) && self.id == 0 && matches!(op, Op::Store(_))), "a planted bug");
         self.queues.touched.clear();
-        let outcome = self.carry_out(index, op, batch);
-        let opened = self.queues.open_batches(self.meta.now);
+        let outcome = self.carry_out(index, op, batch).await;
+        let opened = self.queues.open_batches(self.meta.now).await;
         self.queues.steps += opened / OPENED_PER_STEP;
         self.new_rows += opened / OPENED_PER_STEP;
         outcome
     }
 
-    fn carry_out(&mut self, index: u64, op: Op, batch: &Batch) -> Outcome {
+    async fn carry_out(&mut self, index: u64, op: Op, batch: &Batch) -> Outcome {
         match op {
-            Op::Grant(grant) => return Outcome::Granted(self.grant(&grant, None)),
-            Op::GrantTo(op) => return Outcome::Granted(self.grant(&op.grant, Some(op.lessee))),
+            Op::Grant(grant) => return Outcome::Granted(self.grant(&grant, None).await),
+            Op::GrantTo(op) => return Outcome::Granted(self.grant(&op.grant, Some(op.lessee)).await),
             Op::Amend(amend) => {
-                let (reply, audit) = self.amend(index, &amend);
+                let (reply, audit) = Box::pin(self.amend(index, &amend)).await;
                 return Outcome::Amended(reply, audit);
             }
-            Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch)),
+            Op::Arrive(arrive) => return Outcome::Arrived(self.arrive(index, &arrive, batch).await),
             Op::OpenSession(open) => {
                 return Outcome::Reply(
                     self.memory.open_session(memory::session_of(open.key, index), self.meta.now).into(),
                 );
             }
-            Op::Store(store) => return Outcome::Reply(self.store(index, store, batch)),
-            Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch)),
-            Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).into()),
-            Op::Tick(tick) => self.tick(index, &tick, batch),
+            Op::Store(store) => return Outcome::Reply(self.store(index, store, batch).await),
+            Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch).await),
+            Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).await.into()),
+            Op::Tick(tick) => self.tick(index, &tick, batch).await,
             Op::ForgetTicks(forget) => self.ticks.forget(&forget.schedules),
-            Op::Return(letters) => self.redrive(&letters),
-            Op::Revoke(revoke) => self.revoke(&revoke),
-            Op::Expire(expire) => self.expire(&expire),
-            Op::FireTimers(fire_timers) => self.fire_timers(&fire_timers.rules),
-            Op::ExpireRecords(_) => self.memory.forget(&mut self.meta),
-            Op::DropQueue(dropped) => self.drop_queue(dropped.queue),
-            Op::Forwarded(forwarded) => self.forwarded(&forwarded),
+            Op::Return(letters) => self.redrive(&letters).await,
+            Op::Revoke(revoke) => self.revoke(&revoke).await,
+            Op::Expire(expire) => self.expire(&expire).await,
+            Op::FireTimers(fire_timers) => self.fire_timers(&fire_timers.rules).await,
+            Op::ExpireRecords(_) => self.memory.forget(&mut self.meta).await,
+            Op::DropQueue(dropped) => self.drop_queue(dropped.queue).await,
+            Op::Forwarded(forwarded) => self.forwarded(&forwarded).await,
             Op::Mark(_) | Op::CompactedBatch(_) => {}
         }
         Outcome::Reply(Done.into())

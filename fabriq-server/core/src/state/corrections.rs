@@ -27,19 +27,19 @@ impl Corrections {
         Self(space.table(TableId::Corrections, &[], 1))
     }
 
-    pub fn get(&mut self, run: &Run) -> Option<&Bytes> {
-        if run.correction == 0 { None } else { self.0.get(key(run)).map(|correction| &correction.body) }
+    pub async fn get(&mut self, run: &Run) -> Option<&Bytes> {
+        if run.correction == 0 { None } else { self.0.get(key(run)).await.map(|correction| &correction.body) }
     }
 
-    /// Gives a run's one message this body.
-    pub(super) fn correct(&mut self, mut run: Run, body: Bytes) -> Run {
-        self.release(&run);
-        run.correction = 1;
-        while self.get(&run).is_some() {
+    /// Stores a body for a run's one message, in place of any that it had. The run is to have the number that this returns.
+    pub(super) async fn correct(&mut self, run: &Run, body: Bytes) -> u16 {
+        self.release(run);
+        let mut run = Run { correction: 1, ..run.clone() };
+        while self.get(&run).await.is_some() {
             run.correction += 1;
         }
         self.0.add(key(&run), Correction { body });
-        run
+        run.correction
     }
 
     pub(super) fn release(&mut self, run: &Run) {

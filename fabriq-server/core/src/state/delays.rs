@@ -1,12 +1,12 @@
 //! The messages of a queue that wait for a delay or a back-off to end.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use fabriq_protocol::{Micros, archived, records, request::QueuePosition};
 
 use super::{
     run::Run,
-    sighting::{Page, Position, Sighting, Spot},
+    sighting::{Sighting, Spot},
 };
 use crate::store::{SecondaryKey, Space, Table, keys::TableId};
 
@@ -63,10 +63,6 @@ impl DelayedBatch {
     }
 }
 
-fn delayed([due, _]: [u64; 2], run: &Run) -> Sighting {
-    Sighting { spot: Spot::Delayed { due }, run: run.clone() }
-}
-
 /// Runs and batches are keyed by their next time, and then by their end.
 pub(super) struct Delays {
     runs: Table<2, Run>,
@@ -77,7 +73,7 @@ pub(super) struct Delays {
 }
 
 impl Delays {
-    pub fn open(space: &Space, scope: &[u8], is_empty: bool) -> Self {
+    pub fn new(space: &Space, scope: &[u8], is_empty: bool) -> Self {
         Self {
             runs: space.table(TableId::Delayed, scope, 64).indexed(Run::secondary_key).known_empty(is_empty),
             batches: space
@@ -108,90 +104,92 @@ impl Delays {
         }
     }
 
-    fn remove(&mut self, place: [u64; 2]) -> Option<Run> {
-        let run = self.runs.remove(place)?;
+    async fn remove(&mut self, place: [u64; 2]) -> Option<Run> {
+        let run = self.runs.remove(place).await?;
         if run.attempts > 0 {
-            self.backing_off.remove([run.end()]);
+            self.backing_off.remove([run.end()]).await;
         }
         Some(run)
     }
 
-    fn first(&mut self) -> Option<[u64; 2]> {
-        let first_run = self.runs.first().map(|(place, _)| place);
-        first_run.into_iter().chain(self.batches.first().map(|(place, _)| place)).min()
+    pub async fn load_front(&mut self) {
+        self.runs.load_front().await;
+        self.batches.load_front().await;
     }
 
-    pub fn next_due(&mut self) -> Option<Micros> {
-        self.first().map(|[due, _]| due)
+    fn front(&self) -> Option<[u64; 2]> {
+        let first_run = self.runs.front().map(|(place, _)| place);
+        first_run.into_iter().chain(self.batches.front().map(|(place, _)| place)).min()
+    }
+
+    pub fn next_due(&self) -> Option<Micros> {
+        self.front().map(|[due, _]| due)
     }
 
     /// Takes out the first run, with its time, if that is not after `now`.
-    pub fn take_due(&mut self, now: Micros) -> Option<(Micros, Run)> {
-        let place @ [due, _] = self.first().filter(|[due, _]| *due <= now)?;
-        if self.batches.first().is_none_or(|(first, _)| first != place) {
-            return Some((due, self.remove(place)?));
+    pub async fn take_due(&mut self, now: Micros) -> Option<(Micros, Run)> {
+        self.load_front().await;
+        let place @ [due, _] = self.front().filter(|[due, _]| *due <= now)?;
+        if self.batches.front().is_none_or(|(first, _)| first != place) {
+            return Some((due, self.remove(place).await?));
         }
-        let mut batch = self.batches.remove(place)?;
+        let mut batch = self.batches.remove(place).await?;
         let run = batch.take_due(due);
         self.put_batch(batch);
         Some((due, run))
     }
 
     /// When the back-off ends of the run that this message would be in.
-    pub fn backoff_end(&mut self, sequence: u64) -> Option<Micros> {
-        self.backing_off.scan([sequence.checked_add(1)?], 1).next().map(|(_, run)| run.due)
+    pub async fn backoff_end(&mut self, sequence: u64) -> Option<Micros> {
+        self.backing_off.scan([sequence.checked_add(1)?], 1).await.next().map(|(_, run)| run.due)
     }
 
     /// Takes one message out of those that back off until `due`, if it has had no attempt since.
-    pub fn take_backing_off(
+    pub async fn take_backing_off(
         &mut self,
         QueuePosition { sequence, attempt, .. }: QueuePosition,
         due: Micros,
     ) -> Option<Run> {
-        let (place, run) = self.runs.scan([due, sequence.checked_add(1)?], 1).next()?;
+        let (place, run) = self.runs.scan([due, sequence.checked_add(1)?], 1).await.next()?;
         if !run.holds(sequence) || run.attempts != attempt || attempt == 0 {
             return None;
         }
-        self.take_from_run(place[0], sequence..sequence + 1)
+        self.take_from_run(place[0], sequence..sequence + 1).await
     }
 
     /// Takes messages out of the run that has them.
-    pub fn take_from_run(&mut self, due: Micros, sequences: Range<u64>) -> Option<Run> {
-        let (place, _) = self.runs.scan([due, sequences.end], 1).next()?;
-        let (taken, rest) = self.remove(place)?.split_around(sequences);
+    pub async fn take_from_run(&mut self, due: Micros, sequences: Range<u64>) -> Option<Run> {
+        let (place, _) = self.runs.scan([due, sequences.end], 1).await.next()?;
+        let (taken, rest) = self.remove(place).await?.split_around(sequences);
         rest.for_each(|run| self.add(due, run));
         Some(taken)
     }
 
     /// The same for a batch.
-    pub fn take_from_batch(&mut self, first_due: Micros, sequences: Range<u64>) -> Option<Run> {
-        let (place, _) = self.batches.scan([first_due, sequences.end], 1).next()?;
-        let mut batch = self.batches.remove(place)?;
+    pub async fn take_from_batch(&mut self, first_due: Micros, sequences: Range<u64>) -> Option<Run> {
+        let (place, _) = self.batches.scan([first_due, sequences.end], 1).await.next()?;
+        let mut batch = self.batches.remove(place).await?;
         let [start, end] = [sequences.start, sequences.end].map(|sequence| (sequence - batch.run.sequence) as usize);
         let taken = batch.take(start..end);
         self.put_batch(batch);
         Some(taken)
     }
 
-    pub fn list_runs(&mut self, [_, due, _, sequence]: Position, rows_max: usize) -> Page {
-        let rows = self.runs.scan([due, sequence.saturating_add(1)], rows_max);
-        Page::of_rows(rows.map(|(place, run)| [delayed(place, run)]), rows_max)
+    /// The entry of the row that is this many on from those of the entry `from`, among the runs or among the batches.
+    pub async fn nth_entry(&self, from: u64, rows: usize) -> Option<u64> {
+        let run = self.runs.nth_secondary_key([from, 0], rows).await;
+        let batch = self.batches.nth_secondary_key([from, 0], rows).await;
+        run.into_iter().chain(batch).map(|[entry, _]| entry).min()
     }
 
-    pub fn list_batches(&mut self, [_, due, _, sequence]: Position, messages_max: usize) -> Page {
-        let rows_max = messages_max / BATCH_MESSAGES_MAX;
-        let rows = self.batches.scan([due, sequence.saturating_add(1)], rows_max);
-        Page::of_rows(rows.map(|([first_due, _], batch)| batch.sightings(first_due)), rows_max)
-    }
-
-    /// The messages of an entry in the first `rows_max` runs, and as many batches, that end at this place or later.
-    pub fn of_entry(&mut self, from: SecondaryKey, rows_max: usize) -> Vec<Sighting> {
+    /// The messages in the first `rows_max` runs, and as many batches, with these secondary keys.
+    pub async fn sightings(&mut self, wanted: RangeInclusive<SecondaryKey>, rows_max: usize) -> Vec<Sighting> {
         let mut sightings = Vec::new();
-        for place in self.runs.find(from, rows_max) {
-            sightings.extend(self.runs.get(place).map(|run| delayed(place, run)));
+        for ([due, _], run) in self.runs.find(wanted.clone(), rows_max).await {
+            sightings.push(Sighting { spot: Spot::Delayed { due }, run });
         }
-        for place in self.batches.find(from, rows_max) {
-            sightings.extend(self.batches.get(place).into_iter().flat_map(|batch| batch.sightings(place[0])));
+        for ([first_due, _], batch) in self.batches.find(wanted, rows_max).await {
+            sightings.extend(batch.sightings(first_due));
         }
         sightings
     }
@@ -216,7 +214,7 @@ mod tests {
     fn messages_with_their_own_delays_share_rows_and_leave_in_the_order_of_their_times() {
         let mut rng = fastrand::Rng::with_seed(1);
         let space = TestSpace::default();
-        let mut delays = Delays::open(&space, b"", true);
+        let mut delays = Delays::new(&space, b"", true);
         let mut dues: Vec<Micros> = (0..3200).map(|_| rng.u64(1..500)).collect();
         delays.add_each(&run(0, 3200), &dues);
         delays.checkpoint(1);
@@ -227,7 +225,7 @@ mod tests {
         let mut left = Vec::new();
         let mut bytes = 0;
         for now in 0..500 {
-            while let Some((due, run)) = delays.take_due(now) {
+            while let Some((due, run)) = space.wait_for(delays.take_due(now)) {
                 assert_eq!((due, run.ready_at), (now, now));
                 left.extend((run.sequence..run.end()).map(|sequence| (due, sequence)));
                 bytes += run.bytes;
@@ -235,7 +233,7 @@ mod tests {
             if now % 50 == 0 {
                 delays.checkpoint(1);
                 space.write();
-                delays = Delays::open(&space, b"", false);
+                delays = Delays::new(&space, b"", false);
             }
         }
         let mut expected: Vec<_> = dues.into_iter().zip(0..).collect();

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use fabriq_protocol::{
     batch::{Batch, MessageRef},
+    limits::IMPORTED_ID_WINDOW,
     reply::{Duplicate, Pushed, Reply},
+    request::IMPORTED_ID_PREFIX,
     ring,
 };
 use xxhash_rust::xxh3::xxh3_128;
@@ -110,43 +112,41 @@ impl Work {
 }
 
 impl State {
-    pub(super) fn store(&mut self, entry: u64, op: Store, batch: &Batch) -> Reply {
-        if let Some(reply) = self.memory.answer_repeat(op.session, op.sequence) {
+    pub(super) async fn store(&mut self, entry: u64, op: Store, batch: &Batch) -> Reply {
+        if let Some(reply) = self.memory.answer_repeat(op.session, op.sequence).await {
             return reply;
         }
         let mut incoming = Incoming::new(entry, batch);
-        self.enqueue(&mut incoming, 0..batch.count(), &op.targets);
+        self.enqueue(&mut incoming, 0..batch.count(), &op.targets).await;
         self.references.add(entry, incoming.referenced);
         let mut duplicates = incoming.duplicates;
         duplicates.sort_by_key(|duplicate| duplicate.position);
         duplicates.dedup_by_key(|duplicate| duplicate.position);
         let result = Pushed { entry, accepted: batch.count(), duplicates, refusal: op.refusal };
-        self.memory.record(op.session, op.sequence, result.clone(), self.meta.now);
+        self.memory.record(op.session, op.sequence, result.clone(), self.meta.now).await;
         result.into()
     }
 
-    pub(super) fn tick(&mut self, entry: u64, op: &Tick, batch: &Batch) {
+    pub(super) async fn tick(&mut self, entry: u64, op: &Tick, batch: &Batch) {
         if self.ticks.advance(op.schedule, op.at) {
             let mut incoming = Incoming::new(entry, batch);
-            self.enqueue(&mut incoming, 0..batch.count(), &op.targets);
+            self.enqueue(&mut incoming, 0..batch.count(), &op.targets).await;
             self.references.add(entry, incoming.referenced);
         }
     }
 
     /// Puts messages that belong on this shard into each target queue, as runs that are as long as can be.
-    pub(super) fn enqueue(&mut self, incoming: &mut Incoming, messages: Range<u32>, targets: &[Target]) {
+    pub(super) async fn enqueue(&mut self, incoming: &mut Incoming<'_>, messages: Range<u32>, targets: &[Target]) {
         let batch = incoming.batch;
         let room = window_share(targets.len());
-        for target in targets.iter().filter(|_| !messages.is_empty()) {
-            let admit =
-                |state: &mut Self, incoming: &mut Incoming, stretch| state.admit(incoming, target, room, stretch);
+        if messages.is_empty() {
+            return;
+        }
+        for target in targets {
             if are_alike(batch) {
-                let traits = self.traits(incoming, messages.start, target);
-                admit(
-                    self,
-                    incoming,
-                    traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, own: Vec::new() }),
-                );
+                let traits = self.traits(incoming, messages.start, target).await;
+                let stretch = traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, own: Vec::new() });
+                self.admit(incoming, target, room, stretch).await;
                 continue;
             }
             self.queues.steps += messages.len() / LOOKS_PER_STEP;
@@ -154,12 +154,12 @@ impl State {
                 let own =
                     hashes[messages.start as usize..messages.end as usize].iter().copied().map(key_group).collect();
                 let traits = Traits { delay: 0, own: Own::Key, tenant: 0, priority: 0, run_max: usize::MAX };
-                admit(self, incoming, Some(Stretch { messages: messages.clone(), traits, own }));
+                self.admit(incoming, target, room, Some(Stretch { messages: messages.clone(), traits, own })).await;
                 continue;
             }
             let mut open: Option<Stretch> = None;
             for offset in messages.clone() {
-                match (&mut open, self.traits(incoming, offset, target)) {
+                match (&mut open, self.traits(incoming, offset, target).await) {
                     (Some(open), Some((traits, own)))
                         if open.traits == traits && open.messages.len() < traits.run_max =>
                     {
@@ -169,16 +169,22 @@ impl State {
                     (_, next) => {
                         let begin =
                             |(traits, own)| Stretch { messages: offset..offset + 1, traits, own: Vec::from_iter(own) };
-                        admit(self, incoming, std::mem::replace(&mut open, next.map(begin)));
+                        let ended = std::mem::replace(&mut open, next.map(begin));
+                        self.admit(incoming, target, room, ended).await;
                     }
                 }
             }
-            admit(self, incoming, open);
+            self.admit(incoming, target, room, open).await;
         }
     }
 
     /// How a message is to be queued in `target`, and what is its [`Own`]. `None` if it is filtered out or a duplicate.
-    fn traits(&mut self, incoming: &mut Incoming, offset: u32, target: &Target) -> Option<(Traits, Option<u64>)> {
+    async fn traits(
+        &mut self,
+        incoming: &mut Incoming<'_>,
+        offset: u32,
+        target: &Target,
+    ) -> Option<(Traits, Option<u64>)> {
         let run_max = if incoming.batch.span(offset..offset + 1).len() > LARGE_MESSAGE_BYTES { 1 } else { usize::MAX };
         if !incoming.batch.has_attributes() {
             let plain = Traits { delay: target.delay, own: Own::Nothing, tenant: 0, priority: 0, run_max };
@@ -194,14 +200,16 @@ impl State {
                 true => (ANY_KEY, u64::from_le_bytes(message.body.try_into().ok()?)),
                 false => (key.unwrap_or(NO_KEY), incoming.entry),
             };
+            let is_imported = target.is_format_2 && id.starts_with(IMPORTED_ID_PREFIX);
+            let window = target.dedup_window.max(if is_imported { IMPORTED_ID_WINDOW } else { 0 });
             let id = dedup_hash(target.queue, scope, id);
-            if let Some(first) = self.memory.find_original(id, self.meta.now) {
+            if let Some(first) = self.memory.find_original(id, self.meta.now).await {
                 incoming.duplicates.push(Duplicate { position: offset, entry: first.entry, offset: first.offset });
                 return None;
             }
-            let seen = Seen { entry, offset, until: self.meta.now + target.dedup_window };
+            let seen = Seen { entry, offset, until: self.meta.now + window };
             match target.is_format_2 {
-                true => self.memory.remember(id, seen, self.meta.now),
+                true => self.memory.remember(id, seen, self.meta.now).await,
                 false => self.memory.remember_in_rows(id, seen),
             }
         }
@@ -227,12 +235,12 @@ impl State {
     }
 
     /// The first message with this deduplication id, under the key with this hash.
-    pub fn find_original(&mut self, queue: QueueId, key: u64, id: &str) -> Option<Seen> {
-        self.memory.find_original(dedup_hash(queue, key, id), self.meta.now)
+    pub async fn find_original(&mut self, queue: QueueId, key: u64, id: &str) -> Option<Seen> {
+        self.memory.find_original(dedup_hash(queue, key, id), self.meta.now).await
     }
 
     /// `room` is the weight of the keyed batches that the target may have open.
-    fn admit(&mut self, incoming: &mut Incoming, target: &Target, room: u64, stretch: Option<Stretch>) {
+    async fn admit(&mut self, incoming: &mut Incoming<'_>, target: &Target, room: u64, stretch: Option<Stretch>) {
         let Some(Stretch { messages, traits, own }) = stretch else { return };
         let now = self.meta.now;
         let run = self.meta.sequenced(Run {
@@ -258,11 +266,11 @@ impl State {
         self.new_rows += 1 + own.len() / LOOKS_PER_STEP;
         let queue = self.queues.change(target.queue);
         match traits.own {
-            Own::Nothing => queue.admit(run, now),
-            Own::Key if traits.run_max == 1 => queue.admit(Run { key: Some(own[0]), ..run }, now),
-            Own::Key => queue.admit_keyed(KeyedBatch::new(run, own), room, now),
+            Own::Nothing => queue.admit(run, now).await,
+            Own::Key if traits.run_max == 1 => queue.admit(Run { key: Some(own[0]), ..run }, now).await,
+            Own::Key => queue.admit_keyed(KeyedBatch::new(run, own), room, now).await,
             Own::Delay if own.iter().all(|delay| *delay == own[0]) => {
-                queue.admit(Run { ready_at: now + own[0], ..run }, now);
+                queue.admit(Run { ready_at: now + own[0], ..run }, now).await;
             }
             Own::Delay => queue.admit_delayed(&run, &own.iter().map(|delay| now + delay).collect::<Vec<_>>()),
         }

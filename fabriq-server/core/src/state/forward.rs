@@ -13,23 +13,24 @@ use super::{
 
 impl State {
     /// Enqueues the outputs that belong here, and puts the others in the outbox.
-    pub(super) fn emit(&mut self, incoming: &mut Incoming, outputs: Vec<Parcel>) {
+    pub(super) async fn emit(&mut self, incoming: &mut Incoming<'_>, outputs: Vec<Parcel>) {
         let batch = incoming.batch;
         let mut leaving: BTreeMap<GroupId, Vec<(Parcel, u32)>> = BTreeMap::new();
         for parcel in outputs {
             let mut staying = parcel.first;
             let end = parcel.first + parcel.count;
-            for offset in (parcel.first..end).filter(|_| batch.has_attributes()) {
+            let may_leave = parcel.first..if batch.has_attributes() { end } else { parcel.first };
+            for offset in may_leave {
                 let Some(shard) = batch.shard(offset, self.shards).filter(|shard| *shard != self.id) else {
                     continue;
                 };
-                self.enqueue(incoming, staying..offset, &parcel.targets);
+                self.enqueue(incoming, staying..offset, &parcel.targets).await;
                 staying = offset + 1;
                 let bytes = incoming.referenced.hold(batch, offset..offset + 1);
                 let one = Parcel { first: offset, count: 1, targets: parcel.targets.clone() };
                 leaving.entry(shard).or_default().push((one, bytes));
             }
-            self.enqueue(incoming, staying..end, &parcel.targets);
+            self.enqueue(incoming, staying..end, &parcel.targets).await;
         }
         for (shard, parcels) in leaving {
             let link = self.outbox.link(shard);
@@ -39,14 +40,14 @@ impl State {
         }
     }
 
-    pub(super) fn arrive(&mut self, entry: u64, op: &Arrive, batch: &Batch) -> u64 {
+    pub(super) async fn arrive(&mut self, entry: u64, op: &Arrive, batch: &Batch) -> u64 {
         let mut incoming = Incoming::new(entry, batch);
         let mut expected = self.outbox.link(op.from).received;
         for (number, parcels) in (op.first..).zip(&op.forwards) {
             if number == expected {
                 expected += 1;
                 for parcel in parcels {
-                    self.enqueue(&mut incoming, parcel.first..parcel.first + parcel.count, &parcel.targets);
+                    self.enqueue(&mut incoming, parcel.first..parcel.first + parcel.count, &parcel.targets).await;
                 }
             }
         }
@@ -55,16 +56,16 @@ impl State {
         expected
     }
 
-    pub(super) fn forwarded(&mut self, op: &Forwarded) {
+    pub(super) async fn forwarded(&mut self, op: &Forwarded) {
         for &(shard, until) in &op.links {
             let link = self.outbox.link(shard);
             let numbers = link.delivered..until;
             link.delivered = link.delivered.max(until);
             for number in numbers {
-                let forward = self.outbox.forwards.remove([shard.into(), number]).expect("it was in the outbox");
+                let forward = self.outbox.forwards.remove([shard.into(), number]).await.expect("it was in the outbox");
                 for (parcel, bytes) in forward.parcels {
                     let messages = parcel.first..parcel.first + parcel.count;
-                    self.references.release(forward.entry, messages, bytes, self.meta.now);
+                    self.references.release(forward.entry, messages, bytes, self.meta.now).await;
                 }
             }
         }

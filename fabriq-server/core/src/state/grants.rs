@@ -28,8 +28,8 @@ pub(crate) struct Granted {
 }
 
 impl Run {
-    pub(crate) fn into_span(self, corrections: &mut Corrections) -> Span {
-        let correction = corrections.get(&self).map(|body| body.to_vec());
+    pub(crate) async fn into_span(self, corrections: &mut Corrections) -> Span {
+        let correction = corrections.get(&self).await.map(|body| body.to_vec());
         let Self {
             entry,
             offset,
@@ -75,16 +75,19 @@ impl Granted {
         }
     }
 
-    fn new(number: u64, lease: &Lease, duration: Micros, corrections: &mut Corrections) -> Self {
-        let span = |part: &Part| Span { on_trial: part.unstarted, ..part.run.clone().into_span(corrections) };
-        Self { lease: number, granted_at: lease.granted_at, duration, spans: lease.parts.iter().map(span).collect() }
+    async fn new(number: u64, lease: &Lease, duration: Micros, corrections: &mut Corrections) -> Self {
+        let mut spans = Vec::with_capacity(lease.parts.len());
+        for part in &lease.parts {
+            spans.push(Span { on_trial: part.unstarted, ..part.run.clone().into_span(corrections).await });
+        }
+        Self { lease: number, granted_at: lease.granted_at, duration, spans }
     }
 }
 
 impl State {
-    pub(super) fn grant(&mut self, op: &Grant, lessee: Option<Lessee>) -> Option<Granted> {
-        self.fire_timers(op.rule.as_slice());
-        if self.queues.counters(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder) {
+    pub(super) async fn grant(&mut self, op: &Grant, lessee: Option<Lessee>) -> Option<Granted> {
+        self.fire_timers(op.rule.as_slice()).await;
+        if self.queues.counters(op.queue)?.ready.is_empty() || self.memory.is_barred(op.holder).await {
             return None;
         }
         let now = self.meta.now;
@@ -96,12 +99,14 @@ impl State {
         let mut position = 0;
         let mut bytes = 0;
         while position < op.max && bytes < op.bytes_max && spent.len() < MAINTENANCE_STEPS_MAX {
-            let last = parts.last().filter(|_| op.terms.with_successors);
-            let successor =
-                last.and_then(|last| queue.take_successor(&last.run, |run| run.ready_at <= now && !is_spent(run)));
+            let successor = match parts.last().filter(|_| op.terms.with_successors) {
+                Some(last) => queue.take_successor(&last.run, |run| run.ready_at <= now && !is_spent(run)).await,
+                None => None,
+            };
             let (mut run, on_trial) = if let Some(successor) = successor {
                 (successor, false)
             } else {
+                queue.load_fronts().await;
                 let head = if op.ignore_priority {
                     queue.oldest()
                 } else {
@@ -111,7 +116,7 @@ impl State {
                 let priority = head.priority;
                 let end = head.end();
                 if is_spent(head) {
-                    spent.extend(queue.take(priority, end, u32::MAX));
+                    spent.extend(queue.take(priority, end, u32::MAX).await);
                     continue;
                 }
                 // A last attempt after a crash decides the message's fate, so it must not share the blame for
@@ -125,9 +130,11 @@ impl State {
                 // Successors are leased through their key's group.
                 let needs_group = head.has_batched_keys && op.terms.with_successors;
                 let max = if alone || needs_group { 1 } else { fitting };
-                let run =
-                    queue.take_turn(priority, end, max, |next| self.meta.sequenced(next)).expect("it is the head");
-                (if needs_group { queue.unbatch(run).remove(0) } else { run }, on_trial)
+                let run = queue
+                    .take_turn(priority, end, max, |next| self.meta.sequenced(next))
+                    .await
+                    .expect("it is the head");
+                (if needs_group { queue.unbatch(run).await.remove(0) } else { run }, on_trial)
             };
             run.attempts = run.attempts.saturating_add(1);
             run.first_leased_at = if run.first_leased_at == 0 { now } else { run.first_leased_at };
@@ -141,7 +148,9 @@ impl State {
         }
         queue.counters.leased += u64::from(position);
         if let Some(rule) = rule {
-            spent.into_iter().for_each(|run| self.dead_letter(rule, run, "it has used up its attempts"));
+            for run in spent {
+                Box::pin(self.dead_letter(rule, run, "it has used up its attempts")).await;
+            }
         }
         if parts.is_empty() {
             return None;
@@ -155,7 +164,7 @@ impl State {
             parts,
             returned: Vec::new(),
         };
-        let granted = Granted::new(self.meta.last_lease, &lease, op.duration, &mut self.corrections);
+        let granted = Granted::new(self.meta.last_lease, &lease, op.duration, &mut self.corrections).await;
         if let Some(lessee) = lessee {
             self.leases.set_lessee(granted.lease, lessee);
         }
@@ -164,15 +173,17 @@ impl State {
     }
 
     /// The leases with this tag that are as they were granted.
-    pub fn find_leases(&mut self, queue: QueueId, tag: u64) -> Vec<Granted> {
+    pub async fn find_leases(&mut self, queue: QueueId, tag: u64) -> Vec<Granted> {
         let is_untouched = |lease: &Lease| {
             let follow = |next, part: &Part| (part.position == next).then_some(next + part.run.count);
             lease.queue == queue && lease.returned.is_empty() && lease.parts.iter().try_fold(0, follow).is_some()
         };
         let untouched = self.leases.tagged(tag).filter(|(_, lease)| is_untouched(lease));
-        untouched
-            .map(|(number, lease)| Granted::new(number, lease, 0, &mut self.corrections))
-            .take(FOUND_LEASES_MAX)
-            .collect()
+        let untouched: Vec<(u64, &Lease)> = untouched.take(FOUND_LEASES_MAX).collect();
+        let mut granted = Vec::new();
+        for (number, lease) in untouched {
+            granted.push(Granted::new(number, lease, 0, &mut self.corrections).await);
+        }
+        granted
     }
 }

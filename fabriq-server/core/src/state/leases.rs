@@ -11,7 +11,7 @@ use super::{
 use crate::{
     QueueId,
     metadata::Serial,
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 records! { 142 => Lease, 126 => Lessee }
@@ -81,27 +81,27 @@ impl Lease {
 
 /// The open leases, which are all in memory.
 pub(crate) struct Leases {
-    table: Table<1, Lease>,
-    lessees: Table<1, Lessee>,
+    table: ResidentTable<1, Lease>,
+    lessees: ResidentTable<1, Lessee>,
     deadlines: BTreeSet<(Micros, u64)>,
     tags: BTreeSet<(u64, u64)>,
 }
 
 impl Leases {
-    pub fn open(space: &Space) -> Self {
-        let table: Table<1, Lease> = space.resident_table(TableId::Leases);
-        let deadlines = table.resident().iter().filter_map(|(&[number], lease)| Some((lease.deadline()?, number)));
-        let tags = table.resident().iter().map(|(&[number], lease)| (lease.tag, number)).filter(|(tag, _)| *tag != 0);
+    pub async fn open(space: &Space) -> Self {
+        let table: ResidentTable<1, Lease> = ResidentTable::open(space, TableId::Leases, &[]).await;
+        let deadlines = table.rows().iter().filter_map(|(&[number], lease)| Some((lease.deadline()?, number)));
+        let tags = table.rows().iter().map(|(&[number], lease)| (lease.tag, number)).filter(|(tag, _)| *tag != 0);
         Self {
             deadlines: deadlines.collect(),
             tags: tags.collect(),
             table,
-            lessees: space.resident_table(TableId::Holders),
+            lessees: ResidentTable::open(space, TableId::Holders, &[]).await,
         }
     }
 
     pub fn tagged(&self, tag: u64) -> impl Iterator<Item = (u64, &Lease)> {
-        self.tags.range((tag, 0)..=(tag, u64::MAX)).map(|&(_, number)| (number, &self.table.resident()[&[number]]))
+        self.tags.range((tag, 0)..=(tag, u64::MAX)).map(|&(_, number)| (number, &self.table.rows()[&[number]]))
     }
 
     pub fn count(&self) -> usize {
@@ -109,18 +109,18 @@ impl Leases {
     }
 
     pub fn queue_of(&self, number: u64) -> Option<QueueId> {
-        self.table.resident().get(&[number]).map(|lease| lease.queue)
+        self.table.get([number]).map(|lease| lease.queue)
     }
 
     /// The queue of a lease that holds messages with keys.
     pub fn keyed_queue_of(&self, number: u64) -> Option<QueueId> {
-        let lease = self.table.resident().get(&[number])?;
+        let lease = self.table.get([number])?;
         lease.parts.first()?.run.has_keys().then_some(lease.queue)
     }
 
     /// How many messages a lease still holds.
     pub fn held(&self, number: u64) -> u32 {
-        self.table.resident().get(&[number]).into_iter().flat_map(|lease| &lease.parts).map(|part| part.run.count).sum()
+        self.table.get([number]).into_iter().flat_map(|lease| &lease.parts).map(|part| part.run.count).sum()
     }
 
     pub fn overdue(&self, now: Micros) -> impl Iterator<Item = u64> {
@@ -129,12 +129,12 @@ impl Leases {
 
     /// The places in the shard's order of a queue's leased messages.
     pub fn sequences(&self, queue: QueueId) -> impl Iterator<Item = u64> {
-        let leases = self.table.resident().values().filter(move |lease| lease.queue == queue);
+        let leases = self.table.rows().values().filter(move |lease| lease.queue == queue);
         leases.flat_map(|lease| &lease.parts).map(|part| part.run.sequence)
     }
 
     pub(super) fn sightings(&self, queue: QueueId) -> impl Iterator<Item = Sighting> {
-        let leases = self.table.resident().iter().filter(move |(_, lease)| lease.queue == queue);
+        let leases = self.table.rows().iter().filter(move |(_, lease)| lease.queue == queue);
         leases.flat_map(|(&[number], &Lease { granted_at, ref parts, .. })| {
             parts.iter().map(move |&Part { position, deadline, ref run, .. }| Sighting {
                 spot: Spot::Leased { lease: number, position, granted_at, deadline },
@@ -144,15 +144,15 @@ impl Leases {
     }
 
     pub fn lessee(&self, number: u64) -> Option<&Lessee> {
-        self.lessees.resident().get(&[number])
+        self.lessees.get([number])
     }
 
     pub(super) fn set_lessee(&mut self, number: u64, lessee: Lessee) {
-        self.lessees.add([number], lessee);
+        self.lessees.insert([number], lessee);
     }
 
     pub(super) fn matching(&self, wanted: impl Fn(u64, &Lease) -> bool) -> Vec<u64> {
-        let leases = self.table.resident().iter();
+        let leases = self.table.rows().iter();
         leases.filter(|&(&[number], lease)| wanted(number, lease)).map(|(&[number], _)| number).collect()
     }
 

@@ -27,20 +27,20 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn open(space: Space, shards: u16) -> Self {
+    pub async fn open(space: Space, shards: u16) -> Self {
         Self {
             id: space.home.group,
             shards,
-            meta: space.store.record(&space.home.single(TableId::Meta)).unwrap_or_default(),
-            outages: space.store.record(&space.home.single(TableId::Outages)).unwrap_or_default(),
-            queues: Queues::open(&space),
-            leases: Leases::open(&space),
-            memory: Memory::open(&space, shards),
+            meta: space.store.record(&space.home.single(TableId::Meta)).await.unwrap_or_default(),
+            outages: space.store.record(&space.home.single(TableId::Outages)).await.unwrap_or_default(),
+            queues: Queues::open(&space, shards).await,
+            leases: Leases::open(&space).await,
+            memory: Memory::open(&space, shards).await,
             references: References::open(&space),
             corrections: Corrections::open(&space),
-            outbox: Outbox::open(&space),
-            tables: Tables::open(&space, shards),
-            ticks: Ticks::open(&space),
+            outbox: Outbox::open(&space).await,
+            tables: Tables::open(&space, shards).await,
+            ticks: Ticks::open(&space).await,
             new_rows: 0,
             space,
         }
@@ -56,9 +56,9 @@ impl State {
     }
 
     /// Lets go of the bodies of messages that have left their queue.
-    pub(super) fn release_bodies(&mut self, run: &Run) {
+    pub(super) async fn release_bodies(&mut self, run: &Run) {
         self.corrections.release(run);
-        self.references.release(run.entry, run.offset..run.offset + run.count, run.bytes, self.meta.now);
+        self.references.release(run.entry, run.offset..run.offset + run.count, run.bytes, self.meta.now).await;
     }
 
     pub fn checkpoint(&mut self) {

@@ -71,12 +71,12 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub fn open(space: &Space, shards: u16) -> Self {
+    pub async fn open(space: &Space, shards: u16) -> Self {
         Self {
             sessions: space.table(TableId::Sessions, &[], 512),
             receipts: space.table(TableId::Receipts, &[], 128),
             cancelled: space.table(TableId::Cancelled, &[], 256),
-            recent_ids: RecentIds::open(space, shards),
+            recent_ids: RecentIds::open(space, shards).await,
             dedup: space.table(TableId::Dedup, &[], 1024),
             timers: space.table(TableId::Timers, &[], 64),
         }
@@ -89,8 +89,8 @@ impl Memory {
     }
 
     /// The answer to a session's batch, unless that is new.
-    pub fn answer_repeat(&mut self, session: u64, sequence: u64) -> Option<Reply> {
-        match self.sessions.get([session]) {
+    pub async fn answer_repeat(&mut self, session: u64, sequence: u64) -> Option<Reply> {
+        match self.sessions.get([session]).await {
             None => Some(Fault::new(Code::FORGOTTEN, "the producer's session has expired").into()),
             Some(_) if planted::is(Bug::ForgetLastBatch) => None,
             Some(last) if sequence == last.sequence => Some(last.result.clone().into()),
@@ -102,8 +102,8 @@ impl Memory {
     }
 
     /// Keeps the result of a session's batch, unless a later one is known.
-    pub fn record(&mut self, session: u64, sequence: u64, result: Pushed, now: Micros) {
-        match self.sessions.get([session]) {
+    pub async fn record(&mut self, session: u64, sequence: u64, result: Pushed, now: Micros) {
+        match self.sessions.get([session]).await {
             Some(last) if last.sequence > sequence => return,
             Some(_) => {}
             None => drop(self.open_session(session, now)),
@@ -121,18 +121,21 @@ impl Memory {
         self.timers.insert([now + MEMORY, CANCELLED, holder, 0], Present);
     }
 
-    pub fn is_barred(&mut self, holder: u64) -> bool {
-        self.cancelled.get([holder]).is_some()
+    pub async fn is_barred(&mut self, holder: u64) -> bool {
+        self.cancelled.get([holder]).await.is_some()
     }
 
-    pub(super) fn find_original(&mut self, id: Id, now: Micros) -> Option<Seen> {
+    pub(super) async fn find_original(&mut self, id: Id, now: Micros) -> Option<Seen> {
         let is_live = |earlier: &&Seen| earlier.until > now;
-        self.recent_ids.get(id).filter(is_live).or_else(|| self.dedup.get(id).filter(is_live)).cloned()
+        match self.recent_ids.get(id).await.filter(is_live) {
+            Some(seen) => Some(seen.clone()),
+            None => self.dedup.get(id).await.filter(is_live).cloned(),
+        }
     }
 
     /// Remembers the first message with an id.
-    pub(super) fn remember(&mut self, id: Id, message: Seen, now: Micros) {
-        match self.recent_ids.add(id, &message, message.until - now) {
+    pub(super) async fn remember(&mut self, id: Id, message: Seen, now: Micros) {
+        match self.recent_ids.add(id, &message, message.until - now).await {
             Added::ToPage => {}
             Added::ToNewPage(page) => self.timers.add([message.until, ID_PAGE, page.into(), 0], Present),
             Added::No => self.remember_in_rows(id, message),
@@ -145,34 +148,34 @@ impl Memory {
         self.dedup.insert(id, message);
     }
 
-    pub fn next_due(&mut self) -> Option<Micros> {
-        self.timers.first().map(|([due, ..], _)| due)
+    pub async fn next_due(&mut self) -> Option<Micros> {
+        self.timers.first().await.map(|([due, ..], _)| due)
     }
 
-    pub fn forget(&mut self, meta: &mut Meta) {
+    pub async fn forget(&mut self, meta: &mut Meta) {
         for _ in 0..MAINTENANCE_STEPS_MAX {
-            let Some((row, _)) = self.timers.first().filter(|([due, ..], _)| *due <= meta.now) else { return };
-            self.timers.remove(row);
+            let Some((row, _)) = self.timers.first().await.filter(|([due, ..], _)| *due <= meta.now) else { return };
+            self.timers.remove(row).await;
             match row {
                 [_, SESSION, session, _] => {
-                    match self.sessions.get([session]).map(|session| session.used_at + MEMORY) {
+                    match self.sessions.get([session]).await.map(|session| session.used_at + MEMORY) {
                         Some(until) if until > meta.now => self.timers.insert([until, SESSION, session, 0], Present),
-                        _ => drop(self.sessions.remove([session])),
+                        _ => drop(self.sessions.remove([session]).await),
                     }
                 }
                 [_, RECEIPT, lease, _] => {
-                    self.receipts.remove([lease]);
+                    self.receipts.remove([lease]).await;
                     meta.forgotten_lease = meta.forgotten_lease.max(lease);
                 }
-                [_, CANCELLED, holder, _] => drop(self.cancelled.remove([holder])),
+                [_, CANCELLED, holder, _] => self.cancelled.discard([holder]),
                 [_, ID_PAGE, page, _] => {
-                    if let Some(until) = self.recent_ids.expire(page as PageNumber, meta.now) {
+                    if let Some(until) = self.recent_ids.expire(page as PageNumber, meta.now).await {
                         self.timers.add([until, ID_PAGE, page, 0], Present);
                     }
                 }
                 [_, _, high, low] => {
-                    if self.dedup.get([high, low]).is_some_and(|seen| seen.until <= meta.now) {
-                        self.dedup.remove([high, low]);
+                    if self.dedup.get([high, low]).await.is_some_and(|seen| seen.until <= meta.now) {
+                        self.dedup.remove([high, low]).await;
                     }
                 }
             }
@@ -201,7 +204,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let space = TestSpace::default();
         // With this many shards the pages soon have all that they may.
-        let open = || Memory::open(&space, u16::MAX);
+        let open = || space.wait_for(Memory::open(&space, u16::MAX));
         let mut memory = open();
         let mut meta = Meta::default();
         let mut model = BTreeMap::<Id, Seen>::new();
@@ -210,10 +213,10 @@ mod tests {
             // Ids that differ in their first half share a fingerprint.
             let id = [rng.u64(..2), rng.u64(..2000)];
             let first = model.get(&id).filter(|seen| seen.until > meta.now).cloned();
-            assert_eq!(memory.find_original(id, meta.now), first);
+            assert_eq!(space.wait_for(memory.find_original(id, meta.now)), first);
             if first.is_none() {
                 let seen = Seen { entry, offset: 0, until: meta.now + [30, 500][rng.usize(..2)] };
-                memory.remember(id, seen.clone(), meta.now);
+                space.wait_for(memory.remember(id, seen.clone(), meta.now));
                 model.insert(id, seen);
             }
             match rng.u8(..200) {
@@ -222,27 +225,29 @@ mod tests {
                     space.write();
                     memory = open();
                 }
-                1..4 => memory.forget(&mut meta),
+                1..4 => space.wait_for(memory.forget(&mut meta)),
                 _ => {}
             }
         }
         meta.now += 500;
-        memory.forget(&mut meta);
+        space.wait_for(memory.forget(&mut meta));
         memory.checkpoint();
         space.write();
-        assert_eq!(space.store.scan(b"s", b"s\xff", 1), []);
+        assert_eq!(space.wait_for(space.store.scan(b"s", b"s\xff", 1)), []);
     }
 
     #[test]
     fn new_ids_cost_no_read_and_few_rows() {
         let space = TestSpace::default();
-        let mut memory = Memory::open(&space, 1);
+        let mut memory = space.wait_for(Memory::open(&space, 1));
         memory.checkpoint();
+        // The first lookup finds out that no id has rows of its own.
+        space.wait_for(memory.find_original([0, 0], 0));
         for round in 0..10 {
             space.store.take_read_count();
             for number in round * 6400..(round + 1) * 6400 {
-                assert_eq!(memory.find_original([0, number], 0), None);
-                memory.remember([0, number], Seen { entry: number, offset: 0, until: SECOND }, 0);
+                assert_eq!(space.wait_for(memory.find_original([0, number], 0)), None);
+                space.wait_for(memory.remember([0, number], Seen { entry: number, offset: 0, until: SECOND }, 0));
             }
             assert_eq!(space.store.take_read_count(), 0);
             memory.checkpoint();

@@ -3,7 +3,7 @@
 mod aging;
 mod amend;
 mod apply;
-mod census;
+pub mod census;
 pub mod corrections;
 pub mod delays;
 mod enqueue;

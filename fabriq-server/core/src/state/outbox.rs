@@ -6,7 +6,7 @@ use std::ops::Range;
 use fabriq_protocol::{GroupId, archived, records};
 
 use super::op::Parcel;
-use crate::store::{Space, Table, keys::TableId};
+use crate::store::{ResidentTable, Space, Table, keys::TableId};
 
 records! { 140 => Forward, 141 => Link }
 
@@ -29,28 +29,31 @@ archived! {
 
 pub(crate) struct Outbox {
     pub forwards: Table<2, Forward>,
-    links: Table<1, Link>,
+    links: ResidentTable<1, Link>,
 }
 
 impl Outbox {
-    pub fn open(space: &Space) -> Self {
-        Self { forwards: space.table(TableId::Outbox, &[], 512), links: space.resident_table(TableId::Links) }
+    pub async fn open(space: &Space) -> Self {
+        Self {
+            forwards: space.table(TableId::Outbox, &[], 512),
+            links: ResidentTable::open(space, TableId::Links, &[]).await,
+        }
     }
 
     /// The links with forwards in the outbox.
     pub fn waiting(&self) -> impl Iterator<Item = (GroupId, Link)> {
-        let links = self.links.resident().iter();
+        let links = self.links.rows().iter();
         links.filter(|(_, link)| link.delivered < link.made).map(|(&[shard], link)| (shard as GroupId, *link))
     }
 
     /// The numbers of the forwards that wait for that shard.
     pub fn sent_to(&self, shard: GroupId) -> Range<u64> {
-        self.links.resident().get(&[shard.into()]).map_or(0..0, |link| link.delivered..link.made)
+        self.links.get([shard.into()]).map_or(0..0, |link| link.delivered..link.made)
     }
 
     /// Makes the next forward that is expected from a shard one of those that it has waiting, or the one after.
     pub fn expect_from(&mut self, shard: GroupId, waiting: Range<u64>) {
-        let received = self.links.resident().get(&[shard.into()]).map_or(0, |link| link.received);
+        let received = self.links.get([shard.into()]).map_or(0, |link| link.received);
         if !(waiting.start..=waiting.end).contains(&received) {
             self.link(shard).received = received.clamp(waiting.start, waiting.end);
         }

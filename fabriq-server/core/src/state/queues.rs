@@ -7,13 +7,15 @@ use fabriq_protocol::{Micros, reply::Counts};
 use super::{keyed::WINDOW_WEIGHT, queue::Queue, run::QueueCounters};
 use crate::{
     QueueId,
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 /// Up to this many queues of a shard each keep a full front in memory. More share as much between them.
 const FULL_FRONTS: usize = 8;
 /// A queue with no more messages than this takes too little to count among those.
 const SHORT_QUEUE: u64 = 16;
+/// How many unopened messages have their keys in memory, on all shards together. Each key takes 20 to 40 bytes.
+const INDEXED_MESSAGES: u64 = 3_600_000;
 const WINDOW_SHARE_MIN: u64 = 128;
 
 /// The room for open batches that each queue has, where one entry changes this many.
@@ -23,7 +25,9 @@ pub(super) fn window_share(queues: usize) -> u64 {
 
 pub(crate) struct Queues {
     space: Space,
-    stored_counters: Table<1, QueueCounters>,
+    stored_counters: ResidentTable<1, QueueCounters>,
+    /// The shard's share of [`INDEXED_MESSAGES`].
+    indexed_messages: u64,
     /// Those that hold messages, and those emptied since the checkpoint.
     open: BTreeMap<QueueId, Queue>,
     changed: BTreeSet<QueueId>,
@@ -34,13 +38,23 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn open(space: &Space) -> Self {
-        let stored_counters: Table<1, QueueCounters> = space.resident_table(TableId::Queues);
-        let open = (stored_counters.resident().iter())
-            .filter(|(_, counters)| counters.messages() > 0)
-            .map(|(&[id], counters)| (id as QueueId, Queue::open(space, id as QueueId, counters.clone())))
-            .collect();
-        Self { space: space.clone(), stored_counters, open, changed: BTreeSet::new(), touched: Vec::new(), steps: 0 }
+    pub async fn open(space: &Space, shards: u16) -> Self {
+        let stored_counters: ResidentTable<1, QueueCounters> = ResidentTable::open(space, TableId::Queues, &[]).await;
+        let mut open = BTreeMap::new();
+        for (&[id], counters) in stored_counters.rows() {
+            if counters.messages() > 0 {
+                open.insert(id as QueueId, Queue::open(space, id as QueueId, counters.clone()).await);
+            }
+        }
+        Self {
+            space: space.clone(),
+            stored_counters,
+            indexed_messages: INDEXED_MESSAGES / u64::from(shards),
+            open,
+            changed: BTreeSet::new(),
+            touched: Vec::new(),
+            steps: 0,
+        }
     }
 
     /// For reading only: changes made through this are not checkpointed. Replicas differ in whether they find an empty queue.
@@ -48,15 +62,8 @@ impl Queues {
         self.open.get_mut(&id)
     }
 
-    /// For reading at length: the next checkpoint lets go of the rows that it brings into memory.
-    pub fn browse(&mut self, id: QueueId) -> Option<&mut Queue> {
-        let queue = self.open.get_mut(&id)?;
-        self.changed.insert(id);
-        Some(queue)
-    }
-
     pub fn counters(&self, id: QueueId) -> Option<&QueueCounters> {
-        self.open.get(&id).map(|queue| &queue.counters).or_else(|| self.stored_counters.resident().get(&[id.into()]))
+        self.open.get(&id).map(|queue| &queue.counters).or_else(|| self.stored_counters.get([id.into()]))
     }
 
     pub fn counts(&self, id: QueueId) -> Option<Counts> {
@@ -64,12 +71,15 @@ impl Queues {
     }
 
     /// Has the queues that an entry has changed open their keyed batches. Returns how many messages that has handled.
-    pub fn open_batches(&mut self, now: Micros) -> usize {
+    pub async fn open_batches(&mut self, now: Micros) -> usize {
         self.touched.sort_unstable();
         self.touched.dedup();
         let room = window_share(self.touched.len());
-        let open = |id| self.open.get_mut(id).expect("a changed queue is open").open_batches(room, now);
-        self.touched.iter().map(open).sum()
+        let mut handled = 0;
+        for id in &self.touched {
+            handled += self.open.get_mut(id).expect("a changed queue is open").open_batches(room, now).await;
+        }
+        handled
     }
 
     /// How long the oldest message that is ready, or behind another, has waited.
@@ -84,7 +94,7 @@ impl Queues {
         }
         self.changed.insert(id);
         self.open.entry(id).or_insert_with(|| {
-            Queue::open(&self.space, id, self.stored_counters.get([id.into()]).cloned().unwrap_or_default())
+            Queue::empty(&self.space, id, self.stored_counters.get([id.into()]).cloned().unwrap_or_default())
         })
     }
 
@@ -95,7 +105,7 @@ impl Queues {
 
     /// Every queue that has left a trace here.
     pub fn known(&self) -> impl Iterator<Item = QueueId> {
-        self.holding().chain(self.stored_counters.resident().keys().map(|&[id]| id as QueueId))
+        self.holding().chain(self.stored_counters.rows().keys().map(|&[id]| id as QueueId))
     }
 
     /// Removes the last trace of an empty queue.
@@ -105,11 +115,16 @@ impl Queues {
     }
 
     pub fn checkpoint(&mut self) {
-        let is_long = |queue: &&Queue| queue.counters.messages() > SHORT_QUEUE;
-        let long_queues = if self.changed.is_empty() { 0 } else { self.open.values().filter(is_long).count() };
+        if self.changed.is_empty() {
+            return;
+        }
+        let long_queues = self.open.values().filter(|queue| queue.counters.messages() > SHORT_QUEUE).count();
+        let keyed_backlogs = self.open.values().filter(|queue| queue.has_unopened()).count().max(1);
+        // Very many are most likely a topic's subscribers, whose keys would all be there many times over.
+        let index_messages = self.indexed_messages / (keyed_backlogs * keyed_backlogs.div_ceil(FULL_FRONTS)) as u64;
         for id in std::mem::take(&mut self.changed) {
             let queue = self.open.get_mut(&id).expect("a changed queue is open");
-            queue.checkpoint(long_queues.div_ceil(FULL_FRONTS).max(1));
+            queue.checkpoint(long_queues.div_ceil(FULL_FRONTS).max(1), index_messages);
             if queue.counters != QueueCounters::default() {
                 self.stored_counters.insert([id.into()], queue.counters.clone());
             }

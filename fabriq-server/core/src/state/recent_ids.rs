@@ -55,13 +55,13 @@ fn fingerprint([_, low]: Id) -> u32 {
 }
 
 impl RecentIds {
-    pub fn open(space: &Space, shards: u16) -> Self {
-        let pages = || space.table(TableId::IdPages, &[], PAGES_KEPT);
+    pub async fn open(space: &Space, shards: u16) -> Self {
+        let pages = space.table(TableId::IdPages, &[], PAGES_KEPT);
         let ids_max = IDS_MAX / usize::from(shards);
-        let mut recent = Self { pages: pages(), index: HashMap::default(), filling: BTreeMap::new(), ids_max };
+        let mut recent = Self { pages, index: HashMap::default(), filling: BTreeMap::new(), ids_max };
         let mut from = Some(0);
         while let Some(start) = from.take() {
-            for ([number], page) in pages().scan([start], PAGES_PER_READ) {
+            for ([number], page) in recent.pages.copy_page([start], PAGES_PER_READ).await {
                 recent.index.extend(page.ids.iter().map(|&(id, _)| (fingerprint(id), number as PageNumber)));
                 if page.ids.len() < PAGE_IDS {
                     recent.filling.insert(page.window, number as PageNumber);
@@ -73,13 +73,13 @@ impl RecentIds {
     }
 
     /// It may have expired.
-    pub fn get(&mut self, id: Id) -> Option<&Seen> {
+    pub async fn get(&mut self, id: Id) -> Option<&Seen> {
         let number = *self.index.get(&fingerprint(id))?;
-        let page = self.pages.get([number.into()]).expect("an id in the index has its page");
+        let page = self.pages.get([number.into()]).await.expect("an id in the index has its page");
         page.ids.iter().find(|(other, _)| *other == id).map(|(_, seen)| seen)
     }
 
-    pub fn add(&mut self, id: Id, seen: &Seen, window: Micros) -> Added {
+    pub async fn add(&mut self, id: Id, seen: &Seen, window: Micros) -> Added {
         if self.index.len() >= self.ids_max {
             return Added::No;
         }
@@ -89,7 +89,7 @@ impl RecentIds {
             self.pages.add([number.into()], IdPage { window, ids: vec![(id, seen.clone())] });
             return Added::ToNewPage(number);
         }
-        let page = self.pages.get_mut([number.into()]).expect("it is being filled");
+        let page = self.pages.get_mut([number.into()]).await.expect("it is being filled");
         page.ids.push((id, seen.clone()));
         if page.ids.len() == PAGE_IDS {
             self.filling.remove(&window);
@@ -98,12 +98,12 @@ impl RecentIds {
     }
 
     /// Drops a page, unless it has an id that is still remembered. Then it returns when to try again.
-    pub fn expire(&mut self, number: PageNumber, now: Micros) -> Option<Micros> {
-        let (_, last) = self.pages.get([number.into()])?.ids.last()?;
+    pub async fn expire(&mut self, number: PageNumber, now: Micros) -> Option<Micros> {
+        let (_, last) = self.pages.get([number.into()]).await?.ids.last()?;
         if last.until > now {
             return Some(last.until);
         }
-        let page = self.pages.remove([number.into()])?;
+        let page = self.pages.remove([number.into()]).await?;
         if page.ids.len() < PAGE_IDS {
             self.filling.remove(&page.window);
         }

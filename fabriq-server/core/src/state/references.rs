@@ -15,6 +15,7 @@ const SHRINK_BYTES_MIN: u32 = 2048;
 /// A batch that is being drained is soon gone by itself.
 const SHRINK_AFTER: Micros = 5 * SECOND;
 const SHRINKS_AT_ONCE: usize = 8;
+const PAGE_ROWS: usize = 256;
 
 records! { 133 => Referenced, 134 => Sparse }
 
@@ -69,12 +70,24 @@ impl References {
         }
     }
 
-    pub fn holds(&mut self, entry: u64) -> bool {
-        self.entries.get([entry]).is_some()
+    pub async fn holds(&mut self, entry: u64) -> bool {
+        self.entries.get([entry]).await.is_some()
     }
 
-    pub fn release(&mut self, entry: u64, messages: Range<u32>, bytes: u32, now: Micros) {
-        let referenced = self.entries.get_mut([entry]).expect("an unfinished message keeps its entry");
+    /// Those of these entries that have unfinished messages, in order.
+    pub async fn held_among(&mut self, entries: Range<u64>) -> Vec<u64> {
+        let mut held = Vec::new();
+        let mut from = entries.start;
+        while from < entries.end {
+            let page: Vec<u64> = self.entries.scan([from], PAGE_ROWS).await.map(|([entry], _)| entry).collect();
+            from = page.get(PAGE_ROWS - 1).map_or(u64::MAX, |last| last + 1);
+            held.extend(page.into_iter().filter(|entry| entries.contains(entry)));
+        }
+        held
+    }
+
+    pub async fn release(&mut self, entry: u64, messages: Range<u32>, bytes: u32, now: Micros) {
+        let referenced = self.entries.get_mut([entry]).await.expect("an unfinished message keeps its entry");
         referenced.holders[messages.start as usize..messages.end as usize].iter_mut().for_each(|holders| *holders -= 1);
         let is_sparse = |referenced: &Referenced| {
             referenced.written_weight >= SHRINK_BYTES_MIN.into() && referenced.weight <= referenced.written_weight / 2
@@ -82,10 +95,10 @@ impl References {
         let was_sparse = is_sparse(referenced);
         referenced.weight -= u64::from(bytes);
         if referenced.weight == 0 {
-            self.entries.remove([entry]);
+            self.entries.remove([entry]).await;
             self.freed.push(entry);
             if was_sparse {
-                self.sparse.remove([entry]);
+                self.sparse.remove([entry]).await;
             }
         } else if !was_sparse && is_sparse(referenced) {
             self.sparse.insert([entry], Sparse { since: now });
@@ -93,23 +106,23 @@ impl References {
     }
 
     /// The first few sparse entries that are at or below the truncation point, and that are due to be rewritten small.
-    pub fn due_to_shrink(&mut self, truncated: u64, now: Micros) -> Vec<u64> {
-        if !self.has_sparse() {
+    pub async fn due_to_shrink(&mut self, truncated: u64, now: Micros) -> Vec<u64> {
+        if !self.has_sparse().await {
             return Vec::new();
         }
         let is_due =
             |&([entry], sparse): &([u64; 1], &Sparse)| entry <= truncated && sparse.since.abs_diff(now) >= SHRINK_AFTER;
-        self.sparse.scan([0], SHRINKS_AT_ONCE).take_while(is_due).map(|([entry], _)| entry).collect()
+        self.sparse.scan([0], SHRINKS_AT_ONCE).await.take_while(is_due).map(|([entry], _)| entry).collect()
     }
 
-    pub fn has_sparse(&mut self) -> bool {
-        self.sparse.first().is_some()
+    pub async fn has_sparse(&mut self) -> bool {
+        self.sparse.first().await.is_some()
     }
 
     /// The batch with its finished messages emptied, which keeps every offset. `None` if the entry is sparse no more.
-    pub fn shrink(&mut self, entry: u64, batch: &Batch) -> Option<Vec<u8>> {
-        self.sparse.remove([entry])?;
-        let referenced = self.entries.get_mut([entry]).expect("a sparse entry is referenced");
+    pub async fn shrink(&mut self, entry: u64, batch: &Batch) -> Option<Vec<u8>> {
+        self.sparse.remove([entry]).await?;
+        let referenced = self.entries.get_mut([entry]).await.expect("a sparse entry is referenced");
         referenced.written_weight = referenced.weight;
         let kept = |(index, &holders)| if holders > 0 { batch.slice(index..index + 1) } else { EMPTY_MESSAGE };
         Some((0..).zip(&referenced.holders).map(kept).collect::<Vec<_>>().concat())

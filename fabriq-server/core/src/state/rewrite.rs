@@ -14,7 +14,7 @@ use super::{
 use crate::QueueId;
 
 impl State {
-    pub(super) fn rewrite(&mut self, entry: u64, op: Rewrite, batch: &Batch) -> Reply {
+    pub(super) async fn rewrite(&mut self, entry: u64, op: Rewrite, batch: &Batch) -> Reply {
         let mut share = self.tables.share(op.table).cloned().unwrap_or_default();
         let rows = self.tables.rows(op.table);
         for offset in 0..batch.count() {
@@ -25,7 +25,7 @@ impl State {
         if op.is_watched {
             let mut incoming = Incoming::new(entry, batch);
             let target = Target { is_format_2: op.is_format_2, ..Target::plain(op.table) };
-            self.enqueue(&mut incoming, 0..batch.count(), &[target]);
+            self.enqueue(&mut incoming, 0..batch.count(), &[target]).await;
             self.references.add(entry, incoming.referenced);
         }
         share.last_version = op.last_version;
@@ -37,7 +37,7 @@ impl State {
         }
         self.tables.set_share(op.table, share);
         let Some((session, sequence, result)) = op.answer else { return Done.into() };
-        self.memory.record(session, sequence, result.clone(), self.meta.now);
+        self.memory.record(session, sequence, result.clone(), self.meta.now).await;
         result.into()
     }
 

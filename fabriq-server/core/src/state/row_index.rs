@@ -93,13 +93,13 @@ impl RowIndex {
     }
 
     /// About `limit` entries from `from` up to the index key `last`. It leaves the cache alone.
-    pub fn read(&self, from: &Indexed, last: u64, limit: usize) -> IndexPage {
+    pub async fn read(&self, from: &Indexed, last: u64, limit: usize) -> IndexPage {
         let end = past(last);
         let entry = |(key, _): (Vec<u8>, Bytes)| {
             let index = u64::from_be_bytes(*key[self.prefix.len()..].first_chunk().expect("it has an index key"));
             (index, Bytes::from(key).slice(self.prefix.len() + 8..))
         };
-        let stored = self.store.scan(&self.stored_key(from), &self.stored_key(&end), limit + 1);
+        let stored = self.store.scan(&self.stored_key(from), &self.stored_key(&end), limit + 1).await;
         let mut page: Vec<_> = stored.into_iter().map(entry).collect();
         let next = if page.len() > limit { page.pop() } else { None };
         page.retain(|entry| !self.changes.contains_key(entry));
@@ -110,22 +110,22 @@ impl RowIndex {
     }
 
     /// The same, for a stretch that may be asked for again.
-    pub fn read_cached(&mut self, from: &Indexed, last: u64, limit: usize) -> IndexPage {
+    pub async fn read_cached(&mut self, from: &Indexed, last: u64, limit: usize) -> IndexPage {
         match self.cache.known_through(from.0) {
             Some(known) if known >= last => {}
             _ if self.is_full => self.misses_while_full += 1,
-            Some(known) => self.read_ahead(known + 1),
-            None => self.read_ahead(from.0),
+            Some(known) => self.read_ahead(known + 1).await,
+            None => self.read_ahead(from.0).await,
         }
         if self.cache.known_through(from.0) < Some(last) {
-            return self.read(from, last, limit);
+            return self.read(from, last, limit).await;
         }
         let mut entries = self.cache.entries.range(from..).take_while(|(index, _)| *index <= last).cloned();
         (entries.by_ref().take(limit).collect(), entries.next())
     }
 
-    fn read_ahead(&mut self, first: u64) {
-        let (entries, next) = self.read(&(first, Bytes::new()), u64::MAX, READ_AHEAD);
+    async fn read_ahead(&mut self, first: u64) {
+        let (entries, next) = self.read(&(first, Bytes::new()), u64::MAX, READ_AHEAD).await;
         let last = match next {
             Some((index, _)) if index == first => return,
             Some((index, _)) => index - 1,
@@ -190,7 +190,7 @@ mod tests {
                 _ => {
                     let last = entry.0 + rng.u64(..9);
                     space.store.take_read_count();
-                    let (page, next) = index.read_cached(&entry, last, rng.usize(1..50));
+                    let (page, next) = space.wait_for(index.read_cached(&entry, last, rng.usize(1..50)));
                     reads_from_memory += usize::from(space.store.take_read_count() == 0);
                     assert!(page.iter().eq(model.range(entry..next.unwrap_or(past(last)))));
                 }
@@ -211,7 +211,7 @@ mod tests {
         for number in std::iter::repeat_with(|| rng.u64(..50_000)).take(20_000) {
             index.keep_to(5000 * OVERHEAD_BYTES);
             let bytes = index.cache.bytes;
-            assert_eq!(index.read_cached(&(number, Bytes::new()), number, 10).0.len(), 1);
+            assert_eq!(space.wait_for(index.read_cached(&(number, Bytes::new()), number, 10)).0.len(), 1);
             read_aheads += usize::from(index.cache.bytes > bytes);
         }
         assert!((100..400).contains(&read_aheads), "{read_aheads}");

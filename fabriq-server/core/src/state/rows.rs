@@ -21,6 +21,8 @@ use crate::{
 
 /// Stands for a cached row's allocations and its place in the map.
 const OVERHEAD_BYTES: usize = 112;
+/// A walk may end at any row, and rows may be large.
+pub(crate) const ROWS_PER_READ: usize = 32;
 
 /// Whether a walk's stretch of the index is likely to be wanted again.
 #[derive(Clone, Copy)]
@@ -88,14 +90,23 @@ impl Rows {
         [&prefix(&self.space, TableId::Rows, self.id), key].concat()
     }
 
-    pub fn get(&mut self, key: &[u8]) -> Bytes {
-        if let Some(row) = self.cache.get(key) {
-            return row.clone();
+    pub async fn get(&mut self, key: &[u8]) -> Bytes {
+        self.get_each(&[key]).await.remove(0)
+    }
+
+    /// With one read at most.
+    pub async fn get_each(&mut self, keys: &[impl AsRef<[u8]> + Sync]) -> Vec<Bytes> {
+        let in_memory = |key: &[u8]| self.cache.get(key).or_else(|| self.changed.get(key)).cloned();
+        let mut rows: Vec<Option<Bytes>> = keys.iter().map(|key| in_memory(key.as_ref())).collect();
+        let cold: Vec<usize> = (0..keys.len()).filter(|&at| rows[at].is_none()).collect();
+        let stored_keys = cold.iter().map(|&at| self.stored_key(keys[at].as_ref())).collect();
+        for (at, row) in cold.into_iter().zip(self.space.store.get_each(stored_keys).await) {
+            self.keep(keys[at].as_ref(), rows[at].insert(row.unwrap_or_default()));
         }
-        let row = match self.changed.get(key) {
-            Some(row) => Bytes::copy_from_slice(row),
-            None => self.space.store.get(&self.stored_key(key)).unwrap_or_default(),
-        };
+        rows.into_iter().flatten().collect()
+    }
+
+    fn keep(&mut self, key: &[u8], row: &Bytes) {
         if self.cache_bytes > self.cache_bytes_max {
             // The same part of the map goes each time, so a cycle through more rows than fit still hits the rest.
             let mut evicted = self.cache.extract_if(|_, _| true);
@@ -105,9 +116,9 @@ impl Rows {
                 self.cache_bytes -= OVERHEAD_BYTES + key.len() + row.len();
             }
         }
-        self.cache_bytes += OVERHEAD_BYTES + key.len() + row.len();
-        self.cache.insert(key.into(), row.clone());
-        row
+        if self.cache.insert(key.into(), row.clone()).is_none() {
+            self.cache_bytes += OVERHEAD_BYTES + key.len() + row.len();
+        }
     }
 
     /// Puts the new row in place of the old. Both lie in `source`, as does the key. Nothing stored is read.
@@ -140,34 +151,32 @@ impl Rows {
         self.changed.insert(shared_key, source.slice_ref(change.new));
     }
 
-    pub fn next_expiry(&mut self) -> Option<Micros> {
-        self.expiries.first().map(|([due, _], _)| due)
+    pub async fn next_expiry(&mut self) -> Option<Micros> {
+        self.expiries.first().await.map(|([due, _], _)| due)
     }
 
-    pub fn has_overdue(&mut self, now: Micros) -> bool {
-        self.next_expiry().is_some_and(|due| due <= now)
+    pub async fn has_overdue(&mut self, now: Micros) -> bool {
+        self.next_expiry().await.is_some_and(|due| due <= now)
     }
 
     /// The keys of up to `limit` rows whose time is up.
-    pub fn overdue(&mut self, now: Micros, limit: usize) -> Vec<Bytes> {
-        if !self.has_overdue(now) {
+    pub async fn overdue(&mut self, now: Micros, limit: usize) -> Vec<Bytes> {
+        if !self.has_overdue(now).await {
             return Vec::new();
         }
-        let due = self.expiries.scan([0, 0], limit).take_while(|([due, _], _)| *due <= now);
+        let due = self.expiries.scan([0, 0], limit).await.take_while(|([due, _], _)| *due <= now);
         due.map(|(_, expiring)| expiring.key.clone().into()).collect()
     }
 
     /// Up to `limit` rows that will expire, from this time and version on: each one's time and version, and its key.
-    pub fn expiring(&mut self, from: [u64; 2], limit: usize) -> Vec<([u64; 2], String)> {
-        let page = self.expiries.scan(from, limit).map(|(place, expiring)| (place, expiring.key.clone())).collect();
-        // Nothing has changed, so this only lets go of what was read.
-        self.expiries.checkpoint();
-        page
+    pub async fn expiring(&mut self, from: [u64; 2], limit: usize) -> Vec<([u64; 2], String)> {
+        let page = self.expiries.copy_page(from, limit).await;
+        page.into_iter().map(|(place, expiring)| (place, expiring.key)).collect()
     }
 
     /// Makes a row expire later. It keeps its version.
-    pub fn postpone(&mut self, key: &str, by: Micros) {
-        let old = self.get(key.as_bytes());
+    pub async fn postpone(&mut self, key: &str, by: Micros) {
+        let old = self.get(key.as_bytes()).await;
         let Some(row) = parse_row(&old) else { return };
         let later = RowRef { expires_at: row.expires_at + by, ..row };
         self.expiries.discard([row.expires_at, row.version]);
@@ -179,7 +188,7 @@ impl Rows {
 
     /// Visits up to `limit` rows in the order of the index, until `visit` returns false, and says where to go on.
     /// `ranges` are sorted and apart.
-    pub fn walk(
+    pub async fn walk(
         &mut self,
         walk: Walk,
         ranges: &[(u64, u64)],
@@ -189,21 +198,24 @@ impl Rows {
     ) -> Option<Position> {
         let position = |(index, key): (u64, Bytes)| Some((index, key_text(&key).to_owned()));
         let from = (from.0, Bytes::from(from.1.clone()));
-        for (seeks, &(first, last)) in ranges.iter().filter(|(_, last)| *last >= from.0).enumerate() {
+        let passed = ranges.partition_point(|(_, last)| *last < from.0);
+        for (seeks, &(first, last)) in ranges[passed..].iter().enumerate() {
             let start = from.clone().max((first, Bytes::new()));
             if seeks == limits::RANGES_MAX || limit == 0 {
                 return position(start);
             }
             let (page, next) = match walk {
-                Walk::Query => self.index.read_cached(&start, last, limit),
-                Walk::Backfill => self.index.read(&start, last, limit),
+                Walk::Query => self.index.read_cached(&start, last, limit).await,
+                Walk::Backfill => self.index.read(&start, last, limit).await,
             };
-            for entry in page {
-                if limit == 0 {
-                    return position(entry);
+            for entries in page.chunks(ROWS_PER_READ) {
+                let keys: Vec<&Bytes> = entries.iter().map(|(_, key)| key).collect();
+                for (entry, row) in entries.iter().zip(self.get_each(&keys).await) {
+                    if limit == 0 {
+                        return position(entry.clone());
+                    }
+                    limit = if visit(entry.1.clone(), row) { limit - 1 } else { 0 };
                 }
-                let row = self.get(&entry.1);
-                limit = if visit(entry.1, row) { limit - 1 } else { 0 };
             }
             if let Some(next) = next {
                 return position(next);

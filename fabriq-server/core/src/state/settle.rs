@@ -41,42 +41,47 @@ impl State {
         }
     }
 
-    pub(super) fn settle(&mut self, entry: u64, op: Finish, batch: &Batch) -> Settled {
+    pub(super) async fn settle(&mut self, entry: u64, op: Finish, batch: &Batch) -> Settled {
         let mut refusals = Vec::new();
         let mut outputs = Vec::new();
-        for steps in op.steps.chunk_by(|one, next| one.lease == next.lease) {
+        let by_lease: Vec<&[Step]> = op.steps.chunk_by(|one, next| one.lease == next.lease).collect();
+        for steps in by_lease {
             let number = steps[0].lease;
-            let Some(mut lease) = self.leases.take(number).or_else(|| self.reopen(steps)) else {
-                self.answer_from_receipt(steps, &mut refusals);
+            let lease = match self.leases.take(number) {
+                Some(lease) => Some(lease),
+                None => self.reopen(steps).await,
+            };
+            let Some(mut lease) = lease else {
+                self.answer_from_receipt(steps, &mut refusals).await;
                 continue;
             };
             for step in steps {
                 let intact = refuse_returned(step, &lease.returned, &mut refusals);
-                self.settle_step(&mut lease, step, intact, &op.rules, &mut outputs, &mut refusals);
+                self.settle_step(&mut lease, step, intact, &op.rules, &mut outputs, &mut refusals).await;
             }
             self.put_back(number, lease);
         }
         let mut incoming = Incoming::new(entry, batch);
-        self.emit(&mut incoming, outputs);
+        self.emit(&mut incoming, outputs).await;
         self.references.add(entry, incoming.referenced);
         Settled { refusals }
     }
 
     /// The positions that went back from a lease that has ended, unless that is forgotten.
-    fn returned_from(&mut self, number: u64) -> Option<Vec<(u32, u32)>> {
+    async fn returned_from(&mut self, number: u64) -> Option<Vec<(u32, u32)>> {
         let is_recent = number > self.meta.forgotten_lease && number <= self.meta.last_lease;
-        self.memory.receipts.get([number]).map(|receipt| receipt.returned.clone()).or(is_recent.then(Vec::new))
+        self.memory.receipts.get([number]).await.map(|receipt| receipt.returned.clone()).or(is_recent.then(Vec::new))
     }
 
     /// A lease that has ended, for steps that may take a message back into it.
-    fn reopen(&mut self, steps: &[Step]) -> Option<Lease> {
+    async fn reopen(&mut self, steps: &[Step]) -> Option<Lease> {
         let number = Some(steps[0].lease).filter(|number| *number <= self.meta.last_lease)?;
         let (queue, ..) = steps.iter().find_map(|step| step.verdict.leased_again())?;
-        let returned = self.returned_from(number).unwrap_or_else(|| vec![(0, u32::MAX)]);
+        let returned = self.returned_from(number).await.unwrap_or_else(|| vec![(0, u32::MAX)]);
         (!returned.is_empty()).then(|| Lease { queue, returned, ..Lease::default() })
     }
 
-    fn lease_again(
+    async fn lease_again(
         &mut self,
         lease: &mut Lease,
         position: u32,
@@ -86,9 +91,14 @@ impl State {
         let at = lease.returned.iter().position(|&(start, end)| (start..end).contains(&position))?;
         self.queues.counters(lease.queue).filter(|counters| counters.messages() > 0)?;
         let queue = self.queues.change(lease.queue);
-        let run = due
-            .and_then(|due| queue.take_backing_off(queue_position, due))
-            .or_else(|| queue.take_at(queue_position))?;
+        let backing_off = match due {
+            Some(due) => queue.take_backing_off(queue_position, due).await,
+            None => None,
+        };
+        let run = match backing_off {
+            Some(run) => run,
+            None => queue.take_at(queue_position).await?,
+        };
         queue.counters.leased += 1;
         let (start, end) = lease.returned.swap_remove(at);
         lease.returned.extend([(start, position), (position + 1, end)].into_iter().filter(|(start, end)| start < end));
@@ -97,8 +107,8 @@ impl State {
         Some(())
     }
 
-    fn answer_from_receipt(&mut self, steps: &[Step], refusals: &mut Vec<Refusal>) {
-        let Some(returned) = self.returned_from(steps[0].lease) else {
+    async fn answer_from_receipt(&mut self, steps: &[Step], refusals: &mut Vec<Refusal>) {
+        let Some(returned) = self.returned_from(steps[0].lease).await else {
             let fault = Fault::new(Code::FORGOTTEN, "the lease ended more than ten minutes ago");
             return refusals.extend(steps.iter().map(|step| step.refusal(step.positions(), fault.clone())));
         };
@@ -109,7 +119,7 @@ impl State {
         }
     }
 
-    fn settle_step(
+    async fn settle_step(
         &mut self,
         lease: &mut Lease,
         step: &Step,
@@ -126,7 +136,7 @@ impl State {
                 if let Some((_, queue_position, due)) =
                     step.verdict.leased_again().filter(|(queue, ..)| *queue == lease.queue)
                 {
-                    self.lease_again(lease, step.first, queue_position, due);
+                    Box::pin(self.lease_again(lease, step.first, queue_position, due)).await;
                 }
             }
             Verdict::Renew(duration) | Verdict::Hide(duration @ 1..) => {
@@ -141,16 +151,18 @@ impl State {
                 }
             }
             // A holder that has cancelled is alive, and has kept just what it got.
-            Verdict::Abandon if self.memory.is_barred(lease.holder) => {}
+            Verdict::Abandon if self.memory.is_barred(lease.holder).await => {}
             // Outputs stand for all of their inputs, so either all are finished or none is.
             Verdict::Ack(parcels) if held.is_empty() || !(intact || parcels.is_empty()) => {}
             Verdict::Ack(parcels) => {
-                lease.parts.drain(held).for_each(|part| self.ack(lease.queue, &part.run));
+                for part in lease.parts.drain(held) {
+                    self.ack(lease.queue, &part.run).await;
+                }
                 outputs.extend_from_slice(parcels);
             }
             Verdict::AckEach(parcel) => {
                 for part in lease.parts.drain(held) {
-                    self.ack(lease.queue, &part.run);
+                    self.ack(lease.queue, &part.run).await;
                     let first = parcel.first + part.position - step.first;
                     let count = part.run.count;
                     match outputs.last_mut() {
@@ -168,32 +180,36 @@ impl State {
                     refusals.push(step.refusal(step.positions(), fault.clone()));
                 }
                 for part in lease.give_up(held, |_| true) {
-                    self.take_back(lease.queue, part.run, verdict, rules);
+                    Box::pin(self.take_back(lease.queue, part.run, verdict, rules)).await;
                 }
             }
         }
     }
 
-    fn ack(&mut self, queue: QueueId, run: &Run) {
+    async fn ack(&mut self, queue: QueueId, run: &Run) {
         let queue = self.queues.change(queue);
         queue.counters.leased -= u64::from(run.count);
         queue.counters.acked += u64::from(run.count);
-        queue.finish(run, self.meta.now);
-        self.release_bodies(run);
+        queue.finish(run, self.meta.now).await;
+        self.release_bodies(run).await;
     }
 
     /// Returns leased messages to their queue, or dead-letters them.
-    pub(super) fn take_back(&mut self, queue: QueueId, mut run: Run, verdict: &Verdict, rules: &[Rule]) {
+    pub(super) async fn take_back(&mut self, queue: QueueId, mut run: Run, verdict: &Verdict, rules: &[Rule]) {
         self.queues.change(queue).counters.leased -= u64::from(run.count);
         let pause = match verdict {
             Verdict::Nack { delay, error } => {
-                return self.retry(queue, Run { suspect: false, ..run }, *delay, error, rules);
+                return self.retry(queue, Run { suspect: false, ..run }, *delay, error, rules).await;
             }
             Verdict::Hide(_) => {
-                return self.retry(queue, Run { suspect: false, ..run }, Some(0), "its consumer gave it up", rules);
+                return self
+                    .retry(queue, Run { suspect: false, ..run }, Some(0), "its consumer gave it up", rules)
+                    .await;
             }
             Verdict::Abandon if run.abandoned >= ABANDONED_FREE_MAX => {
-                return self.retry(queue, Run { suspect: true, ..run }, None, "its consumers keep vanishing", rules);
+                return self
+                    .retry(queue, Run { suspect: true, ..run }, None, "its consumers keep vanishing", rules)
+                    .await;
             }
             Verdict::Refuse(_) => REFUSED_PAUSE,
             _ => 0,
@@ -201,35 +217,36 @@ impl State {
         run.abandoned += u8::from(*verdict == Verdict::Abandon);
         run.attempts -= 1;
         let now = self.meta.now;
-        self.queues.change(queue).give_back(now + pause, run, now);
+        self.queues.change(queue).give_back(now + pause, run, now).await;
     }
 
-    pub(super) fn revoke(&mut self, op: &Revoke) {
+    pub(super) async fn revoke(&mut self, op: &Revoke) {
         self.memory.bar(op.holder, self.meta.now);
         let keep: BTreeSet<u64> = op.keep.iter().copied().collect();
-        self.release_leases(|number, lease| lease.holder == op.holder && !keep.contains(&number));
+        self.release_leases(|number, lease| lease.holder == op.holder && !keep.contains(&number)).await;
     }
 
-    pub(super) fn release_leases(&mut self, wanted: impl Fn(u64, &Lease) -> bool) {
+    pub(super) async fn release_leases(&mut self, wanted: impl Fn(u64, &Lease) -> bool) {
         for number in self.leases.matching(wanted) {
             let mut lease = self.leases.take(number).expect("it just matched");
             for part in lease.give_up(0..lease.parts.len(), |_| true) {
-                self.take_back(lease.queue, part.run, &Verdict::Release, &[]);
+                self.take_back(lease.queue, part.run, &Verdict::Release, &[]).await;
             }
             self.put_back(number, lease);
         }
     }
 
-    pub(super) fn expire(&mut self, op: &Expire) {
+    pub(super) async fn expire(&mut self, op: &Expire) {
         let now = self.meta.now;
         for &number in &op.leases {
             let Some(mut lease) = self.leases.take(number) else { continue };
             for part in lease.give_up(0..lease.parts.len(), |part| part.deadline <= now) {
                 if part.unstarted {
-                    self.take_back(lease.queue, part.run, &Verdict::Release, &[]);
+                    self.take_back(lease.queue, part.run, &Verdict::Release, &[]).await;
                 } else {
                     self.queues.change(lease.queue).counters.leased -= u64::from(part.run.count);
-                    self.retry(lease.queue, Run { suspect: true, ..part.run }, None, "the lease expired", &op.rules);
+                    self.retry(lease.queue, Run { suspect: true, ..part.run }, None, "the lease expired", &op.rules)
+                        .await;
                 }
             }
             self.put_back(number, lease);

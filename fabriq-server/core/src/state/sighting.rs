@@ -2,21 +2,12 @@
 
 use std::ops::Range;
 
-use fabriq_protocol::{Micros, search::MessageState};
+use fabriq_protocol::{
+    Micros,
+    search::{MessageState, Position},
+};
 
 use super::run::Run;
-
-/// The order in which a shard lists a queue: a section, two numbers within it, and a message's place in the shard's order.
-/// The messages of a key come in their own order.
-pub(crate) type Position = [u64; 4];
-
-pub(super) const IN_FLIGHT: u64 = 0;
-pub(super) const DELAYED: u64 = 1;
-pub(super) const DELAYED_BATCHES: u64 = 2;
-pub(super) const READY: u64 = 3;
-pub(super) const SUCCESSORS: u64 = 4;
-pub(super) const CHAINED: u64 = 5;
-pub(super) const UNOPENED: u64 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Spot {
@@ -46,7 +37,6 @@ pub(crate) enum Spot {
     },
     /// It waits in an open batch.
     Chained,
-    /// That it heads its key is a guess, which is wrong if an earlier unopened batch has the key.
     Unopened {
         is_head: bool,
     },
@@ -56,25 +46,6 @@ pub(crate) enum Spot {
 pub(crate) struct Sighting {
     pub spot: Spot,
     pub run: Run,
-}
-
-/// The next of a section's sightings.
-#[derive(Default)]
-pub(super) struct Page {
-    pub sightings: Vec<Sighting>,
-    pub has_more: bool,
-}
-
-impl Page {
-    /// From what each of up to `rows_max` rows has.
-    pub fn of_rows<R: IntoIterator<Item = Sighting>>(rows: impl Iterator<Item = R>, rows_max: usize) -> Self {
-        let mut page = Self::default();
-        for (number, row) in (1..=rows_max).zip(rows) {
-            page.sightings.extend(row);
-            page.has_more = number == rows_max;
-        }
-        page
-    }
 }
 
 impl Sighting {
@@ -95,17 +66,17 @@ impl Sighting {
         matches!(self.spot, Spot::Successor { .. } | Spot::Chained | Spot::Unopened { .. }) && self.run.has_keys()
     }
 
-    /// That of its message at this place in the shard's order.
-    pub fn position(&self, sequence: u64) -> Position {
-        match self.spot {
-            Spot::Leased { .. } | Spot::Returned { .. } => [IN_FLIGHT, 0, 0, sequence],
-            Spot::Delayed { due } => [DELAYED, due, 0, sequence],
-            Spot::InDelayedBatch { first_due } => [DELAYED_BATCHES, first_due, 0, sequence],
-            Spot::Ready => [READY, u64::from(!self.run.priority), 0, sequence],
-            Spot::Successor { group, turn } => [SUCCESSORS, group, turn, sequence],
-            Spot::Chained => [CHAINED, 0, 0, sequence],
-            Spot::Unopened { .. } => [UNOPENED, 0, 0, sequence],
-        }
+    /// That of its first message.
+    pub fn position(&self) -> Position {
+        Position { entry: self.run.entry, offset: self.run.offset, sequence: self.run.sequence }
+    }
+
+    /// Those of its messages that a list meets at this position or later, if there are any.
+    pub fn not_before(self, from: Position) -> Option<Self> {
+        let Some(at) = self.run.sequence_of(from.entry, from.offset) else {
+            return (self.position() > from).then_some(self);
+        };
+        self.within(at + u64::from(at < from.sequence)..u64::MAX)
     }
 
     /// Those of its messages that have one of these places in the shard's order, if any has.

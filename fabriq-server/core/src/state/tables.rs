@@ -7,7 +7,7 @@ use fabriq_protocol::{archived, records, table::Position};
 use super::rows::Rows;
 use crate::{
     QueueId,
-    store::{Space, Table, keys::TableId},
+    store::{ResidentTable, Space, keys::TableId},
 };
 
 /// For the rows of all tables on all shards of a node.
@@ -39,24 +39,24 @@ archived! {
 pub(crate) struct Tables {
     space: Space,
     shards: u16,
-    shares: Table<1, Share>,
+    shares: ResidentTable<1, Share>,
     open: BTreeMap<QueueId, Rows>,
     /// Deleted since the checkpoint.
     erased: Vec<QueueId>,
 }
 
 impl Tables {
-    pub fn open(space: &Space, shards: u16) -> Self {
-        let shares = space.resident_table(TableId::Tables);
+    pub async fn open(space: &Space, shards: u16) -> Self {
+        let shares = ResidentTable::open(space, TableId::Tables, &[]).await;
         Self { space: space.clone(), shards, shares, open: BTreeMap::new(), erased: Vec::new() }
     }
 
     pub fn share(&self, id: QueueId) -> Option<&Share> {
-        self.shares.resident().get(&[id.into()])
+        self.shares.get([id.into()])
     }
 
     pub fn known(&self) -> impl Iterator<Item = QueueId> {
-        self.shares.resident().keys().map(|&[id]| id as QueueId)
+        self.shares.rows().keys().map(|&[id]| id as QueueId)
     }
 
     pub fn rows(&mut self, id: QueueId) -> &mut Rows {

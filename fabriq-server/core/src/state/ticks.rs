@@ -2,7 +2,7 @@
 
 use fabriq_protocol::{Micros, archived, records};
 
-use crate::store::{Space, Table, keys::TableId};
+use crate::store::{ResidentTable, Space, keys::TableId};
 
 records! { 127 => LastTick }
 
@@ -13,20 +13,20 @@ archived! {
 }
 
 /// By the schedule's id.
-pub(crate) struct Ticks(Table<1, LastTick>);
+pub(crate) struct Ticks(ResidentTable<1, LastTick>);
 
 impl Ticks {
-    pub fn open(space: &Space) -> Self {
-        Self(space.resident_table(TableId::Ticks))
+    pub async fn open(space: &Space) -> Self {
+        Self(ResidentTable::open(space, TableId::Ticks, &[]).await)
     }
 
     /// Zero before the first.
     pub fn last(&self, schedule: u64) -> Micros {
-        self.0.resident().get(&[schedule]).map_or(0, |tick| tick.at)
+        self.0.get([schedule]).map_or(0, |tick| tick.at)
     }
 
     pub fn schedules(&self) -> impl Iterator<Item = u64> {
-        self.0.resident().keys().map(|&[id]| id)
+        self.0.rows().keys().map(|&[id]| id)
     }
 
     /// Returns whether this tick is new.

@@ -65,6 +65,8 @@ pub(crate) enum TableId {
     Upgraded = 36,
     Schedules = 37,
     Ticks = 38,
+    KeyTails = 39,
+    KeyGaps = 40,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

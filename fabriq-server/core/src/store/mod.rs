@@ -2,10 +2,14 @@
 
 pub mod keys;
 mod overlay;
+mod resident;
 mod table;
+mod task;
 
-pub use self::overlay::{Disk, Row, Write};
+pub use self::overlay::{Disk, Row, Visit, Write};
 pub(crate) use self::{
     overlay::{Store, decode},
+    resident::ResidentTable,
     table::{SecondaryKey, Space, Table},
+    task::{Progress, RowRead, Task, wait_for},
 };

@@ -6,21 +6,39 @@ use std::{
     collections::BTreeMap,
     ops::Bound,
     sync::{Arc, Mutex, MutexGuard},
+    task::Poll,
 };
 
 use bytes::Bytes;
 use fabriq_protocol::codec::{Buffer, Record};
 
-use super::keys;
+use super::{
+    keys,
+    task::{Query, RangeScan, RowRead},
+};
 
 pub type Row = (Vec<u8>, Bytes);
+/// Takes a key and its value, and returns whether it wants the next.
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
 
 /// Read access to what has been written. A read that fails ends the process, so there are no errors here.
+///
+/// A running node calls `get` and `scan` only through a [`Read`](crate::Read).
 pub trait Disk: Send + Sync {
     fn get(&self, key: &[u8]) -> Option<Bytes>;
 
     /// Visits the rows of `from..to` in order, until `visit` returns false. Both bounds start with the same byte.
-    fn scan(&self, from: &[u8], to: &[u8], visit: &mut dyn FnMut(&[u8], &[u8]) -> bool);
+    fn scan(&self, from: &[u8], to: &[u8], visit: Visit);
+
+    /// What [`Self::get`] would give, if that is in memory.
+    fn get_cached(&self, _key: &[u8]) -> Option<Option<Bytes>> {
+        None
+    }
+
+    /// Goes as far as [`Self::scan`] can in memory. Returns whether that was all the way.
+    fn scan_cached(&self, _from: &[u8], _to: &[u8], _visit: Visit) -> bool {
+        false
+    }
 
     /// A view that later writes do not change.
     fn freeze(&self) -> Arc<dyn Disk>;
@@ -67,6 +85,9 @@ struct Unwritten {
     writing_bytes: usize,
     /// How often the disk has been asked, since someone last took this.
     reads: usize,
+    /// What the work that has just stopped waits for, and what has been found for the work that is about to go on.
+    wanted: Option<RowRead>,
+    found: Option<Vec<Row>>,
 }
 
 /// A cheap handle. Each worker has a store of its own over the node's one disk, and no two touch the same key.
@@ -88,6 +109,8 @@ impl Store {
                 gathering_bytes: 0,
                 writing_bytes: 0,
                 reads: 0,
+                wanted: None,
+                found: None,
             })),
         }
     }
@@ -113,38 +136,73 @@ impl Store {
         if unwritten.writing.is_some() { unwritten.gathering.rows.len() } else { 0 }
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Bytes> {
-        self.pending(key).unwrap_or_else(|| {
+    /// Stops the work that calls it, until the driver has carried out this read.
+    async fn read(&self, query: Query) -> Vec<Row> {
+        self.unwritten().wanted = Some(RowRead { disk: self.disk.clone(), query });
+        std::future::poll_fn(|_| self.unwritten().found.take().map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    pub(super) fn take_read(&self) -> RowRead {
+        self.unwritten().wanted.take().expect("work stops only for a read")
+    }
+
+    pub(super) fn answer_read(&self, rows: Vec<Row>) {
+        self.unwritten().found = Some(rows);
+    }
+
+    fn get_cached(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.pending(key).or_else(|| {
             self.unwritten().reads += 1;
-            self.disk.get(key)
+            self.disk.get_cached(key)
         })
+    }
+
+    pub async fn get(&self, key: &[u8]) -> Option<Bytes> {
+        match self.get_cached(key) {
+            Some(value) => value,
+            None => self.read(Query::Keys(vec![key.to_vec()])).await.pop().map(|(_, value)| value),
+        }
+    }
+
+    /// The same for many keys, with one read at most.
+    pub async fn get_each(&self, keys: Vec<Vec<u8>>) -> Vec<Option<Bytes>> {
+        let cached: Vec<_> = keys.iter().map(|key| self.get_cached(key)).collect();
+        let missing = keys.iter().zip(&cached).filter(|(_, value)| value.is_none());
+        let missing: Vec<Vec<u8>> = missing.map(|(key, _)| key.clone()).collect();
+        let found = if missing.is_empty() { Vec::new() } else { self.read(Query::Keys(missing)).await };
+        let mut found = found.into_iter().peekable();
+        let mut next_found = |key| found.next_if(|(found, _)| found == key).map(|(_, value)| value);
+        keys.iter().zip(cached).map(|(key, value)| value.unwrap_or_else(|| next_found(key))).collect()
     }
 
     pub fn take_read_count(&self) -> usize {
         std::mem::take(&mut self.unwritten().reads)
     }
 
-    pub fn record<R: Record>(&self, key: &[u8]) -> Option<R> {
-        self.get(key).map(|value| decode(&value))
+    pub async fn record<R: Record>(&self, key: &[u8]) -> Option<R> {
+        self.get(key).await.map(|value| decode(&value))
     }
 
     /// The first `limit` rows of `from..to`. Fewer means that there are no more.
-    pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
+    pub async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Vec<Row> {
         debug_assert!(from[0] != keys::LOG, "entries are scanned on the disk alone");
+        let mut range = RangeScan { from: from.to_vec(), to: to.to_vec(), limit, known: self.pending_in(from, to) };
+        if range.merge(|from, to, visit| self.disk.scan_cached(from, to, visit)) {
+            range.into_rows()
+        } else {
+            self.read(Query::Range(range)).await
+        }
+    }
+
+    fn pending_in(&self, from: &[u8], to: &[u8]) -> BTreeMap<Vec<u8>, Option<Bytes>> {
         let mut unwritten = self.unwritten();
         unwritten.reads += 1;
-        let mut rows: BTreeMap<Vec<u8>, Option<Bytes>> = BTreeMap::new();
+        let mut rows = BTreeMap::new();
         for write in unwritten.writing.as_deref().into_iter().chain([&unwritten.gathering]) {
             let range = write.rows.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to)));
             rows.extend(range.map(|(key, value)| (key.clone(), value.clone())));
         }
-        let mut found = 0;
-        self.disk.scan(from, to, &mut |key, value| {
-            let row = rows.entry(key.to_vec()).or_insert_with(|| Some(Bytes::copy_from_slice(value)));
-            found += usize::from(row.is_some());
-            found < limit
-        });
-        rows.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit).collect()
+        rows
     }
 
     pub fn put(&self, key: Vec<u8>, value: Bytes) {

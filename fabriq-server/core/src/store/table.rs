@@ -3,7 +3,10 @@
 //! Changes reach the store only at a checkpoint, since the Raft log can replay them. So a row that is made and
 //! removed between two checkpoints, as most are, never costs the disk anything.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ops::RangeInclusive,
+};
 
 use bytes::Bytes;
 use fabriq_protocol::codec::Record;
@@ -32,14 +35,10 @@ impl Space {
             changed: BTreeMap::new(),
             horizon: Some([0; N]),
             keep,
+            refill: 0,
             secondary_key: |_| None,
             unindexed: Vec::new(),
         }
-    }
-
-    /// A table that is read at once and stays in memory.
-    pub fn resident_table<const N: usize, V: Record + Clone>(&self, id: TableId) -> Table<N, V> {
-        self.table(id, &[], usize::MAX).into_resident()
     }
 }
 
@@ -54,6 +53,9 @@ pub(crate) struct Table<const N: usize, V> {
     /// the tombstones that a drained queue leaves behind.
     horizon: Option<[u64; N]>,
     keep: usize,
+    /// How many rows the next lookup past the horizon brings back. A table that has shrunk thus finds its way into memory,
+    /// where looking up an absent key is free.
+    refill: usize,
     secondary_key: fn(&V) -> Option<SecondaryKey>,
     /// The secondary keys of the stored rows that have been removed since the checkpoint.
     unindexed: Vec<SecondaryKey>,
@@ -89,12 +91,6 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         Self { secondary_key, ..self }
     }
 
-    /// Reads all of its rows.
-    pub fn into_resident(mut self) -> Self {
-        self.advance_horizon(usize::MAX);
-        self
-    }
-
     fn stored_key(&self, key: [u64; N]) -> Vec<u8> {
         to_bytes(&self.prefix, &key)
     }
@@ -108,21 +104,34 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self.horizon.is_none_or(|horizon| *key < horizon)
     }
 
-    fn load(&mut self, key: [u64; N]) {
-        if !self.is_known(&key)
-            && !self.rows.contains_key(&key)
-            && !self.changed.contains_key(&key)
-            && let Some(value) = self.store.record(&self.stored_key(key))
-        {
-            self.rows.insert(key, value);
+    /// Whether only the store can tell of this row.
+    fn is_cold(&self, key: &[u64; N]) -> bool {
+        !self.is_known(key) && !self.rows.contains_key(key) && !self.changed.contains_key(key)
+    }
+
+    async fn refill(&mut self) {
+        if let rows @ 1.. = std::mem::take(&mut self.refill) {
+            self.advance_horizon(rows).await;
         }
     }
 
+    /// It is boxed, so that a lookup in memory stays small.
+    fn load(&mut self, key: [u64; N]) -> impl Future<Output = ()> {
+        Box::pin(async move {
+            self.refill().await;
+            if self.is_cold(&key)
+                && let Some(value) = self.store.record(&self.stored_key(key)).await
+            {
+                self.rows.insert(key, value);
+            }
+        })
+    }
+
     /// Reads up to `limit` stored rows from `from` on, and returns the key before which all are now in memory.
-    fn load_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
+    async fn load_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
         let mut end = self.stored_key([u64::MAX; N]);
         end.push(0);
-        let page = self.store.scan(&self.stored_key(from), &end, limit.saturating_add(1));
+        let page = self.store.scan(&self.stored_key(from), &end, limit.saturating_add(1)).await;
         let mut last = None;
         for (key, value) in &page {
             let key = to_words(key);
@@ -134,17 +143,39 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         last.filter(|_| page.len() > limit)
     }
 
-    fn advance_horizon(&mut self, rows: usize) {
-        self.horizon = self.horizon.and_then(|horizon| self.load_page(horizon, rows));
+    pub(super) async fn advance_horizon(&mut self, rows: usize) {
+        if let Some(horizon) = self.horizon {
+            self.horizon = self.load_page(horizon, rows).await;
+        }
     }
 
-    pub fn get(&mut self, key: [u64; N]) -> Option<&V> {
-        self.load(key);
+    pub async fn get(&mut self, key: [u64; N]) -> Option<&V> {
+        if self.is_cold(&key) {
+            self.load(key).await;
+        }
         self.rows.get(&key)
     }
 
-    pub fn get_mut(&mut self, key: [u64; N]) -> Option<&mut V> {
-        self.load(key);
+    /// Copies of many rows, with one read at most. It keeps none of them.
+    pub async fn get_each(&mut self, keys: &[[u64; N]]) -> Vec<Option<V>> {
+        self.refill().await;
+        let cold = keys.iter().filter(|key| self.is_cold(key)).map(|&key| self.stored_key(key)).collect();
+        let mut stored = self.store.get_each(cold).await.into_iter();
+        let copy = |key| match self.is_cold(key) {
+            true => stored.next().flatten().map(|value| decode(&value)),
+            false => self.rows.get(key).cloned(),
+        };
+        keys.iter().map(copy).collect()
+    }
+
+    pub async fn get_mut(&mut self, key: [u64; N]) -> Option<&mut V> {
+        if self.is_cold(&key) {
+            self.load(key).await;
+        }
+        self.get_loaded_mut(key)
+    }
+
+    pub(super) fn get_loaded_mut(&mut self, key: [u64; N]) -> Option<&mut V> {
         let row = self.rows.get_mut(&key)?;
         self.changed.entry(key).or_insert(true);
         Some(row)
@@ -161,11 +192,15 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         self.changed.entry(key).or_insert(false);
     }
 
-    pub fn remove(&mut self, key: [u64; N]) -> Option<V> {
-        let row = self.rows.remove(&key).or_else(|| {
-            self.load(key);
-            self.rows.remove(&key)
-        })?;
+    pub async fn remove(&mut self, key: [u64; N]) -> Option<V> {
+        if self.is_cold(&key) {
+            self.load(key).await;
+        }
+        self.remove_loaded(key)
+    }
+
+    pub(super) fn remove_loaded(&mut self, key: [u64; N]) -> Option<V> {
+        let row = self.rows.remove(&key)?;
         match self.changed.entry(key) {
             Entry::Occupied(maybe_stored) if !maybe_stored.get() => drop(maybe_stored.remove()),
             entry => {
@@ -178,59 +213,102 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
 
     /// Removes a row that is known to exist, without reading it. The table must not be indexed.
     pub fn discard(&mut self, key: [u64; N]) {
-        if self.rows.contains_key(&key) {
-            self.remove(key);
-        } else {
+        if self.remove_loaded(key).is_none() {
             self.changed.entry(key).or_insert(true);
         }
     }
 
-    pub fn first(&mut self) -> Option<([u64; N], &V)> {
-        while self.horizon.is_some() && !self.rows.first_key_value().is_some_and(|(key, _)| self.is_known(key)) {
-            self.advance_horizon(PAGE_ROWS.min(self.keep));
+    /// Whether it is known, without a read, to have no row.
+    pub fn is_known_empty(&self) -> bool {
+        self.horizon.is_none() && self.rows.is_empty()
+    }
+
+    fn has_front(&self) -> bool {
+        self.horizon.is_none() || self.rows.first_key_value().is_some_and(|(key, _)| self.is_known(key))
+    }
+
+    /// Brings the first row into memory. It stays there until it is removed.
+    pub async fn load_front(&mut self) {
+        while !self.has_front() {
+            Box::pin(self.advance_horizon(PAGE_ROWS.min(self.keep))).await;
         }
+    }
+
+    /// The first row, which must have been [loaded](Self::load_front) since the last removal.
+    pub fn front(&self) -> Option<([u64; N], &V)> {
+        assert!(self.has_front(), "the first row is not in memory");
         self.rows.first_key_value().map(|(key, value)| (*key, value))
     }
 
+    pub async fn first(&mut self) -> Option<([u64; N], &V)> {
+        self.load_front().await;
+        self.front()
+    }
+
     /// The first `limit` rows at or after `from`.
-    pub fn scan(&mut self, from: [u64; N], limit: usize) -> impl Iterator<Item = ([u64; N], &V)> {
+    pub async fn scan(&mut self, from: [u64; N], limit: usize) -> impl Iterator<Item = ([u64; N], &V)> {
         let mut loaded_until = self.horizon.map(|horizon| horizon.max(from));
         while let Some(until) = loaded_until
             && self.rows.range(from..until).take(limit).count() < limit
         {
-            loaded_until = self.load_page(until, limit);
+            loaded_until = Box::pin(self.load_page(until, limit)).await;
         }
         self.rows.range(from..).take(limit).map(|(key, value)| (*key, value))
     }
 
-    /// The keys of the first `limit` rows whose secondary key is `from`, or differs from it only in a higher second number.
-    pub fn find(&self, from: SecondaryKey, limit: usize) -> Vec<[u64; N]> {
-        let wanted = from..=[from[0], u64::MAX];
+    /// Copies of the same. It keeps none of them.
+    pub async fn copy_page(&mut self, from: [u64; N], limit: usize) -> Vec<([u64; N], V)> {
+        let page: Vec<_> = self.scan(from, limit).await.map(|(key, row)| (key, row.clone())).collect();
+        let unknown = self.horizon.map_or(self.rows.range(from..from), |horizon| self.rows.range(horizon.max(from)..));
+        let read = unknown.map(|(key, _)| *key).take(limit + 1).filter(|key| !self.changed.contains_key(key));
+        for key in read.collect::<Vec<_>>() {
+            self.rows.remove(&key);
+        }
+        page
+    }
+
+    /// The first `limit` rows with these secondary keys, as their secondary keys and their own.
+    async fn find_keys(&self, wanted: RangeInclusive<SecondaryKey>, limit: usize) -> Vec<(SecondaryKey, [u64; N])> {
         let in_memory = self.rows.iter().filter_map(|(key, row)| Some(((self.secondary_key)(row)?, *key)));
         let mut found: BTreeMap<_, _> = in_memory.filter(|(secondary, _)| wanted.contains(secondary)).collect();
-        let mut next = self.horizon.map(|_| self.stored_secondary_key(from));
+        let mut next = self.horizon.map(|_| self.stored_secondary_key(*wanted.start()));
         let mut stored_rows = 0;
         while let Some(start) = next.filter(|_| stored_rows < limit) {
-            let page = self.store.scan(&start, &self.stored_secondary_key(*wanted.end()), limit);
+            let page = self.store.scan(&start, &self.stored_secondary_key(*wanted.end()), limit).await;
             for (secondary, key) in page.iter().filter(|(_, key)| !self.changed.contains_key(&to_words(key))) {
                 found.insert(to_words(secondary), to_words(key));
                 stored_rows += 1;
             }
             next = page.get(limit - 1).map(|(last, _)| [last, &[0][..]].concat());
         }
-        found.into_values().take(limit).collect()
+        found.into_iter().take(limit).collect()
+    }
+
+    /// Copies of the first `limit` rows with these secondary keys, in their order. It keeps none of them.
+    pub async fn find(&mut self, wanted: RangeInclusive<SecondaryKey>, limit: usize) -> Vec<([u64; N], V)> {
+        let keys: Vec<[u64; N]> = self.find_keys(wanted, limit).await.into_iter().map(|(_, key)| key).collect();
+        let rows = self.get_each(&keys).await;
+        keys.into_iter().zip(rows).map(|(key, row)| (key, row.expect("a secondary key goes with its row"))).collect()
+    }
+
+    /// The secondary key that is this many rows on from `from`, if there are so many.
+    pub async fn nth_secondary_key(&self, from: SecondaryKey, rows: usize) -> Option<SecondaryKey> {
+        self.find_keys(from..=[u64::MAX; 2], rows + 1).await.get(rows).map(|(secondary, _)| *secondary)
     }
 
     /// Marks some rows from `from` on as changed, so that the next checkpoint stores and indexes them. Returns the last.
-    pub fn touch_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
-        let keys: Vec<[u64; N]> = self.scan(from, limit).map(|(key, _)| key).collect();
+    pub async fn touch_page(&mut self, from: [u64; N], limit: usize) -> Option<[u64; N]> {
+        let keys: Vec<[u64; N]> = self.scan(from, limit).await.map(|(key, _)| key).collect();
         self.changed.extend(keys.iter().map(|&key| (key, true)));
         keys.get(limit - 1).copied()
     }
 
-    /// The rows in memory, which for a resident table are all.
-    pub fn resident(&self) -> &BTreeMap<[u64; N], V> {
+    pub(super) fn loaded(&self) -> &BTreeMap<[u64; N], V> {
         &self.rows
+    }
+
+    pub(super) fn is_saved(&self) -> bool {
+        self.changed.is_empty()
     }
 
     /// Hands the changes to the store, and lets go of the rows past `keep`.
@@ -258,10 +336,8 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
             let cut = *self.rows.keys().nth(keep).expect("there are more rows than that");
             self.rows.split_off(&cut);
             self.horizon = Some(self.horizon.map_or(cut, |horizon| horizon.min(cut)));
-        } else if self.rows.len() < keep / 2 {
-            // A table that has shrunk finds its way back into memory, where looking up an absent key is free.
-            self.advance_horizon(PAGE_ROWS.max(keep / 4).min(keep));
         }
+        self.refill = if self.rows.len() < keep / 2 { PAGE_ROWS.max(keep / 4).min(keep) } else { 0 };
     }
 }
 
@@ -272,7 +348,7 @@ mod tests {
     use fabriq_protocol::reply::Opened;
 
     use super::*;
-    use crate::testing::MapDisk;
+    use crate::{store::wait_for, testing::MapDisk};
 
     #[test]
     fn a_table_behaves_as_a_map_whatever_is_in_memory() {
@@ -287,40 +363,56 @@ mod tests {
             let mut model = BTreeMap::new();
             let mut saved = BTreeMap::new();
             let mut writing = None;
-            for step in 0..4000 {
-                let key = [rng.u64(..keys)];
-                let value = Opened { session: step };
-                match rng.u8(..40) {
-                    0..16 if step % 2000 < 1200 => match model.insert(key, value.clone()) {
-                        None if rng.bool() => table.add(key, value),
-                        _ => table.insert(key, value),
-                    },
-                    0..20 => {
-                        let first = table.first().map(|(key, _)| key);
-                        assert_eq!(first.and_then(|key| Some((key, table.remove(key)?))), model.pop_first());
-                    }
-                    20 if model.remove(&key).is_some() => table.discard(key),
-                    20..24 => assert_eq!(table.remove(key), model.remove(&key)),
-                    24..28 => assert_eq!(table.get(key), model.get(&key)),
-                    28..31 => {
-                        let swap = |row: &mut Opened| std::mem::replace(row, value.clone());
-                        assert_eq!(table.get_mut(key).map(swap), model.get_mut(&key).map(swap));
-                    }
-                    31..34 => assert!(table.scan(key, 7).eq(model.range(key..).take(7).map(|(key, row)| (*key, row)))),
-                    34..36 => {
-                        table.checkpoint();
-                        saved = model.clone();
-                    }
-                    36 if rng.u8(..8) == 0 => (table, model) = (open(), saved.clone()),
-                    _ => match writing.take() {
-                        None => writing = space.store.start_write(),
-                        Some(write) => {
-                            disk.write(&write);
-                            space.store.finish_write();
+            wait_for(&space.store, async {
+                for step in 0..4000 {
+                    let key = [rng.u64(..keys)];
+                    let value = Opened { session: step };
+                    match rng.u8(..40) {
+                        0..16 if step % 2000 < 1200 => match model.insert(key, value.clone()) {
+                            None if rng.bool() => table.add(key, value),
+                            _ => table.insert(key, value),
+                        },
+                        0..20 => {
+                            let first = table.first().await.map(|(key, row)| (key, row.clone()));
+                            assert_eq!(first, model.pop_first());
+                            table.remove(first.map_or(key, |(key, _)| key)).await;
                         }
-                    },
+                        20 if model.remove(&key).is_some() => table.discard(key),
+                        20..24 => assert_eq!(table.remove(key).await, model.remove(&key)),
+                        24..27 => assert_eq!(table.get(key).await, model.get(&key)),
+                        27 => {
+                            let keys = [key, [rng.u64(..keys)], key];
+                            assert_eq!(table.get_each(&keys).await, keys.map(|key| model.get(&key).cloned()));
+                        }
+                        28..31 => {
+                            let swap = |row: &mut Opened| std::mem::replace(row, value.clone());
+                            assert_eq!(table.get_mut(key).await.map(swap), model.get_mut(&key).map(swap));
+                        }
+                        31 => assert!(
+                            table
+                                .copy_page(key, 7)
+                                .await
+                                .into_iter()
+                                .eq(model.range(key..).take(7).map(|(key, row)| (*key, row.clone())))
+                        ),
+                        32..34 => assert!(
+                            table.scan(key, 7).await.eq(model.range(key..).take(7).map(|(key, row)| (*key, row)))
+                        ),
+                        34..36 => {
+                            table.checkpoint();
+                            saved = model.clone();
+                        }
+                        36 if rng.u8(..8) == 0 => (table, model) = (open(), saved.clone()),
+                        _ => match writing.take() {
+                            None => writing = space.store.start_write(),
+                            Some(write) => {
+                                disk.write(&write);
+                                space.store.finish_write();
+                            }
+                        },
+                    }
                 }
-            }
+            });
         }
     }
 }

@@ -26,14 +26,22 @@ archived! {
         pub(super) keys: Vec<u64>,
         /// For each message once the batch is open, one of the three states.
         pub(super) states: Vec<u8>,
-        /// While it is unopened, its share of the queue's likely heads.
-        pub(super) likely_heads: u32,
+        /// For each message while the batch is unopened, the end of the one before it with its key, if that was unopened too,
+        /// and else zero. It is empty where all are zero.
+        pub(super) previous: Vec<u64>,
     }
 }
 
 impl KeyedBatch {
     pub fn new(run: Run, keys: Vec<u64>) -> Self {
-        Self { run: Run { key: None, has_batched_keys: true, ..run }, keys, states: Vec::new(), likely_heads: 0 }
+        Self { run: Run { key: None, has_batched_keys: true, ..run }, keys, states: Vec::new(), previous: Vec::new() }
+    }
+
+    /// Some messages of an unopened batch, as this run has them.
+    pub(super) fn part(&self, run: Run) -> Self {
+        let positions = self.position(run.sequence)..self.position(run.end());
+        let previous = self.previous.get(positions.clone()).unwrap_or_default().to_vec();
+        Self { previous, ..Self::new(run, self.keys[positions].to_vec()) }
     }
 
     /// Whether its heads can stay in it. Others may wait long, or are looked for by their key.

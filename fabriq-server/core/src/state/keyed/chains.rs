@@ -71,9 +71,9 @@ impl Chains {
     }
 
     /// Adds a key's next message, and returns whether it is its head. That takes a key that is new here and `may_lead`.
-    pub fn add(&mut self, key: u64, sequence: u64, may_lead: impl FnOnce() -> bool) -> bool {
+    pub fn add(&mut self, key: u64, sequence: u64, may_lead: bool) -> bool {
         match self.chains.entry(key) {
-            Entry::Vacant(chain) if may_lead() => {
+            Entry::Vacant(chain) if may_lead => {
                 chain.insert(HEAD_ALONE);
                 true
             }
