@@ -22,9 +22,12 @@ use crate::{
 const FLUSH_SEGMENTS: usize = 8;
 /// A file that a large record has made this many times too long is not kept.
 const SPARE_SIZES_MAX: u64 = 4;
-/// Compaction and preallocation write this share of a segment with each sync, so that they hold up no commit for long.
+/// Compaction writes this share of a segment with each sync, so that it holds up no commit for long.
 const STEPS_PER_SEGMENT: u64 = 16;
-const PREALLOCATION_STEPS_PER_ROUND: usize = 2;
+/// Preallocation goes on beside small commits, which share the disk with it. Steps of 512 KiB made their p99 four times as
+/// long, and steps of 64 KiB leave it as it is.
+const PREALLOCATION_STEPS_PER_SEGMENT: u64 = 128;
+const PREALLOCATION_STEPS_PER_ROUND: u64 = 16;
 const COMPACTED_SEGMENTS_PER_ROUND: usize = 16;
 /// Each entry that is moved costs two looks at the database, and commits wait for those too.
 const STEP_ENTRIES_MAX: usize = 256;
@@ -107,7 +110,7 @@ impl Caretaker {
         if is_short || is_quiet {
             Ok(())
         } else if new_bytes < storage.geometry.segment_bytes / 4 {
-            (0..PREALLOCATION_STEPS_PER_ROUND).try_for_each(|_| self.preallocate(storage))
+            self.preallocate(storage)
         } else {
             // Under large writes the journal's share of a sync is small, and zeros would only double what is written.
             create_blanks(storage, 2 * new_bytes.div_ceil(storage.geometry.segment_bytes) as usize)
@@ -189,12 +192,16 @@ impl Caretaker {
                 (segment, 0)
             }
         };
-        let step = segment_bytes / STEPS_PER_SEGMENT;
+        let step = segment_bytes / PREALLOCATION_STEPS_PER_SEGMENT;
+        let end = segment_bytes.min(length + PREALLOCATION_STEPS_PER_ROUND * step);
+        let zeros = vec![0; step as usize];
         let mut file = storage.files.open(segment)?;
-        file.write(length, &[&vec![0; step as usize]])?;
-        file.sync()?;
-        if length + step < segment_bytes {
-            self.preallocating = Some((segment, length + step));
+        for offset in (length..end).step_by(zeros.len()) {
+            file.write(offset, &[&zeros])?;
+            file.sync()?;
+        }
+        if end < segment_bytes {
+            self.preallocating = Some((segment, end));
         } else {
             storage.writer().spares.waiting.push(Spare { segment, since: self.round });
         }
