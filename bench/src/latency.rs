@@ -21,6 +21,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(interval: Duration, total: u64) -> Self {
+        crate::release_own_memory();
         let (due, turns) = mpsc::unbounded_channel();
         let schedule = Self { start: Instant::now() + Duration::from_millis(200), interval, turns };
         let due_at = schedule.due_at();

@@ -31,6 +31,16 @@ use crate::report::Report;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Gives back the memory that this program has freed. Left alone, its allocator does that a second later, and stops the
+/// next run's clients for 60 ms.
+#[expect(unsafe_code, reason = "the allocator's crate has no call for this")]
+fn release_own_memory() {
+    unsafe extern "C" {
+        safe fn mi_collect(force: bool);
+    }
+    mi_collect(true);
+}
+
 /// Benchmarks of fabriq on loopback. It needs the `fabriq` and `geo-bridge` binaries beside it
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
