@@ -2,6 +2,7 @@
 //!
 //! Nodes make their links to each other from the same parts. This crate is internal to fabriq.
 
+mod bursts;
 pub mod link;
 pub mod names;
 mod patience;

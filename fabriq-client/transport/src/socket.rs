@@ -13,6 +13,8 @@ use quinn::{
     udp::{RecvMeta, Transmit},
 };
 
+use crate::bursts::Bursts;
+
 /// Probing finds how much of this a path carries. Ten such packets still fit in one segmented send.
 pub(crate) const PACKET_BYTES_MAX: u16 = 6400;
 /// Enough for the bursts of a busy link.
@@ -23,19 +25,22 @@ const READ_BYTES_MAX: usize = 64 << 10;
 /// quinn makes room for 64 of the largest packets in each read, which comes to 13 MB for an endpoint. This has it make
 /// room for what a read can hold.
 #[derive(Debug)]
-struct Socket(Arc<dyn AsyncUdpSocket>);
+struct Socket {
+    inner: Arc<dyn AsyncUdpSocket>,
+    bursts: Arc<Bursts>,
+}
 
 impl AsyncUdpSocket for Socket {
     fn max_receive_segments(&self) -> usize {
-        self.0.max_receive_segments().min(READ_BYTES_MAX.div_ceil(PACKET_BYTES_MAX.into()))
+        self.inner.max_receive_segments().min(READ_BYTES_MAX.div_ceil(PACKET_BYTES_MAX.into()))
     }
 
     fn create_io_poller(self: Arc<Self>) -> Pin<Box<dyn UdpPoller>> {
-        self.0.clone().create_io_poller()
+        self.inner.clone().create_io_poller()
     }
 
     fn try_send(&self, transmit: &Transmit) -> io::Result<()> {
-        self.0.try_send(transmit)
+        self.bursts.try_send(transmit)
     }
 
     fn poll_recv(
@@ -44,19 +49,19 @@ impl AsyncUdpSocket for Socket {
         into: &mut [IoSliceMut],
         meta: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        self.0.poll_recv(context, into, meta)
+        self.inner.poll_recv(context, into, meta)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        self.inner.local_addr()
     }
 
     fn max_transmit_segments(&self) -> usize {
-        self.0.max_transmit_segments()
+        self.inner.max_transmit_segments()
     }
 
     fn may_fragment(&self) -> bool {
-        self.0.may_fragment()
+        self.inner.may_fragment()
     }
 }
 
@@ -78,6 +83,7 @@ pub fn endpoint(
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<Endpoint> {
     config.max_udp_payload_size(PACKET_BYTES_MAX).expect("it is in range");
-    let socket = Arc::new(Socket(TokioRuntime.wrap_udp_socket(socket)?));
+    let inner = TokioRuntime.wrap_udp_socket(socket)?;
+    let socket = Arc::new(Socket { bursts: Bursts::new(inner.clone()), inner });
     Endpoint::new_with_abstract_socket(config, server, socket, Arc::new(TokioRuntime))
 }
