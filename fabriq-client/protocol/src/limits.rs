@@ -49,7 +49,7 @@ pub const LEASE_MAX: Micros = DAY / 2;
 pub const DELAY_MAX: Micros = 366 * DAY;
 pub const WAIT_MAX: Micros = 366 * DAY;
 pub const DEDUP_WINDOW_MAX: Micros = 7 * DAY;
-/// How long an import's deduplication ids are remembered, which is as long as SQS can keep a message.
+/// How long an import's deduplication ids are remembered, which is as long as its source may keep a message.
 pub const IMPORTED_ID_WINDOW: Micros = 14 * DAY;
 pub const RETENTION_MAX: Micros = 10 * 366 * DAY;
 /// How long a shard remembers settled leases, idle producers and cancelled pops.

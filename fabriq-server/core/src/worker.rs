@@ -55,7 +55,7 @@ struct WaitingRequest {
 struct Probe {
     id: u64,
     queue: QueueId,
-    /// The shards that have not answered, each with its time when it was first asked.
+    /// The shards that are led here and have not answered, each with its time when it was first asked.
     undecided: BTreeMap<usize, Option<Micros>>,
     empty: Vec<GroupId>,
 }
@@ -239,8 +239,9 @@ impl Worker {
             Order::Lease(shard, order) => self.wake(shard, Job::Lease(order)),
             Order::Fill(fetched) => self.wake(fetched.leased.shard, Job::Fill(fetched)),
             Order::Probe { probe, queue } => {
+                let led = self.shards.iter_mut().enumerate().filter(|(_, runner)| runner.is_led());
                 let time = |runner: &mut Runner| runner.shard_mut()?.time(&self.context);
-                let undecided = self.shards.iter_mut().map(time).enumerate().collect();
+                let undecided = led.map(|(place, runner)| (place, time(runner))).collect();
                 self.probes.push(Probe { id: probe, queue, undecided, empty: Vec::new() });
             }
             Order::Usage(queue, size) => self.context.quotas().set_elsewhere(queue, size),
@@ -327,7 +328,7 @@ impl Worker {
     }
 
     pub(crate) fn begin_turn(&mut self) {
-        self.context.set_steps_left(self.context.config.tuning.steps_per_turn);
+        self.context.begin_turn();
     }
 
     /// Runs the shards that are ready, as far as the turn's steps go.
@@ -340,7 +341,8 @@ impl Worker {
             self.pause = Pause::Waiting;
             self.context.notify(Notice::Paused);
         }
-        if self.pause != Pause::Waiting {
+        // The node sends nothing to a worker that hangs, so it may never be told to proceed.
+        if self.pause != Pause::Waiting || self.is_hung {
             self.pause = Pause::None;
             self.advance();
         }
@@ -355,14 +357,12 @@ impl Worker {
 
     fn advance(&mut self) {
         if self.is_disk_behind() {
-            self.context.set_steps_left(0);
+            self.context.spend(self.context.steps_left());
         }
         let mut backlogged = BTreeSet::new();
         loop {
             let mut ready = Vec::from_iter(std::mem::take(&mut self.ready));
-            ready.sort_unstable_by_key(|&place| {
-                self.rotation.order(place, self.shards[place].shard().is_some_and(Shard::is_led))
-            });
+            ready.sort_unstable_by_key(|&place| self.rotation.order(place, self.shards[place].is_led()));
             for place in ready {
                 self.advance_shard(place);
                 if self.shards[place].shard().is_some_and(Shard::is_backlogged) {
@@ -576,6 +576,27 @@ mod tests {
         bench.mail(vec![Order::Metadata(testing::metadata([])), Order::View(testing::view()), Order::Tick]);
         assert!(bench.mail(vec![lease(), Order::Proceed]).iter().any(is_granted));
         assert_eq!(bench.reads, 1);
+    }
+
+    #[test]
+    fn a_read_that_hangs_is_reported_and_its_end_is_too_though_the_node_sends_nothing_more() {
+        let mut bench = Bench::new([]);
+        let turn = |bench: &mut Bench, input| {
+            bench.worker.handle(bench.now, input);
+            bench.worker.flush();
+            Vec::from_iter(std::iter::from_fn(|| bench.worker.poll_output()))
+        };
+        let mail = |order| WorkerInput::Mail(Mail { clock_offset: 0, orders: vec![order] });
+        let says = |outputs: &[WorkerOutput], is_it: fn(&Notice) -> bool| {
+            outputs.iter().any(|output| matches!(output, WorkerOutput::Notices(notices) if notices.0.iter().any(is_it)))
+        };
+        // Nothing has looked at the cancelled pops yet.
+        let Some(WorkerOutput::Read(read)) = turn(&mut bench, mail(lease())).pop() else { panic!("it reads no row") };
+        bench.now += 6 * SECOND;
+        assert!(says(&turn(&mut bench, mail(Order::Tick)), |notice| matches!(notice, Notice::Hung)));
+        bench.worker.pause = Pause::Waiting;
+        let outputs = turn(&mut bench, WorkerInput::Loaded(read.run()));
+        assert!(says(&outputs, |notice| matches!(notice, Notice::Ticked { .. })));
     }
 
     #[test]

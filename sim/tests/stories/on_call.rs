@@ -83,8 +83,9 @@ fn a_list_meets_each_message_once_while_all_keep_changing_their_states() {
                 delivery.nack_with_delay("again", millis(round % 200)).await.unwrap();
             }
         };
+        let all = MessageFilter::new();
         let found = tokio::select! {
-            found = list_by(&client, "q", &MessageFilter::new(), 3) => found,
+            found = list_by(&client, "q", &all, 3) => found,
             () = churn => unreachable!(),
         };
         assert!(found.iter().any(|message| message.attempt() > 0));

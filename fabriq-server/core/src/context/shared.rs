@@ -48,6 +48,7 @@ pub(crate) struct Context {
     /// Committed entries were left for the next turn.
     pub is_backlogged: bool,
     writing_since: Option<Micros>,
+    turn_number: u64,
     shared: Arc<Shared>,
 }
 
@@ -63,6 +64,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Turn {
+    number: u64,
     steps_left: usize,
     /// When a shard last applied an entry.
     applied_at: Micros,
@@ -94,6 +96,7 @@ impl Context {
             store: Store::new(disk),
             is_backlogged: false,
             writing_since: None,
+            turn_number: 0,
             shared: Arc::new(shared),
             config,
         }
@@ -123,13 +126,21 @@ impl Context {
         lock(&self.shared.turn)
     }
 
-    /// How many steps this turn may still take.
-    pub fn steps_left(&self) -> usize {
-        self.turn().steps_left
+    pub fn begin_turn(&mut self) {
+        self.turn_number += 1;
+        let mut turn = self.turn();
+        turn.number = self.turn_number;
+        turn.steps_left = self.config.tuning.steps_per_turn;
     }
 
-    pub fn set_steps_left(&mut self, steps: usize) {
-        self.turn().steps_left = steps;
+    /// Whether this copy is of an earlier turn. Its work should then end soon, since other jobs wait behind it.
+    pub fn is_outdated(&self) -> bool {
+        self.turn_number != self.turn().number
+    }
+
+    /// How many steps its work may still take.
+    pub fn steps_left(&self) -> usize {
+        if self.is_outdated() { 0 } else { self.turn().steps_left }
     }
 
     /// Counts down the turn's steps, by these and by the reads that they took.

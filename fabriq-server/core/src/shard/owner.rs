@@ -302,7 +302,8 @@ impl Shard {
         !self.is_stopped && self.parts.group.wants_checkpoint()
     }
 
-    /// Does all that has become possible, as far as the turn's steps go.
+    /// Does all that has become possible, as far as the turn's steps go. One that has stopped for rows does little more, so it
+    /// must be called again.
     pub async fn advance(&mut self, context: &mut Context) {
         loop {
             self.advance_once(context).await;
@@ -428,7 +429,9 @@ impl Shard {
 
     async fn lead(&mut self, context: &mut Context) {
         let Some((_, leader)) = &mut self.leader else { return };
-        while let Some((caller, request)) = self.parts.group.next_read() {
+        while !context.is_outdated()
+            && let Some((caller, request)) = self.parts.group.next_read()
+        {
             if let Err(fault) = Box::pin(leader.read(caller, request, &mut self.parts, context)).await {
                 context.answer(caller, fault);
             }
@@ -533,7 +536,7 @@ mod tests {
         }
 
         fn advance(&mut self) {
-            self.context.set_steps_left(1000);
+            self.context.begin_turn();
             wait_for(&self.context.store.clone(), self.shard.advance(&mut self.context));
         }
 

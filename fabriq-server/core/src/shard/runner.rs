@@ -79,11 +79,20 @@ pub(crate) struct Runner {
     stopped: Option<Stopped>,
     jobs: VecDeque<Job>,
     job_bytes: usize,
+    /// As of when a job last took the shard.
+    was_led: bool,
 }
 
 impl Runner {
     pub fn new(shard: Shard) -> Self {
-        Self { id: shard.id(), shard: Some(Box::new(shard)), stopped: None, jobs: VecDeque::new(), job_bytes: 0 }
+        Self {
+            id: shard.id(),
+            shard: Some(Box::new(shard)),
+            stopped: None,
+            jobs: VecDeque::new(),
+            job_bytes: 0,
+            was_led: false,
+        }
     }
 
     pub fn id(&self) -> GroupId {
@@ -97,6 +106,10 @@ impl Runner {
 
     pub fn shard_mut(&mut self) -> Option<&mut Shard> {
         self.shard.as_deref_mut()
+    }
+
+    pub fn is_led(&self) -> bool {
+        self.shard().map_or(self.was_led, Shard::is_led)
     }
 
     /// Whether a new job would have to wait.
@@ -191,6 +204,7 @@ impl Runner {
         W: Future<Output = Finished> + Send + 'static,
     {
         let shard = self.shard.take().expect("no other job has it");
+        self.was_led = shard.is_led();
         let progress = Task::start(&context.store, work(shard, context.clone()));
         self.follow(progress, context.now, context)
     }

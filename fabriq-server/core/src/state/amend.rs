@@ -1,6 +1,6 @@
 //! What operators do to messages: delete, release, reschedule, move and correct them.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write, ops::Range};
 
 use fabriq_protocol::{
     page::MessageId,
@@ -9,7 +9,6 @@ use fabriq_protocol::{
 };
 
 use super::{
-    census::InFlight,
     machine::State,
     op::{Amend, Amendment, Verdict},
     run::Run,
@@ -40,48 +39,23 @@ impl State {
             return changed;
         }
         let in_flight = self.queues.change(op.queue).census().in_flight(op.queue, &self.leases).await;
-        for &pick in &op.picks {
-            let missing = self.amend_pick(op, pick, &in_flight, &mut changed).await;
-            for moved in self.find_moved(op.queue, pick, &missing, &in_flight).await {
-                self.amend_pick(op, moved, &in_flight, &mut changed).await;
+        let by_entry: Vec<&[Pick]> = op.picks.chunk_by(|one, next| one.entry == next.entry).collect();
+        for picks in by_entry {
+            let entry = picks[0].entry;
+            let present = self.queues.change(op.queue).census().of_entries(entry..=entry, &in_flight).await;
+            let picked: Vec<Range<u64>> = picks.iter().flat_map(|pick| places(pick, &present)).collect();
+            for mut sequences in picked {
+                while !sequences.is_empty() {
+                    let found = self.queues.change(op.queue).census().locate(entry, sequences.start, &in_flight).await;
+                    let Some(sighting) = found.and_then(|sighting| sighting.within(sequences.clone())) else { break };
+                    sequences.start = sighting.run.end();
+                    if self.amend_one(op, &sighting).await.is_some() {
+                        changed.push(sighting.run);
+                    }
+                }
             }
         }
         changed
-    }
-
-    /// Returns the offsets of the messages that are not at the places where they were picked.
-    async fn amend_pick(&mut self, op: &Amend, pick: Pick, in_flight: &InFlight, changed: &mut Vec<Run>) -> Vec<u64> {
-        let end = pick.sequence.saturating_add(pick.count.into());
-        let mut sequence = pick.sequence;
-        let mut missing = Vec::new();
-        while sequence < end && self.references.holds(pick.entry).await {
-            let offset = u64::from(pick.offset) + (sequence - pick.sequence);
-            let found = self.queues.change(op.queue).census().locate(pick.entry, sequence, in_flight).await;
-            let Some(sighting) = found.and_then(|sighting| sighting.within(sequence..end)) else {
-                missing.push(offset);
-                sequence += 1;
-                continue;
-            };
-            sequence = sighting.run.end();
-            if u64::from(sighting.run.offset) == offset && self.amend_one(op, &sighting).await.is_some() {
-                changed.push(sighting.run);
-            }
-        }
-        missing
-    }
-
-    /// Those of a pick's `missing` messages that have gone to the queue's tail since, as one does when its delay ends. A dead
-    /// letter there is taken for another queue's copy.
-    async fn find_moved(&mut self, queue: QueueId, pick: Pick, missing: &[u64], in_flight: &InFlight) -> Vec<Pick> {
-        if missing.is_empty() {
-            return Vec::new();
-        }
-        let sightings = self.queues.change(queue).census().of_entries(pick.entry..=pick.entry, in_flight).await;
-        let runs = sightings.iter().map(|sighting| &sighting.run);
-        let later = runs.filter(|run| run.sequence > pick.sequence && run.origin.is_none());
-        let messages = later.flat_map(|run| (run.offset..).zip(run.sequences()));
-        let moved = messages.filter(|&(offset, _)| missing.binary_search(&offset.into()).is_ok());
-        moved.map(|(offset, sequence)| Pick { entry: pick.entry, offset, count: 1, sequence }).collect()
     }
 
     /// `None` if these messages stay as they are.
@@ -165,4 +139,25 @@ impl State {
         }
         if runs.len() > AUDITED_RUNS_MAX { text + "and more" } else { text.trim_end().to_owned() }
     }
+}
+
+/// Where a pick's messages are in the shard's order, among those of its entry, which are in the order of their ids.
+///
+/// One may have gone to the queue's tail since it was picked, as it does when its delay ends. A dead letter there is taken for
+/// another queue's copy.
+fn places(pick: &Pick, present: &[Sighting]) -> Vec<Range<u64>> {
+    let offsets = pick.offset..pick.offset.saturating_add(pick.count);
+    let first = present.partition_point(|seen| seen.run.offset + seen.run.count <= offsets.start);
+    let mut places = BTreeMap::new();
+    for Sighting { run, .. } in present[first..].iter().take_while(|seen| seen.run.offset < offsets.end) {
+        for offset in run.offset.max(offsets.start)..offsets.end.min(run.offset + run.count) {
+            let place = run.sequence + u64::from(offset - run.offset);
+            let picked = pick.sequence.saturating_add((offset - pick.offset).into());
+            if place == picked || place > picked && run.origin.is_none() {
+                places.entry(offset).or_insert(place);
+            }
+        }
+    }
+    let places: Vec<u64> = places.into_values().collect();
+    places.chunk_by(|one, next| one + 1 == *next).map(|same| same[0]..same[0] + same.len() as u64).collect()
 }

@@ -135,7 +135,8 @@ impl Queue {
 
     pub fn counts(&self) -> Counts {
         let counts = self.counters.counts();
-        let heads = self.keyed.unopened_heads();
+        // An entry that has panicked may have left the two at odds.
+        let heads = self.keyed.unopened_heads().min(counts.behind_key);
         Counts { ready: counts.ready + heads, behind_key: counts.behind_key - heads, ..counts }
     }
 

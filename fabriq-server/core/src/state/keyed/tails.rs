@@ -6,12 +6,12 @@
 use std::collections::hash_map::Entry;
 
 use fabriq_protocol::{archived, records};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::KeyedBatch;
 use crate::store::{Space, Table, keys::TableId};
 
-/// Reading this many again costs less than their rows would.
+/// Reading this many again for each batch costs less than their rows would.
 const RECENT_MESSAGES_MIN: u64 = 2048;
 const BATCHES_PER_READ: usize = 64;
 /// More than one, so that memory comes down to a smaller share.
@@ -38,6 +38,8 @@ type Batches = Table<1, KeyedBatch>;
 pub(super) struct Tails {
     /// Nothing depends on the order of this map.
     recent: Option<HashMap<u64, u64>>,
+    /// If not, the recent tails are read anew for each use.
+    keeps_recent: bool,
     recent_messages_max: u64,
     rows: Table<1, Place>,
     stored: Stored,
@@ -50,26 +52,36 @@ fn ends(batch: &KeyedBatch) -> impl Iterator<Item = (u64, u64)> {
 impl Tails {
     pub fn new(space: &Space, scope: &[u8], stored: Stored) -> Self {
         let rows = space.table(TableId::KeyTails, scope, 64).known_empty(stored.messages == 0);
-        Self { recent: None, recent_messages_max: u64::MAX, rows, stored }
+        Self { recent: None, keeps_recent: true, recent_messages_max: u64::MAX, rows, stored }
     }
 
-    async fn recent(&mut self, batches: &mut Batches) -> &mut HashMap<u64, u64> {
-        if self.recent.is_none() {
-            let mut recent = HashMap::default();
-            let mut from = Some([self.stored.end + 1]);
-            while let Some(start) = from {
-                let page = batches.copy_page(start, BATCHES_PER_READ).await;
-                recent.extend(page.iter().flat_map(|(_, batch)| ends(batch)));
-                from = page.get(BATCHES_PER_READ - 1).map(|([end], _)| [end + 1]);
-            }
-            self.recent = Some(recent);
+    /// Gives `change` the recent tails, or at least those of these keys.
+    async fn with_recent<T>(
+        &mut self,
+        keys: &[u64],
+        batches: &mut Batches,
+        change: impl FnOnce(&mut HashMap<u64, u64>) -> T,
+    ) -> T {
+        if let Some(recent) = &mut self.recent {
+            return change(recent);
         }
-        self.recent.as_mut().expect("it was just read")
+        let wanted: Option<HashSet<u64>> = (!self.keeps_recent).then(|| keys.iter().copied().collect());
+        let mut recent = HashMap::default();
+        let mut from = Some([self.stored.end + 1]);
+        while let Some(start) = from {
+            let page = batches.copy_page(start, BATCHES_PER_READ).await;
+            let tails = page.iter().flat_map(|(_, batch)| ends(batch));
+            recent.extend(tails.filter(|(key, _)| wanted.as_ref().is_none_or(|wanted| wanted.contains(key))));
+            from = page.get(BATCHES_PER_READ - 1).map(|([end], _)| [end + 1]);
+        }
+        let result = change(&mut recent);
+        self.recent = self.keeps_recent.then_some(recent);
+        result
     }
 
     pub async fn get_each(&mut self, keys: &[u64], batches: &mut Batches) -> Vec<Option<u64>> {
-        let recent = self.recent(batches).await;
-        let mut tails: Vec<Option<u64>> = keys.iter().map(|key| recent.get(key).copied()).collect();
+        let look_up = |recent: &mut HashMap<u64, u64>| keys.iter().map(|key| recent.get(key).copied()).collect();
+        let mut tails: Vec<Option<u64>> = self.with_recent(keys, batches, look_up).await;
         if self.stored.messages > 0 {
             let unknown: Vec<usize> = (0..keys.len()).filter(|&at| tails[at].is_none()).collect();
             let rows = self.rows.get_each(&Vec::from_iter(unknown.iter().map(|&at| [keys[at]]))).await;
@@ -80,8 +92,10 @@ impl Tails {
 
     /// Takes the keys of a new batch. Returns for each message what its key's tail was before it, or zero.
     pub async fn extend(&mut self, batch: &KeyedBatch, batches: &mut Batches) -> Vec<u64> {
-        let recent = self.recent(batches).await;
-        let mut previous: Vec<u64> = ends(batch).map(|(key, end)| recent.insert(key, end).unwrap_or(0)).collect();
+        let replace = |recent: &mut HashMap<u64, u64>| {
+            ends(batch).map(|(key, end)| recent.insert(key, end).unwrap_or(0)).collect()
+        };
+        let mut previous: Vec<u64> = self.with_recent(&batch.keys, batches, replace).await;
         if self.stored.messages > 0 {
             let unknown: Vec<usize> = (0..previous.len()).filter(|&at| previous[at] == 0).collect();
             let rows = self.rows.get_each(&Vec::from_iter(unknown.iter().map(|&at| [batch.keys[at]]))).await;
@@ -101,7 +115,7 @@ impl Tails {
                 return;
             }
             let (_, batch) = batches.copy_page([self.stored.end + 1], 1).await.pop().expect("its messages are counted");
-            for (key, end) in take_tails(self.recent(batches).await, &batch) {
+            for (key, end) in self.with_recent(&batch.keys, batches, |recent| take_tails(recent, &batch)).await {
                 self.rows.insert([key], Place { end });
             }
             self.stored = Stored { end: batch.run.end(), messages: self.stored.messages + u64::from(batch.run.count) };
@@ -111,7 +125,8 @@ impl Tails {
     /// Returns the keys whose tails are in the first batch, which is about to go.
     pub async fn forget(&mut self, batch: &KeyedBatch, batches: &mut Batches) -> Vec<u64> {
         if batch.run.end() > self.stored.end {
-            return take_tails(self.recent(batches).await, batch).into_iter().map(|(key, _)| key).collect();
+            let gone = self.with_recent(&batch.keys, batches, |recent| take_tails(recent, batch)).await;
+            return gone.into_iter().map(|(key, _)| key).collect();
         }
         let tails = self.get_each(&batch.keys, batches).await;
         let gone = ends(batch).zip(tails).filter(|((_, end), tail)| *tail == Some(*end));
@@ -129,13 +144,15 @@ impl Tails {
         if !was_tail {
             return false;
         }
-        if self.recent(batches).await.remove(&key).is_none() {
+        if end <= stored_end {
             self.rows.discard([key]);
+        } else if let Some(recent) = &mut self.recent {
+            recent.remove(&key);
         }
-        match predecessor {
-            Some(end) if end <= stored_end => self.rows.insert([key], Place { end }),
-            Some(end) => drop(self.recent(batches).await.insert(key, end)),
-            None => {}
+        match (predecessor, &mut self.recent) {
+            (Some(end), _) if end <= stored_end => self.rows.insert([key], Place { end }),
+            (Some(end), Some(recent)) => drop(recent.insert(key, end)),
+            _ => {}
         }
         true
     }
@@ -146,15 +163,13 @@ impl Tails {
         self.stored = Stored::default();
     }
 
-    /// `share` is how many messages may have their keys in memory. If that is only a few, some more stay without rows, and are
-    /// read anew after each checkpoint.
+    /// `share` is how many messages may have their keys in memory. If that is only a few, none has, and some more stay
+    /// without rows all the same.
     pub fn checkpoint(&mut self, messages: u64, share: u64) -> Stored {
         self.rows.checkpoint();
         self.recent_messages_max = share.max(RECENT_MESSAGES_MIN);
-        let recent_messages = messages - self.stored.messages;
-        if recent_messages > share && recent_messages <= RECENT_MESSAGES_MIN {
-            self.recent = None;
-        }
+        self.keeps_recent = share >= RECENT_MESSAGES_MIN || messages - self.stored.messages > 2 * RECENT_MESSAGES_MIN;
+        self.recent.take_if(|_| !self.keeps_recent);
         if let Some(recent) = self.recent.as_mut().filter(|recent| recent.len() < recent.capacity() / 8) {
             recent.shrink_to(2 * recent.len());
         }

@@ -229,6 +229,20 @@ fn a_batch_costs_about_one_row_with_its_secondary_key_and_counts_hold_whether_it
 }
 
 #[test]
+fn an_unopened_head_that_is_put_off_counts_as_delayed() {
+    let mut trial = Trial::new();
+    (0..20).for_each(|batch| trial.push((batch * 1000..(batch + 1) * 1000).collect()));
+    let Replica { queue, space } = &mut trial.replicas[0];
+    space.wait_for(async {
+        let in_flight = queue.census().in_flight(1, &Leases::open(space).await).await;
+        let sighting = queue.census().locate(1, 19_500, &in_flight).await.unwrap();
+        queue.revise(&sighting, NOW, |_, run| (5 * NOW, Run { ready_at: 5 * NOW, ..run })).await.unwrap();
+        queue.open_batches(WINDOW_WEIGHT, NOW).await;
+    });
+    assert_eq!((queue.counts().ready, queue.counts().delayed), (19_999, 1));
+}
+
+#[test]
 fn a_priority_passes_a_window_that_is_full_of_heads() {
     let mut trial = Trial::new();
     (0..18).for_each(|batch| trial.push((batch * 1000..(batch + 1) * 1000).collect()));

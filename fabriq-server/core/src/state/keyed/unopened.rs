@@ -84,13 +84,17 @@ impl Unopened {
         if new_keys.len() == batch.keys.len() {
             batch.previous = Vec::new();
         }
-        if !batch.is_ordinary() {
-            self.urgent_before = batch.run.end();
-        }
         self.messages += u64::from(batch.run.count);
-        self.batches.add([batch.run.end()], batch);
+        self.put(batch);
         self.tails.shed(self.messages, &mut self.batches).await;
         new_keys
+    }
+
+    fn put(&mut self, batch: KeyedBatch) {
+        if !batch.is_ordinary() {
+            self.urgent_before = self.urgent_before.max(batch.run.end());
+        }
+        self.batches.add([batch.run.end()], batch);
     }
 
     /// Takes out the first batch, with the keys that have no message left here.
@@ -149,7 +153,7 @@ impl Unopened {
         self.batches.remove([batch.run.end()]).await;
         let (_, rest) = batch.run.split_around(sequence..sequence + 1);
         for run in rest.chain(revised) {
-            self.batches.add([run.end()], batch.part(run));
+            self.put(batch.part(run));
         }
         self.count_out(removed).await;
         is_last.then_some(key)
