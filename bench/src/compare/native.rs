@@ -67,6 +67,7 @@ pub async fn drive(url: &str, load: Load) -> Result<Outcome> {
         let client = fabriq_client::connect(url).await?;
         client.queue_stats(&queue).await.map(|_| client)
     };
+    client.queue_stats(&queue).await?;
     let consumer = connect().await?;
     let mut senders = Vec::new();
     for _ in 0..load.clients {

@@ -108,6 +108,8 @@ impl Scene {
         self.layer.add_watches(vec![("everything".to_owned(), everything)]).await?;
         self.settle().await?;
         let layer = Layer::new(&client, "fleet")?;
+        client.queue_stats("moves").await?;
+        let mut queries = Schedule::new(Duration::from_millis(20), u64::MAX);
         let mut schedule = Schedule::new(PACE, total);
         let due_at = schedule.due_at();
         let mut notified = Vec::new();
@@ -121,9 +123,8 @@ impl Scene {
         let asking = async {
             let mut rng = fastrand::Rng::with_seed(3);
             loop {
-                tokio::time::sleep(Duration::from_millis(20)).await;
+                let asked = queries.due_at()(queries.next().await.context("the queries have no end")?);
                 let centre = Point { lon: rng.f64() * SIDE, lat: rng.f64() * SIDE };
-                let asked = Instant::now();
                 ensure!(layer.nearest(centre, 10, &Filter::default()).await?.len() == wanted, "a query found too few");
                 answered.push(asked.elapsed().as_secs_f64() * 1e3);
             }
@@ -175,6 +176,9 @@ async fn queue_latency(total: u64) -> Result<f64> {
     let producer = cluster.client().await?;
     let consumer = cluster.client().await?;
     producer.create_queue("plain").await?;
+    // That makes their connections, as there.
+    producer.queue_stats("plain").await?;
+    consumer.queue_stats("plain").await?;
     let mut latencies = crate::latency::measure(&producer, &consumer, "plain", Duration::from_millis(1), total).await?;
     Ok(quantile(&mut latencies, 0.99))
 }

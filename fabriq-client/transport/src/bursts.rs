@@ -7,6 +7,7 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr},
+    pin::Pin,
     sync::{Arc, Mutex},
 };
 
@@ -20,6 +21,7 @@ use quinn::{
 const PACKETS_PER_TRANSMIT: usize = 10;
 /// Of one segmented send, less the headers of IPv6 and UDP.
 const SEND_BYTES_MAX: usize = 65_535 - 48;
+const SEND_PACKETS_MAX: usize = 64;
 
 /// Packets of one size that go one way.
 #[derive(Debug)]
@@ -40,7 +42,7 @@ impl Burst {
         is_alike
             && (transmit.ecn, transmit.src_ip) == (self.ecn, self.src_ip)
             && self.packets.len().is_multiple_of(self.packet_bytes)
-            && self.packets.len() + transmit.contents.len() <= SEND_BYTES_MAX
+            && self.packets.len() + transmit.contents.len() <= SEND_BYTES_MAX.min(SEND_PACKETS_MAX * self.packet_bytes)
     }
 
     fn transmit(&self) -> Transmit<'_> {
@@ -52,8 +54,15 @@ impl Burst {
 #[derive(Debug)]
 pub(crate) struct Bursts {
     socket: Arc<dyn AsyncUdpSocket>,
-    /// One for each destination at most. A task is on its way to send them.
-    waiting: Mutex<Vec<Burst>>,
+    /// It is never held during a send, since all of an endpoint's connections share it.
+    waiting: Mutex<Waiting>,
+}
+
+#[derive(Debug, Default)]
+struct Waiting {
+    bursts: Vec<Burst>,
+    /// A task is on its way to send them.
+    has_sender: bool,
 }
 
 impl Bursts {
@@ -70,60 +79,75 @@ impl Bursts {
         })
     }
 
-    /// As [`AsyncUdpSocket::try_send`]. Packets leave in the order that they came. A burst that cannot be sent at all is
-    /// lost, and QUIC sends its data again.
+    /// As [`AsyncUdpSocket::try_send`].
     pub fn try_send(self: &Arc<Self>, transmit: &Transmit) -> io::Result<()> {
-        let mut waiting = lock(&self.waiting);
-        if let Some(at) = waiting.iter().position(|burst| burst.destination == transmit.destination) {
-            let burst = &mut waiting[at];
-            let is_taken = burst.can_take(transmit);
-            if is_taken {
+        if let Some(mut burst) = self.take(|burst| burst.destination == transmit.destination) {
+            if burst.can_take(transmit) {
                 burst.packets.extend_from_slice(transmit.contents);
                 if self.is_worth_a_wait(transmit, burst.packets.len()) {
-                    return Ok(());
+                    self.keep(burst);
+                } else {
+                    self.send(burst);
                 }
-            }
-            match self.socket.try_send(&burst.transmit()) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    return if is_taken { Ok(()) } else { Err(error) };
-                }
-                _ => drop(waiting.swap_remove(at)),
-            }
-            if is_taken {
                 return Ok(());
             }
+            if !self.send(burst) {
+                return Err(io::ErrorKind::WouldBlock.into());
+            }
         }
-        let &Transmit { destination, ecn, src_ip, segment_size: Some(packet_bytes), contents } = transmit else {
+        let &Transmit { destination, ecn, src_ip, segment_size, contents } = transmit;
+        let Some(packet_bytes) = segment_size.filter(|_| self.is_worth_a_wait(transmit, contents.len())) else {
             return self.socket.try_send(transmit);
         };
-        if !self.is_worth_a_wait(transmit, contents.len()) {
-            return self.socket.try_send(transmit);
-        }
-        if waiting.is_empty() {
-            tokio::spawn(self.clone().send_the_rest());
-        }
         let mut packets = Vec::with_capacity(SEND_BYTES_MAX);
         packets.extend_from_slice(contents);
-        waiting.push(Burst { destination, ecn, src_ip, packet_bytes, packets });
+        self.keep(Burst { destination, ecn, src_ip, packet_bytes, packets });
         Ok(())
     }
 
-    async fn send_the_rest(self: Arc<Self>) {
-        tokio::task::yield_now().await;
-        while !self.send_waiting() {
-            let mut poller = self.socket.clone().create_io_poller();
-            if std::future::poll_fn(|context| poller.as_mut().poll_writable(context)).await.is_err() {
-                return lock(&self.waiting).clear();
-            }
+    fn take(&self, is_wanted: impl Fn(&Burst) -> bool) -> Option<Burst> {
+        let bursts = &mut lock(&self.waiting).bursts;
+        Some(bursts.remove(bursts.iter().position(is_wanted)?))
+    }
+
+    fn keep(self: &Arc<Self>, burst: Burst) {
+        let mut waiting = lock(&self.waiting);
+        waiting.bursts.push(burst);
+        if !std::mem::replace(&mut waiting.has_sender, true) {
+            tokio::spawn(self.clone().send_the_rest());
         }
     }
 
-    /// Returns whether the socket has had room for all.
-    fn send_waiting(&self) -> bool {
-        let is_blocked = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
+    /// Returns whether the socket has had room, and else keeps the burst. One that cannot be sent at all is lost, and QUIC
+    /// sends its data again.
+    fn send(self: &Arc<Self>, burst: Burst) -> bool {
+        let is_blocked =
+            self.socket.try_send(&burst.transmit()).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        if is_blocked {
+            self.keep(burst);
+        }
+        !is_blocked
+    }
+
+    /// Ends the sender's work if there is none.
+    fn next_for_sender(&self) -> Option<Burst> {
         let mut waiting = lock(&self.waiting);
-        waiting.retain(|burst| self.socket.try_send(&burst.transmit()).is_err_and(is_blocked));
-        waiting.is_empty()
+        waiting.has_sender = !waiting.bursts.is_empty();
+        waiting.has_sender.then(|| waiting.bursts.remove(0))
+    }
+
+    fn send_the_rest(self: Arc<Self>) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(async move {
+            tokio::task::yield_now().await;
+            while let Some(burst) = self.next_for_sender() {
+                if !self.send(burst) {
+                    let mut poller = self.socket.clone().create_io_poller();
+                    if std::future::poll_fn(|context| poller.as_mut().poll_writable(context)).await.is_err() {
+                        lock(&self.waiting).bursts.clear();
+                    }
+                }
+            }
+        })
     }
 }
 
@@ -131,7 +155,6 @@ impl Bursts {
 mod tests {
     use std::{
         io::IoSliceMut,
-        pin::Pin,
         task::{Context, Poll},
     };
 
@@ -205,7 +228,7 @@ mod tests {
             while bursts.try_send(&transmit).is_err() {}
             expected.extend(packets(&transmit));
         }
-        while !lock(&bursts.waiting).is_empty() {
+        while lock(&bursts.waiting).has_sender {
             tokio::task::yield_now().await;
         }
         let (sends, mut sent) = std::mem::take(&mut *lock(&socket.0));

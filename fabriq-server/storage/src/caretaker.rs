@@ -110,7 +110,9 @@ impl Caretaker {
         if is_short || is_quiet {
             Ok(())
         } else if new_bytes < storage.geometry.segment_bytes / 4 {
-            self.preallocate(storage)
+            self.preallocate(storage)?;
+            // The log may fill its segment before the next is ready.
+            create_blanks(storage, self.preallocating.is_some().into())
         } else {
             // Under large writes the journal's share of a sync is small, and zeros would only double what is written.
             create_blanks(storage, 2 * new_bytes.div_ceil(storage.geometry.segment_bytes) as usize)
