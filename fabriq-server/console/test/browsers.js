@@ -25,15 +25,16 @@ const CHOSEN = process.env.BROWSERS?.split(",") ?? Object.keys(LAUNCHES);
 /**
  * Has `define` declare its tests once for each browser. The browsers run side by side, each with a cluster of its own.
  * `define` gets an object that will have the `cluster`, a `tab` that is signed in, and `openTab`.
+ * `prepare` gets that object before the cluster starts, and may give variables for its nodes.
  */
-export function inEachBrowser(title, nodes, define) {
+export function inEachBrowser(title, nodes, define, prepare) {
   describe(title, { concurrency: true }, () => {
     for (const name of CHOSEN) {
       describe(name, { concurrency: false }, () => {
         let browser;
         const stage = { openTab: () => Tab.open(browser, name, stage.cluster.origin) };
         before(async () => {
-          stage.cluster = await Cluster.start(nodes);
+          stage.cluster = await Cluster.start(nodes, await prepare?.(stage));
           browser = await puppeteer.launch({ ...LAUNCHES[name](), env: ENVIRONMENT, timeout: DEADLINE_MS });
           stage.tab = await stage.openTab();
           await stage.tab.signIn(stage.cluster.key);

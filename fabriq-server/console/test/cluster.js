@@ -26,8 +26,10 @@ export class Cluster {
   #process;
   #frozen = new Set();
 
-  static async start(nodes) {
-    const cluster = Object.assign(new Cluster(), { nodes, directory: await mkdtemp(path.join(tmpdir(), "fabriq-")) });
+  /** The nodes get `variables` on top of this process's environment. */
+  static async start(nodes, variables = {}) {
+    const directory = await mkdtemp(path.join(tmpdir(), "fabriq-"));
+    const cluster = Object.assign(new Cluster(), { nodes, variables, directory });
     await eventually("free ports", () => {
       cluster.port = randomInt(10_000, 30_000);
       return cluster.run();
@@ -38,7 +40,8 @@ export class Cluster {
   /** Starts or resumes it. Gives false if one of its ports is taken. */
   async run() {
     const flags = ["--nodes", this.nodes, "--port", this.port, "--data-dir", this.directory].map(String);
-    const child = spawn(FABRIQ, ["dev", ...flags], { stdio: ["ignore", "ignore", "pipe"] });
+    const env = { ...process.env, ...this.variables };
+    const child = spawn(FABRIQ, ["dev", ...flags], { env, stdio: ["ignore", "ignore", "pipe"] });
     await once(child, "spawn");
     this.#process = child;
     process.once("exit", () => child.kill());

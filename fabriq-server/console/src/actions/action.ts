@@ -8,6 +8,8 @@ export interface Outcome {
   tone: "good" | "warn";
   text: string;
   details?: ComponentChildren;
+  /** Whether running it again goes on with the rest. The fields then stay, with their values. */
+  isUnfinished?: boolean;
 }
 
 /** What a dry run has found. With a count of zero there is nothing to confirm. */
@@ -16,17 +18,27 @@ export interface Preview {
   text: string;
 }
 
+/** For an action that repeats a request until its work is done. */
+export interface Steps {
+  /** Once the user has pressed Stop, no further step is to begin. */
+  isStopping: boolean;
+  /** Shows how far it has come, until the action reports. */
+  show(tally: ComponentChildren): void;
+}
+
 export interface Action {
   title: string;
   /** The label of the button that goes ahead. */
   verb: string;
   isDestructive?: boolean;
+  /** Whether `run` heeds its `Steps`. The dialog then offers Stop, which lets the step under way end. */
+  hasSteps?: boolean;
   /** What will happen, and the fields. */
   body: ComponentChildren;
   /** A dry run. With one, `run` is offered only once it has counted for the fields as they stand. */
   count?(signal: AbortSignal, form: FormData): Promise<Preview>;
   /** Makes the change. What it throws is shown above the buttons, and the fields keep their values. */
-  run(signal: AbortSignal, form: FormData): Promise<Outcome>;
+  run(signal: AbortSignal, form: FormData, steps: Steps): Promise<Outcome>;
 }
 
 /** The action whose dialog is open. It outlives the row or the page that began it. */

@@ -6,9 +6,15 @@ import { useServesSince } from "../cluster/health";
 import { clock } from "../format";
 import { useStore } from "../store";
 import { type Action, lastSuccess, openAction } from "./action";
-import { type Failure, useProgress } from "./progress";
+import { type Failure, type Progress, useProgress } from "./progress";
 
 const SUCCESS_SHOWN_MS = 10_000;
+
+const BUSY_WITH: Partial<Record<Progress["stage"], string>> = {
+  counting: "Counting…",
+  waiting: "Waiting for the cluster…",
+  stopping: "Stopping after the step that is under way…",
+};
 
 function FailureNotice({ error, at, isInDoubt }: Failure) {
   const isOver = useServesSince(at) && isOutage(error);
@@ -27,14 +33,16 @@ function FailureNotice({ error, at, isInDoubt }: Failure) {
 }
 
 function Dialog({ action }: { action: Action }) {
-  const { progress, mustCount, run, stopWaiting, forgetCount } = useProgress(action);
+  const { progress, tally, mustCount, run, stop, stopWaiting, forgetCount } = useProgress(action);
   const dialog = useRef<HTMLDialogElement>(null);
   const report = useRef<HTMLDivElement>(null);
-  const isWaiting = progress.stage === "waiting";
+  const isWaiting = progress.stage === "waiting" || progress.stage === "stopping";
+  const offersStop = action.hasSteps && progress.stage === "waiting";
   const isBusy = isWaiting || progress.stage === "counting";
   const offersCount = mustCount && !isWaiting;
-  const hasReported = progress.stage === "failed" || progress.stage === "finished";
-  const outcome = progress.stage === "finished" ? progress.outcome : undefined;
+  const hasReported = progress.stage === "failed" || progress.stage === "reported";
+  const outcome = progress.stage === "reported" ? progress.outcome : undefined;
+  const isFinished = outcome && !outcome.isUnfinished;
 
   function close() {
     dialog.current?.close();
@@ -68,19 +76,20 @@ function Dialog({ action }: { action: Action }) {
     <dialog ref={dialog} class="card" aria-labelledby="action-title" onClose={onClose}>
       <form class="stack" onSubmit={onSubmit} onInput={forgetCount} aria-busy={isBusy} autocomplete="off">
         <h2 id="action-title" class="name">{action.title}</h2>
-        {!outcome && <fieldset class="fields" disabled={isBusy}>{action.body}</fieldset>}
+        {!isFinished && <fieldset class="fields" disabled={isBusy}>{action.body}</fieldset>}
         <div ref={report} class="stack report" role="status" tabIndex={-1}>
-          {isBusy && <p class="notice muted waiting">{isWaiting ? "Waiting for the cluster…" : "Counting…"}</p>}
+          {isBusy && <p class="notice muted waiting">{BUSY_WITH[progress.stage]}</p>}
+          {isWaiting && tally}
           {progress.stage === "counted" && <p class="notice preview">{progress.preview.text}</p>}
           {progress.stage === "failed" && <FailureNotice {...progress} />}
           {outcome && <p class={`notice ${outcome.tone}`}>{outcome.text}</p>}
           {outcome?.details}
         </div>
         <div class="heading pager">
-          <button type="button" onClick={isWaiting ? stopWaiting : close}>
-            {isWaiting ? "Stop waiting" : hasReported ? "Close" : "Cancel"}
+          <button type="button" onClick={offersStop ? stop : isWaiting ? stopWaiting : close}>
+            {offersStop ? "Stop" : isWaiting ? "Stop waiting" : hasReported ? "Close" : "Cancel"}
           </button>
-          {!outcome && (
+          {!isFinished && (
             <button class={action.isDestructive && !offersCount ? "danger" : "primary"} disabled={isBusy}>
               {offersCount ? "Count" : action.verb}
             </button>

@@ -1,10 +1,11 @@
 // Runs an action once at a time, and tells how far it has come.
 
+import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ApiError } from "../api/errors";
 import { probe } from "../api/request";
 import { refreshAll } from "../live/reading";
-import type { Action, Outcome, Preview } from "./action";
+import type { Action, Outcome, Preview, Steps } from "./action";
 
 export interface Failure {
   stage: "failed";
@@ -15,20 +16,25 @@ export interface Failure {
 }
 
 export type Progress =
-  | { stage: "asking" | "counting" | "waiting" }
+  | { stage: "asking" | "counting" | "waiting" | "stopping" }
   | { stage: "counted"; preview: Preview }
-  | { stage: "finished"; outcome: Outcome }
+  | { stage: "reported"; outcome: Outcome }
   | Failure;
 
 export function useProgress(action: Action) {
   const [progress, setProgress] = useState<Progress>({ stage: "asking" });
+  // Apart from `progress`, each change of which moves the focus.
+  const [tally, show] = useState<ComponentChildren>(undefined);
   const running = useRef<AbortController>();
+  const steps = useRef<Steps>({ isStopping: false, show }).current;
   const isInDoubt = useRef(false);
   const mustCount = Boolean(action.count) && !(progress.stage === "counted" && progress.preview.count > 0);
 
   async function run(form: FormData) {
     if (running.current) return;
     const { signal } = running.current = new AbortController();
+    steps.isStopping = false;
+    show(undefined);
     setProgress({ stage: mustCount ? "counting" : "waiting" });
     try {
       // A change that is sent to a frozen node lies in its socket, and takes effect whenever the node wakes.
@@ -37,7 +43,9 @@ export function useProgress(action: Action) {
         setProgress({ stage: "counted", preview: await action.count(signal, form) });
         running.current = undefined;
       } else {
-        setProgress({ stage: "finished", outcome: await action.run(signal, form) });
+        const outcome = await action.run(signal, form, steps);
+        if (outcome.isUnfinished) running.current = undefined;
+        setProgress({ stage: "reported", outcome });
       }
     } catch (error) {
       running.current = undefined;
@@ -47,9 +55,15 @@ export function useProgress(action: Action) {
     if (!mustCount) refreshAll();
   }
 
+  function stop() {
+    if (!running.current) return;
+    steps.isStopping = true;
+    setProgress((now) => (now.stage === "waiting" ? { stage: "stopping" } : now));
+  }
+
   const stopWaiting = () => running.current?.abort(new ApiError("unreachable", "You stopped waiting"));
   const forgetCount = () => progress.stage === "counted" && setProgress({ stage: "asking" });
   // A dry run ends with its dialog.
   useLayoutEffect(() => stopWaiting, []);
-  return { progress, mustCount, run, stopWaiting, forgetCount };
+  return { progress, tally, mustCount, run, stop, stopWaiting, forgetCount };
 }

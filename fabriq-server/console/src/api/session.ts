@@ -32,6 +32,9 @@ export function deny(denied: string | null) {
 
 export const seesEverything = () => ownKey.value?.rights.some((right) => right.prefix === "") ?? true;
 
+export const managesCluster = () =>
+  ownKey.value?.rights.some(({ scope, prefix }) => scope === "admin" && prefix === "") ?? false;
+
 export function describeRights(rights: Right[]) {
   const each = rights.map(({ scope, name, prefix }) => `${scope} on ${name ?? (prefix ? `${prefix}*` : "every name")}`);
   return each.join(", ") || "no rights";

@@ -77,6 +77,13 @@ export interface ErrorGroups {
   others: number;
 }
 
+export interface ImportStep {
+  moved: number;
+  left: number;
+  done: boolean;
+  has_redrive_policy: boolean;
+}
+
 export interface Subscription {
   queue: string;
   filter: Headers;

@@ -2,6 +2,7 @@
 
 import { ActionButton } from "../actions/button";
 import { queuePath, readQueue } from "../api/routes";
+import { managesCluster } from "../api/session";
 import type { Queue } from "../api/types";
 import { QueueCharts } from "../charts/charts";
 import { record, samplesOf } from "../charts/history";
@@ -13,6 +14,7 @@ import { pushMessage } from "../messages/push";
 import { addressOf } from "../shell/route";
 import { Badge, Fact, Heading, PageHeading } from "../widgets";
 import { changeQueue, deleteQueue, purgeQueue, setPaused } from "./actions";
+import { importFromSqs } from "./import";
 import { SettingFacts } from "./settings";
 
 const Totals = ({ queue }: { queue: Queue }) => (
@@ -32,6 +34,7 @@ function Controls({ queue }: { queue: Queue }) {
     <div class="tagged">
       <ActionButton action={() => pushMessage(name, queuePath(name))} look="primary">Push</ActionButton>
       <ActionButton action={() => setPaused(name, !paused)}>{paused ? "Resume" : "Pause"}</ActionButton>
+      {managesCluster() && <ActionButton action={() => importFromSqs(name)}>Import from SQS</ActionButton>}
       <ActionButton action={() => purgeQueue(queue)}>Purge</ActionButton>
       <ActionButton action={() => deleteQueue(queue)}>Delete</ActionButton>
     </div>
