@@ -75,7 +75,7 @@ lint-rust:
 
 lint-shell:
 	shellcheck -x .ci/run bench/peers/run tests/*/run tests/common/suite.sh \
-		$(addprefix scripts/,dist rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
+		$(addprefix scripts/,dist openapi rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
 
 lint-web: setup-common
 	npm --prefix geo-bridge/map run lint

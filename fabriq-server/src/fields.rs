@@ -6,7 +6,10 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::Message;
 use fabriq_protocol::{batch::MessageRef, micros};
+use fabriq_support::schema;
 use serde_json::{Map, Value};
+
+use crate::values::{Headers, Span, Time};
 
 /// What `pop --json` and `message list --json` add. These are passed over in what is such output, so that it can be pushed again.
 const DELIVERY_FIELDS: [&str; 11] =
@@ -23,6 +26,24 @@ pub struct Fields {
     pub priority: Option<u8>,
     pub headers: Vec<(String, Vec<u8>)>,
 }
+
+schema!(Fields as "NewMessage": |generator| {
+    "type": "object",
+    "additionalProperties": false,
+    "oneOf": [{ "required": ["body"] }, { "required": ["body_base64"] }],
+    "description": "It is ready after its `delay`, or else `at` a time.",
+    "properties": {
+        "body": { "type": "string", "description": "Up to 1 MiB." },
+        "body_base64": { "type": "string", "contentEncoding": "base64" },
+        "key": { "type": "string", "description": "A key's messages come in order, one at a time." },
+        "delay": generator.subschema_for::<Span>(),
+        "at": generator.subschema_for::<Time>(),
+        "dedup_id": { "type": "string", "description": "Makes a repeated request safe, within the queue's `dedup_window`." },
+        "priority": generator.subschema_for::<u8>(),
+        "tenant": { "type": "string" },
+        "headers": generator.subschema_for::<Headers>(),
+    },
+});
 
 /// A string stands for itself, and any other value for its JSON.
 pub fn text(value: Value) -> String {
@@ -111,6 +132,7 @@ impl Fields {
             headers: self.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect(),
         }
     }
+
     pub fn new(object: Map<String, Value>) -> Result<Self> {
         let mut fields = Fields::default();
         let mut body = None;

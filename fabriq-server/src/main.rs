@@ -5,10 +5,12 @@ mod backup;
 mod cli;
 mod fields;
 mod files;
+mod import;
 mod manifest;
 mod serve;
 mod settings;
 mod sqs;
+mod values;
 mod views;
 
 use std::process::ExitCode;

@@ -8,10 +8,14 @@ use fabriq_protocol::settings::Setting;
 use fabriq_support::{
     api::{check_used, take},
     error::{Error, Result, excerpt},
+    schema,
 };
 use serde_json::{Map, Value};
 
-use crate::fields::{self, Fields};
+use crate::{
+    fields::{self, Fields},
+    values::{Headers, Name},
+};
 
 /// Such as `10/s`, `600/m` or `1/10s`. Zero is no limit.
 pub fn rate(text: &str) -> Result<Rate, String> {
@@ -37,7 +41,7 @@ fn take_with<T>(
     take(object, name)?.map(parse).transpose().map_err(|error| Error::invalid(format!("`{name}`: {error:.200}")))
 }
 
-pub fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Duration>> {
+fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Duration>> {
     take_with(object, name, fields::span)
 }
 
@@ -72,6 +76,29 @@ pub fn take_queue(object: &mut Map<String, Value>) -> Result<Vec<Setting>> {
     }
     Ok(options.into())
 }
+
+/// What [`schedule`] reads, with the two members that only a request has.
+pub struct NewSchedule;
+
+schema!(NewSchedule as "NewSchedule": |generator| {
+    "type": "object",
+    "required": ["cron", "to"],
+    "additionalProperties": false,
+    "anyOf": [{ "required": ["body"] }, { "required": ["body_base64"] }],
+    "description": "It goes `to` a queue or a topic. Each message also gets the headers `schedule` and `scheduled-at`.",
+    "properties": {
+        "name": generator.subschema_for::<Name>(),
+        "cron": { "type": "string", "examples": ["0 9 * * MON-FRI", "*/10 * * * * *", "@daily"] },
+        "time_zone": { "type": "string", "default": "UTC", "examples": ["Europe/Paris"] },
+        "to": generator.subschema_for::<Name>(),
+        "body": { "type": "string", "description": "Up to 16 KiB with the key and the headers." },
+        "body_base64": { "type": "string", "contentEncoding": "base64" },
+        "key": { "type": ["string", "null"] },
+        "priority": generator.subschema_for::<u8>(),
+        "headers": generator.subschema_for::<Headers>(),
+        "replace": { "type": "boolean", "default": false },
+    },
+});
 
 pub fn schedule(name: &str, mut object: Map<String, Value>) -> Result<Schedule> {
     let mut required = |name: &str| {

@@ -1,6 +1,6 @@
 //! What the HTTP APIs of nodes and bridges share: keys, JSON bodies, errors and embedded pages.
 
-use std::time::Duration;
+use std::{marker::PhantomData, time::Duration};
 
 use axum::{
     Router,
@@ -10,13 +10,16 @@ use axum::{
     routing::get,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use fabriq_protocol::search::ClientInfo;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
 
 use crate::{
     body::{self, Unread},
-    error::{Code, Error, Result, excerpt},
+    error::{Code, Error, Failure, Result, excerpt},
+    openapi::{Input, Output, Shape},
     tls::InTheClear,
 };
 
@@ -65,7 +68,7 @@ pub fn has_credentials(request: &Parts) -> bool {
 }
 
 /// The query parameters of a route that takes none.
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NoParameters {}
 
@@ -78,16 +81,93 @@ pub fn parameters<T: DeserializeOwned>(request: &Parts) -> Result<T> {
     Query::try_from_uri(&request.uri).map(|Query(parameters)| parameters).map_err(invalid)
 }
 
-/// JSON that is already text.
-pub struct Json<T = String>(pub T);
+/// The JSON of a `T`.
+pub struct Json<T>(pub Bytes, PhantomData<fn() -> T>);
 
-impl From<Value> for Json {
-    fn from(value: Value) -> Self {
-        Self(value.to_string())
+impl<T> Json<T> {
+    pub fn of(answer: &T) -> Self
+    where
+        T: Serialize,
+    {
+        Self::rendered(serde_json::to_vec(answer).expect("an answer's keys are text"))
+    }
+
+    /// Text that the caller has written in the form of a `T`.
+    pub fn rendered(text: impl Into<Bytes>) -> Self {
+        Self(text.into(), PhantomData)
     }
 }
 
-impl<T: IntoResponse> IntoResponse for Json<T> {
+impl<T: JsonSchema> Output for Json<T> {
+    fn describe(shape: &mut Shape) {
+        shape.answer_json::<T>(200);
+    }
+}
+
+/// An answer that has only its status.
+pub struct Status<const CODE: u16>;
+
+pub type Done = Status<204>;
+
+impl<const CODE: u16> IntoResponse for Status<CODE> {
+    fn into_response(self) -> Response {
+        StatusCode::from_u16(CODE).expect("it is a status").into_response()
+    }
+}
+
+impl<const CODE: u16> Output for Status<CODE> {
+    fn describe(shape: &mut Shape) {
+        shape.answer(CODE, None);
+    }
+}
+
+pub struct Created<T>(pub Json<T>);
+
+impl<T> IntoResponse for Created<T> {
+    fn into_response(self) -> Response {
+        (StatusCode::CREATED, self.0).into_response()
+    }
+}
+
+impl<T: JsonSchema> Output for Created<T> {
+    fn describe(shape: &mut Shape) {
+        shape.answer_json::<T>(201);
+    }
+}
+
+/// JSON, or no content if there is nothing to tell.
+pub struct Maybe<T>(pub Option<Json<T>>);
+
+impl<T> IntoResponse for Maybe<T> {
+    fn into_response(self) -> Response {
+        self.0.map_or_else(|| StatusCode::NO_CONTENT.into_response(), Json::into_response)
+    }
+}
+
+impl<T: JsonSchema> Output for Maybe<T> {
+    fn describe(shape: &mut Shape) {
+        Json::<T>::describe(shape);
+        Done::describe(shape);
+    }
+}
+
+/// Whether a server is well.
+pub struct Verdict(pub bool);
+
+impl IntoResponse for Verdict {
+    fn into_response(self) -> Response {
+        if self.0 { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }.into_response()
+    }
+}
+
+impl Output for Verdict {
+    fn describe(shape: &mut Shape) {
+        shape.answer(200, Some("text/plain"));
+        shape.answer(503, Some("text/plain"));
+    }
+}
+
+impl<T> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         let headers = [
             (header::CONTENT_TYPE, "application/json"),
@@ -110,7 +190,7 @@ impl IntoResponse for Error {
             Code::Full => StatusCode::TOO_MANY_REQUESTS,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
-        let mut response = (status, Json::from(json!({ "error": self }))).into_response();
+        let mut response = (status, Json::of(&Failure { error: self.clone() })).into_response();
         if self.code == Code::Denied {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -119,7 +199,7 @@ impl IntoResponse for Error {
 }
 
 /// The results of a batch. Where nothing went well, the status says so.
-pub fn results(results: Vec<Result<Value>>, failed: impl Fn(usize, Error) -> Value) -> Result<Json> {
+pub fn results<T>(results: Vec<Result<T>>, failed: impl Fn(usize, Error) -> T) -> Result<Vec<T>> {
     let errors = || results.iter().filter_map(|result| result.as_ref().err());
     if let Some(error) =
         errors().max_by_key(|error| error.outcome_unknown).filter(|_| errors().count() == results.len())
@@ -127,11 +207,41 @@ pub fn results(results: Vec<Result<Value>>, failed: impl Fn(usize, Error) -> Val
         return Err(error.clone());
     }
     let results = results.into_iter().enumerate().map(|(at, result)| result.unwrap_or_else(|error| failed(at, error)));
-    Ok(json!({ "results": results.collect::<Value>() }).into())
+    Ok(results.collect())
 }
 
-/// A request's body: a JSON object, or nothing.
-pub struct Object(pub Map<String, Value>);
+/// A request's body: a JSON object, or nothing. The handler reads it, as `T` describes.
+pub struct Object<T, const IS_REQUIRED: bool = true>(pub Map<String, Value>, pub PhantomData<fn() -> T>);
+
+impl<T: JsonSchema, const IS_REQUIRED: bool> Input for Object<T, IS_REQUIRED> {
+    fn describe(shape: &mut Shape) {
+        shape.body::<T>(IS_REQUIRED);
+    }
+}
+
+/// A request's body, read as a `T`, which must deny unknown fields.
+pub struct Body<T, const IS_REQUIRED: bool = true>(pub T);
+
+impl<T: JsonSchema, const IS_REQUIRED: bool> Input for Body<T, IS_REQUIRED> {
+    fn describe(shape: &mut Shape) {
+        shape.body::<T>(IS_REQUIRED);
+    }
+}
+
+impl<S: Sync, T: DeserializeOwned, const IS_REQUIRED: bool> FromRequest<S> for Body<T, IS_REQUIRED> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let Object(members, _) = Object::<T>::from_request(request, state).await?;
+        serde_path_to_error::deserialize(Value::Object(members)).map(Self).map_err(|error| {
+            let cause = format!("{:.200}", error.inner().to_string());
+            match error.path().iter().next() {
+                Some(_) => Error::invalid(format!("`{:.60}`: {cause}", error.path().to_string())),
+                None => Error::invalid(cause),
+            }
+        })
+    }
+}
 
 /// Counts the commas and opening brackets outside strings.
 fn count_values(text: &[u8]) -> usize {
@@ -152,7 +262,7 @@ pub fn parse_object(text: &[u8]) -> Result<Map<String, Value>> {
     serde_json::from_slice(text).map_err(|error| Error::invalid(format!("this is not a JSON object: {error}")))
 }
 
-impl<S: Sync> FromRequest<S> for Object {
+impl<S: Sync, T, const IS_REQUIRED: bool> FromRequest<S> for Object<T, IS_REQUIRED> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
@@ -166,18 +276,20 @@ impl<S: Sync> FromRequest<S> for Object {
             Unread::TooSlow => Error::invalid("the body came too slowly"),
             Unread::CutShort => Error::invalid("the body is cut short"),
         })?;
-        parse_object(if body.trim_ascii().is_empty() { b"{}" } else { &body }).map(Self)
+        parse_object(if body.trim_ascii().is_empty() { b"{}" } else { &body }).map(|members| Self(members, PhantomData))
     }
 }
 
 /// The body of a route that takes no members.
 pub struct NoMembers;
 
+impl Input for NoMembers {}
+
 impl<S: Sync> FromRequest<S> for NoMembers {
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        check_used(&Object::from_request(request, state).await?.0).map(|()| Self)
+        check_used(&Object::<()>::from_request(request, state).await?.0).map(|()| Self)
     }
 }
 
@@ -230,6 +342,8 @@ pub fn pages<S: Clone + Send + Sync + 'static>(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     /// With serde_json's `raw_value`, the string would be parsed in turn, with a new allowance of depth.

@@ -6,7 +6,8 @@ use fabriq_client::ErrorKind;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[schemars(inline)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Invalid,
@@ -19,11 +20,17 @@ pub enum Code {
     Unavailable,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// If true, the change may have taken effect, or may yet.
     pub outcome_unknown: bool,
+}
+
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub struct Failure {
+    pub error: Error,
 }
 
 impl Error {

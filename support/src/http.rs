@@ -125,5 +125,5 @@ impl Connection {
 fn too_busy() -> axum::response::Response {
     let error = Error::new(Code::Unavailable, "the server has as many requests under way as it has room for");
     let headers = [(CONNECTION, "close"), (RETRY_AFTER, "1")];
-    (StatusCode::SERVICE_UNAVAILABLE, headers, Json::from(serde_json::json!({ "error": error }))).into_response()
+    (StatusCode::SERVICE_UNAVAILABLE, headers, Json::of(&serde_json::json!({ "error": error }))).into_response()
 }

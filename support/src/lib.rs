@@ -7,6 +7,7 @@ pub mod connection;
 pub mod error;
 pub mod http;
 pub mod observe;
+pub mod openapi;
 pub mod room;
 pub mod settings;
 pub mod text;

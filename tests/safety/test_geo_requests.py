@@ -28,11 +28,7 @@ def is_described(value, schema):
 
 
 def parameters_of(operation):
-    shared = DESCRIPTION["components"]["parameters"]
-    listed = [
-        shared[each["$ref"].split("/")[-1]] if "$ref" in each else each for each in operation.get("parameters", [])
-    ]
-    return {each["name"] for each in listed}
+    return {each["name"] for each in operation.get("parameters", [])}
 
 
 class Scene:

@@ -84,6 +84,7 @@ class Scene:
             "correctMessage": {"body": "c"},
             "rescheduleMessage": {"delay": "1h"},
             "createSchedule": self.schedule,
+            "importMessages": {"from_sqs": "http://127.0.0.1:1/1/q", "access_key_id": "a", "secret_access_key": "b"},
             "applyManifest": {"toml": f"[queues.{self.queue}-new]"},
         }
         message = self.leased if operation == "releaseMessage" else self.ready
@@ -98,7 +99,8 @@ class Scene:
 
     def assert_is_good(self, operation):
         answer = self.api(*self.request(operation))
-        assert answer.status == 404 if operation == "removeNode" else answer.status < 300, answer
+        refusal = {"removeNode": 404, "importMessages": 403}.get(operation)
+        assert answer.status == refusal if refusal else answer.status < 300, answer
 
 
 @pytest.fixture

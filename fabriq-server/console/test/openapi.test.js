@@ -24,6 +24,8 @@ function conform(value, schema) {
 }
 
 let cluster;
+/** Another cluster, as the SQS service of an import. */
+let sqs;
 /** The last body with which each operation succeeded. The test of scopes reuses them, on other queues. */
 const succeeded = new Map();
 
@@ -48,8 +50,11 @@ async function ok(id, names = [], body = undefined, query = "") {
   return json;
 }
 
-before(async () => (cluster = await Cluster.start(2)));
-after(() => cluster?.remove());
+before(async () => {
+  sqs = await Cluster.start(1);
+  cluster = await Cluster.start(2, { FABRIQ_IMPORT_FROM: sqs.info.nodes[0].address });
+});
+after(() => Promise.all([cluster?.remove(), sqs?.remove()]));
 
 test("the checker refuses a missing, a mistyped and an undescribed member", () => {
   const stored = { $ref: "#/components/schemas/Stored" };
@@ -117,6 +122,16 @@ test("finding messages, and changing them by id or by selection", async () => {
   await ok("moveMessages", ["letters"], { ...selection, dry_run: false, to: "source" });
   await ok("deleteMessage", ["source", id]);
   await ok("push", ["source"], { body: "b", at: "2020-03-01T09:00[Europe/Paris]" });
+});
+
+test("an import", async () => {
+  await sqs.request("PUT", "/v1/queues/old");
+  await sqs.request("POST", "/v1/queues/old/messages", { body: { body: "b" } });
+  await ok("createQueue", ["new"]);
+  const from_sqs = `http://${sqs.info.nodes[0].address}/000000000000/old`;
+  const source = { from_sqs, access_key_id: sqs.info.access_key, secret_access_key: sqs.info.secret_key };
+  assert.equal((await ok("importMessages", ["new"], source)).moved, 1);
+  await cluster.holds("new", 1);
 });
 
 test("topics", async () => {

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use axum::{
     extract::{FromRequestParts, Path},
-    http::{StatusCode, request::Parts},
+    http::request::Parts,
 };
 use fabriq_broker::{Broker, Key, Session};
 use fabriq_protocol::{access::Scope, limits, request::Change, search::ClientInfo};
 use fabriq_support::{
-    api::{self, NoParameters},
+    api::{self, Done, Json, NoParameters, Status},
     error::{Code, Error, Result},
+    openapi::{Input, Operation, Shape},
 };
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
-
-use crate::fields;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The key that a request shows.
 pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
@@ -28,6 +27,7 @@ pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Names {
+    #[serde(alias = "node")]
     name: String,
     queue: String,
     id: String,
@@ -38,7 +38,7 @@ pub(super) struct Call<P = NoParameters> {
     pub broker: Arc<Broker>,
     pub key: Arc<Key>,
     pub client: ClientInfo,
-    /// The path's first name, a subscription's queue, and a message's id.
+    /// The path's first name, a subscription's queue, and the id of a message or a key.
     pub name: String,
     pub queue: String,
     pub id: String,
@@ -51,10 +51,15 @@ impl<P> Call<P> {
     }
 
     /// Makes a change about the queue or topic that the path names.
-    pub async fn change<C: Into<Change>>(&self, change: impl FnOnce(String) -> C) -> Result<StatusCode> {
+    pub async fn change<C: Into<Change>>(&self, change: impl FnOnce(String) -> C) -> Result<Done> {
         limits::check_name(&self.name).map_err(Error::invalid)?;
         self.session().admin().change(change(self.name.clone())).await?;
-        Ok(StatusCode::NO_CONTENT)
+        Ok(Status)
+    }
+
+    /// An answer that may be large, and counts against its key until it is sent.
+    pub fn counted<T: Serialize>(&self, answer: &T) -> Json<T> {
+        Json::rendered(self.broker.unsent().counted(&self.key, Json::of(answer).0.into()))
     }
 
     /// For what the cluster would take for missing, or refuse along with other callers' work.
@@ -74,7 +79,19 @@ impl<P: DeserializeOwned + Send> FromRequestParts<Arc<Broker>> for Call<P> {
     }
 }
 
-pub(super) fn take_time(object: &mut Map<String, Value>, name: &str) -> Result<Option<std::time::SystemTime>> {
-    let text: Option<String> = api::take(object, name)?;
-    text.map(|text| fields::time(&text)).transpose().map_err(|error| Error::invalid(format!("`{name}`: {error}")))
+impl<P: JsonSchema> Input for Call<P> {
+    fn describe(shape: &mut Shape) {
+        shape.query::<P>();
+    }
+}
+
+pub(super) trait Scoped {
+    /// The right that a key needs, as the document's introduction names them.
+    fn scope(self, scope: &str) -> Self;
+}
+
+impl Scoped for Operation {
+    fn scope(self, scope: &str) -> Self {
+        self.with("x-scope", scope)
+    }
 }

@@ -1,9 +1,9 @@
 //! The routes of the cluster and its keys.
 
-use axum::{
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
+use std::sync::Arc;
+
+use axum::http::Method;
+use fabriq_broker::Broker;
 use fabriq_client::{KeyInfo, Revocation, Right};
 use fabriq_protocol::{
     access::Scope,
@@ -11,27 +11,82 @@ use fabriq_protocol::{
     request::{Change, Remove, Shrink},
 };
 use fabriq_support::{
-    api::{Json, NoMembers, Object, check_used, take},
+    api::{Body, Created, Json, Maybe, NoMembers, Status},
     error::{Code, Error, Result, excerpt},
+    openapi::{Api, Operation},
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::call::Call;
-use crate::views;
+use super::call::{Call, Scoped};
+use crate::{values::Name, views};
 
-pub async fn status(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(views::cluster::status(&call.session().status().await?.try_into()?).into())
+pub fn routes() -> Api<Arc<Broker>> {
+    Api::default()
+        .route(
+            Method::GET,
+            "/v1/cluster",
+            status,
+            Operation::new("showCluster", "Read the state of nodes and shards")
+                .scope("key")
+                .details("Answers even without a majority.")
+                .answers("As this node sees it."),
+        )
+        .route(
+            Method::DELETE,
+            "/v1/cluster/nodes/{node}",
+            remove_node,
+            Operation::new("removeNode", "Move a node's replicas to the others, and remove it")
+                .scope("cluster")
+                .answers("The removal has begun. The node is listed as `leaving` until it is done."),
+        )
+        .route(
+            Method::GET,
+            "/v1/keys",
+            list_keys,
+            Operation::new("listKeys", "List the access keys")
+                .scope("cluster")
+                .answers("The keys, without their secrets."),
+        )
+        .route(
+            Method::POST,
+            "/v1/keys",
+            create_key,
+            Operation::new("createKey", "Make an access key").scope("cluster").answers("The key, with its secret."),
+        )
+        .route(
+            Method::DELETE,
+            "/v1/keys/{id}",
+            revoke_key,
+            Operation::new("revokeKey", "Revoke a key and the keys that it made, and end their connections")
+                .scope("cluster")
+                .details("A root key cannot be revoked.")
+                .answers("It is revoked, and it had made keys or links.")
+                .answers("It is revoked, and leaves nothing behind."),
+        )
+        .route(
+            Method::GET,
+            "/v1/key",
+            own_key,
+            Operation::new("showOwnKey", "Read the caller's own key")
+                .scope("key")
+                .answers("The key, without its secret."),
+        )
 }
 
-#[derive(Deserialize)]
+async fn status(call: Call, _: NoMembers) -> Result<Json<views::cluster::Cluster>> {
+    Ok(Json::of(&views::cluster::status(&call.session().status().await?.try_into()?)))
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Removal {
+struct Removal {
+    /// Go ahead even if fewer than three nodes are left for the three copies. Without it, that is a 409.
     #[serde(default)]
     lose_copies: bool,
 }
 
-pub async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<StatusCode> {
+async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<Status<202>> {
     call.key.entry.check(Scope::ADMIN, "").map_err(|fault| Error::new(Code::Forbidden, fault))?;
     let node = call.session().status().await?.member(&call.name).map_err(|fault| Error::new(Code::NotFound, fault))?;
     let removal: Change = if call.parameters.lose_copies { Shrink { node }.into() } else { Remove { node }.into() };
@@ -40,7 +95,7 @@ pub async fn remove_node(call: Call<Removal>, _: NoMembers) -> Result<StatusCode
             let error = Error::from(error);
             Err(Error { message: format!("{error}, or accept that with `?lose_copies=true`"), ..error })
         }
-        removed => Ok(removed.map(|_| StatusCode::ACCEPTED)?),
+        removed => Ok(removed.map(|_| Status)?),
     }
 }
 
@@ -48,23 +103,20 @@ async fn keys(call: &Call) -> Result<Vec<KeyInfo>> {
     Ok(call.session().admin().list_keys().await?.into_iter().map(KeyInfo::from).collect())
 }
 
-pub async fn list_keys(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(json!({ "keys": keys(&call).await?.iter().map(views::keys::key).collect::<Value>() }).into())
+#[derive(Serialize, JsonSchema)]
+struct Keys {
+    keys: Vec<views::keys::Key>,
 }
 
-pub async fn own_key(call: Call, _: NoMembers) -> Result<Json> {
-    Ok(views::keys::key(&call.key.entry.clone().into()).into())
+async fn list_keys(call: Call, _: NoMembers) -> Result<Json<Keys>> {
+    Ok(Json::of(&Keys { keys: keys(&call).await?.iter().map(views::keys::key).collect() }))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct AskedRight {
-    scope: String,
-    name: Option<String>,
-    prefix: Option<String>,
+async fn own_key(call: Call, _: NoMembers) -> Result<Json<views::keys::Key>> {
+    Ok(Json::of(&views::keys::key(&call.key.entry.clone().into())))
 }
 
-fn right(AskedRight { scope, name, prefix }: AskedRight) -> Result<Right> {
+fn right(views::keys::Right { scope, name, prefix }: views::keys::Right) -> Result<Right> {
     let known = views::keys::SCOPES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&scope));
     let unknown = || Error::invalid(format!("the scope {} is not push, pop, admin or see", excerpt(&scope)));
     let pattern = match (name, prefix) {
@@ -80,21 +132,24 @@ fn right(AskedRight { scope, name, prefix }: AskedRight) -> Result<Right> {
     Ok(Right::new(known.ok_or_else(unknown)?.0, pattern))
 }
 
-pub async fn create_key(call: Call, Object(mut body): Object) -> Result<(StatusCode, Json)> {
-    let name: String = take(&mut body, "name")?.ok_or_else(|| Error::invalid("a key needs a `name`"))?;
-    let rights: Vec<AskedRight> = take(&mut body, "rights")?.unwrap_or_default();
-    check_used(&body)?;
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewKey {
+    name: Name,
+    rights: Vec<views::keys::Right>,
+}
+
+async fn create_key(call: Call, Body(asked): Body<NewKey>) -> Result<Created<views::keys::Key>> {
+    let NewKey { name: Name(name), rights } = asked;
     let rights = rights.into_iter().map(|asked| Ok(right(asked)?.into())).collect::<Result<_>>()?;
     let (id, secret) = call.session().admin().create_key(&name, rights).await?;
     // The secret cannot be had again, so it is given even if the list is not.
     let listed = keys(&call).await.unwrap_or_default();
-    Ok((StatusCode::CREATED, views::keys::new_key(&listed, &id, &secret).into()))
+    Ok(Created(Json::of(&views::keys::new_key(&listed, &id, &secret))))
 }
 
-pub async fn revoke_key(call: Call, _: NoMembers) -> Result<Response> {
-    let revocation = Revocation::from(call.session().admin().revoke_key(&call.name, &call.key.entry.id).await?);
-    if revocation.keys.is_empty() && revocation.links.is_empty() {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    }
-    Ok(Json::from(views::keys::revocation(&revocation)).into_response())
+async fn revoke_key(call: Call, _: NoMembers) -> Result<Maybe<views::keys::Revocation>> {
+    let revocation = Revocation::from(call.session().admin().revoke_key(&call.id, &call.key.entry.id).await?);
+    let has_news = !revocation.keys.is_empty() || !revocation.links.is_empty();
+    Ok(Maybe(has_news.then(|| Json::of(&views::keys::revocation(revocation)))))
 }

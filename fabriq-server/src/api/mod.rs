@@ -1,7 +1,8 @@
-//! The HTTP API, which `openapi.json` describes, and the console.
+//! The HTTP API and the console. `openapi.json` is what a node serves of these routes, and a test keeps it so.
 
 mod call;
 mod cluster;
+mod import;
 mod manifest;
 mod messages;
 mod queues;
@@ -14,56 +15,65 @@ use std::sync::Arc;
 use axum::{
     Router,
     response::Redirect,
-    routing::{any, delete, get, post, put},
+    routing::{any, get},
 };
 use fabriq_broker::Broker;
 use fabriq_support::{
-    api::{self, Json},
-    error::{Code, Error},
+    api,
+    error::{Code, Error, Failure},
+    openapi::{Api, Document, Operation},
 };
+use schemars::SchemaGenerator;
 
 use self::call::Call;
-pub use self::call::authenticate;
+pub use self::{call::authenticate, import::Sources};
+use crate::values::Name;
 
 const CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
-pub fn router(broker: Arc<Broker>) -> Router {
+const INTRODUCTION: &str = "Queues, topics, the cluster and its keys, on each node's HTTP port. Any node answers for the \
+    whole cluster.\n\nA request's body is a JSON object of up to 8 MiB and a million values, and an \
+    empty one counts as `{}`. A member or query parameter that the route does not use is refused. So \
+    is a request whose `Sec-Fetch-Site` is `cross-site` or `same-site`; there are no CORS headers \
+    and no cookies. Over plain HTTP a node takes a key only from its own machine, unless it runs \
+    with `--behind-tls-proxy`.\n\n`x-scope` names the right that a key needs on the name in the \
+    path: `push`, `pop` or `admin`, which includes both. `any` is one of those or `see`, `cluster` \
+    is `admin` on the empty prefix, and `key` is any valid key. A table's internal queues need \
+    `admin` in place of `push` or `pop`.";
+const ERROR: (&str, &str) = (
+    "Error",
+    "400 `invalid`, 401 `denied` (no key, or a wrong one), 403 `forbidden` (the key lacks the right, \
+    or came unencrypted from another machine), 404 `not_found`, 409 `conflict` (also a lost lease), \
+    413 `too_large`, 429 `full` (a queue or disk) or 503 `unavailable`.",
+);
+
+/// `others` are the node's routes that need more than its broker.
+pub fn router(broker: Arc<Broker>, sources: Sources, others: Api<()>) -> Router {
     let unknown =
         async |_: Call<serde::de::IgnoredAny>| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
-    Router::new()
-        .route("/v1/queues", get(queues::list))
-        .route("/v1/queues/{name}", get(queues::show).put(queues::create).patch(queues::set).delete(queues::delete))
-        .route("/v1/queues/{name}/purge", post(queues::purge))
-        .route("/v1/queues/{name}/redrive", post(search::redrive))
-        .route("/v1/queues/{name}/move", post(search::move_selection))
-        .route("/v1/queues/{name}/delete-messages", post(search::delete_selection))
-        .route("/v1/queues/{name}/search", post(search::list))
-        .route("/v1/queues/{name}/errors", get(search::errors))
-        .route("/v1/queues/{name}/messages/{id}", get(search::get).patch(search::edit).delete(search::delete))
-        .route("/v1/queues/{name}/messages/{id}/release", post(search::release))
-        .route("/v1/queues/{name}/messages/{id}/reschedule", post(search::reschedule))
-        .route("/v1/queues/{name}/messages", get(messages::peek).post(messages::push))
-        .route("/v1/queues/{name}/pop", post(messages::pop))
-        .route("/v1/queues/{name}/ack", post(messages::ack))
-        .route("/v1/queues/{name}/nack", post(messages::nack))
-        .route("/v1/queues/{name}/renew", post(messages::renew))
-        .route("/v1/topics", get(topics::list))
-        .route("/v1/topics/{name}", put(topics::create).delete(topics::delete))
-        .route("/v1/topics/{name}/messages", post(messages::push))
-        .route("/v1/topics/{name}/subscriptions/{queue}", put(topics::subscribe).delete(topics::unsubscribe))
-        .route("/v1/schedules", get(schedules::list))
-        .route("/v1/schedules/{name}", put(schedules::create).delete(schedules::delete))
-        .route("/v1/manifest", get(manifest::export).post(manifest::apply))
-        .route("/v1/cluster", get(cluster::status))
-        .route("/v1/cluster/nodes/{name}", delete(cluster::remove_node))
-        .route("/v1/keys", get(cluster::list_keys).post(cluster::create_key))
-        .route("/v1/keys/{name}", delete(cluster::revoke_key))
-        .route("/v1/key", get(cluster::own_key))
+    let undescribed = Router::new()
         .route("/v1/", any(unknown))
         .route("/v1/{*unknown}", any(unknown))
-        .route("/openapi.json", get(async || Json(include_str!("../../openapi.json"))))
-        .route("/console", get(async || Redirect::temporary("/console/")))
-        .merge(api::pages("/console", CONSOLE, POLICY))
-        .with_state(broker)
+        .route("/console", get(async || Redirect::temporary("/console/")));
+    let console = Operation::new("console", "The console")
+        .without_key()
+        .answers("The page. Its scripts and styles lie beside it, and need no key either.");
+    let api = queues::routes()
+        .merge(messages::routes())
+        .merge(search::routes())
+        .merge(import::routes(sources))
+        .merge(topics::routes())
+        .merge(schedules::routes())
+        .merge(manifest::routes())
+        .merge(cluster::routes())
+        .page("/console/", api::pages("/console", CONSOLE, POLICY), console)
+        .undescribed(undescribed);
+    Document::new("fabriq", INTRODUCTION)
+        .path_parameter::<Name>("name", "Of the queue, topic or schedule.")
+        .path_parameter::<Name>("queue", "The subscriber.")
+        .path_parameter::<String>("id", "Of the key, or of the message, as fabriq or SQS shows it.")
+        .path_parameter::<String>("node", "Its id or address.")
+        .failure("default", ERROR, SchemaGenerator::subschema_for::<Failure>)
+        .serve(others.merge(api.with_state(broker)))
 }

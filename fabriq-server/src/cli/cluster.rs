@@ -42,7 +42,7 @@ pub enum Cluster {
 impl Cluster {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
-            Self::Status { json: true } => Ok(output::print(status(&client.cluster_status().await?))?),
+            Self::Status { json: true } => Ok(output::json(status(&client.cluster_status().await?))?),
             Self::Status { json: false } => print_status(&client.cluster_status().await?),
             Self::Set { copies, consent } => set_copies(client, copies, &consent).await,
             Self::Remove { node, consent } => remove(client, &node, &consent).await,

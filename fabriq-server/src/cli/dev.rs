@@ -22,6 +22,7 @@ use tokio::{
 
 use super::output;
 use crate::{
+    api::Sources,
     files,
     serve::{directory, secret::Secret},
     sqs::Disks,
@@ -53,6 +54,8 @@ pub struct Dev {
     #[command(flatten)]
     disks: Disks,
     #[command(flatten)]
+    sources: Sources,
+    #[command(flatten)]
     https: Https,
 }
 
@@ -75,6 +78,7 @@ struct Supervisor {
     secret: Secret,
     copies: Option<u8>,
     workers: Option<u16>,
+    sources: Sources,
     disks: Disks,
     https: Https,
     members: Vec<Member>,
@@ -98,6 +102,7 @@ impl Dev {
             secret,
             copies: self.copies,
             workers: self.workers,
+            sources: self.sources,
             disks: self.disks,
             https: self.https,
         };
@@ -154,6 +159,7 @@ impl Supervisor {
         command.args(self.copies.map(|copies| format!("--copies={copies}")));
         command.args(self.workers.map(|workers| format!("--workers={workers}")));
         command.envs(self.https.environment());
+        command.args(self.sources.import_from.iter().map(|host| format!("--import-from={host}")));
         command.args(self.disks.disks_encrypted.then_some("--disks-encrypted"));
         for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {
             command.env_remove(variable);

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use fabriq_client::{Client, KeyInfo, Link, Right, Scope};
 use fabriq_support::Consent;
-use serde_json::Value;
 
 use super::output;
 use crate::views::keys;
@@ -65,7 +64,11 @@ impl Key {
                     own_url.trim().rsplit('@').next().unwrap_or_default()
                 );
                 if json {
-                    let mut key = keys::new_key(&client.list_keys().await.unwrap_or_default(), &key.id, &key.secret);
+                    let mut key = serde_json::to_value(keys::new_key(
+                        &client.list_keys().await.unwrap_or_default(),
+                        &key.id,
+                        &key.secret,
+                    ))?;
                     key["url"] = url.into();
                     output::print(key)?;
                 } else {
@@ -73,7 +76,7 @@ impl Key {
                 }
             }
             Self::List { json: true } => {
-                output::print(client.list_keys().await?.iter().map(keys::key).collect::<Value>())?
+                output::json(client.list_keys().await?.iter().map(keys::key).collect::<Vec<_>>())?
             }
             Self::List { json: false } => {
                 let row = |key: KeyInfo| {

@@ -119,7 +119,7 @@ impl Message {
                 list(client, &queue, &filter, limit.unwrap_or(u64::MAX), json).await
             }
             Self::Get { queue, id, json } => {
-                let found = views::search::found(&client.get_message(&queue, id).await?);
+                let found = serde_json::to_value(views::search::found(&client.get_message(&queue, id).await?))?;
                 Ok(if json { output::print(found) } else { output::fields(&found) }?)
             }
             Self::Delete { queue, ids, selected, consent } => {
@@ -186,7 +186,7 @@ async fn list(client: &Client, queue: &str, filter: &Filter, mut room: u64, as_j
             client.list_messages(queue, &filter, from.as_deref(), room.min(limits::PEEK_MAX.into()) as u32).await?;
         room = room.saturating_sub(page.messages.len() as u64);
         if as_json {
-            page.messages.iter().try_for_each(|message| output::print(views::search::found(message)))?;
+            page.messages.iter().try_for_each(|message| output::json(views::search::found(message)))?;
         } else {
             output::table(&page.messages.iter().map(row).collect::<Vec<_>>())?;
         }

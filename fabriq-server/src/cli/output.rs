@@ -7,6 +7,10 @@ use serde_json::Value;
 /// A longer cell does not widen its column.
 const WIDTH_MAX: usize = 200;
 
+pub fn json(value: impl serde::Serialize) -> io::Result<()> {
+    print(serde_json::to_string(&value)?)
+}
+
 pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }

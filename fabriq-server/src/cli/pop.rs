@@ -113,7 +113,7 @@ impl Pop {
         if !self.json {
             return [delivery.body(), b"\n"].concat();
         }
-        let mut json = crate::views::message(delivery);
+        let mut json = serde_json::json!(crate::views::message(delivery));
         json["hops"] = delivery.hops().into();
         json["swept"] = delivery.swept().into();
         json["lease"] = delivery.lease().into();

@@ -190,7 +190,7 @@ impl Queue {
                 client.delete_queue(&name).await?;
             }
             Self::List { json: true } => {
-                output::print(client.list_queues().await?.iter().map(views::settings).collect::<Value>())?
+                output::json(client.list_queues().await?.iter().map(views::settings).collect::<Vec<_>>())?
             }
             Self::List { json: false } => {
                 client.list_queues().await?.iter().try_for_each(|queue| output::print(&queue.name))?
@@ -214,7 +214,7 @@ async fn count(client: &Client, name: &str) -> Result<u64> {
 async fn errors(client: &Client, name: &str, as_json: bool) -> Result<()> {
     let errors = client.group_errors(name).await?;
     if as_json {
-        errors.groups.iter().try_for_each(|group| output::print(views::search::error_group(group)))?;
+        errors.groups.iter().try_for_each(|group| output::json(views::search::error_group(group)))?;
     } else {
         let rows = errors
             .groups
@@ -234,7 +234,7 @@ async fn peek(client: &Client, name: &str, max: u32, as_json: bool) -> Result<()
     let messages = client.peek(name, max).await?;
     for message in &messages {
         if as_json {
-            output::print(views::message(message))?;
+            output::json(views::message(message))?;
         } else {
             std::io::stdout().write_all(&[message.body(), b"\n"].concat())?;
         }
@@ -249,7 +249,8 @@ async fn peek(client: &Client, name: &str, max: u32, as_json: bool) -> Result<()
 }
 
 async fn stats(client: &Client, name: &str, as_json: bool) -> Result<()> {
-    let mut counts = views::queue(&client.queue_info(name).await?, &client.queue_stats(name).await?);
+    let mut counts =
+        serde_json::to_value(views::queue(&client.queue_info(name).await?, &client.queue_stats(name).await?))?;
     if as_json {
         return Ok(output::print(counts)?);
     }

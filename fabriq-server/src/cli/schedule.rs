@@ -5,7 +5,6 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 use anyhow::Result;
 use fabriq_client::{Client, ScheduleInfo};
 use fabriq_support::Consent;
-use serde_json::Value;
 
 use super::output;
 use crate::{fields::name_and_value, views};
@@ -79,7 +78,7 @@ impl Schedule {
                 client.delete_schedule(&name).await?;
             }
             Self::List { json: true } => {
-                output::print(client.list_schedules().await?.iter().map(views::schedule).collect::<Value>())?
+                output::json(client.list_schedules().await?.iter().map(views::schedule).collect::<Vec<_>>())?
             }
             Self::List { json: false } => {
                 let row = |ScheduleInfo { schedule, next, .. }| {

@@ -3,7 +3,6 @@
 use anyhow::Result;
 use fabriq_client::{Client, Subscription, TopicInfo};
 use fabriq_support::Consent;
-use serde_json::Value;
 
 use super::output;
 use crate::{fields::name_and_value, views};
@@ -61,7 +60,7 @@ impl Topic {
                 client.subscribe(&name, filter.into_iter().fold(Subscription::new(queue), narrow)).await?;
             }
             Self::List { json: true } => {
-                output::print(client.list_topics().await?.iter().map(views::topic).collect::<Value>())?
+                output::json(client.list_topics().await?.iter().map(views::topic).collect::<Vec<_>>())?
             }
             Self::List { json: false } => {
                 let row = |topic: TopicInfo| {

@@ -31,7 +31,7 @@ fn members_of(view: Value, left_out: &[&str]) -> Object {
 
 pub(super) fn queue_members(settings: &Settings) -> Object {
     let info = QueueInfo::from(Listed { settings: settings.to_list(), ..Listed::default() });
-    let mut view = views::settings(&info);
+    let mut view = json!(views::settings(&info));
     view["paused"] = settings.paused.then_some(true).into();
     view["dead_letter_on_pop"] = settings.dead_letter_on_pop.then_some(true).into();
     view["notes"] = json!(settings.notes);
@@ -40,11 +40,11 @@ pub(super) fn queue_members(settings: &Settings) -> Object {
 
 pub(super) fn subscription_members(subscription: &Subscription) -> Object {
     let topic = TopicInfo::from(Listed { subscriptions: vec![subscription.clone()], ..Listed::default() });
-    members_of(views::topic(&topic)["subscriptions"][0].take(), &[])
+    members_of(json!(views::topic(&topic).subscriptions[0]), &[])
 }
 
 pub(super) fn schedule_members(schedule: &Schedule) -> Object {
-    members_of(views::schedule(&(schedule.clone(), None).into()), &["name"])
+    members_of(json!(views::schedule(&(schedule.clone(), None).into())), &["name"])
 }
 
 fn watch_members(watch: &Object) -> Object {

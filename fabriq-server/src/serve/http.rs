@@ -4,33 +4,54 @@ use anyhow::Result;
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, header},
+    http::{Method, header},
     middleware::map_response,
     response::Response,
     routing::get,
 };
-use fabriq_support::tls::Encryption;
+use fabriq_support::{
+    api::Verdict,
+    openapi::{Api, Operation},
+    tls::Encryption,
+};
 use tokio::net::TcpListener;
 
 use super::handle::Handle;
 
-pub fn router(node: Handle) -> Router {
-    Router::new()
-        .route("/healthz", get(|State(node): State<Handle>| async move { verdict(node.inspect(|_| true).await) }))
+pub fn routes(node: Handle) -> Api<()> {
+    Api::default()
         .route(
+            Method::GET,
+            "/healthz",
+            health,
+            Operation::new("health", "Whether the process answers")
+                .without_key()
+                .answers("It does. The cluster is not asked.")
+                .answers("It is stopping."),
+        )
+        .route(
+            Method::GET,
             "/readyz",
-            get(|State(node): State<Handle>| async move { verdict(node.inspect(|node| node.is_ready()).await) }),
+            ready,
+            Operation::new("ready", "Whether the node should get requests")
+                .without_key()
+                .answers("It should: it knows a leader of some shard, and is not stopping.")
+                .answers("It should not."),
         )
         .with_state(node)
 }
 
-fn verdict(is_well: Option<bool>) -> (StatusCode, &'static str) {
-    if is_well == Some(true) { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+async fn health(State(node): State<Handle>) -> Verdict {
+    Verdict(node.inspect(|_| ()).await.is_some())
+}
+
+async fn ready(State(node): State<Handle>) -> Verdict {
+    Verdict(node.inspect(|node| node.is_ready()).await == Some(true))
 }
 
 /// Serves a node that is not in a cluster yet: it is alive, and nothing more.
 pub async fn wait(listener: std::net::TcpListener, encryption: Encryption) -> Result<()> {
-    let router = Router::new().route("/healthz", get(verdict(Some(true)))).fallback(verdict(None));
+    let router = Router::new().route("/healthz", get(async || Verdict(true))).fallback(async || Verdict(false));
     // Later requests must not come on a connection of this router.
     let close = async |response: Response| ([(header::CONNECTION, "close")], response);
     let router = router.layer(map_response(close));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Router, http::request::Parts, routing::get};
+use axum::http::{Method, request::Parts};
 use fabriq_core::{Counters, Node, Worker};
 use fabriq_protocol::{
     SECOND,
@@ -12,6 +12,7 @@ use fabriq_support::{
     api,
     error::{Code, Error},
     observe::{Metrics, report},
+    openapi::{Api, Operation},
 };
 
 use super::{handle::Handle, space::Space};
@@ -42,8 +43,8 @@ impl Named {
     }
 }
 
-pub fn router(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>, space: Arc<Space>) -> Router {
-    let render = async move |request: Parts| {
+pub fn routes(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>, space: Arc<Space>) -> Api<()> {
+    let render = move |request: Parts| async move {
         let key = if api::has_credentials(&request) { Some(authenticate(&broker, &request)?) } else { None };
         let stopping = || Error::new(Code::Unavailable, "the node is stopping");
         let read = |node: &mut Node| (node.counters(), node.status());
@@ -61,7 +62,15 @@ pub fn router(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>
             }
         }))
     };
-    Router::new().route("/metrics", get(render))
+    Api::default().route(
+        Method::GET,
+        "/metrics",
+        render,
+        Operation::new("metrics", "This node's metrics")
+            .with_optional_key()
+            .details("Series with the name of a queue or topic come only with a key that has a right on that name.")
+            .answers("In Prometheus's text format."),
+    )
 }
 
 fn report_topics(mut topics: Vec<(String, u64)>) {

@@ -183,10 +183,13 @@ impl Serve {
         tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone(), boot)), peers.clone()));
         let receipts = Receipts::new(secret.accepted().map(|secret| secret.handle_secret(cluster)));
         let broker = Broker::new(port, node.metadata_changes(), cluster, receipts, std::time::SystemTime::now);
-        let router = http::router(node.clone())
-            .merge(metrics::router(metrics, node.clone(), broker.clone(), space.clone()))
-            .merge(api::router(broker.clone()))
-            .merge(sqs::start(self.sqs.clone(), self.https.scheme(), broker.clone()));
+        let probes =
+            http::routes(node.clone()).merge(metrics::routes(metrics, node.clone(), broker.clone(), space.clone()));
+        let router = api::router(broker.clone(), self.sources.clone(), probes).merge(sqs::start(
+            self.sqs.clone(),
+            self.https.scheme(),
+            broker.clone(),
+        ));
         let stop_http = watch::Sender::new(false);
         let http = tokio::spawn(fabriq_support::http::serve(
             TcpListener::from_std(http)?,

@@ -66,6 +66,8 @@ pub struct Serve {
     pub(super) https: fabriq_support::tls::Https,
     #[command(flatten)]
     pub(super) sqs: sqs::Options,
+    #[command(flatten)]
+    pub(super) sources: crate::api::Sources,
 }
 
 fn host_and_port(address: &str) -> Result<String, &'static str> {

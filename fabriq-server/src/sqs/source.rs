@@ -1,9 +1,6 @@
 //! A queue of some SQS service, as the source of an import. Its calls block.
 
-use std::{
-    env,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_credential_types::Credentials;
@@ -13,7 +10,6 @@ use aws_sigv4::{
 };
 use axum::http::Uri;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::Message;
 use fabriq_protocol::request::IMPORTED_ID_PREFIX;
 use serde_json::{Value, json};
 use ureq::tls::{Certificate, TlsConfig};
@@ -23,6 +19,7 @@ use super::{
     content::{self, Attribute, TRACE_HEADER, TYPES_HEADER},
     error::shown,
 };
+use crate::fields::Fields;
 
 /// How soon the messages of an import that was killed are there again.
 const VISIBILITY_SECONDS: u32 = 20;
@@ -38,7 +35,7 @@ const REPLY_BYTES_MAX: u64 = 64 << 20;
 pub struct Taken {
     pub id: String,
     pub handle: String,
-    pub message: Message,
+    pub message: Fields,
 }
 
 enum Refusal {
@@ -54,10 +51,6 @@ pub struct Source {
     credentials: Credentials,
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 /// A fabriq source shows this as the holder of the messages.
 pub fn user_agent() -> String {
     format!("fabriq queue import (pid {})", std::process::id())
@@ -71,7 +64,8 @@ fn region_of(host: &str) -> Option<&str> {
 }
 
 impl Source {
-    pub fn new(queue_url: &str) -> Result<Self> {
+    /// `region` is for a host whose name has none.
+    pub fn new(queue_url: &str, credentials: Credentials, region: Option<String>) -> Result<Self> {
         let queue_url = queue_url.trim().trim_end_matches('/');
         let uri: Uri = queue_url.parse().unwrap_or_default();
         let (Some(scheme @ ("http" | "https")), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
@@ -80,13 +74,7 @@ impl Source {
                 shown(queue_url)
             );
         };
-        let (id, secret) = variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")).context(
-            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure export-credentials --format env` prints a profile's",
-        )?;
-        let region = region_of(authority.host())
-            .map(str::to_owned)
-            .or(variable("AWS_REGION"))
-            .or(variable("AWS_DEFAULT_REGION"));
+        let region = region_of(authority.host()).map(str::to_owned).or(region);
         let roots = rustls_native_certs::load_native_certs().certs;
         let tls = TlsConfig::builder()
             .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
@@ -104,8 +92,20 @@ impl Source {
             queue_url: queue_url.to_owned(),
             endpoint: format!("{scheme}://{authority}/"),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
-            credentials: Credentials::new(id, secret, variable("AWS_SESSION_TOKEN"), None, "the environment"),
+            credentials,
         })
+    }
+
+    /// The host that it calls, with its port if the URL has one.
+    pub fn authority(&self) -> &str {
+        self.endpoint.split('/').nth(2).unwrap_or_default()
+    }
+
+    /// Whether that is one of AWS's own public endpoints of SQS.
+    pub fn is_of_aws(&self) -> bool {
+        self.region.contains('-')
+            && self.endpoint == format!("https://sqs.{}.amazonaws.com/", self.region)
+            && !self.region.contains('.')
     }
 
     pub fn name(&self) -> &str {
@@ -190,23 +190,23 @@ impl Source {
         // Queues may share an id, if a topic has given them one message. A dead letter is still the same message.
         let origin = received["Attributes"]["DeadLetterQueueSourceArn"].as_str().and_then(|arn| arn.rsplit(':').next());
         let dedup_id = format!("{IMPORTED_ID_PREFIX}{}/{id}", origin.unwrap_or(self.name()));
-        let mut message = Message::new(received["Body"].as_str()?).dedup_id(dedup_id).delay(Duration::ZERO);
-        if let Some(group) = received["Attributes"]["MessageGroupId"].as_str() {
-            message = if self.name().ends_with(FIFO_SUFFIX) { message.key(group) } else { message.tenant(group) };
-        }
+        let body = received["Body"].as_str()?.into();
+        let mut message = Fields { body, dedup_id: Some(dedup_id), delay: Some(Duration::ZERO), ..Fields::default() };
+        let group = if self.name().ends_with(FIFO_SUFFIX) { &mut message.key } else { &mut message.tenant };
+        *group = received["Attributes"]["MessageGroupId"].as_str().map(str::to_owned);
         let mut attributes = Vec::new();
         for (name, attribute) in received["MessageAttributes"].as_object().into_iter().flatten() {
             let value = match attribute["StringValue"].as_str() {
                 Some(text) => text.as_bytes().to_vec(),
                 None => BASE64_STANDARD.decode(attribute["BinaryValue"].as_str()?).ok()?,
             };
-            message = message.header(name, value.clone());
+            message.headers.push((name.clone(), value.clone()));
             attributes.push(Attribute { name, data_type: attribute["DataType"].as_str()?, value: value.into() });
         }
         let trace = received["Attributes"]["AWSTraceHeader"].as_str().unwrap_or_default();
         for (name, value) in [(TRACE_HEADER, trace), (TYPES_HEADER, &content::types(&attributes))] {
             if !value.is_empty() {
-                message = message.header(name, value);
+                message.headers.push((name.to_owned(), value.into()));
             }
         }
         Some(Taken { id: id.to_owned(), handle: received["ReceiptHandle"].as_str()?.to_owned(), message })
@@ -238,5 +238,24 @@ fn the_region_comes_from_the_hosts_of_aws_alone() {
         ("127.0.0.1", None),
     ] {
         assert_eq!(region_of(host), region);
+    }
+}
+
+#[test]
+fn only_the_public_endpoints_of_sqs_count_as_those_of_aws() {
+    let is_of_aws = |base: &str, region: &str| {
+        let credentials = Credentials::new("id", "secret", None, None, "a test");
+        Source::new(&format!("{base}/1/q"), credentials, Some(region.into())).unwrap().is_of_aws()
+    };
+    assert!(is_of_aws("https://sqs.eu-west-1.amazonaws.com", "other"));
+    for base in [
+        "http://sqs.eu-west-1.amazonaws.com",
+        "https://sqs.eu-west-1.amazonaws.com:8443",
+        "https://sqs.eu-west-1.amazonaws.com.example.com",
+        "https://sqs.eu-west-1.amazonaws.com@example.com",
+        "https://sqs.s3.amazonaws.com",
+        "https://sqs.my-bucket.s3.amazonaws.com",
+    ] {
+        assert!(!is_of_aws(base, "eu-west-1") && !is_of_aws(base, "my-bucket.s3"), "{base}");
     }
 }

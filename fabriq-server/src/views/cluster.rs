@@ -1,7 +1,8 @@
 //! What a cluster's status comes to.
 
 use fabriq_client::{ClusterStatus, NodeStatus, ShardStatus};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub fn replicas(status: &ClusterStatus, node: &String) -> usize {
     status.shards.iter().filter(|shard| shard.voters.contains(node) || shard.learners.contains(node)).count()
@@ -67,43 +68,79 @@ pub fn problems(status: &ClusterStatus) -> Vec<String> {
     problems
 }
 
-pub fn status(status: &ClusterStatus) -> Value {
+#[derive(Serialize, JsonSchema)]
+pub struct Cluster {
+    cluster: String,
+    healthy: bool,
+    /// The fewest voters that any shard has.
+    copies: usize,
+    /// 1, 3 or 5, as set. Unless set, three once the cluster has had three nodes, and else one. With fewer `copies` it is not
+    /// `healthy`.
+    copies_wanted: usize,
+    problems: Vec<String>,
+    /// The pairs of nodes that reach each other only through a third.
+    cut_links: Vec<[String; 2]>,
+    /// Leases found in 0 to 3 hops, since each node started.
+    pops_by_hops: [u64; 4],
+    nodes: Vec<Node>,
+    shards: Vec<Group>,
+    catalog: Group,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Node {
+    id: String,
+    address: String,
+    zone: Option<String>,
+    alive: bool,
+    leaving: bool,
+    /// Shards that it leads.
+    leaders: usize,
+    /// Shards of which it has a copy.
+    replicas: usize,
+    disk_full: bool,
+    disk_stalled: bool,
+    disk_free_bytes: Option<u64>,
+    version: Option<String>,
+}
+
+/// A Raft group, with the ids of its nodes.
+#[derive(Serialize, JsonSchema)]
+struct Group {
+    leader: Option<String>,
+    term: u64,
+    voters: Vec<String>,
+    learners: Vec<String>,
+    /// The nodes whose copy met an entry that it cannot apply.
+    stopped: Vec<String>,
+    /// False while copies are still to be moved.
+    placed: bool,
+    /// False while the leader is not the node that the placement prefers.
+    balanced: bool,
+}
+
+pub fn status(status: &ClusterStatus) -> Cluster {
     let node = |node: &NodeStatus| {
-        json!({
-            "id": node.id,
-            "address": node.address,
-            "zone": node.zone,
-            "alive": node.alive,
-            "leaving": node.leaving,
-            "leaders": leaders(status, &node.id),
-            "replicas": replicas(status, &node.id),
-            "disk_full": node.disk_full,
-            "disk_stalled": node.disk_stalled,
-            "disk_free_bytes": node.disk_free_bytes,
-            "version": node.version,
-        })
+        let NodeStatus { id, address, zone, alive, leaving, disk_full, disk_stalled, disk_free_bytes, version, .. } =
+            node.clone();
+        let leaders = leaders(status, &id);
+        let replicas = replicas(status, &id);
+        Node { id, address, zone, alive, leaving, leaders, replicas, disk_full, disk_stalled, disk_free_bytes, version }
     };
     let group = |group: &ShardStatus| {
-        json!({
-            "leader": group.leader,
-            "term": group.term,
-            "voters": group.voters,
-            "learners": group.learners,
-            "stopped": group.stopped,
-            "placed": group.placed,
-            "balanced": group.balanced,
-        })
+        let ShardStatus { leader, term, voters, learners, stopped, placed, balanced, .. } = group.clone();
+        Group { leader, term, voters, learners, stopped, placed, balanced }
     };
-    json!({
-        "cluster": status.id,
-        "healthy": status.is_healthy(),
-        "copies": status.copies(),
-        "copies_wanted": status.copies_wanted,
-        "problems": problems(status),
-        "cut_links": status.cut_links,
-        "pops_by_hops": (0..4).map(|hops| status.nodes.iter().map(|node| node.pops_by_hops[hops]).sum::<u64>()).collect::<Value>(),
-        "nodes": status.nodes.iter().map(node).collect::<Value>(),
-        "shards": status.shards.iter().map(group).collect::<Value>(),
-        "catalog": group(&status.catalog),
-    })
+    Cluster {
+        cluster: status.id.clone(),
+        healthy: status.is_healthy(),
+        copies: status.copies(),
+        copies_wanted: status.copies_wanted,
+        problems: problems(status),
+        cut_links: status.cut_links.iter().cloned().map(Into::into).collect(),
+        pops_by_hops: std::array::from_fn(|hops| status.nodes.iter().map(|node| node.pops_by_hops[hops]).sum()),
+        nodes: status.nodes.iter().map(node).collect(),
+        shards: status.shards.iter().map(group).collect(),
+        catalog: group(&status.catalog),
+    }
 }

@@ -2,23 +2,28 @@
 
 pub mod cluster;
 pub mod keys;
-
 pub mod search;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, Subscription, TopicInfo};
+use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, TopicInfo};
+use fabriq_support::openapi::absent_unless_given;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
+
+use crate::values::{Headers, Name, Span, Timestamp};
 
 pub fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()
 }
 
 /// The form that [`crate::fields::headers`] reads: text as it is, and anything else as base64.
-fn headers(all: &[(&str, &[u8])]) -> Map<String, Value> {
-    let header = |&(name, _): &(&str, &[u8])| {
-        let values: Vec<&[u8]> = all.iter().filter(|(other, _)| *other == name).map(|(_, value)| *value).collect();
+pub fn headers(all: &[(String, Vec<u8>)]) -> Map<String, Value> {
+    let header = |(name, _): &(String, Vec<u8>)| {
+        let values: Vec<&[u8]> =
+            all.iter().filter(|(other, _)| other == name).map(|(_, value)| value.as_slice()).collect();
         let value = match values[..] {
             [one] => str::from_utf8(one).map_or_else(|_| json!({ "base64": BASE64_STANDARD.encode(one) }), Value::from),
             _ => json!({ "base64": values.iter().map(|value| BASE64_STANDARD.encode(value)).collect::<Value>() }),
@@ -29,28 +34,56 @@ fn headers(all: &[(&str, &[u8])]) -> Map<String, Value> {
     firsts.map(|(_, first)| header(first)).collect()
 }
 
-/// A body that is not UTF-8 is shown with replacement characters, and then also comes whole as `body_base64`.
-pub fn message(message: &StoredMessage) -> Value {
-    let headers = headers(&message.headers().collect::<Vec<_>>());
-    let mut json = json!({
-        "id": message.id().to_string(),
-        "body": String::from_utf8_lossy(message.body()),
-        "key": message.key(),
-        "attempt": message.attempt(),
-        "priority": message.priority(),
-        "headers": headers,
-        "stored_at": time(message.stored_at()),
-    });
-    if str::from_utf8(message.body()).is_err() {
-        json["body_base64"] = BASE64_STANDARD.encode(message.body()).into();
+/// A body that is not UTF-8 is shown with replacement characters, and then also comes whole.
+fn exact_body(body: &[u8]) -> Option<String> {
+    str::from_utf8(body).is_err().then(|| BASE64_STANDARD.encode(body))
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(transform = absent_unless_given)]
+pub struct Contents {
+    id: String,
+    body: String,
+    key: Option<String>,
+    attempt: u32,
+    priority: u8,
+    headers: Headers,
+    stored_at: Timestamp,
+    /// The exact bytes, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<String>,
+    /// Only on a dead letter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Origin {
+    queue: String,
+    attempts: u32,
+    error: String,
+}
+
+pub fn message(message: &StoredMessage) -> Contents {
+    Contents {
+        id: message.id().to_string(),
+        body: String::from_utf8_lossy(message.body()).into_owned(),
+        key: message.key().map(str::to_owned),
+        attempt: message.attempt(),
+        priority: message.priority(),
+        headers: Headers(message.headers().map(|(name, value)| (name.to_owned(), value.to_vec())).collect()),
+        stored_at: message.stored_at().into(),
+        body_base64: exact_body(message.body()),
+        tenant: message.tenant().map(str::to_owned),
+        origin: message.origin().map(|origin| Origin {
+            queue: origin.queue.to_owned(),
+            attempts: origin.attempts,
+            error: origin.error.to_owned(),
+        }),
     }
-    if let Some(tenant) = message.tenant() {
-        json["tenant"] = tenant.into();
-    }
-    if let Some(origin) = message.origin() {
-        json["origin"] = json!({ "queue": origin.queue, "attempts": origin.attempts, "error": origin.error });
-    }
-    json
 }
 
 pub fn rate(Rate { messages, period }: Rate) -> String {
@@ -59,69 +92,152 @@ pub fn rate(Rate { messages, period }: Rate) -> String {
     format!("{messages}/{}", unit.unwrap_or(&period))
 }
 
-pub fn settings(queue: &QueueInfo) -> Value {
-    let span = |span: Duration| humantime::format_duration(span).to_string();
-    json!({
-        "name": queue.name,
-        "lease": span(queue.lease),
-        "max_attempts": queue.max_attempts,
-        "dead_letter": queue.dead_letter,
-        "max_messages": queue.max_messages,
-        "max_bytes": queue.max_bytes,
-        "delay": span(queue.delay),
-        "dedup_window": span(queue.dedup_window),
-        "retention": queue.retention.map(span),
-        "dead_letter_expired": queue.dead_letter_expired,
-        "backoff": span(queue.backoff),
-        "max_backoff": span(queue.max_backoff),
-        "retry_at_once": queue.retry_at_once,
-        "rate": queue.rate.map(rate),
-        "max_leased": queue.max_leased,
-        "paused": queue.paused,
-    })
+/// A request gives any of them, and an answer all. Null means none.
+#[derive(Serialize, JsonSchema)]
+#[schemars(deny_unknown_fields, transform = none_required)]
+pub struct Settings {
+    /// In a request, it must be the name in the path.
+    name: Name,
+    #[schemars(extend("default" = "30s"))]
+    lease: Span,
+    /// Needs `dead_letter`.
+    max_attempts: Option<u32>,
+    dead_letter: Option<String>,
+    max_messages: Option<u64>,
+    max_bytes: Option<u64>,
+    #[schemars(extend("default" = "0s"))]
+    delay: Span,
+    #[schemars(extend("default" = "5m"))]
+    dedup_window: Span,
+    retention: Option<Span>,
+    dead_letter_expired: bool,
+    #[schemars(extend("default" = "1s"))]
+    backoff: Span,
+    #[schemars(extend("default" = "5m"))]
+    max_backoff: Span,
+    /// The first retry does not wait, and the back-off begins after it. Giving `backoff` without this turns it off.
+    #[schemars(extend("default" = true))]
+    retry_at_once: bool,
+    /// The most deliveries in a time, to all consumers together.
+    #[schemars(extend("examples" = ["10/s", "600/m", "1/10s"]))]
+    rate: Option<String>,
+    /// The most messages that all consumers together may hold.
+    max_leased: Option<u64>,
+    paused: bool,
 }
 
-pub fn queue(info: &QueueInfo, stats: &QueueStats) -> Value {
-    json!({
-        "name": info.name,
-        "ready": stats.ready,
-        "leased": stats.leased,
-        "delayed": stats.delayed,
-        "behind_key": stats.behind_key,
-        "bytes": stats.bytes,
-        "oldest_age_ms": stats.oldest_age.as_millis() as u64,
-        "pushed": stats.pushed,
-        "acked": stats.acked,
-        "expired": stats.expired,
-        "dead_lettered": stats.dead_lettered,
-        "settings": settings(info),
-    })
+fn none_required(schema: &mut schemars::Schema) {
+    schema.remove("required");
 }
 
-pub fn topic(topic: &TopicInfo) -> Value {
-    let subscription = |subscription: &Subscription| {
-        let filter: Vec<_> =
-            subscription.filter.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
-        json!({ "queue": subscription.queue, "filter": headers(&filter) })
-    };
-    json!({ "name": topic.name, "subscriptions": topic.subscriptions.iter().map(subscription).collect::<Value>() })
-}
-
-pub fn schedule(ScheduleInfo { schedule, next, .. }: &ScheduleInfo) -> Value {
-    let all: Vec<_> = schedule.headers.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
-    let mut json = json!({
-        "name": schedule.name,
-        "cron": schedule.cron,
-        "time_zone": schedule.time_zone,
-        "to": schedule.target,
-        "body": String::from_utf8_lossy(&schedule.body),
-        "key": schedule.key,
-        "priority": schedule.priority,
-        "headers": headers(&all),
-        "next": next.map(time),
-    });
-    if str::from_utf8(&schedule.body).is_err() {
-        json["body_base64"] = BASE64_STANDARD.encode(&schedule.body).into();
+pub fn settings(queue: &QueueInfo) -> Settings {
+    Settings {
+        name: Name(queue.name.clone()),
+        lease: Span(queue.lease),
+        max_attempts: queue.max_attempts,
+        dead_letter: queue.dead_letter.clone(),
+        max_messages: queue.max_messages,
+        max_bytes: queue.max_bytes,
+        delay: Span(queue.delay),
+        dedup_window: Span(queue.dedup_window),
+        retention: queue.retention.map(Span),
+        dead_letter_expired: queue.dead_letter_expired,
+        backoff: Span(queue.backoff),
+        max_backoff: Span(queue.max_backoff),
+        retry_at_once: queue.retry_at_once,
+        rate: queue.rate.map(rate),
+        max_leased: queue.max_leased,
+        paused: queue.paused,
     }
-    json
+}
+
+/// `ready` and `oldest_age_ms` include the messages that are `behind_key`. `pushed`, `acked`, `expired` and `dead_lettered`
+/// are totals since its creation or last purge.
+#[derive(Serialize, JsonSchema)]
+pub struct Queue {
+    name: Name,
+    ready: u64,
+    leased: u64,
+    delayed: u64,
+    behind_key: u64,
+    bytes: u64,
+    oldest_age_ms: u64,
+    pushed: u64,
+    acked: u64,
+    expired: u64,
+    dead_lettered: u64,
+    settings: Settings,
+}
+
+pub fn queue(info: &QueueInfo, stats: &QueueStats) -> Queue {
+    let &QueueStats { ready, leased, delayed, behind_key, bytes, pushed, acked, expired, dead_lettered, .. } = stats;
+    let name = Name(info.name.clone());
+    let oldest_age_ms = stats.oldest_age.as_millis() as u64;
+    let settings = settings(info);
+    Queue {
+        name,
+        ready,
+        leased,
+        delayed,
+        behind_key,
+        bytes,
+        oldest_age_ms,
+        pushed,
+        acked,
+        expired,
+        dead_lettered,
+        settings,
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Topic {
+    name: Name,
+    pub subscriptions: Vec<Subscription>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Subscription {
+    queue: String,
+    filter: Headers,
+}
+
+pub fn topic(topic: &TopicInfo) -> Topic {
+    let subscriptions = topic.subscriptions.iter();
+    let subscriptions =
+        subscriptions.map(|one| Subscription { queue: one.queue.clone(), filter: Headers(one.filter.clone()) });
+    Topic { name: Name(topic.name.clone()), subscriptions: subscriptions.collect() }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(transform = absent_unless_given)]
+pub struct Schedule {
+    name: Name,
+    cron: String,
+    time_zone: String,
+    to: String,
+    body: String,
+    key: Option<String>,
+    priority: u8,
+    headers: Headers,
+    /// Its next tick.
+    next: Option<Timestamp>,
+    /// The exact bytes, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+}
+
+pub fn schedule(ScheduleInfo { schedule, next, .. }: &ScheduleInfo) -> Schedule {
+    Schedule {
+        name: Name(schedule.name.clone()),
+        cron: schedule.cron.clone(),
+        time_zone: schedule.time_zone.clone(),
+        to: schedule.target.clone(),
+        body: String::from_utf8_lossy(&schedule.body).into_owned(),
+        key: schedule.key.clone(),
+        priority: schedule.priority,
+        headers: Headers(schedule.headers.clone()),
+        next: next.map(Timestamp::from),
+        body_base64: exact_body(&schedule.body),
+    }
 }

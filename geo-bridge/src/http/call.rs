@@ -7,7 +7,11 @@ use axum::{
     http::request::Parts,
 };
 use fabriq_client::Client;
-use fabriq_support::api::{NoParameters, credentials, parameters};
+use fabriq_support::{
+    api::{NoParameters, credentials, parameters},
+    openapi::{Input, Shape},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 
@@ -65,6 +69,20 @@ impl<P: DeserializeOwned + Send> FromRequestParts<Shared> for Place<P> {
         let Caller(client, parameters) = Caller::from_request_parts(parts, app).await?;
         let Names { table, name } = Names::from_request_parts(parts, app).await?;
         Ok(Self { layer: app.access.layer(&client, &table).await?, name, parameters })
+    }
+}
+
+impl Input for Names {}
+
+impl<P: JsonSchema> Input for Caller<P> {
+    fn describe(shape: &mut Shape) {
+        shape.query::<P>();
+    }
+}
+
+impl<P: JsonSchema> Input for Place<P> {
+    fn describe(shape: &mut Shape) {
+        shape.query::<P>();
     }
 }
 

@@ -2,14 +2,20 @@
 
 use std::time::Duration;
 
-use axum::{extract::State, http::StatusCode};
+use axum::{extract::State, http::Method};
 use fabriq_client::WriteOutcome;
-use fabriq_support::api::{self, check_used, take};
-use fabriq_support::api::{Json, NoMembers, Object};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use fabriq_support::{
+    api::{self, Done, Json, NoMembers, Object, Status, check_used, take},
+    openapi::{Api, Operation, absent_unless_given},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::call::{Place, Shared, json_list};
+use super::{
+    call::{Place, Shared, json_list},
+    schemas,
+};
 use crate::{
     Error, Result,
     earth::{Area, Point, check_crs},
@@ -29,9 +35,83 @@ const FEATURE_MEMBERS: [&str; 4] = ["id", "geometry", "properties", "time"];
 /// What the bridge adds to a feature that it gives out.
 const STORED_MEMBERS: [&str; 5] = ["cell", "version", "state", "expires_at", "distance"];
 
-#[derive(Deserialize)]
+const WRITTEN: (&str, &str) = (
+    "Written",
+    "The feature as written. If that version cannot be read back, as when it has changed again, only \
+                 its id and that version.",
+);
+
+pub fn routes() -> Api<Shared> {
+    Api::default()
+        .route(
+            Method::POST,
+            "/v1/tables/{table}/features",
+            write_many,
+            Operation::new("writeFeatures", "Write one feature or many")
+                .details(
+                    "Each feature is replaced without a condition and left clean; one without an `id` gets a random \
+                 one. If any is invalid, none is written. Otherwise each succeeds or fails by itself, and only \
+                 when all fail does the status say so. One whose `time` is in the future fails by itself.",
+                )
+                .answers("A result for each feature, in order."),
+        )
+        .route(
+            Method::GET,
+            "/v1/tables/{table}/features/{name}",
+            show,
+            Operation::new("showFeature", "Read a feature").answers("The feature."),
+        )
+        .route(
+            Method::PUT,
+            "/v1/tables/{table}/features/{name}",
+            put,
+            Operation::new("putFeature", "Make or replace a feature, and leave it clean")
+                .details("An `id` in the body must be the path's. A `time` older than the stored one is a conflict.")
+                .shares(WRITTEN),
+        )
+        .route(
+            Method::DELETE,
+            "/v1/tables/{table}/features/{name}",
+            delete,
+            Operation::new("deleteFeature", "Delete a feature").answers("It is gone."),
+        )
+        .route(
+            Method::POST,
+            "/v1/tables/{table}/features/{name}/edit",
+            edit,
+            Operation::new("editFeature", "Change a feature and mark it dirty")
+                .details(
+                    "The body replaces the point and all the properties. The feature keeps its time and expiry, so a \
+                 `time` is refused except in a feature that has its `cell`.",
+                )
+                .shares(WRITTEN),
+        )
+        .route(
+            Method::POST,
+            "/v1/tables/{table}/features/{name}/save",
+            save,
+            Operation::new("saveFeature", "Keep the edits, and mark the feature clean").shares(WRITTEN),
+        )
+        .route(
+            Method::POST,
+            "/v1/tables/{table}/features/{name}/revert",
+            revert,
+            Operation::new("revertFeature", "Restore what was there before the first edit").shares(WRITTEN),
+        )
+        .route(
+            Method::POST,
+            "/v1/tables/{table}/query",
+            query,
+            Operation::new("query", "Find the features in an area, or the nearest")
+                .answers("By cell and id, or with `nearest` by distance."),
+        )
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Versioned {
+struct Versioned {
+    /// The version that you last read.
+    #[schemars(required)]
     version: Option<u64>,
 }
 
@@ -41,17 +121,70 @@ impl Versioned {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Expiring {
+struct Conditional {
+    /// Only if the feature has this version.
+    version: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Expiring {
+    /// Expire after this long, such as `30s`, and up to 3,660 days. Without it, never.
     ttl: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Put {
+struct Put {
+    /// Only if the feature has this version, or with 0, does not exist.
     version: Option<u64>,
+    /// Expire after this long, such as `30s`, and up to 3,660 days. Without it, never.
     ttl: Option<String>,
+}
+
+/// Either of two forms, which the handler tells apart itself.
+#[derive(JsonSchema)]
+#[schemars(inline, untagged, description = "")]
+#[expect(dead_code, reason = "it only describes")]
+enum Either<A, B> {
+    One(A),
+    Other(B),
+}
+
+type Written = Json<Either<schemas::Feature, BareFeature>>;
+
+#[derive(Serialize, JsonSchema)]
+struct BareFeature {
+    #[schemars(extend("const" = "Feature"))]
+    r#type: &'static str,
+    id: String,
+    geometry: (),
+    properties: (),
+    #[schemars(with = "schemas::Version")]
+    version: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct WriteResults {
+    results: Vec<WriteResult>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(transform = absent_unless_given, extend("oneOf" = [{ "required": ["version"] }, { "required": ["ignored"] }, { "required": ["error"] }]))]
+struct WriteResult {
+    id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<schemas::Version>")]
+    version: Option<u64>,
+    /// The stored feature has a later time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("const" = true))]
+    ignored: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Error>,
 }
 
 fn ttl(text: &Option<String>) -> Result<Option<Duration>> {
@@ -89,25 +222,25 @@ impl<P> Place<P> {
 
     /// The feature that a write made. If it has changed again since, the caller must not go on from the later version
     /// unawares, so that one is never passed off as its own.
-    async fn written(&self, version: u64) -> Result<Json> {
+    async fn written(&self, version: u64) -> Result<Written> {
         let row = self.layer.table.get(&self.name).await.ok().flatten().filter(|row| row.version() == version);
-        let bare =
-            || json!({ "type": "Feature", "id": self.name, "geometry": null, "properties": null, "version": version });
-        Ok(Json(row.as_ref().and_then(Feature::of).map_or_else(|| bare().to_string(), |feature| feature.to_string())))
+        let bare = BareFeature { r#type: "Feature", id: self.name.clone(), geometry: (), properties: (), version };
+        let whole = row.as_ref().and_then(Feature::of).map(|feature| feature.to_string().into());
+        Ok(Json::rendered(whole.unwrap_or_else(|| Json::of(&bare).0)))
     }
 }
 
-pub async fn show(place: Place, _: NoMembers) -> Result<Json> {
-    Ok(Json(Feature::of(&place.layer.get(&place.name).await?).expect("checked by get").to_string()))
+async fn show(place: Place, _: NoMembers) -> Result<Json<schemas::Feature>> {
+    Ok(Json::rendered(Feature::of(&place.layer.get(&place.name).await?).expect("checked by get").to_string()))
 }
 
-pub async fn put(place: Place<Put>, Object(body): Object) -> Result<Json> {
+async fn put(place: Place<Put>, Object(body, _): Object<schemas::NewFeature>) -> Result<Written> {
     let new_feature = place.new_feature(&body.into())?;
     let ttl = ttl(&place.parameters.ttl)?;
     place.written(place.layer.put(&new_feature, place.parameters.version, ttl).await?).await
 }
 
-pub async fn edit(place: Place<Versioned>, Object(body): Object) -> Result<Json> {
+async fn edit(place: Place<Versioned>, Object(body, _): Object<schemas::NewFeature>) -> Result<Written> {
     let body = Value::Object(body);
     let new_feature = place.new_feature(&body)?;
     if new_feature.time.is_some() && !is_as_stored(&body) {
@@ -116,19 +249,22 @@ pub async fn edit(place: Place<Versioned>, Object(body): Object) -> Result<Json>
     place.written(place.layer.edit(&new_feature, place.parameters.required()?).await?).await
 }
 
-pub async fn save(place: Place<Versioned>, _: NoMembers) -> Result<Json> {
+async fn save(place: Place<Versioned>, _: NoMembers) -> Result<Written> {
     place.written(place.layer.save(&place.name, place.parameters.required()?).await?).await
 }
 
-pub async fn revert(place: Place<Versioned>, _: NoMembers) -> Result<Json> {
+async fn revert(place: Place<Versioned>, _: NoMembers) -> Result<Written> {
     place.written(place.layer.revert(&place.name, place.parameters.required()?).await?).await
 }
 
-pub async fn delete(place: Place<Versioned>, _: NoMembers) -> Result<StatusCode> {
-    place.layer.delete(&place.name, place.parameters.version).await.map(|_| StatusCode::NO_CONTENT)
+async fn delete(place: Place<Conditional>, _: NoMembers) -> Result<Done> {
+    place.layer.delete(&place.name, place.parameters.version).await.map(|_| Status)
 }
 
-pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<Json> {
+async fn write_many(
+    place: Place<Expiring>,
+    Object(body, _): Object<Either<schemas::NewFeature, schemas::NewCollection>>,
+) -> Result<Json<WriteResults>> {
     let body = Value::Object(body);
     let ttl = ttl(&place.parameters.ttl)?;
     if body["features"].is_array() {
@@ -152,12 +288,19 @@ pub async fn write_many(place: Place<Expiring>, Object(body): Object) -> Result<
     }
     for (NewFeature { id, .. }, write) in new_features.iter().zip(pending) {
         results.push(write.await.map_err(Error::from).and_then(|outcome| match outcome {
-            WriteOutcome::Done(version) => Ok(json!({ "id": id, "version": version })),
+            WriteOutcome::Done(version) => {
+                Ok(WriteResult { id: id.clone(), version: Some(version), ..WriteResult::default() })
+            }
             WriteOutcome::Ahead => Err(layer::ahead()),
-            _ => Ok(json!({ "id": id, "ignored": true })),
+            _ => Ok(WriteResult { id: id.clone(), ignored: Some(true), ..WriteResult::default() }),
         }));
     }
-    api::results(results, |at, error| json!({ "id": new_features[at].id, "error": error }))
+    let failed = |at: usize, error| WriteResult {
+        id: new_features[at].id.clone(),
+        error: Some(error),
+        ..WriteResult::default()
+    };
+    Ok(Json::of(&WriteResults { results: api::results(results, failed)? }))
 }
 
 fn parse_cursor(text: String) -> Result<Cursor> {
@@ -165,12 +308,16 @@ fn parse_cursor(text: String) -> Result<Cursor> {
     cursor.ok_or_else(|| Error::invalid("`cursor` must be the `next` of an earlier page"))
 }
 
-fn collection<'a>(features: impl Iterator<Item = Feature<'a>>, next: Option<Cursor>) -> Json {
+fn collection<'a>(features: impl Iterator<Item = Feature<'a>>, next: Option<Cursor>) -> Json<schemas::Page> {
     let next = Value::from(next.map(|(cell, id)| format!("{cell}:{id}")));
-    Json(format!(r#"{{"type":"FeatureCollection","features":{},"next":{next}}}"#, json_list(features)))
+    Json::rendered(format!(r#"{{"type":"FeatureCollection","features":{},"next":{next}}}"#, json_list(features)))
 }
 
-pub async fn query(State(app): State<Shared>, Place { layer, .. }: Place, Object(mut body): Object) -> Result<Json> {
+async fn query(
+    State(app): State<Shared>,
+    Place { layer, .. }: Place,
+    Object(mut body, _): Object<Either<schemas::AreaQuery, schemas::NearestQuery>>,
+) -> Result<Json<schemas::Page>> {
     let _turn = app.queries.acquire().await;
     let filter = Filter::new(body.remove("filter"))?;
     let limit = take(&mut body, "limit")?;

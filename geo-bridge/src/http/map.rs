@@ -1,8 +1,10 @@
 //! The live map's files, which are in the binary.
 
-use axum::{Router, routing::get};
-use fabriq_support::api::Json;
-use serde_json::json;
+use axum::{Router, http::Method, routing::get};
+use fabriq_support::{
+    api::Json,
+    openapi::{Api, Operation},
+};
 
 use super::call::Shared;
 
@@ -19,10 +21,30 @@ pub(crate) struct Tiles {
     attribution: Option<String>,
 }
 
-pub(super) fn router(Tiles { tiles, attribution }: Tiles) -> Router<Shared> {
-    if FILES.is_empty() {
-        return Router::new().route("/", get("This geo-bridge was built without its `map` feature.\n"));
-    }
-    let config = json!({ "tiles": tiles, "attribution": attribution.unwrap_or_default() }).to_string();
-    fabriq_support::api::pages("", FILES, POLICY).route("/config.json", get(async move || Json(config)))
+#[derive(serde::Serialize, schemars::JsonSchema)]
+#[schemars(inline)]
+struct Config {
+    tiles: Option<String>,
+    attribution: String,
+}
+
+pub(super) fn routes(Tiles { tiles, attribution }: Tiles) -> Api<Shared> {
+    let files = match FILES {
+        [] => Router::new().route("/", get("This geo-bridge was built without its `map` feature.\n")),
+        _ => fabriq_support::api::pages("", FILES, POLICY),
+    };
+    let text = Json::of(&Config { tiles, attribution: attribution.unwrap_or_default() }).0;
+    let config = move || async move { Json::<Config>::rendered(text) };
+    let page = Operation::new("map", "The live map").without_key().answers(
+        "The page, or a line of text in a build without the `map` feature. Its scripts, styles and \
+                 basemap lie beside it and under `/vendor/`, and need no key.",
+    );
+    Api::default().page("/", files, page).route(
+        Method::GET,
+        "/config.json",
+        config,
+        Operation::new("mapConfig", "The map's `--tiles` and `--attribution`")
+            .without_key()
+            .answers("With null for `tiles`, the map draws its offline basemap."),
+    )
 }

@@ -1,10 +1,11 @@
-//! The HTTP API, which `openapi.json` describes, and the live map.
+//! The HTTP API and the live map. `openapi.json` is what a bridge serves of these routes, and a test keeps it so.
 
 mod access;
 mod call;
 mod features;
 mod hub;
 mod map;
+mod schemas;
 mod socket;
 mod watches;
 
@@ -13,14 +14,16 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, request::Parts},
-    routing::{get, post, put},
+    http::{Method, request::Parts},
 };
 use fabriq_support::{
-    api::{Json, NoMembers, credentials, has_credentials},
+    api::{Done, Json, NoMembers, Status, Verdict, credentials, has_credentials},
+    error::Failure,
     observe::Metrics,
+    openapi::{Api, Document, Operation},
 };
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use self::call::{App, Caller, Names, Place, Shared};
@@ -30,37 +33,122 @@ use crate::{Code, Error, Layer, Result, bridge::Vitals};
 const QUERIES_MAX: usize = 64;
 const SCRAPE_WAIT_MAX: Duration = Duration::from_secs(2);
 
+const INTRODUCTION: &str = "Features, queries and watches on a fabriq cluster. A request's body is a JSON object of up to 8 \
+    MiB and a million values, nested less than 128 deep, that arrives within 20 s; its Content-Type \
+    is not read. Each route under `/v1` refuses a member or query parameter that it does not use. An \
+    unknown path gets a `not_found` error, and a wrong method an empty 405. Over plain HTTP a bridge \
+    takes a key only from its own machine, unless it runs with `--behind-tls-proxy`.";
+
+const FAILURES: [(&str, (&str, &str)); 8] = [
+    ("400", ("Invalid", "`invalid`: a name, parameter or body is wrong, or the body came too slowly.")),
+    ("401", ("Denied", "`denied`: the key is missing or wrong.")),
+    (
+        "403",
+        (
+            "Forbidden",
+            "`forbidden`: the key lacks the right, or the request came unencrypted from another machine. \
+                 Reading needs `pop` on the table, writing features `push`, and changing tables or watches \
+                 `admin`. A watch also needs `push` on its queue.",
+        ),
+    ),
+    ("404", ("NotFound", "`not_found`: there is no such table, feature, watch or route.")),
+    ("409", ("Conflict", "`conflict`: another version, a later time, or a name that is taken.")),
+    ("413", ("TooLarge", "`too_large`: a size or count is past its limit, or the body was cut short.")),
+    (
+        "429",
+        (
+            "Full",
+            "`full`: the change queue or a disk is full, or the bridge has too many sockets or unchecked \
+                 keys.",
+        ),
+    ),
+    ("503", ("Unavailable", "`unavailable`: the cluster did not answer in time.")),
+];
+
 /// Each request is carried out with its caller's key.
 pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics, vitals: Arc<Vitals>) -> Router {
     let reported = vitals.clone();
-    let not_ready = (StatusCode::SERVICE_UNAVAILABLE, "not ready\n");
-    let scrape = async move |State(app): State<Shared>, request: Parts| {
+    let ready = move || async move { Verdict(vitals.is_up()) };
+    let scrape = move |State(app): State<Shared>, request: Parts| async move {
         let tables = scraped_tables(&app, &request).await?;
         Ok::<_, Error>(metrics.render(|| {
             reported.report(&tables);
             socket::report();
         }))
     };
-    let feature = "/v1/tables/{table}/features/{name}";
-    Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(async move || vitals.is_up().then_some("ok\n").ok_or(not_ready)))
-        .route("/metrics", get(scrape))
-        .route("/openapi.json", get(|| async { Json(include_str!("../../openapi.json").to_owned()) }))
-        .route("/v1/tables", get(list_tables))
-        .route("/v1/tables/{table}", get(show_table).put(create_table).delete(delete_table))
-        .route("/v1/tables/{table}/features", post(features::write_many))
-        .route(feature, get(features::show).put(features::put).delete(features::delete))
-        .route(&format!("{feature}/edit"), post(features::edit))
-        .route(&format!("{feature}/save"), post(features::save))
-        .route(&format!("{feature}/revert"), post(features::revert))
-        .route("/v1/tables/{table}/query", post(features::query))
-        .route("/v1/tables/{table}/watches", get(watches::list))
-        .route("/v1/tables/{table}/watches/{name}", put(watches::add).delete(watches::remove))
-        .route("/v1/tables/{table}/feed", get(socket::open))
-        .merge(map::router(tiles))
-        .fallback(async || Error::new(Code::NotFound, "there is no such route; see /openapi.json"))
-        .with_state(Arc::new(App { access, hubs, queries: Semaphore::new(QUERIES_MAX) }))
+    let api = Api::default()
+        .route(
+            Method::GET,
+            "/healthz",
+            || async { "ok\n" },
+            Operation::new("health", "Whether the process answers")
+                .without_key()
+                .answers("`ok`. The cluster is not asked."),
+        )
+        .route(
+            Method::GET,
+            "/readyz",
+            ready,
+            Operation::new("ready", "Whether the bridge reaches its cluster")
+                .without_key()
+                .answers("It does.")
+                .answers("It does not."),
+        )
+        .route(
+            Method::GET,
+            "/metrics",
+            scrape,
+            Operation::new("metrics", "This bridge's metrics")
+                .with_optional_key()
+                .details("Series with the name of a table come only with a key that has a right on that table.")
+                .answers("In Prometheus's text format."),
+        )
+        .route(
+            Method::GET,
+            "/v1/tables",
+            list_tables,
+            Operation::new("listTables", "List the tables of features").answers("The oldest first."),
+        )
+        .route(
+            Method::GET,
+            "/v1/tables/{table}",
+            show_table,
+            Operation::new("showTable", "Count a table's features and unmatched changes").answers("The counts."),
+        )
+        .route(
+            Method::PUT,
+            "/v1/tables/{table}",
+            create_table,
+            Operation::new("createTable", "Make a table")
+                .details(
+                    "Succeeds on an existing table of features. A table of another kind, or a queue or topic named \
+                 `{table}.changes`, is a conflict.",
+                )
+                .answers("It exists."),
+        )
+        .route(
+            Method::DELETE,
+            "/v1/tables/{table}",
+            delete_table,
+            Operation::new("deleteTable", "Delete a table with its features and watches")
+                .answers("It is gone. The watches' queues stay, and get no exits."),
+        )
+        .merge(features::routes())
+        .merge(watches::routes())
+        .merge(socket::routes())
+        .merge(map::routes(tiles))
+        .with_state(Arc::new(App { access, hubs, queries: Semaphore::new(QUERIES_MAX) }));
+    let document = Document::new("geo-bridge", INTRODUCTION)
+        .path_parameter::<String>("table", "Its name, of up to 112 letters, digits, `-`, `_` and `.`.")
+        .path_parameter::<String>("name", "The feature's id or the watch's name, of up to 512 bytes.")
+        .schema::<schemas::Notification>()
+        .schema::<schemas::Hello>()
+        .schema::<schemas::Viewport>()
+        .schema::<schemas::FeedMessage>();
+    let document = FAILURES
+        .into_iter()
+        .fold(document, |document, (status, about)| document.failure(status, about, Failure::json_schema));
+    document.serve(api).fallback(async || Error::new(Code::NotFound, "there is no such route; see /openapi.json"))
 }
 
 /// The tables that a scrape's key may see. While the cluster cannot say, the page goes out without names.
@@ -76,24 +164,43 @@ async fn scraped_tables(app: &App, request: &Parts) -> Result<Vec<String>> {
     }
 }
 
-async fn list_tables(Caller(client, _): Caller, _: NoMembers) -> Result<Json> {
-    let tables: Value = Layer::names(&client).await?.iter().map(|name| json!({ "name": name })).collect();
-    Ok(Json(json!({ "tables": tables }).to_string()))
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Tables {
+    tables: Vec<Listed>,
 }
 
-async fn create_table(Caller(client, _): Caller, place: Names, _: NoMembers) -> Result<StatusCode> {
-    Layer::create(&client, &place.table).await.map(|_| StatusCode::NO_CONTENT)
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Listed {
+    name: String,
 }
 
-async fn show_table(Place { layer: Layer { client, table, .. }, .. }: Place, _: NoMembers) -> Result<Json> {
+#[derive(Serialize, JsonSchema)]
+struct Table {
+    name: String,
+    features: u64,
+    /// Changes that no bridge has finished matching.
+    backlog: u64,
+}
+
+async fn list_tables(Caller(client, _): Caller, _: NoMembers) -> Result<Json<Tables>> {
+    Ok(Json::of(&Tables { tables: Layer::names(&client).await?.into_iter().map(|name| Listed { name }).collect() }))
+}
+
+async fn create_table(Caller(client, _): Caller, place: Names, _: NoMembers) -> Result<Done> {
+    Layer::create(&client, &place.table).await.map(|_| Status)
+}
+
+async fn show_table(Place { layer: Layer { client, table, .. }, .. }: Place, _: NoMembers) -> Result<Json<Table>> {
     let features = table.stats().await?.rows;
     let changes = client.queue_stats(&table.change_queue()).await?;
     let backlog = changes.ready + changes.leased + changes.delayed;
-    Ok(Json(json!({ "name": table.name(), "features": features, "backlog": backlog }).to_string()))
+    Ok(Json::of(&Table { name: table.name().to_owned(), features, backlog }))
 }
 
-async fn delete_table(State(app): State<Shared>, Place { layer, .. }: Place, _: NoMembers) -> Result<StatusCode> {
+async fn delete_table(State(app): State<Shared>, Place { layer, .. }: Place, _: NoMembers) -> Result<Done> {
     layer.destroy().await?;
     app.access.forget_table(layer.table.name());
-    Ok(StatusCode::NO_CONTENT)
+    Ok(Status)
 }

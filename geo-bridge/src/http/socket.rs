@@ -7,12 +7,14 @@ use axum::{
         State, WebSocketUpgrade,
         ws::{CloseFrame, Message, WebSocket},
     },
-    http::request::Parts,
-    response::Response,
+    http::{Method, request::Parts},
+    response::{IntoResponse, Response},
 };
 use fabriq_client::Row;
-use fabriq_support::api::parse_object;
-use fabriq_support::api::{NoParameters, check_encrypted, check_used, denied, parameters, take};
+use fabriq_support::{
+    api::{NoParameters, check_encrypted, check_used, denied, parameters, parse_object, take},
+    openapi::{Api, Operation, Output, Shape},
+};
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::Semaphore,
@@ -174,16 +176,50 @@ impl Socket {
 }
 
 /// The key comes in the first message, since a browser cannot put it in a header.
-pub async fn open(
-    State(app): State<Shared>,
-    names: Names,
-    upgrade: WebSocketUpgrade,
-    request: Parts,
-) -> Result<Response> {
+pub fn routes() -> Api<Shared> {
+    Api::default().route(
+        Method::GET,
+        "/v1/tables/{table}/feed",
+        open,
+        Operation::new("feed", "Follow a viewport over a WebSocket")
+            .without_key()
+            .details(
+                "A WebSocket of JSON text messages. The key goes in the first message, and no header is read for \
+                 it.\n\n**From the client**, up to 64 KiB each. The first must come within 5 s, and is a `Hello`: \
+                 `{\"auth\": \"KEY:SECRET\", \"bbox\": [W, S, E, N]}`. Each later one is a `Viewport`, without \
+                 `auth`, and replaces the one before.\n\n**From the bridge**, each a `FeedMessage`. A viewport is \
+                 answered by `reset`, then a `snapshot` for each page of up to 2,000 features, then `ready`. \
+                 After that, `changes` come at most every 50 ms. A change whose `feature` is null has left the \
+                 viewport, stopped passing its filter, or gone. A viewport that is invalid or holds over 50,000 \
+                 features gets an `error` and no changes, and the socket stays open for another.\n\n**Closing.** \
+                 Code 4008 means: connect again for a new snapshot. It follows a socket that is 128 rounds of \
+                 changes behind, does not take a message in 5 s or leaves a ping (sent every 20 s) unanswered \
+                 until the next, and also the end of the feed or an `unavailable` error. Any other error, such as \
+                 `denied`, `forbidden` or `not_found`, comes as an `error` message and then code 1008.",
+            )
+            .answers("The socket is open."),
+    )
+}
+
+struct Upgraded(Response);
+
+impl IntoResponse for Upgraded {
+    fn into_response(self) -> Response {
+        self.0
+    }
+}
+
+impl Output for Upgraded {
+    fn describe(shape: &mut Shape) {
+        shape.answer(101, None);
+    }
+}
+
+async fn open(State(app): State<Shared>, names: Names, upgrade: WebSocketUpgrade, request: Parts) -> Result<Upgraded> {
     check_encrypted(&request.extensions)?;
     parameters::<NoParameters>(&request)?;
     let place = SOCKETS.try_acquire().map_err(|_| Error::new(Code::Full, "this bridge has too many sockets"))?;
-    Ok(upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
+    let response = upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
         let mut socket = Socket(socket);
         let _place = place;
         if let Err(error) = socket.serve(&app, &names.table).await
@@ -192,5 +228,6 @@ pub async fn open(
             let code = if error.code == Code::Unavailable { RESYNCHRONISE } else { 1008 };
             let _ = socket.send(Message::Close(Some(CloseFrame { code, reason: Default::default() }))).await;
         }
-    }))
+    });
+    Ok(Upgraded(response))
 }

@@ -1,12 +1,18 @@
 //! The routes that add, list and remove watches.
 
-use axum::http::StatusCode;
-use fabriq_support::api::take_own_name;
-use fabriq_support::api::{Json, NoMembers, Object};
+use axum::http::Method;
+use fabriq_support::{
+    api::{Done, Json, NoMembers, Object, Status, take_own_name},
+    openapi::{Api, Operation},
+};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::call::{Place, json_list};
+use super::{
+    call::{Place, Shared, json_list},
+    schemas,
+};
 use crate::{
     Result,
     watch::{self, Definition},
@@ -14,13 +20,53 @@ use crate::{
 
 const PAGE_BYTES: usize = 1 << 20;
 
-#[derive(Deserialize)]
+pub fn routes() -> Api<Shared> {
+    Api::default()
+        .route(
+            Method::GET,
+            "/v1/tables/{table}/watches",
+            list,
+            Operation::new("listWatches", "List the live watches").answers("About 1 MiB of them, the oldest first."),
+        )
+        .route(
+            Method::PUT,
+            "/v1/tables/{table}/watches/{name}",
+            add,
+            Operation::new("addWatch", "Add a watch")
+                .details(
+                    "Makes a missing queue. The queue gets a `Notification` for each change, starting with an \
+                 `enter` for each feature inside. A change's exits come before its enters and updates. The queue \
+                 cannot be deleted while the watch lives. Repeating a definition changes nothing; another one \
+                 under a live watch's name is a conflict.",
+                )
+                .answers("Every write that begins from now on is matched against it."),
+        )
+        .route(
+            Method::DELETE,
+            "/v1/tables/{table}/watches/{name}",
+            remove,
+            Operation::new("removeWatch", "Remove a watch")
+                .answers("It has ended. If it asked for exits, one follows for each feature inside."),
+        )
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Paging {
+struct Paging {
+    /// The `next` of the page before.
+    #[schemars(with = "Option<String>", pattern("^[0-9]+$"))]
     cursor: Option<u64>,
 }
 
-pub async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json> {
+#[derive(JsonSchema)]
+#[schemars(inline)]
+#[expect(dead_code, reason = "the page is written as text, so that its size is known as it grows")]
+struct WatchPage {
+    watches: Vec<schemas::Watch>,
+    next: schemas::Next,
+}
+
+async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json<WatchPage>> {
     let watches = place.layer.watches().await?;
     let mut rest = watches.iter().filter(|watch| watch.id >= place.parameters.cursor.unwrap_or(0));
     let mut page = Vec::new();
@@ -31,14 +77,14 @@ pub async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json> {
         bytes += page.push_mut(watch::describe(watch)).len();
     }
     let next = Value::from(rest.next().map(|watch| watch.id.to_string()));
-    Ok(Json(format!(r#"{{"watches":{},"next":{next}}}"#, json_list(page))))
+    Ok(Json::rendered(format!(r#"{{"watches":{},"next":{next}}}"#, json_list(page))))
 }
 
-pub async fn add(place: Place, Object(mut body): Object) -> Result<StatusCode> {
+async fn add(place: Place, Object(mut body, _): Object<schemas::NewWatch>) -> Result<Done> {
     take_own_name(&mut body, &place.name)?;
-    place.layer.add_watches(vec![(place.name, Definition::new(body)?)]).await.map(|()| StatusCode::NO_CONTENT)
+    place.layer.add_watches(vec![(place.name, Definition::new(body)?)]).await.map(|()| Status)
 }
 
-pub async fn remove(place: Place, _: NoMembers) -> Result<StatusCode> {
-    Ok(place.layer.table.remove_watch(&place.name).await.map(|()| StatusCode::NO_CONTENT)?)
+async fn remove(place: Place, _: NoMembers) -> Result<Done> {
+    Ok(place.layer.table.remove_watch(&place.name).await.map(|()| Status)?)
 }
