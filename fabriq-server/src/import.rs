@@ -18,6 +18,7 @@ use crate::{
 
 /// How many batches of ten are under way at once, unless the user says.
 pub const CONCURRENCY: u16 = 16;
+pub const COPIES_LEFT: &str = "some are stored here and still at the source, and importing again does not double them";
 /// It gives up after so many batches in a row of which the source has not deleted all.
 const FAILED_DELETES_MAX: u32 = 5;
 
@@ -35,9 +36,16 @@ pub trait Destination {
 pub struct Import<D> {
     destination: D,
     source: Arc<Source>,
+    stored: AtomicU64,
     moved: AtomicU64,
     failed_deletes: AtomicU32,
     is_stopping: AtomicBool,
+}
+
+impl<D> Drop for Import<D> {
+    fn drop(&mut self) {
+        self.source.abandon();
+    }
 }
 
 impl<D: Destination> Import<D> {
@@ -45,6 +53,7 @@ impl<D: Destination> Import<D> {
         Self {
             destination,
             source: source.into(),
+            stored: 0.into(),
             moved: 0.into(),
             failed_deletes: 0.into(),
             is_stopping: false.into(),
@@ -58,6 +67,11 @@ impl<D: Destination> Import<D> {
 
     pub fn moved(&self) -> u64 {
         self.moved.load(Relaxed)
+    }
+
+    /// Whether some messages have been stored here, and are not known to be deleted there.
+    pub fn has_left_copies(&self) -> bool {
+        self.stored.load(Relaxed) > self.moved()
     }
 
     /// Moves messages until the source has none, not even in flight or delayed. Once `stop` has come, it finishes those that it
@@ -91,13 +105,14 @@ impl<D: Destination> Import<D> {
         if taken.is_empty() {
             return Ok(self.ask(Source::count).await? > 0);
         }
-        if self.moved() == 0 && self.is_own(&taken[0]).await {
+        if self.is_own(&taken[0]).await {
             bail!("the source is `{}` itself", self.destination.name());
         }
         let (handles, messages): (Vec<_>, Vec<_>) =
             taken.into_iter().map(|taken| (taken.handle, taken.message)).unzip();
         let count = handles.len();
         self.destination.store(messages).await?;
+        self.stored.fetch_add(count as u64, Relaxed);
         let failures = self.ask(move |source| source.delete(&handles)).await?;
         self.moved.fetch_add(count.saturating_sub(failures.len()) as u64, Relaxed);
         let Some(failure) = failures.first() else {

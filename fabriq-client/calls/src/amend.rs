@@ -337,6 +337,10 @@ impl<L: Leaders> Caller<L> {
             counts: BulkCounts::default(),
         };
         find(queue, &selection.filter)?;
+        // Most likely a variable that was never set.
+        if selection.filter.error.as_ref().is_some_and(String::is_empty) {
+            return Err(Failure::new(Code::INVALID, "an empty `error` would select every dead letter; leave it out"));
+        }
         run.check(None).await?;
         for shard in selection.filter.shards(self.leaders().shards()) {
             if let Err(mut failure) = run.work_through(shard, &mut progress).await {

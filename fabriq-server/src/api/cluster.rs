@@ -139,13 +139,17 @@ struct NewKey {
     rights: Vec<views::keys::Right>,
 }
 
-async fn create_key(call: Call, Body(asked): Body<NewKey>) -> Result<Created<views::keys::Key>> {
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline, extend("required" = ["secret"]))]
+struct KeyWithSecret(views::keys::Key);
+
+async fn create_key(call: Call, Body(asked): Body<NewKey>) -> Result<Created<KeyWithSecret>> {
     let NewKey { name: Name(name), rights } = asked;
     let rights = rights.into_iter().map(|asked| Ok(right(asked)?.into())).collect::<Result<_>>()?;
     let (id, secret) = call.session().admin().create_key(&name, rights).await?;
     // The secret cannot be had again, so it is given even if the list is not.
     let listed = keys(&call).await.unwrap_or_default();
-    Ok(Created(Json::of(&views::keys::new_key(&listed, &id, &secret))))
+    Ok(Created(Json::of(&KeyWithSecret(views::keys::new_key(&listed, &id, &secret)))))
 }
 
 async fn revoke_key(call: Call, _: NoMembers) -> Result<Maybe<views::keys::Revocation>> {

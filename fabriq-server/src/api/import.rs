@@ -21,8 +21,8 @@ use tokio::sync::Semaphore;
 use super::call::{Call, Scoped};
 use crate::{
     fields::Fields,
-    import::{CONCURRENCY, Destination, Import},
-    sqs::source::Source,
+    import::{CONCURRENCY, COPIES_LEFT, Destination, Import},
+    sqs::source::{Source, Unavailable},
 };
 
 const WORK_FOR: Duration = Duration::from_secs(2);
@@ -94,7 +94,8 @@ impl Destination for Call {
 
 /// An error of the cluster keeps its code. Any other is the source's.
 fn api_error(error: anyhow::Error) -> Error {
-    error.downcast().unwrap_or_else(|error| Error::invalid(format!("{error:#}")))
+    let code = if error.is::<Unavailable>() { Code::Unavailable } else { Code::Invalid };
+    error.downcast().unwrap_or_else(|error| Error::new(code, format!("{error:#}")))
 }
 
 async fn import(sources: &Sources, call: Call, Body(asked): Body<NewImport>) -> Result<Json<Imported>> {
@@ -113,6 +114,14 @@ async fn import(sources: &Sources, call: Call, Body(asked): Body<NewImport>) -> 
     }
     call.session().admin().describe_queue(&call.name).await?;
     let _turn = TURNS.acquire().await;
+    let key = &call.key.entry;
+    tracing::info!(
+        "audit: the key {:?} ({}) imports from {} into `{}`",
+        key.name,
+        key.id,
+        source.authority(),
+        call.name
+    );
     let import = Import::new(source, call);
     let work = async {
         let has_redrive_policy = import.ask(Source::has_redrive_policy).await?;
@@ -120,8 +129,15 @@ async fn import(sources: &Sources, call: Call, Body(asked): Body<NewImport>) -> 
         let left = if done { 0 } else { import.ask(Source::count).await? };
         anyhow::Ok(Imported { moved: import.moved(), left, done, has_redrive_policy })
     };
-    work.await.map(|imported| Json::of(&imported)).map_err(|error| match (api_error(error), import.moved()) {
-        (error, 0) => error,
-        (error, moved) => Error { message: format!("{error}; {moved} were moved before that"), ..error },
+    work.await.map(|imported| Json::of(&imported)).map_err(|error| {
+        let mut error = api_error(error);
+        if import.has_left_copies() {
+            error.message += &format!("; {COPIES_LEFT}");
+            error.outcome_unknown = true;
+        }
+        if let moved @ 1.. = import.moved() {
+            error.message += &format!("; {moved} were moved before that");
+        }
+        error
     })
 }

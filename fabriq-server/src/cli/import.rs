@@ -87,6 +87,9 @@ impl Import {
         };
         progress.finish_and_clear();
         eprintln!("moved: {}", import.moved());
+        if ended.is_err() && import.has_left_copies() {
+            eprintln!("{}", import::COPIES_LEFT);
+        }
         ensure!(ended.context("the rest is still at the source")?, "stopped; run it again for the rest");
         Ok(())
     }

@@ -78,7 +78,7 @@ impl Schedule {
                 client.delete_schedule(&name).await?;
             }
             Self::List { json: true } => {
-                output::json(client.list_schedules().await?.iter().map(views::schedule).collect::<Vec<_>>())?
+                client.list_schedules().await?.iter().map(views::schedule).try_for_each(output::json)?
             }
             Self::List { json: false } => {
                 let row = |ScheduleInfo { schedule, next, .. }| {

@@ -1,6 +1,12 @@
 //! A queue of some SQS service, as the source of an import. Its calls block.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use aws_credential_types::Credentials;
@@ -26,6 +32,7 @@ const VISIBILITY_SECONDS: u32 = 20;
 /// A long poll asks all of SQS's servers, and a short one only some.
 const WAIT_SECONDS: u32 = 1;
 const CALL_WITHIN: Duration = Duration::from_secs(15);
+/// A call is tried this often, but not again once it has taken as long as one try may.
 const TRIES: u32 = 7;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Ten messages of 1 MiB, each escaped to six times that.
@@ -36,6 +43,16 @@ pub struct Taken {
     pub id: String,
     pub handle: String,
     pub message: Fields,
+}
+
+/// Marks an error that may pass.
+#[derive(Debug)]
+pub struct Unavailable;
+
+impl std::fmt::Display for Unavailable {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("the source is unavailable")
+    }
 }
 
 enum Refusal {
@@ -49,6 +66,23 @@ pub struct Source {
     endpoint: String,
     region: String,
     credentials: Credentials,
+    is_abandoned: AtomicBool,
+}
+
+static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    TlsConfig::builder()
+        .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
+        .unversioned_rustls_crypto_provider(fabriq_transport::tls::provider())
+        .build()
+});
+
+/// Such as `eu-west-1` or `us-gov-east-1`.
+fn is_region(text: &str) -> bool {
+    let is_word = |part: &&str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_lowercase());
+    let parts: Vec<&str> = text.split('-').collect();
+    let [words @ .., number] = &parts[..] else { return false };
+    words.len() >= 2 && words.iter().all(is_word) && number.parse::<u8>().is_ok()
 }
 
 /// A fabriq source shows this as the holder of the messages.
@@ -75,12 +109,9 @@ impl Source {
             );
         };
         let region = region_of(authority.host()).map(str::to_owned).or(region);
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let tls = TlsConfig::builder()
-            .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
-            .unversioned_rustls_crypto_provider(fabriq_transport::tls::provider());
+        ensure!(!authority.as_str().contains('@'), "a queue's URL has no user or password");
         let agent = ureq::Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(TLS.clone())
             .http_status_as_error(false)
             .user_agent(user_agent())
             .max_redirects(0)
@@ -93,6 +124,7 @@ impl Source {
             endpoint: format!("{scheme}://{authority}/"),
             region: region.unwrap_or_else(|| "us-east-1".to_owned()),
             credentials,
+            is_abandoned: false.into(),
         })
     }
 
@@ -103,9 +135,13 @@ impl Source {
 
     /// Whether that is one of AWS's own public endpoints of SQS.
     pub fn is_of_aws(&self) -> bool {
-        self.region.contains('-')
-            && self.endpoint == format!("https://sqs.{}.amazonaws.com/", self.region)
-            && !self.region.contains('.')
+        let region = self.endpoint.strip_prefix("https://sqs.").and_then(|rest| rest.strip_suffix(".amazonaws.com/"));
+        region.is_some_and(is_region)
+    }
+
+    /// Has the calls that are under way end with their present try.
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Relaxed);
     }
 
     pub fn name(&self) -> &str {
@@ -141,14 +177,17 @@ impl Source {
     fn call(&self, action: &str, mut parameters: Value) -> Result<Value> {
         parameters["QueueUrl"] = self.queue_url.as_str().into();
         let body = parameters.to_string();
+        let place = || format!("{action} at {}", self.endpoint);
         let mut pauses = (0..TRIES - 1).map(|tries| FIRST_PAUSE * 2_u32.pow(tries));
+        let began = Instant::now();
         loop {
-            match (self.try_call(action, body.as_bytes()), pauses.next()) {
+            let tried = self.try_call(action, body.as_bytes());
+            let may_go_on = began.elapsed() < CALL_WITHIN && !self.is_abandoned.load(Relaxed);
+            match (tried, pauses.next().filter(|_| may_go_on)) {
                 (Ok(reply), _) => return Ok(reply),
                 (Err(Refusal::Passing(_)), Some(pause)) => std::thread::sleep(pause),
-                (Err(Refusal::Passing(error) | Refusal::Final(error)), _) => {
-                    return Err(error.context(format!("{action} at {}", self.endpoint)));
-                }
+                (Err(Refusal::Passing(error)), None) => return Err(error.context(place()).context(Unavailable)),
+                (Err(Refusal::Final(error)), _) => return Err(error.context(place())),
             }
         }
     }
@@ -245,7 +284,7 @@ fn the_region_comes_from_the_hosts_of_aws_alone() {
 fn only_the_public_endpoints_of_sqs_count_as_those_of_aws() {
     let is_of_aws = |base: &str, region: &str| {
         let credentials = Credentials::new("id", "secret", None, None, "a test");
-        Source::new(&format!("{base}/1/q"), credentials, Some(region.into())).unwrap().is_of_aws()
+        Source::new(&format!("{base}/1/q"), credentials, Some(region.into())).is_ok_and(|source| source.is_of_aws())
     };
     assert!(is_of_aws("https://sqs.eu-west-1.amazonaws.com", "other"));
     for base in [
@@ -254,8 +293,13 @@ fn only_the_public_endpoints_of_sqs_count_as_those_of_aws() {
         "https://sqs.eu-west-1.amazonaws.com.example.com",
         "https://sqs.eu-west-1.amazonaws.com@example.com",
         "https://sqs.s3.amazonaws.com",
+        "https://sqs.s3-us-west-2.amazonaws.com",
+        "https://sqs.a-b@localhost:.amazonaws.com",
         "https://sqs.my-bucket.s3.amazonaws.com",
     ] {
-        assert!(!is_of_aws(base, "eu-west-1") && !is_of_aws(base, "my-bucket.s3"), "{base}");
+        assert!(
+            ["eu-west-1", "my-bucket.s3", "a-b@localhost:"].iter().all(|region| !is_of_aws(base, region)),
+            "{base}"
+        );
     }
 }

@@ -100,6 +100,8 @@ fn a_selection_takes_the_messages_whose_delays_end_while_it_is_at_work() {
         let message = |number| Message::new("").header("bad", "yes").delay(millis(number));
         push_all(&client, "q", (1..=2000).map(message)).await;
         let bad = Selection::new(MessageFilter::new().header("bad", "yes"));
+        let careless = Selection::new(MessageFilter::new().error(""));
+        assert_eq!(client.delete_messages("q", &careless, drop).await.unwrap_err().kind(), ErrorKind::Invalid);
         let counts = client.delete_messages("q", &bad, drop).await.unwrap();
         assert_eq!((counts.changed, counts.skipped), (2000, 0));
     });

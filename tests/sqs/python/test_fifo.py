@@ -11,6 +11,16 @@ def test_a_call_drains_one_group_before_the_next(fifo):
     assert bodies(fifo.poll(wait=5)) == ["g1-0", "g1-2", "g1-3", "g2-1"]
 
 
+def test_a_message_that_is_visible_again_waits_for_those_in_flight_behind_it(fifo):
+    fifo.send_all(["a", "b", "c"])
+    first, *rest = fifo.take(3)
+    fifo.hide(first, 0)
+    assert fifo.poll() == []
+    for message in rest:
+        fifo.delete(message)
+    assert bodies(fifo.take(1)) == ["a"]
+
+
 def test_order_holds_across_batches_and_nodes(cluster, fifo):
     nodes = [fifo.through(cluster.client(node)) for node in range(3)]
     sent, received = numbered(30), []
