@@ -91,8 +91,13 @@ impl Clock {
             Ordering::Equal => self.now.monotonic.saturating_add_signed(low) + AGREEMENT < self.logged,
             order => order.is_gt(),
         };
-        let median = if is_high { high } else { low };
-        self.offset = if own.abs_diff(median) <= AGREEMENT { own } else { median };
+        let mut median = if is_high { high } else { low };
+        // A reading that nothing agrees with may be a delayed one, which a wrong clock has pushed into the middle.
+        if self.confirmed && support(median) == 1 {
+            median = offsets.iter().copied().min_by_key(|offset| offset.abs_diff(self.offset)).unwrap_or(median);
+        }
+        let least_delayed = offsets.iter().copied().rfind(|offset| offset.abs_diff(median) <= AGREEMENT);
+        self.offset = if own.abs_diff(median) <= AGREEMENT { own } else { least_delayed.unwrap_or(median) };
         self.confirmed |= support(median) > 1;
     }
 }
@@ -137,6 +142,21 @@ mod tests {
         };
         assert_eq!([behind_at(0, 0), behind_at(5, 4 * SECOND), behind_at(6, 0)], [0; 3]);
         assert_eq!([7, 8, 9, 10].map(|second| behind_at(second, HOUR)), [0, 0, 0, HOUR]);
+    }
+
+    #[test]
+    fn a_node_with_a_wrong_clock_is_not_set_back_by_one_peer_whose_frames_are_delayed() {
+        for delay in [700 * MILLISECOND, 5 * SECOND] {
+            let own = NOON - 3600 * SECOND;
+            let mut clock = Clock::new(Now { monotonic: 0, wall: own });
+            for second in 0..10 {
+                let elapsed = second * SECOND;
+                clock.now = Now { monotonic: elapsed, wall: own + elapsed };
+                clock.observe(2, NOON + elapsed);
+                clock.observe(3, NOON + elapsed - if second == 0 { 0 } else { delay });
+                assert_eq!(clock.cluster(), NOON + elapsed);
+            }
+        }
     }
 
     #[test]

@@ -233,6 +233,23 @@ fn others_take_over_from_a_node_whose_reads_of_rows_hang() {
 }
 
 #[test]
+fn followers_that_wait_for_rows_do_not_depose_their_leader() {
+    simulate(1, Setup::nodes(3), async |sim| {
+        let keys: Vec<String> = (0..16).map(|key| key.to_string()).collect();
+        let table = table_on_the_disk(&sim, &keys).await;
+        let before = elections(&sim);
+        for node in 1..3 {
+            sim.disk(node).set_cache_hits(0);
+            sim.set_row_read_time(node, 1800);
+        }
+        for key in &keys {
+            table.write(fabriq_client::RowWrite::put(key, &b"new"[..])).await.unwrap();
+        }
+        assert_eq!(elections(&sim), before);
+    });
+}
+
+#[test]
 fn rows_that_a_shard_waits_for_cause_no_election_and_one_that_fails_loses_nothing() {
     simulate(1, Setup { workers: (1, 1), ..Setup::nodes(3) }, async |sim| {
         let table = sim.client().await.create_table("t", "test").await.unwrap();

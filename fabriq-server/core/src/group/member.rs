@@ -349,7 +349,8 @@ impl Group {
             && self.replica.applied().has_majority(is_alive)
             && leadership.awaited_round().is_none();
         if !is_quiet {
-            self.replica.tick_leader();
+            // A follower that works through a long job answers late, and an election would not hurry it.
+            self.replica.tick_leader(|node| is_alive(node) && !context.view.is_stalled(node));
             for (_, lag) in self.replica.lags() {
                 context.notify(Notice::Sample(Sample::FollowerLag(lag)));
             }

@@ -231,8 +231,14 @@ impl Replica {
     }
 
     /// Has a leader send its heartbeats, and check that a majority answers them. Nothing else counts Raft's ticks.
-    pub fn tick_leader(&mut self) {
+    ///
+    /// A member that `is_vouched_for` counts as having answered.
+    pub fn tick_leader(&mut self, is_vouched_for: impl Fn(NodeId) -> bool) {
         self.recent_commit = self.raw.raft.raft_log.committed;
+        let checks_quorum = self.raw.raft.election_elapsed + 1 >= QUORUM_TICKS;
+        for (&node, progress) in self.raw.raft.mut_prs().iter_mut() {
+            progress.recent_active |= checks_quorum && is_vouched_for(node);
+        }
         self.raw.tick();
     }
 
