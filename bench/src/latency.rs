@@ -12,7 +12,7 @@ use crate::{
     report::{Report, Target, quantile},
 };
 
-/// Turns at a fixed rate, which begin in a moment.
+/// Turns at a fixed rate, which begin now.
 pub struct Schedule {
     start: Instant,
     interval: Duration,
@@ -21,9 +21,8 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(interval: Duration, total: u64) -> Self {
-        crate::release_own_memory();
         let (due, turns) = mpsc::unbounded_channel();
-        let schedule = Self { start: Instant::now() + Duration::from_millis(200), interval, turns };
+        let schedule = Self { start: Instant::now(), interval, turns };
         let due_at = schedule.due_at();
         // A thread, since tokio's timers round up to a millisecond.
         std::thread::spawn(move || {

@@ -31,14 +31,16 @@ use crate::report::Report;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Gives back the memory that this program has freed. Left alone, its allocator does that a second later, and stops the
-/// next run's clients for 60 ms.
+/// Left alone, this program's allocator gives back what one run has freed a second later, which stops the next run's
+/// clients for 60 ms. The nodes are not affected.
 #[expect(unsafe_code, reason = "the allocator's crate has no call for this")]
-fn release_own_memory() {
+fn keep_freed_memory() {
+    const PURGE_DELAY: std::ffi::c_int = 15;
+    const NEVER: std::ffi::c_long = -1;
     unsafe extern "C" {
-        safe fn mi_collect(force: bool);
+        safe fn mi_option_set(option: std::ffi::c_int, value: std::ffi::c_long);
     }
-    mi_collect(true);
+    mi_option_set(PURGE_DELAY, NEVER);
 }
 
 /// Benchmarks of fabriq on loopback. It needs the `fabriq` and `geo-bridge` binaries beside it
@@ -101,6 +103,7 @@ enum Suite {
 }
 
 fn main() -> Result<()> {
+    keep_freed_memory();
     let Arguments { command, mut suites, scale, json, driving } = Arguments::parse();
     // One thread, so that the load generator leaves the other cores to the nodes.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
