@@ -300,6 +300,7 @@ async fn check_empty(caller: &Caller<impl Leaders>, queue: &str) -> Result<()> {
 impl Plan {
     /// Works out all changes, and makes none.
     pub async fn make(caller: &Caller<impl Leaders>, text: String, prunes: bool) -> Result<Self> {
+        let is_blank = text.trim().is_empty();
         let (mut wanted, names_paused) = off_thread(move || file::read(&text)).await?;
         let live = live::read(caller).await?;
         // A pause is someone's answer to an incident, so only a file that speaks of it ends it.
@@ -307,6 +308,12 @@ impl Plan {
             settings.paused = live.manifest.queues.get(name).is_some_and(|old| old.paused);
         }
         let plan = off_thread(move || Planner { live, wanted, prunes }.plan()).await?;
+        // A failed export leaves an empty file.
+        if is_blank && !plan.steps.is_empty() {
+            return Err(Error::invalid(
+                "the manifest is empty; to delete everything, give it just the line `[queues]`",
+            ));
+        }
         for queue in &plan.deleted_queues {
             check_empty(caller, queue).await?;
         }

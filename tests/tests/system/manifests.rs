@@ -89,10 +89,11 @@ async fn a_diff_names_each_setting_and_only_pruning_deletes() {
     assert_eq!(limited.ok("export"), own);
 
     cli.ok("push q precious");
-    cli.fails("apply - --prune", b"", &["`q` is not in the file", "holds messages (1)"]);
+    cli.fails("apply - --prune", b"[queues]", &["`q` is not in the file", "holds messages (1)"]);
     assert_eq!(cli.json("schedule list --json").len(), 1);
     cli.ok("pop q");
-    assert_eq!(apply(&cli, "--prune", "").lines().filter(|line| line.starts_with("- ")).count(), 7);
+    cli.fails("apply - --prune", b"", &["the manifest is empty"]);
+    assert_eq!(apply(&cli, "--prune", "[queues]").lines().filter(|line| line.starts_with("- ")).count(), 7);
     assert_eq!(cli.ok("export"), "");
 }
 
