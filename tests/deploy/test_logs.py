@@ -1,6 +1,7 @@
 import base64
 import hmac
 import json
+import re
 
 import pytest
 
@@ -28,9 +29,32 @@ def node_credential(secret):
     return hmac.digest(hmac.digest(b"fabriq", secret.encode(), "sha256"), b"node secret\x01", "sha256").hex()
 
 
+def groups_named(log, before, after):
+    """The catalog and the shards that lines of a log name between these words."""
+    lists = re.findall(f'{re.escape(before)}([^"]*?){re.escape(after)}', log)
+    return set(re.findall(r"catalog|\d+", " ".join(lists)))
+
+
+def hand_overs_are_logged(machines):
+    """Whether each group has the leader that it is meant to have, and both sides of its hand-over have said so."""
+    status = machines[0].operator.healthy()
+    addresses = {node["id"]: node["address"] for node in status["nodes"]}
+    logs = {machine.address: machine.node.log() for machine in machines}
+
+    def is_logged(name, group):
+        leader = addresses[group["leader"]]
+        handed = groups_named("".join(logs.values()), "handing ", f" to node {leader}")
+        elected = groups_named(logs[leader], "elected to lead ", ", since")
+        return leader == machines[0].address or name in handed & elected
+
+    groups = {"catalog": status["catalog"], **{str(number): shard for number, shard in enumerate(status["shards"])}}
+    return all(group["placed"] and group["balanced"] and is_logged(name, group) for name, group in groups.items())
+
+
 def test_logs_are_json_lines_and_a_healthy_cluster_adds_none(world, image):
     machines = cluster(world, image, **{"log-format": "json"})
     eventually(lambda: all("32 of the 32" in machine.node.log() for machine in machines[1:]), "the joins to end")
+    eventually(lambda: hand_overs_are_logged(machines), "the hand-overs to end")
     before = [program.log() for program in programs(machines)]
     traffic(machines)
     assert [program.log() for program in programs(machines)] == before
