@@ -102,7 +102,18 @@ impl State {
                 *new = *old;
             }
         }
+        // It may not have heard of those that have joined, either.
+        let is_missed = |node| {
+            news.leaders.iter().any(|leader| leader.node == node) && news.members.iter().all(|member| member.id != node)
+        };
+        let missed: Vec<_> = self.topology.members.iter().filter(|member| is_missed(member.id)).cloned().collect();
+        news.members.extend(missed);
         self.topology = news;
+    }
+
+    /// Whether a node leads that has joined since the members were last asked for.
+    fn has_unknown_leader(&self) -> bool {
+        self.topology.leaders.iter().any(|leader| leader.node != 0 && self.address(leader.node).is_none())
     }
 }
 
@@ -260,6 +271,15 @@ impl Router {
             self.dial_advisers(&mut state, 2);
         }
         self.changed.notify_waiters();
+        drop(state);
+        self.look_for_newcomers();
+    }
+
+    /// Relays would serve as well, but only until the nodes that the client knows have been replaced.
+    fn look_for_newcomers(self: &Arc<Self>) {
+        if lock(&self.state).has_unknown_leader() {
+            self.refresh();
+        }
     }
 
     /// From now on, keeps a link to a node beside the home node.
@@ -406,6 +426,7 @@ impl Router {
             };
             let _ = timeout_at(patience, changed).await;
         };
+        self.look_for_newcomers();
         Ok((leader, self.home(0, deadline).await?.1, true))
     }
 

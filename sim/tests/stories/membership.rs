@@ -58,6 +58,21 @@ fn nodes_are_added_and_removed_during_a_partition() {
 }
 
 #[test]
+fn an_idle_client_outlives_the_only_node_that_it_was_given() {
+    simulate(1, Setup::nodes(1), async |sim| {
+        let idle = sim.client().await;
+        idle.create_queue("q").await.unwrap();
+        for _ in 0..3 {
+            sim.add_node("").await;
+        }
+        sim.settle().await;
+        remove(&sim, 0).await;
+        eventually("it is gone", secs(60), async || !sim.nodes().contains(&0)).await;
+        idle.push("q", "still here").await.unwrap();
+    });
+}
+
+#[test]
 fn a_dead_node_is_replaced() {
     under_load(Setup::nodes(3), async |sim| {
         sim.kill(0);
