@@ -49,6 +49,12 @@ impl Files for Segments {
         Ok(Box::new(Segment(fs::File::options().read(true).write(true).open(self.path(segment))?)))
     }
 
+    fn evict(&self, segment: SegmentId) {
+        if let Ok(file) = fs::File::open(self.path(segment)) {
+            let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+    }
+
     fn remove(&self, segment: SegmentId) -> io::Result<()> {
         fs::remove_file(self.path(segment))
     }

@@ -93,7 +93,9 @@ impl Caretaker {
         if new_bytes > 0 {
             self.written_at = self.round;
         }
-        // First, since all else may need the room.
+        let unwanted = storage.writer().index.settled.page_cache.take_unwanted();
+        unwanted.into_iter().for_each(|segment| storage.files.evict(segment));
+        // Early, since all else may need the room.
         self.remove_spares(storage, is_short)?;
         let is_quiet = self.has_waited(self.written_at, 1);
         if is_quiet || is_short {

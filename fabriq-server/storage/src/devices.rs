@@ -28,6 +28,9 @@ pub trait Files: Send + Sync {
 
     fn open(&self, segment: SegmentId) -> io::Result<Box<dyn File>>;
 
+    /// Tells the system that it need not cache the file. That is only advice, so it cannot fail.
+    fn evict(&self, segment: SegmentId);
+
     /// A power cut may bring the file back.
     fn remove(&self, segment: SegmentId) -> io::Result<()>;
 }

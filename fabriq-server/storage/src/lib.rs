@@ -14,6 +14,7 @@ mod appender;
 mod caretaker;
 mod devices;
 mod index;
+mod page_cache;
 mod record;
 mod rows;
 mod settled;

@@ -7,7 +7,7 @@ use std::{
 
 use fabriq_core::store::Disk;
 
-use crate::{Change, SegmentId, record::Place, rows};
+use crate::{Change, SegmentId, page_cache::PageCache, record::Place, rows};
 
 #[derive(Clone, Copy)]
 pub struct Usage {
@@ -33,6 +33,7 @@ pub struct Settled {
     sparse: BTreeSet<SegmentId>,
     unsaved: BTreeSet<SegmentId>,
     pub emptied: Vec<Emptied>,
+    pub page_cache: PageCache,
 }
 
 impl Settled {
@@ -50,6 +51,9 @@ impl Settled {
     }
 
     pub fn add(&mut self, segment: SegmentId, usage: Usage) {
+        if !self.segments.contains_key(&segment) {
+            self.page_cache.settled(segment);
+        }
         self.set(segment, usage);
         self.unsaved.insert(segment);
     }
@@ -71,6 +75,7 @@ impl Settled {
             changes.extend(rows::delete_segment(segment));
             self.segments.remove(&segment);
             self.sparse.remove(&segment);
+            self.page_cache.emptied(segment);
             self.emptied.push(Emptied { segment, records: first_record..record });
         }
     }

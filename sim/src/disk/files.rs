@@ -123,6 +123,8 @@ impl Files for ModelFiles {
         Ok(Box::new(ModelFile { directory: self.0.clone(), segment }))
     }
 
+    fn evict(&self, _: SegmentId) {}
+
     fn remove(&self, segment: SegmentId) -> io::Result<()> {
         let mut directory = lock(&self.0);
         directory.begin_change()?;
