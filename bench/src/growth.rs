@@ -61,13 +61,10 @@ pub async fn pushes(report: &mut Report) -> Result<()> {
         report.figure(&format!("{many} {name}: the same, over that"), many_us / few_us, "x", Target::Under(1.5));
         report.figure(&format!("{many} {name}: peak memory of a node"), memory_mb, "MB", Target::Under(300.0));
     }
-    let unindexed_us = push_cost(4 * many, shapes[0].1).await?.0;
-    report.figure(
-        &format!("{} keys, which outgrow their index: CPU for a push", 4 * many),
-        unindexed_us,
-        "µs",
-        Target::None,
-    );
+    let (indexed_us, _) = push_cost(4 * few, shapes[0].1).await?;
+    let (unindexed_us, _) = push_cost(4 * many, shapes[0].1).await?;
+    let name = format!("{} keys, which outgrow their index, over a tenth of them", 4 * many);
+    report.figure(&name, unindexed_us / indexed_us, "x", Target::Under(1.5));
     let one_key: Shape = |message, number| message.key("all").dedup_id(number.to_string());
     let crowded_us = push_cost(many / 2, one_key).await?.0;
     report.figure(&format!("{} ids under one key: CPU for a push", many / 2), crowded_us, "µs", Target::None);

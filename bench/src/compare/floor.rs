@@ -1,7 +1,7 @@
 //! The least that this machine could spend on a message: three synced stores, and four encrypted transfers (to the
 //! leader, to two followers and to the consumer).
 
-use std::{io::Write, path::Path, sync::Arc, time::Duration};
+use std::{os::unix::fs::FileExt, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use rustls::{pki_types::PrivatePkcs8KeyDer, server::AlwaysResolvesServerRawPubli
 use crate::{baseline, flow::BODY_BYTES, report::median, throughput::ROUNDS};
 
 const BATCH: u32 = 1024;
+const FILE_BATCHES: u64 = 64;
 const PROTOCOL: &[u8] = b"floor";
 
 /// Sends batches over one QUIC stream on loopback, with the settings of fabriq's links.
@@ -57,11 +58,15 @@ async fn transfer(total: u64) -> Result<()> {
     tokio::try_join!(sending, receiving).map(drop)
 }
 
-/// Appends batches to a file, with a sync for each.
-fn append(directory: &Path, total: u64) -> Result<()> {
-    let mut file = tempfile::tempfile_in(directory)?;
+/// Writes batches round and round a file, as a node writes over its segments, with a sync for each.
+fn overwrite(directory: &Path, total: u64) -> Result<()> {
+    let file = tempfile::tempfile_in(directory)?;
     let batch = vec![1; BATCH as usize * BODY_BYTES];
-    Ok((0..total / u64::from(BATCH)).try_for_each(|_| file.write_all(&batch).and_then(|()| file.sync_data()))?)
+    for number in 0..total / u64::from(BATCH) {
+        file.write_all_at(&batch, number % FILE_BATCHES * batch.len() as u64)?;
+        file.sync_data()?;
+    }
+    Ok(())
 }
 
 /// Microseconds of processor time for one message: stored in RocksDB, stored in a plain file, and transferred.
@@ -86,10 +91,10 @@ pub async fn measure(total: u64) -> Result<Floor> {
         let start = cpu();
         baseline::rate(place.directory.path(), total, BATCH)?;
         let stored = cpu();
-        append(place.directory.path(), total)?;
-        let appended = cpu();
+        overwrite(place.directory.path(), total)?;
+        let written = cpu();
         transfer(total).await?;
-        let spent = [stored - start, appended - stored, cpu() - appended];
+        let spent = [stored - start, written - stored, cpu() - written];
         rounds.push(spent.map(|spent: Duration| spent.as_secs_f64() * 1e6 / total as f64));
     }
     let [rocksdb_us, file_us, transfer_us] = [0, 1, 2].map(|part| median(rounds.iter().map(|round| round[part])));

@@ -170,7 +170,7 @@ impl Scene {
     }
 }
 
-/// The p99 of the comparison's `latency` workload, in milliseconds.
+/// The p99 of the comparison's `latency` workload, in milliseconds. As there, it is the median of runs on a warm cluster.
 async fn queue_latency(total: u64) -> Result<f64> {
     let cluster = Cluster::start(3).await?;
     let producer = cluster.client().await?;
@@ -179,8 +179,13 @@ async fn queue_latency(total: u64) -> Result<f64> {
     // That makes their connections, as there.
     producer.queue_stats("plain").await?;
     consumer.queue_stats("plain").await?;
-    let mut latencies = crate::latency::measure(&producer, &consumer, "plain", Duration::from_millis(1), total).await?;
-    Ok(quantile(&mut latencies, 0.99))
+    let mut p99s = Vec::new();
+    for _ in 0..=ROUNDS {
+        fabriq_launcher::sync_disks();
+        let mut times = crate::latency::measure(&producer, &consumer, "plain", Duration::from_millis(1), total).await?;
+        p99s.push(quantile(&mut times, 0.99));
+    }
+    Ok(median(p99s.into_iter().skip(1)))
 }
 
 pub async fn run(report: &mut Report) -> Result<()> {
@@ -188,6 +193,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let size = report.amount(200_000);
     let total = report.amount(400_000);
     let fences = report.amount(23_000);
+    let queue_p99 = queue_latency(report.amount(3000)).await?;
     let mut few = Scene::start(1, size, 10).await?;
     let mut many = Scene::start(1, size, fences).await?;
     let redis = Redis::start(few.cluster.directory.path(), size).await?;
@@ -211,7 +217,6 @@ pub async fn run(report: &mut Report) -> Result<()> {
     );
 
     let [notified, answered] = many.latencies(report.amount(50_000)).await?;
-    let queue_p99 = queue_latency(report.amount(5000)).await?;
     report.figure("a plain queue on 3 nodes at 1,000 a second, p99", queue_p99, "ms", Target::None);
     for (what, mut times, bound) in [("write to popped notification", notified, 1.5), ("the nearest 10", answered, 0.5)]
     {
