@@ -9,7 +9,7 @@ use fabriq_protocol::{batch::MessageRef, micros};
 use fabriq_support::schema;
 use serde_json::{Map, Value};
 
-use crate::values::{Headers, Span, Time};
+use crate::values::{Headers, Span, Time, parse_headers, parse_span, parse_time, text};
 
 /// What `pop --json` and `message list --json` add. These are passed over in what is such output, so that it can be pushed again.
 const DELIVERY_FIELDS: [&str; 11] =
@@ -45,28 +45,6 @@ schema!(Fields as "NewMessage": |generator| {
     },
 });
 
-/// A string stands for itself, and any other value for its JSON.
-pub fn text(value: Value) -> String {
-    if let Value::String(text) = value { text } else { value.to_string() }
-}
-
-/// Names with their values. Bytes are given as `{"base64": TEXT}`, with a list of texts where a name is repeated.
-pub fn headers(object: Map<String, Value>) -> Result<Vec<(String, Vec<u8>)>> {
-    let mut headers = Vec::new();
-    for (name, value) in object {
-        let Some(encoded) = value.as_object().filter(|members| members.len() == 1).and_then(|one| one.get("base64"))
-        else {
-            headers.push((name, text(value).into_bytes()));
-            continue;
-        };
-        for encoded in encoded.as_array().map_or(std::slice::from_ref(encoded), Vec::as_slice) {
-            let bytes = encoded.as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
-            headers.push((name.clone(), bytes.with_context(|| format!("the value of {name:.60?} is not base64"))?));
-        }
-    }
-    Ok(headers)
-}
-
 /// Returns `None` for a blank line.
 pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
     let line = str::from_utf8(line).context("it is not UTF-8; name its encoding with --encoding")?;
@@ -83,27 +61,6 @@ pub fn parse(line: &[u8]) -> Result<Option<Fields>> {
         anyhow!("it is not a JSON object such as {{\"body\": \"text\"}} (at column {})", error.column())
     })?;
     Fields::new(object).map(Some)
-}
-
-/// Text such as `30s`, or a number of seconds.
-pub fn span(value: Value) -> Result<Duration, String> {
-    match value.as_f64() {
-        Some(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        None => fabriq_support::duration(&text(value)),
-    }
-}
-
-/// A date and time with its offset from UTC, or with its time zone in brackets.
-pub fn time(text: &str) -> Result<SystemTime, String> {
-    let text = text.trim();
-    let zoned = || text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
-    text.parse::<jiff::Timestamp>().or_else(|_| zoned()).and_then(SystemTime::try_from).map_err(|_| {
-        format!(
-            "{} is not a time with its zone, such as 2027-03-01T09:00Z, 2027-03-01T09:00+01:00 or \
-             2027-03-01T09:00[Europe/Paris]",
-            fabriq_support::error::excerpt(text)
-        )
-    })
 }
 
 /// How long it is until a time. One in the past is no delay.
@@ -151,15 +108,18 @@ impl Fields {
                 "tenant" => fields.tenant = Some(text(value)),
                 "dedup_id" => fields.dedup_id = Some(text(value)),
                 "delay" | "at" if fields.delay.is_some() => bail!("it has both a `delay` and a time `at`"),
-                "at" => fields.delay = Some(delay_until(time(&text(value)).map_err(|error| anyhow!("`at`: {error}"))?)),
-                "delay" => fields.delay = Some(span(value).map_err(|error| anyhow!("`delay`: {error}"))?),
+                "at" => {
+                    fields.delay =
+                        Some(delay_until(parse_time(&text(value)).map_err(|error| anyhow!("`at`: {error}"))?))
+                }
+                "delay" => fields.delay = Some(parse_span(value).map_err(|error| anyhow!("`delay`: {error}"))?),
                 "priority" => {
                     fields.priority =
                         Some(text(value).parse().ok().context("`priority` must be a whole number from 0 to 255")?)
                 }
                 "headers" => {
                     let Value::Object(object) = value else { bail!("`headers` must be an object of names and values") };
-                    fields.headers = headers(object).context("`headers`")?;
+                    fields.headers = parse_headers(object).context("`headers`")?;
                 }
                 name if is_delivery && DELIVERY_FIELDS.contains(&name) => {}
                 _ => bail!(

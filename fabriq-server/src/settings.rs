@@ -13,8 +13,8 @@ use fabriq_support::{
 use serde_json::{Map, Value};
 
 use crate::{
-    fields::{self, Fields},
-    values::{Headers, Name},
+    fields::Fields,
+    values::{self, Headers, Name},
 };
 
 /// Such as `10/s`, `600/m` or `1/10s`. Zero is no limit.
@@ -42,11 +42,11 @@ fn take_with<T>(
 }
 
 fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Duration>> {
-    take_with(object, name, fields::span)
+    take_with(object, name, values::parse_span)
 }
 
 fn take_rate(object: &mut Map<String, Value>, name: &str) -> Result<Option<Rate>> {
-    take_with(object, name, |value| rate(&fields::text(value)))
+    take_with(object, name, |value| rate(&values::text(value)))
 }
 
 /// A number of bytes, or text such as `10GiB`.
@@ -54,7 +54,7 @@ fn take_size(object: &mut Map<String, Value>, name: &str) -> Result<Option<u64>>
     if !object.get(name).is_some_and(Value::is_string) {
         return take(object, name);
     }
-    take_with(object, name, |value| fields::text(value).parse::<ByteSize>().map(|size| size.0))
+    take_with(object, name, |value| values::text(value).parse::<ByteSize>().map(|size| size.0))
 }
 
 /// Takes out the settings that an object names. Null is a setting's "none", so that what is shown can be put back.

@@ -2,14 +2,92 @@
 
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::MessageState;
 use fabriq_protocol::page::MessageId;
 use fabriq_support::schema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::{fields, views};
+/// A string stands for itself, and any other value for its JSON.
+pub fn text(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
+}
+
+/// Names with their values. Bytes are given as `{"base64": TEXT}`, with a list of texts where a name is repeated.
+pub fn parse_headers(object: Map<String, Value>) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut headers = Vec::new();
+    for (name, value) in object {
+        let Some(encoded) = value.as_object().filter(|members| members.len() == 1).and_then(|one| one.get("base64"))
+        else {
+            headers.push((name, text(value).into_bytes()));
+            continue;
+        };
+        for encoded in encoded.as_array().map_or(std::slice::from_ref(encoded), Vec::as_slice) {
+            let bytes = encoded.as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
+            headers.push((name.clone(), bytes.with_context(|| format!("the value of {name:.60?} is not base64"))?));
+        }
+    }
+    Ok(headers)
+}
+
+/// Text such as `30s`, or a number of seconds.
+pub fn parse_span(value: Value) -> Result<Duration, String> {
+    match value.as_f64() {
+        Some(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        None => fabriq_support::duration(&text(value)),
+    }
+}
+
+/// A date and time with its offset from UTC, or with its time zone in brackets.
+pub fn parse_time(text: &str) -> Result<SystemTime, String> {
+    let text = text.trim();
+    let zoned = || text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp());
+    text.parse::<jiff::Timestamp>().or_else(|_| zoned()).and_then(SystemTime::try_from).map_err(|_| {
+        format!(
+            "{} is not a time with its zone, such as 2027-03-01T09:00Z, 2027-03-01T09:00+01:00 or \
+             2027-03-01T09:00[Europe/Paris]",
+            fabriq_support::error::excerpt(text)
+        )
+    })
+}
+
+pub fn format_time(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+/// The form that [`parse_headers`] reads: text as it is, and anything else as base64.
+fn format_headers(all: &[(String, Vec<u8>)]) -> Map<String, Value> {
+    let header = |(name, _): &(String, Vec<u8>)| {
+        let values: Vec<&[u8]> =
+            all.iter().filter(|(other, _)| other == name).map(|(_, value)| value.as_slice()).collect();
+        let value = match values[..] {
+            [one] => str::from_utf8(one).map_or_else(|_| json!({ "base64": BASE64_STANDARD.encode(one) }), Value::from),
+            _ => json!({ "base64": values.iter().map(|value| BASE64_STANDARD.encode(value)).collect::<Value>() }),
+        };
+        (name.to_owned(), value)
+    };
+    let firsts = all.iter().enumerate().filter(|(at, (name, _))| all[..*at].iter().all(|(other, _)| other != name));
+    firsts.map(|(_, first)| header(first)).collect()
+}
+
+const STATES: [(MessageState, &str); 4] = [
+    (MessageState::Ready, "ready"),
+    (MessageState::Leased, "leased"),
+    (MessageState::Delayed, "delayed"),
+    (MessageState::BehindKey, "behind-key"),
+];
+
+pub fn format_state(state: MessageState) -> &'static str {
+    STATES.iter().find(|(known, _)| *known == state).map_or("", |(_, name)| name)
+}
+
+pub fn parse_state(text: &str) -> Result<MessageState, &'static str> {
+    let known = STATES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&text.replace('_', "-")));
+    known.map(|(state, _)| *state).ok_or("a state is ready, leased, delayed or behind-key")
+}
 
 /// Of a queue, a topic, a schedule or a key.
 #[derive(Serialize, Deserialize)]
@@ -34,7 +112,7 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        fields::span(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        parse_span(Value::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
 
@@ -49,7 +127,7 @@ schema!(Time as "Time": |_| {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        fields::time(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        parse_time(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
 
@@ -59,7 +137,7 @@ pub struct Timestamp(pub String);
 
 impl From<SystemTime> for Timestamp {
     fn from(time: SystemTime) -> Self {
-        Self(views::time(time))
+        Self(format_time(time))
     }
 }
 
@@ -80,19 +158,19 @@ impl<'de> Deserialize<'de> for Id {
 pub struct State(pub MessageState);
 
 schema!(State as "State": |_| {
-    "enum": views::search::STATES.map(|(_, name)| name),
+    "enum": STATES.map(|(_, name)| name),
     "description": "One that is `behind-key` waits for an earlier message with its key. A queue's count of `ready` includes those.",
 });
 
 impl Serialize for State {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(views::search::state(self.0))
+        serializer.serialize_str(format_state(self.0))
     }
 }
 
 impl<'de> Deserialize<'de> for State {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        views::search::parse_state(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+        parse_state(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
 
@@ -118,13 +196,13 @@ schema!(Headers as "Headers": |generator| {
 
 impl Serialize for Headers {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        views::headers(&self.0).serialize(serializer)
+        format_headers(&self.0).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Headers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let headers = fields::headers(Map::deserialize(deserializer)?);
+        let headers = parse_headers(Map::deserialize(deserializer)?);
         headers.map(Self).map_err(|error| D::Error::custom(format_args!("{error:#}")))
     }
 }

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use crate::{
     body::{self, Unread},
     error::{Code, Error, Failure, Result, excerpt},
-    openapi::{Input, Output, Shape},
+    openapi::{Input, JSON_HEADERS, Output, Shape},
     tls::InTheClear,
 };
 
@@ -169,12 +169,7 @@ impl Output for Verdict {
 
 impl<T> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
-        let headers = [
-            (header::CONTENT_TYPE, "application/json"),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::CACHE_CONTROL, "no-store"),
-        ];
-        (headers, self.0).into_response()
+        (JSON_HEADERS, self.0).into_response()
     }
 }
 

@@ -4,7 +4,7 @@ use axum::{
     Router,
     extract::{State, WebSocketUpgrade},
     handler::Handler,
-    http::{Method, request::Parts},
+    http::{HeaderName, Method, header, request::Parts},
     routing::{MethodFilter, get, on},
 };
 use schemars::{
@@ -14,7 +14,13 @@ use schemars::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{api::Json, error::Error};
+use crate::error::Error;
+
+pub(crate) const JSON_HEADERS: [(HeaderName, &str); 3] = [
+    (header::CONTENT_TYPE, "application/json"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::CACHE_CONTROL, "no-store"),
+];
 
 /// What a handler's types cannot say of its route.
 pub struct Operation {
@@ -365,7 +371,7 @@ impl Document {
             "components": { "securitySchemes": schemes, "responses": self.responses, "schemas": self.shared.schemas },
         });
         let text = bytes::Bytes::from(format!("{document:#}\n"));
-        api.router.route("/openapi.json", get(async move || Json::<Value>::rendered(text)))
+        api.router.route("/openapi.json", get(async move || (JSON_HEADERS, text)))
     }
 }
 
@@ -388,7 +394,7 @@ macro_rules! schema {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Body, Created};
+    use crate::api::{Body, Created, Json};
 
     /// A thing to make.
     #[derive(serde::Deserialize, JsonSchema)]

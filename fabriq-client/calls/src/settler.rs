@@ -11,6 +11,7 @@ use std::{
 
 use fabriq_protocol::{
     GroupId,
+    batch::Batch,
     fault::Code,
     limits,
     reply::Settled,
@@ -87,14 +88,13 @@ impl<L: Leaders, H: Send + Sync + 'static> Settler<L, H> {
         outputs: &[u8],
         now: bool,
     ) -> Arc<SettleOutcome> {
-        let (output_count, text_bytes) = match &settlement.action {
+        let output_count = output_count(&settlement) as usize;
+        let text_bytes = match &settlement.action {
             Action::AckAndPush(targets) | Action::Advance(_, targets) => {
-                (targets.len(), targets.iter().map(|target| target.len() + 8).sum())
+                targets.iter().map(|target| target.len() + 8).sum()
             }
-            Action::AckEach(target) => (1, target.len()),
-            Action::Nack { error, .. } => (0, error.len()),
-            Action::LeaseAgain(queue, _) => (0, queue.len()),
-            _ => (0, 0),
+            Action::AckEach(text) | Action::Nack { error: text, .. } | Action::LeaseAgain(text, _) => text.len(),
+            _ => 0,
         };
         let mut queue = lock(&self.queues[usize::from(shard)]);
         let has_room = |request: &Unsent<H>| {
@@ -159,17 +159,44 @@ impl<L: Leaders, H: Send + Sync + 'static> Settler<L, H> {
         };
         while let Some(request) = next() {
             let settle = Settle { settlements: request.settlements, outputs: request.outputs.into() };
-            let is_retry = AtomicBool::new(false);
+            request.outcome.fulfil(self.send(shard, settle, request.deadline).await);
+        }
+    }
+
+    /// Sends a request, and then whatever the leader has cut off it.
+    async fn send(&self, shard: GroupId, mut settle: Settle, mut deadline: Instant) -> Result<Settled, Failure> {
+        let is_retry = AtomicBool::new(false);
+        let mut refusals = Vec::new();
+        let mut is_begun = false;
+        loop {
             let attempt = |in_doubt| {
-                is_retry.store(in_doubt, Relaxed);
+                is_retry.fetch_or(in_doubt, Relaxed);
                 settle.clone().into()
             };
-            let mut result = self.caller.call(shard, request.deadline, attempt).await;
-            if let Some(settled) = result.as_mut().ok().filter(|_| is_retry.load(Relaxed)) {
-                doubt_refused_parts(&settle, settled);
+            let mut settled: Settled = match self.caller.call(shard, deadline, attempt).await {
+                Err(failure) if is_begun => return Err(failure.in_doubt(true)),
+                result => result?,
+            };
+            if is_retry.load(Relaxed) {
+                doubt_refused_parts(&settle, &mut settled);
             }
-            request.outcome.fulfil(result);
+            refusals.append(&mut settled.refusals);
+            let Some(cut) = settled.cut else { return Ok(Settled { refusals, cut: None }) };
+            let settlements = cut.split_off(&mut settle.settlements);
+            let taken = settle.settlements.iter().map(output_count).sum();
+            let batch = Batch::parse(settle.outputs)?;
+            settle = Settle { settlements, outputs: batch.bytes().slice(batch.span(taken..batch.count())) };
+            is_begun = true;
+            deadline = self.caller.leaders().deadline();
         }
+    }
+}
+
+fn output_count(settlement: &Settlement) -> u32 {
+    match &settlement.action {
+        Action::AckAndPush(targets) | Action::Advance(_, targets) => targets.len() as u32,
+        Action::AckEach(_) => settlement.count,
+        _ => 0,
     }
 }
 

@@ -9,6 +9,7 @@ pub mod codec;
 pub mod fault;
 pub mod frame;
 pub mod limits;
+mod messages;
 pub mod page;
 pub mod reply;
 pub mod request;

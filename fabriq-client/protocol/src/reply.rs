@@ -1,13 +1,12 @@
 //! What a node answers.
 
-use bytes::Bytes;
-
+pub use crate::messages::{Messages, Origin, Span};
 use crate::{
     CATALOG, GroupId, Micros, NodeId,
     access::{Keys, Links},
     backup::{BackupPage, Held},
-    codec::Shared,
     fault::{Code, Fault},
+    request::Settlement,
     schedule::Schedules,
     search::Found,
     settings::{Setting, Subscription},
@@ -30,7 +29,7 @@ crate::records! {
         84 version 2 => Leased,
         85 => Opened,
         86 => Pushed,
-        87 => Settled,
+        87 version 2 => Settled,
         88 => Counts,
         89 version 2 => Messages,
         91 => Changed,
@@ -131,45 +130,6 @@ crate::archived! {
         pub target: Vec<NodeId>,
     }
 
-    /// Messages of one shard. Their positions count from zero.
-    #[derive(Default)]
-    pub struct Messages {
-        pub spans: Vec<Span>,
-        #[rkyv(with = Shared)]
-        pub batch: Bytes,
-    }
-
-    /// Neighbours in a stored batch, with what the shard knows of them.
-    #[derive(Default)]
-    pub struct Span {
-        /// With the shard and the offset, this makes a message's id.
-        pub entry: u64,
-        pub offset: u32,
-        pub count: u32,
-        /// Counts this delivery.
-        pub attempt: u32,
-        pub priority: u16,
-        pub sequence: u64,
-        pub stored_at: Micros,
-        /// Zero before the first lease.
-        pub first_leased_at: Micros,
-        /// The consumer must send `Start` before it works on these.
-        pub on_trial: bool,
-        pub progress: u64,
-        pub origin: Option<Box<Origin>>,
-        /// The body that its one message has been given, in place of that in the batch.
-        pub correction: Option<Vec<u8>>,
-    }
-
-    /// Where a dead letter came from, and why.
-    #[derive(Eq)]
-    pub struct Origin {
-        pub queue: String,
-        pub attempts: u32,
-        pub error: String,
-        pub died_at: Micros,
-    }
-
     pub struct Leased {
         pub shard: GroupId,
         pub lease: u64,
@@ -218,6 +178,15 @@ crate::archived! {
     /// Everything took effect, now or before, but for these.
     pub struct Settled {
         pub refusals: Vec<Refusal>,
+        /// The leader took as many outputs as it could at once, and the rest of the request is to be sent again.
+        pub cut: Option<Cut>,
+    }
+
+    /// A place in a request: so many messages into the settlement with this index.
+    #[derive(Copy)]
+    pub struct Cut {
+        pub settlement: u32,
+        pub messages: u32,
     }
 
     pub struct Refusal {
@@ -263,6 +232,19 @@ crate::archived! {
         pub created_at: Micros,
         /// Zero for never.
         pub purged_at: Micros,
+    }
+}
+
+impl Cut {
+    /// Leaves the settlements before it, and returns the others.
+    pub fn split_off(self, settlements: &mut Vec<Settlement>) -> Vec<Settlement> {
+        let mut rest = settlements.split_off(settlements.len().min(self.settlement as usize));
+        if let Some(parted) = rest.first_mut().filter(|_| self.messages > 0) {
+            settlements.push(Settlement { count: self.messages, ..parted.clone() });
+            parted.first = parted.first.saturating_add(self.messages);
+            parted.count -= self.messages;
+        }
+        rest
     }
 }
 

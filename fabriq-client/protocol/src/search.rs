@@ -8,7 +8,7 @@ use crate::{
     GroupId, Micros,
     batch::MessageRef,
     codec::Shared,
-    reply::{Messages, Span},
+    messages::{Messages, Span},
     ring,
 };
 
@@ -134,6 +134,7 @@ crate::archived! {
         pub offset: u32,
         pub count: u32,
         pub sequence: u64,
+        pub copy: u8,
     }
 }
 
@@ -171,8 +172,8 @@ impl Pick {
 }
 
 impl From<&Span> for Pick {
-    fn from(&Span { entry, offset, count, sequence, .. }: &Span) -> Self {
-        Self { entry, offset, count, sequence }
+    fn from(&Span { entry, offset, count, copy, sequence, .. }: &Span) -> Self {
+        Self { entry, offset, count, copy, sequence }
     }
 }
 

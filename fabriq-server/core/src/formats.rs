@@ -53,7 +53,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<references::Sparse>,
     decode_as::<memory::Session>,
     decode_as::<memory::Receipt>,
-    decode_as::<memory::Seen>,
+    decode_as::<recent_ids::Seen>,
     decode_as::<memory::Present>,
     decode_as::<outbox::Forward>,
     decode_as::<outbox::Link>,

@@ -109,6 +109,7 @@ pub fn run(sequence: u64, count: u32) -> Run {
         suspect: false,
         abandoned: 0,
         has_batched_keys: false,
+        copy: 0,
         correction: 0,
         progress: 0,
         origin: None,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply::Counts, request::Request};
+use fabriq_protocol::{GroupId, MILLISECOND, Micros, SECOND, fault::Fault, reply::Counts};
 
 use crate::{
     QueueId,
@@ -13,7 +13,7 @@ use crate::{
     context::{Context, DISK_STALL},
     mail::{Caller, Mail, Notice, Notices, Order},
     read::{Loaded, Read},
-    shard::{Emptiness, Ending, Job, Runner, Shard, Wait, request_bytes},
+    shard::{Deferred, Emptiness, Ending, Job, Runner, Shard},
     store::{Disk, Write},
 };
 
@@ -23,8 +23,7 @@ const SLEEP_MAX: Micros = 30 * SECOND;
 const CLOCK_STEP: u64 = 100 * MILLISECOND;
 /// Nothing is applied while this many rows wait behind the write in progress, which only the disk's pace would bound.
 const ROWS_WAITING_MAX: usize = 32 << 10;
-/// Past this much in requests that wait, further ones are told to come again. The same holds for what waits for rows, where
-/// other nodes' messages are dropped.
+/// Past this much in jobs that wait for rows, further requests are told to come again, and other nodes' messages are dropped.
 const WAITING_BYTES_MAX: usize = 16 << 20;
 
 pub enum WorkerInput {
@@ -41,14 +40,6 @@ pub enum WorkerOutput {
     Write(Arc<Write>),
     /// To be answered with [`WorkerInput::Loaded`].
     Read(Read),
-}
-
-/// A push, or a settlement with outputs, that its shard could not take yet.
-struct WaitingRequest {
-    caller: Caller,
-    shard: GroupId,
-    request: Request,
-    wait: Wait,
 }
 
 /// A question about a queue's emptiness.
@@ -118,10 +109,7 @@ pub struct Worker {
     ready: BTreeSet<usize>,
     writing: BTreeSet<usize>,
     rotation: Rotation,
-    waiting: VecDeque<WaitingRequest>,
-    waiting_bytes: usize,
-    /// Other workers have heard of this one's pushes since the waiting ones were last tried.
-    has_quota_news: bool,
+    deferred: Deferred,
     probes: Vec<Probe>,
     pause: Pause,
     was_disk_stalled: bool,
@@ -143,9 +131,7 @@ impl Worker {
             is_hung: false,
             writing: BTreeSet::new(),
             rotation: Rotation::default(),
-            waiting: VecDeque::new(),
-            waiting_bytes: 0,
-            has_quota_news: false,
+            deferred: Deferred::default(),
             probes: Vec::new(),
             pause: Pause::None,
             was_disk_stalled: false,
@@ -209,7 +195,9 @@ impl Worker {
         match ending {
             Ending::Done => {}
             Ending::Deferred(caller, request, wait) => {
-                self.defer(WaitingRequest { caller, shard: self.shards[place].id(), request, wait });
+                if !self.deferred.add(caller, self.shards[place].id(), request, wait, self.context.now) {
+                    self.refuse(caller);
+                }
             }
             Ending::Quiet(time) => self.timers[place] = self.context.now + time.min(SLEEP_MAX),
         }
@@ -247,19 +235,23 @@ impl Worker {
             Order::Usage(queue, size) => self.context.quotas().set_elsewhere(queue, size),
             Order::UsageSeen(number) => {
                 self.context.quotas().seen(number);
-                self.has_quota_news = true;
+                self.deferred.note_quota_news();
             }
         }
     }
 
     fn tick(&mut self) {
         self.context.ticks += 1;
-        self.has_quota_news = true;
+        self.deferred.note_quota_news();
         let is_disk_stalled = self.context.is_disk_stalled();
         if is_disk_stalled != std::mem::replace(&mut self.was_disk_stalled, is_disk_stalled) {
             self.timers.fill(0);
         }
         let now = self.context.now;
+        for (shard, waited) in self.deferred.settlements(now) {
+            let runner = &mut self.shards[usize::from(shard / self.context.config.workers)];
+            runner.shard_mut().into_iter().for_each(|shard| shard.job_waited(waited, &self.context));
+        }
         let mut logged = 0;
         for place in 0..self.shards.len() {
             if self.timers[place] <= now {
@@ -281,25 +273,11 @@ impl Worker {
         self.context.answer(caller, Fault::elsewhere(format!("node {} is overloaded", self.context.config.address)));
     }
 
-    fn defer(&mut self, waiting: WaitingRequest) {
-        if self.waiting_bytes > WAITING_BYTES_MAX {
-            return self.refuse(waiting.caller);
-        }
-        self.waiting_bytes += request_bytes(&waiting.request);
-        self.waiting.push_back(waiting);
-    }
-
-    /// Tries the waiting requests again, the oldest first.
-    fn retry_waiting(&mut self) {
-        let has_quota_news = std::mem::take(&mut self.has_quota_news);
-        for _ in 0..self.waiting.len() {
-            let waiting = self.waiting.pop_front().expect("it was counted");
-            if !waiting.wait.may_be_over(&self.context) || waiting.wait == Wait::Quota && !has_quota_news {
-                self.waiting.push_back(waiting);
-                continue;
-            }
-            self.waiting_bytes -= request_bytes(&waiting.request);
-            self.obey(Order::Request(waiting.caller, waiting.shard, waiting.request));
+    /// Tries the deferred requests again, the oldest first.
+    fn retry_deferred(&mut self) {
+        self.deferred.begin_round();
+        while let Some(order) = self.deferred.next_due(&self.context) {
+            self.obey(order);
         }
     }
 
@@ -370,7 +348,7 @@ impl Worker {
                 }
             }
             self.context.is_backlogged = !backlogged.is_empty();
-            self.retry_waiting();
+            self.retry_deferred();
             if self.ready.is_empty() {
                 break;
             }
@@ -456,7 +434,7 @@ mod tests {
     use fabriq_protocol::{
         batch::MessageRef,
         reply::Reply,
-        request::{Change, CreateTopic, Open, Push, Subscribe},
+        request::{Change, CreateTopic, Open, Push, Request, Subscribe},
         settings::Subscription,
     };
 

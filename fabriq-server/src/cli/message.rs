@@ -17,7 +17,7 @@ use super::{
     push::read_whole,
     selection::{Bulk, Filter, Selected},
 };
-use crate::{fields, views};
+use crate::{values, views};
 
 /// Of a body or an error, in a line of a list.
 const SHOWN_CHARACTERS: usize = 80;
@@ -78,7 +78,7 @@ pub enum Message {
         #[arg(long, value_name = "TIME", value_parser = duration, group = "when")]
         delay: Option<Duration>,
         /// At this time, such as 2027-03-01T09:00Z or 2027-03-01T09:00[Europe/Paris]
-        #[arg(long, value_name = "TIME", value_parser = fields::time, group = "when")]
+        #[arg(long, value_name = "TIME", value_parser = values::parse_time, group = "when")]
         at: Option<SystemTime>,
     },
     /// Give a message another body. It keeps its id
@@ -203,9 +203,9 @@ fn row(message: &FoundMessage) -> Vec<String> {
         (Some(lease), ..) => format!(
             "held by {} since {}",
             lease.client_name.or(lease.address).unwrap_or_else(|| "a consumer".to_owned()),
-            views::time(lease.since)
+            values::format_time(lease.since)
         ),
-        (_, Some(until), _) => format!("until {}", views::time(until)),
+        (_, Some(until), _) => format!("until {}", values::format_time(until)),
         (.., Some(origin)) => {
             // A traceback has its cause at its end.
             let cause = origin.error.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
@@ -215,8 +215,8 @@ fn row(message: &FoundMessage) -> Vec<String> {
     };
     vec![
         message.id().to_string(),
-        views::search::state(message.state()).to_owned(),
-        views::time(message.stored_at()),
+        values::format_state(message.state()).to_owned(),
+        values::format_time(message.stored_at()),
         message.key().unwrap_or("-").to_owned(),
         format!("{:.SHOWN_CHARACTERS$}", String::from_utf8_lossy(message.body())),
         note,

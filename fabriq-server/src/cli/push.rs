@@ -19,7 +19,10 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use super::output;
-use crate::fields::{self, Fields, name_and_value};
+use crate::{
+    fields::{self, Fields, name_and_value},
+    values,
+};
 
 /// JSON can spell each byte of a body and its headers with six.
 const JSON_LINE_BYTES_MAX: usize = 6 * (limits::BODY_BYTES_MAX + limits::HEADER_BYTES_MAX);
@@ -54,7 +57,7 @@ pub struct Push {
     #[arg(long, value_name = "TIME", value_parser = duration)]
     delay: Option<Duration>,
     /// Hold them back until this time, such as 2027-03-01T09:00Z or 2027-03-01T09:00[Europe/Paris]
-    #[arg(long, value_name = "TIME", value_parser = fields::time, conflicts_with = "delay")]
+    #[arg(long, value_name = "TIME", value_parser = values::parse_time, conflicts_with = "delay")]
     at: Option<SystemTime>,
     /// Store the message only if none with this id was pushed within the queue's window
     #[arg(long, value_name = "ID")]

@@ -13,7 +13,7 @@ use super::{
     output,
     selection::{Bulk, Selected},
 };
-use crate::views;
+use crate::{values, views};
 
 #[derive(clap::Subcommand)]
 pub enum Queue {
@@ -219,7 +219,7 @@ async fn errors(client: &Client, name: &str, as_json: bool) -> Result<()> {
         let rows = errors
             .groups
             .into_iter()
-            .map(|group| vec![group.count.to_string(), group.origin, views::time(group.last_at), group.error]);
+            .map(|group| vec![group.count.to_string(), group.origin, values::format_time(group.last_at), group.error]);
         output::table(
             &[output::headings(&["COUNT", "FROM", "LATEST", "ERROR"])].into_iter().chain(rows).collect::<Vec<_>>(),
         )?;

@@ -7,7 +7,7 @@ use fabriq_client::{Client, ScheduleInfo};
 use fabriq_support::Consent;
 
 use super::output;
-use crate::{fields::name_and_value, views};
+use crate::{fields::name_and_value, values, views};
 
 #[derive(clap::Subcommand)]
 pub enum Schedule {
@@ -82,7 +82,7 @@ impl Schedule {
             }
             Self::List { json: false } => {
                 let row = |ScheduleInfo { schedule, next, .. }| {
-                    let next = next.map_or_else(|| "never".to_owned(), views::time);
+                    let next = next.map_or_else(|| "never".to_owned(), values::format_time);
                     vec![schedule.name, schedule.cron, schedule.time_zone, schedule.target, next]
                 };
                 let headings = output::headings(&["NAME", "CRON", "ZONE", "TO", "NEXT"]);

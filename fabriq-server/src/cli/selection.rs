@@ -7,12 +7,12 @@ use fabriq_client::{BulkCounts, Client, MessageFilter, MessageId, MessageState, 
 use fabriq_support::{Consent, duration};
 
 use super::output;
-use crate::{fields::name_and_value, views};
+use crate::{fields::name_and_value, values};
 
 #[derive(clap::Args)]
 pub struct Filter {
     /// Only messages that are ready, leased, delayed or behind-key
-    #[arg(long, value_parser = views::search::parse_state)]
+    #[arg(long, value_parser = values::parse_state)]
     state: Option<MessageState>,
     /// Only those with this key
     #[arg(long, value_name = "K")]

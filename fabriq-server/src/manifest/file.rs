@@ -16,7 +16,7 @@ use fabriq_support::{
 use serde_json::{Map, Value, json};
 
 use super::{BYTES_MAX, Manifest};
-use crate::{fields, settings, sqs, views};
+use crate::{settings, sqs, values, views};
 
 type Object = Map<String, Value>;
 
@@ -65,7 +65,7 @@ fn to_toml(value: Value) -> toml::Value {
         Value::Object(members) => {
             toml::Value::Table(members.into_iter().map(|(name, value)| (name, to_toml(value))).collect())
         }
-        other => fields::text(other).into(),
+        other => values::text(other).into(),
     }
 }
 
@@ -124,7 +124,8 @@ fn read_topic(mut members: Object) -> Result<Vec<Subscription>> {
         };
         let queue: String =
             take(&mut members, "queue")?.ok_or_else(|| Error::invalid("a subscription needs a `queue`"))?;
-        let mut filter = fields::headers(take(&mut members, "filter")?.unwrap_or_default()).map_err(Error::invalid)?;
+        let mut filter =
+            values::parse_headers(take(&mut members, "filter")?.unwrap_or_default()).map_err(Error::invalid)?;
         filter.sort();
         check_used(&members)?;
         if subscriptions.insert(queue.clone(), Subscription { queue: queue.clone(), filter }).is_some() {

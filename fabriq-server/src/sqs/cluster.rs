@@ -49,9 +49,10 @@ impl Cluster<'_> {
         self.key.entry.check(scope, name).map_err(|fault| error::FORBIDDEN.with(fault.detail))
     }
 
-    /// A message's id in the form of a UUID, which some clients insist on.
-    pub fn uuid(&self, id: MessageId) -> String {
-        id.to_uuid(self.broker.lineage() as u32)
+    /// A message's id in the form of a UUID, which some clients insist on. Each copy that a topic has made has its own, since
+    /// a program may drop a message whose id it has seen.
+    pub fn uuid(&self, id: MessageId, copy: u8) -> String {
+        id.to_uuid(self.broker.lineage() as u32 ^ u32::from(copy))
     }
 
     fn known(&self) -> Arc<Known> {

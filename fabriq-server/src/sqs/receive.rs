@@ -95,7 +95,7 @@ impl Call<'_> {
         }
         let digest = content::md5(body.as_bytes());
         fields([
-            ("MessageId", self.cluster.uuid(message.id()).into()),
+            ("MessageId", self.cluster.uuid(message.id(), message.span().copy).into()),
             (
                 "ReceiptHandle",
                 self.cluster.broker.receipts().seal((&queue.name, queue.created_at), received.ticket).into(),
@@ -119,8 +119,11 @@ impl Call<'_> {
         let is_fifo = queue.is_fifo();
         let milliseconds = |time: Micros| Some((time / MILLISECOND).to_string());
         // A FIFO dead letter counts as sent anew, under its message id.
-        let dedup_id =
-            || dedup_id.filter(|_| origin.is_none()).map_or_else(|| self.cluster.uuid(message.id()), str::to_owned);
+        let dedup_id = || {
+            dedup_id
+                .filter(|_| origin.is_none())
+                .map_or_else(|| self.cluster.uuid(message.id(), span.copy), str::to_owned)
+        };
         let all = [
             ("SenderId", Some(self.options.sqs_account.clone())),
             ("SentTimestamp", milliseconds(origin.filter(|_| is_fifo).map_or(span.stored_at, |origin| origin.died_at))),

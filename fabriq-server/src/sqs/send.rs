@@ -127,7 +127,7 @@ impl Call<'_> {
             let message = message?;
             let id = ids.next().expect("each message has a result")?;
             Ok(fields([
-                ("MessageId", self.cluster.uuid(id).into()),
+                ("MessageId", self.cluster.uuid(id, 0).into()),
                 ("MD5OfMessageBody", content::md5(message.body.as_bytes()).into()),
                 ("MD5OfMessageAttributes", message.digest.into()),
                 ("MD5OfMessageSystemAttributes", content::digest(&message.trace).into()),

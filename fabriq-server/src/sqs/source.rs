@@ -226,7 +226,7 @@ impl Source {
     /// The message is stored as this cluster's own SQS layer would store it.
     fn read(&self, received: &Value) -> Option<Taken> {
         let id = received["MessageId"].as_str()?;
-        // Queues may share an id, if a topic has given them one message. A dead letter is still the same message.
+        // An id may be unique only within its queue. A dead letter is still the same message.
         let origin = received["Attributes"]["DeadLetterQueueSourceArn"].as_str().and_then(|arn| arn.rsplit(':').next());
         let dedup_id = format!("{IMPORTED_ID_PREFIX}{}/{id}", origin.unwrap_or(self.name()));
         let body = received["Body"].as_str()?.into();

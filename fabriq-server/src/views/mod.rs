@@ -4,35 +4,13 @@ pub mod cluster;
 pub mod keys;
 pub mod search;
 
-use std::time::SystemTime;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, TopicInfo};
 use fabriq_support::openapi::absent_unless_given;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
 
 use crate::values::{Headers, Name, Span, Timestamp};
-
-pub fn time(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
-}
-
-/// The form that [`crate::fields::headers`] reads: text as it is, and anything else as base64.
-pub fn headers(all: &[(String, Vec<u8>)]) -> Map<String, Value> {
-    let header = |(name, _): &(String, Vec<u8>)| {
-        let values: Vec<&[u8]> =
-            all.iter().filter(|(other, _)| other == name).map(|(_, value)| value.as_slice()).collect();
-        let value = match values[..] {
-            [one] => str::from_utf8(one).map_or_else(|_| json!({ "base64": BASE64_STANDARD.encode(one) }), Value::from),
-            _ => json!({ "base64": values.iter().map(|value| BASE64_STANDARD.encode(value)).collect::<Value>() }),
-        };
-        (name.to_owned(), value)
-    };
-    let firsts = all.iter().enumerate().filter(|(at, (name, _))| all[..*at].iter().all(|(other, _)| other != name));
-    firsts.map(|(_, first)| header(first)).collect()
-}
 
 /// A body that is not UTF-8 is shown with replacement characters, and then also comes whole.
 fn exact_body(body: &[u8]) -> Option<String> {

@@ -1,28 +1,11 @@
 //! What a search finds.
 
-use fabriq_client::MessageState;
 use fabriq_support::openapi::absent_unless_given;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Contents;
 use crate::values::{State, Timestamp};
-
-pub const STATES: [(MessageState, &str); 4] = [
-    (MessageState::Ready, "ready"),
-    (MessageState::Leased, "leased"),
-    (MessageState::Delayed, "delayed"),
-    (MessageState::BehindKey, "behind-key"),
-];
-
-pub fn state(state: MessageState) -> &'static str {
-    STATES.iter().find(|(known, _)| *known == state).map_or("", |(_, name)| name)
-}
-
-pub fn parse_state(text: &str) -> Result<MessageState, &'static str> {
-    let known = STATES.iter().find(|(_, name)| name.eq_ignore_ascii_case(&text.replace('_', "-")));
-    known.map(|(state, _)| *state).ok_or("a state is ready, leased, delayed or behind-key")
-}
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(transform = absent_unless_given)]

@@ -195,6 +195,27 @@ async fn table_on_the_disk(sim: &Sim, keys: &[String]) -> fabriq_client::Table {
 }
 
 #[test]
+fn a_lease_does_not_expire_while_its_renewal_waits_behind_rows() {
+    simulate(1, Setup { workers: (1, 1), ..Setup::nodes(1) }, async |sim| {
+        let keys: Vec<String> = (0..40).map(|key| key.to_string()).collect();
+        let table = table_on_the_disk(&sim, &keys).await;
+        let client = sim.client().await;
+        client.create_queue_with("q", QueueOptions::new().lease(secs(2))).await.unwrap();
+        spread(&client, "q", 8).await;
+        let held = take(&client, "q", 8).await;
+        sleep(secs(3)).await;
+        sim.set_row_read_time(0, 3000);
+        for key in &keys {
+            table.get(key).await.unwrap();
+        }
+        sim.set_row_read_time(0, 0);
+        for delivery in held {
+            delivery.ack().await.unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_shard_that_waits_for_rows_holds_up_no_other_on_its_thread() {
     simulate(1, Setup { workers: (1, 1), ..Setup::nodes(1) }, async |sim| {
         let shard_of = |key: &String| fabriq_protocol::ring::shard_of(fabriq_protocol::ring::hash(key.as_bytes()), 4);

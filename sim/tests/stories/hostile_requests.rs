@@ -247,6 +247,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) ->
                     entry: number(rng),
                     offset: number(rng) as u32,
                     count: number(rng) as u32,
+                    copy: 0,
                     sequence: number(rng),
                 },
             };

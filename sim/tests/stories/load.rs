@@ -24,15 +24,20 @@ async fn probe_quiet_queue(client: &Client) -> ! {
     }
 }
 
+/// Its queues are `q0`, `q1` and so on.
+async fn create_wide_topic(client: &Client, subscribers: usize) {
+    client.create_topic("wide").await.unwrap();
+    for queue in (0..subscribers).map(|number| format!("q{number}")) {
+        client.create_queue(&queue).await.unwrap();
+        client.subscribe("wide", &*queue).await.unwrap();
+    }
+}
+
 /// Pushes keyed messages to a topic with 128 subscribers, and returns the memory of a node that has just taken the last.
 fn push_to_a_wide_topic(messages: usize) -> u64 {
     simulate(1, Setup { workers: (2, 2), ..Setup::nodes(1) }, async |sim| {
         let client = sim.client().await;
-        client.create_topic("wide").await.unwrap();
-        for number in 0..128 {
-            client.create_queue(&format!("q{number}")).await.unwrap();
-            client.subscribe("wide", &*format!("q{number}")).await.unwrap();
-        }
+        create_wide_topic(&client, 128).await;
         client.create_queue("quiet").await.unwrap();
         sim.set_sync_time(0, 20);
         let other = sim.client().await;
@@ -143,14 +148,52 @@ fn a_limit_on_a_tables_changes_holds_within_a_tenth_too() {
 }
 
 #[test]
+fn a_limit_holds_within_a_tenth_against_the_outputs_of_many_workers() {
+    simulate(1, Setup { shards: 32, workers: (3, 3), ..Setup::nodes(5) }, async |sim| {
+        let client = sim.client().await;
+        client.create_queue("in").await.unwrap();
+        client.create_queue_with("q", QueueOptions::new().max_messages(300)).await.unwrap();
+        push_all(&client, "in", (0..3000).map(|key| Message::new("").key(key.to_string()))).await;
+        let inputs = take(&client, "in", 3000).await;
+        let mut taken = 0;
+        for settlement in Vec::from_iter(inputs.into_iter().map(|input| input.ack_and_push([("q", "")]))) {
+            match settlement.await {
+                Ok(()) => taken += 1,
+                Err(error) => assert_eq!(error.kind(), ErrorKind::QueueFull),
+            }
+        }
+        assert!((300..=330).contains(&taken), "{taken}");
+        assert_eq!(client.queue_stats("q").await.unwrap().ready, taken);
+    });
+}
+
+#[test]
+fn more_outputs_for_the_widest_topic_than_fit_in_an_entry_arrive_once() {
+    simulate(1, Setup::nodes(1), async |sim| {
+        let client = sim.client().await;
+        create_wide_topic(&client, 256).await;
+        client.create_queue("in").await.unwrap();
+        push_all(&client, "in", numbered(1500)).await;
+        let pass = |input: Delivery| {
+            let body = text(&input);
+            match body.parse::<u32>().unwrap() {
+                700..800 => input.ack_and_push([("q255", ""), ("wide", &body)]),
+                _ => input.ack_and_push([("wide", &*body)]),
+            }
+        };
+        for settlement in Vec::from_iter(take(&client, "in", 1500).await.into_iter().map(pass)) {
+            settlement.await.unwrap();
+        }
+        assert!(numbers(drain(&client, "q0").await).into_iter().eq(0..1500));
+        assert_eq!(client.queue_stats("q255").await.unwrap().ready, 1600);
+    });
+}
+
+#[test]
 fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
     simulate(1, Setup::nodes(3), async |sim| {
         let client = sim.client().await;
-        client.create_topic("wide").await.unwrap();
-        for queue in (0..64).map(|number| format!("q{number}")) {
-            client.create_queue(&queue).await.unwrap();
-            client.subscribe("wide", &*queue).await.unwrap();
-        }
+        create_wide_topic(&client, 64).await;
         for queue in ["in", "quiet"] {
             client.create_queue(queue).await.unwrap();
         }

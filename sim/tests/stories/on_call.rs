@@ -206,6 +206,34 @@ fn two_letters_with_one_id_each_go_their_own_way() {
 }
 
 #[test]
+fn a_selection_whose_message_has_gone_leaves_the_other_copy_of_its_id() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        client.create_queue("p").await.unwrap();
+        client.create_topic("t").await.unwrap();
+        for queue in ["p", "q"] {
+            client.subscribe("t", queue).await.unwrap();
+        }
+        sim.nodes().into_iter().for_each(|node| sim.set_sync_time(node, 100));
+        let mut lost_races = 0;
+        for _ in 0..10 {
+            let id = client.push("t", "twin").await.unwrap();
+            let held = take_one(&client, "q").await;
+            client.move_messages("p", &Selection::new(MessageFilter::new()), "q", drop).await.unwrap();
+            let leased = Selection::new(MessageFilter::new().state(MessageState::Leased)).ids([id]);
+            let (counts, acked) = tokio::join!(client.delete_messages("q", &leased, drop), async {
+                tokio::time::sleep(millis(10)).await;
+                held.ack().await
+            });
+            let counts = counts.unwrap();
+            assert_eq!(counts.changed, u64::from(acked.is_err()));
+            lost_races += counts.skipped;
+            assert_eq!(drain(&client, "q").await, ["twin"]);
+        }
+        assert!(lost_races > 0);
+    });
+}
+
+#[test]
 fn a_selection_is_counted_exactly_through_lost_leaders() {
     with_queue(QueueOptions::new(), async |sim, client| {
         push_all(

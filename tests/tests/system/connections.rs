@@ -115,6 +115,31 @@ async fn a_client_of_format_1_is_told_to_be_rebuilt() {
 }
 
 #[tokio::test]
+async fn a_node_of_format_1_is_refused_and_named_in_the_log() {
+    use ring::hkdf::{HKDF_SHA256, Salt};
+    let (cluster, _) = cluster(1).await;
+    let own = std::fs::read_to_string(cluster.secret_file()).unwrap();
+    let mut secret = [0; 32];
+    let key = Salt::new(HKDF_SHA256, b"fabriq").extract(own.trim().as_bytes());
+    key.expand(&[b"node secret"], HKDF_SHA256).unwrap().fill(&mut secret).unwrap();
+    let hello = fabriq_core::peer::PeerHello {
+        cluster: u64::from_str_radix(&cluster.settle().await.unwrap().id, 16).unwrap(),
+        from: 1,
+        boot: 1,
+        to: 0,
+        address: "127.0.0.1:1".into(),
+        secret: hex::encode(secret),
+        version: "0.1.0".into(),
+        protocol_versions: (1, 1),
+    };
+    let mut old = Raw::connect(&cluster, b"fabriq-peer/1").await;
+    old.send.write_all(&hello.encode()).await.unwrap();
+    old.send.finish().unwrap();
+    assert!(old.receive.read_to_end(100).await.unwrap_or_default().is_empty());
+    until("it is named", async || cluster.logs().contains("127.0.0.1:1 runs fabriq 0.1.0, too far")).await;
+}
+
+#[tokio::test]
 async fn slow_and_silent_clients_are_cut_off_while_others_are_served() {
     let (cluster, cli) = cluster(1).await;
     let client = cluster.client().await.unwrap();

@@ -67,6 +67,19 @@ async fn a_fifo_backlog_arrives_once_and_in_order_though_the_import_is_killed() 
 }
 
 #[tokio::test]
+async fn both_copies_of_a_topics_message_arrive_from_one_queue() {
+    let (source, old) = cluster(1).await;
+    let (_target, cli) = cluster(1).await;
+    for command in ["queue create p", "topic create t", "topic subscribe t p", "topic subscribe t q"] {
+        old.ok(command);
+    }
+    old.feed("push t", lines(0..20).as_bytes());
+    old.ok("message move p --to q");
+    assert!(import(&cli, &source, "q").output().unwrap().status.success());
+    assert_eq!(cli.json("message list q --json").len(), 40);
+}
+
+#[tokio::test]
 async fn an_import_that_cannot_go_on_says_why_and_leaves_the_rest() {
     let (source, old) = cluster(1).await;
     let (_target, cli) = cluster(1).await;

@@ -15,7 +15,7 @@ const PRE_VOTE_TICKS: u32 = 2;
 const VOTE_TICKS: u32 = 4;
 /// Each voter waits this much longer than the one before it, so that votes seldom split.
 const PRIORITY_TICKS: u32 = 2;
-const DRAINING_RANKS: u32 = 4;
+const DRAINING_PLACES: u32 = 4;
 
 pub(super) struct Election {
     group: GroupId,
@@ -134,8 +134,8 @@ impl Election {
         let is_willing = |node: NodeId| {
             context.view.is_alive(node) && !context.view.is_draining(node) && self.vacancy != Vacancy::LeaderLost(node)
         };
-        let draining_ranks = if context.view.is_draining(context.id()) { DRAINING_RANKS } else { 0 };
-        preferred.filter(|&&node| is_willing(node)).count() as u32 + draining_ranks
+        let draining_places = if context.view.is_draining(context.id()) { DRAINING_PLACES } else { 0 };
+        preferred.filter(|&&node| is_willing(node)).count() as u32 + draining_places
     }
 
     fn stand(&mut self, replica: &mut Replica, context: &Context) {

@@ -21,7 +21,7 @@ use crate::{
     access::Rights,
     context::{Context, Room},
     group::Group,
-    metadata::Named,
+    metadata::{Metadata, Named},
     peer::Size,
     state::{
         State, Work,
@@ -34,7 +34,7 @@ use crate::{
 const PROPOSED_BYTES_MAX: usize = 64 << 20;
 const SMALL_REQUEST_BYTES: usize = 16 << 10;
 /// Of all the targets and filters that one `Settle` may put in the log.
-const FAN_OUT_BYTES_MAX: usize = 8 << 20;
+pub(super) const FAN_OUT_BYTES_MAX: usize = 8 << 20;
 /// The most steps of one push to a topic. Each may have to look at another queue's rows.
 const TOPIC_ENTRY_STEPS_MAX: usize = 1024;
 /// A push of no more steps than this never waits for the worker.
@@ -68,20 +68,6 @@ pub(super) fn check_load(request_bytes: usize, context: &Context) -> Result<(), 
         return Err(Fault::elsewhere(format!("node {} is overloaded", context.config.address)));
     }
     Ok(())
-}
-
-/// Outputs for topics cannot be cut short, but like a push they wait until the worker has little else to do.
-pub(super) fn wait_for_outputs(settle: &Settle, context: &Context) -> Option<Wait> {
-    let copies = |name: &String| match context.metadata.names.get(name) {
-        Some(Named::Topic(id)) => context.metadata.topics[id].subscriptions.len().saturating_sub(1),
-        _ => 0,
-    };
-    let steps = settle.settlements.iter().map(|settlement| match &settlement.action {
-        Action::AckAndPush(names) | Action::Advance(_, names) => names.iter().map(copies).sum(),
-        Action::AckEach(name) => copies(name) * settlement.count as usize,
-        _ => 0,
-    });
-    wait_for_fan_out(steps.sum(), context)
 }
 
 /// `steps` are those that an entry takes for being addressed to topics.
@@ -139,7 +125,8 @@ impl<'a> Admission<'a> {
     /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
     pub fn push(&mut self, push: &Push, batch: &Batch) -> Result<Store, Wait> {
         let reserved_in = push.target.strip_prefix(DEDUP_PREFIX);
-        let targets = self.check_disk().and_then(|()| self.targets(reserved_in.unwrap_or(&push.target)));
+        let targets =
+            self.check_disk().and_then(|()| targets_of(&self.context.metadata, reserved_in.unwrap_or(&push.target)));
         let (targets, Admitted { count, refusal }) = match targets {
             Ok(mut targets) if reserved_in.is_some() => {
                 targets.iter_mut().for_each(|target| target.only_reserves = true);
@@ -177,7 +164,7 @@ impl<'a> Admission<'a> {
     /// The targets of a schedule's message, if all have room for it.
     pub fn tick(&mut self, name: &str, batch: &Batch) -> Result<Vec<Target>, Fault> {
         self.check_disk()?;
-        let targets = self.targets(name)?;
+        let targets = targets_of(&self.context.metadata, name)?;
         if let Some(refusal) = self.admit(batch, 0..1, &targets, None, false).refusal {
             return Err(refusal);
         }
@@ -198,10 +185,10 @@ impl<'a> Admission<'a> {
         if is_small || wait.may_be_over(self.context) { Ok(messages) } else { Err(wait) }
     }
 
-    pub fn settle(&mut self, settle: Settle, rights: Rights<'a>, state: &State) -> Result<Finish, Fault> {
+    /// `batch` has its outputs.
+    pub fn settle(&mut self, settle: Settle, batch: Batch, rights: Rights<'a>, state: &State) -> Result<Finish, Fault> {
         check_size("the request", settle.settlements.len(), limits::SETTLEMENTS_MAX, "settlements")?;
         self.authorize(&settle, rights, state)?;
-        let batch = Batch::parse(settle.outputs)?;
         check_load(batch.bytes().len(), self.context)?;
         let mut outputs = Outputs { rights, batch, used: 0, admitted_until: 0, fan_out_bytes: 0 };
         let mut steps = Vec::new();
@@ -319,7 +306,13 @@ impl<'a> Admission<'a> {
         }
         limits::check_name(name)?;
         let blamed = |fault| Fault { target: Some(name.to_owned()), ..fault };
-        let targets = || outputs.rights.check(Scope::PUSH, name).and_then(|()| self.targets(name)).map_err(blamed);
+        let targets = || {
+            outputs
+                .rights
+                .check(Scope::PUSH, name)
+                .and_then(|()| targets_of(&self.context.metadata, name))
+                .map_err(blamed)
+        };
         let targets = match self.check_disk().and_then(|()| targets()) {
             Ok(targets) => targets,
             Err(fault) => return Ok((Parcel { first, count: 0, targets: Vec::new() }, Some(fault))),
@@ -338,26 +331,6 @@ impl<'a> Admission<'a> {
         }
         let parcel = Parcel { first, count: admitted, targets: if admitted > 0 { targets } else { Vec::new() } };
         Ok((parcel, refusal.map(blamed).or_else(|| (admitted < count).then(too_wide))))
-    }
-
-    /// The queue of this name, or the subscribers of this topic. There is at least one.
-    fn targets(&self, name: &str) -> Result<Vec<Target>, Fault> {
-        let metadata = &self.context.metadata;
-        let target = |name: &str, filter: &[(String, Vec<u8>)]| {
-            let (queue, info) = metadata.plain_queue(name)?;
-            let Settings { delay, dedup_window, .. } = info.settings;
-            Ok(Target { delay, dedup_window, filter: filter.to_vec(), ..Target::plain(queue) })
-        };
-        let Some(Named::Topic(id)) = metadata.names.get(name) else { return Ok(vec![target(name, &[])?]) };
-        let subscriptions = &metadata.topics[id].subscriptions;
-        if subscriptions.is_empty() {
-            let detail = format!(
-                "topic `{name}` has no subscription, so nothing would keep the message; add one with \
-                 `fabriq topic subscribe {name} QUEUE`"
-            );
-            return Err(Fault::new(Code::CONFLICT, detail));
-        }
-        subscriptions.iter().map(|subscription| target(&subscription.queue, &subscription.filter)).collect()
     }
 
     fn count_unmatched(&mut self, name: &str, batch: &Batch, messages: Range<u32>, targets: &[Target]) {
@@ -450,6 +423,25 @@ impl<'a> Admission<'a> {
         let detail = format!("the disk of node {node} is nearly full; pushes resume when there is room again");
         Err(Fault::new(Code::DISK_FULL, detail))
     }
+}
+
+/// The queue of this name, or the subscribers of this topic. There is at least one.
+pub(super) fn targets_of(metadata: &Metadata, name: &str) -> Result<Vec<Target>, Fault> {
+    let target = |name: &str, filter: &[(String, Vec<u8>)]| {
+        let (queue, info) = metadata.plain_queue(name)?;
+        let Settings { delay, dedup_window, .. } = info.settings;
+        Ok(Target { delay, dedup_window, filter: filter.to_vec(), ..Target::plain(queue) })
+    };
+    let Some(Named::Topic(id)) = metadata.names.get(name) else { return Ok(vec![target(name, &[])?]) };
+    let subscriptions = &metadata.topics[id].subscriptions;
+    if subscriptions.is_empty() {
+        let detail = format!(
+            "topic `{name}` has no subscription, so nothing would keep the message; add one with \
+                 `fabriq topic subscribe {name} QUEUE`"
+        );
+        return Err(Fault::new(Code::CONFLICT, detail));
+    }
+    subscriptions.iter().map(|subscription| target(&subscription.queue, &subscription.filter)).collect()
 }
 
 /// The index and size of each of these messages that the target's filter lets through.

@@ -9,8 +9,8 @@ use fabriq_protocol::{
     codec::Record,
     fault::{Code, Fault},
     limits::{self, check_size},
-    reply::{Done, FoundOriginal, Leased, Pushed, Reply, Span},
-    request::{Push, Request},
+    reply::{Done, FoundOriginal, Leased, Pushed, Reply, Settled, Span},
+    request::{Push, Request, Settle},
     search::{Amend, Amendment},
     table,
 };
@@ -22,6 +22,7 @@ use super::{
     candidates,
     forwarding::{Forwarding, Shipment},
     maintenance::{Maintenance, rules_for},
+    outputs::find_cut,
     pending_writes::{NextEntry, PendingWrites, parse_writes},
     proposals::{Completion, Effect, Effects, Proposals},
     queries::Query,
@@ -109,6 +110,10 @@ impl Leader {
         self.time.read(context.now, context.cluster_time(), parts.state.meta.now)
     }
 
+    pub fn job_waited(&mut self, waited: Micros, context: &Context) {
+        self.time.job_waited(context.now, waited);
+    }
+
     /// The shard serves again after a backup.
     pub fn resumed(&mut self, context: &Context) {
         self.time.give_grace(context.now);
@@ -159,15 +164,6 @@ impl Leader {
                 check_load(0, context)?;
                 self.propose(&OpenSession { key: caller.key }, answer, parts, context);
             }
-            Request::Settle(settle) => {
-                let (mut finish, effects) = {
-                    let mut admission = Admission::new(&parts.group, context);
-                    let finish = admission.settle(settle, context.metadata.rights(caller.key)?, &parts.state)?;
-                    (finish, admission.into_effects(&parts.state))
-                };
-                note_backoffs(&mut finish.steps, &mut parts.state).await;
-                self.propose_with(&finish, answer, effects, parts, context);
-            }
             Request::Cancel(cancel) => {
                 check_load(size_of_val(cancel.keep.as_slice()), context)?;
                 self.propose(&Revoke { holder: cancel.holder, keep: cancel.keep }, answer, parts, context);
@@ -198,6 +194,32 @@ impl Leader {
             _ => return Err(Fault::invalid(format!("this request cannot go to group {}", parts.id))),
         }
         Ok(())
+    }
+
+    /// Takes settlements, or the first of them, unless they have to wait.
+    pub async fn settle(
+        &mut self,
+        caller: Caller,
+        mut settle: Settle,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<Option<(Settle, Wait)>, Fault> {
+        let batch = Batch::parse(settle.outputs.clone())?;
+        let cut = match find_cut(&settle.settlements, &batch, context) {
+            Ok(cut) => cut,
+            Err(wait) => return Ok(Some((settle, wait))),
+        };
+        if let Some(cut) = cut {
+            cut.split_off(&mut settle.settlements);
+        }
+        let (mut finish, effects) = {
+            let mut admission = Admission::new(&parts.group, context);
+            let finish = admission.settle(settle, batch, context.metadata.rights(caller.key)?, &parts.state)?;
+            (finish, admission.into_effects(&parts.state))
+        };
+        note_backoffs(&mut finish.steps, &mut parts.state).await;
+        self.propose_with(&finish, Completion::Settled(caller, cut), effects, parts, context);
+        Ok(None)
     }
 
     /// Takes a push, or some of it, unless it has to wait.
@@ -386,6 +408,9 @@ impl Leader {
         parts.touched.extend(queues);
         match (completion, outcome) {
             (Completion::Answer(_), Outcome::Reply(reply) | Outcome::Amended(reply, _)) => return reply,
+            (Completion::Settled(_, cut), Outcome::Reply(Reply::Settled(settled))) => {
+                return Settled { cut, ..settled }.into();
+            }
             (Completion::Lease { job, home }, Outcome::Granted(Some(granted))) => {
                 let leased = granted.into_lease(parts.id);
                 // A home node that has the entries reads the bodies from its own copy.
@@ -468,7 +493,8 @@ impl Leader {
         let now = self.time(parts, context);
         let metadata = context.metadata.clone();
         self.mark(metadata.row.drop_version, parts, context);
-        for task in self.maintenance.due(&mut parts.state, &metadata, now, self.time.may_expire(context.now)).await {
+        let renewed_until = self.time.renewed_until(context.now, now);
+        for task in self.maintenance.due(&mut parts.state, &metadata, now, renewed_until).await {
             self.propose(&task, Completion::Maintenance, parts, context);
         }
         self.push_due_ticks(now, parts, context);

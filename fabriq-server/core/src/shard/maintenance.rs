@@ -81,9 +81,15 @@ impl Maintenance {
         self.unscheduled.insert(queue);
     }
 
-    /// The tasks that are due at the shard's time `now`.
-    pub async fn due(&mut self, state: &mut State, metadata: &Metadata, now: Micros, may_expire: bool) -> Vec<Op> {
-        let expiry = if may_expire { expire_leases(state, metadata, now) } else { None };
+    /// The tasks that are due at the shard's time `now`. Only leases that end by `renewed_until` expire.
+    pub async fn due(
+        &mut self,
+        state: &mut State,
+        metadata: &Metadata,
+        now: Micros,
+        renewed_until: Option<Micros>,
+    ) -> Vec<Op> {
+        let expiry = renewed_until.and_then(|until| expire_leases(state, metadata, until));
         let records =
             state.memory.next_due().await.filter(|due| due + RECORDS_SLACK <= now).map(|_| ExpireRecords.into());
         let tasks = [expiry, self.fire_timers(state, metadata, now), self.drop_queue(state, metadata), records];

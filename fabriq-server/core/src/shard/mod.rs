@@ -5,9 +5,11 @@ mod amendments;
 mod announcer;
 mod bodies;
 mod candidates;
+mod deferred;
 mod forwarding;
 mod leader;
 mod maintenance;
+mod outputs;
 mod owner;
 mod pending_writes;
 mod proposals;
@@ -19,8 +21,8 @@ mod timetable;
 mod totals;
 
 pub(crate) use self::{
-    admission::Wait,
     candidates::Emptiness,
+    deferred::Deferred,
     owner::Shard,
-    runner::{Ending, Job, Runner, request_bytes},
+    runner::{Ending, Job, Runner},
 };

@@ -16,7 +16,7 @@ use fabriq_protocol::{
 use raft::eraftpb::Entry;
 
 use super::{
-    admission::{Wait, wait_for_outputs},
+    admission::Wait,
     announcer::Announcer,
     bodies::{Bodies, join, stretches},
     candidates::{self, Emptiness},
@@ -127,8 +127,8 @@ impl Shard {
             Request::Push(push) => {
                 Ok(leader.push(caller, &push, parts, context).await?.map(|wait| (push.into(), wait)))
             }
-            Request::Settle(settle) if let Some(wait) = wait_for_outputs(&settle, context) => {
-                Ok(Some((settle.into(), wait)))
+            Request::Settle(settle) => {
+                Ok(leader.settle(caller, settle, parts, context).await?.map(|(settle, wait)| (settle.into(), wait)))
             }
             request => leader.serve(caller, request, parts, context).await.map(|()| None),
         }
@@ -287,6 +287,12 @@ impl Shard {
             bodies.request(Purpose::Compact(due.clone()), wanted, group.log(), context);
         }
         if state.references.has_sparse().await { COMPACT_EVERY } else { Micros::MAX }
+    }
+
+    pub fn job_waited(&mut self, waited: Micros, context: &Context) {
+        if let Some((_, leader)) = &mut self.leader {
+            leader.job_waited(waited, context);
+        }
     }
 
     fn has_work(&self) -> bool {

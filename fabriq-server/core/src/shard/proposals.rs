@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use fabriq_protocol::{GroupId, NodeId};
+use fabriq_protocol::{GroupId, NodeId, reply::Cut};
 
 use crate::{QueueId, context::Load, mail::Caller, peer::Size};
 
@@ -10,7 +10,8 @@ use crate::{QueueId, context::Load, mail::Caller, peer::Size};
 pub(super) enum Completion {
     Nothing,
     Answer(Caller),
-
+    /// The entry has the caller's settlements up to here.
+    Settled(Caller, Option<Cut>),
     /// A job of the dispatcher.
     Lease {
         job: u64,
@@ -26,7 +27,7 @@ pub(super) enum Completion {
 impl Completion {
     pub fn caller(&self) -> Option<Caller> {
         match *self {
-            Self::Answer(caller) => Some(caller),
+            Self::Answer(caller) | Self::Settled(caller, _) => Some(caller),
             _ => None,
         }
     }

@@ -77,7 +77,8 @@ pub(crate) struct Runner {
     /// Just one of these two is there.
     shard: Option<Box<Shard>>,
     stopped: Option<Stopped>,
-    jobs: VecDeque<Job>,
+    /// Each with when it came.
+    jobs: VecDeque<(Job, Micros)>,
     job_bytes: usize,
     /// As of when a job last took the shard.
     was_led: bool,
@@ -132,11 +133,12 @@ impl Runner {
         match (job, &mut self.stopped) {
             (Job::Loaded(Found::Rows(rows)), Some(stopped)) => stopped.rows = Some(rows),
             (job, None) if self.jobs.is_empty() => return self.start(job, context),
-            (job, _) if job.is_routine() && self.jobs.iter().any(|other| discriminant(other) == discriminant(&job)) => {
+            (job, _)
+                if job.is_routine() && self.jobs.iter().any(|(other, _)| discriminant(other) == discriminant(&job)) => {
             }
             (job, _) => {
                 self.job_bytes += job.bytes();
-                self.jobs.push_back(job);
+                self.jobs.push_back((job, context.now));
             }
         }
         None
@@ -145,7 +147,8 @@ impl Runner {
     /// Goes on with the job that has its rows, or with the next that waits. Returns how that has ended, if one has.
     pub fn proceed(&mut self, context: &mut Context) -> Option<Ending> {
         let Some(stopped) = &mut self.stopped else {
-            let job = self.jobs.pop_front()?;
+            let (job, came_at) = self.jobs.pop_front()?;
+            self.shard.as_mut().expect("no other job has it").job_waited(context.now - came_at, context);
             self.job_bytes -= job.bytes();
             return self.start(job, context).map(stale);
         };

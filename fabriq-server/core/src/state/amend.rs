@@ -143,8 +143,8 @@ impl State {
 
 /// Where a pick's messages are in the shard's order, among those of its entry, which are in the order of their ids.
 ///
-/// One may have gone to the queue's tail since it was picked, as it does when its delay ends. A dead letter there is taken for
-/// another queue's copy.
+/// One may have gone to the queue's tail since it was picked, as it does when its delay ends. The copies that
+/// format 1 stored all have one number, so a dead letter there is taken for another queue's copy.
 fn places(pick: &Pick, present: &[Sighting]) -> Vec<Range<u64>> {
     let offsets = pick.offset..pick.offset.saturating_add(pick.count);
     let first = present.partition_point(|seen| seen.run.offset + seen.run.count <= offsets.start);
@@ -153,7 +153,7 @@ fn places(pick: &Pick, present: &[Sighting]) -> Vec<Range<u64>> {
         for offset in run.offset.max(offsets.start)..offsets.end.min(run.offset + run.count) {
             let place = run.sequence + u64::from(offset - run.offset);
             let picked = pick.sequence.saturating_add((offset - pick.offset).into());
-            if place == picked || place > picked && run.origin.is_none() {
+            if place == picked || place > picked && run.copy == pick.copy && run.origin.is_none() {
                 places.entry(offset).or_insert(place);
             }
         }

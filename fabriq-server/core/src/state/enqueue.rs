@@ -14,11 +14,11 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{
     keyed::KeyedBatch,
     machine::State,
-    memory::Seen,
     message_groups::{key_group, tenant_group},
     op::{Store, Target, Tick},
     queues::window_share,
     recent_ids::Id,
+    recent_ids::Seen,
     references::Referenced,
     run::{PLAIN, Run},
 };
@@ -142,11 +142,13 @@ impl State {
         if messages.is_empty() {
             return;
         }
-        for target in targets {
+        for (target, copy) in targets.iter().zip((0..=u8::MAX).cycle()) {
+            // Other replicas may have applied an entry of format 1 before they were upgraded.
+            let place = Place { queue: target.queue, copy: if target.is_format_2 { copy } else { 0 }, room };
             if are_alike(batch) {
                 let traits = self.traits(incoming, messages.start, target).await;
                 let stretch = traits.map(|(traits, _)| Stretch { messages: messages.clone(), traits, own: Vec::new() });
-                self.admit(incoming, target, room, stretch).await;
+                self.admit(incoming, place, stretch).await;
                 continue;
             }
             self.queues.steps += messages.len() / LOOKS_PER_STEP;
@@ -154,7 +156,7 @@ impl State {
                 let own =
                     hashes[messages.start as usize..messages.end as usize].iter().copied().map(key_group).collect();
                 let traits = Traits { delay: 0, own: Own::Key, tenant: 0, priority: 0, run_max: usize::MAX };
-                self.admit(incoming, target, room, Some(Stretch { messages: messages.clone(), traits, own })).await;
+                self.admit(incoming, place, Some(Stretch { messages: messages.clone(), traits, own })).await;
                 continue;
             }
             let mut open: Option<Stretch> = None;
@@ -170,11 +172,11 @@ impl State {
                         let begin =
                             |(traits, own)| Stretch { messages: offset..offset + 1, traits, own: Vec::from_iter(own) };
                         let ended = std::mem::replace(&mut open, next.map(begin));
-                        self.admit(incoming, target, room, ended).await;
+                        self.admit(incoming, place, ended).await;
                     }
                 }
             }
-            self.admit(incoming, target, room, open).await;
+            self.admit(incoming, place, open).await;
         }
     }
 
@@ -239,9 +241,9 @@ impl State {
         self.memory.find_original(dedup_hash(queue, key, id), self.meta.now).await
     }
 
-    /// `room` is the weight of the keyed batches that the target may have open.
-    async fn admit(&mut self, incoming: &mut Incoming<'_>, target: &Target, room: u64, stretch: Option<Stretch>) {
+    async fn admit(&mut self, incoming: &mut Incoming<'_>, place: Place, stretch: Option<Stretch>) {
         let Some(Stretch { messages, traits, own }) = stretch else { return };
+        let Place { queue, copy, room } = place;
         let now = self.meta.now;
         let run = self.meta.sequenced(Run {
             sequence: 0,
@@ -259,12 +261,13 @@ impl State {
             suspect: false,
             abandoned: 0,
             has_batched_keys: false,
+            copy,
             correction: 0,
             progress: 0,
             origin: None,
         });
         self.new_rows += 1 + own.len() / LOOKS_PER_STEP;
-        let queue = self.queues.change(target.queue);
+        let queue = self.queues.change(queue);
         match traits.own {
             Own::Nothing => queue.admit(run, now).await,
             Own::Key if traits.run_max == 1 => queue.admit(Run { key: Some(own[0]), ..run }, now).await,
@@ -275,6 +278,15 @@ impl State {
             Own::Delay => queue.admit_delayed(&run, &own.iter().map(|delay| now + delay).collect::<Vec<_>>()),
         }
     }
+}
+
+/// One of the queues that get a batch.
+#[derive(Clone, Copy)]
+struct Place {
+    queue: QueueId,
+    copy: u8,
+    /// The weight of the keyed batches that it may have open.
+    room: u64,
 }
 
 /// Neighbours that are queued together.

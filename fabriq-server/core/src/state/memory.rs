@@ -10,7 +10,7 @@ use fabriq_protocol::{
 
 use super::{
     meta::{MAINTENANCE_STEPS_MAX, Meta},
-    recent_ids::{Added, Id, PageNumber, RecentIds},
+    recent_ids::{Added, Id, PageNumber, RecentIds, Seen},
 };
 use crate::{
     metadata::{SERIAL_BITS, Serial},
@@ -28,7 +28,7 @@ const CANCELLED: u64 = 2;
 const DEDUP: u64 = 3;
 const ID_PAGE: u64 = 4;
 
-records! { 136 => Session, 137 => Receipt, 138 => Seen, 139 => Present }
+records! { 136 => Session, 137 => Receipt, 139 => Present }
 
 archived! {
     /// A producer's last batch.
@@ -41,13 +41,6 @@ archived! {
     /// A closed lease: all of it was acked but these ranges of positions.
     pub struct Receipt {
         pub returned: Vec<(u32, u32)>,
-    }
-
-    /// The first message with a deduplication id.
-    pub struct Seen {
-        pub entry: u64,
-        pub offset: u32,
-        pub until: Micros,
     }
 
     /// The value of a row whose key says it all.

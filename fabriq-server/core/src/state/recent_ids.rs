@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, hash_map::Entry};
 use fabriq_protocol::{Micros, archived, records};
 use foldhash::HashMap;
 
-use super::memory::Seen;
 use crate::store::{Space, Table, keys::TableId};
 
 /// For all shards of a node. Each takes 10 to 40 bytes of memory. Replicas must agree on this and the next, so they are
@@ -23,9 +22,16 @@ pub(super) type Id = [u64; 2];
 /// A page's number is the fingerprint of its first id, which no other has.
 pub(super) type PageNumber = u32;
 
-records! { 124 => IdPage }
+records! { 138 => Seen, 124 => IdPage }
 
 archived! {
+    /// The first message with a deduplication id.
+    pub struct Seen {
+        pub entry: u64,
+        pub offset: u32,
+        pub until: Micros,
+    }
+
     /// Ids that are all remembered for as long, so that they expire at about the same time.
     pub struct IdPage {
         window: Micros,

@@ -13,6 +13,8 @@ use crate::store::SecondaryKey;
 pub(crate) const TENANT_BACKLOG: u16 = 0;
 pub(crate) const PLAIN: u16 = 1;
 
+const _: () = assert!(limits::SUBSCRIPTIONS_MAX <= 1 << u8::BITS, "a run's `copy` must tell all subscribers apart");
+
 records! { 130 => Run, 131 => QueueCounters }
 
 archived! {
@@ -41,7 +43,10 @@ archived! {
         pub abandoned: u8,
         /// Each has a key, which its [batch](super::keyed) has. In format 1 this byte is padding, and so zero.
         pub has_batched_keys: bool,
-        /// Unless zero, the number of the [correction](super::corrections) of its one message. That is padding there too.
+        /// Which of a topic's queues these were first put into. It tells apart the copies of one id, wherever they go. That is
+        /// padding there too.
+        pub copy: u8,
+        /// Unless zero, the number of the [correction](super::corrections) of its one message. So is this.
         pub correction: u16,
         /// How far its consumers have got in pushing its outputs in parts.
         pub progress: u64,

@@ -64,7 +64,7 @@ impl State {
         let mut incoming = Incoming::new(entry, batch);
         self.emit(&mut incoming, outputs).await;
         self.references.add(entry, incoming.referenced);
-        Settled { refusals }
+        Settled { refusals, cut: None }
     }
 
     /// The positions that went back from a lease that has ended, unless that is forgotten.

@@ -13,41 +13,9 @@ use bytes::Bytes;
 use fabriq_protocol::codec::{Buffer, Record};
 
 use super::{
+    disk::{Disk, Query, RangeScan, Row, RowRead},
     keys,
-    task::{Query, RangeScan, RowRead},
 };
-
-pub type Row = (Vec<u8>, Bytes);
-/// Takes a key and its value, and returns whether it wants the next.
-pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
-
-/// Read access to what has been written. A read that fails ends the process, so there are no errors here.
-///
-/// A running node calls `get` and `scan` only through a [`Read`](crate::Read).
-pub trait Disk: Send + Sync {
-    fn get(&self, key: &[u8]) -> Option<Bytes>;
-
-    /// Visits the rows of `from..to` in order, until `visit` returns false. Both bounds start with the same byte.
-    fn scan(&self, from: &[u8], to: &[u8], visit: Visit);
-
-    /// What [`Self::get`] would give, if that is in memory.
-    fn get_cached(&self, _key: &[u8]) -> Option<Option<Bytes>> {
-        None
-    }
-
-    /// Goes as far as [`Self::scan`] can in memory. Returns whether that was all the way.
-    fn scan_cached(&self, _from: &[u8], _to: &[u8], _visit: Visit) -> bool {
-        false
-    }
-
-    /// A view that later writes do not change.
-    fn freeze(&self) -> Arc<dyn Disk>;
-
-    /// Ends the process, since rows that were written are not there.
-    fn damaged(&self, why: &str) -> ! {
-        panic!("{why}")
-    }
-}
 
 /// One atomic write, which is durable once it is done. First the ranges are deleted, then the rows are put or deleted.
 #[derive(Debug, Default)]

@@ -4,15 +4,14 @@
 //! work stops there, and the store hands it back with a [`RowRead`]. The driver carries that out, and the work goes on.
 
 use std::{
-    collections::BTreeMap,
     pin::{Pin, pin},
-    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
-use bytes::Bytes;
-
-use super::overlay::{Disk, Row, Store, Visit};
+use super::{
+    disk::{Row, RowRead},
+    overlay::Store,
+};
 
 /// Work that has stopped for a read.
 pub(crate) struct Task<T>(Pin<Box<dyn Future<Output = T> + Send>>);
@@ -20,57 +19,6 @@ pub(crate) struct Task<T>(Pin<Box<dyn Future<Output = T> + Send>>);
 pub(crate) enum Progress<T> {
     Done(T),
     Waits(Task<T>, RowRead),
-}
-
-/// It may read the disk as it is later, since only the work that waits for it would change those rows.
-pub(crate) struct RowRead {
-    pub(super) disk: Arc<dyn Disk>,
-    pub(super) query: Query,
-}
-
-pub(super) enum Query {
-    Keys(Vec<Vec<u8>>),
-    Range(RangeScan),
-}
-
-/// The first `limit` rows of `from..to`.
-pub(super) struct RangeScan {
-    pub from: Vec<u8>,
-    pub to: Vec<u8>,
-    pub limit: usize,
-    /// What is known of the range, which counts for more than the disk. `None` is a deletion.
-    pub known: BTreeMap<Vec<u8>, Option<Bytes>>,
-}
-
-impl RangeScan {
-    /// Adds what `scan` finds, which is one of the disk's.
-    pub fn merge<T>(&mut self, scan: impl FnOnce(&[u8], &[u8], Visit) -> T) -> T {
-        let mut found = 0;
-        scan(&self.from, &self.to, &mut |key, value| {
-            let row = self.known.entry(key.to_vec()).or_insert_with(|| Some(Bytes::copy_from_slice(value)));
-            found += usize::from(row.is_some());
-            found < self.limit
-        })
-    }
-
-    pub fn into_rows(self) -> Vec<Row> {
-        self.known.into_iter().filter_map(|(key, value)| Some((key, value?))).take(self.limit).collect()
-    }
-}
-
-impl RowRead {
-    /// Waits for the disk. The rows that exist come in the order that they were asked for.
-    pub fn run(self) -> Vec<Row> {
-        match self.query {
-            Query::Keys(keys) => {
-                keys.into_iter().filter_map(|key| self.disk.get(&key).map(|value| (key, value))).collect()
-            }
-            Query::Range(mut range) => {
-                range.merge(|from, to, visit| self.disk.scan(from, to, visit));
-                range.into_rows()
-            }
-        }
-    }
 }
 
 fn poll<T>(work: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Poll<T> {

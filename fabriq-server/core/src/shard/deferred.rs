@@ -1,0 +1,78 @@
+//! The pushes, and the settlements with outputs, that a worker's shards could not take yet.
+
+use std::collections::VecDeque;
+
+use fabriq_protocol::{GroupId, Micros, request::Request};
+
+use super::{admission::Wait, runner::request_bytes};
+use crate::{
+    context::Context,
+    mail::{Caller, Order},
+};
+
+const BYTES_MAX: usize = 16 << 20;
+
+struct Waiting {
+    caller: Caller,
+    shard: GroupId,
+    request: Request,
+    wait: Wait,
+    since: Micros,
+}
+
+#[derive(Default)]
+pub(crate) struct Deferred {
+    requests: VecDeque<Waiting>,
+    bytes: usize,
+    /// Other workers have heard of this one's pushes: since the round began, and before that.
+    has_quota_news: bool,
+    had_quota_news: bool,
+    /// How many the round has not looked at.
+    left: usize,
+    /// The request that was last tried again, and since when it has waited.
+    retried: Option<(Caller, Micros)>,
+}
+
+impl Deferred {
+    /// Returns whether there was room for it.
+    pub fn add(&mut self, caller: Caller, shard: GroupId, request: Request, wait: Wait, now: Micros) -> bool {
+        if self.bytes > BYTES_MAX {
+            return false;
+        }
+        let since = self.retried.filter(|(retried, _)| *retried == caller).map_or(now, |(_, since)| since);
+        self.bytes += request_bytes(&request);
+        self.requests.push_back(Waiting { caller, shard, request, wait, since });
+        true
+    }
+
+    pub fn note_quota_news(&mut self) {
+        self.has_quota_news = true;
+    }
+
+    /// A round looks at each request once, the oldest first.
+    pub fn begin_round(&mut self) {
+        self.had_quota_news = std::mem::take(&mut self.has_quota_news);
+        self.left = self.requests.len();
+    }
+
+    /// The round's next request whose wait may be over.
+    pub fn next_due(&mut self, context: &Context) -> Option<Order> {
+        while self.left > 0 {
+            self.left -= 1;
+            let waiting = self.requests.pop_front()?;
+            if waiting.wait.may_be_over(context) && (waiting.wait != Wait::Quota || self.had_quota_news) {
+                self.bytes -= request_bytes(&waiting.request);
+                self.retried = Some((waiting.caller, waiting.since));
+                return Some(Order::Request(waiting.caller, waiting.shard, waiting.request));
+            }
+            self.requests.push_back(waiting);
+        }
+        None
+    }
+
+    /// The shard of each request that renewals may be in or behind, and how long it has waited.
+    pub fn settlements(&self, now: Micros) -> impl Iterator<Item = (GroupId, Micros)> {
+        let settlements = self.requests.iter().filter(|waiting| matches!(waiting.request, Request::Settle(_)));
+        settlements.map(move |waiting| (waiting.shard, now - waiting.since))
+    }
+}
