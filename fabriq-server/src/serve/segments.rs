@@ -3,15 +3,19 @@
 use std::{
     fs,
     io::{self, IoSlice},
+    num::NonZeroU64,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use fabriq_storage::{File, Files, SegmentId};
+use rustix::fs::{Advice, fadvise};
 
 const EXTENSION: &str = "segment";
 /// The most pieces that Linux takes in one call.
 const PIECES_MAX: usize = 1024;
+/// A read of this much is mostly that of a backlog's batch, which is read once. Its pages can then serve the next read.
+const READ_ONCE_BYTES: usize = 64 << 10;
 
 pub struct Segments(PathBuf);
 
@@ -51,7 +55,7 @@ impl Files for Segments {
 
     fn evict(&self, segment: SegmentId) {
         if let Ok(file) = fs::File::open(self.path(segment)) {
-            let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+            let _ = fadvise(file, 0, None, Advice::DontNeed);
         }
     }
 
@@ -70,6 +74,9 @@ impl File for Segment {
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.0.read_exact_at(&mut bytes, offset)?;
+        if length >= READ_ONCE_BYTES {
+            let _ = fadvise(&self.0, offset, NonZeroU64::new(length as u64), Advice::DontNeed);
+        }
         Ok(bytes)
     }
 
