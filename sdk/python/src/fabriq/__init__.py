@@ -1,0 +1,37 @@
+"""The client of fabriq, a replicated work queue. Start with `connect`, or for asyncio with `aio.connect`."""
+
+from . import aio
+from ._client import Client, connect
+from ._consumer import Consumer
+from ._delivery import Delivery
+from ._errors import Error, ErrorKind
+from ._ledger import WorkReport
+from ._message import Message, Outputs
+from ._pending import Pending
+from ._producer import Producer
+from ._rows import Change, Page, Row, Watch, Written
+from ._table import Table
+from ._task import Origin, Task
+
+__all__ = [
+    "Change",
+    "Client",
+    "Consumer",
+    "Delivery",
+    "Error",
+    "ErrorKind",
+    "Message",
+    "Origin",
+    "Outputs",
+    "Page",
+    "Pending",
+    "Producer",
+    "Row",
+    "Table",
+    "Task",
+    "Watch",
+    "WorkReport",
+    "Written",
+    "aio",
+    "connect",
+]
