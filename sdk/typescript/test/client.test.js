@@ -109,8 +109,8 @@ test("a name cannot reach another route", async () => {
 
 test("queues are made, changed, redriven, purged and deleted", async () => {
   await client.createQueue("admin-dead");
-  await client.createQueue("admin-live", { maxAttempts: 1, lease: 60 });
-  await client.setQueue("admin-live", { deadLetter: "admin-dead" });
+  await client.createQueue("admin-live", { lease: 60 });
+  await client.setQueue("admin-live", { maxAttempts: 1, deadLetter: "admin-dead" });
   await client.push("admin-live", "job");
   await (await client.pop("admin-live")).nack(new Error("no stock"));
   const letter = await client.pop("admin-dead", { wait: 10 });
