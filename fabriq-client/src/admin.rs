@@ -32,6 +32,7 @@ pub struct QueueInfo {
     pub paused: bool,
     pub rate: Option<Rate>,
     pub max_leased: Option<u64>,
+    pub webhook: Option<String>,
 }
 
 #[doc(hidden)]
@@ -57,6 +58,7 @@ impl From<Listed> for QueueInfo {
             paused: settings.paused,
             rate: (rate > 0).then(|| Rate { messages: rate, period: span(period) }),
             max_leased: Some(max_leased).filter(|limit| *limit > 0),
+            webhook: Some(settings.webhook).filter(|url| !url.is_empty()),
         }
     }
 }
@@ -227,6 +229,11 @@ impl Client {
     /// One queue's settings.
     pub async fn queue_info(&self, name: &str) -> Result<QueueInfo, Error> {
         Ok(self.caller.describe_queue(name).await?.into())
+    }
+
+    /// The secret that signs the calls of a queue's [webhook](QueueOptions::webhook), as Standard Webhooks writes it.
+    pub async fn webhook_secret(&self, queue: &str) -> Result<String, Error> {
+        Ok(self.caller.webhook_secret(queue).await?)
     }
 
     /// What a queue holds. The counts are kept, not scanned, so this costs the same at any size. Each shard answers

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use fabriq_calls::{Leaders, Promise, SettleOutcome, Settler, verdict};
+use fabriq_calls::{Leaders, Outputs, Promise, SettleOutcome, Settler, verdict};
 use fabriq_protocol::{
     GroupId,
     fault::{Code, Fault},
@@ -203,15 +203,14 @@ impl Delivery {
 
     /// Finishes the message and pushes these outputs, each to its queue or topic, in one step: all of it happens
     /// or none does. If an output is refused, the message goes back to its queue without spending an attempt.
+    ///
+    /// An output with no `traceparent` header gets this message's, with its `tracestate`.
     pub fn ack_and_push<T: Into<String>, M: Into<Message>>(
         self,
         outputs: impl IntoIterator<Item = (T, M)>,
     ) -> Settlement {
-        match encode_outputs(outputs) {
-            Ok((targets, _)) if targets.is_empty() => self.ack(),
-            // Neighbours with one output each then travel and apply as one range.
-            Ok((mut targets, bytes)) if targets.len() == 1 => self.settle(Action::AckEach(targets.remove(0)), &bytes),
-            Ok((targets, bytes)) => self.settle(Action::AckAndPush(targets), &bytes),
+        match self.encode(outputs) {
+            Ok(Outputs { targets, bytes }) => self.settle(Action::ack_with(targets), &bytes),
             Err(error) => self.fail(error),
         }
     }
@@ -226,8 +225,8 @@ impl Delivery {
         progress: u64,
         outputs: impl IntoIterator<Item = (T, M)>,
     ) -> Settlement {
-        self.settlement(match encode_outputs(outputs) {
-            Ok((targets, bytes)) => {
+        self.settlement(match self.encode(outputs) {
+            Ok(Outputs { targets, bytes }) => {
                 self.held.settle(self.positions(), Action::Advance(progress, targets), &bytes, true)
             }
             Err(fault) => Promise::fulfilled(Err(fault.into())),
@@ -274,6 +273,20 @@ impl Delivery {
         self.settlement(self.held.settle(self.positions(), Action::Start, &[], true))
     }
 
+    fn encode<T: Into<String>, M: Into<Message>>(
+        &self,
+        outputs: impl IntoIterator<Item = (T, M)>,
+    ) -> Result<Outputs, Fault> {
+        let mut encoded = Outputs::default();
+        for (target, message) in outputs {
+            let message = message.into();
+            let mut output = message.checked()?;
+            output.continue_trace(&self.message.0.content());
+            encoded.add(target.into(), &output)?;
+        }
+        Ok(encoded)
+    }
+
     fn positions(&self) -> Range<u32> {
         let position = self.message.0.position();
         position..position + 1
@@ -304,22 +317,6 @@ impl Delivery {
         let settlement = self.nack(&fault.detail);
         Settlement { outcome: Promise::fulfilled(Err(fault.into())), ..settlement }
     }
-}
-
-fn encode_outputs<T: Into<String>, M: Into<Message>>(
-    outputs: impl IntoIterator<Item = (T, M)>,
-) -> Result<(Vec<String>, Vec<u8>), Fault> {
-    let mut targets = Vec::new();
-    let mut bytes = Vec::new();
-    for (target, message) in outputs {
-        let target = target.into();
-        message.into().checked()?.write(&mut bytes);
-        limits::check_name(&target)?;
-        targets.push(target);
-        limits::check_size("the list of outputs", targets.len(), limits::OUTPUTS_MAX, "messages")?;
-        limits::check_size("the list of outputs", bytes.len(), limits::BATCH_BYTES_MAX, "bytes")?;
-    }
-    Ok((targets, bytes))
 }
 
 impl Deref for Delivery {

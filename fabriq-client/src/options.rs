@@ -227,6 +227,12 @@ impl QueueOptions {
         self.with(Setting::number(Setting::MAX_LEASED, messages))
     }
 
+    /// Has the nodes post each message to this URL, whose host an operator must have allowed. The default, an empty
+    /// string, is none. [`Client::webhook_secret`](crate::Client::webhook_secret) gives what signs the calls.
+    pub fn webhook(self, url: impl Into<String>) -> Self {
+        self.with(Setting::text(Setting::WEBHOOK, url.into()))
+    }
+
     /// A paused queue takes pushes and acks, and delivers nothing.
     pub fn paused(self, paused: bool) -> Self {
         self.with(Setting::number(Setting::PAUSED, paused.into()))

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use bytes::Bytes;
-use fabriq_protocol::table::{ChangeRef, RowRef, WriteRef};
+use fabriq_calls::{Placed, StoredRow};
+use fabriq_protocol::table::{self, ChangeRef, RowRef, WriteRef};
 
 use crate::{StoredMessage, micros};
 
@@ -72,6 +72,13 @@ impl<'a> RowWrite<'a> {
     }
 }
 
+#[doc(hidden)]
+impl<'a> From<RowWrite<'a>> for WriteRef<'a> {
+    fn from(write: RowWrite<'a>) -> Self {
+        write.write
+    }
+}
+
 /// What became of a write that reached its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -86,26 +93,37 @@ pub enum WriteOutcome {
     Ahead,
 }
 
+#[doc(hidden)]
+impl From<Placed> for WriteOutcome {
+    fn from(placed: Placed) -> Self {
+        match placed {
+            Placed::Stored(id) => Self::Done(id.entry + u64::from(id.offset)),
+            Placed::PassedOver(id) if id.offset == table::OUTDATED => Self::Outdated,
+            Placed::PassedOver(id) if id.offset == table::AHEAD => Self::Ahead,
+            Placed::PassedOver(id) => Self::Conflict(id.entry),
+        }
+    }
+}
+
 /// A row as its table holds it. Cloning it copies no bytes.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Row {
-    key: Bytes,
-    stored: Bytes,
+pub struct Row(StoredRow);
+
+#[doc(hidden)]
+impl From<StoredRow> for Row {
+    fn from(row: StoredRow) -> Self {
+        Self(row)
+    }
 }
 
 impl Row {
-    /// Both lie in `source`.
-    pub(crate) fn new(source: &Bytes, key: &str, stored: &[u8]) -> Option<Self> {
-        RowRef::parse(stored).map(|_| Self { key: source.slice_ref(key.as_bytes()), stored: source.slice_ref(stored) })
-    }
-
     fn fields(&self) -> RowRef<'_> {
-        RowRef::parse(&self.stored).expect("checked by new")
+        self.0.fields()
     }
 
     /// Its key.
     pub fn key(&self) -> &str {
-        str::from_utf8(&self.key).expect("it came from text")
+        self.0.key()
     }
 
     /// Its value.
@@ -192,6 +210,7 @@ impl RowChange {
             ChangeRef::BACKFILLED => Cause::Restamped,
             _ => return None,
         };
-        Some(Self { cause, version, stamp, old: Row::new(source, key, old), new: Row::new(source, key, new) })
+        let [old, new] = [old, new].map(|row| StoredRow::new(source, key, row).map(Row));
+        Some(Self { cause, version, stamp, old, new })
     }
 }

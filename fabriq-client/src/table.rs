@@ -8,13 +8,10 @@ use std::{
     task::{Context, Poll},
 };
 
-use fabriq_calls::{Leaders, Placed, Queued};
+use fabriq_calls::Queued;
 use fabriq_protocol::{
-    CATALOG,
-    batch::{Batch, MessageRef},
-    fault::Code,
-    ring,
-    table::{self, CountRows, CreateTable, DeleteTable, GetRow, ListTables, RowCounts, Rows, Scan, Tables},
+    batch::MessageRef,
+    table::{self, CreateTable, DeleteTable},
 };
 
 use crate::{Client, Error, Row, RowWrite, WriteOutcome};
@@ -68,7 +65,7 @@ impl Client {
 
     /// All tables, the oldest first.
     pub async fn list_tables(&self) -> Result<Vec<TableInfo>, Error> {
-        let Tables { tables } = self.caller.read(CATALOG, ListTables.into()).await?;
+        let tables = self.caller.list_tables().await?;
         let info = |table: table::TableEntry| TableInfo {
             name: table.name,
             kind: table.kind,
@@ -103,13 +100,6 @@ pub struct Table {
     target: Arc<str>,
 }
 
-fn parse_rows(bytes: bytes::Bytes) -> Result<Vec<Row>, Error> {
-    let batch = Batch::parse(bytes)?;
-    let row = |message: MessageRef| Row::new(batch.bytes(), message.key?, message.body);
-    let rows: Option<_> = (0..batch.count()).map(|index| row(batch.message(index))).collect();
-    rows.ok_or_else(|| Error::new(Code::UNEXPECTED, "the node's rows are of a newer format"))
-}
-
 impl Table {
     /// Its name.
     pub fn name(&self) -> &str {
@@ -138,10 +128,7 @@ impl Table {
 
     /// Reads a row, as it was at some moment of this call.
     pub async fn get(&self, key: &str) -> Result<Option<Row>, Error> {
-        MessageRef { key: Some(key), ..MessageRef::default() }.check()?;
-        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.client.router.shards());
-        let get = GetRow { table: self.name().to_owned(), key: key.to_owned() };
-        Ok(parse_rows(self.client.caller.read::<Rows>(shard, get.into()).await?.batch)?.pop())
+        Ok(self.client.caller.get_row(self.name(), key).await?.map(Row::from))
     }
 
     /// The same as [`get`](Self::get): every read is confirmed by a majority.
@@ -158,35 +145,14 @@ impl Table {
         from: Option<(u64, String)>,
         max: u32,
     ) -> Result<RowPage, Error> {
-        // Keys spread evenly, so each shard is asked for a little over its share.
-        let share = (max / u32::from(self.client.router.shards())).saturating_mul(5) / 4 + 16;
-        let scan =
-            Scan { table: self.name().to_owned(), ranges: ends(ranges), from: from.unwrap_or_default(), max: share };
-        let mut rows = Vec::new();
-        let mut next = None;
-        for (_, found) in self.client.caller.ask_every_shard::<Rows>(scan.into()).await? {
-            rows.extend(parse_rows(found.batch)?);
-            next = next.into_iter().chain(found.next).min();
-        }
-        fn place(row: &Row) -> (u64, &str) {
-            (row.index().unwrap_or(0), row.key())
-        }
-        rows.retain(|row| next.as_ref().is_none_or(|(index, key)| place(row) < (*index, key)));
-        rows.sort_by(|one, other| place(one).cmp(&place(other)));
-        let max = max.max(1) as usize;
-        let next = rows.get(max).map(place).map(|(index, key)| (index, key.to_owned())).or(next);
-        rows.truncate(max);
-        Ok(RowPage { rows, next })
+        let (rows, next) = self.client.caller.scan(self.name(), ends(ranges), from.unwrap_or_default(), max).await?;
+        Ok(RowPage { rows: rows.into_iter().map(Row::from).collect(), next })
     }
 
     /// What it holds. The count is kept, not scanned.
     pub async fn stats(&self) -> Result<TableStats, Error> {
-        let shares =
-            self.client.caller.ask_every_shard::<RowCounts>(CountRows { table: self.name().to_owned() }.into()).await?;
-        Ok(TableStats {
-            rows: shares.iter().map(|(_, share)| share.rows).sum(),
-            settled_version: shares.iter().map(|(_, share)| share.settled).min().unwrap_or(0),
-        })
+        let counts = self.client.caller.count_rows(self.name()).await?;
+        Ok(TableStats { rows: counts.rows, settled_version: counts.settled })
     }
 }
 
@@ -214,13 +180,6 @@ impl Future for PendingWrite {
     type Output = Result<WriteOutcome, Error>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
-        Pin::new(&mut self.get_mut().0).poll(context).map(|placed| {
-            Ok(match placed? {
-                Placed::Stored(id) => WriteOutcome::Done(id.entry + u64::from(id.offset)),
-                Placed::PassedOver(id) if id.offset == table::OUTDATED => WriteOutcome::Outdated,
-                Placed::PassedOver(id) if id.offset == table::AHEAD => WriteOutcome::Ahead,
-                Placed::PassedOver(id) => WriteOutcome::Conflict(id.entry),
-            })
-        })
+        Pin::new(&mut self.get_mut().0).poll(context).map(|placed| Ok(placed?.into()))
     }
 }

@@ -1,17 +1,10 @@
 //! A table's watches: standing interests in its changes, which the cluster keeps and a consumer of the changes reads.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
-use fabriq_protocol::{
-    CATALOG, limits,
-    table::{AddWatches, EndWatches, ForgetWatches, ListWatches, NewWatch, WatchEntry, Watches},
-};
+use fabriq_protocol::table::{EndWatches, NewWatch, WatchEntry};
 
 use crate::{Error, Table, table::ends};
-
-/// Of the watches that are added in one step.
-const STEP_BYTES: usize = 512 << 10;
-const STEP_IDS: usize = 4096;
 
 /// A watch to add.
 #[derive(Debug, Clone)]
@@ -74,25 +67,8 @@ impl Table {
     /// One that is already live with the same definition is left as it is, so a call that failed can be repeated. With
     /// another definition it is a conflict. Many are added in several steps.
     pub async fn add_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
-        let mut steps = Vec::<Vec<NewWatch>>::new();
-        let mut bytes = STEP_BYTES;
-        for Watch(watch) in watches {
-            limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")?;
-            if bytes >= STEP_BYTES {
-                steps.push(Vec::new());
-                bytes = 0;
-            }
-            bytes += 64
-                + watch.target.len()
-                + watch.name.len()
-                + watch.definition.len()
-                + size_of_val(watch.ranges.as_slice());
-            steps.last_mut().expect("there is one now").push(watch);
-        }
-        for watches in steps {
-            self.client.change(AddWatches { table: self.name().to_owned(), watches }).await?;
-        }
-        Ok(())
+        let watches = watches.into_iter().map(|Watch(watch)| watch).collect();
+        Ok(self.client.caller.add_watches(self.name(), watches).await?)
     }
 
     /// Ends the live watch of this name.
@@ -104,51 +80,24 @@ impl Table {
 
     /// Ends those of these watches that are live, and gives a note of up to 128 bytes to those that have none.
     pub async fn end_watches(&self, ids: &[u64], note: &str) -> Result<(), Error> {
-        for ids in ids.chunks(STEP_IDS) {
-            let table = self.name().to_owned();
-            let note = note.to_owned();
-            self.client.change(EndWatches { table, name: None, ids: ids.to_vec(), note }).await?;
-        }
-        Ok(())
+        Ok(self.client.caller.end_watches(self.name(), ids, note).await?)
     }
 
     /// Drops ended watches. That is safe once the table's [settled version](crate::TableStats::settled_version) has
     /// reached their last change. When the last is dropped, the table's writes make no more messages.
     pub async fn forget_watches(&self, ids: &[u64]) -> Result<(), Error> {
-        for ids in ids.chunks(STEP_IDS) {
-            self.client.change(ForgetWatches { table: self.name().to_owned(), ids: ids.to_vec() }).await?;
-        }
-        Ok(())
+        Ok(self.client.caller.forget_watches(self.name(), ids).await?)
     }
 
     /// The watches that have changed after the version `since`. With 0, or where some of that has been forgotten, all.
-    pub async fn watches(&self, mut since: u64) -> Result<WatchList, Error> {
-        let mut found = BTreeMap::new();
-        let mut from = (since.saturating_add(1), 0);
-        let mut known = since;
-        loop {
-            let list = ListWatches { table: self.name().to_owned(), from };
-            let Watches { table, watches, next } = self.client.caller.read(CATALOG, list.into()).await?;
-            known = if known == 0 { table.watch_version } else { known };
-            if table.forgotten > known {
-                (found, from, known, since) = (BTreeMap::new(), (0, 0), 0, 0);
-                continue;
-            }
-            found.extend(watches.into_iter().map(|WatchEntry { id, watch, added, ended, changed, note }| {
-                let NewWatch { name, target, definition, .. } = watch;
-                let ended = Some(ended).filter(|ended| *ended > 0);
-                (id, WatchInfo { id, name, target, definition, added, ended, changed, note })
-            }));
-            let Some(next) = next else {
-                let watches = found.into_values().collect();
-                return Ok(WatchList {
-                    table_id: table.id.into(),
-                    version: table.watch_version,
-                    is_complete: since == 0,
-                    watches,
-                });
-            };
-            from = next;
-        }
+    pub async fn watches(&self, since: u64) -> Result<WatchList, Error> {
+        let fabriq_calls::WatchList { table, is_complete, watches } =
+            self.client.caller.watches(self.name(), since).await?;
+        let info = |WatchEntry { id, watch, added, ended, changed, note }| {
+            let NewWatch { name, target, definition, .. } = watch;
+            WatchInfo { id, name, target, definition, added, ended: (ended > 0).then_some(ended), changed, note }
+        };
+        let watches = watches.into_iter().map(info).collect();
+        Ok(WatchList { table_id: table.id.into(), version: table.watch_version, is_complete, watches })
     }
 }

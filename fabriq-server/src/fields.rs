@@ -12,8 +12,23 @@ use serde_json::{Map, Value};
 use crate::values::{Headers, Span, Time, parse_headers, parse_span, parse_time, text};
 
 /// What `pop --json` and `message list --json` add. These are passed over in what is such output, so that it can be pushed again.
-const DELIVERY_FIELDS: [&str; 11] =
-    ["id", "receipt", "attempt", "hops", "swept", "lease", "stored_at", "origin", "state", "holder", "delayed_until"];
+const DELIVERY_FIELDS: [&str; 15] = [
+    "id",
+    "receipt",
+    "attempt",
+    "hops",
+    "swept",
+    "lease",
+    "stored_at",
+    "origin",
+    "state",
+    "holder",
+    "delayed_until",
+    "lease_ms",
+    "progress",
+    "needs_start",
+    "change",
+];
 
 /// A message, with `None` wherever the command's flags apply.
 #[derive(Debug, Default, PartialEq)]

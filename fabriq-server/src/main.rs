@@ -12,6 +12,7 @@ mod settings;
 mod sqs;
 mod values;
 mod views;
+mod webhooks;
 
 use std::process::ExitCode;
 

@@ -45,6 +45,10 @@ fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Durat
     take_with(object, name, values::parse_span)
 }
 
+fn take_text(object: &mut Map<String, Value>, name: &str) -> Result<Option<String>> {
+    take(object, name)
+}
+
 fn take_rate(object: &mut Map<String, Value>, name: &str) -> Result<Option<Rate>> {
     take_with(object, name, |value| rate(&values::text(value)))
 }
@@ -71,9 +75,7 @@ pub fn take_queue(object: &mut Map<String, Value>) -> Result<Vec<Setting>> {
     set!(take: max_attempts max_messages max_leased dead_letter_expired retry_at_once paused);
     set!(take_size: max_bytes);
     set!(take_rate: rate);
-    if object.contains_key("dead_letter") {
-        options = options.dead_letter(take::<String>(object, "dead_letter")?.unwrap_or_default());
-    }
+    set!(take_text: dead_letter webhook);
     Ok(options.into())
 }
 

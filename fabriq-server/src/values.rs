@@ -141,6 +141,61 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
+/// A 64-bit number, which not every reader of JSON keeps exact.
+#[derive(Clone, Copy)]
+pub struct Wide(pub u64);
+
+schema!(Wide as "Uint64": |_| {
+    "type": ["string", "integer"],
+    "description": "Decimal digits as text, or in a request also a number.",
+});
+
+impl Serialize for Wide {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Wide {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = text(Value::deserialize(deserializer)?).parse();
+        number.map(Self).map_err(|_| D::Error::custom(format_args!("expected a whole number from 0 to {}", u64::MAX)))
+    }
+}
+
+/// Stretches of a table's index, each with its first and last key.
+#[derive(Deserialize, JsonSchema)]
+pub struct Ranges(Vec<[Wide; 2]>);
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self(vec![[Wide(0), Wide(u64::MAX)]])
+    }
+}
+
+impl Ranges {
+    pub fn merged(self) -> Vec<(u64, u64)> {
+        fabriq_protocol::table::merged(self.0.into_iter().map(|[first, last]| (first.0, last.0)))
+    }
+}
+
+pub struct Base64(Vec<u8>);
+
+schema!(Base64 as "Base64": |_| { "type": "string", "contentEncoding": "base64" });
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
+        bytes.map(Self).map_err(|_| D::Error::custom("it is not base64"))
+    }
+}
+
+/// What a request gives as the member `name`, or as `name_base64`.
+pub fn text_or_bytes(name: &str, text: Option<String>, bytes: Option<Base64>) -> Result<Option<Vec<u8>>> {
+    anyhow::ensure!(text.is_none() || bytes.is_none(), "it has both `{name}` and `{name}_base64`");
+    Ok(text.map(String::into_bytes).or(bytes.map(|bytes| bytes.0)))
+}
+
 pub struct Id(pub MessageId);
 
 schema!(Id as "MessageId": |_| {

@@ -194,6 +194,7 @@ impl World {
             keys: vec![node_key(), access_key()],
             seed: self.rng.u64(..),
             guarded_notes: vec![GUARDED_NOTE.to_owned()],
+            webhook_hosts: Vec::new(),
             stopwatch: || 0,
             tuning,
         }

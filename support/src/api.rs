@@ -193,16 +193,43 @@ impl IntoResponse for Error {
     }
 }
 
-/// The results of a batch. Where nothing went well, the status says so.
-pub fn results<T>(results: Vec<Result<T>>, failed: impl Fn(usize, Error) -> T) -> Result<Vec<T>> {
-    let errors = || results.iter().filter_map(|result| result.as_ref().err());
-    if let Some(error) =
-        errors().max_by_key(|error| error.outcome_unknown).filter(|_| errors().count() == results.len())
-    {
-        return Err(error.clone());
+/// The answer to a request with several items. Where none went well, the status says so, and the answer also has an `error`.
+pub struct Batch<T> {
+    answer: T,
+    error: Option<Error>,
+}
+
+impl<T> Batch<T> {
+    /// `shown` makes each result an item of the `answer`.
+    pub fn new<R, I>(
+        results: Vec<Result<R>>,
+        shown: impl FnMut(Result<R>) -> I,
+        answer: impl FnOnce(Vec<I>) -> T,
+    ) -> Self {
+        let errors: Option<Vec<&Error>> = results.iter().map(|result| result.as_ref().err()).collect();
+        let error = errors.into_iter().flatten().max_by_key(|error| error.outcome_unknown).cloned();
+        Self { answer: answer(results.into_iter().map(shown).collect()), error }
     }
-    let results = results.into_iter().enumerate().map(|(at, result)| result.unwrap_or_else(|error| failed(at, error)));
-    Ok(results.collect())
+
+    /// For a request that had one item, which went well.
+    pub fn single(answer: T) -> Self {
+        Self { answer, error: None }
+    }
+}
+
+impl<T: Serialize> IntoResponse for Batch<T> {
+    fn into_response(self) -> Response {
+        let Some(error) = self.error else { return Json::of(&self.answer).into_response() };
+        let mut answer = serde_json::json!(self.answer);
+        answer["error"] = serde_json::json!(error);
+        (error.into_response().into_parts().0, Json::of(&answer)).into_response()
+    }
+}
+
+impl<T: JsonSchema> Output for Batch<T> {
+    fn describe(shape: &mut Shape) {
+        Json::<T>::describe(shape);
+    }
 }
 
 /// A request's body: a JSON object, or nothing. The handler reads it, as `T` describes.
@@ -227,15 +254,19 @@ impl<S: Sync, T: DeserializeOwned, const IS_REQUIRED: bool> FromRequest<S> for B
     type Rejection = Error;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let Object(members, _) = Object::<T>::from_request(request, state).await?;
-        serde_path_to_error::deserialize(Value::Object(members)).map(Self).map_err(|error| {
-            let cause = format!("{:.200}", error.inner().to_string());
-            match error.path().iter().next() {
-                Some(_) => Error::invalid(format!("`{:.60}`: {cause}", error.path().to_string())),
-                None => Error::invalid(cause),
-            }
-        })
+        read(Object::<T>::from_request(request, state).await?.0).map(Self)
     }
+}
+
+/// Reads an object as a `T`, which must deny unknown fields. An error names its member.
+pub fn read<T: DeserializeOwned>(members: Map<String, Value>) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(members)).map_err(|error| {
+        let cause = format!("{:.200}", error.inner().to_string());
+        match error.path().iter().next() {
+            Some(_) => Error::invalid(format!("`{:.60}`: {cause}", error.path().to_string())),
+            None => Error::invalid(cause),
+        }
+    })
 }
 
 /// Counts the commas and opening brackets outside strings.

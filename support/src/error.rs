@@ -21,11 +21,18 @@ pub enum Code {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
+#[schemars(transform = crate::openapi::absent_unless_given)]
 pub struct Error {
     pub code: Code,
     pub message: String,
     /// If true, the change may have taken effect, or may yet.
     pub outcome_unknown: bool,
+    /// This `conflict` is that the lease has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_lost: Option<bool>,
+    /// The queue or topic that refused an output, or a queue that keeps its dead-letter queue from being deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
 }
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
@@ -35,7 +42,7 @@ pub struct Failure {
 
 impl Error {
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
-        Self { code, message: message.to_string(), outcome_unknown: false }
+        Self { code, message: message.to_string(), outcome_unknown: false, lease_lost: None, target: None }
     }
 
     pub fn invalid(message: impl fmt::Display) -> Self {
@@ -74,7 +81,13 @@ impl From<fabriq_client::Error> for Error {
             _ => Code::Unavailable,
         };
         let message = error.to_string().trim_start_matches("failed: ").to_owned();
-        Self { code, message, outcome_unknown: error.is_outcome_unknown() }
+        Self {
+            code,
+            message,
+            outcome_unknown: error.is_outcome_unknown(),
+            lease_lost: (error.kind() == ErrorKind::LeaseLost).then_some(true),
+            target: error.target().map(str::to_owned),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ use self::places::{Place, Places};
 use crate::{
     api::Json,
     error::{Code, Error},
-    tls::{Encryption, InTheClear},
+    tls::{Caller, Encryption, InTheClear, Reception},
 };
 
 const CONNECTIONS_MAX: usize = 10_000;
@@ -43,12 +43,17 @@ struct Connection {
     router: axum::Router,
     place: Place,
     peer: SocketAddr,
-    in_the_clear: Option<InTheClear>,
     asked: Notify,
 }
 
 /// Once `stop` is true, takes no more connections, and returns when each has had its last reply.
-pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: axum::Router, stop: watch::Sender<bool>) {
+pub async fn serve(
+    mut listener: TcpListener,
+    reception: impl Into<Reception>,
+    router: axum::Router,
+    stop: watch::Sender<bool>,
+) {
+    let reception = reception.into();
     let places = Places::new(crate::file_share(2, CONNECTIONS_MAX));
     let mut stopping = stop.subscribe();
     loop {
@@ -62,21 +67,20 @@ pub async fn serve(mut listener: TcpListener, encryption: Encryption, router: ax
         };
         let _ = stream.set_nodelay(true);
         let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN));
-        let is_exposed = matches!(encryption, Encryption::None) && !peer.ip().to_canonical().is_loopback();
+        let is_exposed = matches!(reception.encryption, Encryption::None) && !peer.ip().to_canonical().is_loopback();
         let connection = Connection {
             router: router.clone(),
             place,
             peer: (peer.ip().to_canonical(), peer.port()).into(),
-            in_the_clear: is_exposed.then_some(InTheClear),
             asked: Notify::new(),
         };
-        let encryption = encryption.clone();
+        let reception = reception.clone();
         let stop = stop.subscribe();
         tokio::spawn(async move {
             let serving = async {
-                match encryption {
-                    Encryption::Tls(tls) => connection.converse(tls.accept(stream).await.ok()?, stop).await,
-                    Encryption::ByProxy | Encryption::None => connection.converse(stream, stop).await,
+                match reception.receive(stream).await? {
+                    Caller::Https(stream) => connection.converse(stream, None, stop).await,
+                    Caller::Http(stream) => connection.converse(stream, is_exposed.then_some(InTheClear), stop).await,
                 }
             };
             tokio::select! {
@@ -94,6 +98,7 @@ impl Connection {
     async fn converse(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        in_the_clear: Option<InTheClear>,
         mut stop: watch::Receiver<bool>,
     ) -> Option<()> {
         let mut http = hyper::server::conn::http1::Builder::new();
@@ -103,7 +108,7 @@ impl Connection {
             self.asked.notify_one();
             let busy = self.place.begin_request(HEALTH_PATHS.contains(&request.uri().path()));
             request.extensions_mut().insert(self.peer);
-            if let Some(mark) = self.in_the_clear {
+            if let Some(mark) = in_the_clear {
                 request.extensions_mut().insert(mark);
             }
             let answering = busy.map(|busy| (busy, router.call(request)));

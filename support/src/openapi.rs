@@ -100,6 +100,12 @@ impl Shape {
         }
     }
 
+    /// An optional header of the request.
+    pub fn header(&mut self, name: &str, description: &str) {
+        let schema = json!({ "type": "string" });
+        self.parameters.push(json!({ "name": name, "in": "header", "description": description, "schema": schema }));
+    }
+
     pub fn body<T: JsonSchema>(&mut self, is_required: bool) {
         let schema = self.generate(SchemaSettings::draft2020_12(), SchemaGenerator::subschema_for::<T>);
         self.body = Some(json!({ "required": is_required, "content": { "application/json": { "schema": schema } } }));

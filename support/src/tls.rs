@@ -12,7 +12,8 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpStream, sync::mpsc};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
@@ -67,7 +68,7 @@ pub struct Https {
 /// What protects a listener's requests on their way.
 #[derive(Clone)]
 pub enum Encryption {
-    Tls(TlsAcceptor),
+    Tls(Arc<ServerConfig>),
     ByProxy,
     None,
 }
@@ -91,7 +92,7 @@ impl Https {
 
     pub fn encryption(&self) -> Result<Encryption> {
         Ok(match (&self.http_cert, &self.http_key) {
-            (Some(cert), Some(key)) => Encryption::Tls(server(cert, key, None)?.into()),
+            (Some(cert), Some(key)) => Encryption::Tls(server(cert, key, None)?),
             _ if self.behind_tls_proxy => Encryption::ByProxy,
             _ => Encryption::None,
         })
@@ -102,6 +103,66 @@ impl Https {
         [("FABRIQ_HTTP_CERT", &self.http_cert), ("FABRIQ_HTTP_KEY", &self.http_key)]
             .into_iter()
             .filter_map(|(name, file)| Some((name, file.as_ref()?)))
+    }
+}
+
+pub type NativeStream = TlsStream<TcpStream>;
+
+/// What a node's port also speaks: TLS under the cluster's own key, which its URL pins.
+#[derive(Clone)]
+pub struct ClusterTls {
+    pub https: Arc<ServerConfig>,
+    pub native: Arc<ServerConfig>,
+    /// Takes the callers that ask for one of the protocols of `native`.
+    pub native_streams: mpsc::Sender<NativeStream>,
+}
+
+/// How a listener takes its callers.
+#[derive(Clone)]
+pub struct Reception {
+    pub encryption: Encryption,
+    pub cluster: Option<ClusterTls>,
+}
+
+impl From<Encryption> for Reception {
+    fn from(encryption: Encryption) -> Self {
+        Self { encryption, cluster: None }
+    }
+}
+
+pub(crate) enum Caller {
+    Https(Box<TlsStream<TcpStream>>),
+    Http(TcpStream),
+}
+
+impl Reception {
+    /// `None` if the caller is refused, or is not there for HTTP.
+    pub(crate) async fn receive(&self, stream: TcpStream) -> Option<Caller> {
+        const TLS_HANDSHAKE: u8 = 22;
+        let operators = if let Encryption::Tls(config) = &self.encryption { Some(config) } else { None };
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        if operators.is_none() && first != [TLS_HANDSHAKE] {
+            return Some(Caller::Http(stream));
+        }
+        let handshake = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await.ok()?;
+        let hello = handshake.client_hello();
+        let asks_for_cluster = hello.server_name().is_some_and(fabriq_transport::tls::is_server_name);
+        let config = match self.cluster.as_ref().filter(|_| asks_for_cluster || operators.is_none()) {
+            Some(ClusterTls { native, native_streams, .. })
+                if hello
+                    .alpn()
+                    .into_iter()
+                    .flatten()
+                    .any(|asked| native.alpn_protocols.iter().any(|own| own == asked)) =>
+            {
+                let stream = handshake.into_stream(native.clone()).await.ok()?;
+                return native_streams.send(stream).await.ok().and(None);
+            }
+            Some(cluster) => &cluster.https,
+            None => operators?,
+        };
+        Some(Caller::Https(handshake.into_stream(config.clone()).await.ok()?.into()))
     }
 }
 

@@ -3,11 +3,12 @@
 use fabriq_protocol::{
     CATALOG, Micros,
     codec::Record,
-    fault::Fault,
+    fault::{Code, Fault},
     limits,
     reply::{Changed, Done, Listed, Listing},
     request::{Admin, Change, Fence, List},
     schedule::{ListSchedules, Schedule, Schedules},
+    settings::Setting,
 };
 
 use crate::{Caller, Failure, Leaders};
@@ -73,6 +74,17 @@ impl<L: Leaders> Caller<L> {
             }
             all.extend(page);
         }
+    }
+
+    /// What signs the calls of a queue's webhook.
+    pub async fn webhook_secret(&self, queue: &str) -> Result<String, Failure> {
+        let settings = self.describe_queue(queue).await?.settings;
+        let text = |key| settings.iter().find(|setting| setting.key == key).map(|setting| setting.text.clone());
+        text(Setting::WEBHOOK)
+            .ok_or_else(|| Failure::new(Code::NOT_FOUND, format!("queue `{queue}` has no webhook")))?;
+        let refusal =
+            || Failure::new(Code::FORBIDDEN, format!("a webhook's secret takes the scope admin on `{queue}`"));
+        text(Setting::WEBHOOK_SECRET).ok_or_else(refusal)
     }
 
     pub async fn describe_queue(&self, name: &str) -> Result<Listed, Failure> {

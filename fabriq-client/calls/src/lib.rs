@@ -10,6 +10,8 @@ mod catalog;
 mod failure;
 mod keys;
 mod leaders;
+mod one_off;
+mod outputs;
 mod promise;
 mod pusher;
 mod queues;
@@ -17,6 +19,7 @@ mod search;
 mod sequence;
 mod settler;
 mod spread;
+mod tables;
 
 pub use self::{
     amend::{Bulk, BulkCounts, Selection},
@@ -25,12 +28,15 @@ pub use self::{
     failure::{Failure, expect},
     keys::Revocation,
     leaders::{Attempt, Leaders},
+    one_off::RequestId,
+    outputs::Outputs,
     promise::Promise,
     pusher::{Placed, Pusher, Queued},
     queues::CANCEL_WITHIN,
     search::{Cursor, ErrorGroup, ErrorGroups, Sighted},
     sequence::Sequence,
     settler::{SettleOutcome, Settler, verdict},
+    tables::{StoredRow, WatchList},
 };
 
 /// A poisoned lock here guards nothing that a panic could have left half done.

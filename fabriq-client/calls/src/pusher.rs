@@ -24,7 +24,7 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{Caller, Failure, Leaders, Promise, lock, spread::Spread};
 
-const BATCH_BYTES: usize = 256 << 10;
+pub(crate) const BATCH_BYTES: usize = 256 << 10;
 /// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
 const BUFFER_BYTES: usize = 4 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 16;
@@ -63,7 +63,21 @@ impl Placed {
 }
 
 impl Stored {
-    fn placed(&self, position: u32) -> Result<Placed, Failure> {
+    pub fn on(shard: GroupId) -> Self {
+        Self { shard, ..Self::default() }
+    }
+
+    /// Takes the answer to the next part. Returns how many messages to send after it, at most: the leader will take about as
+    /// many again, so much more would be sent in vain.
+    pub fn add(&mut self, pushed: Pushed) -> u32 {
+        let taken = pushed.accepted;
+        self.error = pushed.refusal.clone().map(Failure::from);
+        self.parts.push((self.accepted, pushed));
+        self.accepted += taken;
+        2 * taken + 1
+    }
+
+    pub fn placed(&self, position: u32) -> Result<Placed, Failure> {
         let Self { shard, ref parts, accepted, ref error } = *self;
         if let Some(error) = error.as_ref().filter(|_| position >= accepted) {
             return Err(error.clone());
@@ -94,6 +108,11 @@ impl Future for Queued {
         let Self { outcome, position, slot } = self.get_mut();
         outcome.poll(slot, context).map(|stored| stored.placed(*position))
     }
+}
+
+/// How many messages a batch for this target may have, if one for a queue may have `usual`.
+pub(crate) fn count_max(target: &str, usual: u32) -> u32 {
+    if target.starts_with(table::TARGET_PREFIX) { limits::BATCH_WRITES_MAX } else { usual }
 }
 
 struct Unsent {
@@ -230,8 +249,7 @@ impl<L: Leaders> Pusher<L> {
                     if pile.batches.back().is_none_or(Unsent::is_full) {
                         let deadline = self.caller.leaders().deadline();
                         let outcome = Promise::new();
-                        let is_table = name.starts_with(table::TARGET_PREFIX);
-                        let count_max = if is_table { limits::BATCH_WRITES_MAX } else { self.batch_messages };
+                        let count_max = count_max(name, self.batch_messages);
                         let expected_bytes = pile.batches.back().map_or(target.batch_capacity, |full| full.bytes.len());
                         let bytes = Vec::with_capacity(expected_bytes);
                         pile.batches.push_back(Unsent { bytes, count: 0, count_max, permits: 0, deadline, outcome });
@@ -367,7 +385,7 @@ impl<L: Leaders> Pusher<L> {
 
     /// Sends a batch of `count` messages, and then whatever its leader has left for later.
     async fn store_in_parts(&self, sending: &mut Sending<'_>, bytes: &Bytes, count: u32) -> Stored {
-        let mut stored = Stored { shard: sending.shard, ..Stored::default() };
+        let mut stored = Stored::on(sending.shard);
         let mut parsed = None;
         let mut part = bytes.clone();
         loop {
@@ -375,16 +393,12 @@ impl<L: Leaders> Pusher<L> {
                 Ok(pushed) => pushed,
                 Err(error) => return Stored { error: Some(error), ..stored },
             };
-            let taken = pushed.accepted;
-            stored.error = pushed.refusal.clone().map(Failure::from);
-            stored.parts.push((stored.accepted, pushed));
-            stored.accepted += taken;
+            let next = stored.add(pushed);
             if stored.error.is_some() || stored.accepted >= count {
                 return stored;
             }
-            // It will take about as many again, so much more would be sent in vain.
             let batch = parsed.get_or_insert_with(|| Batch::parse(bytes.clone()).expect("its leader has read it"));
-            part = bytes.slice(batch.span(stored.accepted..count.min(stored.accepted + 2 * taken + 1)));
+            part = bytes.slice(batch.span(stored.accepted..count.min(stored.accepted + next)));
             sending.deadline = self.caller.leaders().deadline();
             sending.may_leave = false;
         }

@@ -88,7 +88,7 @@ impl<L: Leaders, H: Send + Sync + 'static> Settler<L, H> {
         outputs: &[u8],
         now: bool,
     ) -> Arc<SettleOutcome> {
-        let output_count = output_count(&settlement) as usize;
+        let output_count = settlement.weigh_outputs(|_| 1);
         let text_bytes = match &settlement.action {
             Action::AckAndPush(targets) | Action::Advance(_, targets) => {
                 targets.iter().map(|target| target.len() + 8).sum()
@@ -183,20 +183,12 @@ impl<L: Leaders, H: Send + Sync + 'static> Settler<L, H> {
             refusals.append(&mut settled.refusals);
             let Some(cut) = settled.cut else { return Ok(Settled { refusals, cut: None }) };
             let settlements = cut.split_off(&mut settle.settlements);
-            let taken = settle.settlements.iter().map(output_count).sum();
+            let taken = settle.settlements.iter().map(|settlement| settlement.weigh_outputs(|_| 1) as u32).sum();
             let batch = Batch::parse(settle.outputs)?;
             settle = Settle { settlements, outputs: batch.bytes().slice(batch.span(taken..batch.count())) };
             is_begun = true;
             deadline = self.caller.leaders().deadline();
         }
-    }
-}
-
-fn output_count(settlement: &Settlement) -> u32 {
-    match &settlement.action {
-        Action::AckAndPush(targets) | Action::Advance(_, targets) => targets.len() as u32,
-        Action::AckEach(_) => settlement.count,
-        _ => 0,
     }
 }
 

@@ -32,6 +32,9 @@ const TENANT: u8 = 6;
 /// A message with no body and no attributes. It keeps the place of a finished one in a shrunk batch.
 pub const EMPTY_MESSAGE: &[u8] = &[0; 4];
 
+/// The headers of W3C trace context.
+pub const TRACE_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
+
 /// One message, borrowed from a batch or about to be added to one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct MessageRef<'a> {
@@ -61,6 +64,18 @@ impl<'a> MessageRef<'a> {
         let header_bytes = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         check_size("the list of headers", header_bytes, limits::HEADER_BYTES_MAX, "bytes")?;
         limits::check_span("the delay", self.delay.unwrap_or(0), 0, limits::DELAY_MAX)
+    }
+
+    /// Takes over the trace context of its input, unless it has one of its own, or no room for it.
+    pub fn continue_trace(&mut self, input: &Self) {
+        let is_trace = |(name, _): &&(&str, &[u8])| TRACE_HEADERS.contains(name);
+        let own = self.headers.len();
+        if !self.headers.iter().any(|header| is_trace(&header)) {
+            self.headers.extend(input.headers.iter().filter(is_trace));
+        }
+        if self.headers.len() > own && self.check().is_err() {
+            self.headers.truncate(own);
+        }
     }
 
     /// The shard that this message must go to, if its key or deduplication id ties it to one.

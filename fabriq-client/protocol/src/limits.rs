@@ -31,6 +31,8 @@ pub const POPS_PER_CONNECTION_MAX: usize = 10_000;
 pub const QUEUES_MAX: usize = 100_000;
 /// The names and values of a queue's notes together.
 pub const NOTE_BYTES_MAX: usize = 56 << 10;
+/// Of a webhook.
+pub const URL_BYTES_MAX: usize = 4096;
 pub const SUBSCRIPTIONS_MAX: usize = 256;
 pub const TABLES_MAX: usize = 1000;
 pub const VALUE_BYTES_MAX: usize = 64 << 10;

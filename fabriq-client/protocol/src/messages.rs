@@ -24,7 +24,7 @@ crate::archived! {
         pub attempt: u32,
         pub priority: u16,
         /// Differs between the copies that a topic's queues have got of one message.
-        pub copy: u8,
+        pub copy: u16,
         pub sequence: u64,
         pub stored_at: Micros,
         /// Zero before the first lease.

@@ -24,9 +24,11 @@ impl fmt::Display for MessageId {
 }
 
 impl MessageId {
-    /// As a UUID, which some clients insist on. `cluster` only sets it apart from the ids of other clusters.
-    pub fn to_uuid(self, cluster: u32) -> String {
+    /// As a UUID, which some clients insist on. `cluster` only sets it apart from the ids of other clusters, and
+    /// [`copy`](Span::copy) from its other copies.
+    pub fn to_uuid(self, cluster: u32, copy: u16) -> String {
         let Self { shard, entry, offset } = self;
+        let cluster = cluster ^ u32::from(copy.saturating_sub(1));
         format!("{cluster:08x}-{shard:04x}-4{offset:03x}-8{:03x}-{:012x}", entry >> 48, entry & ((1 << 48) - 1))
     }
 
@@ -161,7 +163,7 @@ impl PagedMessage {
 #[test]
 fn an_id_is_read_in_both_of_its_forms() {
     let id = MessageId { shard: 31, entry: 1_798_270_305_913_668, offset: 4095 };
-    for text in [id.to_string(), id.to_uuid(7), format!(" {} ", id.to_uuid(u32::MAX).to_uppercase())] {
+    for text in [id.to_string(), id.to_uuid(7, 1), format!(" {} ", id.to_uuid(u32::MAX, 2).to_uppercase())] {
         assert_eq!(text.parse(), Ok(id));
     }
     for text in ["", "1-2", "1-2-x", "70000-1-1", "123e4567-e89b-12d3-a456-426614174000"] {

@@ -21,6 +21,9 @@ use crate::{
 pub const DEDUP_PREFIX: &str = "^";
 /// A deduplication id that starts with this is an import's, and has [a window of its own](crate::limits::IMPORTED_ID_WINDOW).
 pub const IMPORTED_ID_PREFIX: &str = "fabriq.import/";
+/// A push whose sequence has this bit belongs to no session. Its two numbers together name it, and the shard remembers its
+/// result under them, so that it can be repeated through any node.
+pub const ONE_OFF: u64 = 1 << 63;
 
 crate::records! {
     /// Kinds below 20 are for the node that receives them. The rest are for the leader of the call's group.
@@ -93,6 +96,8 @@ crate::archived! {
     pub struct Terms {
         /// A key's head comes with the messages that follow it.
         pub with_successors: bool,
+        /// The messages may wait in a buffer, as those of a consumer do. In format 1 this byte is padding.
+        pub prefetch: bool,
         /// Unless zero, marks the leases for [`FindLeases`].
         pub tag: u64,
     }
@@ -237,7 +242,33 @@ impl Request {
     }
 }
 
+impl Settlement {
+    /// For each of its messages that has outputs, where those go.
+    pub fn outputs(&self) -> std::iter::RepeatN<&[String]> {
+        match &self.action {
+            Action::AckAndPush(names) | Action::Advance(_, names) => std::iter::repeat_n(names, 1),
+            Action::AckEach(name) => std::iter::repeat_n(std::slice::from_ref(name), self.count as usize),
+            _ => std::iter::repeat_n(&[], 0),
+        }
+    }
+
+    /// The sum of `weight` over the targets of all its outputs.
+    pub fn weigh_outputs(&self, weight: impl Fn(&String) -> usize) -> usize {
+        let mut outputs = self.outputs();
+        outputs.len() * outputs.next().into_iter().flatten().map(weight).sum::<usize>()
+    }
+}
+
 impl Action {
+    /// Finishes a message with outputs for these targets. Neighbours with one output each travel and apply as one range.
+    pub fn ack_with(mut targets: Vec<String>) -> Self {
+        match targets.len() {
+            0 => Self::Ack,
+            1 => Self::AckEach(targets.remove(0)),
+            _ => Self::AckAndPush(targets),
+        }
+    }
+
     /// A reason that is too long is cut to its end.
     pub fn nack(delay: Option<Micros>, error: &str) -> Self {
         let start = error.ceil_char_boundary(error.len().saturating_sub(crate::limits::ERROR_BYTES_MAX));

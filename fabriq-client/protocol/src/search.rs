@@ -134,7 +134,7 @@ crate::archived! {
         pub offset: u32,
         pub count: u32,
         pub sequence: u64,
-        pub copy: u8,
+        pub copy: u16,
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::{
     MILLISECOND, Micros, SECOND,
     fault::{Code, Fault},
@@ -50,6 +52,9 @@ impl Setting {
     pub const RATE: u16 = 18;
     pub const RATE_PERIOD: u16 = 19;
     pub const MAX_LEASED: u16 = 20;
+    pub const WEBHOOK: u16 = 21;
+    /// Never set or stored. A listing has it where there is a webhook, for a key that manages the queue.
+    pub const WEBHOOK_SECRET: u16 = 22;
 
     /// What users call it.
     fn name(&self) -> &str {
@@ -69,6 +74,7 @@ impl Setting {
             Self::RETRY_AT_ONCE => "retry_at_once",
             Self::RATE | Self::RATE_PERIOD => "rate",
             Self::MAX_LEASED => "max_leased",
+            Self::WEBHOOK => "webhook",
             _ => self.as_note().map_or("", |(name, _)| name),
         }
     }
@@ -79,6 +85,15 @@ impl Setting {
 
     pub fn as_note(&self) -> Option<(&str, &str)> {
         self.text.split_at_checked(self.number as usize)
+    }
+
+    /// In the form that libraries of Standard Webhooks take.
+    pub fn webhook_secret(secret: [u8; 32]) -> Self {
+        Self::text(Self::WEBHOOK_SECRET, format!("whsec_{}", BASE64_STANDARD.encode(secret)))
+    }
+
+    pub fn text(key: u16, text: String) -> Self {
+        Self { key, number: 0, text }
     }
 
     pub fn number(key: u16, number: u64) -> Self {
@@ -121,6 +136,8 @@ pub struct Settings {
     pub retry_at_once: bool,
     pub paused: bool,
     pub pace: Pace,
+    /// The URL that the nodes deliver its messages to.
+    pub webhook: String,
     /// A message that is out of attempts stays until a pop would get it.
     pub dead_letter_on_pop: bool,
     /// What gateways keep about the queue. The cluster does not act on these.
@@ -144,6 +161,7 @@ impl Default for Settings {
             retry_at_once: false,
             paused: false,
             pace: Pace::default(),
+            webhook: String::new(),
             dead_letter_on_pop: false,
             notes: BTreeMap::new(),
         }
@@ -184,6 +202,7 @@ impl Settings {
             Setting::RATE => self.pace.rate = number,
             Setting::RATE_PERIOD => self.pace.period = number,
             Setting::MAX_LEASED => self.pace.max_leased = number,
+            Setting::WEBHOOK => self.webhook.clone_from(text),
             Setting::DEAD_LETTER_ON_POP => self.dead_letter_on_pop = number != 0,
             Setting::NOTE => self.notes.extend(setting.as_note().map(|(name, value)| (name.into(), value.into()))),
             Setting::NO_NOTE => drop(setting.as_note().and_then(|(name, _)| self.notes.remove(name))),
@@ -249,7 +268,7 @@ impl Settings {
         let mut list = vec![
             Setting::number(Setting::LEASE, self.lease),
             Setting::number(Setting::MAX_ATTEMPTS, self.max_attempts.into()),
-            Setting { key: Setting::DEAD_LETTER, number: 0, text: self.dead_letter.clone() },
+            Setting::text(Setting::DEAD_LETTER, self.dead_letter.clone()),
             Setting::number(Setting::MAX_MESSAGES, self.max_messages),
             Setting::number(Setting::MAX_BYTES, self.max_bytes),
             Setting::number(Setting::DELAY, self.delay),
@@ -267,6 +286,7 @@ impl Settings {
         list.extend(
             pace.into_iter().filter(|(_, number)| *number > 0).map(|(key, number)| Setting::number(key, number)),
         );
+        list.extend((!self.webhook.is_empty()).then(|| Setting::text(Setting::WEBHOOK, self.webhook.clone())));
         list.extend(self.notes.iter().map(|(name, value)| Setting::note(Setting::NOTE, name, value)));
         list
     }

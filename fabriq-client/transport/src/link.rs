@@ -33,7 +33,7 @@ const BUSY_PACKETS: u64 = 3;
 /// A future that can be returned through a trait object.
 pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// Makes connections: over QUIC, or in a simulation.
+/// Makes connections: over a network, or in a simulation.
 pub trait Dialer: Send + Sync {
     /// Connects to a node, whose replies then go to `inbox`.
     fn dial(&self, address: &str, inbox: Arc<Inbox>) -> BoxFuture<Result<Outbox, Failure>>;
@@ -46,7 +46,7 @@ pub trait Dialer: Send + Sync {
 pub struct Outbox {
     /// Takes requests, in order.
     pub requests: mpsc::UnboundedSender<(Envelope, Request)>,
-    /// Counts the packets that have arrived.
+    /// Counts the packets that have arrived, or over TCP, about how many have moved.
     pub packets_received: Box<dyn Fn() -> u64 + Send + Sync>,
 }
 

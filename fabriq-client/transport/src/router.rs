@@ -25,9 +25,9 @@ use tokio::{
 };
 
 use crate::{
+    dialer::NetworkDialer,
     link::{Dialer, Link},
     patience::Patience,
-    quic::QuicDialer,
     url::Url,
 };
 
@@ -36,7 +36,7 @@ use crate::{
 const TIMEOUT_MAX: Duration = Duration::from_micros(limits::MEMORY / 2);
 /// The next address is tried when one has not answered in this time, so a dead node costs no more.
 const DIAL_STAGGER: Duration = Duration::from_millis(50);
-const DIAL_WITHIN: Duration = Duration::from_secs(2);
+pub(crate) const DIAL_WITHIN: Duration = Duration::from_secs(2);
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
 /// A leader that has not connected in this time is reached through another node.
 const RELAY_AFTER: Duration = Duration::from_millis(300);
@@ -141,7 +141,7 @@ impl Router {
     pub async fn connect(url: &str, timeouts: Timeouts) -> Result<Arc<Self>, Failure> {
         let Url { hello, addresses, fingerprint } = Url::parse(url)?;
         let seed = u64::from_le_bytes(random()?);
-        Self::connect_through(Box::new(QuicDialer::new(fingerprint)), hello, addresses, timeouts, seed).await
+        Self::connect_through(Box::new(NetworkDialer::new(fingerprint)), hello, addresses, timeouts, seed).await
     }
 
     /// Connects through any dialer. All of the router's randomness comes from `seed`.

@@ -21,6 +21,12 @@ pub fn server_name(fingerprint: [u8; 32]) -> String {
     format!("k{}.fabriq", hex::encode(&fingerprint[..8]))
 }
 
+/// Whether a name has that form.
+pub fn is_server_name(name: &str) -> bool {
+    let digits = name.strip_prefix('k').and_then(|name| name.strip_suffix(".fabriq"));
+    digits.is_some_and(|digits| hex::decode_to_slice(digits, &mut [0; 8]).is_ok())
+}
+
 /// Named outright, since a program may also link another provider and so have no default.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds without CMake or a C++ compiler")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
@@ -37,7 +43,7 @@ fn offer() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 /// Settings that accept only a server which proves that it holds the key with this fingerprint.
-pub fn client_config(fingerprint: [u8; 32], protocol: &[u8]) -> quinn::ClientConfig {
+pub fn pinned(fingerprint: [u8; 32], protocol: &[u8]) -> Arc<rustls::ClientConfig> {
     let provider = offer();
     let pinned = Pinned { fingerprint, algorithms: provider.signature_verification_algorithms };
     let mut tls = rustls::ClientConfig::builder_with_provider(provider)
@@ -47,8 +53,14 @@ pub fn client_config(fingerprint: [u8; 32], protocol: &[u8]) -> quinn::ClientCon
         .with_custom_certificate_verifier(Arc::new(pinned))
         .with_no_client_auth();
     tls.alpn_protocols = vec![protocol.to_vec()];
-    let mut config =
-        quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).expect("ring has QUIC's ciphers")));
+    tls.into()
+}
+
+/// The same for QUIC.
+pub fn client_config(fingerprint: [u8; 32], protocol: &[u8]) -> quinn::ClientConfig {
+    let mut config = quinn::ClientConfig::new(Arc::new(
+        QuicClientConfig::try_from(pinned(fingerprint, protocol)).expect("ring has QUIC's ciphers"),
+    ));
     let mut transport = crate::tuning::transport_config();
     transport.keep_alive_interval(Some(crate::tuning::KEEP_ALIVE));
     config.transport_config(Arc::new(transport));

@@ -7,7 +7,7 @@ use quinn::TransportConfig;
 use crate::socket::PACKET_BYTES_MAX;
 
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(8);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The QUIC settings of every link.
 pub fn transport_config() -> TransportConfig {

@@ -18,21 +18,26 @@ use crate::{Ticket, port::Call, relay::Relay};
 
 /// A pop is served by one node, so others are asked for the rest, for this long at most.
 const TOP_UP_WITHIN: Duration = Duration::from_millis(250);
+const TOP_UP_BYTES_MAX: usize = 16 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// What to lease.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Receive {
     pub max: u32,
     pub wait: Duration,
     /// Zero for the queue's setting.
     pub lease: Duration,
     pub terms: Terms,
+    /// Marks the leases, so that a caller who never gets them can cancel them.
+    pub holder: Option<u64>,
 }
 
 pub struct Received {
     pub message: PagedMessage,
     pub ticket: Ticket,
+    /// How long its lease is.
+    pub duration: Duration,
 }
 
 fn count(leased: &Leased) -> u32 {
@@ -42,7 +47,7 @@ fn count(leased: &Leased) -> u32 {
 /// Oldest first, with each key's messages together.
 fn in_order(leases: Vec<Leased>) -> Result<Vec<Received>, Failure> {
     let mut received = Vec::new();
-    for Leased { shard, lease, granted_at, messages, .. } in leases {
+    for Leased { shard, lease, granted_at, duration, messages, .. } in leases {
         received.extend(Page::new(shard, messages)?.messages().map(|message| {
             let span = message.span();
             let queue_position =
@@ -50,6 +55,7 @@ fn in_order(leases: Vec<Leased>) -> Result<Vec<Received>, Failure> {
             Received {
                 ticket: Ticket { shard, lease, position: message.position(), queue_position, granted_at },
                 message,
+                duration: Duration::from_micros(duration),
             }
         }));
     }
@@ -98,6 +104,8 @@ impl Taken {
             let mut held_before = 0;
             while let held = self.leases.iter().map(count).sum::<u32>()
                 && (held_before + 1..receive.max).contains(&held)
+                && !receive.terms.prefetch
+                && self.leases.iter().map(|leased| leased.messages.batch.len()).sum::<usize>() < TOP_UP_BYTES_MAX
                 && self
                     .pop(queue, Receive { max: receive.max - held, wait: Duration::ZERO, ..receive }, client)
                     .await
@@ -114,7 +122,7 @@ impl Taken {
     async fn pop(
         &mut self,
         queue: &str,
-        Receive { max, wait, lease, terms }: Receive,
+        Receive { max, wait, lease, terms, holder: given_holder }: Receive,
         client: &ClientInfo,
     ) -> Result<(), Failure> {
         let wait_until = Instant::now() + wait;
@@ -122,7 +130,7 @@ impl Taken {
         let had = self.leases.len();
         let mut reason = "the node did not answer".to_owned();
         while Instant::now() < deadline {
-            let holder = self.caller.leaders().random();
+            let holder = given_holder.unwrap_or_else(|| self.caller.leaders().random());
             let wait = wait_until.saturating_duration_since(Instant::now());
             let pop = Pop {
                 queue: queue.to_owned(),
@@ -139,6 +147,10 @@ impl Taken {
                 _ if self.leases.len() > had => return Ok(()),
                 Err(_) => break,
                 Ok(Ok(())) => return Ok(()),
+                // That has cancelled the holder, and only the caller can name another.
+                Ok(Err(fault)) if fault.code == Code::INTERRUPTED && given_holder.is_some() => {
+                    return Err(Failure::unavailable(fault.detail));
+                }
                 Ok(Err(fault)) if fault.is_transient() => reason = fault.detail,
                 Ok(Err(fault)) if fault.code == Code::NOT_FOUND && self.caller.may_exist(queue).await => {
                     reason = fault.detail

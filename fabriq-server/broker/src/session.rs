@@ -2,14 +2,13 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use fabriq_calls::{Caller, Failure, Leaders, Pusher, Settler, expect, verdict};
+use fabriq_calls::{Caller, Failure, Leaders, Outputs, Placed, Pusher, RequestId, Settler, expect, verdict};
 use fabriq_protocol::{
     batch::MessageRef,
     fault::Code,
-    limits,
     page::MessageId,
-    reply::Status,
-    request::{Action, GetStatus, Hello, Settlement},
+    reply::{Done, Status},
+    request::{Action, Cancel, GetStatus, Hello, Settlement},
     search::ClientInfo,
 };
 use tokio::sync::watch;
@@ -55,7 +54,17 @@ impl Session {
         push::in_order(&self.pusher, target, messages).await
     }
 
-    /// The same to a queue, with each deduplication id counting under every key, and not only under its message's.
+    /// The same for a request that may be repeated at any node, and then stores nothing again. The target may be a table's.
+    pub async fn push_once(
+        &self,
+        request: RequestId,
+        target: &str,
+        messages: &[MessageRef<'_>],
+    ) -> Vec<Result<Placed, Failure>> {
+        self.caller.push_once(request, target, messages).await
+    }
+
+    /// As [`Self::push`] to a queue, with each deduplication id counting under every key, and not only under its message's.
     pub async fn push_once_across_keys(
         &self,
         queue: &str,
@@ -75,13 +84,18 @@ impl Session {
         }
     }
 
+    /// Gives back all that the receive with this [holder](Receive::holder) has leased or yet would, with no attempt spent.
+    pub async fn cancel(&self, holder: u64) -> Result<(), Failure> {
+        self.caller.ask_every_shard::<Done>(Cancel { holder, keep: Vec::new() }.into()).await.map(drop)
+    }
+
     /// What a receive with this tag got, where that is still as it was leased.
     pub async fn find_leases(&self, queue: &str, tag: u64) -> Result<Vec<Received>, Failure> {
         receive::find_leases(&self.caller, queue, tag).await
     }
 
-    /// It is on its way when this returns.
-    fn submit(
+    /// It is on its way when this returns. `outputs` are the encoded messages that it pushes.
+    pub fn submit(
         &self,
         ticket: Ticket,
         action: Action,
@@ -115,10 +129,8 @@ impl Session {
 
     /// Finishes a delivery and pushes an output, in one step.
     pub async fn ack_and_push(&self, ticket: Ticket, target: &str, output: MessageRef<'_>) -> Result<(), Failure> {
-        limits::check_name(target)?;
-        output.check()?;
-        let mut encoded = Vec::new();
-        output.write(&mut encoded);
-        self.submit(ticket, Action::AckEach(target.to_owned()), &encoded).await
+        let mut outputs = Outputs::default();
+        outputs.add(target.to_owned(), &output)?;
+        self.submit(ticket, Action::ack_with(outputs.targets), &outputs.bytes).await
     }
 }

@@ -146,6 +146,14 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
             if notes.any(|(note, _)| key.metadata.guarded_notes.iter().any(|guarded| guarded == note)) {
                 manages("")?;
             }
+            // What an operator has stopped allowing is not called, and may stay while other settings change.
+            let has_url = |url: &str| url.is_empty() || key.metadata.webhook(&name).is_some_and(|old| old.url == url);
+            for webhook in settings.iter().filter(|setting| setting.key == Setting::WEBHOOK) {
+                manages(&name)?;
+                if !has_url(&webhook.text) {
+                    crate::webhook::check_url(&webhook.text, &key.metadata.webhook_hosts)?;
+                }
+            }
             let mut linked =
                 settings.iter().filter(|setting| setting.key == Setting::DEAD_LETTER && !setting.text.is_empty());
             manages(&name).and(linked.try_for_each(|setting| manages(&setting.text)))

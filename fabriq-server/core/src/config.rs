@@ -25,6 +25,8 @@ pub struct Config {
     pub keys: Vec<AccessKey>,
     /// The notes on queues that only a key with all rights may write.
     pub guarded_notes: Vec<String>,
+    /// The hosts, each perhaps with a port, that webhooks may call.
+    pub webhook_hosts: Vec<String>,
     pub seed: u64,
     /// Times work for the metrics. No decision depends on it.
     pub stopwatch: fn() -> Micros,

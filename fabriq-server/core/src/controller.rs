@@ -10,6 +10,7 @@ use fabriq_protocol::{
     fault::Fault,
     reply::{Copies, Done, Reply},
     request::{Admin, Change, Place, Removed, Request},
+    settings::Setting,
     table::Tables,
 };
 
@@ -75,6 +76,7 @@ impl Controller {
     fn publish(&mut self) {
         self.catalog.metadata.derive_keys(&self.context.config.keys);
         self.catalog.metadata.guarded_notes.clone_from(&self.context.config.guarded_notes);
+        self.catalog.metadata.webhook_hosts.clone_from(&self.context.config.webhook_hosts);
         self.context.metadata = Arc::new(self.catalog.metadata.clone());
     }
 
@@ -197,7 +199,14 @@ impl Controller {
         rights.authorize(&request)?;
         let is_shown = |name: &str| rights.allows(Scope::SEE, name);
         Ok(match request {
-            Request::List(list) => metadata.list(&list, self.context.cluster_time(), is_shown).into(),
+            Request::List(list) => {
+                let mut listing = metadata.list(&list, self.context.cluster_time(), is_shown);
+                for listed in &mut listing.entries {
+                    let webhook = metadata.webhook(&listed.name).filter(|_| rights.allows(Scope::ADMIN, &listed.name));
+                    listed.settings.extend(webhook.map(|webhook| Setting::webhook_secret(webhook.secrets[0])));
+                }
+                listing.into()
+            }
             Request::ListTables(_) => {
                 Tables { tables: metadata.tables.values().filter(|table| is_shown(&table.name)).cloned().collect() }
                     .into()

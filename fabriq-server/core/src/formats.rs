@@ -51,6 +51,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<message_groups::MessageGroup>,
     decode_as::<references::Referenced>,
     decode_as::<references::Sparse>,
+    decode_as::<references::NumberedCopies>,
     decode_as::<memory::Session>,
     decode_as::<memory::Receipt>,
     decode_as::<recent_ids::Seen>,
@@ -237,7 +238,7 @@ mod tests {
             BATCH_BYTES_MAX SETTLEMENTS_MAX OUTPUTS_MAX HELLO_BYTES_MAX REQUEST_BYTES_MAX REPLY_BYTES_MAX PREFETCH_MAX
             PEEK_MAX POPS_PER_CONNECTION_MAX QUEUES_MAX SUBSCRIPTIONS_MAX SHARDS_MAX LEASE_MIN LEASE_MAX DELAY_MAX
             WAIT_MAX DEDUP_WINDOW_MAX IMPORTED_ID_WINDOW RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
-            NOTE_BYTES_MAX SCHEDULES_MAX SCHEDULED_BYTES_MAX
+            NOTE_BYTES_MAX URL_BYTES_MAX SCHEDULES_MAX SCHEDULED_BYTES_MAX
             KEYS_MAX RIGHTS_MAX WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
         );
         let manual = include_str!("../../../docs/limits.md");

@@ -34,6 +34,7 @@ pub mod store;
 mod testing;
 pub mod upgrade;
 mod view;
+pub mod webhook;
 mod worker;
 
 pub use self::{

@@ -137,6 +137,8 @@ pub struct Metadata {
     pub(crate) settings_version: u64,
     /// From the node's [config](crate::Config::guarded_notes).
     pub(crate) guarded_notes: Vec<String>,
+    /// From there too.
+    pub(crate) webhook_hosts: Vec<String>,
     /// The keys that are in no catalog.
     derived_keys: Vec<Key>,
 }
@@ -235,6 +237,11 @@ impl Metadata {
     /// The queues whose settings are wanted, by name.
     pub fn queues_where(&self, wanted: impl Fn(&Settings) -> bool) -> Vec<String> {
         self.queues.values().filter(|info| wanted(&info.settings)).map(|info| info.name.clone()).collect()
+    }
+
+    /// Whether the queue of this name gets a table's changes.
+    pub fn is_change_queue(&self, name: &str) -> bool {
+        matches!(self.names.get(name), Some(Named::Queue(id)) if self.tables.contains_key(id))
     }
 
     pub fn describe(&self, name: &str) -> Option<Listed> {

@@ -18,28 +18,33 @@ pub struct AccessKey {
     pub secret: String,
 }
 
+pub(crate) fn derive(secret: &str, label: &str) -> [u8; 32] {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), label.as_bytes());
+    tag.as_ref().try_into().expect("a tag has 32 bytes")
+}
+
 impl AccessKey {
-    fn derive(&self, label: &str) -> hmac::Tag {
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.secret.as_bytes()), label.as_bytes())
+    fn derive(&self, label: &str) -> [u8; 32] {
+        derive(&self.secret, label)
     }
 
     /// The root key of one lineage, so that a cluster which is founded anew with the same secret refuses the old URL.
     pub(crate) fn of_lineage(&self, lineage: u64) -> Self {
         Self {
-            id: format!("FQ{}", hex::encode_upper(&self.derive(&format!("root key id {lineage}")).as_ref()[..9])),
-            secret: hex::encode(&self.derive(&format!("root key secret {lineage}")).as_ref()[..20]),
+            id: format!("FQ{}", hex::encode_upper(&self.derive(&format!("root key id {lineage}"))[..9])),
+            secret: hex::encode(&self.derive(&format!("root key secret {lineage}"))[..20]),
         }
     }
 
     fn cipher(&self) -> LessSafeKey {
-        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, self.derive("seal").as_ref()).expect("a tag has 32 bytes"))
+        LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &self.derive("seal")).expect("a tag has 32 bytes"))
     }
 
     /// A created key's secret, in a form that only this key opens. The nonce follows from the text, so it repeats only
     /// where the text does.
     pub(crate) fn seal(&self, id: &str, secret: &str) -> String {
         let nonce: [u8; NONCE_LEN] =
-            *self.derive(&format!("nonce {id} {secret}")).as_ref().first_chunk().expect("a tag has 32 bytes");
+            *self.derive(&format!("nonce {id} {secret}")).first_chunk().expect("a tag has 32 bytes");
         let mut sealed = secret.as_bytes().to_vec();
         self.cipher()
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(id), &mut sealed)

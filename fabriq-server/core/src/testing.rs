@@ -109,8 +109,8 @@ pub fn run(sequence: u64, count: u32) -> Run {
         suspect: false,
         abandoned: 0,
         has_batched_keys: false,
-        copy: 0,
-        correction: 0,
+        copy: 1,
+        is_corrected: false,
         progress: 0,
         origin: None,
     }
@@ -129,6 +129,7 @@ pub fn config(workers: u16) -> Arc<Config> {
         keys: vec![key(NODE_KEY), key("root")],
         seed: 1,
         guarded_notes: Vec::new(),
+        webhook_hosts: Vec::new(),
         stopwatch: || 0,
         tuning: Tuning::default(),
     })

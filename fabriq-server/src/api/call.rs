@@ -7,7 +7,8 @@ use axum::{
     http::request::Parts,
 };
 use fabriq_broker::{Broker, Key, Session};
-use fabriq_protocol::{access::Scope, limits, request::Change, search::ClientInfo};
+use fabriq_calls::RequestId;
+use fabriq_protocol::{access::Scope, batch::MessageRef, limits, request::Change, search::ClientInfo};
 use fabriq_support::{
     api::{self, Done, Json, NoParameters, Status},
     error::{Code, Error, Result},
@@ -15,6 +16,11 @@ use fabriq_support::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+/// Of the messages, receipts or writes in one request, and of the messages or rows in one answer.
+pub(super) const BATCH_MAX: usize = 1000;
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 128;
 
 /// The key that a request shows.
 pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
@@ -30,6 +36,7 @@ struct Names {
     #[serde(alias = "node")]
     name: String,
     queue: String,
+    #[serde(alias = "watch")]
     id: String,
 }
 
@@ -38,7 +45,7 @@ pub(super) struct Call<P = NoParameters> {
     pub broker: Arc<Broker>,
     pub key: Arc<Key>,
     pub client: ClientInfo,
-    /// The path's first name, a subscription's queue, and the id of a message or a key.
+    /// The path's first name, a subscription's queue, and the id of a message or a key or the name of a watch.
     pub name: String,
     pub queue: String,
     pub id: String,
@@ -83,6 +90,54 @@ impl<P: JsonSchema> Input for Call<P> {
     fn describe(shape: &mut Shape) {
         shape.query::<P>();
     }
+}
+
+/// What the caller has named a request, so that it can repeat or cancel it.
+pub(super) struct IdempotencyKey(pub Option<String>);
+
+impl IdempotencyKey {
+    /// Other messages make it another request, so a key that is used twice by mistake loses nothing. Delays are left out,
+    /// since one that comes from a time shrinks with each try.
+    pub fn of_push(&self, target: &str, messages: &[MessageRef]) -> Option<RequestId> {
+        let head = [self.0.as_ref()?.as_bytes(), target.as_bytes()];
+        let pieces = messages.iter().flat_map(|message| {
+            let labels =
+                [message.key, message.dedup_id, message.tenant].map(|label| label.unwrap_or_default().as_bytes());
+            let headers = message.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
+            labels.into_iter().chain([message.body]).chain(headers)
+        });
+        Some(RequestId::of(head.into_iter().chain(pieces)))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let Some(given) = parts.headers.get(IDEMPOTENCY_KEY) else { return Ok(Self(None)) };
+        match given.to_str() {
+            Ok(key) if (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) => Ok(Self(Some(key.to_owned()))),
+            _ => Err(Error::invalid(format!(
+                "an `{IDEMPOTENCY_KEY}` is 1 to {IDEMPOTENCY_KEY_BYTES_MAX} ASCII characters"
+            ))),
+        }
+    }
+}
+
+impl Input for IdempotencyKey {
+    fn describe(shape: &mut Shape) {
+        shape.header(
+            IDEMPOTENCY_KEY,
+            "Any text that is new for each request, such as a UUID. A push or a write that is repeated with it, at any \
+             node within ten minutes, takes no second effect and gets the same results. A pop can be cancelled by it.",
+        );
+    }
+}
+
+/// For an untagged enum whose forms exclude each other.
+pub(super) fn one_of(schema: &mut schemars::Schema) {
+    let forms = schema.remove("anyOf").expect("it is of an untagged enum");
+    schema.insert("oneOf".to_owned(), forms);
 }
 
 pub(super) trait Scoped {

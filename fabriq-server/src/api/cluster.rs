@@ -8,7 +8,7 @@ use fabriq_client::{KeyInfo, Revocation, Right};
 use fabriq_protocol::{
     access::Scope,
     fault,
-    request::{Change, Remove, Shrink},
+    request::{Change, Remove, SetCopies, Shrink},
 };
 use fabriq_support::{
     api::{Body, Created, Json, Maybe, NoMembers, Status},
@@ -31,6 +31,14 @@ pub fn routes() -> Api<Arc<Broker>> {
                 .scope("key")
                 .details("Answers even without a majority.")
                 .answers("As this node sees it."),
+        )
+        .route(
+            Method::PATCH,
+            "/v1/cluster",
+            set,
+            Operation::new("setCluster", "Change how many copies each shard has")
+                .scope("cluster")
+                .answers("The copies are being made or dropped."),
         )
         .route(
             Method::DELETE,
@@ -76,6 +84,18 @@ pub fn routes() -> Api<Arc<Broker>> {
 
 async fn status(call: Call, _: NoMembers) -> Result<Json<views::cluster::Cluster>> {
     Ok(Json::of(&views::cluster::status(&call.session().status().await?.try_into()?)))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ClusterSettings {
+    #[schemars(extend("enum" = fabriq_protocol::request::COPIES))]
+    copies: u8,
+}
+
+async fn set(call: Call, Body(ClusterSettings { copies }): Body<ClusterSettings>) -> Result<Status<202>> {
+    call.session().admin().submit(SetCopies { copies }).await?;
+    Ok(Status)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -30,14 +30,8 @@ const WORK_FOR: Duration = Duration::from_secs(2);
 /// Each has a thread for each of its batches, so further ones wait.
 static TURNS: Semaphore = Semaphore::const_new(4);
 
-#[derive(Clone, clap::Args)]
-pub struct Sources {
-    /// Let imports through the HTTP API and the console read from this SQS endpoint, besides those of AWS
-    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-    pub import_from: Vec<String>,
-}
-
-pub fn routes(sources: Sources) -> Api<Arc<Broker>> {
+/// `sources` are the endpoints that may be read, besides those of AWS.
+pub fn routes(sources: Vec<String>) -> Api<Arc<Broker>> {
     let sources = Arc::new(sources);
     let about = Operation::new("importMessages", "Move messages from an SQS queue, for about 2 s")
         .scope("cluster")
@@ -98,14 +92,12 @@ fn api_error(error: anyhow::Error) -> Error {
     error.downcast().unwrap_or_else(|error| Error::new(code, format!("{error:#}")))
 }
 
-async fn import(sources: &Sources, call: Call, Body(asked): Body<NewImport>) -> Result<Json<Imported>> {
+async fn import(sources: &[String], call: Call, Body(asked): Body<NewImport>) -> Result<Json<Imported>> {
     call.key.entry.check(Scope::ADMIN, "").map_err(|fault| Error::new(Code::Forbidden, fault))?;
     let credentials =
         Credentials::new(asked.access_key_id, asked.secret_access_key, asked.session_token, None, "a request");
     let source = Source::new(&asked.from_sqs, credentials, asked.region).map_err(api_error)?;
-    if !source.is_of_aws()
-        && !sources.import_from.iter().any(|allowed| allowed.eq_ignore_ascii_case(source.authority()))
-    {
+    if !source.is_of_aws() && !sources.iter().any(|allowed| allowed.eq_ignore_ascii_case(source.authority())) {
         let host = source.authority();
         let advice = format!(
             "this node may not call {host}; start it with `--import-from {host}`, or use `fabriq queue import`"

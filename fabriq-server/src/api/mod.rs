@@ -4,11 +4,15 @@ mod call;
 mod cluster;
 mod import;
 mod manifest;
-mod messages;
+mod pop;
+mod push;
 mod queues;
 mod schedules;
 mod search;
+mod settle;
+mod tables;
 mod topics;
+mod watches;
 
 use std::sync::Arc;
 
@@ -26,13 +30,13 @@ use fabriq_support::{
 use schemars::SchemaGenerator;
 
 use self::call::Call;
-pub use self::{call::authenticate, import::Sources};
+pub use self::call::authenticate;
 use crate::values::Name;
 
 const CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const POLICY: &str = "default-src 'self'; frame-ancestors 'none'";
 
-const INTRODUCTION: &str = "Queues, topics, the cluster and its keys, on each node's HTTP port. Any node answers for the \
+const INTRODUCTION: &str = "Queues, topics, tables, the cluster and its keys, on each node's HTTP port. Any node answers for the \
     whole cluster.\n\nA request's body is a JSON object of up to 8 MiB and a million values, and an \
     empty one counts as `{}`. A member or query parameter that the route does not use is refused. So \
     is a request whose `Sec-Fetch-Site` is `cross-site` or `same-site`; there are no CORS headers \
@@ -49,7 +53,7 @@ const ERROR: (&str, &str) = (
 );
 
 /// `others` are the node's routes that need more than its broker.
-pub fn router(broker: Arc<Broker>, sources: Sources, others: Api<()>) -> Router {
+pub fn router(broker: Arc<Broker>, import_from: Vec<String>, others: Api<()>) -> Router {
     let unknown =
         async |_: Call<serde::de::IgnoredAny>| Error::new(Code::NotFound, "there is no such route; see /openapi.json");
     let undescribed = Router::new()
@@ -60,19 +64,24 @@ pub fn router(broker: Arc<Broker>, sources: Sources, others: Api<()>) -> Router 
         .without_key()
         .answers("The page. Its scripts and styles lie beside it, and need no key either.");
     let api = queues::routes()
-        .merge(messages::routes())
+        .merge(push::routes())
+        .merge(pop::routes())
+        .merge(settle::routes())
         .merge(search::routes())
-        .merge(import::routes(sources))
+        .merge(import::routes(import_from))
         .merge(topics::routes())
+        .merge(tables::routes())
+        .merge(watches::routes())
         .merge(schedules::routes())
         .merge(manifest::routes())
         .merge(cluster::routes())
         .page("/console/", api::pages("/console", CONSOLE, POLICY), console)
         .undescribed(undescribed);
     Document::new("fabriq", INTRODUCTION)
-        .path_parameter::<Name>("name", "Of the queue, topic or schedule.")
+        .path_parameter::<Name>("name", "Of the queue, topic, table or schedule.")
         .path_parameter::<Name>("queue", "The subscriber.")
         .path_parameter::<String>("id", "Of the key, or of the message, as fabriq or SQS shows it.")
+        .path_parameter::<String>("watch", "Its name.")
         .path_parameter::<String>("node", "Its id or address.")
         .failure("default", ERROR, SchemaGenerator::subschema_for::<Failure>)
         .serve(others.merge(api.with_state(broker)))

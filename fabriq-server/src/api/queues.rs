@@ -75,6 +75,14 @@ pub fn routes() -> Api<Arc<Broker>> {
                 .answers("It is gone."),
         )
         .route(
+            Method::GET,
+            "/v1/queues/{name}/webhook-secret",
+            webhook_secret,
+            Operation::new("showWebhookSecret", "Read the secret that signs the calls of the queue's webhook")
+                .scope("admin")
+                .answers("As Standard Webhooks writes it."),
+        )
+        .route(
             Method::POST,
             "/v1/queues/{name}/purge",
             purge,
@@ -155,4 +163,13 @@ async fn delete(call: Call, _: NoMembers) -> Result<Done> {
 
 async fn purge(call: Call, _: NoMembers) -> Result<Done> {
     call.change(|name| PurgeQueue { name }).await
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WebhookSecret {
+    secret: String,
+}
+
+async fn webhook_secret(call: Call, _: NoMembers) -> Result<Json<WebhookSecret>> {
+    Ok(Json::of(&WebhookSecret { secret: call.session().admin().webhook_secret(&call.name).await? }))
 }

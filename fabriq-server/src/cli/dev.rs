@@ -22,8 +22,8 @@ use tokio::{
 
 use super::output;
 use crate::{
-    api::Sources,
     files,
+    serve::Outbound,
     serve::{directory, secret::Secret},
     sqs::Disks,
 };
@@ -54,7 +54,7 @@ pub struct Dev {
     #[command(flatten)]
     disks: Disks,
     #[command(flatten)]
-    sources: Sources,
+    outbound: Outbound,
     #[command(flatten)]
     https: Https,
 }
@@ -78,7 +78,7 @@ struct Supervisor {
     secret: Secret,
     copies: Option<u8>,
     workers: Option<u16>,
-    sources: Sources,
+    outbound: Outbound,
     disks: Disks,
     https: Https,
     members: Vec<Member>,
@@ -102,7 +102,7 @@ impl Dev {
             secret,
             copies: self.copies,
             workers: self.workers,
-            sources: self.sources,
+            outbound: self.outbound,
             disks: self.disks,
             https: self.https,
         };
@@ -159,7 +159,8 @@ impl Supervisor {
         command.args(self.copies.map(|copies| format!("--copies={copies}")));
         command.args(self.workers.map(|workers| format!("--workers={workers}")));
         command.envs(self.https.environment());
-        command.args(self.sources.import_from.iter().map(|host| format!("--import-from={host}")));
+        command.args(self.outbound.import_from.iter().map(|host| format!("--import-from={host}")));
+        command.args(self.outbound.webhook_to.iter().map(|host| format!("--webhook-to={host}")));
         command.args(self.disks.disks_encrypted.then_some("--disks-encrypted"));
         for variable in ["FABRIQ_CONFIG", "FABRIQ_FOUND", "FABRIQ_JOIN", "FABRIQ_ADVERTISE"] {
             command.env_remove(variable);

@@ -46,6 +46,11 @@ pub enum Queue {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Print the secret that signs the calls of a queue's webhook
+    WebhookSecret {
+        /// The queue
+        name: String,
+    },
     /// Print ready messages, and those behind their key, without taking them
     Peek {
         /// The queue
@@ -137,6 +142,9 @@ pub struct Settings {
     /// Let all consumers together hold no more messages than this; 0 for no limit
     #[arg(long, value_name = "N")]
     max_leased: Option<u64>,
+    /// Have the nodes post each message to this URL, at a host of their --webhook-to; '' for none
+    #[arg(long, value_name = "URL")]
+    webhook: Option<String>,
     /// Deliver nothing, while still taking pushes and acks
     #[arg(long, conflicts_with = "resume")]
     pause: bool,
@@ -168,6 +176,7 @@ impl Settings {
             .with(QueueOptions::max_backoff, self.max_backoff)
             .with(QueueOptions::rate, self.rate)
             .with(QueueOptions::max_leased, self.max_leased)
+            .with(QueueOptions::webhook, self.webhook)
             .with(QueueOptions::paused, (self.pause || self.resume).then_some(self.pause))
     }
 }
@@ -177,6 +186,7 @@ impl Queue {
         match self {
             Self::Create { name, settings } => client.create_queue_with(&name, settings.options()).await?,
             Self::Set { name, settings } => client.set_queue(&name, settings.options()).await?,
+            Self::WebhookSecret { name } => output::print(client.webhook_secret(&name).await?)?,
             Self::Purge { name, consent } => {
                 consent
                     .ask(async || Ok(format!("Drop the {} messages of `{name}`?", count(client, &name).await?)))

@@ -1,10 +1,10 @@
 //! `fabriq work`: runs a command for each message.
 
-use std::{ffi::OsString, io, pin::pin, process::Stdio, sync::Arc, time::Duration};
+use std::{ffi::OsString, io, os::unix::ffi::OsStringExt, pin::pin, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use fabriq_client::{Client, Message, Outputs, StoredMessage, WorkOptions};
-use fabriq_protocol::limits;
+use fabriq_protocol::{batch::TRACE_HEADERS, limits};
 use fabriq_support::{duration, stop_signal};
 use futures_util::future::{Either, select};
 use rustix::process::{Pid, Signal};
@@ -16,6 +16,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use crate::values::Headers;
+
+/// Linux starts no program with a variable of over 128 KiB.
+const VARIABLE_BYTES_MAX: usize = 120 << 10;
 /// Leaves room in a dead letter's error for how the command ended.
 const STDERR_TAIL_BYTES: usize = limits::ERROR_BYTES_MAX - 128;
 /// How often a command may be missing or forbidden, as it is for a moment while it is replaced.
@@ -31,7 +35,7 @@ pub struct Work {
     /// How many commands run at once
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=4096))]
     concurrency: u32,
-    /// Push each command's standard output to this queue or topic, in one step with finishing its task
+    /// Push each command's standard output, unless it is empty, to this queue or topic, in one step with finishing its task
     #[arg(long, value_name = "QUEUE")]
     results: Option<String>,
     /// Kill a command that runs longer, and count that as a failure
@@ -45,7 +49,7 @@ pub struct Work {
     pass_url: bool,
     #[arg(skip)]
     url: Option<String>,
-    /// Gets the body on standard input, and FABRIQ_MESSAGE_ID and FABRIQ_ATTEMPT in its environment.
+    /// Gets the body on standard input, and FABRIQ_MESSAGE_ID, FABRIQ_ATTEMPT, FABRIQ_KEY and FABRIQ_HEADERS in its environment.
     /// Exit status 0 finishes the task; any other is a failed attempt
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -119,7 +123,17 @@ impl Work {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
         command.stdout(if self.results.is_some() { Stdio::piped() } else { Stdio::inherit() });
-        command.env("FABRIQ_MESSAGE_ID", task.id().to_string()).env("FABRIQ_ATTEMPT", task.attempt().to_string());
+        for (name, value) in variables(task) {
+            match value {
+                Some(value) if value.len() <= VARIABLE_BYTES_MAX && !value.contains(&0) => {
+                    command.env(name, OsString::from_vec(value));
+                    continue;
+                }
+                Some(_) => eprintln!("task {} runs without {name}, which is too long or has a zero byte", task.id()),
+                None => {}
+            }
+            command.env_remove(name);
+        }
         command
             .env_remove("FABRIQ_URL")
             .env_remove("FABRIQ_URL_FILE")
@@ -189,12 +203,27 @@ impl Work {
             eprintln!("task {} failed on attempt {}: {failure}", task.id(), task.attempt());
             bail!("{failure}: {}", String::from_utf8_lossy(tail.trim_ascii_end()));
         }
+        let results = self.results.clone().filter(|_| !output.is_empty());
         let mut result = Message::new(output).header("task-id", task.id().to_string());
         if let Some(key) = task.key() {
             result = result.key(key);
         }
-        Ok(self.results.iter().map(|results| (results.clone(), result.clone())).collect())
+        Ok(Vec::from_iter(results.map(|results| (results, result))))
     }
+}
+
+/// What a command is told of its task. The last two are where OpenTelemetry looks for a trace to go on with.
+fn variables(task: &StoredMessage) -> [(&'static str, Option<Vec<u8>>); 6] {
+    let headers = Headers(task.headers().map(|(name, value)| (name.to_owned(), value.to_vec())).collect());
+    let [parent, state] = TRACE_HEADERS.map(|name| task.header(name).map(Vec::from));
+    [
+        ("FABRIQ_MESSAGE_ID", Some(task.id().to_string().into())),
+        ("FABRIQ_ATTEMPT", Some(task.attempt().to_string().into())),
+        ("FABRIQ_KEY", task.key().map(Vec::from)),
+        ("FABRIQ_HEADERS", serde_json::to_vec(&headers).ok()),
+        ("TRACEPARENT", parent),
+        ("TRACESTATE", state),
+    ]
 }
 
 async fn capture(pipe: Option<impl AsyncRead + Unpin>, output: &mut Vec<u8>) -> Result<()> {

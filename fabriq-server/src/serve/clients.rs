@@ -18,15 +18,15 @@ use fabriq_protocol::{
     request::Request,
 };
 use fabriq_support::room::Room;
-use fabriq_transport::quic::{read_frame, read_until};
-use quinn::{Connection, RecvStream, SendStream};
+use fabriq_transport::stream::{Reader, Writer, read_frame, read_until};
 use tokio::{
-    sync::{Semaphore, mpsc, oneshot},
+    sync::{Notify, Semaphore, mpsc, oneshot},
     time::timeout,
 };
 
 use super::{
     handle::Handle,
+    listener::Accepted,
     replies::{Replies, Unsent},
 };
 
@@ -55,25 +55,30 @@ impl Clients {
         Self { node, last_id: AtomicU64::new(boot << 40), large_frames: Room::default(), unsent_bytes: Arc::default() }
     }
 
-    pub async fn serve(&self, connection: Connection) {
-        let Ok(Ok((mut send, mut receive))) = timeout(HELLO_WITHIN, connection.accept_bi()).await else { return };
+    pub async fn serve(&self, Accepted { address, mut writer, mut reader, quic, .. }: Accepted) {
         let client = self.last_id.fetch_add(1, Relaxed) + 1;
-        let (own, mut unsent) = Replies::new(connection.clone(), self.unsent_bytes.clone());
+        let (own, mut unsent) = Replies::new(address, self.unsent_bytes.clone());
         let (for_core, accepted) = own.with_verdict();
+        let cut_off = own.cut_off();
+        let has_stopped_writing = Notify::new();
         self.node.connected(client, for_core);
         let reading = async {
-            self.read(client, &mut receive, own, accepted).await;
+            tokio::select! {
+                _ = self.read(client, &mut reader, own, accepted) => {}
+                () = has_stopped_writing.notified() => {}
+            }
             self.node.input(Input::ClientClosed(client));
         };
         // Writing ends once the core has let go of the client and all that it had for it is out.
         let writing = async {
-            if write(&mut send, &mut unsent).await.is_some() {
-                let _ = send.finish();
-                let _ = timeout(GOODBYE_WITHIN, send.stopped()).await;
-            }
+            let why: &[u8] = tokio::select! {
+                _ = write(&mut writer, &mut unsent) => b"",
+                () = cut_off => b"the client does not read its replies",
+            };
             unsent.close();
             while unsent.try_recv().is_ok() {}
-            connection.close(0u32.into(), b"");
+            quic.inspect(|connection| connection.close(0u32.into(), why));
+            has_stopped_writing.notify_one();
         };
         tokio::join!(reading, writing);
     }
@@ -81,7 +86,7 @@ impl Clients {
     async fn read(
         &self,
         client: ClientId,
-        stream: &mut RecvStream,
+        stream: &mut Reader,
         mut replies: Replies,
         accepted: oneshot::Receiver<bool>,
     ) -> Option<()> {
@@ -103,7 +108,7 @@ impl Clients {
         &self,
         client: ClientId,
         key: &mut Option<String>,
-        stream: &mut RecvStream,
+        stream: &mut Reader,
         budget: &Arc<Semaphore>,
         replies: &mut Replies,
     ) -> Option<bool> {
@@ -123,7 +128,7 @@ impl Clients {
             Ok(mut request) => {
                 match &mut request {
                     Request::Hello(hello) => drop(key.get_or_insert_with(|| hello.key.clone())),
-                    Request::Pop(pop) => pop.client.address = replies.address().to_string(),
+                    Request::Pop(pop) => pop.client.address = replies.address.to_string(),
                     _ => {}
                 }
                 if matches!(
@@ -160,15 +165,15 @@ impl Clients {
 }
 
 /// `None` means that the client is gone or does not read.
-async fn write(stream: &mut SendStream, queue: &mut mpsc::UnboundedReceiver<Unsent>) -> Option<()> {
+async fn write(stream: &mut Writer, queue: &mut mpsc::UnboundedReceiver<Unsent>) -> Option<()> {
     let mut unsent = Vec::new();
     while queue.recv_many(&mut unsent, 64).await > 0 {
         let mut frames: Vec<Bytes> = unsent.iter_mut().flat_map(|reply| reply.chunks.drain(..)).collect();
         let mut done = 0;
         while done < frames.len() {
-            done += timeout(STRETCH_WITHIN, stream.write_chunks(&mut frames[done..])).await.ok()?.ok()?.chunks;
+            done += timeout(STRETCH_WITHIN, stream.write_some(&mut frames[done..])).await.ok()?.ok()?;
         }
         unsent.clear();
     }
-    Some(())
+    timeout(GOODBYE_WITHIN, stream.finish()).await.ok()
 }

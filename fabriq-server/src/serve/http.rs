@@ -12,7 +12,7 @@ use axum::{
 use fabriq_support::{
     api::Verdict,
     openapi::{Api, Operation},
-    tls::Encryption,
+    tls::Reception,
 };
 use tokio::net::TcpListener;
 
@@ -50,11 +50,11 @@ async fn ready(State(node): State<Handle>) -> Verdict {
 }
 
 /// Serves a node that is not in a cluster yet: it is alive, and nothing more.
-pub async fn wait(listener: std::net::TcpListener, encryption: Encryption) -> Result<()> {
+pub async fn wait(listener: std::net::TcpListener, reception: Reception) -> Result<()> {
     let router = Router::new().route("/healthz", get(async || Verdict(true))).fallback(async || Verdict(false));
     // Later requests must not come on a connection of this router.
     let close = async |response: Response| ([(header::CONNECTION, "close")], response);
     let router = router.layer(map_response(close));
-    fabriq_support::http::serve(TcpListener::from_std(listener)?, encryption, router, Default::default()).await;
+    fabriq_support::http::serve(TcpListener::from_std(listener)?, reception, router, Default::default()).await;
     Ok(())
 }

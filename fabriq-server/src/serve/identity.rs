@@ -16,6 +16,7 @@ use super::{
     directory::{Contents, Directory, Identity},
     disk::NodeDisk,
     handle::Handle,
+    listener::Listener,
     options::Serve,
     peers,
     rocks::{Opening, Rocks},
@@ -35,7 +36,7 @@ impl Serve {
         &mut self,
         directory: &Directory,
         secret: &Secret,
-        endpoint: &quinn::Endpoint,
+        listener: &mut Listener,
         address: &str,
     ) -> Result<(Identity, NodeDisk)> {
         let mut contents = directory.inspect()?;
@@ -64,7 +65,7 @@ impl Serve {
                 Contents::Nothing
                     if self.found
                         && !self.supervised
-                        && let Some(member) = peers::caller(endpoint, secret).await =>
+                        && let Some(member) = peers::caller(listener, secret).await =>
                 {
                     tracing::warn!(
                         "{member} is of a cluster that had a node here; joining that instead of founding another"

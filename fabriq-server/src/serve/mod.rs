@@ -10,6 +10,7 @@ mod gossip;
 mod handle;
 mod http;
 pub mod identity;
+mod listener;
 mod metrics;
 mod migration;
 mod options;
@@ -33,34 +34,31 @@ use fabriq_core::{
     peer::{PROTOCOL_VERSIONS, PeerHello},
 };
 use fabriq_protocol::reply::Member;
-use fabriq_support::{observe::Metrics, stop_signal};
+use fabriq_support::{observe::Metrics, stop_signal, tls::Reception};
 use fabriq_transport::{names::resolve, socket};
 use rustix::process::Signal;
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc, watch},
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 
-pub use self::options::{Serve, copies, workers};
+pub use self::options::{Outbound, Serve, copies, workers};
 use self::{
     clients::Clients,
     directory::{Directory, Identity},
     driver::Driver,
     gossip::Gossip,
     handle::Handle,
+    listener::Listener,
     peers::Peers,
     secret::Secret,
     space::{Measure, Space},
     storage::Storage,
     workers::WorkerThreads,
 };
-use crate::{api, files, sqs};
+use crate::{api, files, sqs, webhooks};
 
-const CLIENTS_MAX: usize = 20_000;
-/// Counted apart from clients, so that those can never keep nodes from each other.
-const HANDSHAKES_MAX: usize = 4096;
-const HANDSHAKE_WITHIN: Duration = Duration::from_secs(5);
 const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 /// After the hand-over, replies and the new leaders' first reports get this long to arrive.
 const LAST_WORDS: Duration = Duration::from_millis(200);
@@ -105,6 +103,7 @@ impl Serve {
             keys: secret.accepted().flat_map(|secret| [secret.node_key(), secret.root_key()]).collect(),
             seed: u64::from_le_bytes(secret::random()),
             guarded_notes: vec![crate::sqs::tasks_note()],
+            webhook_hosts: self.outbound.webhook_to.clone(),
             stopwatch: clocks::monotonic,
             tuning: Tuning { log_bytes_max, snapshot_bytes_per_second, spare_bytes, ..Tuning::default() },
         }
@@ -145,11 +144,13 @@ impl Serve {
         if let Some(notice) = encryption.notice(http.local_addr()?) {
             tracing::warn!("{notice}");
         }
+        let (mut listener, native_streams) = Listener::new(endpoint.clone());
+        let reception = Reception { encryption, cluster: Some(secret.tcp_configs(native_streams)) };
         let mut stop = std::pin::pin!(stop_signal()?);
         // A task of its own, since a migration blocks this one for long.
-        let mut waiting = tokio::spawn(http::wait(http.try_clone()?, encryption.clone()));
+        let mut waiting = tokio::spawn(http::wait(http.try_clone()?, reception.clone()));
         let (identity, disk) = tokio::select! {
-            established = self.establish(&directory, &secret, &endpoint, &address) => established?,
+            established = self.establish(&directory, &secret, &mut listener, &address) => established?,
             ended = &mut waiting => return ended?,
             () = &mut stop => return Ok(()),
         };
@@ -180,12 +181,12 @@ impl Serve {
         let port = Port::new(node.poster(), config.shards, u64::from_le_bytes(secret::random()));
         let driver = Driver::new(core, workers, storage, peers.clone(), node.clone(), events, port.clone());
         let driver = tokio::spawn(driver.run());
-        tokio::spawn(accept(endpoint.clone(), Arc::new(Clients::new(node.clone(), boot)), peers.clone()));
+        tokio::spawn(listener.serve(Arc::new(Clients::new(node.clone(), boot)), peers.clone()));
         let receipts = Receipts::new(secret.accepted().map(|secret| secret.handle_secret(cluster)));
         let broker = Broker::new(port, node.metadata_changes(), cluster, receipts, std::time::SystemTime::now);
         let probes =
             http::routes(node.clone()).merge(metrics::routes(metrics, node.clone(), broker.clone(), space.clone()));
-        let router = api::router(broker.clone(), self.sources.clone(), probes).merge(sqs::start(
+        let router = api::router(broker.clone(), self.outbound.import_from.clone(), probes).merge(sqs::start(
             self.sqs.clone(),
             self.https.scheme(),
             broker.clone(),
@@ -193,10 +194,13 @@ impl Serve {
         let stop_http = watch::Sender::new(false);
         let http = tokio::spawn(fabriq_support::http::serve(
             TcpListener::from_std(http)?,
-            encryption,
+            reception,
             router,
             stop_http.clone(),
         ));
+        let stop_webhooks = watch::Sender::new(false);
+        let webhooks =
+            tokio::spawn(webhooks::deliver(broker.clone(), self.outbound.webhook_to.clone(), stop_webhooks.clone()));
         tokio::spawn(peers.clone().announce(self.others(&directory, &address)));
         let gossip = tokio::spawn(Gossip { config, peers, incoming, space, node: node.clone() }.run());
         let url_file = self.data_dir.join(directory::URL_FILE);
@@ -208,6 +212,8 @@ impl Serve {
 
         let result = tokio::select! {
             () = &mut stop => {
+                stop_webhooks.send_replace(true);
+                let _ = timeout(DRAIN_WITHIN, webhooks).await;
                 drain(&node).await;
                 sleep(self.stop_delay).await;
                 Ok(())
@@ -226,31 +232,6 @@ impl Serve {
         let _ = timeout(LAST_WORDS, endpoint.wait_idle()).await;
         disk.rocks.stop_background_work();
         result
-    }
-}
-
-async fn accept(endpoint: quinn::Endpoint, clients: Arc<Clients>, peers: Arc<Peers>) {
-    let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
-    let room = Arc::new(Semaphore::new(CLIENTS_MAX));
-    while let Some(incoming) = endpoint.accept().await {
-        let Ok(handshake) = handshakes.clone().try_acquire_owned() else {
-            incoming.refuse();
-            continue;
-        };
-        let clients = clients.clone();
-        let peers = peers.clone();
-        let room = room.clone();
-        tokio::spawn(async move {
-            let Ok(Ok(connection)) = timeout(HANDSHAKE_WITHIN, incoming).await else { return };
-            drop(handshake);
-            if peers::is_peer(&connection) {
-                peers.serve(connection).await;
-            } else if let Ok(_place) = room.try_acquire() {
-                clients.serve(connection).await;
-            } else {
-                connection.close(0u32.into(), b"the node has too many clients");
-            }
-        });
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Serve {
     /// Where the node keeps its data. A directory that holds a node starts that node again
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: PathBuf,
-    /// The address to listen on, such as 127.0.0.1:7400: UDP for clients and nodes, TCP for HTTP
+    /// The address to listen on, such as 127.0.0.1:7400, over UDP and TCP
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     pub(super) listen: String,
     /// The cluster's secret, the same on every node. With --found, a missing file is made
@@ -67,7 +67,24 @@ pub struct Serve {
     #[command(flatten)]
     pub(super) sqs: sqs::Options,
     #[command(flatten)]
-    pub(super) sources: crate::api::Sources,
+    pub(super) outbound: Outbound,
+}
+
+/// The hosts that a node may call on a user's word.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Calls to other hosts")]
+pub struct Outbound {
+    /// Let imports through the HTTP API and the console read from this SQS endpoint, besides those of AWS
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    pub import_from: Vec<String>,
+    /// Let queues deliver to webhooks at this host. Give every node the same
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = authority)]
+    pub webhook_to: Vec<String>,
+}
+
+fn authority(text: &str) -> Result<String, &'static str> {
+    let is_host = text.trim().parse::<axum::http::uri::Authority>().is_ok() && !text.contains(['@', '*']);
+    is_host.then(|| text.trim().to_owned()).ok_or("expected a host, or host:port, such as hooks.example.com")
 }
 
 fn host_and_port(address: &str) -> Result<String, &'static str> {

@@ -2,6 +2,9 @@
 //!
 //! TLS proves the node that is dialled, and the hello proves the caller. Frames that cannot be sent are dropped: the
 //! core expects loss.
+//!
+//! A link has two lanes, so that votes and heartbeats do not wait behind data. Over QUIC they are streams of one connection,
+//! and over TCP a connection each.
 
 use std::{
     collections::HashMap,
@@ -20,17 +23,22 @@ use fabriq_core::{
     peer::{Frame, Lane, PROTOCOL_VERSIONS, PeerHello},
 };
 use fabriq_protocol::{NodeId, codec::Record, reply::Member};
-use fabriq_transport::quic::read_record;
-use futures_util::future::join_all;
-use quinn::{Connection, Endpoint, RecvStream, SendStream};
+use fabriq_transport::{
+    stream::{self, Reader, Writer, read_record},
+    tcp,
+};
+use futures_util::future::{Either, join_all};
+use quinn::Endpoint;
 use subtle::ConstantTimeEq;
 use tokio::{
+    io::AsyncReadExt,
     sync::{Semaphore, mpsc},
     time::{sleep, timeout},
 };
 
 use super::{
     handle::Handle,
+    listener::{Accepted, Arrival, Listener},
     secret::{PEER_ALPN, Secret},
 };
 
@@ -64,9 +72,13 @@ struct Drain {
     bytes: Arc<AtomicUsize>,
 }
 
+/// The control lane and the data lane, and what ends when the link does.
+struct Lanes([Writer; 2], Either<quinn::Connection, [Reader; 2]>);
+
 pub struct Peers {
     endpoint: Endpoint,
     config: quinn::ClientConfig,
+    tcp_config: Arc<rustls::ClientConfig>,
     server_name: String,
     hello: PeerHello,
     accepted: Vec<String>,
@@ -87,9 +99,20 @@ impl Peers {
         transport.max_idle_timeout(IDLE_TIMEOUT.try_into().ok()).keep_alive_interval(Some(IDLE_TIMEOUT / 3));
         let mut config = fabriq_transport::tls::client_config(secret.fingerprint(), PEER_ALPN);
         config.transport_config(Arc::new(transport));
-        let server_name = fabriq_transport::tls::server_name(secret.fingerprint());
+        let tcp_config = fabriq_transport::tls::pinned(secret.fingerprint(), PEER_ALPN);
+        let server_name = secret.server_name();
         let accepted = node_secrets(secret);
-        Arc::new(Self { endpoint, config, server_name, hello, accepted, node, gossip, peers: Mutex::default() })
+        Arc::new(Self {
+            endpoint,
+            config,
+            tcp_config,
+            server_name,
+            hello,
+            accepted,
+            node,
+            gossip,
+            peers: Mutex::default(),
+        })
     }
 
     fn peers(&self) -> MutexGuard<'_, HashMap<NodeId, Peer>> {
@@ -139,14 +162,23 @@ impl Peers {
     /// Runs one link until it fails. The next frame then starts another.
     async fn carry(self: Arc<Self>, to: NodeId, address: String, mut control: Drain, mut data: Drain) {
         let link = async {
-            let connection = self.dial(to, &address).await?;
-            let mut control_stream = connection.open_uni().await?;
-            let mut data_stream = connection.open_uni().await?;
-            control_stream.set_priority(1)?;
+            let Lanes([mut control_lane, mut data_lane], ending) = self.dial(to, &address).await?;
+            let ended = async {
+                match ending {
+                    Either::Left(connection) => connection.closed().await.into(),
+                    Either::Right([mut control, mut data]) => {
+                        tokio::select! {
+                            _ = control.read_u8() => {}
+                            _ = data.read_u8() => {}
+                        }
+                        anyhow::anyhow!("the connection has ended")
+                    }
+                }
+            };
             tokio::select! {
-                result = control.write_to(&mut control_stream) => result,
-                result = data.write_to(&mut data_stream) => result,
-                error = connection.closed() => Err(error.into()),
+                result = control.write_to(&mut control_lane) => result,
+                result = data.write_to(&mut data_lane) => result,
+                error = ended => Err(error),
             }
         };
         if let Err(error) = link.await {
@@ -155,18 +187,38 @@ impl Peers {
         }
     }
 
-    async fn dial(&self, to: NodeId, address: &str) -> Result<Connection> {
+    async fn dial(&self, to: NodeId, address: &str) -> Result<Lanes> {
         let remote = fabriq_transport::names::resolve(address).await?;
-        timeout(DIAL_WITHIN, self.connect(to, remote)).await.context("no answer")?
+        let over_tcp = async { self.over_tcp(to, remote).await.ok() };
+        let connecting = tcp::fall_back(|| self.over_quic(to, remote), over_tcp);
+        let lanes = timeout(DIAL_WITHIN, connecting).await.context("no answer")??;
+        if matches!(lanes, Either::Right(_)) {
+            tracing::info!("{address} does not answer over UDP, so the link to it is over TCP");
+        }
+        Ok(lanes.into_inner())
     }
 
-    async fn connect(&self, to: NodeId, remote: SocketAddr) -> Result<Connection> {
+    async fn over_quic(&self, to: NodeId, remote: SocketAddr) -> Result<Lanes> {
         let connection = self.endpoint.connect_with(self.config.clone(), remote, &self.server_name)?.await?;
-        let (mut send, mut receive) = connection.open_bi().await?;
+        let (mut send, receive) = connection.open_bi().await?;
         send.write_all(&PeerHello { to, ..self.hello.clone() }.encode()).await?;
         send.finish()?;
-        ensure!(receive.read_to_end(WELCOME.len()).await? == WELCOME, "the hello was refused");
-        Ok(connection)
+        await_welcome(&mut (Box::new(receive) as Reader)).await?;
+        let lanes = [connection.open_uni().await?, connection.open_uni().await?];
+        lanes[0].set_priority(1)?;
+        Ok(Lanes(lanes.map(Writer::Quic), Either::Left(connection)))
+    }
+
+    async fn over_tcp(&self, to: NodeId, remote: SocketAddr) -> Result<Lanes> {
+        let lane = async || {
+            let connection = tcp::connect(self.tcp_config.clone(), &self.server_name, remote, IDLE_TIMEOUT).await?;
+            let (mut writer, mut reader) = stream::of_tcp(connection);
+            let hello = PeerHello { to, ..self.hello.clone() }.encode();
+            writer.write_all(&mut [(hello.len() as u16).to_be_bytes().to_vec().into(), hello]).await?;
+            await_welcome(&mut reader).await.map(|()| (writer, reader))
+        };
+        let (control, data) = tokio::try_join!(lane(), lane())?;
+        Ok(Lanes([control.0, data.0], Either::Right([control.1, data.1])))
     }
 
     /// Tells whoever is at these addresses where this node is, in case every member has moved.
@@ -177,19 +229,23 @@ impl Peers {
         }
     }
 
-    pub async fn serve(&self, connection: Connection) {
+    pub async fn serve(&self, mut link: Accepted) {
         let result = async {
-            let from = timeout(2 * DIAL_WITHIN, self.greet(&connection)).await??;
-            let reading = || async { self.read(from, connection.accept_uni().await?).await };
-            tokio::try_join!(reading(), reading())
+            let from = timeout(2 * DIAL_WITHIN, self.greet(&mut link)).await??;
+            let Some(connection) = &link.quic else { return self.read(from, &mut link.reader).await };
+            if let Writer::Quic(welcome) = &mut link.writer {
+                welcome.finish()?;
+            }
+            let reading = async || self.read(from, &mut (Box::new(connection.accept_uni().await?) as Reader)).await;
+            tokio::try_join!(reading(), reading()).map(drop)
         };
         if let Err(error) = result.await {
-            tracing::debug!("link from {}: {error:#}", connection.remote_address());
+            tracing::debug!("link from {}: {error:#}", link.address);
         }
     }
 
-    async fn greet(&self, connection: &Connection) -> Result<NodeId> {
-        let (hello, mut send) = read_hello(connection, &self.accepted).await?;
+    async fn greet(&self, link: &mut Accepted) -> Result<NodeId> {
+        let hello = read_hello(link, &self.accepted).await?;
         let (oldest, newest) = hello.protocol_versions;
         if oldest > PROTOCOL_VERSIONS.1 || newest < PROTOCOL_VERSIONS.0 {
             tracing::warn!("{} runs fabriq {}, too far from this release to link with", hello.address, hello.version);
@@ -198,12 +254,11 @@ impl Peers {
         ensure!(hello.cluster == self.hello.cluster, "it is of another cluster");
         ensure!(hello.from != self.hello.from && [0, self.hello.from].contains(&hello.to), "it looks for another node");
         self.learn(hello.from, &hello.address, hello.boot);
-        send.write_all(WELCOME).await?;
-        send.finish()?;
+        link.writer.write_all(&mut [WELCOME.into()]).await?;
         Ok(hello.from)
     }
 
-    async fn read(&self, from: NodeId, mut stream: RecvStream) -> Result<()> {
+    async fn read(&self, from: NodeId, stream: &mut Reader) -> Result<()> {
         let budget = Arc::new(Semaphore::new(FRAME_BYTES_MAX));
         let mut has_skipped = false;
         let mut skip = |error| {
@@ -219,7 +274,7 @@ impl Peers {
             let kind = (header >> 32) as u32;
             ensure!(length as usize <= FRAME_BYTES_MAX, "a frame of {length} bytes is too large");
             let permit = budget.clone().acquire_many_owned(length.max(4096)).await?;
-            let bytes = read_record(&mut stream, length as usize).await.context("the link ended in a frame")?;
+            let bytes = read_record(stream, length as usize).await.context("the link ended in a frame")?;
             match kind {
                 CORE_FRAME => {
                     self.node.budgeted(Input::Frame { from, frame: Frame::decode(bytes, &mut skip)? }, permit)
@@ -231,36 +286,38 @@ impl Peers {
     }
 }
 
-pub fn is_peer(connection: &Connection) -> bool {
-    let handshake =
-        connection.handshake_data().and_then(|data| data.downcast::<quinn::crypto::rustls::HandshakeData>().ok());
-    handshake.is_some_and(|handshake| handshake.protocol.as_deref() == Some(PEER_ALPN))
-}
-
 fn node_secrets(secret: &Secret) -> Vec<String> {
     secret.accepted().map(|secret| secret.node_key().secret).collect()
 }
 
-async fn read_hello(connection: &Connection, accepted: &[String]) -> Result<(PeerHello, SendStream)> {
-    let (send, mut receive) = connection.accept_bi().await?;
-    let hello = PeerHello::decode(&receive.read_to_end(HELLO_BYTES_MAX).await?.into())?;
+async fn await_welcome(reader: &mut Reader) -> Result<()> {
+    ensure!(read_record(reader, WELCOME.len()).await.is_some_and(|answer| answer == WELCOME), "the hello was refused");
+    Ok(())
+}
+
+/// Over QUIC a hello has a stream to itself. Over TCP its length comes first.
+async fn read_hello(link: &mut Accepted, accepted: &[String]) -> Result<PeerHello> {
+    let length = if link.quic.is_some() { HELLO_BYTES_MAX } else { link.reader.read_u16().await?.into() };
+    let mut hello = Vec::new();
+    (&mut link.reader).take(length.min(HELLO_BYTES_MAX) as u64).read_to_end(&mut hello).await?;
+    let hello = PeerHello::decode(&hello.into())?;
     ensure!(
         accepted.iter().any(|secret| hello.secret.as_bytes().ct_eq(secret.as_bytes()).into()),
         "it has another secret"
     );
-    Ok((hello, send))
+    Ok(hello)
 }
 
 /// Listens a moment for a node that looks for a member at this address, and returns where that node is. There is one
 /// if this is a founder that has lost its directory.
-pub async fn caller(endpoint: &Endpoint, secret: &Secret) -> Option<String> {
-    let hello = async |incoming: quinn::Incoming| {
-        let connection = incoming.await.ok().filter(is_peer)?;
-        read_hello(&connection, &node_secrets(secret)).await.ok().map(|(hello, _)| hello)
+pub async fn caller(listener: &mut Listener, secret: &Secret) -> Option<String> {
+    let hello = async |arrival: Arrival| {
+        let mut link = arrival.accept().await.filter(|link| link.is_peer)?;
+        read_hello(&mut link, &node_secrets(secret)).await.ok()
     };
     let listening = async {
         loop {
-            if let Ok(Some(hello)) = timeout(DIAL_WITHIN / 4, hello(endpoint.accept().await?)).await {
+            if let Ok(Some(hello)) = timeout(DIAL_WITHIN / 4, hello(listener.next().await?)).await {
                 return Some(hello.address);
             }
         }
@@ -269,12 +326,12 @@ pub async fn caller(endpoint: &Endpoint, secret: &Secret) -> Option<String> {
 }
 
 impl Drain {
-    async fn write_to(&mut self, stream: &mut SendStream) -> Result<()> {
+    async fn write_to(&mut self, stream: &mut Writer) -> Result<()> {
         let mut frames = Vec::new();
         while self.frames.recv_many(&mut frames, 64).await > 0 {
             let mut chunks: Vec<Bytes> = frames.drain(..).flatten().collect();
             let bytes = chunks.iter().map(Bytes::len).sum();
-            stream.write_all_chunks(&mut chunks).await?;
+            stream.write_all(&mut chunks).await?;
             self.bytes.fetch_sub(bytes, Relaxed);
         }
         Ok(())

@@ -2,12 +2,11 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use bytes::Bytes;
 use fabriq_protocol::{frame::Envelope, reply::Reply};
-use quinn::Connection;
 use tokio::sync::{Notify, mpsc, oneshot};
 
 /// With this much unsent, a client's requests wait; with `UNSENT_BYTES_MAX`, it is cut off.
@@ -19,6 +18,8 @@ const ALL_UNSENT_BYTES_MAX: usize = 256 << 20;
 struct Backlog {
     bytes: AtomicUsize,
     shrunk: Notify,
+    is_cut_off: AtomicBool,
+    overgrown: Notify,
     /// Of all of the node's clients.
     all_bytes: Arc<AtomicUsize>,
 }
@@ -40,35 +41,31 @@ impl Drop for Unsent {
 }
 
 pub struct Replies {
-    connection: Connection,
+    pub address: std::net::SocketAddr,
     queue: mpsc::UnboundedSender<Unsent>,
     backlog: Arc<Backlog>,
     verdict: Option<oneshot::Sender<bool>>,
 }
 
 impl Replies {
-    /// Where the client is.
-    pub fn address(&self) -> std::net::SocketAddr {
-        let address = self.connection.remote_address();
-        (address.ip().to_canonical(), address.port()).into()
-    }
     /// `all_bytes` counts what is unsent to all clients.
-    pub fn new(connection: Connection, all_bytes: Arc<AtomicUsize>) -> (Self, mpsc::UnboundedReceiver<Unsent>) {
+    pub fn new(address: std::net::SocketAddr, all_bytes: Arc<AtomicUsize>) -> (Self, mpsc::UnboundedReceiver<Unsent>) {
         let (queue, unsent) = mpsc::unbounded_channel();
-        let backlog = Arc::new(Backlog { bytes: 0.into(), shrunk: Notify::new(), all_bytes });
-        (Self { connection, queue, backlog, verdict: None }, unsent)
+        let backlog = Arc::new(Backlog {
+            bytes: 0.into(),
+            shrunk: Notify::new(),
+            is_cut_off: false.into(),
+            overgrown: Notify::new(),
+            all_bytes,
+        });
+        (Self { address, queue, backlog, verdict: None }, unsent)
     }
 
     /// Another way to the same client, which tells whether its first reply accepts a hello.
     pub fn with_verdict(&self) -> (Self, oneshot::Receiver<bool>) {
         let (verdict, accepted) = oneshot::channel();
-        let Self { connection, queue, backlog, .. } = self;
-        let other = Self {
-            connection: connection.clone(),
-            queue: queue.clone(),
-            backlog: backlog.clone(),
-            verdict: Some(verdict),
-        };
+        let Self { address, queue, backlog, .. } = self;
+        let other = Self { address: *address, queue: queue.clone(), backlog: backlog.clone(), verdict: Some(verdict) };
         (other, accepted)
     }
 
@@ -79,11 +76,22 @@ impl Replies {
         }
     }
 
+    /// Resolves once the client has left so much unread that it must go.
+    pub fn cut_off(&self) -> impl Future<Output = ()> + use<> {
+        let backlog = self.backlog.clone();
+        async move { backlog.overgrown.notified().await }
+    }
+
     pub fn send(&mut self, envelope: Envelope, reply: &Reply) {
         let own = self.backlog.bytes.load(Relaxed);
         let all = self.backlog.all_bytes.load(Relaxed);
         if own > UNSENT_BYTES_MAX || own > UNSENT_BYTES_PAUSE && all > ALL_UNSENT_BYTES_MAX {
-            return self.connection.close(0u32.into(), b"the client does not read its replies");
+            self.backlog.is_cut_off.store(true, Relaxed);
+            self.backlog.overgrown.notify_one();
+        }
+        // Nothing may follow a reply that was left out.
+        if self.backlog.is_cut_off.load(Relaxed) {
+            return;
         }
         let frame = envelope.seal(reply);
         let bytes = frame.position();

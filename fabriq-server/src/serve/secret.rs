@@ -5,8 +5,10 @@ use std::{path::Path, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use fabriq_core::{AccessKey, NODE_KEY};
 use fabriq_protocol::{CLIENT_ALPN, NodeId};
+use fabriq_support::tls::{ClusterTls, NativeStream};
 use ring::{hkdf, hmac, rand::SystemRandom};
 use rustls::{
+    pki_types::PrivatePkcs8KeyDer,
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
@@ -31,16 +33,19 @@ pub struct Secret {
 
 /// Shows each caller the key that it has pinned.
 #[derive(Debug)]
-struct TlsKeys(Vec<(String, Arc<CertifiedKey>)>);
+struct TlsKeys {
+    by_name: Vec<(String, Arc<CertifiedKey>)>,
+    are_raw: bool,
+}
 
 impl ResolvesServerCert for TlsKeys {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let asked = self.0.iter().find(|(name, _)| hello.server_name() == Some(name));
-        asked.or(self.0.first()).map(|(_, key)| key.clone())
+        let asked = self.by_name.iter().find(|(name, _)| hello.server_name() == Some(name));
+        asked.or(self.by_name.first()).map(|(_, key)| key.clone())
     }
 
     fn only_raw_public_keys(&self) -> bool {
-        true
+        self.are_raw
     }
 }
 
@@ -110,13 +115,26 @@ impl Secret {
         AccessKey { id, secret: hex::encode(&self.derive("first key secret")[..20]) }
     }
 
+    fn private_key(&self) -> PrivatePkcs8KeyDer<'static> {
+        [&ED25519_PKCS8_PREFIX[..], &self.derive("tls key")].concat().into()
+    }
+
     fn tls_key(&self) -> CertifiedKey {
-        let der = [&ED25519_PKCS8_PREFIX[..], &self.derive("tls key")].concat();
-        let key = fabriq_transport::tls::provider()
-            .key_provider
-            .load_private_key(rustls::pki_types::PrivatePkcs8KeyDer::from(der).into());
+        let key = fabriq_transport::tls::provider().key_provider.load_private_key(self.private_key().into());
         let key = key.expect("any 32 bytes are an Ed25519 seed");
         CertifiedKey::new(vec![key.public_key().expect("ring gives it").to_vec().into()], key)
+    }
+
+    /// The same key in a certificate, since few languages' TLS takes a raw one. Callers look only at the key.
+    fn certified_tls_key(&self) -> CertifiedKey {
+        let key = rcgen::KeyPair::from_pkcs8_der_and_sign_algo(&self.private_key(), &rcgen::PKCS_ED25519);
+        let certificate =
+            rcgen::CertificateParams::new([self.server_name()]).and_then(|fields| fields.self_signed(&key?));
+        CertifiedKey::new(vec![certificate.expect("its name and key are sound").into()], self.tls_key().key)
+    }
+
+    pub fn server_name(&self) -> String {
+        fabriq_transport::tls::server_name(self.fingerprint())
     }
 
     pub fn fingerprint(&self) -> [u8; 32] {
@@ -127,15 +145,28 @@ impl Secret {
         format!("fabriq://{}:{}@{}?ca={}", key.id, key.secret, addresses.join(","), hex::encode(self.fingerprint()))
     }
 
-    pub fn server_config(&self) -> quinn::ServerConfig {
-        let named =
-            |secret: &Self| (fabriq_transport::tls::server_name(secret.fingerprint()), Arc::new(secret.tls_key()));
+    fn tls_config(&self, are_raw: bool, protocols: &[&[u8]]) -> Arc<rustls::ServerConfig> {
+        let key = if are_raw { Self::tls_key } else { Self::certified_tls_key };
+        let by_name = self.accepted().map(|secret| (secret.server_name(), Arc::new(key(secret)))).collect();
         let mut tls = rustls::ServerConfig::builder_with_provider(fabriq_transport::tls::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .expect("ring has TLS 1.3")
             .with_no_client_auth()
-            .with_cert_resolver(Arc::new(TlsKeys(self.accepted().map(named).collect())));
-        tls.alpn_protocols = vec![CLIENT_ALPN.to_vec(), PEER_ALPN.to_vec()];
+            .with_cert_resolver(Arc::new(TlsKeys { by_name, are_raw }));
+        tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        tls.into()
+    }
+
+    fn native_tls_config(&self) -> Arc<rustls::ServerConfig> {
+        self.tls_config(true, &[CLIENT_ALPN, PEER_ALPN])
+    }
+
+    pub fn tcp_configs(&self, native_streams: tokio::sync::mpsc::Sender<NativeStream>) -> ClusterTls {
+        ClusterTls { https: self.tls_config(false, &[]), native: self.native_tls_config(), native_streams }
+    }
+
+    pub fn server_config(&self) -> quinn::ServerConfig {
+        let tls = self.native_tls_config();
         let tls = quinn::crypto::rustls::QuicServerConfig::try_from(tls).expect("ring has QUIC's ciphers");
         let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
         config.transport_config(Arc::new(fabriq_transport::tuning::transport_config())).max_incoming(1024);

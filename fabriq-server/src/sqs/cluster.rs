@@ -51,8 +51,8 @@ impl Cluster<'_> {
 
     /// A message's id in the form of a UUID, which some clients insist on. Each copy that a topic has made has its own, since
     /// a program may drop a message whose id it has seen.
-    pub fn uuid(&self, id: MessageId, copy: u8) -> String {
-        id.to_uuid(self.broker.lineage() as u32 ^ u32::from(copy))
+    pub fn uuid(&self, id: MessageId, copy: u16) -> String {
+        id.to_uuid(self.broker.lineage() as u32, copy)
     }
 
     fn known(&self) -> Arc<Known> {

@@ -4,12 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fabriq_broker::{Receive, Received, Session};
-use fabriq_protocol::{
-    batch::MessageRef,
-    fault::Code,
-    request::{Action, Terms},
-    search::ClientInfo,
-};
+use fabriq_protocol::{batch::MessageRef, fault::Code, request::Action, search::ClientInfo};
 use futures_util::future::join_all;
 use tokio::{
     task::JoinHandle,
@@ -130,7 +125,7 @@ impl Stint<'_> {
 
     /// Waits only if letters are leased, as by a runner that has died.
     async fn take(&self, max: u32) -> Result<Vec<Received>> {
-        let receive = Receive { max, wait: Duration::ZERO, lease: LEASE, terms: Terms::default() };
+        let receive = Receive { max, lease: LEASE, ..Receive::default() };
         let client = ClientInfo::new(String::new(), "a message move task");
         let letters = self.session.receive(self.source, receive, &client).await?;
         if !letters.is_empty() || self.session.admin().count(self.source).await?.leased == 0 {
@@ -140,7 +135,7 @@ impl Stint<'_> {
     }
 
     /// The message is a new one at its destination, with a new id and time. Returns whether it moved.
-    async fn forward(&self, Received { message, ticket }: Received) -> Result<bool> {
+    async fn forward(&self, Received { message, ticket, .. }: Received) -> Result<bool> {
         let origin = message.span().origin.as_ref().map(|origin| &origin.queue);
         let Some(destination) = self.task.destination.as_ref().or(origin) else {
             self.session.settle(ticket, Action::Release).await?;

@@ -39,7 +39,8 @@ impl Call<'_> {
         );
         let visibility = params.number("VisibilityTimeout", 0..=VISIBILITY_MAX)?.map_or(queue.visibility(), seconds);
         let attempt = if queue.is_fifo() { params.token("ReceiveRequestAttemptId")? } else { None };
-        let terms = Terms { with_successors: queue.is_fifo(), tag: attempt.map_or(0, |id| ring::hash(id.as_bytes())) };
+        let tag = attempt.map_or(0, |id| ring::hash(id.as_bytes()));
+        let terms = Terms { with_successors: queue.is_fifo(), prefetch: false, tag };
         let max = params.number("MaxNumberOfMessages", 1..=10)?.unwrap_or(1);
         let lease = visibility.max(Duration::from_micros(limits::LEASE_MIN));
         let system = [params.texts("AttributeNames")?, params.texts("MessageSystemAttributeNames")?].concat();
@@ -47,7 +48,7 @@ impl Call<'_> {
 
         let received = tokio::select! {
             biased;
-            polled = self.poll(&queue, Receive { max, wait, lease, terms }, visibility) => polled?,
+            polled = self.poll(&queue, Receive { max, wait, lease, terms, holder: None }, visibility) => polled?,
             () = tokio::time::sleep(wait + HOLD_FOR) => {
                 return Err(error::UNAVAILABLE.with("Some shard did not answer, so the queue may have messages."));
             }

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod keys;
 pub mod search;
+pub mod tables;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, TopicInfo};
@@ -101,6 +102,8 @@ pub struct Settings {
     rate: Option<String>,
     /// The most messages that all consumers together may hold.
     max_leased: Option<u64>,
+    /// The URL that the nodes post each message to. An operator must have allowed its host.
+    webhook: Option<String>,
     paused: bool,
 }
 
@@ -125,6 +128,7 @@ pub fn settings(queue: &QueueInfo) -> Settings {
         retry_at_once: queue.retry_at_once,
         rate: queue.rate.map(rate),
         max_leased: queue.max_leased,
+        webhook: queue.webhook.clone(),
         paused: queue.paused,
     }
 }

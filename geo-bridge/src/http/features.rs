@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{extract::State, http::Method};
 use fabriq_client::WriteOutcome;
 use fabriq_support::{
-    api::{self, Done, Json, NoMembers, Object, Status, check_used, take},
+    api::{Batch, Done, Json, NoMembers, Object, Status, check_used, take},
     openapi::{Api, Operation, absent_unless_given},
 };
 use schemars::JsonSchema;
@@ -264,7 +264,7 @@ async fn delete(place: Place<Conditional>, _: NoMembers) -> Result<Done> {
 async fn write_many(
     place: Place<Expiring>,
     Object(body, _): Object<Either<schemas::NewFeature, schemas::NewCollection>>,
-) -> Result<Json<WriteResults>> {
+) -> Result<Batch<WriteResults>> {
     let body = Value::Object(body);
     let ttl = ttl(&place.parameters.ttl)?;
     if body["features"].is_array() {
@@ -295,12 +295,12 @@ async fn write_many(
             _ => Ok(WriteResult { id: id.clone(), ignored: Some(true), ..WriteResult::default() }),
         }));
     }
-    let failed = |at: usize, error| WriteResult {
-        id: new_features[at].id.clone(),
-        error: Some(error),
-        ..WriteResult::default()
+    let mut ids = new_features.into_iter().map(|feature| feature.id);
+    let shown = |result: Result<WriteResult>| {
+        let id = ids.next().unwrap_or_default();
+        result.unwrap_or_else(|error| WriteResult { id, error: Some(error), ..WriteResult::default() })
     };
-    Ok(Json::of(&WriteResults { results: api::results(results, failed)? }))
+    Ok(Batch::new(results, shown, |results| WriteResults { results }))
 }
 
 fn parse_cursor(text: String) -> Result<Cursor> {

@@ -194,7 +194,7 @@ pub fn write_reply(output: Output, call: &TMessageIdentifier, result: Option<cra
         Ok(Answer::One(feature)) => (0, Field::feature(feature)),
         Ok(Answer::Many(features)) => (0, Field::Structs(features.iter().map(Field::feature).collect())),
         Ok(Answer::Whether(whether)) => (0, Field::Bool(*whether)),
-        Err(Error { code, message, outcome_unknown }) => {
+        Err(Error { code, message, outcome_unknown, .. }) => {
             let message = (1, Field::Text(message));
             match code {
                 Code::Invalid | Code::TooLarge => (1, Field::Struct(vec![message])),

@@ -5,7 +5,7 @@ use fabriq_calls::{Backup, Caller};
 use fabriq_client::{Error, ErrorKind, Right, RowWrite, Scope, Watch};
 use fabriq_core::AccessKey;
 use fabriq_protocol::{
-    request::{Action, SetQueue, Terms},
+    request::{Action, SetQueue},
     settings::Setting,
 };
 use fabriq_sim::{GUARDED_NOTE, Host};
@@ -131,7 +131,7 @@ fn no_link_output_or_guessed_lease_reaches_another_prefix() {
         take_one(&root, "q").await.nack("no").await.unwrap();
         assert_eq!((client.redrive("a.q", drop).await.unwrap(), root.redrive("a.q", drop).await.unwrap()), (0, 1));
 
-        let receive = Receive { max: 1, wait: secs(5), lease: secs(60), terms: Terms::default() };
+        let receive = Receive { max: 1, wait: secs(5), lease: secs(60), ..Receive::default() };
         let all = Door::open(&sim, 0);
         let own = all.for_key(&key.id);
         let ticket = all.receive("q", receive).await.unwrap()[0].ticket;

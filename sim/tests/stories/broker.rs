@@ -42,17 +42,17 @@ impl std::ops::Deref for Door {
 }
 
 fn waiting(wait: Duration) -> Receive {
-    Receive { max: 1, wait, lease: secs(60), terms: Terms::default() }
+    Receive { max: 1, wait, lease: secs(60), ..Receive::default() }
 }
 
 fn body(received: &Received) -> &str {
     str::from_utf8(received.message.body()).unwrap()
 }
 
-const WITH_SUCCESSORS: Terms = Terms { with_successors: true, tag: 0 };
+const WITH_SUCCESSORS: Terms = Terms { with_successors: true, prefetch: false, tag: 0 };
 
 async fn receive(door: &Door, max: u32, terms: Terms) -> Vec<Received> {
-    door.receive("q", Receive { max, wait: Duration::ZERO, lease: secs(5), terms }).await.unwrap()
+    door.receive("q", Receive { max, wait: Duration::ZERO, lease: secs(5), terms, holder: None }).await.unwrap()
 }
 
 fn bodies(received: &[Received]) -> String {
@@ -194,7 +194,13 @@ fn ids_count_across_keys_and_keys_keep_their_order_under_faults() {
                     let received = door
                         .receive(
                             "q",
-                            Receive { max: rng.u32(1..=10), wait: secs(1), lease: secs(1), terms: WITH_SUCCESSORS },
+                            Receive {
+                                max: rng.u32(1..=10),
+                                wait: secs(1),
+                                lease: secs(1),
+                                terms: WITH_SUCCESSORS,
+                                holder: None,
+                            },
                         )
                         .await
                         .unwrap();

@@ -177,7 +177,7 @@ fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) ->
                 credit: number(rng) as u32,
                 wait,
                 lease: [0, 100_000, number(rng)][rng.usize(..3)],
-                terms: Terms { with_successors: rng.bool(), tag: rng.u64(..3) },
+                terms: Terms { with_successors: rng.bool(), prefetch: rng.bool(), tag: rng.u64(..3) },
                 client: Default::default(),
             }
             .into()
@@ -281,6 +281,7 @@ fn lone_node(seed: u64) -> (Node, Arc<ModelDisk>) {
         keys,
         seed,
         guarded_notes: Vec::new(),
+        webhook_hosts: Vec::new(),
         stopwatch: || 0,
         tuning: Tuning::default(),
     };

@@ -8,7 +8,7 @@ use fabriq_protocol::{
     reply::Reply,
     request::{Hello, Open, Peek, Ping, Push, Request},
 };
-use fabriq_transport::quic::{read_frame, read_record};
+use fabriq_transport::stream::{read_frame, read_record};
 use tokio::time::timeout;
 
 use crate::*;

@@ -121,7 +121,7 @@ impl Waiter {
             max,
             bytes_max: (self.window_bytes / self.fetches_max()).min(FETCH_BYTES_MAX) as u32,
             duration: self.pop.lease,
-            prefetch: self.deadline.is_none(),
+            prefetch: self.deadline.is_none() || self.pop.terms.prefetch,
             terms: self.pop.terms,
             client: self.pop.client.clone(),
         }

@@ -5,11 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use fabriq_protocol::{
-    batch::Batch,
-    reply::Cut,
-    request::{Action, Settlement},
-};
+use fabriq_protocol::{batch::Batch, reply::Cut, request::Settlement};
 
 use super::admission::{FAN_OUT_BYTES_MAX, Wait, targets_of, wait_for_fan_out};
 use crate::{QueueId, context::Context, metadata::Named, peer::Size, state::op::Target};
@@ -61,22 +57,13 @@ impl<'a> Budget<'a> {
     }
 }
 
-/// The names of the outputs of each message that a settlement gives some.
-fn outputs_by_message(settlement: &Settlement) -> impl Iterator<Item = &[String]> {
-    match &settlement.action {
-        Action::AckAndPush(names) | Action::Advance(_, names) => std::iter::repeat_n(&names[..], 1),
-        Action::AckEach(name) => std::iter::repeat_n(std::slice::from_ref(name), settlement.count as usize),
-        _ => std::iter::repeat_n(&[][..], 0),
-    }
-}
-
 /// Where the entry for these settlements ends, unless it has them all. `batch` has their outputs.
 pub(super) fn find_cut(settlements: &[Settlement], batch: &Batch, context: &Context) -> Result<Option<Cut>, Wait> {
     wait_for_topics(settlements, context).map_or(Ok(()), Err)?;
     let mut budget = Budget { context, destinations: BTreeMap::new(), fan_out_bytes: 0, added: BTreeMap::new() };
     let mut outputs = 0..batch.count();
     for (settlement, one) in (0..).zip(settlements) {
-        for (messages, names) in (0..).zip(outputs_by_message(one)) {
+        for (messages, names) in (0..).zip(one.outputs()) {
             for name in names {
                 // Admission refuses a request that has too few.
                 let Some(output) = outputs.next() else { return Ok(None) };
@@ -101,10 +88,5 @@ fn wait_for_topics(settlements: &[Settlement], context: &Context) -> Option<Wait
         Some(Named::Topic(id)) => context.metadata.topics[id].subscriptions.len().saturating_sub(1),
         _ => 0,
     };
-    let steps = settlements.iter().map(|settlement| match &settlement.action {
-        Action::AckAndPush(names) | Action::Advance(_, names) => names.iter().map(copies).sum(),
-        Action::AckEach(name) => copies(name) * settlement.count as usize,
-        _ => 0,
-    });
-    wait_for_fan_out(steps.sum(), context)
+    wait_for_fan_out(settlements.iter().map(|settlement| settlement.weigh_outputs(copies)).sum(), context)
 }

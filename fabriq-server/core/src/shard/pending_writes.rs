@@ -12,6 +12,7 @@ use fabriq_protocol::{
     fault::Fault,
     limits::{self, check_size},
     reply::{Duplicate, Pushed},
+    request::ONE_OFF,
     table::{self, ChangeRef, RowRef, WriteRef},
 };
 
@@ -70,6 +71,11 @@ impl PendingWrites {
 
     /// Notes that the entry at this index will answer a session's batch. Returns whether the batch is new.
     pub async fn take_batch(&mut self, state: &mut State, session: u64, sequence: u64, index: u64) -> bool {
+        if sequence >= ONE_OFF {
+            let is_proposed =
+                self.sessions.insert(session, (index, sequence)).is_some_and(|(_, last)| last == sequence);
+            return !is_proposed && state.memory.answer_repeat(session, sequence).await.is_none();
+        }
         let applied = state.memory.sessions.get([session]).await.map(|last| last.sequence);
         let proposed = self.sessions.get(&session).map_or(0, |&(_, sequence)| sequence);
         self.sessions.insert(session, (index, sequence.max(proposed)));

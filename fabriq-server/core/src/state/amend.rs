@@ -43,7 +43,12 @@ impl State {
         for picks in by_entry {
             let entry = picks[0].entry;
             let present = self.queues.change(op.queue).census().of_entries(entry..=entry, &in_flight).await;
-            let picked: Vec<Range<u64>> = picks.iter().flat_map(|pick| places(pick, &present)).collect();
+            let mut picked = Vec::new();
+            for pick in picks {
+                let offsets = pick.offset..pick.offset.saturating_add(pick.count);
+                let is_sole = pick.copy == 0 && self.references.are_sole_copies(entry, offsets).await;
+                picked.extend(places(pick, is_sole, &present));
+            }
             for mut sequences in picked {
                 while !sequences.is_empty() {
                     let found = self.queues.change(op.queue).census().locate(entry, sequences.start, &in_flight).await;
@@ -95,8 +100,9 @@ impl State {
                     .await?;
             }
             Amendment::Correct(body) => {
-                let correction = self.corrections.correct(&sighting.run, body.clone()).await;
-                let correct = |due, run| (due, Run { correction, ..run });
+                let copy = self.references.number_copy(&sighting.run).await;
+                self.corrections.correct(&Run { copy, ..sighting.run.clone() }, body.clone());
+                let correct = |due, run| (due, Run { copy, is_corrected: true, ..run });
                 self.queues.change(op.queue).revise(sighting, now, correct).await?;
             }
         }
@@ -143,9 +149,9 @@ impl State {
 
 /// Where a pick's messages are in the shard's order, among those of its entry, which are in the order of their ids.
 ///
-/// One may have gone to the queue's tail since it was picked, as it does when its delay ends. The copies that
-/// format 1 stored all have one number, so a dead letter there is taken for another queue's copy.
-fn places(pick: &Pick, present: &[Sighting]) -> Vec<Range<u64>> {
+/// One may have gone to the queue's tail since it was picked, as it does when its delay ends. There it is known by its
+/// copy's number, or if it was picked without one, by being the only copy.
+fn places(pick: &Pick, is_sole: bool, present: &[Sighting]) -> Vec<Range<u64>> {
     let offsets = pick.offset..pick.offset.saturating_add(pick.count);
     let first = present.partition_point(|seen| seen.run.offset + seen.run.count <= offsets.start);
     let mut places = BTreeMap::new();
@@ -153,7 +159,7 @@ fn places(pick: &Pick, present: &[Sighting]) -> Vec<Range<u64>> {
         for offset in run.offset.max(offsets.start)..offsets.end.min(run.offset + run.count) {
             let place = run.sequence + u64::from(offset - run.offset);
             let picked = pick.sequence.saturating_add((offset - pick.offset).into());
-            if place == picked || place > picked && run.copy == pick.copy && run.origin.is_none() {
+            if place == picked || place > picked && (is_sole || pick.copy > 0 && run.copy == pick.copy) {
                 places.entry(offset).or_insert(place);
             }
         }

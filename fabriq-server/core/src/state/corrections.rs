@@ -15,11 +15,11 @@ archived! {
     }
 }
 
-/// By entry, offset and number. Each queue that has the message may have a correction of its own.
+/// By entry, offset and copy. Each queue that has the message may have a correction of its own.
 pub(crate) struct Corrections(Table<3, Correction>);
 
 fn key(run: &Run) -> [u64; 3] {
-    [run.entry, run.offset.into(), run.correction.into()]
+    [run.entry, run.offset.into(), run.copy.into()]
 }
 
 impl Corrections {
@@ -28,22 +28,16 @@ impl Corrections {
     }
 
     pub async fn get(&mut self, run: &Run) -> Option<&Bytes> {
-        if run.correction == 0 { None } else { self.0.get(key(run)).await.map(|correction| &correction.body) }
+        if run.is_corrected { self.0.get(key(run)).await.map(|correction| &correction.body) } else { None }
     }
 
-    /// Stores a body for a run's one message, in place of any that it had. The run is to have the number that this returns.
-    pub(super) async fn correct(&mut self, run: &Run, body: Bytes) -> u16 {
-        self.release(run);
-        let mut run = Run { correction: 1, ..run.clone() };
-        while self.get(&run).await.is_some() {
-            run.correction += 1;
-        }
-        self.0.add(key(&run), Correction { body });
-        run.correction
+    /// Stores a body for a numbered run's one message, in place of any that it had.
+    pub(super) fn correct(&mut self, run: &Run, body: Bytes) {
+        self.0.insert(key(run), Correction { body });
     }
 
     pub(super) fn release(&mut self, run: &Run) {
-        if run.correction > 0 {
+        if run.is_corrected {
             self.0.discard(key(run));
         }
     }

@@ -142,7 +142,7 @@ impl State {
         if messages.is_empty() {
             return;
         }
-        for (target, copy) in targets.iter().zip((0..=u8::MAX).cycle()) {
+        for (target, copy) in targets.iter().zip(1..) {
             // Other replicas may have applied an entry of format 1 before they were upgraded.
             let place = Place { queue: target.queue, copy: if target.is_format_2 { copy } else { 0 }, room };
             if are_alike(batch) {
@@ -262,7 +262,7 @@ impl State {
             abandoned: 0,
             has_batched_keys: false,
             copy,
-            correction: 0,
+            is_corrected: false,
             progress: 0,
             origin: None,
         });
@@ -284,7 +284,7 @@ impl State {
 #[derive(Clone, Copy)]
 struct Place {
     queue: QueueId,
-    copy: u8,
+    copy: u16,
     /// The weight of the keyed batches that it may have open.
     room: u64,
 }

@@ -138,6 +138,10 @@ impl State {
                     .expect("it is the head");
                 (if needs_group { queue.unbatch(run).await.remove(0) } else { run }, on_trial)
             };
+            // Other replicas may have applied a grant of format 1, which has no lessee, before they were upgraded.
+            if run.copy == 0 && lessee.is_some() {
+                run.copy = Box::pin(self.references.number_copy(&run)).await;
+            }
             run.attempts = run.attempts.saturating_add(1);
             run.first_leased_at = if run.first_leased_at == 0 { now } else { run.first_leased_at };
             let part = Part { position, deadline: now + op.duration, unstarted: on_trial && op.prefetch, run };

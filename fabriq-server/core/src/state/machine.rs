@@ -36,7 +36,7 @@ impl State {
             queues: Queues::open(&space, shards).await,
             leases: Leases::open(&space).await,
             memory: Memory::open(&space, shards).await,
-            references: References::open(&space),
+            references: References::open(&space).await,
             corrections: Corrections::open(&space),
             outbox: Outbox::open(&space).await,
             tables: Tables::open(&space, shards).await,

@@ -6,6 +6,7 @@ use fabriq_protocol::{
     limits::MEMORY,
     records,
     reply::{Opened, Pushed, Reply},
+    request::ONE_OFF,
 };
 
 use super::{
@@ -27,6 +28,7 @@ const RECEIPT: u64 = 1;
 const CANCELLED: u64 = 2;
 const DEDUP: u64 = 3;
 const ID_PAGE: u64 = 4;
+const ONE_OFF_RESULT: u64 = 5;
 
 records! { 136 => Session, 137 => Receipt, 139 => Present }
 
@@ -54,6 +56,8 @@ pub(crate) fn session_of(key: Serial, number: u64) -> u64 {
 
 pub(crate) struct Memory {
     pub sessions: Table<1, Session>,
+    /// By session and sequence.
+    one_offs: Table<2, Session>,
     pub receipts: Table<1, Receipt>,
     cancelled: Table<1, Present>,
     recent_ids: RecentIds,
@@ -67,6 +71,7 @@ impl Memory {
     pub async fn open(space: &Space, shards: u16) -> Self {
         Self {
             sessions: space.table(TableId::Sessions, &[], 512),
+            one_offs: space.table(TableId::OneOffs, &[], 64),
             receipts: space.table(TableId::Receipts, &[], 128),
             cancelled: space.table(TableId::Cancelled, &[], 256),
             recent_ids: RecentIds::open(space, shards).await,
@@ -83,6 +88,10 @@ impl Memory {
 
     /// The answer to a session's batch, unless that is new.
     pub async fn answer_repeat(&mut self, session: u64, sequence: u64) -> Option<Reply> {
+        if sequence >= ONE_OFF {
+            let first = self.one_offs.get([session, sequence]).await.filter(|_| !planted::is(Bug::ForgetLastBatch));
+            return first.map(|first| first.result.clone().into());
+        }
         match self.sessions.get([session]).await {
             None => Some(Fault::new(Code::FORGOTTEN, "the producer's session has expired").into()),
             Some(_) if planted::is(Bug::ForgetLastBatch) => None,
@@ -96,6 +105,10 @@ impl Memory {
 
     /// Keeps the result of a session's batch, unless a later one is known.
     pub async fn record(&mut self, session: u64, sequence: u64, result: Pushed, now: Micros) {
+        if sequence >= ONE_OFF {
+            self.timers.insert([now + MEMORY, ONE_OFF_RESULT, session, sequence], Present);
+            return self.one_offs.insert([session, sequence], Session { sequence, result, used_at: now });
+        }
         match self.sessions.get([session]).await {
             Some(last) if last.sequence > sequence => return,
             Some(_) => {}
@@ -156,6 +169,7 @@ impl Memory {
                         _ => drop(self.sessions.remove([session]).await),
                     }
                 }
+                [_, ONE_OFF_RESULT, session, sequence] => self.one_offs.discard([session, sequence]),
                 [_, RECEIPT, lease, _] => {
                     self.receipts.remove([lease]).await;
                     meta.forgotten_lease = meta.forgotten_lease.max(lease);
@@ -177,6 +191,7 @@ impl Memory {
 
     pub fn checkpoint(&mut self) {
         self.sessions.checkpoint();
+        self.one_offs.checkpoint();
         self.receipts.checkpoint();
         self.cancelled.checkpoint();
         self.recent_ids.checkpoint();

@@ -15,7 +15,7 @@ const FULL_FRONTS: usize = 8;
 /// A queue with no more messages than this takes too little to count among those.
 const SHORT_QUEUE: u64 = 16;
 /// How many unopened messages have their keys in memory, on all shards together. Each key takes 20 to 40 bytes.
-const INDEXED_MESSAGES: u64 = 3_600_000;
+const INDEXED_MESSAGES: u64 = 14 << 20;
 const WINDOW_SHARE_MIN: u64 = 128;
 
 /// The room for open batches that each queue has, where one entry changes this many.

@@ -8,6 +8,7 @@ use fabriq_protocol::{
     records,
 };
 
+use super::run::Run;
 use crate::store::{Space, Table, keys::TableId};
 
 /// Smaller batches are not worth rewriting.
@@ -17,7 +18,7 @@ const SHRINK_AFTER: Micros = 5 * SECOND;
 const SHRINKS_AT_ONCE: usize = 8;
 const PAGE_ROWS: usize = 256;
 
-records! { 133 => Referenced, 134 => Sparse }
+records! { 133 => Referenced, 134 => Sparse, 159 => NumberedCopies }
 
 archived! {
     pub struct Referenced {
@@ -32,6 +33,11 @@ archived! {
     /// A batch that has lost half of its weight.
     pub struct Sparse {
         since: Micros,
+    }
+
+    /// For each message of an entry of format 1 that went to several queues, the last number that a copy has been given.
+    pub struct NumberedCopies {
+        last: Vec<u16>,
     }
 }
 
@@ -53,15 +59,41 @@ impl Referenced {
 pub(crate) struct References {
     entries: Table<1, Referenced>,
     sparse: Table<1, Sparse>,
+    numbered: Table<1, NumberedCopies>,
     /// Entries whose last message has finished since the checkpoint.
     pub freed: Vec<u64>,
 }
 
 impl References {
-    pub fn open(space: &Space) -> Self {
+    pub async fn open(space: &Space) -> Self {
         let entries = space.table(TableId::References, &[], 256);
         let sparse = space.table(TableId::Sparse, &[], 256);
-        Self { entries, sparse, freed: Vec::new() }
+        let mut numbered = space.table(TableId::NumberedCopies, &[], 256);
+        // It is mostly empty, and knowing that spares each finished entry a read.
+        numbered.load_front().await;
+        Self { entries, sparse, numbered, freed: Vec::new() }
+    }
+
+    /// Whether these unnumbered messages have no other copy that is unfinished or has been numbered.
+    pub(super) async fn are_sole_copies(&mut self, entry: u64, messages: Range<u32>) -> bool {
+        let Some(referenced) = self.entries.get([entry]).await else { return true };
+        let mut holders = referenced.holders.iter().take(messages.end as usize).skip(messages.start as usize);
+        holders.all(|holders| *holders <= 1) && self.numbered.get([entry]).await.is_none()
+    }
+
+    /// The run's [`copy`](Run::copy). If it has none yet, that is a number which no other copy of its messages has had.
+    pub(super) async fn number_copy(&mut self, run: &Run) -> u16 {
+        let messages = run.offset..run.offset + run.count;
+        if run.copy > 0 || self.are_sole_copies(run.entry, messages.clone()).await {
+            return run.copy.max(1);
+        }
+        let mut last = self.numbered.remove([run.entry]).await.map_or_else(Vec::new, |numbered| numbered.last);
+        last.resize(last.len().max(messages.end as usize), 0);
+        let own = &mut last[messages.start as usize..messages.end as usize];
+        let copy = own.iter().max().map_or(1, |last| last.saturating_add(1));
+        own.fill(copy);
+        self.numbered.insert([run.entry], NumberedCopies { last });
+        copy
     }
 
     pub fn add(&mut self, entry: u64, referenced: Referenced) {
@@ -96,6 +128,7 @@ impl References {
         referenced.weight -= u64::from(bytes);
         if referenced.weight == 0 {
             self.entries.remove([entry]).await;
+            self.numbered.remove([entry]).await;
             self.freed.push(entry);
             if was_sparse {
                 self.sparse.remove([entry]).await;
@@ -131,5 +164,6 @@ impl References {
     pub fn checkpoint(&mut self) {
         self.entries.checkpoint();
         self.sparse.checkpoint();
+        self.numbered.checkpoint();
     }
 }

@@ -13,8 +13,6 @@ use crate::store::SecondaryKey;
 pub(crate) const TENANT_BACKLOG: u16 = 0;
 pub(crate) const PLAIN: u16 = 1;
 
-const _: () = assert!(limits::SUBSCRIPTIONS_MAX <= 1 << u8::BITS, "a run's `copy` must tell all subscribers apart");
-
 records! { 130 => Run, 131 => QueueCounters }
 
 archived! {
@@ -43,11 +41,11 @@ archived! {
         pub abandoned: u8,
         /// Each has a key, which its [batch](super::keyed) has. In format 1 this byte is padding, and so zero.
         pub has_batched_keys: bool,
-        /// Which of a topic's queues these were first put into. It tells apart the copies of one id, wherever they go. That is
-        /// padding there too.
-        pub copy: u8,
-        /// Unless zero, the number of the [correction](super::corrections) of its one message. So is this.
-        pub correction: u16,
+        /// Its one message has a [correction](super::corrections). That is padding there too.
+        pub is_corrected: bool,
+        /// Tells apart the copies that a topic's queues have got of one id, wherever they go. It counts from one, and
+        /// what format 1 stored has zero until it is [numbered](super::references::References::number_copy).
+        pub copy: u16,
         /// How far its consumers have got in pushing its outputs in parts.
         pub progress: u64,
         pub origin: Option<Box<Origin>>,
@@ -117,7 +115,7 @@ impl Run {
 
     /// The most that its messages take in a reply.
     pub fn reply_bytes(&self) -> u32 {
-        self.bytes + if self.correction > 0 { limits::BODY_BYTES_MAX as u32 } else { 0 }
+        self.bytes + if self.is_corrected { limits::BODY_BYTES_MAX as u32 } else { 0 }
     }
 
     pub fn sequences(&self) -> Range<u64> {

@@ -67,6 +67,8 @@ pub(crate) enum TableId {
     Ticks = 38,
     KeyTails = 39,
     KeyGaps = 40,
+    NumberedCopies = 41,
+    OneOffs = 42,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -1,0 +1,167 @@
+//! The requests that read tables, and those about their watches.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use fabriq_protocol::{
+    CATALOG,
+    batch::{Batch, MessageRef},
+    fault::Code,
+    limits, ring,
+    table::{
+        AddWatches, CountRows, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches, NewWatch, Position,
+        RowCounts, RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
+    },
+};
+
+use crate::{Caller, Failure, Leaders};
+
+/// Of the watches that are added in one step.
+const STEP_BYTES: usize = 512 << 10;
+const STEP_IDS: usize = 4096;
+
+/// Cloning it copies no bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct StoredRow {
+    key: Bytes,
+    stored: Bytes,
+}
+
+impl StoredRow {
+    /// Both lie in `source`.
+    pub fn new(source: &Bytes, key: &str, stored: &[u8]) -> Option<Self> {
+        RowRef::parse(stored).map(|_| Self { key: source.slice_ref(key.as_bytes()), stored: source.slice_ref(stored) })
+    }
+
+    pub fn key(&self) -> &str {
+        str::from_utf8(&self.key).expect("it came from text")
+    }
+
+    pub fn fields(&self) -> RowRef<'_> {
+        RowRef::parse(&self.stored).expect("checked by new")
+    }
+
+    fn place(&self) -> (u64, &str) {
+        (self.fields().index.unwrap_or(0), self.key())
+    }
+}
+
+pub struct WatchList {
+    pub table: TableEntry,
+    /// If so, these are all the watches, and not only those that have changed.
+    pub is_complete: bool,
+    /// By id.
+    pub watches: Vec<WatchEntry>,
+}
+
+fn parse_rows(bytes: Bytes) -> Result<Vec<StoredRow>, Failure> {
+    let batch = Batch::parse(bytes)?;
+    let row = |message: MessageRef| StoredRow::new(batch.bytes(), message.key?, message.body);
+    let rows: Option<_> = (0..batch.count()).map(|index| row(batch.message(index))).collect();
+    rows.ok_or_else(|| Failure::new(Code::UNEXPECTED, "the node's rows are of a newer format"))
+}
+
+impl<L: Leaders> Caller<L> {
+    pub async fn list_tables(&self) -> Result<Vec<TableEntry>, Failure> {
+        Ok(self.read::<Tables>(CATALOG, ListTables.into()).await?.tables)
+    }
+
+    pub async fn get_row(&self, table: &str, key: &str) -> Result<Option<StoredRow>, Failure> {
+        MessageRef { key: Some(key), ..MessageRef::default() }.check()?;
+        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.leaders().shards());
+        let get = GetRow { table: table.to_owned(), key: key.to_owned() };
+        Ok(parse_rows(self.read::<Rows>(shard, get.into()).await?.batch)?.pop())
+    }
+
+    /// Up to `max` rows in the order of the index, and where the scan goes on.
+    pub async fn scan(
+        &self,
+        table: &str,
+        ranges: Vec<(u64, u64)>,
+        from: Position,
+        max: u32,
+    ) -> Result<(Vec<StoredRow>, Option<Position>), Failure> {
+        // Keys spread evenly, so each shard is asked for a little over its share.
+        let share = (max / u32::from(self.leaders().shards())).saturating_mul(5) / 4 + 16;
+        let scan = Scan { table: table.to_owned(), ranges, from, max: share };
+        let mut rows = Vec::new();
+        let mut next = None;
+        for (_, found) in self.ask_every_shard::<Rows>(scan.into()).await? {
+            rows.extend(parse_rows(found.batch)?);
+            next = next.into_iter().chain(found.next).min();
+        }
+        rows.retain(|row| next.as_ref().is_none_or(|(index, key)| row.place() < (*index, key)));
+        rows.sort_by(|one, other| one.place().cmp(&other.place()));
+        let max = max.max(1) as usize;
+        let next = rows.get(max).map(StoredRow::place).map(|(index, key)| (index, key.to_owned())).or(next);
+        rows.truncate(max);
+        Ok((rows, next))
+    }
+
+    pub async fn count_rows(&self, table: &str) -> Result<RowCounts, Failure> {
+        let shares = self.ask_every_shard::<RowCounts>(CountRows { table: table.to_owned() }.into()).await?;
+        Ok(RowCounts {
+            rows: shares.iter().map(|(_, share)| share.rows).sum(),
+            settled: shares.iter().map(|(_, share)| share.settled).min().unwrap_or(0),
+        })
+    }
+
+    /// Many are added in several steps.
+    pub async fn add_watches(&self, table: &str, watches: Vec<NewWatch>) -> Result<(), Failure> {
+        let mut steps = Vec::<Vec<NewWatch>>::new();
+        let mut bytes = STEP_BYTES;
+        for watch in watches {
+            limits::check_size("the watch's definition", watch.definition.len(), limits::WATCH_BYTES_MAX, "bytes")?;
+            if bytes >= STEP_BYTES {
+                steps.push(Vec::new());
+                bytes = 0;
+            }
+            bytes += 64
+                + watch.target.len()
+                + watch.name.len()
+                + watch.definition.len()
+                + size_of_val(watch.ranges.as_slice());
+            steps.last_mut().expect("there is one now").push(watch);
+        }
+        for watches in steps {
+            self.change(AddWatches { table: table.to_owned(), watches }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn end_watches(&self, table: &str, ids: &[u64], note: &str) -> Result<(), Failure> {
+        for ids in ids.chunks(STEP_IDS) {
+            let end = EndWatches { table: table.to_owned(), name: None, ids: ids.to_vec(), note: note.to_owned() };
+            self.change(end).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn forget_watches(&self, table: &str, ids: &[u64]) -> Result<(), Failure> {
+        for ids in ids.chunks(STEP_IDS) {
+            self.change(ForgetWatches { table: table.to_owned(), ids: ids.to_vec() }).await?;
+        }
+        Ok(())
+    }
+
+    /// The watches that have changed after the version `since`. With 0, or where some of that has been forgotten, all.
+    pub async fn watches(&self, table: &str, mut since: u64) -> Result<WatchList, Failure> {
+        let mut found = BTreeMap::new();
+        let mut from = (since.saturating_add(1), 0);
+        let mut known = since;
+        loop {
+            let list = ListWatches { table: table.to_owned(), from };
+            let Watches { table, watches, next } = self.read(CATALOG, list.into()).await?;
+            known = if known == 0 { table.watch_version } else { known };
+            if table.forgotten > known {
+                (found, from, known, since) = (BTreeMap::new(), (0, 0), 0, 0);
+                continue;
+            }
+            found.extend(watches.into_iter().map(|watch| (watch.id, watch)));
+            let Some(next) = next else {
+                return Ok(WatchList { table, is_complete: since == 0, watches: found.into_values().collect() });
+            };
+            from = next;
+        }
+    }
+}
