@@ -3,10 +3,10 @@
 import secrets
 
 import pytest
-from fake_node import FakeNode, Identity
-from harness import DevCluster, forget_settings
 
 import fabriq
+from fake_node import FakeNode, Identity
+from harness import DevCluster, forget_settings
 
 forget_settings()
 

@@ -1,9 +1,9 @@
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from harness import eventually
 
 import fabriq
+from harness import eventually
 
 
 def test_queues_are_set_listed_redriven_purged_and_deleted(client, queue, other):

@@ -1,10 +1,10 @@
 import threading
 
 import pytest
-from fake_node import refusal, stored
-from harness import eventually
 
 import fabriq
+from fake_node import refusal, stored
+from harness import eventually
 
 
 class Gate:

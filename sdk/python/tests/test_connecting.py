@@ -2,11 +2,11 @@ import json
 import ssl
 
 import pytest
-from fake_node import FakeNode, Identity
 
 import fabriq
 from fabriq._pin import fingerprint
 from fabriq._url import Url
+from fake_node import FakeNode, Identity
 
 CA = "Ab" * 32
 

@@ -2,9 +2,9 @@ import asyncio
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from harness import eventually
 
 import fabriq
+from harness import eventually
 
 MIB = 2**20
 

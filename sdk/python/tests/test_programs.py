@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
 from harness import need
 
 SDK = Path(__file__).parents[1]

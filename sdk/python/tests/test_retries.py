@@ -1,9 +1,9 @@
 import pickle
 
 import pytest
-from fake_node import HANG_UP, refusal
 
 import fabriq
+from fake_node import HANG_UP, refusal
 
 BUSY = (503, refusal("unavailable"))
 IN_DOUBT = (503, refusal("unavailable", outcome_unknown=True))

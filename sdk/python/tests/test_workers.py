@@ -4,10 +4,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import eventually
 
 import fabriq
 from fabriq import WorkReport
+from harness import eventually
 
 
 def test_a_task_that_times_out_is_nacked_and_its_late_result_ignored(client, queue, other):
