@@ -84,6 +84,7 @@ func (b *batch) try(send sender, r request) ([]result, *Error) {
 	var list struct {
 		Results []result `json:"results"`
 	}
+	list.Results = make([]result, 0, len(b.items))
 	if json.Unmarshal(answer.body, &list) == nil && len(list.Results) == len(b.items) {
 		return list.Results, nil
 	}
