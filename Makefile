@@ -1,7 +1,7 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
 # The suites in other languages, each with a script `tests/NAME/run`.
-SUITES = safety sqs cassandra clients deploy release
+SUITES = sdk safety sqs cassandra clients deploy release
 
 .PHONY: build dist demo test lint bench figures simulate long-test fuzz
 .PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers
@@ -75,7 +75,7 @@ lint-rust:
 
 lint-shell:
 	shellcheck -x .ci/run bench/peers/run tests/*/run tests/common/suite.sh \
-		$(addprefix scripts/,dist openapi rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
+		$(addprefix scripts/,dist dist-sdks openapi rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
 
 lint-web: setup-common
 	npm --prefix geo-bridge/map run lint
