@@ -1,5 +1,6 @@
 // Usage: node bench.mjs fabriq|aws QUEUE SECONDS
 // Pushes, receives and acks in one process, and prints how many messages went through in what time.
+// SQS_SENDERS sets how many requests AWS's side sends at once. It receives with twice as many.
 
 import { randomBytes } from "node:crypto";
 import { Agent } from "node:http";

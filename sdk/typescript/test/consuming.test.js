@@ -32,16 +32,17 @@ test("the README's first program finds `fabriq dev`, and exits by itself", async
 });
 
 test("what nobody awaits is sent before the exit, and a failed ack is no crash", async () => {
-  const [queue, purged] = [await node.queue(["in"]), await node.queue(["in"])];
+  const [queue, taken] = [await node.queue(["in"]), await node.queue(["in"])];
   await node.runConnected(`
-    const lost = await client.pop("${purged}");
-    await client.purgeQueue("${purged}");
+    const lost = await client.pop("${taken}");
+    await client.request("POST", "queues/${taken}/messages/" + lost.id + "/release");
     lost.ack();
     lost.ackAndPush([]);
     (await client.pop("${queue}")).ack();
     client.push("${queue}", "out");`);
   const { acked, ready } = await client.getQueue(queue);
   assert.deepEqual([acked, ready], [1, 1]);
+  assert.equal((await client.getQueue(taken)).acked, 0);
 });
 
 test("an open consumer keeps the process alive, even with no request under way", async () => {
