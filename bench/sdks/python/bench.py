@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 BODY_BYTES = 200
 UNDER_WAY_MAX = 12_000
 SQS_BATCH = 10
-SQS_SENDERS = 2
-SQS_RECEIVERS = 4
+SQS_SENDERS = 4
+SQS_RECEIVERS = 8
 DRAIN_SECONDS = 60
 
 

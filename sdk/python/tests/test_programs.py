@@ -14,8 +14,8 @@ import pytest
 from harness import need
 
 SDK = Path(__file__).parents[1]
-TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
-TRACE = {"traceparent": f"00-{TRACE_ID}-b7ad6b7169203331-01", "tracestate": "shop=17"}
+
+TRACE = {"traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01", "tracestate": "shop=17"}
 
 
 @pytest.fixture

@@ -195,10 +195,11 @@ class Tries:
             reply = await connection.exchange(self._cluster.encode(request, address), patience)
         except OSError as error:
             reason = f"{address}: {str(error) or 'no answer'}"
-            if isinstance(error, TimeoutError):
-                self._patience *= PATIENCE_GROWTH
-            elif isinstance(error, AnotherCluster):
+            if isinstance(error, AnotherCluster):
                 self._strangers[address] = reason
+            # Members that cannot be reached from here must not use up the time-out before each has been tried.
+            elif isinstance(error, TimeoutError) and (self.is_under_way or self._count + 1 >= len(nodes.candidates)):
+                self._patience *= PATIENCE_GROWTH
             raise NoVerdict(reason, may_have_applied=self.is_under_way) from None
         nodes.keep(address, connection)
         self._cluster.handle_answer(address)

@@ -84,7 +84,6 @@ class Engine:
             self.runtime.stop_after(self._close())
 
     def disown(self) -> None:
-        self.is_closed = True
         self.runtime.disown()
         self.cluster.nodes.disown()
 

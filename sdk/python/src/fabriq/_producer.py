@@ -28,7 +28,7 @@ def submit(lane: Lane, queue: str, body: Body, attributes: Attributes, sequence:
         return _add(lane, encode(data, attributes, _tracing.current.get()), attributes, sequence)
     span, trace = spans.send(queue, _tracing.read_trace(attributes.get("headers") or {}))
     try:
-        pushed = _add(lane, encode(data, attributes, trace), attributes, sequence)
+        pushed = _add(lane, encode(data, attributes, trace or _tracing.current.get()), attributes, sequence)
     except Error as error:
         pushed = Pending()
         pushed._resolve(error)

@@ -103,13 +103,11 @@ def _close_all() -> None:
 
 
 def _leave_the_parent() -> None:
-    parents = list(_engines)
-    _inherited.extend(parents)
-    _engines.clear()
+    while _engines:
+        _inherited.append(_engines.pop())
+        _inherited[-1].disown()
     for session in list(_sessions):
         session.restart_after_fork()
-    for engine in parents:
-        engine.disown()
 
 
 atexit.register(_close_all)

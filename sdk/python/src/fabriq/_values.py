@@ -27,7 +27,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,127}")
 
 
 def name(text: str) -> str:
-    """The name of a queue, a topic, a table or a watch, which is safe in a path and in JSON."""
+    """The name of a queue, a topic or a table, which is safe in a path and in JSON."""
     if not (isinstance(text, str) and _NAME.fullmatch(text)):
         rule = "use 1 to 128 ASCII letters, digits, `-`, `_` and `.`, not starting with `.`"
         raise Error("invalid", f"{text!r:.40} is not a valid name: {rule}")
