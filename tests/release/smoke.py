@@ -1,4 +1,7 @@
-"""What every way of installing must give: a cluster that moves a message, its console, and the map."""
+"""What every way of installing must give: a cluster that moves a message, its console, and the map.
+
+`smoke.py DIRECTORY` checks the programs there.
+"""
 
 import http.client
 import json
@@ -7,7 +10,10 @@ import random
 import re
 import select
 import subprocess
+import sys
+import tempfile
 from contextlib import ExitStack, closing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from checkout import output
@@ -104,3 +110,8 @@ class Installation(ExitStack):
         assert "/vendor/leaflet.js" in load_page(bridge, "/")
         for line in (ROOT / "geo-bridge/map/vendor.txt").read_text().splitlines():
             fetch(bridge, "/vendor/" + line.split()[0])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home, Installation(Path(sys.argv[1]).resolve(), Path(home)) as installation:
+        installation.check()
