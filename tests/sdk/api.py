@@ -78,7 +78,7 @@ class Api(calls.Api):
     def reaches(self, queue, **counts):
         """Waits until the queue has these counts."""
         with contextlib.suppress(AssertionError):
-            eventually(lambda: self.counts(queue, *counts) == tuple(counts.values()), "the counts", PATIENCE, 0.1)
+            eventually(lambda: self.counts(queue, *counts) == tuple(counts.values()), "the counts", PATIENCE, 0.25)
         assert dict(zip(counts, self.counts(queue, *counts), strict=True)) == counts
 
     def leased(self, queue, body="in", **options):
@@ -118,5 +118,5 @@ class SharedCluster(Cluster):
                 node.process.send_signal(signal.SIGCONT)
             else:
                 node.start().serving()
-        for node in self.nodes:
-            self.status_when(node, lambda status: status["healthy"], "a healthy cluster")
+        for api in map(self.api, range(len(self.nodes))):
+            eventually(lambda api=api: api("GET", "cluster").json().get("healthy"), "a healthy cluster", PATIENCE, 0.1)

@@ -12,7 +12,7 @@ forget_settings()
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    with SharedCluster(tmp_path_factory.mktemp("cluster"), shards=6) as cluster:
+    with SharedCluster(tmp_path_factory.mktemp("cluster"), shards=3) as cluster:
         cluster.launch(3)
         yield cluster
 

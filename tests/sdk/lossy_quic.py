@@ -17,7 +17,7 @@ from relay import bound
 class QuicLink:
     def __init__(self, directory, cleanup):
         self.cluster = SharedCluster(directory, shards=1)
-        self.is_losing, self.deaf, self.ended = False, set(), threading.Event()
+        self.is_holding, self.is_losing, self.deaf, self.ended = False, False, set(), threading.Event()
         addresses = [(self.cluster.host, port) for port in free_ports(6, self.cluster.host)]
         self.nodes = dict(zip(addresses[:3], addresses[3:], strict=True))
         for (host, public), (_, own) in self.nodes.items():
@@ -45,14 +45,19 @@ class QuicLink:
                 for key, _ in selector.select(0.1):
                     packet, sender = key.fileobj.recvfrom(65536)
                     if key.data is None:
+                        if self.is_holding and self.is_client(sender):
+                            continue
                         if sender not in backs:
                             backs[sender] = listen((self.cluster.host, 0), sender)
                         backs[sender].sendto(packet, self.nodes[key.fileobj.getsockname()])
                     elif not self.loses(key.data):
                         fronts[sender].sendto(packet, key.data)
 
+    def is_client(self, address):
+        return address not in self.nodes.values()
+
     def loses(self, receiver):
-        if self.is_losing and receiver not in self.nodes.values():
+        if self.is_losing and self.is_client(receiver):
             self.deaf.add(receiver)
         return receiver in self.deaf
 
@@ -60,8 +65,11 @@ class QuicLink:
         eventually(lambda: any(node.metric("fabriq_open_pops") for node in self.cluster.nodes), "a pop", PATIENCE)
 
     def lose_reply(self, route, effects, provoke, for_good):
-        self.is_losing = True
+        # New requests wait until those under way are answered. Any later effect is then that of an unanswered one.
+        self.is_holding = True
+        eventually(lambda: len({effects() for _ in range(5)}) == 1, "the requests under way to end", PATIENCE)
         before = effects()
+        self.is_losing, self.is_holding = True, False
         provoke()
         eventually(lambda: effects() > before and self.deaf, f"{route} to take effect unanswered", PATIENCE)
         self.is_losing = for_good

@@ -48,7 +48,7 @@ class Driver:
     def printed(self, member):
         return [line for line in self.lines if member in line]
 
-    def until(self, condition, what):
+    def until(self, condition, what, every=0.25):
         """Waits for something that cannot happen once the driver has ended."""
 
         def holds():
@@ -57,11 +57,11 @@ class Driver:
             assert result or not has_ended, f"waited in vain for {what} from {self}"
             return result
 
-        return eventually(holds, f"{what} from the driver for {self.order}", PATIENCE)
+        return eventually(holds, f"{what} from the driver for {self.order}", PATIENCE, every)
 
     def prints(self, member, count=1):
         """Waits for so many lines with this member, and returns the last of them."""
-        self.until(lambda: len(self.printed(member)) >= count, f"{count} lines with {member!r}")
+        self.until(lambda: len(self.printed(member)) >= count, f"{count} lines with {member!r}", every=0.02)
         return self.printed(member)[count - 1]
 
     def go_on(self):

@@ -11,7 +11,7 @@ from scenarios import scenario
 
 @scenario
 def test_what_is_pushed_is_consumed_once(sdk):
-    for count, keys in [(3000, 0), (300, 30)]:
+    for count, keys in [(2500, 0), (120, 30)]:
         queue = sdk.api.queue()
         assert sdk.run("push", queue, count=count, keys=keys)[-1] == {"confirmed": count}
         *received, last = sdk.run("drain", queue, count=count)

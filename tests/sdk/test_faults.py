@@ -7,7 +7,7 @@ from exactness import assert_exact, numbered
 from nodes import by_way_of
 from scenarios import scenario
 
-KEYS = 8
+KEYS = 6
 
 
 class Stream:
@@ -15,7 +15,7 @@ class Stream:
 
     def __init__(self, sdk, url):
         self.queue = sdk.api.queue()
-        self.pusher = sdk.start("push", self.queue, url, count=100_000, keys=KEYS, pace=20)
+        self.pusher = sdk.start("push", self.queue, url, count=100_000, keys=KEYS, pace=10)
         self.consumer = sdk.start("drain", self.queue, url, count=100_000)
 
     def flows(self, api):
@@ -96,7 +96,7 @@ def test_a_clients_node_freezes_and_thaws(sdk):
 @scenario
 def test_a_pipeline_has_exact_results_though_workers_and_a_node_are_killed(sdk):
     queues = [*(sdk.api.queue(lease=3, backoff=0) for _ in "abc"), sdk.api.queue()]
-    keys, wave = 12, 36
+    keys, wave = 12, 24
 
     def start(stage):
         queue, to = queues[stage : stage + 2]

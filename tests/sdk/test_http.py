@@ -301,7 +301,7 @@ def bad_requests(receipt, foreign, to):
         good = request_for(route, {"receipt": receipt}, [output])
         for change in [{"receipt": foreign}, {"receipt": None}, {"outputs": output}, {"outputs": ["x"]}, {"more": 1}]:
             yield route, good | change, "invalid"
-        for change in [{"to": None}, {"to": ""}, {"to": 7}, {"key": 7}, {"priority": 256}, {"colour": "red"}]:
+        for change in [{"to": None}, {"to": ""}, {"to": 7}, {"headers": []}, {"priority": 256}, {"colour": "red"}]:
             yield route, good | {"outputs": [output, output | change]}, "invalid"
         for outputs in [[output] * 1001, [output | {"body": "x" * MIB}] * 4]:
             yield route, good | {"outputs": outputs}, "too_large"
