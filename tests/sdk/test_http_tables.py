@@ -113,6 +113,15 @@ def test_the_same_key_at_all_nodes_at_once_writes_once(api, nodes, table, rows, 
     assert api.counts(table.changes, "pushed") == (rows + 1,)
 
 
+def test_tries_that_are_at_different_parts_of_a_long_request_write_once(api, nodes, table):
+    assert table.watch("all") == 204
+    request = ("POST", f"{table.path}/rows", {"writes": [{"key": "a", "value": str(n)} for n in range(600)]})
+    for rounds in range(1, 13):
+        key = unique()
+        at_once(*(partial(node.once(key).ok, *request) for node in nodes * 2))
+        assert api.counts(table.changes, "pushed") == (600 * rounds,)
+
+
 def test_a_watch_makes_each_write_a_change(table):
     table.write({"key": "a", "value": "1", "index": 7})
     assert table.watch("all") == 204
