@@ -3,8 +3,8 @@ CARGO_FLAGS = --workspace --locked
 # The suites in other languages, each with a script `tests/NAME/run`.
 SUITES = sdk safety sqs cassandra clients deploy release
 
-.PHONY: build dist demo test lint bench figures simulate long-test fuzz
-.PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers
+.PHONY: build dist demo test lint bench bench-sdks figures simulate long-test fuzz
+.PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers lint-bench-sdks
 
 build:
 	@scripts/setup
@@ -20,6 +20,10 @@ demo: build
 bench: build
 	@scripts/setup bench
 	target/release/fabriq-bench compare --json target/compare.json --charts target/charts
+
+bench-sdks: build
+	@scripts/setup bench
+	bench/sdks/run --json target/sdks.json
 
 figures: build
 	@scripts/setup bench
@@ -39,7 +43,7 @@ long-test:
 
 lint:
 	@scripts/setup lint
-	@scripts/stages lint-rust lint-shell lint-common lint-web $(SUITES:%=lint-%) lint-peers
+	@scripts/stages lint-rust lint-shell lint-common lint-web $(SUITES:%=lint-%) lint-peers lint-bench-sdks
 
 # The stages of `test` and `lint`. Each can be made by itself, once those before it have been.
 
@@ -74,7 +78,7 @@ lint-rust:
 	RUSTDOCFLAGS='--deny warnings' cargo doc $(CARGO_FLAGS) --no-deps --lib
 
 lint-shell:
-	shellcheck -x .ci/run bench/peers/run tests/*/run tests/common/suite.sh \
+	shellcheck -x .ci/run bench/peers/run bench/sdks/run tests/*/run tests/common/suite.sh \
 		$(addprefix scripts/,dist dist-sdks openapi rocksdb setup stages) $(addprefix deploy/debian/,postinst prerm postrm)
 
 lint-web: setup-common
@@ -83,6 +87,9 @@ lint-web: setup-common
 
 lint-peers:
 	bench/peers/run lint
+
+lint-bench-sdks:
+	bench/sdks/run lint
 
 # Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
 fuzz:

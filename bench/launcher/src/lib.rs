@@ -1,6 +1,7 @@
 //! Runs fabriq nodes as real processes on loopback, and ends them when dropped.
 
 mod bridge;
+pub mod network;
 
 use std::{
     fs::{self, File},

@@ -1,8 +1,10 @@
-//! Runs a comparison under the limits of an ordinary network: packets of 1,500 bytes, and Linux's usual socket buffers.
+//! Runs a comparison under the limits of an ordinary network: a host for each server, packets of 1,500 bytes, and Linux's
+//! usual socket buffers.
 
 use std::{os::unix::process::CommandExt, process::Command};
 
 use anyhow::{Context, Result};
+use fabriq_launcher::network;
 use rustix::{
     net::{SocketType, sockopt},
     process::{self, PidfdFlags, PidfdGetfdFlags},
@@ -10,22 +12,25 @@ use rustix::{
 
 /// The usual `net.core.rmem_max` and `wmem_max`. A namespace cannot have its own, so each socket is given this.
 const BUFFER_BYTES: usize = 208 << 10;
-const IS_INSIDE: &str = "FABRIQ_BENCH_ETHERNET";
+/// Set in such a run. It tells the peers' driver where its brokers go.
+const HOSTS: &str = "FABRIQ_BENCH_HOSTS";
 
-fn is_inside() -> bool {
-    std::env::var_os(IS_INSIDE).is_some()
+pub fn is_inside() -> bool {
+    std::env::var_os(HOSTS).is_some()
 }
 
-/// Starts this program again in a network namespace of its own, unless it is there already.
+/// Starts this program again in namespaces of its own. Once there, it makes the hosts.
 pub fn enter() -> Result<()> {
     if is_inside() {
-        return Ok(());
+        return network::lay_out();
     }
     let mut command = Command::new("unshare");
-    command.args(["--net", "--map-root-user", "sh", "-c"]);
-    command.arg(r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up mtu 1500 && exec "$@""#).arg("sh");
+    command.args(["--net", "--mount", "--map-root-user", "sh", "-c"]);
+    command
+        .arg(r#"mount -t tmpfs none /run && PATH=$PATH:/usr/sbin:/sbin ip link set lo up mtu 1500 && exec "$@""#)
+        .arg("sh");
     command.arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
-    command.env(IS_INSIDE, "1").env("FABRIQ_UDP_BUFFER", BUFFER_BYTES.to_string());
+    command.env(HOSTS, network::HOSTS.join(",")).env("FABRIQ_UDP_BUFFER", BUFFER_BYTES.to_string());
     Err(command.exec()).context("cannot run `unshare`")
 }
 

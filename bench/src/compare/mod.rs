@@ -56,7 +56,7 @@ pub struct Compare {
     /// How long each run sends
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = fabriq_support::duration)]
     time: Duration,
-    /// Run in a network namespace with an MTU of 1,500, and with Linux's usual limit on UDP buffers
+    /// Give each node of fabriq and Kafka a network namespace, with an MTU of 1,500, and with Linux's usual limit on UDP buffers
     #[arg(long)]
     ethernet: bool,
     #[command(flatten)]
@@ -166,9 +166,10 @@ impl Compare {
             let sample = measure(&mut system, Workload::Sustained, load).await?;
             results.push(summary(&system, Workload::Sustained, &[sample]));
         }
-        if let Some(&pid) = system.pids.last().filter(|_| self.workloads.contains(&Workload::Kill)) {
+        if self.workloads.contains(&Workload::Kill)
+            && let Some(pid) = system.victim().await?
+        {
             let kill = Some(Kill { pid, after: seconds });
-            // Keys spread the load over every shard or partition, so the victim leads busy ones.
             let load = Load { rate: KILL_RATE, window: 0, keys: KEYS, kill, ..Load::batched(5.0 * seconds) };
             let outcome = system.run(load).await.map(|sample| sample.outcome);
             let outcome = outcome.context("a node was killed")?;
@@ -220,7 +221,7 @@ impl Compare {
                     let results =
                         self.loads(0.0).zip(samples).map(|((workload, _), runs)| summary(system, workload, runs));
                     findings.results.extend(results);
-                    findings.systems.push(json!({ "system": name, "version": system.about["version"], "settings": system.about["settings"] }));
+                    findings.systems.push(json!({ "system": name, "version": system.about["version"], "settings": system.about["settings"], "hosts": system.about["hosts"] }));
                     ended = self.last_turn(entrant.system, &mut findings).await;
                 }
                 if let Err(error) = ended {

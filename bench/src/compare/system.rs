@@ -1,6 +1,8 @@
 //! The systems that are compared: starting them, giving them turns, and what their processes use.
 
 use std::{
+    collections::BTreeMap,
+    ffi::OsString,
     io::{BufRead, BufReader, Write},
     process::{ChildStdout, Command, Stdio},
     time::Duration,
@@ -10,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fabriq_launcher::{Cluster, Process, Signal, cpu_time, proc_figure, signal};
 use serde_json::{Value, json};
 
-use super::native;
+use super::{ethernet, native};
 use crate::{
     load::{Load, Outcome},
     sqs::{self, connection::Endpoint},
@@ -129,11 +131,16 @@ pub struct Sample {
 impl System {
     pub async fn start(name: Name, flags: &Elsewhere) -> Result<Self> {
         let is_own = name == Name::FabriqSqs || name == Name::Fabriq && flags.fabriq_url.is_none();
-        let cluster = if is_own { Cluster::start(3).await? } else { Cluster::empty()? };
+        let cluster = match is_own {
+            true if name == Name::Fabriq && ethernet::is_inside() => Cluster::start_on_hosts().await?,
+            true => Cluster::start(3).await?,
+            false => Cluster::empty()?,
+        };
         let mut pids = cluster.nodes.iter().filter_map(|node| node.pid()).collect();
         let mut process = None;
         let settings = if name == Name::Fabriq { "the defaults" } else { "the defaults, and plain HTTP" };
-        let mut about = json!({ "version": env!("CARGO_PKG_VERSION"), "settings": settings });
+        let hosts = Vec::from_iter(cluster.nodes.iter().filter_map(|node| node.address.split(':').next()));
+        let mut about = json!({ "version": env!("CARGO_PKG_VERSION"), "settings": settings, "hosts": hosts });
         let driver = match name {
             Name::Fabriq => Driver::Native(flags.fabriq_url.clone().unwrap_or_else(|| cluster.url())),
             Name::FabriqSqs => Driver::Sqs(sqs::endpoints(&cluster)),
@@ -170,6 +177,17 @@ impl System {
         Ok(Self { name, about, driver, pids, _process: process, cluster })
     }
 
+    /// The server to kill, if any runs here. Keys spread a load over all shards or partitions, so any that it leads are busy.
+    pub async fn victim(&self) -> Result<Option<u32>> {
+        if let Some(node) = self.cluster.nodes.last() {
+            let status = self.cluster.settle().await?;
+            let id = status.nodes.iter().find(|member| member.address == node.address).map(|member| &member.id);
+            let led = status.shards.iter().filter(|shard| shard.leader.as_ref() == id).count();
+            ensure!(4 * led >= status.shards.len(), "the node to be killed leads only {led} shards");
+        }
+        Ok(self.pids.last().copied())
+    }
+
     fn driver_pid(&self) -> Option<u32> {
         if let Driver::Peer(peer) = &self.driver { Some(peer.process.0.id()) } else { None }
     }
@@ -196,16 +214,13 @@ impl System {
         let pids = self.pids.clone();
         let driver = self.driver_pid().unwrap_or(std::process::id());
         let sum = |file, field| pids.iter().map(|&pid| proc_figure(pid, file, field)).sum::<f64>();
-        // The kernel's count of written pages overstates files that are written over, which only fabriq has.
         let is_fabriq = [Name::Fabriq, Name::FabriqSqs].contains(&self.name);
-        let written =
-            || if is_fabriq { pids.iter().copied().map(file_bytes_written).sum() } else { sum("io", "write_bytes") };
         let cpu = || pids.iter().copied().map(cpu_time).sum::<Duration>();
         // This starts each process's peak memory afresh.
         pids.iter().try_for_each(|pid| std::fs::write(format!("/proc/{pid}/clear_refs"), "5"))?;
         // What earlier runs left unwritten is not this one's to pay for.
         fabriq_launcher::sync_disks();
-        let before = (cpu(), cpu_time(driver), written());
+        let before = (cpu(), cpu_time(driver), Writes::of(&pids));
         let outcome: Outcome = match &mut self.driver {
             Driver::Native(url) => native::drive(url, load).await?,
             Driver::Sqs(endpoints) if self.name == Name::Elasticmq && load.keys > 0 => {
@@ -220,20 +235,35 @@ impl System {
             server_cpu: cpu().saturating_sub(before.0),
             driver_cpu: cpu_time(driver) - before.1,
             rss_bytes: sum("status", "VmHWM") * 1024.0,
-            written_bytes: written() - before.2,
+            written_bytes: Writes::of(&pids).to_files_since(&before.2),
         })
     }
 }
 
-/// What a node has passed to write calls, on the threads that serve no socket.
-fn file_bytes_written(pid: u32) -> f64 {
-    let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let written = |task: std::fs::DirEntry| {
-        let name = std::fs::read_to_string(task.path().join("comm")).ok()?;
-        let file = format!("task/{}/io", task.file_name().to_str()?);
-        (!name.starts_with("tokio")).then(|| proc_figure(pid, &file, "wchar"))
-    };
-    tasks.filter_map(written).sum()
+/// By thread, the bytes that it has passed to write calls, and those of the pages that it has made dirty.
+struct Writes(BTreeMap<OsString, [f64; 2]>);
+
+impl Writes {
+    fn of(pids: &[u32]) -> Self {
+        let threads = |&pid: &u32| {
+            let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            tasks.map(move |task| {
+                let file = format!("task/{}/io", task.file_name().display());
+                (task.file_name(), ["wchar", "write_bytes"].map(|field| proc_figure(pid, &file, field)))
+            })
+        };
+        Self(pids.iter().flat_map(threads).collect())
+    }
+
+    /// Counts the calls, since the pages overstate a file that is written over. Threads whose calls mostly dirtied no
+    /// page were writing to sockets.
+    fn to_files_since(&self, earlier: &Self) -> f64 {
+        let to_files = |(thread, [calls, pages]): (_, &[f64; 2])| {
+            let [calls_before, pages_before] = earlier.0.get(thread).copied().unwrap_or_default();
+            Some(calls - calls_before).filter(|bytes| pages - pages_before >= bytes / 2.0)
+        };
+        self.0.iter().filter_map(to_files).sum()
+    }
 }
 
 impl Drop for System {

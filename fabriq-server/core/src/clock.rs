@@ -6,10 +6,10 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use fabriq_protocol::{MILLISECOND, Micros, NodeId, SECOND};
 
+use crate::peer::Times;
+
 /// Within this of the median, a node trusts its own clock, which has no network delay in it.
 const AGREEMENT: u64 = SECOND;
-/// A delayed frame makes a clock look slow, so lower readings count only when they have kept coming for this long.
-const LOWER_FOR: Micros = 2 * SECOND;
 
 /// A reading of a node's two clocks.
 #[derive(Debug, Clone, Copy, Default)]
@@ -18,12 +18,12 @@ pub struct Now {
     pub wall: Micros,
 }
 
-/// A peer's wall clock less our monotonic one.
+/// A peer's two clocks, each less our monotonic one.
 #[derive(Clone, Copy)]
 struct Reading {
     offset: i64,
-    /// The highest of the lower readings since, and when those began.
-    lower: Option<(i64, Micros)>,
+    /// As its last frame had it, and so too low by that frame's delay.
+    monotonic_offset: i64,
 }
 
 pub(crate) struct Clock {
@@ -50,18 +50,21 @@ impl Clock {
         self.offset
     }
 
-    pub fn observe(&mut self, peer: NodeId, wall: Micros) {
-        let sample = offset(wall, self.now);
-        let now = self.now.monotonic;
+    pub fn times_for(&self, peer: NodeId) -> Times {
+        let Now { wall, monotonic } = self.now;
+        let echo = self.peers.get(&peer).map_or(0, |known| monotonic.saturating_add_signed(known.monotonic_offset));
+        Times { wall, monotonic, echo }
+    }
+
+    /// The frame was sent between its echo and now, which bounds its sender's clock. A reading stands while it is within
+    /// those bounds, so a delay, which only widens them, is never taken for a clock that has gone back.
+    pub fn observe(&mut self, peer: NodeId, Times { wall, monotonic, echo }: Times) {
+        let bounds = offset(wall, self.now)..=wall.wrapping_sub(echo) as i64;
         let known = self.peers.get(&peer).copied();
-        let mut reading = Reading { offset: sample, lower: None };
-        if let Some(known) = known.filter(|known| sample < known.offset) {
-            let (highest, since) = known.lower.map_or((sample, now), |(highest, since)| (highest.max(sample), since));
-            reading.offset = highest;
-            if now <= since + LOWER_FOR {
-                reading = Reading { lower: Some((highest, since)), ..known };
-            }
-        }
+        let reading = Reading {
+            offset: known.map(|known| known.offset).filter(|offset| bounds.contains(offset)).unwrap_or(*bounds.start()),
+            monotonic_offset: offset(monotonic, self.now),
+        };
         self.peers.insert(peer, reading);
         if known.is_none_or(|known| known.offset.abs_diff(reading.offset) > 100 * MILLISECOND) {
             self.settle();
@@ -113,12 +116,20 @@ mod tests {
     const NOON: Micros = 1_800_000_000 * SECOND;
     const HOUR: Micros = 3600 * SECOND;
 
+    impl Clock {
+        /// Takes a frame that was sent this long ago, by a peer whose clock now shows `wall`.
+        fn hear(&mut self, peer: NodeId, wall: Micros, delay: Micros) {
+            let echo = self.now.monotonic.saturating_sub(delay);
+            self.observe(peer, Times { wall: wall - delay, monotonic: 0, echo });
+        }
+    }
+
     #[test]
     fn of_two_clocks_after_a_restart_one_behind_the_log_is_wrong() {
         for (own, other) in [(NOON, NOON - HOUR), (NOON - HOUR, NOON), (NOON, NOON + HOUR), (NOON + HOUR, NOON)] {
             let mut clock = Clock::new(Now { monotonic: 0, wall: own });
             clock.note_logged(NOON - 5 * SECOND);
-            clock.observe(2, other);
+            clock.hear(2, other, 0);
             assert_eq!(clock.cluster(), NOON);
         }
     }
@@ -127,36 +138,34 @@ mod tests {
     fn delayed_readings_and_a_wrong_clock_do_not_outvote_as_many_that_agree() {
         let mut clock = Clock::new(Now { monotonic: 0, wall: NOON });
         for (peer, behind) in [(2, HOUR), (3, 2 * SECOND), (4, 2 * SECOND), (5, 0), (6, 0)] {
-            clock.observe(peer, NOON - behind);
+            clock.hear(peer, NOON - behind, 0);
         }
         assert_eq!(clock.cluster(), NOON);
     }
 
     #[test]
-    fn frames_that_waited_out_a_pause_do_not_set_the_time_back_but_clocks_that_stay_behind_do() {
-        let mut clock = Clock::new(Now { monotonic: 0, wall: NOON });
-        let mut behind_at = |second: u64, behind: Micros| {
-            clock.now = Now { monotonic: second * SECOND, wall: NOON + second * SECOND };
-            [2, 3].into_iter().for_each(|peer| clock.observe(peer, clock.now.wall - behind));
-            clock.now.wall - clock.cluster()
-        };
-        assert_eq!([behind_at(0, 0), behind_at(5, 4 * SECOND), behind_at(6, 0)], [0; 3]);
-        assert_eq!([7, 8, 9, 10].map(|second| behind_at(second, HOUR)), [0, 0, 0, HOUR]);
+    fn late_frames_never_set_the_time_back_but_clocks_that_go_back_do() {
+        for own in [NOON, NOON - 2 * HOUR, NOON + HOUR] {
+            let mut clock = Clock::new(Now { monotonic: 0, wall: own });
+            let mut behind_at = |second: u64, behind: Micros, delay: Micros| {
+                let elapsed = second * SECOND;
+                clock.now = Now { monotonic: elapsed, wall: own + elapsed };
+                [2, 3].into_iter().for_each(|peer| clock.hear(peer, NOON + elapsed - behind, delay));
+                NOON + elapsed - clock.cluster()
+            };
+            assert_eq!(behind_at(0, 0, 0), 0);
+            assert!((10..100).all(|second| behind_at(second, 0, 5 * SECOND) == 0));
+            assert_eq!(behind_at(100, HOUR, 0), HOUR);
+        }
     }
 
     #[test]
-    fn a_node_with_a_wrong_clock_is_not_set_back_by_one_peer_whose_frames_are_delayed() {
-        for delay in [700 * MILLISECOND, 5 * SECOND] {
-            let own = NOON - 3600 * SECOND;
-            let mut clock = Clock::new(Now { monotonic: 0, wall: own });
-            for second in 0..10 {
-                let elapsed = second * SECOND;
-                clock.now = Now { monotonic: elapsed, wall: own + elapsed };
-                clock.observe(2, NOON + elapsed);
-                clock.observe(3, NOON + elapsed - if second == 0 { 0 } else { delay });
-                assert_eq!(clock.cluster(), NOON + elapsed);
-            }
-        }
+    fn an_echo_is_never_ahead_of_the_clock_that_it_tells_of() {
+        let mut peer = Clock::new(Now { monotonic: 900, wall: NOON });
+        assert_eq!(peer.times_for(1).echo, 0);
+        peer.observe(1, Times { wall: NOON, monotonic: 40, echo: 0 });
+        peer.now.monotonic += 7;
+        assert_eq!(peer.times_for(1).echo, 47);
     }
 
     #[test]
@@ -164,8 +173,8 @@ mod tests {
         for wrong in [NOON + HOUR, NOON - HOUR] {
             for walls in [[wrong, NOON, NOON], [NOON, wrong, NOON], [NOON, NOON, wrong]] {
                 let mut clock = Clock::new(Now { monotonic: 5, wall: walls[0] });
-                clock.observe(1, walls[1]);
-                clock.observe(2, walls[2]);
+                clock.hear(1, walls[1], 0);
+                clock.hear(2, walls[2], 0);
                 assert_eq!(clock.cluster(), NOON);
             }
         }
@@ -175,7 +184,7 @@ mod tests {
     fn a_jump_in_a_tie_changes_nothing() {
         for wrong in [NOON + HOUR, NOON - HOUR] {
             let mut clock = Clock::new(Now { monotonic: 5, wall: NOON });
-            clock.observe(1, NOON);
+            clock.hear(1, NOON, 0);
             clock.now = Now { monotonic: 15, wall: wrong };
             clock.settle();
             assert_eq!(clock.cluster(), NOON + 10);

@@ -159,8 +159,11 @@ mod tests {
         bytes
     }
 
+    const HEAD: FrameHead =
+        FrameHead { boot: 1, number: 2, times: crate::peer::Times { wall: 3, monotonic: 4, echo: 5 } };
+
     fn frame() -> Bytes {
-        Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![Missed.into()] }.encode().freeze()
+        Frame { head: HEAD, messages: vec![Missed.into()] }.encode().freeze()
     }
 
     #[test]
@@ -183,10 +186,11 @@ mod tests {
         assert_eq!(hex::encode(batch()), format!("0100000061 01000080 28000000 {attributes} 62").replace(' ', ""));
         let ping = Envelope { id: 3, group: 2, relay: true }.seal(&Ping).freeze();
         assert_eq!(hex::encode(ping), "08000000 0200 0100 0300000000000000 0201000000000000".replace(' ', ""));
-        let head = "2000000000000000 a001000000000000 0100000000000000 0200000000000000 0300000000000000";
+        let head = "3000000000000000 a002000000000000 0100000000000000 0200000000000000 0300000000000000 \
+                    0400000000000000 0500000000000000";
         assert_eq!(
             hex::encode(frame()),
-            format!("3800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', "")
+            format!("4800000000000000 {head} 0800000000000000 ac01000000000000").replace(' ', "")
         );
         assert_eq!((ring::hash(b""), ring::shard_of(ring::hash(b""), 32)), (0x2d06_8005_38d3_94c2, 5));
     }
@@ -196,7 +200,7 @@ mod tests {
         for length in 4090..4110 {
             let request = Bytes::from(vec![7; length]);
             let relay = Relay { client: 1, call: 2, key: 3, group: 4, request: request.clone() };
-            let frame = Frame { head: FrameHead { boot: 1, number: 2, wall: 3 }, messages: vec![relay.into(); 2] };
+            let frame = Frame { head: HEAD, messages: vec![relay.into(); 2] };
             let chunks = frame.encode().into_chunks();
             assert_eq!(chunks.iter().any(|chunk| chunk.as_ptr() == request.as_ptr()), length >= 4096);
             assert_eq!(chunks.concat(), frame.encode().freeze());

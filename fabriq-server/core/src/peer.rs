@@ -117,7 +117,7 @@ impl Frame {
     }
 }
 
-records! { 160 => FrameHead, 161 => PeerHello }
+records! { 160 version 2 => FrameHead, 161 => PeerHello }
 
 records! {
     pub enum PeerMessage {
@@ -175,7 +175,16 @@ archived! {
         pub boot: u64,
         /// Counts the data lane's frames to this peer from one; zero on the control lane.
         pub number: u64,
+        pub times: Times,
+    }
+
+    /// The clocks when a frame is sent.
+    #[derive(Copy, Default)]
+    pub struct Times {
         pub wall: Micros,
+        pub monotonic: Micros,
+        /// What the receiver's monotonic clock shows at least, going by its last frame. Zero if there was none.
+        pub echo: Micros,
     }
 
     /// A message of the `raft` crate, in our own encoding so that no protobuf is parsed from the network.

@@ -96,6 +96,13 @@ impl<P: JsonSchema> Input for Call<P> {
 pub(super) struct IdempotencyKey(pub Option<String>);
 
 impl IdempotencyKey {
+    pub fn check(given: &[u8]) -> Result<&str> {
+        let fits = |key: &&str| key.is_ascii() && (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len());
+        str::from_utf8(given).ok().filter(fits).ok_or_else(|| {
+            Error::invalid(format!("an `{IDEMPOTENCY_KEY}` is 1 to {IDEMPOTENCY_KEY_BYTES_MAX} ASCII characters"))
+        })
+    }
+
     /// Other messages make it another request, so a key that is used twice by mistake loses nothing. Delays are left out,
     /// since one that comes from a time shrinks with each try.
     pub fn of_push(&self, target: &str, messages: &[MessageRef]) -> Option<RequestId> {
@@ -115,12 +122,7 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         let Some(given) = parts.headers.get(IDEMPOTENCY_KEY) else { return Ok(Self(None)) };
-        match given.to_str() {
-            Ok(key) if (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) => Ok(Self(Some(key.to_owned()))),
-            _ => Err(Error::invalid(format!(
-                "an `{IDEMPOTENCY_KEY}` is 1 to {IDEMPOTENCY_KEY_BYTES_MAX} ASCII characters"
-            ))),
-        }
+        Self::check(given.as_bytes()).map(|key| Self(Some(key.to_owned())))
     }
 }
 

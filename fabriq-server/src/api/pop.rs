@@ -163,6 +163,6 @@ struct Cancellation {
 
 async fn cancel(call: Call, Body(asked): Body<Cancellation>) -> Result<Done> {
     call.check(Scope::POP)?;
-    call.session().cancel(holder(&call, &asked.pop)).await?;
+    call.session().cancel(holder(&call, IdempotencyKey::check(asked.pop.as_bytes())?)).await?;
     Ok(Status)
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use axum::http::Uri;
 use bytes::Bytes;
 use fabriq_broker::{Broker, Key, Receive, Received};
+use fabriq_core::webhook::Webhook;
 use fabriq_protocol::{
     micros,
     page::PagedMessage,
@@ -48,7 +49,7 @@ type Http = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 pub(super) struct Route {
     pub queue: String,
     pub uri: Uri,
-    pub secrets: Vec<[u8; 32]>,
+    pub webhook: Webhook,
 }
 
 pub(super) struct Courier {
@@ -86,7 +87,7 @@ impl Courier {
         Arc::new(Self { broker, http: OnceLock::new(), calls, stop })
     }
 
-    /// Never returns. It takes only as many messages as it can start at once, so that the queue's rate is the receiver's.
+    /// Returns once the queue has another webhook. It takes only as many messages as it can start at once, so that the queue's rate is the receiver's.
     pub async fn consume(self: Arc<Self>, route: Route) {
         let route = Arc::new(route);
         let slots = Arc::new(Semaphore::new(CALLS_AT_ONCE));
@@ -105,6 +106,12 @@ impl Courier {
                 sleep(PAUSE).await;
                 continue;
             };
+            if self.broker.metadata().webhook(&route.queue).as_ref() != Some(&route.webhook) {
+                // Each is on its way without being awaited.
+                return taken
+                    .iter()
+                    .for_each(|one| drop(self.broker.session(&root).submit(one.ticket, Action::Release, &[])));
+            }
             for received in taken {
                 let slot = slots.clone().try_acquire_owned();
                 let delivering = self.clone().deliver(route.clone(), root.clone(), received, self.stop.subscribe());

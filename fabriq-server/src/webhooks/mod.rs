@@ -23,14 +23,15 @@ pub async fn deliver(broker: Arc<Broker>, allowed_hosts: Vec<String>, stop: watc
     let mut consumers = BTreeMap::<String, (Webhook, Option<JoinHandle<()>>)>::new();
     loop {
         let metadata = versions.borrow_and_update().clone();
-        let outdated =
-            consumers.extract_if(.., |queue, (webhook, _)| metadata.webhook(queue).as_ref() != Some(webhook));
+        let outdated = consumers.extract_if(.., |queue, (webhook, consumer)| {
+            metadata.webhook(queue).as_ref() != Some(webhook) || consumer.as_ref().is_some_and(JoinHandle::is_finished)
+        });
         outdated.filter_map(|(_, (_, consumer))| consumer).for_each(|consumer| consumer.abort());
         for queue in metadata.queues_where(|settings| !settings.webhook.is_empty()) {
             let Some(webhook) = metadata.webhook(&queue).filter(|_| !consumers.contains_key(&queue)) else { continue };
             let uri = check_url(&webhook.url, &allowed_hosts)
                 .inspect_err(|fault| tracing::warn!("this node does not deliver the messages of `{queue}`: {fault}"));
-            let route = uri.map(|uri| Route { queue: queue.clone(), uri, secrets: webhook.secrets.clone() });
+            let route = uri.map(|uri| Route { queue: queue.clone(), uri, webhook: webhook.clone() });
             let consumer = route.ok().map(|route| tokio::spawn(courier.clone().consume(route)));
             consumers.insert(queue, (webhook, consumer));
         }

@@ -29,7 +29,8 @@ fn escaped(bytes: &[u8]) -> String {
 pub(super) fn signed(route: &Route, id: &str, message: &PagedMessage, now: SystemTime) -> Result<Request<Full<Bytes>>> {
     let content = message.content();
     let seconds = now.duration_since(SystemTime::UNIX_EPOCH)?.as_secs();
-    let signatures: Vec<_> = route.secrets.iter().map(|secret| signature(secret, id, seconds, content.body)).collect();
+    let signatures: Vec<_> =
+        route.webhook.secrets.iter().map(|secret| signature(secret, id, seconds, content.body)).collect();
     let own = |wanted: &str| {
         let (_, value) = content.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
         HeaderValue::from_bytes(value).ok()

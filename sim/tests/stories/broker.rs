@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fabriq_broker::{Broker, Key, Receive, Received, Session};
+use fabriq_calls::RequestId;
+use fabriq_client::WriteOutcome;
 use fabriq_protocol::{
     SECOND,
     batch::MessageRef,
     fault::Code,
     request::{Action, SetQueue, Terms},
     settings::Setting,
+    table::WriteRef,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -303,5 +306,69 @@ fn a_node_that_drains_serves_its_own_broker_until_that_stops() {
         assert_eq!(bodies(&received.unwrap()), "late");
         let (refused, ()) = tokio::join!(biased; door.receive("q", waiting(secs(60))), async { door.0.stop() });
         assert!(refused.is_err_and(|failure| failure.is_unavailable()));
+    });
+}
+
+#[test]
+fn a_push_that_is_repeated_at_other_nodes_through_crashes_is_stored_once_and_keeps_its_ids() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        // So many subscribers make each leader take a batch in parts.
+        client.create_topic("t").await.unwrap();
+        for queue in (0..40).map(|number| format!("s{number}")).chain(["q".to_owned()]) {
+            client.create_queue(&queue).await.unwrap();
+            client.subscribe("t", queue.as_str()).await.unwrap();
+        }
+        let texts = Vec::from_iter((0..300).map(|number| (number % 3 > 0, format!("{number}"))));
+        let messages = Vec::from_iter(texts.iter().map(|(has_key, text)| MessageRef {
+            body: text.as_bytes(),
+            key: has_key.then_some("key"),
+            delay: has_key.then_some(1),
+            ..MessageRef::default()
+        }));
+        for round in 0..6 {
+            let request = RequestId::of([&[round][..]]);
+            let push = async |node: usize| {
+                let placed = Door::open(&sim, node % 3).push_once(request, "t", &messages).await;
+                Vec::from_iter(placed.into_iter().map(|placed| placed.unwrap().id()))
+            };
+            let first = usize::from(round);
+            let _ = timeout(millis(2 * u64::from(round)), push(first)).await;
+            sim.cut_power(first % 3);
+            let (one, other) = tokio::join!(push(first + 1), push(first + 2));
+            sim.restart(first % 3);
+            sim.settle().await;
+            assert!(one == other && one == push(first).await);
+            assert_eq!(client.queue_stats("q").await.unwrap().pushed, 300 * u64::from(round + 1));
+        }
+    });
+}
+
+#[test]
+fn a_write_that_is_repeated_at_two_nodes_at_once_takes_effect_once() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        let table = client.create_table("rows", "test").await.unwrap();
+        let body = WriteRef { value: Some(b"v"), version: Some(0), ..WriteRef::default() }.encode();
+        let write = async |node, request: &str| {
+            let write = MessageRef { body: &body, key: Some("k"), ..MessageRef::default() };
+            let placed = Door::open(&sim, node).push_once(RequestId::of([request.as_bytes()]), "@rows", &[write]).await;
+            WriteOutcome::from(placed.into_iter().next().unwrap().unwrap())
+        };
+        let (one, other) = tokio::join!(write(0, "a"), write(1, "a"));
+        let version = table.get("k").await.unwrap().unwrap().version();
+        restart_all(&sim).await;
+        assert_eq!([one, other, write(2, "a").await], [WriteOutcome::Done(version); 3]);
+        assert_eq!(write(2, "b").await, WriteOutcome::Conflict(version));
+    });
+}
+
+#[test]
+fn a_receive_that_is_cancelled_at_another_node_spends_no_attempt_and_gets_no_more() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        client.push("q", "lost").await.unwrap();
+        let marked = Receive { holder: Some(7), ..waiting(secs(1)) };
+        assert_eq!(bodies(&Door::open(&sim, 0).receive("q", marked).await.unwrap()), "lost");
+        Door::open(&sim, 1).cancel(7).await.unwrap();
+        assert!(Door::open(&sim, 2).receive("q", marked).await.unwrap_or_default().is_empty());
+        assert_eq!(take_one(&client, "q").await.attempt(), 1);
     });
 }

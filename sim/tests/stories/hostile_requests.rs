@@ -310,7 +310,10 @@ fn a_peer_s_reply_or_forward_of_an_unknown_kind_is_an_error_and_no_panic() {
         vec![Deliver { to: 0, arrive: unknown.clone() }.into(), Relayed { client: 7, call: 8, reply: unknown }.into()];
     node.handle(
         now,
-        Input::Frame { from: 2, frame: Frame { head: FrameHead { boot: 1, number: 1, wall: 0 }, messages } },
+        Input::Frame {
+            from: 2,
+            frame: Frame { head: FrameHead { boot: 1, number: 1, times: Default::default() }, messages },
+        },
     );
     node.flush();
     let is_error = |output: Output| matches!(output, Output::Reply { client: 7, call: 8, reply: Reply::Fault(_) });

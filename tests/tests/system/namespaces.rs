@@ -4,7 +4,7 @@
 use std::{fs, io::stderr};
 
 use fabriq_client::ErrorKind;
-use fabriq_launcher::disk_bytes;
+use fabriq_launcher::{disk_bytes, network};
 
 use crate::*;
 
@@ -65,19 +65,8 @@ async fn the_promises_hold_through_partitions_and_packet_loss() {
     if !enter("the_promises_hold_through_partitions_and_packet_loss") {
         return;
     }
-    shell("ip link add hub type bridge; ip addr add 10.77.0.254/24 dev hub; ip link set hub up");
-    let mut cluster = Cluster::empty().unwrap();
-    for node in 0..3 {
-        shell(&format!(
-            "ip netns add node{node}; ip link add port{node} type veth peer name eth0 netns node{node}; \
-             ip link set port{node} master hub up; ip -n node{node} addr add 10.77.0.1{node}/24 dev eth0; \
-             ip -n node{node} link set eth0 up; ip -n node{node} link set lo up"
-        ));
-        cluster.plan(&[]);
-        cluster.nodes[node].address = format!("10.77.0.1{node}:7400");
-        cluster.nodes[node].wrapper = ["nsenter".to_owned(), format!("--net=/run/netns/node{node}")].into();
-    }
-    cluster.launch().await.unwrap();
+    network::lay_out().unwrap();
+    let cluster = Cluster::start_on_hosts().await.unwrap();
     let load = start_load(&cluster).await;
     let lossy = &["numgen random mod 100 < 10 drop"][..];
     let weathers: [[&[&str]; 3]; 5] = [
@@ -98,6 +87,50 @@ async fn the_promises_hold_through_partitions_and_packet_loss() {
         assert!(round > 1 || cluster.metric("fabriq_elections_total").unwrap() > elections, "the partition was felt");
     }
     finish(load).await;
+}
+
+#[tokio::test]
+async fn the_promises_hold_where_udp_is_blocked_from_the_start_or_later() {
+    if !enter("the_promises_hold_where_udp_is_blocked_from_the_start_or_later") {
+        return;
+    }
+    network::lay_out().unwrap();
+    let block = |rules: &[&str]| (0..3).for_each(|node| filter(node, rules));
+    block(&["ip protocol udp drop"]);
+    let mut cluster = Cluster::start_on_hosts().await.unwrap();
+    let load = start_load(&cluster).await;
+    for node in 0..3 {
+        assert!(cluster.nodes[node].log().contains("over TCP"));
+        cluster.kill(node);
+        progress(&load).await;
+        // New links are then over UDP, until that is taken away under them.
+        block(&[]);
+        cluster.run(node).unwrap();
+        cluster.settle().await.unwrap();
+        block(&["ip protocol udp drop"]);
+        progress(&load).await;
+        cluster.settle().await.unwrap();
+    }
+    cluster.signal(0, fabriq_launcher::Signal::STOP);
+    progress(&load).await;
+    cluster.signal(0, fabriq_launcher::Signal::CONT);
+    finish(load).await;
+    block(&["ip protocol udp drop", "ip protocol tcp reject with tcp reset"]);
+    Cli::fabriq(&cluster).fails("queue list", b"", &["no answer over UDP, and over TCP: Connection refused"]);
+}
+
+#[test]
+fn the_comparison_runs_between_hosts_with_small_packets() {
+    if !enter("the_comparison_runs_between_hosts_with_small_packets") {
+        return;
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = Command::new(program("fabriq-bench"));
+    command.args("compare --ethernet --systems fabriq --workloads batched --runs 1 --time 300ms --json".split(' '));
+    assert!(command.arg(file.path()).status().unwrap().success());
+    let report: Value = serde_json::from_reader(file).unwrap();
+    assert!(report["results"][0]["messages_per_s"].as_f64() > Some(0.0), "{report}");
+    assert_eq!(report["systems"][0]["hosts"], serde_json::json!(network::HOSTS));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use fabriq_client::Message;
 use fabriq_launcher::Signal;
 use fabriq_sim::sized;
 
@@ -30,6 +31,34 @@ async fn commands_get_bodies_as_input_and_failures_are_dead_lettered() {
     assert!(errors[0].starts_with("exit status: 3") && errors[0].ends_with("5000\nthe end"), "{errors:?}");
     assert!(errors[1].contains("too large") && errors[2].ends_with("timed out after 5s: stuck"), "{errors:?}");
     assert!(letters.iter().all(|letter| letter["origin"]["attempts"] == 2) && !marker.exists());
+}
+
+#[tokio::test]
+async fn a_command_gets_the_key_and_headers_and_its_result_the_trace_unless_it_is_empty() {
+    let (cluster, cli) = cluster(1).await;
+    cli.ok("queue create tasks");
+    let client = cluster.client().await.unwrap();
+    let traced = Message::new("tell")
+        .key("$(k) 1")
+        .header("traceparent", "00-ab")
+        .header("tracestate", "v=1")
+        .header("raw", [0xff]);
+    let unfit = Message::new("tell").key("a\0b").header("long", vec![b'x'; 200 << 10]);
+    for task in [Message::new("silent"), traced, unfit] {
+        client.push("tasks", task).await.unwrap();
+    }
+    let script = r#"[ "$(cat)" = silent ] || printf '%s|%s|%s' "${FABRIQ_KEY-none}" "${TRACEPARENT-none}" "${FABRIQ_HEADERS-none}""#;
+    let _worker = worker(&cli, "work tasks --results q", script);
+    until("all are done", async || acked(&client, "tasks").await == 3).await;
+    let mut results = cli.json("pop q --all --wait 1s --json");
+    results.sort_by_key(|result| result["body"].to_string());
+    let headers = r#"{"traceparent":"00-ab","tracestate":"v=1","raw":{"base64":"/w=="}}"#;
+    assert_eq!(
+        Vec::from_iter(results.iter().map(|result| &result["body"])),
+        [&*format!("$(k) 1|00-ab|{headers}"), "none|none|none"]
+    );
+    let carried = ["traceparent", "tracestate", "raw"].map(|name| results[0]["headers"][name].as_str());
+    assert_eq!(carried, [Some("00-ab"), Some("v=1"), None]);
 }
 
 #[tokio::test]

@@ -260,7 +260,7 @@ impl Node {
         if self.cluster.metadata.row.retired.contains(&from) {
             return self.outbox.send(from, Retired);
         }
-        self.cluster.clock.observe(from, head.wall);
+        self.cluster.clock.observe(from, head.times);
         match self.cluster.liveness.heard(from, head.boot, is_direct) {
             Sighting::Nothing => {}
             Sighting::Back { has_restarted } => self.node_back(from, has_restarted),
@@ -434,7 +434,9 @@ impl Node {
         for (to, message) in self.outbox.messages.drain(..) {
             self.links.enqueue(to, message);
         }
-        for (to, lane, frame) in self.links.flush(self.cluster.clock.now.wall, |to| self.cluster.liveness.detour(to)) {
+        for (to, lane, frame) in
+            self.links.flush(|to| self.cluster.clock.times_for(to), |to| self.cluster.liveness.detour(to))
+        {
             self.outbox.output(Output::Frame { to, lane, frame });
         }
     }

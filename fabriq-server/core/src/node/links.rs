@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fabriq_protocol::{Micros, NodeId};
+use fabriq_protocol::NodeId;
 
-use crate::peer::{Detour, Frame, FrameHead, Lane, PeerMessage};
+use crate::peer::{Detour, Frame, FrameHead, Lane, PeerMessage, Times};
 
 /// A turn with more than this for one peer is cut into several frames.
 const FRAME_BYTES: usize = 1 << 20;
@@ -69,7 +69,11 @@ impl Links {
     }
 
     /// The turn's frames. `detour` gives the third node through which one is to be reached, if any.
-    pub fn flush(&mut self, wall: Micros, detour: impl Fn(NodeId) -> Option<NodeId>) -> Vec<(NodeId, Lane, Frame)> {
+    pub fn flush(
+        &mut self,
+        times: impl Fn(NodeId) -> Times,
+        detour: impl Fn(NodeId) -> Option<NodeId>,
+    ) -> Vec<(NodeId, Lane, Frame)> {
         let mut frames = Vec::new();
         for ((to, lane), messages) in std::mem::take(&mut self.outgoing) {
             let via = detour(to);
@@ -77,7 +81,7 @@ impl Links {
                 let sent = &mut self.links.entry(to).or_default().sent;
                 *sent += u64::from(lane == Lane::Data);
                 let number = if lane == Lane::Data { *sent } else { 0 };
-                let frame = Frame { head: FrameHead { boot: self.boot, number, wall }, messages };
+                let frame = Frame { head: FrameHead { boot: self.boot, number, times: times(to) }, messages };
                 let Some(via) = via else {
                     frames.push((to, lane, frame));
                     continue;
@@ -91,7 +95,7 @@ impl Links {
             }
         }
         for ((to, lane), messages) in std::mem::take(&mut self.direct) {
-            let head = FrameHead { boot: self.boot, number: 0, wall };
+            let head = FrameHead { boot: self.boot, number: 0, times: times(to) };
             frames
                 .extend(split(messages).into_iter().map(|messages| (to, lane, Frame { head: head.clone(), messages })));
         }
@@ -127,7 +131,7 @@ mod tests {
         let mut receiver = Links::new(2, 1);
         let heads = [0; 3].map(|_| {
             sender.mark(2);
-            sender.flush(0, |_| None).remove(0).2.head
+            sender.flush(|_| Times::default(), |_| None).remove(0).2.head
         });
         let arrivals = [0, 2, 1, 2].map(|at| receiver.receive(1, &heads[at]));
         assert_eq!(arrivals, [Arrival::Next, Arrival::AfterGap, Arrival::Unordered, Arrival::Unordered]);
@@ -138,7 +142,7 @@ mod tests {
         let mut links = Links::new(1, 1);
         let message = |call| PeerMessage::from(Relayed { client: 1, call, reply: vec![0; FRAME_BYTES / 2].into() });
         (0..5).for_each(|call| links.enqueue(2, message(call)));
-        let frames = links.flush(0, |_| None);
+        let frames = links.flush(|_| Times::default(), |_| None);
         assert!(frames.iter().map(|(.., frame)| (frame.head.number, frame.messages.len())).eq([
             (1, 2),
             (2, 2),
@@ -151,7 +155,7 @@ mod tests {
     fn a_detour_carries_the_frame_that_the_link_would_have() {
         let mut links = Links::new(1, 1);
         links.enqueue(2, Missed.into());
-        let (via, _, mut outer) = links.flush(0, |_| Some(3)).remove(0);
+        let (via, _, mut outer) = links.flush(|_| Times::default(), |_| Some(3)).remove(0);
         let detour = Detour::try_from(outer.messages.remove(0)).unwrap();
         let inner = Frame::decode(detour.frame, drop).unwrap();
         assert_eq!((via, detour.to, inner.head.number, inner.messages), (3, 2, 1, vec![Missed.into()]));

@@ -29,6 +29,8 @@ pub mod run;
 mod settle;
 pub mod sighting;
 pub mod tables;
+#[cfg(test)]
+mod tests;
 pub mod ticks;
 
 pub(crate) use self::{apply::Outcome, enqueue::Work, machine::State, run::Run};

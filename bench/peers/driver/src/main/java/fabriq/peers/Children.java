@@ -16,6 +16,8 @@ final class Children {
 
     private record Child(String name, Process process, Path log) { }
 
+    /** Set if each node has a network namespace, from {@code node0} on. It lists their addresses. */
+    private static final String HOSTS = System.getenv("FABRIQ_BENCH_HOSTS");
     private static final int LOG_LINES_SHOWN = 25;
 
     private final Path dir;
@@ -26,6 +28,19 @@ final class Children {
     Children(Path dir) {
         this.dir = dir;
         Runtime.getRuntime().addShutdownHook(new Thread(this::killAll));
+    }
+
+    static String host(int node) {
+        return HOSTS == null ? HOST : HOSTS.split(",")[node];
+    }
+
+    /** The command as it is to be run for that address. */
+    static List<String> onHost(int node, List<String> command) {
+        List<String> whole = new ArrayList<>(command);
+        if (HOSTS != null) {
+            whole.addAll(0, List.of("nsenter", "--net=/run/netns/node" + node));
+        }
+        return whole;
     }
 
     /** Distinct loopback ports that are free now. */

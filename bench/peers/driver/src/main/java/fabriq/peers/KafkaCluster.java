@@ -66,8 +66,8 @@ final class KafkaCluster {
         StringJoiner servers = new StringJoiner(",");
         StringJoiner voters = new StringJoiner(",");
         for (int node = 0; node < Children.NODES; node++) {
-            servers.add(Children.HOST + ":" + ports[2 * node]);
-            voters.add(node + "@" + Children.HOST + ":" + ports[2 * node + 1]);
+            servers.add(Children.host(node) + ":" + ports[2 * node]);
+            voters.add(node + "@" + Children.host(node) + ":" + ports[2 * node + 1]);
         }
 
         String clusterId = "--cluster-id=" + Uuid.randomUuid();
@@ -75,11 +75,12 @@ final class KafkaCluster {
         List<Process> formats = new ArrayList<>();
         for (int node = 0; node < Children.NODES; node++) {
             Path folder = children.newFolder("kafka-" + node);
-            String listener = "PLAINTEXT://" + Children.HOST + ":" + ports[2 * node];
+            String listener = "PLAINTEXT://" + Children.host(node) + ":" + ports[2 * node];
             Map<String, Object> own = new TreeMap<>(common);
             own.put("node.id", node);
             own.put("controller.quorum.voters", voters);
-            own.put("listeners", listener + ",CONTROLLER://" + Children.HOST + ":" + ports[2 * node + 1]);
+            String controller = "CONTROLLER://" + Children.host(node) + ":" + ports[2 * node + 1];
+            own.put("listeners", listener + "," + controller);
             own.put("advertised.listeners", listener);
             own.put("log.dirs", folder.resolve("data"));
             files.add(Settings.write(folder.resolve("server.properties"), own).toString());
@@ -91,7 +92,8 @@ final class KafkaCluster {
         }
         children.checkAlive();
         for (int node = 0; node < Children.NODES; node++) {
-            children.startBroker("kafka-" + node, java(jars, "kafka.Kafka", files.get(node)), Map.of());
+            List<String> broker = java(jars, "kafka.Kafka", files.get(node));
+            children.startBroker("kafka-" + node, Children.onHost(node, broker), Map.of());
         }
         return servers.toString();
     }
