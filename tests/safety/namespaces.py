@@ -30,6 +30,12 @@ class Namespaces:
     def run(self, *command):
         subprocess.run([*self.enter, *map(str, command)], check=True)
 
+    def drop(self, *matches, table="firewall"):
+        """Drops what arrives and fits one of these, in the words of nftables."""
+        need(shutil.which("nft"), "nftables")
+        rules = "".join(f"{match} drop; " for match in matches)
+        self.run("nft", f"table inet {table} {{ chain input {{ type filter hook input priority 0; {rules}}}; }}")
+
     @contextlib.contextmanager
     def neighbour(self, rate):
         """Another network, behind a link that carries this much each way and loses nothing. This end is at `NEAR`."""

@@ -1,40 +1,21 @@
 """A slow link slows its users and fails none of them, and a cluster serves on over a link that is cut."""
 
-import contextlib
-import shutil
 import subprocess
 
 import pytest
 
-from calls import Program
-from harness import FABRIQ, eventually, need, stop
-from namespaces import NEAR, namespaces
-from nodes import Cluster, by_way_of
+from harness import eventually, stop
+from namespaces import FAR, NEAR, namespaces
+from networks import behind_a_link, cluster_in
+from nodes import by_way_of
 
 
 @pytest.fixture
 def network():
     with namespaces(network=True) as made:
+        # Links would else fall back to TCP, around what these tests do to QUIC. Scrapes come from loopback.
+        made.drop(f"ip saddr {{ {NEAR}, {FAR} }} ip daddr {NEAR} ip protocol tcp")
         yield made
-
-
-@contextlib.contextmanager
-def cluster_in(network, directory):
-    program = network.launcher(FABRIQ, directory)
-    with Cluster(directory, shards=8) as cluster:
-        cluster.host, cluster.client = NEAR, lambda url: Program(program, url)
-        for port in (7401, 7402, 7403):
-            cluster.plan(port=port).program = [program]
-        cluster.launch()
-        yield cluster
-
-
-@contextlib.contextmanager
-def behind_a_link(network, directory, rate):
-    """A cluster, and the command line of a client at the far end of a slow link."""
-    with network.neighbour(rate) as far, cluster_in(network, directory) as cluster:
-        (directory / "far").mkdir()
-        yield cluster, Program(far.launcher(FABRIQ, directory / "far"), cluster.url)
 
 
 @pytest.mark.parametrize(("count", "size", "rate"), [(200, 100_000, "5mbit"), (1, 1_000_000, "1mbit")])
@@ -67,20 +48,27 @@ def stats(cluster, queue):
 
 @pytest.mark.parametrize("ways", [[(0, 1)], [(0, 2), (2, 0)]], ids=["one way", "both ways"])
 def test_a_cluster_serves_on_over_a_cut_link_and_names_it(network, tmp_path, ways):
-    need(shutil.which("nft"), "nftables")
     network.run("ip", "address", "add", NEAR, "dev", "lo")
     with cluster_in(network, tmp_path) as cluster:
         nodes = cluster.nodes
         ends = [nodes[number].address for number in ways[0]]
-        rules = "".join(f"udp sport {nodes[one].port} udp dport {nodes[other].port} drop; " for one, other in ways)
-        network.run("nft", f"table inet cut {{ chain input {{ type filter hook input priority 0; {rules}}}; }}")
+        cuts = [f"udp sport {nodes[one].port} udp dport {nodes[other].port}" for one, other in ways]
+        network.drop(*cuts, table="cut")
 
         def names_it(status):
             return any("link" in problem and all(end in problem for end in ends) for problem in status["problems"])
 
         for node in nodes:
             assert not cluster.status_when(node, names_it, "the status to name the link")["healthy"]
-            scrape = [*network.enter, "curl", "--disable", "-sS", f"http://{node.address}/metrics"]
+            scrape = [
+                *network.enter,
+                "curl",
+                "--disable",
+                "-sS",
+                "--interface",
+                "127.0.0.1",
+                f"http://{node.address}/metrics",
+            ]
             [series] = (
                 line
                 for line in subprocess.check_output(scrape, text=True).splitlines()
@@ -95,5 +83,5 @@ def test_a_cluster_serves_on_over_a_cut_link_and_names_it(network, tmp_path, way
             cli.ok("push", queue, "--jsonl", "--request-timeout", "3s", feed=keyed)
             assert sorted(map(int, cli.ok("pop", queue, "--all").split())) == list(range(100))
 
-        network.run("nft", "flush ruleset")
+        network.run("nft", "delete table inet cut")
         cluster.healthy(*nodes)
