@@ -24,7 +24,7 @@ function conform(value, schema) {
 }
 
 let cluster;
-/** Another cluster, as the SQS service of an import. */
+/** Another cluster, as the SQS service of an import and the host of a webhook. */
 let sqs;
 /** The last body with which each operation succeeded. The test of scopes reuses them, on other queues. */
 const succeeded = new Map();
@@ -52,7 +52,8 @@ async function ok(id, names = [], body = undefined, query = "") {
 
 before(async () => {
   sqs = await Cluster.start(1);
-  cluster = await Cluster.start(2, { FABRIQ_IMPORT_FROM: sqs.info.nodes[0].address });
+  const [{ address }] = sqs.info.nodes;
+  cluster = await Cluster.start(2, { FABRIQ_IMPORT_FROM: address, FABRIQ_WEBHOOK_TO: address });
 });
 after(() => Promise.all([cluster?.remove(), sqs?.remove()]));
 
@@ -97,6 +98,70 @@ test("queues and messages", async () => {
   assert.deepEqual(await ok("redrive", ["dead"]), { moved: 1, skipped: 0 });
   await ok("purgeQueue", ["q"]);
   await ok("deleteQueue", ["q"]);
+});
+
+test("giving messages back, and handing them over", async () => {
+  for (const name of ["input", "output"]) await ok("createQueue", [name]);
+  await ok("push", ["input"], { body: "b" });
+  const terms = { wait: "60s", lease: "10m", prefetch: true };
+  const pop = async () => (await ok("pop", ["input"], terms)).messages[0];
+  await send("pop", ["input"], { body: terms, headers: { "idempotency-key": "lost" } });
+  await ok("cancelPop", ["input"], { pop: "lost" });
+  const receipts = [(await pop()).receipt];
+  await ok("start", ["input"], { receipts });
+  const outputs = [{ to: "output", body: "b", key: "k" }];
+  await ok("pushPart", ["input"], { receipt: receipts[0], progress: 1, outputs });
+  await ok("release", ["input"], { receipts });
+
+  const { receipt, attempt, progress } = await pop();
+  assert.deepEqual([attempt, progress], [1, 1]);
+  const items = [receipts[0], receipt].map((each) => ({ receipt: each, outputs }));
+  const { results } = await ok("ackAndPush", ["input"], { items });
+  assert.deepEqual(results.map(({ error }) => error?.lease_lost), [true, undefined]);
+  assert.deepEqual(await ok("ackAndPush", ["input"], { receipt, outputs }), {});
+  await cluster.holds("output", 2);
+});
+
+test("a webhook", async () => {
+  const webhook = `${sqs.origin}/hook`;
+  await cluster.api("PUT", "queues/hooked", { webhook });
+  assert.equal((await ok("showQueue", ["hooked"])).settings.webhook, webhook);
+  assert.match((await ok("showWebhookSecret", ["hooked"])).secret, /^whsec_/);
+  await ok("setQueue", ["hooked"], { webhook: null });
+  assert.equal((await send("showWebhookSecret", ["hooked"])).status, 404);
+});
+
+test("tables, their rows and their watches", async () => {
+  const table = ["vans"];
+  await ok("createTable", table, { kind: "test" });
+  assert.deepEqual((await ok("listTables")).tables.map(({ name }) => name), table);
+  const watches = [{ name: "a", definition_base64: "/wA=" }, { name: "b", definition: "d", ranges: [[0, "9"]] }];
+  await ok("addWatches", table, { watches });
+
+  const index = "9223372036854775809";
+  const { results } = await ok("writeRows", table, {
+    writes: [
+      { key: "k", value_base64: "/wA=", index, time: 2, ttl: "1h" },
+      { key: "k", value: "v", if_version: 0, time: 2 },
+      { key: "k", delete: true, time: 1 },
+      { key: "k", value: "v", at: "2200-01-01T00:00:00Z" },
+    ],
+  });
+  assert.deepEqual(results.map(({ outcome }) => outcome), ["done", "conflict", "outdated", "ahead"]);
+  const { row } = await ok("getRow", table, undefined, "?key=k");
+  assert.equal(row.index, index);
+  assert.deepEqual(await ok("getRow", table, undefined, "?key=missing"), { row: null });
+  assert.deepEqual((await ok("scanRows", table, { ranges: [[index, index]], limit: 10 })).rows, [row]);
+  assert.equal((await ok("showTable", table)).rows, 1);
+  const { json: { messages } } = await send("pop", ["vans.changes"], { body: { wait: "60s" } });
+  assert.equal(messages[0].change.new.key, "k");
+
+  const ids = (await ok("listWatches", table, undefined, "?since=0")).watches.map(({ id }) => id);
+  await ok("removeWatch", [...table, "a"]);
+  await ok("endWatches", table, { ids, note: "n" });
+  assert.deepEqual((await ok("listWatches", table)).watches.map(({ ended }) => Boolean(ended)), [true, true]);
+  await ok("forgetWatches", table, { ids });
+  await ok("deleteTable", table);
 });
 
 test("finding messages, and changing them by id or by selection", async () => {
@@ -155,6 +220,8 @@ test("schedules and the manifest", async () => {
   await ok("applyManifest", [], { toml: "" });
 });
 
+test("the number of copies", () => ok("setCluster", [], { copies: 3 }));
+
 test("keys", async () => {
   const rights = [{ scope: "pop", prefix: "a" }, { scope: "see", name: "b" }];
   const { id, secret, ...made } = await ok("createKey", [], { name: "k", rights });
@@ -200,9 +267,9 @@ test("each route needs the scope that is described", async () => {
     for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
       if (!path.startsWith("/v1/")) continue;
       const names = path.includes("/messages/") ? ["scoped-messages", "0-1-0"] : ["scoped", "scoped-too"];
-      const body = succeeded.get(id);
-      assert.equal((await send(id, names, { body, key: "" })).status, 401, id);
-      const { status, text } = await send(id, names, { body, key });
+      const request = { body: succeeded.get(id), query: id === "getRow" ? "?key=k" : "" };
+      assert.equal((await send(id, names, { ...request, key: "" })).status, 401, id);
+      const { status, text } = await send(id, names, { ...request, key });
       assert.equal(status !== 403, allowed.includes(scope), `${id} with ${kind}: ${status} ${text}`);
     }
   }

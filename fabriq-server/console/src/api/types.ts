@@ -15,6 +15,7 @@ export interface Settings {
   retry_at_once: boolean;
   rate: string | null;
   max_leased: number | null;
+  webhook: string | null;
   paused: boolean;
 }
 

@@ -1,8 +1,8 @@
 // Making and revoking access keys.
 
-import { useState } from "preact/hooks";
 import { type Action, done, warning } from "../actions/action";
 import { NameField, Rows, rowsOf, textOf } from "../actions/fields";
+import { Secret } from "../actions/secret";
 import { change } from "../api/request";
 import { describeRights, ownKey } from "../api/session";
 import type { Key, Link, Revocation, Right } from "../api/types";
@@ -23,19 +23,6 @@ const RightFields = () => (
 const rightOf = ([scope, names]: [string, string]): Right =>
   (names.endsWith("*") ? { scope, prefix: names.slice(0, -1) } : { scope, name: names });
 
-function Secret({ credential }: { credential: string }) {
-  const [label, setLabel] = useState("Copy");
-  async function copy() {
-    try {
-      await navigator.clipboard.writeText(credential);
-      setLabel("Copied");
-    } catch {
-      setLabel("Not copied: select it by hand");
-    }
-  }
-  return <><pre id="secret">{credential}</pre><div><button type="button" onClick={copy}>{label}</button></div></>;
-}
-
 export const createKey = (): Action => ({
   title: "New key",
   verb: "Create",
@@ -53,7 +40,7 @@ export const createKey = (): Action => ({
     const body = { name: textOf(form, "name"), rights: rowsOf(form, "scope", "names").map(rightOf) };
     const { id, name, rights, secret } = await change<Key & { secret: string }>("POST", "keys", signal, body);
     const text = `Created ${name}, with ${describeRights(rights)}. Copy it now: its secret is never shown again.`;
-    return done(text, <Secret credential={`${id}:${secret}`} />);
+    return done(text, <Secret text={`${id}:${secret}`} />);
   },
 });
 

@@ -2,8 +2,9 @@
 
 import { type Action, done, warning } from "../actions/action";
 import { NameField, textOf } from "../actions/fields";
+import { Secret } from "../actions/secret";
 import { ApiError, hasCode } from "../api/errors";
-import { change } from "../api/request";
+import { change, read } from "../api/request";
 import { queuePath, readQueue } from "../api/routes";
 import type { Queue } from "../api/types";
 import { held, whole } from "../format";
@@ -38,6 +39,16 @@ export const changeQueue = ({ name, settings }: Queue): Action => ({
     if (!labels.length) return warning("No field was changed, so nothing was saved.");
     await change("PATCH", queuePath(name), signal, body);
     return done(`Changed in ${name}: ${labels.join(", ").toLowerCase()}.`);
+  },
+});
+
+export const revealWebhookSecret = (name: string): Action => ({
+  title: `Webhook secret of ${name}`,
+  verb: "Reveal",
+  body: <p>The receiver checks the signature of each call with it. Whoever has it can forge a call.</p>,
+  async run(signal) {
+    const { secret } = await read<{ secret: string }>(`${queuePath(name)}/webhook-secret`, signal);
+    return done("It holds for this queue and this URL.", <Secret text={secret} />);
   },
 });
 

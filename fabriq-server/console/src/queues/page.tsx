@@ -13,7 +13,7 @@ import { MessagePanel } from "../messages/panel";
 import { pushMessage } from "../messages/push";
 import { addressOf } from "../shell/route";
 import { Badge, Fact, Heading, PageHeading } from "../widgets";
-import { changeQueue, deleteQueue, purgeQueue, setPaused } from "./actions";
+import { changeQueue, deleteQueue, purgeQueue, revealWebhookSecret, setPaused } from "./actions";
 import { importFromSqs } from "./import";
 import { SettingFacts } from "./settings";
 
@@ -68,6 +68,9 @@ export function QueuePage({ name }: { name: string }) {
                 <section class="card">
                   <Heading title="Settings">
                     <span class="summary" />
+                    {queue.settings.webhook && (
+                      <ActionButton action={() => revealWebhookSecret(name)}>Webhook secret</ActionButton>
+                    )}
                     <ActionButton action={() => changeQueue(queue)}>Change</ActionButton>
                   </Heading>
                   <SettingFacts settings={queue.settings} />

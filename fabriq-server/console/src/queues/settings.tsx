@@ -27,6 +27,7 @@ const SETTINGS: Setting[] = [
   { name: "max_leased", label: "Max leased", kind: "number", none: "no limit" },
   { name: "retention", label: "Retention", kind: "text", none: "for ever" },
   { name: "dedup_window", label: "Dedup window", kind: "text" },
+  { name: "webhook", label: "Webhook", kind: "text", none: "none", hint: "A URL at a host that the operator allows" },
   { name: "retry_at_once", label: "The first retry does not wait", kind: "check" },
   { name: "dead_letter_expired", label: "Dead-letter what expires", kind: "check" },
   { name: "paused", label: "Deliveries are paused", kind: "check" },
@@ -44,6 +45,7 @@ export const DEFAULTS: Settings = {
   max_bytes: null,
   rate: null,
   max_leased: null,
+  webhook: null,
   retention: null,
   dedup_window: "5m",
   retry_at_once: true,
@@ -101,5 +103,6 @@ export const SettingFacts = ({ settings }: { settings: Settings }) => (
     <Fact title="Rate">{settings.rate ?? "no limit"}</Fact>
     <Fact title="Max leased">{settings.max_leased ? whole(settings.max_leased) : "no limit"}</Fact>
     <Fact title="Dedup window">{settings.dedup_window}</Fact>
+    <Fact title="Webhook">{settings.webhook ?? "none"}</Fact>
   </dl>
 );
