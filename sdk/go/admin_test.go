@@ -1,9 +1,14 @@
 package fabriq_test
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,6 +53,23 @@ func TestAQueueIsSetListedRedrivenPurgedAndDeleted(t *testing.T) {
 	equal(t, must(client.GetQueue(ctx, queue)).Bytes, 0)
 	ok(t, client.DeleteQueue(ctx, queue))
 	failed(t, errorOf(client.GetQueue(ctx, queue)), fabriq.ErrNotFound)
+}
+
+func TestAWebhookIsSetAndItsSecretSignsTheCalls(t *testing.T) {
+	client, queue := withQueue(t)
+	ok(t, client.SetQueue(ctx, queue, fabriq.Webhook(receiver.URL+"/orders")))
+	equal(t, must(client.GetQueue(ctx, queue)).Settings.Webhook, receiver.URL+"/orders")
+	secret := must(client.WebhookSecret(ctx, queue))
+
+	must(client.Push(ctx, queue, fabriq.Text("paid")))
+	headers := receive(t, webhookCalls)
+	mac := hmac.New(sha256.New, must(base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))))
+	fmt.Fprintf(mac, "%s.%s.paid", headers.Get("Webhook-Id"), headers.Get("Webhook-Timestamp"))
+	equal(t, headers.Get("Webhook-Signature"), "v1,"+base64.StdEncoding.EncodeToString(mac.Sum(nil)))
+
+	ok(t, client.SetQueue(ctx, queue, fabriq.Webhook("")))
+	equal(t, must(client.GetQueue(ctx, queue)).Settings.Webhook, "")
+	failed(t, errorOf(client.WebhookSecret(ctx, queue)), fabriq.ErrNotFound)
 }
 
 func TestATopicPassesOnWhatItsFilterMatches(t *testing.T) {

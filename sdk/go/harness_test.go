@@ -36,9 +36,15 @@ var (
 	ctx      = context.Background()
 	nodeURL  = sync.OnceValues(startNode)
 	stopNode = func() {}
+	// receiver is the only host that the node's webhooks may call.
+	receiver = httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		webhookCalls <- r.Header
+	}))
+	webhookCalls = make(chan http.Header, 100)
 )
 
 func TestMain(m *testing.M) {
+	defer receiver.Close()
 	defer func() { stopNode() }()
 	m.Run()
 }
@@ -52,7 +58,8 @@ func startNode() (string, error) {
 	port := strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
 	free.Close()
 	program := cmp.Or(os.Getenv("FABRIQ_BIN"), "fabriq")
-	node := exec.Command(program, "dev", "--nodes", "1", "--data-dir", directory, "--port", port)
+	node := exec.Command(program, "dev", "--nodes", "1", "--data-dir", directory, "--port", port,
+		"--webhook-to", receiver.Listener.Addr().String())
 	if err := node.Start(); err != nil {
 		os.Remove(directory)
 		return "", fmt.Errorf("set FABRIQ_BIN to the fabriq program: %w", err)

@@ -70,6 +70,13 @@ func (c *Client) ListQueues(ctx context.Context, prefix string) iter.Seq2[Queue,
 	})
 }
 
+// WebhookSecret reads the secret that signs the calls of a queue's [Webhook]. It changes with the URL.
+func (c *Client) WebhookSecret(ctx context.Context, name string) (string, error) {
+	var answer struct{ Secret string }
+	err := c.about(ctx, http.MethodGet, "queues", name, "/webhook-secret", nil, &answer)
+	return answer.Secret, err
+}
+
 // PurgeQueue drops all of a queue's messages.
 func (c *Client) PurgeQueue(ctx context.Context, name string) error {
 	return c.about(ctx, http.MethodPost, "queues", name, "/purge", nil, nil)

@@ -65,6 +65,9 @@ func Rate(rate string) Setting { return optional("rate", rate) }
 // MaxLeased limits the messages that all consumers hold together. 0 is no limit.
 func MaxLeased(count int) Setting { return optional("max_leased", count) }
 
+// Webhook has the nodes post each message to this URL, whose host an operator must have allowed. "" is none.
+func Webhook(url string) Setting { return optional("webhook", url) }
+
 // Paused makes pops find nothing.
 func Paused(on bool) Setting { return Setting{"paused", on} }
 
@@ -92,6 +95,7 @@ type Settings struct {
 	RetryAtOnce       bool          `json:"retry_at_once"`
 	Rate              string        `json:"rate"`
 	MaxLeased         int           `json:"max_leased"`
+	Webhook           string        `json:"webhook"`
 	Paused            bool          `json:"paused"`
 }
 

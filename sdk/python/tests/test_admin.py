@@ -1,9 +1,13 @@
+import asyncio
+import base64
+import hmac
 from datetime import datetime, timedelta, timezone
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 import fabriq
-from harness import eventually
+from harness import DevCluster, eventually
 
 
 def test_queues_are_set_listed_redriven_purged_and_deleted(client, queue, other):
@@ -25,6 +29,42 @@ def test_queues_are_set_listed_redriven_purged_and_deleted(client, queue, other)
     with pytest.raises(fabriq.Error) as raised:
         client.get_queue(queue)
     assert raised.value.kind == "not_found"
+
+
+def test_a_webhook_is_set_and_its_secret_signs_the_calls(tmp_path):
+    calls = []
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            calls.append((self.headers, self.rfile.read(int(self.headers["content-length"])).decode()))
+            self.send_response(204)
+            self.end_headers()
+
+    async def read_secret(url):
+        async with await fabriq.aio.connect(url) as client:
+            return await client.webhook_secret("orders")
+
+    with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
+        receiver.timeout = 15
+        host = f"127.0.0.1:{receiver.server_port}"
+        with DevCluster(tmp_path, nodes=1, FABRIQ_WEBHOOK_TO=host) as cluster, fabriq.connect(cluster.url) as client:
+            client.create_queue("orders", webhook=f"http://{host}/orders")
+            assert client.get_queue("orders")["settings"]["webhook"] == f"http://{host}/orders"
+            secret = client.webhook_secret("orders")
+            assert asyncio.run(read_secret(cluster.url)) == secret
+
+            client.push("orders", "paid")
+            receiver.handle_request()
+            [(headers, body)] = calls
+            signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.{body}".encode()
+            mac = hmac.digest(base64.b64decode(secret.removeprefix("whsec_")), signed, "sha256")
+            assert headers["webhook-signature"] == f"v1,{base64.b64encode(mac).decode()}"
+
+            client.set_queue("orders", webhook=None)
+            assert client.get_queue("orders")["settings"]["webhook"] is None
+            with pytest.raises(fabriq.Error) as raised:
+                client.webhook_secret("orders")
+            assert raised.value.kind == "not_found"
 
 
 def test_a_topic_filters(client, queue):

@@ -25,6 +25,50 @@ def test_a_task_that_times_out_is_nacked_and_its_late_result_ignored(client, que
     assert (client.pop(other, wait=10).text, client.get_queue(other)["pushed"]) == ("2", 1)
 
 
+def test_none_among_a_handlers_outputs_is_skipped(cluster, client, queue, other):
+    async def main():
+        stop = asyncio.Event()
+
+        async def handle(task):
+            if task.text == "none":
+                return await asyncio.gather(asyncio.sleep(0), asyncio.sleep(0))
+            stop.set()
+            return iter([None, (other, "x"), None])
+
+        async with await fabriq.aio.connect(cluster.url) as client:
+            return await client.work(queue, handle, stop=stop)
+
+    for body in ("none", "one"):
+        client.push(queue, body, key="in order")
+    assert asyncio.run(asyncio.wait_for(main(), 15)) == WorkReport(succeeded=2)
+    assert client.get_queue(other)["pushed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        (lambda to: {"to": to, "body": "x"}, "a value of type dict"),
+        (lambda to: "", "a value of type str"),
+        (lambda to: 0, "a value of type int"),
+        (lambda to: (to, "x"), "item 0, of type str, is not a pair"),
+        (lambda to: [(to, "x", "y")], "item 0, of type tuple, is not a pair"),
+        (lambda to: [(to, "x"), None, {"queue": to, "body": "x"}], "item 2, of type dict, is not a pair"),
+    ],
+)
+def test_a_result_that_is_not_outputs_fails_the_attempt(client, queue, other, result, cause):
+    stop = threading.Event()
+
+    def handle(task):
+        stop.set()
+        return result(other)
+
+    client.set_queue(queue, max_attempts=1, dead_letter=other)
+    client.push(queue, "in")
+    assert client.work(queue, handle, stop=stop) == WorkReport(failed=1)
+    assert cause in client.pop(other, wait=10).origin.error
+    assert client.pop(other) is None
+
+
 def test_what_was_taken_ahead_goes_back_when_tasks_stall(client, queue):
     stop, stalled, seen = threading.Event(), threading.Event(), []
 

@@ -24,6 +24,8 @@ export interface QueueSettings {
   /** Such as `"10/s"` or `"600/m"`. */
   rate?: string | null;
   maxLeased?: number | null;
+  /** The URL that the nodes post each message to. An operator must have allowed its host. */
+  webhook?: string | null;
   paused?: boolean;
 }
 
@@ -113,6 +115,12 @@ export class Admin {
       if (page.next === null) return queues;
       query.set("cursor", page.next);
     }
+  }
+
+  /** The secret that signs the calls of the queue's webhook. It changes with the URL. */
+  async webhookSecret(name: string): Promise<string> {
+    const { secret } = await this.#link.json<{ secret: string }>("GET", `queues/${checkName(name)}/webhook-secret`);
+    return secret;
   }
 
   /** Drops all of its messages, leased and delayed ones too. */

@@ -14,9 +14,13 @@ const LONG_TASK_MS = 50;
 /** After outputs were refused for lack of room or of a subscriber, no task starts for this long. */
 const REST_MS = 1000;
 
-type Outputs = Output | Iterable<Output> | undefined | void;
+type Nothing = null | undefined | void;
+type Outputs = Output | Iterable<Output | Nothing> | Nothing;
 
-/** Returns the task's outputs, if it has any. To fail the attempt, it throws. */
+/**
+ * Returns nothing, an output, or a list of outputs, in which `undefined` and `null` are skipped. To fail the attempt,
+ * it throws. Returning anything else fails it too.
+ */
 export type Handler = (task: Task) => Outputs | Promise<Outputs>;
 
 export interface WorkOptions {
@@ -37,7 +41,7 @@ export interface WorkOptions {
 export interface WorkReport {
   /** Tasks that succeeded, and whose ack was confirmed. */
   succeeded: number;
-  /** Tasks that threw or ran out of time. */
+  /** Tasks that threw, ran out of time, or returned what is not an output. */
   failed: number;
   /** Tasks that were given back at the stop. */
   released: number;
@@ -213,9 +217,32 @@ export class Worker {
   }
 }
 
-/** An arrow function returns its last call's value even where none is meant, so other values count as no outputs. */
-function listOutputs(returned: Outputs): Output[] {
-  if (typeof returned !== "object" || returned === null) return [];
-  if (Symbol.iterator in returned) return [...returned];
-  return "to" in returned ? [returned] : [];
+/** A stray value may be an output with a mistake in it, which an ack would lose, so it fails the attempt. */
+function listOutputs(returned: unknown): Output[] {
+  const inList = isList(returned);
+  const outputs: Output[] = [];
+  for (const [index, value] of (inList ? [...returned] : [returned]).entries()) {
+    if (value === undefined || value === null) continue;
+    const fault = faultOf(value);
+    if (fault) {
+      const what = inList ? `a list whose item ${index} is ${fault}` : fault;
+      throw invalid(`the handler returned ${what}: return nothing, an output { to, body }, or a list of outputs`);
+    }
+    outputs.push(value as Output);
+  }
+  return outputs;
+}
+
+function isList(value: unknown): value is Iterable<unknown> {
+  return typeof value === "object" && value !== null && Symbol.iterator in value && !ArrayBuffer.isView(value);
+}
+
+/** What a value is, if it is not an output. This is stored with the message, so it holds none of the value's data. */
+function faultOf(value: NonNullable<unknown>): string | undefined {
+  if (typeof value !== "object") return `a ${typeof value}`;
+  if ("to" in value) return "body" in value ? undefined : "an object without `body`";
+  if (ArrayBuffer.isView(value)) return "bytes";
+  if (isList(value)) return "a list";
+  if (Symbol.asyncIterator in value) return "an async iterable";
+  return value instanceof Promise ? "a promise" : "an object without `to`";
 }

@@ -1,15 +1,22 @@
 import assert from "node:assert/strict";
+import { createHmac } from "node:crypto";
 import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
+import http from "node:http";
 import net from "node:net";
 import path from "node:path";
-import { test } from "node:test";
+import { after, test } from "node:test";
 import { inspect } from "node:util";
 
 import { connect } from "../dist/index.js";
 import { collect, eventually, startNode } from "./support.js";
 
-const node = await startNode();
+const receiver = http.createServer((_, response) => response.setHeader("connection", "close").end());
+await once(receiver.listen(0, "127.0.0.1"), "listening");
+after(() => receiver.close());
+const receiverHost = `127.0.0.1:${receiver.address().port}`;
+
+const node = await startNode("--webhook-to", receiverHost);
 const { client } = node;
 
 test("a node with another key is sent no request", async (context) => {
@@ -123,6 +130,20 @@ test("queues are made, changed, redriven, purged and deleted", async () => {
   assert.equal(await client.pop("admin-live"), undefined);
   await client.deleteQueue("admin-live");
   assert.deepEqual((await client.listQueues("admin-")).map((queue) => queue.name), ["admin-dead"]);
+});
+
+test("a webhook is set, and its secret signs the calls", { timeout: 30_000 }, async () => {
+  const webhook = `http://${receiverHost}/orders`;
+  const called = once(receiver, "request");
+  const queue = await node.queue(["paid"], { webhook });
+  assert.equal((await client.getQueue(queue)).settings.webhook, webhook);
+  const key = Buffer.from((await client.webhookSecret(queue)).replace("whsec_", ""), "base64");
+  const [{ headers }] = await called;
+  const mac = createHmac("sha256", key).update(`${headers["webhook-id"]}.${headers["webhook-timestamp"]}.paid`);
+  assert.equal(headers["webhook-signature"], `v1,${mac.digest("base64")}`);
+  await client.setQueue(queue, { webhook: null });
+  assert.equal((await client.getQueue(queue)).settings.webhook, null);
+  await assert.rejects(client.webhookSecret(queue), { kind: "not_found" });
 });
 
 test("a topic passes on what its filters match", async () => {

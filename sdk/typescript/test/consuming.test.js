@@ -98,6 +98,39 @@ test("an output that breaks a limit fails the attempt, and one that is refused d
   assert.equal((await client.pop(queue, { wait: 10 })).attempt, 3);
 });
 
+test("empty values in a handler's result are no outputs", async () => {
+  const [queue, to] = [await node.queue(), await node.queue()];
+  const output = { to, body: "" };
+  for (const result of [null, [], [undefined, undefined], output, [null, output, undefined], new Set([output])]) {
+    await client.push(queue, "");
+    assert.deepEqual(await workOnce(queue, async () => result), counts({ succeeded: 1 }));
+  }
+  assert.equal((await client.getQueue(to)).pushed, 3);
+});
+
+test("a result that is not an output fails the attempt, and nothing of it is pushed", async () => {
+  const [queue, to] = [await node.queue(["in"], { backoff: 0 }), await node.queue()];
+  const results = [
+    [{ queue: to, body: "" }, "an object without `to`"],
+    [{ to }, "an object without `body`"],
+    ["", "a string"],
+    [0, "a number"],
+    [Buffer.alloc(0), "bytes"],
+    [(async function* () {})(), "an async iterable"],
+    [[{ to, body: "" }, null, { queue: to, body: "" }], "a list whose item 2 is an object without `to`"],
+    [[[{ to, body: "" }]], "a list whose item 0 is a list"],
+    [[Promise.resolve()], "a list whose item 0 is a promise"],
+  ];
+  for (const [result, cause] of results) {
+    const errors = [];
+    const report = await workOnce(queue, () => result, { onError: (error) => errors.push(error) });
+    assert.deepEqual(report, counts({ failed: 1 }));
+    assert.deepEqual([errors[0].kind, errors[0].detail.split(":")[0]], ["invalid", `the handler returned ${cause}`]);
+  }
+  assert.equal((await client.pop(queue, { wait: 10 })).attempt, results.length + 1);
+  assert.equal((await client.getQueue(to)).pushed, 0);
+});
+
 test("a task that runs out of time is told so, and nacked", async () => {
   const queue = await node.queue(["slow"]);
   const errors = [];

@@ -35,12 +35,12 @@ export async function collect(iterable) {
 }
 
 /** Starts `fabriq dev` for the rest of the file. `home` serves as XDG_DATA_HOME. */
-export async function startNode() {
+export async function startNode(...moreFlags) {
   const home = await mkdtemp(path.join(tmpdir(), "fabriq-"));
   const directory = path.join(home, "fabriq", "dev");
   for (let tries = 0; tries < 5; tries++) {
     const port = randomInt(10_000, 30_000);
-    const flags = ["--nodes", "1", "--port", `${port}`, "--data-dir", directory];
+    const flags = ["--nodes", "1", "--port", `${port}`, "--data-dir", directory, ...moreFlags];
     const child = spawn(FABRIQ, ["dev", ...flags], { stdio: ["ignore", "pipe", "ignore"] });
     const ended = once(child, "close");
     process.once("exit", () => child.kill());

@@ -15,7 +15,7 @@ from ._delivery import AsyncDelivery
 from ._fetcher import Fetcher
 from ._leases import Lease
 from ._ledger import WorkReport
-from ._message import Attributes, Body, Headers, Outputs, encode_headers
+from ._message import Attributes, Body, Headers, encode_headers
 from ._pending import outcome, suspend
 from ._producer import AsyncProducer, push_lane, submit
 from ._requests import Settings, request
@@ -23,7 +23,7 @@ from ._session import TIMEOUT, Session
 from ._table import AsyncTable
 from ._task import Task
 from ._values import Duration, name
-from ._worker import GRACE, TASK_TIMEOUT, Limits, Stop, Worker
+from ._worker import GRACE, TASK_TIMEOUT, Limits, Returned, Stop, Worker
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -84,7 +84,7 @@ class AsyncClient(BaseClient):
     async def work(
         self,
         queue: str,
-        handler: Callable[[Task], Awaitable[Outputs | None] | Outputs | None],
+        handler: Callable[[Task], Awaitable[Returned] | Returned],
         concurrency: int = 1,
         *,
         lease: Duration | None = None,
@@ -97,7 +97,7 @@ class AsyncClient(BaseClient):
         Cancelling this call releases the running tasks with no grace period.
         """
 
-        async def handle(task: Task) -> Outputs | None:
+        async def handle(task: Task) -> Returned:
             result = handler(task)
             return await result if inspect.isawaitable(result) else result
 
@@ -128,6 +128,10 @@ class AsyncClient(BaseClient):
             if page["next"] is None:
                 return queues
             query["cursor"] = page["next"]
+
+    async def webhook_secret(self, queue: str) -> str:
+        """The secret that signs the calls of the queue's webhook. It changes with the URL."""
+        return str((await self._session.call(request("GET", f"queues/{name(queue)}/webhook-secret")))["secret"])
 
     async def purge_queue(self, queue: str) -> None:
         await self._session.call(request("POST", f"queues/{name(queue)}/purge", effect=Effect.REPEATABLE))

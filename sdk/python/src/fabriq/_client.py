@@ -13,14 +13,13 @@ from ._consumer import Consumer
 from ._delivery import Delivery
 from ._errors import Error
 from ._ledger import WorkReport
-from ._message import Outputs
 from ._pending import block, blocking, run
 from ._producer import Producer
 from ._session import TIMEOUT, Session
 from ._table import Table
 from ._task import Task
 from ._values import Duration
-from ._worker import GRACE, TASK_TIMEOUT, Limits, Stop, Worker
+from ._worker import GRACE, TASK_TIMEOUT, Limits, Returned, Stop, Worker
 
 
 def connect(url: str | None = None, *, timeout: Duration = TIMEOUT, name: str | None = None) -> Client:
@@ -53,7 +52,7 @@ class Client(BaseClient):
     def work(
         self,
         queue: str,
-        handler: Callable[[Task], Outputs | None],
+        handler: Callable[[Task], Returned],
         concurrency: int = 1,
         *,
         lease: Duration | None = None,
@@ -63,16 +62,17 @@ class Client(BaseClient):
     ) -> WorkReport:
         """Runs `handler` for each message, on `concurrency` threads, until the event `stop` is set.
 
-        A task is finished in one step with the `(queue, body)` pairs that it returns. One that raises, or passes
-        `timeout`, is nacked. With no `stop`, on the main thread, SIGTERM, SIGINT and SIGHUP stop the worker. It then
-        waits for `grace` or a second signal, and releases what still runs.
+        A task is finished in one step with the `(queue, body)` pairs that it returns, among which None is skipped.
+        One that raises, returns anything else, or passes `timeout`, is nacked. With no `stop`, on the main thread,
+        SIGTERM, SIGINT and SIGHUP stop the worker. It then waits for `grace` or a second signal, and releases what
+        still runs.
 
         A thread cannot be killed, so a handler that was timed out or released runs on, and its result is ignored.
         """
         if inspect.iscoroutinefunction(handler):
             raise Error("invalid", "an async handler needs a client from fabriq.aio")
 
-        async def handle(task: Task) -> Outputs | None:
+        async def handle(task: Task) -> Returned:
             return handler(task)
 
         limits = Limits(concurrency, timeout, grace)
@@ -82,6 +82,7 @@ class Client(BaseClient):
     set_queue = blocking(AsyncClient.set_queue)
     get_queue = blocking(AsyncClient.get_queue)
     list_queues = blocking(AsyncClient.list_queues)
+    webhook_secret = blocking(AsyncClient.webhook_secret)
     purge_queue = blocking(AsyncClient.purge_queue)
     delete_queue = blocking(AsyncClient.delete_queue)
     redrive = blocking(AsyncClient.redrive)

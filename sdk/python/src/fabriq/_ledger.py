@@ -22,7 +22,7 @@ class WorkReport:
     succeeded: int = 0
     """Tasks that succeeded, and whose ack was confirmed."""
     failed: int = 0
-    """Tasks that raised an exception or ran out of time."""
+    """Tasks that raised an exception, ran out of time, or returned what is not an output."""
     released: int = 0
     """Tasks that were given back at the stop."""
     unconfirmed: int = 0

@@ -23,7 +23,7 @@ _EFFECTS = {
 
 
 class Settings(TypedDict, total=False):
-    """A queue's settings. None lifts a limit. A span may also be text, such as "30s"."""
+    """A queue's settings. None lifts a limit, or removes the webhook. A span may also be text, such as "30s"."""
 
     lease: Duration | str
     max_attempts: int | None
@@ -39,6 +39,7 @@ class Settings(TypedDict, total=False):
     retry_at_once: bool
     rate: str | None
     max_leased: int | None
+    webhook: str | None
     paused: bool
 
 

@@ -6,7 +6,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ from . import _values
 from ._errors import Error
 from ._fetcher import Fetcher
 from ._ledger import Ledger, WorkReport
-from ._message import Outputs
+from ._message import Body, Outputs
 from ._pending import Pacer, Pending
 from ._session import Session, log
 from ._signals import on_stop_signal
@@ -31,6 +31,9 @@ AHEAD_MAX = 1000
 STALL = 0.05
 """Nothing is taken ahead of tasks this long, and what was goes back when no task has started for this long."""
 TICK = 0.05
+
+Returned = Iterable[tuple[str, Body] | None] | None
+"""What a handler may return. None is no output."""
 
 
 class Stop(Protocol):
@@ -64,7 +67,7 @@ class Worker:
         session: Session,
         queue: str,
         lease: Duration | None,
-        handler: Callable[[Task], Awaitable[Outputs | None]],
+        handler: Callable[[Task], Awaitable[Returned]],
         start: Callable[[Coroutine[Any, Any, None]], Callable[[], object]],
         limits: Limits,
         stop: Stop | None,
@@ -226,8 +229,25 @@ def _ahead(slots: int, typical: float) -> int:
     return min(math.ceil(slots * LOOK_AHEAD / max(typical, LOOK_AHEAD / AHEAD_PER_SLOT_MAX)), AHEAD_MAX)
 
 
-def _listed(outputs: Outputs | None) -> Outputs:
-    return () if outputs is None else [(to, body) for to, body in outputs]
+def _listed(returned: Returned) -> Outputs:
+    """A stray value may be an output with a mistake in it, which an ack would lose, so it fails the attempt."""
+    if returned is None:
+        return ()
+    if not isinstance(returned, Iterable) or isinstance(returned, (str, bytes, bytearray, memoryview, Mapping)):
+        raise _not_outputs(f"a value of type {type(returned).__name__}")
+    outputs = []
+    for index, item in enumerate(returned):
+        if item is None:
+            continue
+        # Unpacking alone would take a dict's two keys, or two characters, for a queue and a body.
+        if not isinstance(item, (tuple, list)) or len(item) != 2:
+            raise _not_outputs(f"an iterable whose item {index}, of type {type(item).__name__}, is not a pair")
+        outputs.append((item[0], item[1]))
+    return outputs
+
+
+def _not_outputs(what: str) -> Error:
+    return Error("invalid", f"the handler returned {what}: return None, or a list of (queue, body) pairs")
 
 
 def _reason(error: BaseException) -> str:
