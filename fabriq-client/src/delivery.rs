@@ -374,7 +374,7 @@ impl Future for Settlement {
         if let Some(settler) = settler.take().filter(|_| outcome.get().is_none()) {
             settler.hurry(*shard);
         }
-        outcome.poll(slot, context).map(|outcome| Ok(verdict(outcome, *lease, *position)?))
+        outcome.poll(slot, context).map(|outcome| Ok(verdict(outcome, *lease, *position, None)?))
     }
 }
 

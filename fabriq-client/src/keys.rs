@@ -84,6 +84,7 @@ pub enum Link {
     DeadLetter { queue: String, dead_letter: String },
     Watch { table: String, name: String, target: String },
     Schedule { name: String, target: String },
+    Webhook { queue: String, url: String },
 }
 
 impl Link {
@@ -93,6 +94,7 @@ impl Link {
             access::Link::DeadLetter { queue, dead_letter } => Self::DeadLetter { queue, dead_letter },
             access::Link::Watch { table, name, target } => Self::Watch { table, name, target },
             access::Link::Schedule { name, target } => Self::Schedule { name, target },
+            access::Link::Webhook { queue, url } => Self::Webhook { queue, url },
         }
     }
 }

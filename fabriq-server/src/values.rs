@@ -174,8 +174,9 @@ impl Default for Ranges {
 }
 
 impl Ranges {
-    pub fn merged(self) -> Vec<(u64, u64)> {
-        fabriq_protocol::table::merged(self.0.into_iter().map(|[first, last]| (first.0, last.0)))
+    pub fn merged(self) -> Result<Vec<(u64, u64)>> {
+        anyhow::ensure!(self.0.iter().all(|[first, last]| first.0 <= last.0), "`ranges`: one ends before it begins");
+        Ok(fabriq_protocol::table::merged(self.0.into_iter().map(|[first, last]| (first.0, last.0))))
     }
 }
 

@@ -36,8 +36,17 @@ pub struct Error {
 }
 
 #[derive(serde::Serialize, schemars::JsonSchema)]
+#[schemars(transform = with_results)]
 pub struct Failure {
     pub error: Error,
+}
+
+/// A [batch](crate::api::Batch) in which nothing went well has its items beside the error.
+fn with_results(schema: &mut schemars::Schema) {
+    if let Some(properties) = schema.get_mut("properties") {
+        properties["results"] =
+            serde_json::json!({ "type": "array", "description": "Only of a batch: each item's own error." });
+    }
 }
 
 impl Error {

@@ -78,8 +78,8 @@ impl Encryption {
     pub fn notice(&self, address: std::net::SocketAddr) -> Option<String> {
         (matches!(self, Self::None) && !address.ip().is_loopback()).then(|| {
             format!(
-                "HTTP on {address} is not encrypted, so other machines get only health checks and metrics without \
-                 names; give --http-cert and --http-key, or --behind-tls-proxy"
+                "HTTP on {address} is not encrypted, so browsers and plain HTTP clients on other machines get only \
+                 health checks and metrics without names; for those, give --http-cert and --http-key, or --behind-tls-proxy"
             )
         })
     }

@@ -289,6 +289,20 @@ def test_once_the_url_is_removed_messages_wait_for_a_consumer(cli, api, receiver
     assert "has no webhook" in api.fails(404, "GET", f"/v1/queues/{hooked}/webhook-secret")
 
 
+def test_a_manifest_without_the_url_removes_it(cli, api, hooked, tmp_path):
+    manifest = tmp_path / "fabriq.toml"
+    manifest.write_text(f"[queues.{hooked}]\n")
+    cli.ok("apply", manifest)
+    assert not api.stats(hooked)["settings"].get("webhook")
+
+
+def test_revoking_a_key_lists_the_webhook_that_it_set(cli, queue, hook):
+    url = cli.ok("key", "create", f"{queue}-admin", "--admin", queue).strip()
+    fabriq(url).ok("queue", "set", queue, "--webhook", hook.url)
+    report = cli.ok("key", "revoke", key_of(url).split(":")[0], "--yes")
+    assert f'still stands: the webhook of `{queue}`, at "{hook.url}"' in report
+
+
 def test_a_host_that_is_not_allowed_is_refused_at_every_door(cli, api, hooked, hook, tmp_path):
     with Receiver() as other:
         url, new, manifest = other.hook().url, f"{hooked}-new", tmp_path / "fabriq.toml"
@@ -371,6 +385,20 @@ def test_the_calls_of_a_node_that_ends_are_made_again_by_the_others(cluster, rec
     eventually(lambda: stats(cluster)["acked"] == count, "every message to be acked", within=30, every=0.25)
     again = [(first_calls[each.id] == each.body, each.attempt) for each in hook.calls[count:]]
     assert again == [(True, attempt)] * CALLS_FROM_EACH_NODE
+
+
+def test_a_last_attempt_whose_node_dies_is_spent(cluster, receiver, hook):
+    [node] = launch(cluster, 1, receiver, hook)
+    cluster.cli.ok("queue", "create", "dead")
+    cluster.cli.ok("queue", "set", "q", "--max-attempts", "2", "--dead-letter", "dead")
+    hook.gate.clear()
+    cluster.cli.ok("push", "q", "poison")
+    for attempt in [1, 2]:
+        eventually(lambda count=attempt: len(hook.calls) == count, "the call", within=30)
+        node.kill()
+        node.start()
+    eventually(lambda: stats(cluster)["dead_lettered"] == 1, "the dead letter", within=30, every=0.25)
+    assert [each.attempt for each in hook.calls] == [1, 2]
 
 
 def test_a_node_that_stops_lets_a_short_call_end(cluster, receiver, hook):

@@ -65,6 +65,12 @@ class TestIdempotentPush:
         answer = once("POST", f"queues/{queue}/messages", {"body": "second"})
         assert api.bodies(queue) == ["first", "second"][: 1 + (answer.status == 200)]
 
+    def test_a_key_that_is_used_with_another_priority_makes_another_request(self, api, queue):
+        once = api.once(unique())
+        for priority in [1, 9]:
+            once.push(queue, {"body": "each", "priority": priority})
+        assert api.bodies(queue) == ["each"] * 2
+
     def test_two_access_keys_do_not_share_their_keys(self, cluster, api, queue):
         key = unique()
         for caller in [api, Api(api.node, cluster.key(push=[queue]))]:

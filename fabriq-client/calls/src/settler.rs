@@ -28,9 +28,15 @@ const SETTLEMENT_BYTES: usize = 48;
 
 pub type SettleOutcome = Promise<Result<Settled, Failure>>;
 
-/// What an outcome says of one position of a lease.
-pub fn verdict(outcome: &Result<Settled, Failure>, lease: u64, position: u32) -> Result<(), Failure> {
-    let mut refusals = outcome.as_ref().map_err(Failure::clone)?.refusals.iter();
+/// What an outcome says of one position of a lease. A refusal with the code `foreign` is another settlement's.
+pub fn verdict(
+    outcome: &Result<Settled, Failure>,
+    lease: u64,
+    position: u32,
+    foreign: Option<Code>,
+) -> Result<(), Failure> {
+    let mut refusals =
+        outcome.as_ref().map_err(Failure::clone)?.refusals.iter().filter(|refusal| Some(refusal.fault.code) != foreign);
     match refusals.find(|refusal| refusal.lease == lease && position.wrapping_sub(refusal.first) < refusal.count) {
         None => Ok(()),
         Some(refusal) => Err(Failure::from(refusal.fault.clone()).in_doubt(refusal.fault.code == Code::FORGOTTEN)),

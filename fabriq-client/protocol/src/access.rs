@@ -60,6 +60,7 @@ crate::archived! {
         DeadLetter { queue: String, dead_letter: String },
         Watch { table: String, name: String, target: String },
         Schedule { name: String, target: String },
+        Webhook { queue: String, url: String },
     }
 
     pub struct Links {

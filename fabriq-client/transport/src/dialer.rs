@@ -3,15 +3,12 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use bytes::Bytes;
-use fabriq_calls::Failure;
+use fabriq_calls::{Failure, lock};
 use fabriq_protocol::{
     CLIENT_ALPN,
     codec::Record,
@@ -42,6 +39,8 @@ const GOODBYE_WITHIN: Duration = Duration::from_millis(500);
 const RECEIVING_EVERY: Duration = Duration::from_millis(250);
 /// A dial gives up this much sooner than its router would, so that it can say why.
 const TO_EXPLAIN: Duration = Duration::from_millis(50);
+/// For this long after a connection has fallen back, others do not wait for UDP first.
+const TCP_FIRST_FOR: Duration = Duration::from_secs(10);
 const UNKNOWN_CA_ALERT: u8 = 48;
 const PACKET_BYTES: u64 = 1200;
 
@@ -50,8 +49,8 @@ pub(crate) struct NetworkDialer {
     quic: quinn::ClientConfig,
     tcp: Arc<rustls::ClientConfig>,
     name: String,
-    /// The last connection fell back, so the next does not wait for UDP first.
-    has_fallen_back: Arc<AtomicBool>,
+    /// When UDP was last waited for in vain.
+    fell_back_at: Arc<Mutex<Option<Instant>>>,
     /// Each connection holds this for reading while it lives.
     connections: Arc<RwLock<()>>,
 }
@@ -82,7 +81,7 @@ impl NetworkDialer {
             quic: tls::client_config(fingerprint, CLIENT_ALPN),
             tcp: tls::pinned(fingerprint, CLIENT_ALPN),
             name: tls::server_name(fingerprint),
-            has_fallen_back: Arc::default(),
+            fell_back_at: Arc::default(),
             connections: Arc::default(),
         }
     }
@@ -93,12 +92,16 @@ impl NetworkDialer {
         let tcp_failure = OnceLock::new();
         let over_tcp = async || self.over_tcp(remote).await.map_err(|failure| tcp_failure.set(failure)).ok();
         let connecting = async {
-            if self.has_fallen_back.swap(false, Relaxed)
+            let fell_back_at = lock(&self.fell_back_at).take().filter(|at| at.elapsed() < TCP_FIRST_FOR);
+            let (connected, at) = if fell_back_at.is_some()
                 && let Some(connected) = over_tcp().await
             {
-                return Ok(Either::Right(connected));
-            }
-            tcp::fall_back(|| self.over_quic(remote), over_tcp()).await
+                (Either::Right(connected), fell_back_at)
+            } else {
+                (tcp::fall_back(|| self.over_quic(remote), over_tcp(), deadline).await?, Some(Instant::now()))
+            };
+            *lock(&self.fell_back_at) = at.filter(|_| matches!(connected, Either::Right(_)));
+            Ok(connected.into_inner())
         };
         let Ok(connected) = timeout_at(deadline, connecting).await else {
             return Err(match tcp_failure.into_inner() {
@@ -107,9 +110,7 @@ impl NetworkDialer {
                 None => unavailable("no answer over UDP or TCP"),
             });
         };
-        let connected = connected?;
-        self.has_fallen_back.store(matches!(connected, Either::Right(_)), Relaxed);
-        Ok(connected.into_inner())
+        connected
     }
 
     async fn over_quic(&self, remote: SocketAddr) -> Result<(Connection, PacketCount), Failure> {
@@ -119,7 +120,8 @@ impl NetworkDialer {
             IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
             IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let (socket, _) = bind((local, 0).into(), SOCKET_BUFFER_BYTES).map_err(unavailable)?;
+        // A sandbox that gives no UDP socket is a network on which UDP gets no answer.
+        let Ok((socket, _)) = bind((local, 0).into(), SOCKET_BUFFER_BYTES) else { return std::future::pending().await };
         let endpoint = endpoint(socket, EndpointConfig::default(), None).map_err(unavailable)?;
         let connecting = endpoint.connect_with(self.quic.clone(), remote, &self.name).map_err(unavailable)?;
         let connection = connecting.await.map_err(|error| match error {

@@ -18,7 +18,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout_at},
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
@@ -84,16 +84,18 @@ pub async fn connect(
 
 /// Connects with `quic`, or with `tcp` if only that gets an answer. An error of `tcp` is left to its caller to note.
 ///
-/// A node that has just come up answers both, though QUIC may be backing off by then. So QUIC gets a second, fresh try.
+/// A node that has just come up answers both, though QUIC may be backing off by then. So QUIC gets a second, fresh try,
+/// which ends by the caller's `deadline`.
 pub async fn fall_back<Q, T, E, F: Future<Output = Result<Q, E>>>(
     quic: impl Fn() -> F,
     tcp: impl Future<Output = Option<T>>,
+    deadline: Instant,
 ) -> Result<Either<Q, T>, E> {
     let late_tcp = async {
         sleep(HEAD_START).await;
         let began = Instant::now();
         let Some(connection) = tcp.await else { return std::future::pending().await };
-        match timeout(HEAD_START.max(began.elapsed()), quic()).await {
+        match timeout_at(deadline.min(Instant::now() + HEAD_START.max(began.elapsed())), quic()).await {
             Ok(Ok(connection)) => Either::Left(connection),
             _ => Either::Right(connection),
         }

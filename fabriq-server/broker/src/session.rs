@@ -102,9 +102,15 @@ impl Session {
         outputs: &[u8],
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
         let Ticket { shard, lease, position, .. } = ticket;
+        // Callers share requests, so a refusal of this position may be another's. These are never the action's own.
+        let foreign = match action {
+            Action::Nack { .. } | Action::Release => Some(Code::LEASE_LOST),
+            Action::Ack => Some(Code::NOT_FOUND),
+            _ => None,
+        };
         let outcome =
             self.settler.submit(shard, None, Settlement { lease, first: position, count: 1, action }, outputs, true);
-        async move { verdict(outcome.wait().await, lease, position) }
+        async move { verdict(outcome.wait().await, lease, position, foreign) }
     }
 
     /// Settles a delivery, whichever node made it.

@@ -56,13 +56,14 @@ impl Clock {
         Times { wall, monotonic, echo }
     }
 
-    /// The frame was sent between its echo and now, which bounds its sender's clock. A reading stands while it is within
-    /// those bounds, so a delay, which only widens them, is never taken for a clock that has gone back.
+    /// The frame was sent between its echo and now, which bounds its sender's clock. A reading moves no further than
+    /// into those bounds, so a delay, which only widens them, is never taken for a clock that has gone back.
     pub fn observe(&mut self, peer: NodeId, Times { wall, monotonic, echo }: Times) {
-        let bounds = offset(wall, self.now)..=wall.wrapping_sub(echo) as i64;
+        let least = offset(wall, self.now);
+        let most = wall.wrapping_sub(echo) as i64;
         let known = self.peers.get(&peer).copied();
         let reading = Reading {
-            offset: known.map(|known| known.offset).filter(|offset| bounds.contains(offset)).unwrap_or(*bounds.start()),
+            offset: known.map_or(least, |known| known.offset.min(most).max(least)),
             monotonic_offset: offset(monotonic, self.now),
         };
         self.peers.insert(peer, reading);
@@ -157,6 +158,18 @@ mod tests {
             assert!((10..100).all(|second| behind_at(second, 0, 5 * SECOND) == 0));
             assert_eq!(behind_at(100, HOUR, 0), HOUR);
         }
+    }
+
+    #[test]
+    fn late_frames_from_clocks_that_drift_set_the_time_back_only_by_the_drift() {
+        let mut clock = Clock::new(Now { monotonic: 0, wall: NOON + HOUR });
+        [2, 3].into_iter().for_each(|peer| clock.hear(peer, NOON, 0));
+        clock.now.monotonic = 10 * SECOND;
+        for peer in [2, 3] {
+            clock.observe(peer, Times { wall: NOON + 5 * SECOND - 1, monotonic: 0, echo: 5 * SECOND });
+        }
+        clock.settle();
+        assert_eq!(clock.cluster(), NOON + 10 * SECOND - 1);
     }
 
     #[test]

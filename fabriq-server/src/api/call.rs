@@ -111,7 +111,7 @@ impl IdempotencyKey {
             let labels =
                 [message.key, message.dedup_id, message.tenant].map(|label| label.unwrap_or_default().as_bytes());
             let headers = message.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]);
-            labels.into_iter().chain([message.body]).chain(headers)
+            labels.into_iter().chain([std::slice::from_ref(&message.priority), message.body]).chain(headers)
         });
         Some(RequestId::of(head.into_iter().chain(pieces)))
     }

@@ -20,6 +20,7 @@ use crate::{values::Span, views};
 
 const PEEK: u32 = 10;
 const WAIT_MAX: Micros = 60 * SECOND;
+const MESSAGES: (&str, &str) = ("Messages", "The messages, if any.");
 
 pub fn routes() -> Api<Arc<Broker>> {
     Api::default()
@@ -33,7 +34,7 @@ pub fn routes() -> Api<Arc<Broker>> {
                     "Those that wait behind their key are included. Each shard gives about 1 MiB at most, so fewer \
                      than `count` may come.",
                 )
-                .answers("The messages, if any."),
+                .shares(MESSAGES),
         )
         .route(
             Method::POST,
@@ -46,7 +47,7 @@ pub fn routes() -> Api<Arc<Broker>> {
                      shard does not answer, or the node is stopping, the answer is 503 and not an empty list. Give \
                      each pop a new `Idempotency-Key`, so that it can be cancelled.",
                 )
-                .answers("The messages, if any."),
+                .shares(MESSAGES),
         )
         .route(
             Method::POST,
@@ -60,7 +61,16 @@ pub fn routes() -> Api<Arc<Broker>> {
 
 #[derive(Serialize, JsonSchema)]
 struct Messages {
-    messages: Vec<views::Contents>,
+    messages: Vec<Message>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(transform = absent_unless_given)]
+struct Message {
+    #[serde(flatten)]
+    contents: views::Contents,
+    #[serde(flatten)]
+    delivery: Option<Delivery>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -73,7 +83,8 @@ struct Peek {
 async fn peek(call: Call<Peek>, _: NoMembers) -> Result<Json<Messages>> {
     call.broker.unsent().room_for(&call.key).await;
     let messages = call.session().admin().peek(&call.name, call.parameters.count.unwrap_or(PEEK)).await?;
-    let messages = messages.into_iter().map(|message| views::message(&message.into()));
+    let messages =
+        messages.into_iter().map(|message| Message { contents: views::message(&message.into()), delivery: None });
     Ok(call.counted(&Messages { messages: messages.collect() }))
 }
 
@@ -92,15 +103,8 @@ struct Pop {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Deliveries {
-    messages: Vec<Delivery>,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[schemars(transform = absent_unless_given)]
 struct Delivery {
-    #[serde(flatten)]
-    contents: views::Contents,
+    /// Only from a pop, which always has this, `lease`, `lease_ms` and `progress`.
     receipt: String,
     /// The lease's number, which rises with each delivery of the message.
     lease: u64,
@@ -121,11 +125,7 @@ fn holder(call: &Call, pop: &str) -> u64 {
     RequestId::of([&call.key.secret, &call.name, pop].map(str::as_bytes)).short()
 }
 
-async fn pop(
-    call: Call,
-    IdempotencyKey(key): IdempotencyKey,
-    Body(asked): Body<Pop, false>,
-) -> Result<Json<Deliveries>> {
+async fn pop(call: Call, IdempotencyKey(key): IdempotencyKey, Body(asked): Body<Pop, false>) -> Result<Json<Messages>> {
     let receive = Receive {
         max: asked.max.unwrap_or(1),
         wait: asked.wait.unwrap_or_default().0,
@@ -141,17 +141,17 @@ async fn pop(
     let delivery = |Received { message, ticket, duration }: Received| {
         let needs_start = message.span().on_trial.then_some(true);
         let message = StoredMessage::from(message);
-        Delivery {
-            contents: views::message(&message),
+        let delivery = Delivery {
             receipt: call.broker.receipts().seal((&call.name, 0), ticket),
             lease: ticket.lease,
             lease_ms: duration.as_millis() as u64,
             progress: message.progress(),
             needs_start,
             change: has_changes.then(|| RowChange::of(&message)).flatten().map(views::tables::change),
-        }
+        };
+        Message { contents: views::message(&message), delivery: Some(delivery) }
     };
-    Ok(call.counted(&Deliveries { messages: received.into_iter().map(delivery).collect() }))
+    Ok(call.counted(&Messages { messages: received.into_iter().map(delivery).collect() }))
 }
 
 #[derive(Deserialize, JsonSchema)]

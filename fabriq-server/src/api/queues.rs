@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::http::Method;
 use fabriq_broker::Broker;
 use fabriq_protocol::{
+    access::Scope,
     fault::Code,
     request::{CreateQueue, DeleteQueue, PurgeQueue, SetQueue},
     settings::Setting,
@@ -171,5 +172,6 @@ struct WebhookSecret {
 }
 
 async fn webhook_secret(call: Call, _: NoMembers) -> Result<Json<WebhookSecret>> {
+    call.check(Scope::ADMIN)?;
     Ok(Json::of(&WebhookSecret { secret: call.session().admin().webhook_secret(&call.name).await? }))
 }

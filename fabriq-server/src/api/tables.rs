@@ -283,7 +283,7 @@ async fn scan(call: Call, Body(asked): Body<Scan, false>) -> Result<Json<RowPage
     let from = asked.cursor.map_or(Some(Position::default()), |cursor| parse_cursor(&cursor));
     let from = from.ok_or_else(|| Error::invalid("`cursor` is not the `next` of a scan"))?;
     call.broker.unsent().room_for(&call.key).await;
-    let ranges = asked.ranges.unwrap_or_default().merged();
+    let ranges = asked.ranges.unwrap_or_default().merged().map_err(Error::invalid)?;
     let (rows, next) = call.session().admin().scan(table(&call)?, ranges, from, limit).await?;
     let rows = rows.into_iter().map(|row| views::row(row.into())).collect();
     Ok(call.counted(&RowPage { rows, next: next.map(format_cursor) }))

@@ -116,7 +116,7 @@ async fn add(call: Call, Body(NewWatches { watches }): Body<NewWatches>) -> Resu
             name,
             target: target.unwrap_or_default(),
             definition: definition.unwrap_or_default(),
-            ranges: ranges.unwrap_or_default().merged(),
+            ranges: ranges.unwrap_or_default().merged().map_err(Error::invalid)?,
         })
     };
     let watches = watches.into_iter().map(read).collect::<Result<_>>()?;

@@ -109,6 +109,7 @@ async fn revoke(client: &Client, id: &str, consent: &Consent) -> Result<()> {
         let what = match link {
             Link::Subscription { topic, queue } => format!("the subscription of `{queue}` to topic `{topic}`"),
             Link::DeadLetter { queue, dead_letter } => format!("`{dead_letter}` as the dead-letter queue of `{queue}`"),
+            Link::Webhook { queue, url } => format!("the webhook of `{queue}`, at {url:?}"),
             Link::Watch { table, name, target } => {
                 format!("watch {name:?} of table `{table}`, which notifies `{target}`")
             }

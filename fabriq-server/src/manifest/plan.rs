@@ -49,7 +49,9 @@ fn differences(old: &Map<String, Value>, new: &Map<String, Value>) -> String {
 fn settings_between(old: &Settings, new: &Settings) -> Vec<Setting> {
     let no_pace = [Setting::RATE, Setting::MAX_LEASED].map(|key| Setting::number(key, 0));
     let dropped_notes = old.notes.keys().map(|name| Setting::note(Setting::NO_NOTE, name, ""));
-    let mut settings: Vec<Setting> = no_pace.into_iter().chain(dropped_notes).chain(new.to_list()).collect();
+    let no_webhook = Setting::text(Setting::WEBHOOK, String::new());
+    let mut settings: Vec<Setting> =
+        no_pace.into_iter().chain([no_webhook]).chain(dropped_notes).chain(new.to_list()).collect();
     // Naming a dead-letter queue takes a right on it, and someone may pause the queue meanwhile.
     settings.retain(|setting| match setting.key {
         Setting::DEAD_LETTER => old.dead_letter != new.dead_letter,

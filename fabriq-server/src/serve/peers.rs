@@ -33,7 +33,7 @@ use subtle::ConstantTimeEq;
 use tokio::{
     io::AsyncReadExt,
     sync::{Semaphore, mpsc},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
@@ -190,8 +190,9 @@ impl Peers {
     async fn dial(&self, to: NodeId, address: &str) -> Result<Lanes> {
         let remote = fabriq_transport::names::resolve(address).await?;
         let over_tcp = async { self.over_tcp(to, remote).await.ok() };
-        let connecting = tcp::fall_back(|| self.over_quic(to, remote), over_tcp);
-        let lanes = timeout(DIAL_WITHIN, connecting).await.context("no answer")??;
+        let deadline = Instant::now() + DIAL_WITHIN;
+        let connecting = tcp::fall_back(|| self.over_quic(to, remote), over_tcp, deadline);
+        let lanes = timeout_at(deadline, connecting).await.context("no answer")??;
         if matches!(lanes, Either::Right(_)) {
             tracing::info!("{address} does not answer over UDP, so the link to it is over TCP");
         }

@@ -71,7 +71,7 @@ pub struct Revocation {
     links: Vec<Link>,
 }
 
-/// It carries messages `from` a topic, queue, table or schedule `to` another name.
+/// It carries messages `from` a topic, queue, table or schedule `to` another name, or a URL.
 #[derive(Serialize, JsonSchema)]
 #[schemars(transform = absent_unless_given)]
 struct Link {
@@ -91,16 +91,18 @@ enum LinkKind {
     DeadLetter,
     Watch,
     Schedule,
+    Webhook,
 }
 
 pub fn revocation(fabriq_client::Revocation { keys, links, .. }: fabriq_client::Revocation) -> Revocation {
-    use fabriq_client::Link::{DeadLetter, Schedule, Subscription, Watch};
+    use fabriq_client::Link::{DeadLetter, Schedule, Subscription, Watch, Webhook};
     let link = |link| {
         let (kind, from, to, name) = match link {
             Subscription { topic, queue } => (LinkKind::Subscription, topic, queue, None),
             DeadLetter { queue, dead_letter } => (LinkKind::DeadLetter, queue, dead_letter, None),
             Watch { table, name, target } => (LinkKind::Watch, table, target, Some(name)),
             Schedule { name, target } => (LinkKind::Schedule, name, target, None),
+            Webhook { queue, url } => (LinkKind::Webhook, queue, url, None),
             _ => return None,
         };
         Some(Link { kind, from, to, name })

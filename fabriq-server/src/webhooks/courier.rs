@@ -43,6 +43,8 @@ const GRACE: Duration = Duration::from_secs(3);
 /// How much of a refusal's body goes into the message's error.
 const EXCERPT_BYTES: usize = 512;
 
+const CALLS_METRIC: &str = "fabriq_webhook_calls_total";
+
 /// It follows no redirect and uses no proxy.
 type Http = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -83,6 +85,10 @@ fn http_client() -> Http {
 
 impl Courier {
     pub fn new(broker: Arc<Broker>, stop: watch::Sender<bool>) -> Arc<Self> {
+        metrics::describe_counter!(CALLS_METRIC, "Calls of webhooks, by how they ended.");
+        for outcome in ["delivered", "given_back", "failed"] {
+            metrics::counter!(CALLS_METRIC, "outcome" => outcome).increment(0);
+        }
         let calls = Semaphore::new(fabriq_support::file_share(16, ALL_CALLS_AT_ONCE));
         Arc::new(Self { broker, http: OnceLock::new(), calls, stop })
     }
@@ -139,6 +145,10 @@ impl Courier {
             let _ = stop.wait_for(|stop| *stop).await;
             sleep(GRACE).await;
         };
+        // A last attempt after a crash counts once it is started. Without a start, the message comes again.
+        if message.span().on_trial && session.settle(ticket, Action::Start).await.is_err() {
+            return;
+        }
         let action = tokio::select! {
             called = self.call(&route, &message) => match called {
                 Ok(()) => Action::Ack,
@@ -152,7 +162,7 @@ impl Courier {
             Action::Release => "given_back",
             _ => "failed",
         };
-        metrics::counter!("fabriq_webhook_calls_total", "outcome" => outcome).increment(1);
+        metrics::counter!(CALLS_METRIC, "outcome" => outcome).increment(1);
         if let Action::Nack { error, .. } = &action
             && message.span().attempt.is_power_of_two()
             && message.span().attempt > 2

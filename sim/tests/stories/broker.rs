@@ -63,6 +63,19 @@ fn bodies(received: &[Received]) -> String {
 }
 
 #[test]
+fn a_renewal_that_follows_a_nack_in_one_request_is_refused_alone() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        client.push("q", Message::new("a")).await.unwrap();
+        let door = Door::open(&sim, 0);
+        let ticket = receive(&door, 1, Terms::default()).await[0].ticket;
+        let nack = door.submit(ticket, Action::nack(None, "failed"), &[]);
+        let renewal = door.submit(ticket, Action::Renew(SECOND), &[]);
+        nack.await.unwrap();
+        assert!(renewal.await.unwrap_err().is(Code::LEASE_LOST));
+    });
+}
+
+#[test]
 fn successors_come_with_their_head_and_return_in_order() {
     with_queue(QueueOptions::new(), async |sim, client| {
         for (body, key) in [("a", "1"), ("x", "2"), ("b", "1"), ("c", "1"), ("d", "1")] {

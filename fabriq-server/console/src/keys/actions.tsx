@@ -47,6 +47,7 @@ export const createKey = (): Action => ({
 function describeLink({ kind, from, to, name }: Link) {
   if (kind === "subscription") return `the subscription of ${to} to the topic ${from}`;
   if (kind === "dead_letter") return `${to} as the dead-letter queue of ${from}`;
+  if (kind === "webhook") return `the webhook of ${from}, at ${to}`;
   if (kind === "schedule") return `the schedule ${from}, which pushes to ${to}`;
   return `the ${kind} ${name ?? ""} from ${from} to ${to}`;
 }

@@ -33,6 +33,7 @@ impl Work {
             Self::Link(Link::DeadLetter { queue, .. }) => (2, queue, ""),
             Self::Link(Link::Watch { table, name, .. }) => (3, table, name.as_str()),
             Self::Link(Link::Schedule { name, .. }) => (4, name, ""),
+            Self::Link(Link::Webhook { queue, .. }) => (5, queue, ""),
         };
         let hash = xxhash_rust::xxh3::xxh3_128_with_seed(second.as_bytes(), ring::hash(first.as_bytes()) ^ kind);
         [(hash >> 64) as u64, hash as u64]

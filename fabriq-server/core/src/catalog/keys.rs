@@ -99,6 +99,9 @@ impl Catalog {
             Work::Link(Link::DeadLetter { queue, dead_letter }) => {
                 self.metadata.queue(queue).is_ok_and(|(_, info)| info.settings.dead_letter == *dead_letter)
             }
+            Work::Link(Link::Webhook { queue, url }) => {
+                self.metadata.queue(queue).is_ok_and(|(_, info)| info.settings.webhook == *url)
+            }
             Work::Link(Link::Schedule { name, .. }) => self.metadata.schedules.contains_key(name),
             Work::Link(Link::Watch { table, name, .. }) => {
                 self.metadata.table(table).is_ok_and(|table| self.watches.live(table.id, name).is_some())
@@ -118,11 +121,15 @@ impl Catalog {
                 })];
             }
             Change::CreateQueue(CreateQueue { name, settings }) | Change::SetQueue(SetQueue { name, settings }) => {
-                let named =
-                    settings.iter().filter(|setting| setting.key == Setting::DEAD_LETTER && !setting.text.is_empty());
-                let link =
-                    |setting: &Setting| Link::DeadLetter { queue: name.clone(), dead_letter: setting.text.clone() };
-                named.map(link).map(Work::Link).collect()
+                let link = |setting: &Setting| match setting.key {
+                    _ if setting.text.is_empty() => None,
+                    Setting::DEAD_LETTER => {
+                        Some(Link::DeadLetter { queue: name.clone(), dead_letter: setting.text.clone() })
+                    }
+                    Setting::WEBHOOK => Some(Link::Webhook { queue: name.clone(), url: setting.text.clone() }),
+                    _ => None,
+                };
+                settings.iter().filter_map(link).map(Work::Link).collect()
             }
             Change::PutSchedule(PutSchedule { schedule, .. }) => {
                 let is_new = self.metadata.schedules.get(&schedule.name).is_none_or(|old| old.schedule != *schedule);

@@ -311,7 +311,11 @@ impl ConsumerRouter {
             self.waiters.review(fetch.waiter, outbox);
         } else {
             // Only the client knows which leases it got, so it cancels the rest.
-            self.waiters.end(fetch.waiter, Fault::interrupted("a leader was lost in the middle of a pop"), outbox);
+            self.waiters.end(
+                fetch.waiter,
+                Fault::interrupted("the pop was cancelled, or lost a leader; make a new one"),
+                outbox,
+            );
         }
     }
 

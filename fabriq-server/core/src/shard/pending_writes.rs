@@ -56,6 +56,8 @@ pub(super) struct PendingWrites {
     rows: HashMap<(QueueId, Bytes), (u64, Bytes)>,
     /// Each session's latest batch of writes.
     sessions: BTreeMap<u64, (u64, u64)>,
+    /// The batches that have no session, by their two numbers.
+    one_offs: BTreeMap<(u64, u64), u64>,
     last_versions: BTreeMap<QueueId, (u64, u64)>,
 }
 
@@ -66,14 +68,14 @@ impl PendingWrites {
             self.rows.shrink_to(2 * self.rows.len() + 256);
         }
         self.sessions.retain(|_, (index, _)| *index > applied);
+        self.one_offs.retain(|_, index| *index > applied);
         self.last_versions.retain(|_, (index, _)| *index > applied);
     }
 
     /// Notes that the entry at this index will answer a session's batch. Returns whether the batch is new.
     pub async fn take_batch(&mut self, state: &mut State, session: u64, sequence: u64, index: u64) -> bool {
         if sequence >= ONE_OFF {
-            let is_proposed =
-                self.sessions.insert(session, (index, sequence)).is_some_and(|(_, last)| last == sequence);
+            let is_proposed = self.one_offs.insert((session, sequence), index).is_some();
             return !is_proposed && state.memory.answer_repeat(session, sequence).await.is_none();
         }
         let applied = state.memory.sessions.get([session]).await.map(|last| last.sequence);
