@@ -13,6 +13,7 @@ OPERATIONS = {
     for method, operation in item.items()
     if path.startswith("/v1/") and method != "parameters"
 }
+WATCH = {"name": "w", "definition": "d", "ranges": []}
 
 
 def resolved(part):
@@ -40,7 +41,7 @@ def strangers(names_of, operation):
 
 
 class Scene:
-    """Something for each route to change: a ready, a leased and a dead message, a topic and a key."""
+    """Something for each route to change: a ready, a leased and a dead message, a topic, a table and a key."""
 
     def __init__(self, api, queue):
         self.api, self.queue, self.dead, self.topic = api, queue, f"{queue}-dead", f"{queue}-topic"
@@ -58,6 +59,11 @@ class Scene:
         (self.ready,) = api.ok("GET", f"/v1/queues/{queue}/messages")["messages"]
         self.new_key = {"name": queue, "rights": [{"scope": "pop", "prefix": queue}]}
         self.key = api.ok("POST", "/v1/keys", self.new_key)["id"]
+        self.table = f"{queue}-table"
+        api.ok("PUT", f"/v1/tables/{self.table}", {"kind": "test"})
+        self.writes = {"writes": [{"key": "k", "value": "v"}]}
+        api.ok("POST", f"/v1/tables/{self.table}/rows", self.writes)
+        api.ok("POST", f"/v1/tables/{self.table}/watches", {"watches": [WATCH]})
 
     def request(self, operation):
         """The method, path and body of a request that is good."""
@@ -68,9 +74,11 @@ class Scene:
             "createSchedule": f"{self.queue}-new",
             "deleteQueue": f"{self.queue}-spare",
             "redrive": self.dead,
+            "createTable": f"{self.queue}-new",
         }
-        name = names.get(operation, self.topic if path.startswith("/v1/topics") else self.queue)
+        name = names.get(operation, {"topics": self.topic, "tables": self.table}.get(path.split("/")[2], self.queue))
         subscriber = f"{self.queue}-spare" if operation == "subscribe" else self.queue
+        outputs = [{"to": self.queue, "body": "b"}]
         bodies = {
             "setQueue": {"paused": True},
             "push": {"body": "b"},
@@ -78,6 +86,17 @@ class Scene:
             "ack": {"receipts": self.receipts},
             "nack": {"receipts": self.receipts},
             "renew": {"receipts": self.receipts, "lease": "1h"},
+            "release": {"receipts": self.receipts},
+            "start": {"receipts": self.receipts},
+            "cancelPop": {"pop": "lost"},
+            "ackAndPush": {"receipt": self.receipts[0], "outputs": outputs},
+            "pushPart": {"receipt": self.receipts[0], "outputs": outputs, "progress": 1},
+            "createTable": {"kind": "test"},
+            "writeRows": self.writes,
+            "addWatches": {"watches": [WATCH | {"name": "new"}]},
+            "endWatches": {"ids": [0]},
+            "forgetWatches": {"ids": [0]},
+            "setCluster": {"copies": 3},
             "createKey": self.new_key,
             "moveMessages": {"to": f"{self.queue}-spare"},
             "deleteMessages": {"state": "ready"},
@@ -89,17 +108,20 @@ class Scene:
         }
         message = self.leased if operation == "releaseMessage" else self.ready
         chosen = message["id"] if "/messages/" in path else self.key
-        return method, path.format(name=name, queue=subscriber, id=chosen, node="127.0.0.1:1"), bodies.get(operation)
+        path = path.format(name=name, queue=subscriber, id=chosen, node="127.0.0.1:1", watch="w")
+        return method, path + ("?key=k" if operation == "getRow" else ""), bodies.get(operation)
 
     def state(self):
         queues = self.api.ok("GET", f"/v1/queues?prefix={self.queue}")["queues"]
         queues = [{**queue, "oldest_age_ms": None} for queue in queues]
         messages = self.api.ok("POST", f"/v1/queues/{self.queue}/search")
-        return queues, messages, *(self.api.ok("GET", f"/v1/{kind}") for kind in ("topics", "schedules", "keys"))
+        table = f"/v1/tables/{self.table}"
+        rest = self.api.ok("GET", f"{table}/rows?key=k"), self.api.ok("GET", f"{table}/watches")
+        return queues, messages, rest, *(self.api.ok("GET", f"/v1/{kind}") for kind in ("topics", "schedules", "keys"))
 
     def assert_is_good(self, operation):
         answer = self.api(*self.request(operation))
-        refusal = {"removeNode": 404, "importMessages": 403}.get(operation)
+        refusal = {"removeNode": 404, "importMessages": 403, "showWebhookSecret": 404}.get(operation)
         assert answer.status == refusal if refusal else answer.status < 300, answer
 
 
@@ -128,7 +150,7 @@ def test_a_parameter_that_the_route_does_not_use_is_refused(api, scene, operatio
     (method, path, body), before = scene.request(operation), scene.state()
     for parameter in strangers(parameters_of, OPERATIONS[operation][2]):
         for query in (f"{parameter}=10", parameter):
-            assert parameter in api.fails(400, method, f"{path}?{query}", body)
+            assert parameter in api.fails(400, method, f"{path}{'&' if '?' in path else '?'}{query}", body)
     assert scene.state() == before
     scene.assert_is_good(operation)
 
