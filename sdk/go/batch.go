@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"net/http"
 	"time"
+
+	"github.com/segmentio/encoding/json"
 )
 
 // A result is the cluster's answer for one item.

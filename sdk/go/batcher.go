@@ -3,6 +3,7 @@ package fabriq
 import (
 	"context"
 	"sync"
+	"time"
 )
 
 // A batcher sends a lone item at once, and joins those that pile up behind the requests in flight. Each route has
@@ -62,9 +63,22 @@ func (b *batcher) offer(to route, it *item) (<-chan struct{}, *Error) {
 }
 
 func (b *batcher) launch(to route, l *lane) {
-	for next := l.takeOff(); next != nil; next = l.takeOff() {
+	for !l.isLingering() {
+		next := l.takeOff()
+		if next == nil {
+			return
+		}
 		b.flights.Add(1)
 		go b.fly(to, l, next)
+	}
+	if !l.hasTimer {
+		l.hasTimer = true
+		time.AfterFunc(linger, func() {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			l.hasTimer = false
+			b.launch(to, l)
+		})
 	}
 }
 

@@ -13,6 +13,9 @@ const (
 	waitingBytesMax = 16 << 20
 	// batchSpreadMax is how much the deadlines of a batch's items may differ.
 	batchSpreadMax = time.Second
+	// Just after a request has left, fewer items than crowd wait for company, for at most linger.
+	crowd  = 128
+	linger = 2 * time.Millisecond
 )
 
 // A route is a request that takes a list: collection/name/action.
@@ -51,6 +54,8 @@ type lane struct {
 	flights      int
 	isKeyFlying  bool
 	answeredAt   time.Time
+	leftAt       time.Time
+	hasTimer     bool
 	// room, if any, is closed when items leave.
 	room chan struct{}
 }
@@ -73,6 +78,10 @@ func (l *lane) clockStart(it *item) time.Time {
 		return l.answeredAt
 	}
 	return it.queuedAt
+}
+
+func (l *lane) isLingering() bool {
+	return l.flights > 0 && 0 < len(l.waiting) && len(l.waiting) < crowd && time.Since(l.leftAt) < linger
 }
 
 // takeOff gives the next batch, or nil if none may leave now.
@@ -101,6 +110,7 @@ func (l *lane) takeOff() *batch {
 	l.waiting = l.waiting[count:]
 	l.freed(size)
 	l.flights++
+	l.leftAt = time.Now()
 	l.isKeyFlying = l.isKeyFlying || hasKey
 	return &batch{items: items, size: size, hasKey: hasKey, start: l.clockStart(items[count-1])}
 }
