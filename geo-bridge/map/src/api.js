@@ -1,5 +1,5 @@
 /** @import { Area, Failure, Feature, FeatureInput, Watch, Written } from "./types.js" */
-import { parseJson } from "./json.js";
+import { formatJson, parseJson } from "./json.js";
 
 const TIMEOUT_MS = 30_000;
 
@@ -37,7 +37,7 @@ async function request(key, method, path, body) {
     response = await fetch(`v1/${path}`, {
       method,
       headers: { authorization: `Bearer ${key}`, ...(body ? { "content-type": "application/json" } : {}) },
-      body: body ? JSON.stringify(body) : undefined,
+      body: body ? formatJson(body) : undefined,
       credentials: "omit", // Keeps the browser's own password prompt away on a 401.
       cache: "no-store",
       signal: AbortSignal.timeout(TIMEOUT_MS),
@@ -86,9 +86,18 @@ export class Table {
     return (await this.#call("GET", "")).features;
   }
 
-  /** @returns {Promise<Feature[]>} */
-  async sample() {
-    return (await this.#call("POST", "/query", { bbox: [-180, -90, 180, 90], limit: 1000 })).features;
+  /**
+   * The first features in a box: none only if it has none.
+   * @param {number[]} bbox
+   * @param {number} limit
+   * @returns {Promise<{features: Feature[], more: boolean}>}
+   */
+  async sample(bbox, limit) {
+    for (let cursor; ;) {
+      const { features, next } = await this.#call("POST", "/query", { bbox, limit, cursor });
+      if (features.length || !next) return { features, more: Boolean(next) };
+      cursor = next;
+    }
   }
 
   /** @param {string} id @returns {Promise<Feature>} */

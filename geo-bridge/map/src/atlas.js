@@ -1,4 +1,5 @@
 import { unitX, unitY, unwrap } from "./geo.js";
+import { TilePath } from "./tile-path.js";
 
 /**
  * @typedef {{left: number, top: number, right: number, bottom: number}} Box
@@ -67,7 +68,7 @@ export function atlasFor(zoom) {
  * @param {number} size of the tile in pixels
  */
 export function trace(lines, tile, size) {
-  const path = new Path2D();
+  const path = new TilePath(size);
   const tiles = 2 ** tile.z;
   const margin = 0.1;
   for (const copy of [-1, 0, 1]) {
@@ -85,12 +86,12 @@ export function trace(lines, tile, size) {
         if (i % RUN === 1 && !seen(runs[(i - 1) / RUN])) i = Math.min(i + RUN - 2, xs.length - 1);
         const nextX = (xs[i] * tiles - column) * size;
         const nextY = (ys[i] * tiles - tile.y) * size;
-        path.quadraticCurveTo(x, y, (x + nextX) / 2, (y + nextY) / 2);
+        path.curveTo(x, y, (x + nextX) / 2, (y + nextY) / 2);
         x = nextX;
         y = nextY;
       }
-      path.lineTo(x, y);
+      path.curveTo(x, y, x, y);
     }
   }
-  return path;
+  return path.path;
 }

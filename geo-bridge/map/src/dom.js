@@ -27,6 +27,8 @@ export function setText(id, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+export const mayDropText = () => confirm("Discard the text that you typed?");
+
 let toastTimer = 0;
 
 /** @param {string} text */

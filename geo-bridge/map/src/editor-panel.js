@@ -30,6 +30,7 @@ export function showPanel(feature, { typing, busy }) {
   setText("editor-help", HELP[mode]);
   byId("feature-state").className = `badge ${state}`;
   byId("feature-facts").replaceChildren(...(feature ? facts(feature) : []));
+  if (!feature) byId("spot-row").hidden = true;
   byId("feature-id-row").hidden = Boolean(feature);
   if (feature && !typing) {
     const text = formatProperties(feature.properties);
@@ -48,9 +49,27 @@ export function showPanel(feature, { typing, busy }) {
   byId("editor").hidden = false;
 }
 
-/** Moves the open panel to the other side of the map if it would hide a pixel. @param {L.Point} pixel */
-export function keepClearOf({ x }) {
+/**
+ * Moves the open panel to the other side if it would hide a place. Where that is not enough, it pans the map.
+ * @param {L.LatLng} at
+ * @param {L.Map} map
+ */
+export function keepClearOf(at, map) {
   const panel = byId("editor");
+  const frame = map.getContainer().getBoundingClientRect();
+  const { x, y } = map.latLngToContainerPoint(at).add([frame.left, frame.top]);
+  // The panel grows downwards with its messages, so everything below its top counts.
+  const hides = () => {
+    const { left, right, top } = panel.getBoundingClientRect();
+    return x > left - CLEARANCE_PIXELS && x < right + CLEARANCE_PIXELS && y > top - CLEARANCE_PIXELS;
+  };
+  for (const aside of [false, true]) {
+    panel.classList.toggle("aside", aside);
+    if (!hides()) return;
+  }
   panel.classList.remove("aside");
-  panel.classList.toggle("aside", x < panel.offsetLeft + panel.offsetWidth + CLEARANCE_PIXELS);
+  const { right, top } = panel.getBoundingClientRect();
+  const hasRoomBeside = frame.right - right > 4 * CLEARANCE_PIXELS;
+  const offset = hasRoomBeside ? L.point(x - (right + frame.right) / 2, 0) : L.point(0, y - top + 2 * CLEARANCE_PIXELS);
+  map.panBy(offset, { animate: false });
 }

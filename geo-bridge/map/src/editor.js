@@ -2,11 +2,13 @@
 /** @import { Dot } from "./dot.js" */
 /** @import { Feature, Written } from "./types.js" */
 import { codeOf, messageOf } from "./api.js";
-import { byId, field, setText, toast } from "./dom.js";
+import { byId, field, mayDropText, setText, toast } from "./dom.js";
 import { keepClearOf, showPanel } from "./editor-panel.js";
 import { nearLon, placeOn, pointAt } from "./geo.js";
+import { OwnChange } from "./own-change.js";
 import { formatProperties, mergeProperties, parseProperties } from "./properties.js";
 
+const NEW_PROPERTIES = formatProperties({ name: "" });
 const CONFLICT = "Someone else changed this feature first, so your change was not made.";
 const OUTRUN = "This feature has just moved, so your change was not made. You can try again.";
 const REPLACED = "A later write has replaced your change. An edit lasts until a revert or a new position report.";
@@ -21,7 +23,8 @@ const sameProperties = (a, b) => formatProperties(a.properties) === formatProper
  * @property {Feature | null} feature The newest version known; null until it is created.
  * @property {Feature | null} typedOn The version that the text box showed when typing began.
  * @property {Feature | null} draggedFrom The version that was current when the drag began.
- * @property {Feature | null} edited This window's last edit, until the feature is clean again.
+ * @property {boolean} contested Whether another person may have edited it since the drag began.
+ * @property {OwnChange} own This window's edits, until they are reverted or replaced.
  * @property {boolean} busy
  */
 
@@ -29,6 +32,7 @@ const sameProperties = (a, b) => formatProperties(a.properties) === formatProper
 export class Editor {
   /** @type {Selection | null} */ #selection = null;
   #marker = L.marker([0, 0], { icon: L.divIcon({ className: "pin", iconSize: [26, 26] }), draggable: true });
+  #suggestedId = "";
   #table;
   #map;
 
@@ -37,7 +41,10 @@ export class Editor {
     this.#table = table;
     this.#map = map;
     this.#marker.on("dragstart", () => {
-      if (this.#selection) this.#selection.draggedFrom = this.#selection.feature;
+      const selection = this.#selection;
+      if (!selection) return;
+      selection.draggedFrom = selection.feature;
+      selection.contested = false;
     });
     this.#marker.on("dragend", () => this.#drop());
     // Without a listener here, the click that ends a drag would reach the map and close the editor.
@@ -52,16 +59,29 @@ export class Editor {
       setText("editor-error", "");
       this.#setTyping(false);
     };
-    byId("close-editor").onclick = () => this.close();
+    byId("close-editor").onclick = () => this.leave();
     byId("create").onclick = () => this.#create();
     byId("apply").onclick = () => this.#apply();
     byId("save").onclick = () => this.#write((feature) => table.settle(feature, "save"));
-    byId("revert").onclick = () => this.#write((feature) => table.settle(feature, "revert"));
+    byId("revert").onclick = () => this.#write(async (feature, selection) => {
+      const written = await table.settle(feature, "revert");
+      selection.own = new OwnChange();
+      return written;
+    });
     byId("delete").onclick = () => this.#write((feature) => table.remove(feature));
   }
 
   get id() {
     return this.#selection?.feature?.id;
+  }
+
+  /** Whether it holds typed text that has not been written. */
+  get hasText() {
+    const selection = this.#selection;
+    if (!selection) return false;
+    const text = field("properties").value;
+    if (!selection.feature) return text !== NEW_PROPERTIES || field("feature-id").value !== this.#suggestedId;
+    return Boolean(selection.typedOn && text !== formatProperties(selection.typedOn.properties));
   }
 
   /** @param {Feature} feature */
@@ -71,22 +91,36 @@ export class Editor {
 
   /** @param {L.LatLng} at */
   begin(at) {
-    field("feature-id").value = `point-${Math.random().toString(36).slice(2, 8)}`;
-    field("properties").value = formatProperties({ name: "" });
+    this.#suggestedId = `point-${Math.random().toString(36).slice(2, 8)}`;
+    field("feature-id").value = this.#suggestedId;
+    field("properties").value = NEW_PROPERTIES;
     this.#open(null, at);
     field("feature-id").select();
   }
 
-  close() {
+  /** Closes it, unless the user wants to keep their text. @returns {boolean} whether it is closed */
+  leave() {
+    if (this.hasText && !mayDropText()) return false;
+    this.#close();
+    return true;
+  }
+
+  #close() {
     this.#selection = null;
     this.#marker.remove();
     byId("editor").hidden = true;
   }
 
-  /** @param {Feature | null | undefined} feature The feed's news of the selected feature: none if out of its view. */
-  observe(feature) {
+  /**
+   * @param {Feature | null | undefined} feature The feed's news of the selected feature: none if out of its view.
+   * @param {"change" | "snapshot"} source A snapshot may have skipped versions.
+   */
+  observe(feature, source) {
     const selection = this.#selection;
     if (!selection) return;
+    // Only an unbroken run of clean versions is known to be position reports: a saved edit is clean too.
+    const isReport = source === "change" && feature?.state === "clean" && selection.feature?.state === "clean";
+    if (!isReport && feature?.version !== selection.feature?.version) selection.contested = true;
     if (feature) this.#learn(selection, feature);
     else if (!selection.busy) this.#reread(selection);
   }
@@ -101,11 +135,12 @@ export class Editor {
 
   /** @param {Feature | null} feature @param {L.LatLng} at */
   #open(feature, at) {
-    this.#selection = { feature, typedOn: null, draggedFrom: null, edited: null, busy: false };
+    const own = new OwnChange();
+    this.#selection = { feature, typedOn: null, draggedFrom: null, contested: false, own, busy: false };
     this.#marker.setLatLng(at).addTo(this.#map);
     setText("editor-error", "");
     this.#render();
-    keepClearOf(this.#map.latLngToContainerPoint(at));
+    keepClearOf(at, this.#map);
   }
 
   #render() {
@@ -129,12 +164,18 @@ export class Editor {
   /** @param {Selection} selection @param {Feature} feature */
   #learn(selection, feature) {
     if (!selection.feature || feature.version >= selection.feature.version) selection.feature = feature;
-    const { edited, feature: newest } = selection;
-    if (edited && newest.state === "clean") {
-      selection.edited = null;
-      if (!samePlace(edited, newest) || !sameProperties(edited, newest)) this.#warn(selection, REPLACED);
-    }
+    // During a write, the news may be of that write.
+    if (!selection.busy) this.#checkOwnChange(selection);
     this.#render();
+  }
+
+  /** @param {Selection} selection @param {string} [message] What to say in any case. */
+  #checkOwnChange(selection, message) {
+    if (selection.feature && selection.own.isReplacedBy(selection.feature)) {
+      selection.own = new OwnChange();
+      message ??= REPLACED;
+    }
+    if (message) this.#warn(selection, message);
   }
 
   /** @param {Selection} selection @param {string} message */
@@ -150,7 +191,12 @@ export class Editor {
       this.#learn(selection, await this.#table.get(id));
     } catch (error) {
       if (codeOf(error) !== "not_found" || selection !== this.#selection) return;
-      this.close();
+      if (this.hasText) {
+        field("feature-id").value = id;
+        this.#open(null, this.#marker.getLatLng());
+      } else {
+        this.#close();
+      }
       toast(`“${id}” was deleted or has expired.`);
     }
   }
@@ -169,7 +215,7 @@ export class Editor {
       const mine = parseProperties(field("properties").value);
       const merged = mergeProperties(base.properties ?? {}, mine, feature.properties ?? {});
       // Without a merge, the version that was typed on is sent, and the server refuses it.
-      const edited = await this.#table.edit({ ...(merged ? feature : base), properties: merged ?? mine });
+      const edited = await this.#edit(selection, merged ? feature : base, { properties: merged ?? mine });
       selection.typedOn = null;
       return edited;
     });
@@ -178,8 +224,16 @@ export class Editor {
   #drop() {
     const geometry = pointAt(this.#marker.getLatLng());
     // A drag overrides the positions reported while it lasted, but not another person's edit.
-    this.#write((feature, { draggedFrom }) =>
-      this.#table.edit({ ...(feature.state === "dirty" && draggedFrom ? draggedFrom : feature), geometry }));
+    this.#write((feature, selection) =>
+      this.#edit(selection, (selection.contested && selection.draggedFrom) || feature, { geometry }));
+  }
+
+  /** @param {Selection} selection @param {Feature} base @param {Partial<Feature>} change */
+  async #edit(selection, base, change) {
+    const wanted = { ...base, ...change };
+    const written = await this.#table.edit(wanted);
+    selection.own.add(base, written.geometry ? written : wanted, written.version);
+    return written;
   }
 
   /** @param {(feature: Feature, selection: Selection) => Promise<Written | void>} action */
@@ -195,31 +249,22 @@ export class Editor {
     if (!selection || selection.busy) return;
     const before = selection.feature;
     selection.busy = true;
-    selection.edited = null;
+    let message;
     setText("editor-error", "");
     this.#render();
     try {
       const written = await action();
-      if (written) await this.#accept(selection, written);
-      else if (selection === this.#selection) this.close();
+      if (written?.geometry) this.#learn(selection, written);
+      else if (written) await this.#reread(selection, written.id);
+      else if (selection === this.#selection) this.#close();
     } catch (error) {
-      const message = await this.#explain(selection, before, error);
-      if (selection === this.#selection || codeOf(error) !== "not_found") this.#warn(selection, message);
+      const explanation = await this.#explain(selection, before, error);
+      if (selection === this.#selection || codeOf(error) !== "not_found") message = explanation;
     }
+    this.#checkOwnChange(selection, message);
     selection.busy = false;
     selection.draggedFrom = null;
     this.#render();
-  }
-
-  /** @param {Selection} selection @param {Written} written */
-  async #accept(selection, written) {
-    if (written.geometry) {
-      if (written.state === "dirty") selection.edited = written;
-      return this.#learn(selection, written);
-    }
-    await this.#reread(selection, written.id);
-    const newest = selection.feature;
-    if (selection === this.#selection && newest && newest.version > written.version) this.#warn(selection, REPLACED);
   }
 
   /** @param {Selection} selection @param {Feature | null} before @param {unknown} error */

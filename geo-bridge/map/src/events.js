@@ -12,5 +12,19 @@ export function listEvents(changes) {
     const text = el("div", "", el("b", "", id), el("small", "", reason === "moved" ? watch : `${watch} · ${reason}`));
     list.prepend(el("li", "", el("span", `badge ${event}`, event), text, el("time", "", clock.format())));
   }
+  trim(list);
+}
+
+/** Marks the place in the event list where the feed stopped. */
+export function listGap() {
+  const list = byId("events");
+  if (list.firstElementChild?.classList.contains("gap")) return;
+  const text = el("div", "", el("b", "", "The feed stopped"), el("small", "", "Crossings may be missing"));
+  list.prepend(el("li", "gap", el("span", "badge dirty", "gap"), text, el("time", "", clock.format())));
+  trim(list);
+}
+
+/** @param {HTMLElement} list */
+function trim(list) {
   while (list.children.length > MOST_EVENTS) list.lastChild?.remove();
 }

@@ -1,7 +1,9 @@
 /** @import { Table } from "./api.js" */
 /** @import { Change, Failure, Feature, FeedState } from "./types.js" */
+import { codeOf, listTables } from "./api.js";
 import { toBbox } from "./geo.js";
 import { parseJson } from "./json.js";
+import { Watchdog } from "./watchdog.js";
 
 const DEBOUNCE_MS = 150;
 const FIRST_RETRY_MS = 400;
@@ -22,7 +24,7 @@ export class Feed {
   /** @type {Feature[][]} */ #pages = [];
   /** @type {{bounds: L.LatLngBounds, zoom: number} | null} */ #covered = null;
   #retryMs = FIRST_RETRY_MS;
-  #ended = false;
+  #watchdog = new Watchdog(() => this.#reconnect());
   #table;
   #map;
   #listener;
@@ -48,13 +50,25 @@ export class Feed {
     const url = new URL(`v1/tables/${encodeURIComponent(this.#table.name)}/feed`, location.href);
     const socket = (this.#socket = new WebSocket(url.href.replace(/^http/, "ws")));
     socket.onopen = () => this.#subscribe({ auth: this.#table.key });
-    socket.onmessage = ({ data }) => this.#receive(parseJson(data));
-    socket.onclose = () => {
-      if (this.#ended) return;
-      this.#listener.state("offline");
-      setTimeout(() => this.#connect(), this.#retryMs * (0.5 + Math.random() / 2));
-      this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
+    socket.onmessage = ({ data }) => {
+      this.#watchdog.heard();
+      this.#receive(parseJson(data));
     };
+    socket.onclose = () => this.#reconnect();
+    this.#watchdog.heard();
+  }
+
+  /** Does not wait for the socket to close, which takes an answer from the bridge. */
+  #hangUp() {
+    this.#watchdog.stop();
+    if (this.#socket) Object.assign(this.#socket, { onopen: null, onmessage: null, onclose: null }).close();
+  }
+
+  #reconnect() {
+    this.#hangUp();
+    this.#listener.state("offline");
+    setTimeout(() => this.#connect(), this.#retryMs * (0.5 + Math.random() / 2));
+    this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
   }
 
   #follow() {
@@ -97,9 +111,20 @@ export class Feed {
     this.#covered = null;
     if (failure.code === "too_large" || failure.code === "invalid") {
       this.#listener.state(failure.code, failure);
-    } else if (failure.code === "denied" || failure.code === "not_found") {
-      this.#ended = true;
+    } else if (failure.code === "forbidden" || failure.code === "not_found") {
+      this.#hangUp();
       this.#listener.state("closed", failure);
+    } else if (failure.code === "denied") {
+      this.#checkKey(failure);
     }
+  }
+
+  /** The bridge also denies a greeting that comes late, so the key gets a second hearing. @param {Failure} failure */
+  async #checkKey(failure) {
+    this.#hangUp();
+    this.#listener.state("connecting");
+    const isWrong = await listTables(this.#table.key).then(() => false, (error) => codeOf(error) === "denied");
+    if (isWrong) this.#listener.state("closed", failure);
+    else this.#reconnect();
   }
 }

@@ -8,6 +8,8 @@ export const defaultQueue = (table) => `${table.name}-events`;
 
 export const fenceFormIsOpen = () => !byId("fence-form").hidden;
 
+export const fenceFormHasText = () => fenceFormIsOpen() && field("fence-name").value !== "";
+
 export function closeFenceForm() {
   byId("fence-form").hidden = true;
 }

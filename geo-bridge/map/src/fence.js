@@ -5,6 +5,10 @@ import { nearLon } from "./geo.js";
 import { FENCE } from "./palette.js";
 
 const STYLE = { color: FENCE, weight: 1.5, opacity: 0.9, fillOpacity: 0.11, smoothFactor: 0.3, interactive: false };
+const LABEL_PADDING_PIXELS = 20;
+const WIDEST_LABEL_PIXELS = 180;
+const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+ruler.font = `600 11px ${getComputedStyle(document.body).fontFamily}`;
 
 /** One watch: its shape and label on the map, and its row in the list. */
 export class Fence {
@@ -24,8 +28,14 @@ export class Fence {
     this.#parts = outline(watch);
     this.#shape = L.polygon(toLatLngs(this.#parts), STYLE).addTo(map);
     this.#middle = this.bounds.getCenter().lng;
-    const icon = L.divIcon({ className: "fence-label", html: el("span", "", watch.name), iconSize: [0, 0] });
-    this.#label = L.marker([0, 0], { icon, interactive: false, keyboard: false, zIndexOffset: -10_000 });
+    this.labelWidth = Math.min(ruler.measureText(watch.name).width + LABEL_PADDING_PIXELS, WIDEST_LABEL_PIXELS);
+    const text = el("span", "", watch.name);
+    text.style.width = `${this.labelWidth}px`;
+    const icon = L.divIcon({ className: "fence-label", html: text, iconSize: [0, 0] });
+    // This pane lies between the fences and the features, so a label hides no feature.
+    const pane = "labels";
+    if (!map.getPane(pane)) map.createPane(pane).style.zIndex = "425";
+    this.#label = L.marker([0, 0], { icon, pane, interactive: false, keyboard: false });
   }
 
   get bounds() {
@@ -38,9 +48,9 @@ export class Fence {
     if (shift !== this.#shift) this.#shape.setLatLngs(toLatLngs(this.#parts, (this.#shift = shift)));
   }
 
-  /** @param {boolean} shown */
-  label(shown) {
-    if (shown) this.#label.setLatLng([this.bounds.getNorth(), this.bounds.getCenter().lng]).addTo(this.#map);
+  /** @param {L.LatLng | undefined} at The middle of its label, if that is shown. */
+  label(at) {
+    if (at) this.#label.setLatLng(at).addTo(this.#map);
     else this.#label.remove();
   }
 

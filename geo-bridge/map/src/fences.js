@@ -4,10 +4,9 @@ import { messageOf } from "./api.js";
 import { byId, setText, toast } from "./dom.js";
 import { Fence } from "./fence.js";
 import { defaultQueue } from "./fence-form.js";
+import { placeLabels } from "./fence-labels.js";
 
 const MOST_FENCES = 2000;
-const MOST_LABELS = 40;
-const LEAST_LABELLED_PIXELS = 24;
 const RELIST_MS = 4000;
 const LEAST_RELIST_GAP_MS = 500;
 
@@ -78,13 +77,10 @@ export class Fences {
   }
 
   #arrange() {
-    const map = this.#map;
-    const view = map.getBounds();
     const fences = [...this.#fences.values()];
-    for (const fence of fences) fence.moveNear(view.getCenter().lng);
-    const labelled = new Set(fences.filter(({ bounds }) => view.intersects(bounds) &&
-      map.project(bounds.getNorthWest()).distanceTo(map.project(bounds.getSouthEast())) >= LEAST_LABELLED_PIXELS));
-    for (const fence of fences) fence.label(labelled.size <= MOST_LABELS && labelled.has(fence));
+    for (const fence of fences) fence.moveNear(this.#map.getCenter().lng);
+    const chosen = this.#fences.get(this.#chosen);
+    placeLabels(chosen ? [chosen, ...fences.filter((fence) => fence !== chosen)] : fences, this.#map);
   }
 
   #showCommand() {
@@ -95,8 +91,8 @@ export class Fences {
   /** @param {string} name */
   #zoomTo(name) {
     const fence = this.#fences.get(name);
-    if (fence) this.#map.fitBounds(fence.bounds.pad(0.4));
     this.#chosen = name;
+    if (fence) this.#map.fitBounds(fence.bounds.pad(0.4));
     this.#showCommand();
   }
 

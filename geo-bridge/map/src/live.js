@@ -1,35 +1,15 @@
 /** @import { Table } from "./api.js" */
 /** @import { Failure } from "./types.js" */
-import { byId, el } from "./dom.js";
+import { byId, mayDropText } from "./dom.js";
 import { Editor } from "./editor.js";
-import { listEvents } from "./events.js";
+import { listEvents, listGap } from "./events.js";
 import { Feed } from "./feed.js";
-import { closeFenceForm, fenceFormIsOpen, openFenceForm } from "./fence-form.js";
+import { closeFenceForm, fenceFormHasText, fenceFormIsOpen, openFenceForm } from "./fence-form.js";
 import { Fences } from "./fences.js";
+import { Picker } from "./picker.js";
 import { Points } from "./points.js";
 import { Status } from "./status.js";
 import { Tools } from "./tools.js";
-
-/** @param {L.Map} map @param {Points} points @param {Editor} editor @param {() => boolean} drawing */
-function pickWithPointer(map, points, editor, drawing) {
-  const tip = L.tooltip({ direction: "top", offset: [0, -10] });
-  map.on("click", ({ containerPoint }) => {
-    if (drawing()) return;
-    const feature = points.at(containerPoint);
-    if (!feature) editor.close();
-    else if (feature.id !== editor.id) editor.select(feature);
-    tip.remove();
-  });
-  map.on("mousemove", ({ containerPoint, latlng, originalEvent }) => {
-    const feature = drawing() || originalEvent.buttons ? undefined : points.at(containerPoint);
-    map.getContainer().classList.toggle("pointing", Boolean(feature));
-    if (!feature || feature.id === editor.id) return void tip.remove();
-    const name = feature.properties?.name;
-    const text = name && typeof name === "string" ? `${name} · ${feature.id}` : feature.id;
-    tip.setLatLng(latlng).setContent(el("span", "", text)).addTo(map);
-  });
-  map.on("mouseout movestart", () => tip.remove());
-}
 
 /**
  * Shows a table on the map and lets the user work on it.
@@ -45,40 +25,51 @@ export function goLive(table, map) {
   const selectedDot = () => (editor.id === undefined ? undefined : points.get(editor.id));
   points.onFrame = () => editor.track(selectedDot());
 
-  // Before the tools, so that the click that ends a drawing picks nothing.
-  pickWithPointer(map, points, editor, () => Boolean(tools.active) || fenceFormIsOpen());
-  const dismiss = () => {
-    editor.close();
+  const putAwayDrawing = () => {
     closeFenceForm();
     tools.cancel();
   };
+  /** Closes whatever is open, unless the user wants to keep their text. */
+  const dismiss = () => {
+    if (!editor.leave() || (fenceFormHasText() && !mayDropText())) return false;
+    putAwayDrawing();
+    return true;
+  };
+  // Before the tools, so that the click that ends a drawing picks nothing.
+  new Picker(table, map, { points, editor, dismiss, drawing: () => Boolean(tools.active) || fenceFormIsOpen() });
   /** @type {Tools} */
   const tools = new Tools(map, {
     start: dismiss,
     point: (at) => editor.begin(at),
     area: (area) => openFenceForm(table, area, () => {
-      dismiss();
+      putAwayDrawing();
       fences.relist();
     }),
   });
   addEventListener("keydown", ({ key }) => key === "Escape" && !byId("gate").hasAttribute("open") && dismiss());
+  addEventListener("beforeunload", (event) => {
+    if (editor.hasText || fenceFormHasText()) event.preventDefault();
+  });
 
+  let wasLive = false;
   return new Promise((resolve) => {
     new Feed(table, map, {
       snapshot(features) {
         points.replace(features);
-        editor.observe(selectedDot()?.feature);
+        editor.observe(selectedDot()?.feature, "snapshot");
       },
       changes(changes) {
         points.apply(changes);
         listEvents(changes);
         for (const change of changes) {
-          if (change.id === editor.id) editor.observe(change.feature);
+          if (change.id === editor.id) editor.observe(change.feature, "change");
           for (const { watch } of change.fences ?? []) fences.mention(watch);
         }
       },
       state(state, failure) {
         status.set(state, failure);
+        if (wasLive && state !== "live") listGap();
+        wasLive = state === "live";
         if (state === "too_large") points.replace([]);
         if (state === "closed" && failure) {
           fences.stop();

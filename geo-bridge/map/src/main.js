@@ -1,6 +1,8 @@
 import { Table } from "./api.js";
 import { addBasemap } from "./basemap.js";
 import { byId, field } from "./dom.js";
+import { guardDoubleClicks } from "./double-click.js";
+import { extentOf } from "./extent.js";
 import { makeTable, signIn, WRONG_KEY } from "./gate.js";
 import { nearLon } from "./geo.js";
 import { forgetKey, takeLink, updateLink } from "./link.js";
@@ -35,10 +37,8 @@ function makeMap(view) {
 
 /** @param {Table} table @param {L.Map} map */
 async function fitToFeatures(table, map) {
-  const places = (await table.sample().catch(() => [])).map(({ geometry }) => geometry.coordinates);
-  if (!places.length) return;
-  const bounds = L.latLngBounds(places.map(([lon, lat]) => [lat, nearLon(lon, places[0][0])]));
-  map.fitBounds(bounds, { maxZoom: 12, animate: false });
+  const bounds = await extentOf(table).catch(() => null);
+  if (bounds) map.fitBounds(bounds, { maxZoom: 12, padding: [24, 24], animate: false });
 }
 
 /** @param {string | null} name */
@@ -70,6 +70,7 @@ async function chooseTable(key, names, wanted = names[0]) {
   return makeTable(key, { title: "No such table", value: wanted, cancel });
 }
 
+guardDoubleClicks();
 const link = takeLink();
 addEventListener("hashchange", () => location.reload());
 const map = makeMap(link.view);
@@ -92,6 +93,6 @@ if (failure.code === "denied") {
   forgetKey();
   await signIn(null, WRONG_KEY);
   location.reload();
-} else {
+} else if (failure.code === "not_found") {
   openTable(await makeTable(key, { title: "This table is gone", value: table.name, cancel: () => openTable(null) }));
 }

@@ -71,6 +71,26 @@ function paintTrails(pen, placed, scale) {
 }
 
 /**
+ * Writes how many dots share a pixel beside it.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {Placed[]} placed
+ * @param {number} ratio
+ */
+function paintCounts(pen, placed, ratio) {
+  /** @type {Map<string, {x: number, y: number, count: number}>} */
+  const spots = new Map();
+  for (const { x, y } of placed) {
+    const key = `${Math.round(x)} ${Math.round(y)}`;
+    spots.set(key, { x, y, count: (spots.get(key)?.count ?? 0) + 1 });
+  }
+  pen.font = `600 ${11 * ratio}px sans-serif`;
+  pen.fillStyle = "#fff";
+  for (const { x, y, count } of spots.values()) {
+    if (count > 1) pen.fillText(String(count), (x + 6) * ratio, (y - 6) * ratio);
+  }
+}
+
+/**
  * @param {CanvasRenderingContext2D} pen
  * @param {{placed: Placed[], ripples: Ripple[], scale: number, ratio: number}} frame
  */
@@ -100,4 +120,5 @@ export function paint(pen, { placed, ripples, scale, ratio }) {
     if (crowded) pen.drawImage(image, Math.round(left), Math.round(top));
     else pen.drawImage(image, left, top);
   }
+  if (!crowded) paintCounts(pen, placed, ratio);
 }

@@ -7,12 +7,14 @@ import { CROSSING } from "./palette.js";
 const RIPPLE_MS = 1100;
 const MOST_RIPPLES = 60;
 const REACH_PIXELS = 12;
+/** Dots this close to each other look like one. */
+const SPOT_PIXELS = 4;
 
 /** The features of the feed, on one canvas. */
 export class Points {
   /** @type {Map<string, Dot>} */ #dots = new Map();
   /** @type {Map<string, {colour: string, since: number}>} */ #ripples = new Map();
-  /** What the last frame showed. @type {Placed[]} */ placed = [];
+  /** What the last frame drew, also just beyond its edges. @type {Placed[]} */ #placed = [];
   /** Called after each frame. */ onFrame = () => {};
   #canvas = L.DomUtil.create("canvas", "points leaflet-zoom-animated");
   #pen = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
@@ -35,8 +37,10 @@ export class Points {
     });
   }
 
-  get size() {
-    return this.#dots.size;
+  get inView() {
+    const size = this.#map.getSize();
+    const shown = this.#placed.filter(({ x, y }) => x >= 0 && y >= 0 && x <= size.x && y <= size.y);
+    return [...new Set(shown.map(({ dot }) => dot.feature))];
   }
 
   /** @param {string} id */
@@ -66,14 +70,17 @@ export class Points {
     this.#redraw();
   }
 
-  /** The feature drawn nearest to a pixel, if any is within reach. @param {L.Point} pixel */
+  /** The feature drawn nearest to a pixel, if within reach, then the others at its spot. @param {L.Point} pixel */
   at(pixel) {
-    let [best, reach] = [/** @type {Dot | null} */ (null), REACH_PIXELS];
-    for (const { dot, x, y } of this.placed) {
-      const distance = Math.hypot(x - pixel.x, y - pixel.y);
-      if (distance <= reach) [best, reach] = [dot, distance];
+    let [best, reach] = [/** @type {Placed | null} */ (null), REACH_PIXELS];
+    for (const placed of this.#placed) {
+      const distance = Math.hypot(placed.x - pixel.x, placed.y - pixel.y);
+      if (distance <= reach) [best, reach] = [placed, distance];
     }
-    return best?.feature;
+    if (!best) return [];
+    const { x, y } = best;
+    const others = this.#placed.filter((other) => other !== best && Math.hypot(other.x - x, other.y - y) < SPOT_PIXELS);
+    return [best, ...others].map(({ dot }) => dot.feature);
   }
 
   /** @param {Feature} feature @param {Dot | undefined} dot @param {number} now */
@@ -135,7 +142,7 @@ export class Points {
       const ripple = this.#ripples.get(dot.feature.id);
       if (ripple) ripples.push({ x, y, colour: ripple.colour, age: (now - ripple.since) / RIPPLE_MS });
     }
-    this.placed = placed;
+    this.#placed = placed;
     paint(this.#pen, { placed, ripples, scale, ratio });
     this.onFrame();
     if (moving || this.#ripples.size) this.#redraw();

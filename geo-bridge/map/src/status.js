@@ -7,6 +7,7 @@ import { colourOf, kindOf } from "./palette.js";
 const REFRESH_MS = 400;
 const RECOUNT_MS = 4000;
 const MOST_KINDS = 6;
+const FORBIDDEN = "This key may not read this table. Choose another, or sign in with a key that has pop on it.";
 /** @type {Record<FeedState, [label: string, notice: string]>} */
 const STATES = {
   connecting: ["Connecting", ""],
@@ -41,6 +42,7 @@ export class Status {
   set(state, failure) {
     this.#state = state;
     this.#detail = state === "invalid" ? ` ${failure?.message}` : "";
+    if (failure?.code === "forbidden") this.#detail = FORBIDDEN;
     byId("status").dataset.state = state;
     byId("map").classList.toggle("stale", state !== "live");
     setText("status", STATES[state][0]);
@@ -48,10 +50,10 @@ export class Status {
   }
 
   #render() {
-    const features = [...new Set(this.#points.placed.map(({ dot }) => dot.feature))];
+    const features = this.#points.inView;
     const live = this.#state === "live";
     setText("count", live ? `${number(features.length)} in view` : "");
-    setText("notice", live ? this.#whyEmpty() : STATES[this.#state][1] + this.#detail);
+    setText("notice", live ? this.#whyEmpty(features.length) : STATES[this.#state][1] + this.#detail);
     /** @type {Map<string, number>} */
     const kinds = new Map();
     for (const kind of features.map(kindOf)) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
@@ -59,8 +61,9 @@ export class Status {
     this.#showLegend(commonest, features.filter(({ state }) => state === "dirty").length);
   }
 
-  #whyEmpty() {
-    if (this.#points.size) {
+  /** @param {number} inView */
+  #whyEmpty(inView) {
+    if (inView) {
       [this.#total, this.#countedAt] = [null, -Infinity];
       return "";
     }

@@ -13,7 +13,7 @@ const HINTS = {
 const NEAR_PIXELS = 9;
 const SKETCH = { color: "#fff", weight: 1.5, dashArray: "5 5", fillOpacity: 0.08, interactive: false };
 
-/** @typedef {{start: () => void, point: (at: L.LatLng) => void, area: (area: Area) => void}} Listener */
+/** @typedef {{start: () => boolean, point: (at: L.LatLng) => void, area: (area: Area) => void}} Listener */
 
 /** The toolbar, and the pointer while one of its tools is in use. */
 export class Tools {
@@ -33,7 +33,7 @@ export class Tools {
     for (const button of this.#buttons) {
       button.onclick = () => {
         const tool = button.dataset.tool === this.active ? "" : (button.dataset.tool ?? "");
-        listener.start();
+        if (!listener.start()) return;
         this.cancel();
         this.#use(tool);
       };

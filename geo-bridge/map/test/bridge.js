@@ -6,19 +6,23 @@ assert(BRIDGE_URL && BRIDGE_KEY, "set BRIDGE_URL and BRIDGE_KEY to a running geo
 export const TABLE = `map-test-${Date.now().toString(36)}`;
 const DEADLINE_MS = 15_000;
 
-/** Calls the API under the test's table. Gives the answer, or null for a 404. */
-export async function api(method, path, body) {
+export const linkWith = (key) => `table=${TABLE}&key=${encodeURIComponent(key)}`;
+
+/** Calls the API under the test's table, with text both ways. Gives the answer, or null for a 404. */
+export async function apiText(method, path, body) {
   const response = await fetch(new URL(`/v1/tables/${TABLE}${path}`, BRIDGE_URL), {
     method,
     headers: { authorization: `Bearer ${BRIDGE_KEY}`, "content-type": "application/json" },
-    body: body && JSON.stringify(body),
+    body,
     signal: AbortSignal.timeout(DEADLINE_MS),
   });
   const text = await response.text();
   if (response.status === 404) return null;
   assert(response.ok, `${method} ${path}: ${response.status} ${text}`);
-  return text ? JSON.parse(text) : {};
+  return text || "{}";
 }
+
+export const api = async (method, path, body) => JSON.parse(await apiText(method, path, body && JSON.stringify(body)));
 
 export const read = (id) => api("GET", `/features/${encodeURIComponent(id)}`);
 

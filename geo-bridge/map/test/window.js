@@ -5,6 +5,8 @@ import path from "node:path";
 import { chromium } from "playwright-core";
 import { BRIDGE_URL, until } from "./bridge.js";
 
+export const SCREENS = { desktop: { width: 1360, height: 820 }, phone: { width: 360, height: 740 } };
+
 export function launch() {
   const onPath = process.env.PATH.split(path.delimiter).map((directory) => path.join(directory, "chromium"));
   const executablePath = process.env.CHROMIUM || onPath.find((file) => existsSync(file));
@@ -24,9 +26,9 @@ export class Window {
   /** The statuses of refused requests, which Chromium logs as console errors too. */
   refusals = [];
 
-  static async open(browser) {
+  static async open(browser, viewport = SCREENS.desktop) {
     const window = new Window();
-    const context = await browser.newContext({ viewport: { width: 1360, height: 820 } });
+    const context = await browser.newContext({ viewport });
     context.setDefaultTimeout(15_000);
     window.page = await context.newPage();
     await window.#watch();
@@ -55,7 +57,7 @@ export class Window {
   async visit(fragment, view) {
     this.view = view;
     await this.page.goto("about:blank");
-    await this.page.goto(new URL(`/#${fragment}&view=${view.join(",")}`, BRIDGE_URL).href);
+    await this.page.goto(new URL(`/#${fragment}${view ? `&view=${view.join(",")}` : ""}`, BRIDGE_URL).href);
   }
 
   sees(selector, text) {
@@ -72,6 +74,20 @@ export class Window {
     const [x, y] = mercator([lon - 360 * Math.round((lon - middleLon) / 360), lat], zoom);
     const [middleX, middleY] = mercator([middleLon, middleLat], zoom);
     return [box.x + box.width / 2 + x - middleX, box.y + box.height / 2 + y - middleY];
+  }
+
+  /** The place some pixels to the right of the view's middle, and below it. */
+  beside(right, down) {
+    const [lat, lon, zoom] = this.view;
+    const degrees = 360 / 256 / 2 ** zoom;
+    const east = lon + right * degrees;
+    return [east - 360 * Math.round(east / 360), lat - down * degrees * Math.cos((lat * Math.PI) / 180)];
+  }
+
+  /** Does something that must make the page ask a question, and answers it. */
+  async answer(yes, action) {
+    const asked = this.page.waitForEvent("dialog").then((dialog) => (yes ? dialog.accept() : dialog.dismiss()));
+    await Promise.all([asked, action()]);
   }
 
   /** Waits until the canvas shows "clean", "dirty" (an amber ring) or "nothing" at a place. */
@@ -92,11 +108,13 @@ export class Window {
     await this.page.mouse.click(...await this.pixel(place));
   }
 
-  async drag(from, to) {
+  /** `meanwhile` runs before the button is let go. */
+  async drag(from, to, meanwhile) {
     const { mouse } = this.page;
     await mouse.move(...await this.pixel(from));
     await mouse.down();
     await mouse.move(...await this.pixel(to), { steps: 5 });
+    await meanwhile?.();
     await mouse.up();
   }
 
@@ -110,6 +128,11 @@ export class Window {
     await page.waitForTimeout(200); // A pointer that rests before it lets go leaves the map no momentum.
     await page.mouse.up();
     await until("the pan to end", () => page.url() !== before);
+    this.readView();
+  }
+
+  readView() {
+    const { page } = this;
     this.view = new URLSearchParams(new URL(page.url()).hash.slice(1)).get("view").split(",").map(Number);
   }
 
