@@ -67,6 +67,9 @@ for (const [screen, viewport] of Object.entries(SCREENS)) describe(`at full zoom
     });
     await ann.sees("#editor-error", "Someone else changed");
     await ann.shows(third, "clean");
+    const [error, actions] = await Promise.all(["#editor-error", "#editor .actions"].map((part) =>
+      page.locator(part).boundingBox()));
+    assert(error.y + error.height <= Math.min(actions.y, viewport.height), "the message shows without scrolling");
   });
 
   test("a drag overrides a position report", async () => {

@@ -102,6 +102,7 @@ test("at full zoom, only what is on the screen counts as in view, and labels kee
   for (const name of ["Depot", "Loading-bay", "Yard"]) {
     await fence(name, { bbox: [...ann.beside(-40, 40), ...ann.beside(40, -40)] });
   }
+  // A crossing makes the page list the fences at once.
   await write("within", ann.beside(0, 0));
   await write("within", ann.beside(0, -52));
   await until("three labels", async () => (await boxes(".fence-label span")).length === 3);
