@@ -113,11 +113,16 @@ impl Session {
         async move { verdict(outcome.wait().await, lease, position, foreign) }
     }
 
-    /// Settles a delivery, whichever node made it.
-    pub async fn settle(&self, ticket: Ticket, action: Action) -> Result<(), Failure> {
-        match self.submit(ticket, action, &[]).await {
-            Err(failure) if failure.is(Code::FORGOTTEN) => Err(Failure::new(Code::LEASE_LOST, failure.fault.detail)),
-            settled => settled,
+    /// Settles a delivery, whichever node made it. That too is on its way when this returns.
+    pub fn settle(&self, ticket: Ticket, action: Action) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let submitted = self.submit(ticket, action, &[]);
+        async {
+            match submitted.await {
+                Err(failure) if failure.is(Code::FORGOTTEN) => {
+                    Err(Failure::new(Code::LEASE_LOST, failure.fault.detail))
+                }
+                settled => settled,
+            }
         }
     }
 

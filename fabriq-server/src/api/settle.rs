@@ -101,8 +101,13 @@ struct Receipts(#[schemars(length(max = BATCH_MAX))] Vec<String>);
 async fn settle(call: Call, Receipts(receipts): Receipts, action: Action) -> Result<Batch<SettleResults>> {
     call.check(Scope::POP)?;
     Error::check_size("the batch", receipts.len(), BATCH_MAX, "receipts")?;
-    let settle = async |receipt: String| Ok(call.session().settle(ticket(&call, &receipt)?, action.clone()).await?);
-    Ok(Batch::new(join_all(receipts.into_iter().map(settle)).await, shown, |results| SettleResults { results }))
+    let submit = |receipt: &String| Ok(call.session().settle(ticket(&call, receipt)?, action.clone()));
+    let submitted: Vec<Result<_>> = receipts.iter().map(submit).collect();
+    let mut results = Vec::with_capacity(submitted.len());
+    for one in submitted {
+        results.push(async { Ok(one?.await?) }.await);
+    }
+    Ok(Batch::new(results, shown, |results| SettleResults { results }))
 }
 
 #[derive(Deserialize, JsonSchema)]
