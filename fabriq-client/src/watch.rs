@@ -68,7 +68,14 @@ impl Table {
     /// another definition it is a conflict. Many are added in several steps.
     pub async fn add_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
         let watches = watches.into_iter().map(|Watch(watch)| watch).collect();
-        Ok(self.client.caller.add_watches(self.name(), watches).await?)
+        Ok(self.client.caller.put_watches(self.name(), watches, false).await?)
+    }
+
+    /// For geo-bridge: the same, but a live watch with another definition ends at the version that adds its successor.
+    #[doc(hidden)]
+    pub async fn replace_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
+        let watches = watches.into_iter().map(|Watch(watch)| watch).collect();
+        Ok(self.client.caller.put_watches(self.name(), watches, true).await?)
     }
 
     /// Ends the live watch of this name.

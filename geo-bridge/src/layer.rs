@@ -14,7 +14,7 @@ use crate::{
     earth::grid,
     error::excerpt,
     feature::{Content, Feature, NewFeature},
-    query::FirstRadius,
+    nearest::FirstRadius,
 };
 
 #[derive(Debug, Clone)]

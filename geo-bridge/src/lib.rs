@@ -11,6 +11,7 @@ mod follow;
 mod http;
 mod layer;
 pub mod matcher;
+mod nearest;
 mod payload;
 pub mod query;
 pub mod read;

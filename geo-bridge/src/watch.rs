@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use fabriq_client::{ErrorKind, Watch, WatchInfo};
+use fabriq_client::{Watch, WatchInfo};
 pub use fabriq_fence::watch::{Definition, Event, Fence};
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::{Error, Layer, OWN_KIND, Result};
+use crate::{Error, Layer, OWN_KIND, Result, earth::Point};
 
 /// The watch by which a bridge gets every change for its sockets has this for a definition. Its name is its queue's.
 pub(crate) const FEED_DEFINITION: &[u8] = b"feed";
@@ -21,12 +22,20 @@ pub fn describe(watch: &WatchInfo) -> String {
 impl Layer {
     /// Makes missing queues, and adds the watches. Each begins with an `enter` for what is already inside.
     pub async fn add_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
-        self.replace_watches(&[], watches).await
+        Ok(self.table.add_watches(self.prepare(watches).await?).await?)
     }
 
-    /// Also ends the watches with the ids `old`, unless the cluster refuses the new ones for more than their names.
-    pub async fn replace_watches(&self, old: &[u64], watches: Vec<(String, Definition)>) -> Result<()> {
+    /// The same, but each takes the place of a live watch with its name, and tells only of features that this concerns.
+    pub async fn replace_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
+        Ok(self.table.replace_watches(self.prepare(watches).await?).await?)
+    }
+
+    /// Makes what these watches need.
+    async fn prepare(&self, watches: Vec<(String, Definition)>) -> Result<Vec<Watch>> {
         let fences = || watches.iter().map(|(_, definition)| &definition.fence);
+        if let Some(at) = fences().filter_map(|fence| fence.expires_at).min().filter(|at| *at <= Timestamp::now()) {
+            return Err(Error::invalid(format!("`expires_at` is {at}, which has passed")));
+        }
         let topics = self.client.list_topics().await?;
         let tables = self.client.list_tables().await?;
         for queue in fences().map(|fence| &fence.queue).collect::<BTreeSet<_>>() {
@@ -46,22 +55,16 @@ impl Layer {
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &fence.cells()).target(fence.queue)
         };
-        let watches: Vec<Watch> = watches.into_iter().map(watch).collect();
-        if old.is_empty() {
-            return Ok(self.table.add_watches(watches).await?);
-        }
-        match self.table.add_watches(watches.clone()).await {
-            Err(error) if error.kind() != ErrorKind::Conflict => return Err(error.into()),
-            _ => self.table.end_watches(old, "").await?,
-        }
-        let unfinished = |error| Error::from(error).at("the old watches are removed, so add the new ones again");
-        self.table.add_watches(watches).await.map_err(unfinished)
+        Ok(watches.into_iter().map(watch).collect())
     }
 
-    /// The live watches, the oldest first.
-    pub async fn watches(&self) -> Result<Vec<WatchInfo>> {
+    /// The live watches, the oldest first. With a point, only those whose area holds it.
+    pub async fn watches(&self, at: Option<Point>) -> Result<Vec<WatchInfo>> {
         let mut watches = self.table.watches(0).await?.watches;
         watches.retain(|watch| watch.ended.is_none() && watch.definition.starts_with(b"{"));
+        if let Some(point) = at {
+            watches.retain(|watch| Fence::stored(&watch.definition).is_some_and(|fence| fence.area.contains(point)));
+        }
         Ok(watches)
     }
 }

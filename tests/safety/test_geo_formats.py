@@ -25,8 +25,7 @@ def zipped():
 
 
 FORMATS = {
-    "GPX": '<?xml version="1.0" encoding="UTF-8"?>\n<gpx><trk><trkseg><trkpt lat="2" lon="1"/></trkseg></trk></gpx>\n',
-    "KML": "<kml><Placemark><Point><coordinates>1,2</coordinates></Point></Placemark></kml>\n",
+    "XML": '<?xml version="1.0" encoding="UTF-8"?>\n<osm><node lat="2" lon="1"/></osm>\n',
     "zip": zipped(),
     "gzip": gzip.compress(SHEET.encode()),
     "Parquet": b"PAR1\x15\x04\x15\x10",

@@ -6,6 +6,7 @@ import pytest
 
 from bridges import box, collection, notifications
 from calls import geo_bridge
+from harness import eventually
 
 pytest_plugins = ["geo_fixtures"]
 
@@ -45,8 +46,9 @@ def test_an_edited_zone_replaces_the_old_one_when_asked(cli, table):
         "yard": box(0, 0, 2, 2),
         "gate": box(8, 0, 9, 2),
     }
-    heard = sorted(notifications(cli, table.queue, 3), key=lambda each: each[2])
-    assert heard == [("exit", "yard", "left-out"), ("exit", "yard", "stays"), ("enter", "yard", "stays")]
+    assert notifications(cli, table.queue, 1) == [("exit", "yard", "left-out")]
+    table.put("stays", 1.5, 1)
+    assert notifications(cli, table.queue, 1) == [("update", "yard", "stays")]
 
 
 def test_a_replacement_that_is_refused_leaves_the_old_watch(cli, table, name):
@@ -96,6 +98,50 @@ def test_zones_are_named_after_the_property_that_is_asked_for(table):
     assert "ward" in table.cli.fails(*add(table, zones, "--name-from=ward"))
     assert table.cli.ok(*add(table, zones, "--name-from=district")).splitlines() == ["Docks", "Market"]
     assert table.cli.ok(*add(table, zones, "--name-from=number")).splitlines() == ["12", "5"]
+
+
+def test_over_http_a_watch_is_replaced_only_when_asked(table):
+    table.watch("yard", bbox=[0, 0, 1, 1])
+    wider = {"queue": table.queue, "bbox": [0, 0, 2, 2]}
+    table.fails(409, "PUT", "/watches/yard", wider)
+    table.ok("PUT", "/watches/yard?replace=true", wider)
+    assert table.watches()["yard"]["bbox"] == [0, 0, 2, 2]
+
+
+def test_notifications_carry_the_zones_properties(cli, table):
+    table.cli.ok(*add(table, [zone(0, 2, name="yard", fee=2.5)], "--properties", '{"city": "Oslo"}'))
+    table.put("van", 1, 1)
+    [heard] = cli.lines("pop", table.queue, "--wait=30s")
+    expected = {"name": "yard", "fee": 2.5, "city": "Oslo"}
+    assert heard["watch_properties"] == table.watches()["yard"]["properties"] == expected
+
+
+def test_a_zone_that_was_stored_without_properties_gains_them_unasked_and_unheard(cli, table):
+    table.watch("yard", polygons=box(0, 0, 2, 2))
+    table.put("van", 1, 1)
+    table.cli.ok(*add(table, [zone(0, 2, name="yard")]))
+    table.put("van", 1.5, 1)
+    assert notifications(cli, table.queue, 2) == [("enter", "yard", "van"), ("update", "yard", "van")]
+    assert table.watches()["yard"]["properties"] == {"name": "yard"}
+    assert "--replace" in table.cli.fails(*add(table, [zone(0, 2, name="yard", fee=1)]))
+
+
+def test_the_zones_at_a_point_are_listed(table):
+    table.cli.ok(*add(table, [zone(-4, 0, name="wide"), zone(-2, -1, name="narrow"), zone(5, 6, name="far")]))
+    for at, names in [("-1.5,1", ["wide", "narrow"]), ("-3,1", ["wide"]), ("9,9", [])]:
+        assert [each["name"] for each in table.cli.lines("watch", "list", table.name, "--at", at, "--json")] == names
+        assert [each["name"] for each in table.ok("GET", f"/watches?at={at}")["watches"]] == names
+    assert "LON,LAT" in table.fails(400, "GET", "/watches?at=1")
+
+
+def test_a_watch_expires_and_adding_it_again_starts_its_time_anew(cli, table):
+    table.put("van", 1, 1)
+    for ttl in ["1h", "2s"]:
+        table.cli.ok(*add(table, [zone(0, 2, name="yard")], "--ttl", ttl))
+    assert notifications(cli, table.queue, 2) == [("enter", "yard", "van"), ("exit", "yard", "van")]
+    eventually(lambda: not table.watches(), "the watch to go")
+    past = {"queue": table.queue, "bbox": [0, 0, 1, 1], "expires_at": "2020-01-01T00:00:00Z"}
+    assert "has passed" in table.fails(400, "PUT", "/watches/old", past)
 
 
 @pytest.mark.parametrize(("typed", "flags", "left"), [("n", [], ["yard"]), ("y", [], []), ("n", ["--yes"], [])])

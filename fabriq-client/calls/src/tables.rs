@@ -10,7 +10,7 @@ use fabriq_protocol::{
     limits, ring,
     table::{
         AddWatches, CountRows, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches, NewWatch, Position,
-        RowCounts, RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
+        PutWatches, RowCounts, RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
     },
 };
 
@@ -106,8 +106,8 @@ impl<L: Leaders> Caller<L> {
         })
     }
 
-    /// Many are added in several steps.
-    pub async fn add_watches(&self, table: &str, watches: Vec<NewWatch>) -> Result<(), Failure> {
+    /// Many are added in several steps, and backfilled in one pass.
+    pub async fn put_watches(&self, table: &str, watches: Vec<NewWatch>, may_replace: bool) -> Result<(), Failure> {
         let mut steps = Vec::<Vec<NewWatch>>::new();
         let mut bytes = STEP_BYTES;
         for watch in watches {
@@ -123,8 +123,9 @@ impl<L: Leaders> Caller<L> {
                 + size_of_val(watch.ranges.as_slice());
             steps.last_mut().expect("there is one now").push(watch);
         }
-        for watches in steps {
-            self.change(AddWatches { table: table.to_owned(), watches }).await?;
+        for (left, watches) in (0..steps.len()).rev().zip(steps) {
+            let add = AddWatches { table: table.to_owned(), watches };
+            self.change(PutWatches { add, may_replace, has_more: left > 0 }).await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{
     settings::{Setting, Subscription},
     table::{
         AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches,
-        Scan,
+        PutWatches, Scan,
     },
 };
 
@@ -303,6 +303,7 @@ crate::records! {
         67 => CreateKey,
         68 => RevokeKey,
         69 => PutSchedule,
+        79 => PutWatches,
     }
 }
 

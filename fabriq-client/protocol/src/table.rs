@@ -289,6 +289,14 @@ crate::archived! {
         pub watches: Vec<NewWatch>,
     }
 
+    pub struct PutWatches {
+        pub add: AddWatches,
+        /// A live watch with the name and another definition ends at the version that adds the new one.
+        pub may_replace: bool,
+        /// More are about to come, so the backfill waits for them.
+        pub has_more: bool,
+    }
+
     /// Ends the live watch with `name`, which must exist, and those of `ids` that still do.
     pub struct EndWatches {
         pub table: String,

@@ -134,7 +134,7 @@ impl<'a> Rights<'a> {
 /// takes a right on both.
 fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
     let change = Change::decode(&admin.change).map_err(|error| Fault::invalid(error.to_string()))?;
-    if !matches!(change, Change::AddWatches(_)) {
+    if !matches!(change, Change::AddWatches(_) | Change::PutWatches(_)) {
         check_size("the change", admin.change.len(), CHANGE_BYTES_MAX, "bytes")?;
     }
     let manages = |name: &str| key.check(Scope::ADMIN, name);
@@ -176,7 +176,7 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
         }
         Change::DeleteSchedule(delete) => manages_schedule(&delete.name),
         Change::DeleteTable(delete) => manages(&delete.name),
-        Change::AddWatches(add) => {
+        Change::AddWatches(add) | Change::PutWatches(fabriq_protocol::table::PutWatches { add, .. }) => {
             let mut targets = add.watches.iter().map(|watch| &watch.target).filter(|target| !target.is_empty());
             manages(&add.table).and(targets.try_for_each(|target| key.check(Scope::PUSH, target)))
         }

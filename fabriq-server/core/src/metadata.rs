@@ -130,6 +130,8 @@ pub struct Metadata {
     pub(crate) tables: Map<QueueId, TableEntry>,
     /// The ranges of each watch, by its table, the version of its last change, and its id.
     pub(crate) watches: Map<(QueueId, u64, u64), Vec<(u64, u64)>>,
+    /// Tables that are about to get more watches. It is not stored, since it only saves work.
+    pub(crate) backfills_wait_until: Map<QueueId, Micros>,
     pub(crate) schedules: Map<String, ScheduleEntry>,
     /// No schedule has changed since this version.
     pub(crate) schedules_version: u64,

@@ -120,7 +120,7 @@ async fn add(call: Call, Body(NewWatches { watches }): Body<NewWatches>) -> Resu
         })
     };
     let watches = watches.into_iter().map(read).collect::<Result<_>>()?;
-    call.session().admin().add_watches(table(&call)?, watches).await?;
+    call.session().admin().put_watches(table(&call)?, watches, false).await?;
     Ok(Status)
 }
 

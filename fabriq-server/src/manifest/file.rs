@@ -21,7 +21,7 @@ use crate::{settings, sqs, values, views};
 type Object = Map<String, Value>;
 
 /// These members of a watch are JSON text, since TOML cannot hold every JSON value.
-const JSON_MEMBERS: [&str; 2] = ["polygons", "filter"];
+const JSON_MEMBERS: [&str; 4] = ["polygons", "corridor", "filter", "properties"];
 
 fn members_of(view: Value, left_out: &[&str]) -> Object {
     let Value::Object(mut members) = view else { unreachable!("each view is an object") };

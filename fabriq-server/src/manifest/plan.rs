@@ -9,7 +9,7 @@ use fabriq_protocol::{
     request::{Change, CreateQueue, CreateTopic, DeleteQueue, DeleteTopic, SetQueue, Subscribe, Unsubscribe},
     schedule::{DeleteSchedule, PutSchedule},
     settings::{Setting, Settings},
-    table::{self, AddWatches, CreateTable, EndWatches, NewWatch},
+    table::{self, AddWatches, CreateTable, EndWatches, NewWatch, PutWatches},
 };
 use fabriq_support::error::{Code, Error, Result, excerpt};
 use serde_json::{Map, Value};
@@ -221,13 +221,11 @@ impl Planner {
             let needed = needed.filter(|(name, _)| tables.insert(name.clone()));
             let mut changes: Vec<Change> =
                 needed.map(|(name, kind)| CreateTable { name, kind: kind.to_owned() }.into()).collect();
-            changes.extend(old.map(|_| end_watch(table, name)));
             let ranges = table::merged(fence.cells().into_iter().map(std::ops::RangeInclusive::into_inner));
             let watch = NewWatch { name: name.clone(), target: fence.queue, definition: json.into_bytes(), ranges };
-            let add = Change::from(AddWatches { table: table.clone(), watches: vec![watch] });
-            let trial = old.map(|_| add.clone());
-            changes.push(add);
-            plan.steps.push(Step { line, trial, changes });
+            let add = AddWatches { table: table.clone(), watches: vec![watch] };
+            changes.push(PutWatches { add, may_replace: old.is_some(), has_more: false }.into());
+            plan.steps.push(Step { line, trial: None, changes });
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use fabriq_support::api::{check_used, take};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -17,7 +18,10 @@ use crate::{
 
 /// In metres.
 const MARGIN_MAX: f64 = 10_000.0;
+const PROPERTY_BYTES_MAX: usize = 256 << 10;
 const EDGES: &str = "edges";
+const PROPERTIES: &str = "properties";
+const EXPIRES_AT: &str = "expires_at";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -41,6 +45,9 @@ pub struct Fence {
     pub events: BTreeSet<Event>,
     /// A feature that has entered leaves only when it is this many metres outside.
     pub margin: f64,
+    /// A JSON object that is not empty. Its notifications carry it.
+    pub properties: Option<String>,
+    pub expires_at: Option<Timestamp>,
 }
 
 impl Fence {
@@ -62,14 +69,21 @@ impl Fence {
         let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
         let events = take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
         let margin = take(&mut object, "margin")?.unwrap_or(0.0);
+        let properties = take::<Map<String, Value>>(&mut object, PROPERTIES)?;
+        let properties = properties.filter(|all| !all.is_empty()).map(|all| Value::Object(all).to_string());
+        let expires_at = take::<String>(&mut object, EXPIRES_AT)?.map(|text| text.parse()).transpose();
+        let expires_at =
+            expires_at.map_err(|_| Error::invalid("`expires_at` must be a time such as 2026-03-25T14:05:00Z"))?;
         check_used(&object)?;
+        let bytes = properties.as_ref().map_or(0, String::len);
+        Error::check_size("the watch's object of properties", bytes, PROPERTY_BYTES_MAX, "bytes")?;
         if events.is_empty() {
             return Err(Error::invalid("a watch needs at least one of the events enter, update and exit"));
         }
         if !(0.0..=MARGIN_MAX).contains(&margin) {
             return Err(Error::invalid(format!("the margin must be from 0 to {MARGIN_MAX} metres, not {margin}")));
         }
-        Ok(Self { area, queue, filter, events, margin })
+        Ok(Self { area, queue, filter, events, margin, properties, expires_at })
     }
 }
 
@@ -87,17 +101,41 @@ impl Definition {
         filter.sort_all_objects();
         let mut json =
             json!({ "queue": fence.queue, "filter": filter, "events": fence.events, "margin": fence.margin });
-        for (name, value) in object {
+        let mut properties = None;
+        let bare = |geometry: &Value| json!({ "type": geometry["type"], "coordinates": geometry["coordinates"] });
+        for (name, mut value) in object {
             match name.as_str() {
-                "polygons" => json[name] = json!({ "type": value["type"], "coordinates": value["coordinates"] }),
+                "polygons" => json[name] = bare(&value),
+                "corridor" => json[name] = json!({ "line": bare(&value["line"]), "metres": value["metres"].as_f64() }),
                 "bbox" | "circle" => json[name] = value.as_array().into_iter().flatten().map(Value::as_f64).collect(),
+                PROPERTIES => {
+                    value.sort_all_objects();
+                    properties = fence.properties.as_ref().map(|_| value);
+                }
                 _ => {}
             }
+        }
+        let expires_at = fence.expires_at.map(|at| at.to_string().into());
+        for (name, value) in [(PROPERTIES, properties), (EXPIRES_AT, expires_at)] {
+            value.into_iter().for_each(|value| json[name] = value);
         }
         if Edges::matter_to(&json["polygons"]) {
             json[EDGES] = "straight".into();
         }
         Ok(Self { fence, json: json.to_string() })
+    }
+
+    /// Whether it differs from a stored definition in no more than its expiry, and properties where that has none.
+    pub fn renews(&self, stored: &[u8]) -> bool {
+        let [Ok(mut old), Ok(mut new)] = [stored, self.json.as_bytes()].map(serde_json::from_slice::<Map<_, _>>) else {
+            return false;
+        };
+        if !old.contains_key(PROPERTIES) {
+            new.remove(PROPERTIES);
+        }
+        old.remove(EXPIRES_AT);
+        new.remove(EXPIRES_AT);
+        old == new
     }
 }
 

@@ -48,7 +48,7 @@ fn part(
     let crossings = || verdict.notices.iter().filter(|notice| notice.event != Event::Update);
     let is_news = change.cause != Cause::Restamped || crossings().next().is_some();
     let feeds = watches.feeds(change.stamp).filter(|_| is_news).map(|feed| (feed, None));
-    let notices = verdict.notices.iter().filter(|notice| notice.is_wanted).map(|notice| (notice.watch, Some(notice)));
+    let notices = verdict.notices.iter().filter(|notice| notice.is_wanted()).map(|notice| (notice.watch, Some(notice)));
     let position = |watch: &WatchInfo, notice: Option<&Notice>| match notice {
         // Format 1 orders by id alone, and a change that has begun so must go on so.
         _ if (1..EXITS).contains(&after) => watch.id,
@@ -69,9 +69,15 @@ fn part(
         let id = delivery.key().unwrap_or_default();
         let (queue, message) = if let Some(notice) = notice {
             let subject = subject.get_or_insert_with(|| matcher::subject(id, change));
-            let body = matcher::notification(notice.event.name(), notice.reason, table, &watch.name, Some(subject));
+            let body = matcher::notification(
+                notice.event.name(),
+                notice.reason,
+                table,
+                (&watch.name, notice.fence),
+                Some(subject),
+            );
             bytes += body.len();
-            (notice.queue, Message::new(body))
+            (notice.fence.queue.as_str(), Message::new(body))
         } else {
             let crossed = crossings().take(CROSSINGS_MAX);
             let fences = crossed

@@ -1,4 +1,4 @@
-//! Forgets watches that have ended, once no change can concern them any more.
+//! Ends watches that have expired, and forgets those that have ended once no change can concern them any more.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,8 +19,16 @@ pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>)
     loop {
         let version = *versions.borrow_and_update();
         mirror.reach(version).await?;
-        if !mirror.read().ended.is_empty() {
+        let expired = mirror.read().expired(jiff::Timestamp::now());
+        if !expired.is_empty() {
+            mirror.layer.table.end_watches(&expired, "").await?;
+            mirror.sync().await?;
+        }
+        let has_ended = !mirror.read().ended.is_empty();
+        if has_ended {
             forget_settled(&mirror).await?;
+        }
+        if has_ended || mirror.read().has_expiries() {
             sleep(RETRY_AFTER).await;
         } else if versions.changed().await.is_err() {
             return Ok(());
@@ -39,14 +47,22 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
     let mut forgotten = Vec::new();
     let mut full = Vec::new();
     for watch in table.watches(first - 1).await?.watches {
-        let queue = mirror.read().get(watch.id).and_then(|entry| Some(entry.fence.as_ref()?.queue.clone()));
-        match queue {
+        let overflow = {
+            let watches = mirror.read();
+            let fence = watches.get(watch.id).and_then(|entry| entry.fence.as_ref());
+            fence.filter(|_| watch.note == QUEUE_FULL).map(|fence| {
+                (
+                    fence.queue.clone(),
+                    matcher::notification("overflow", QUEUE_FULL, table.name(), (&watch.name, fence), None),
+                )
+            })
+        };
+        match overflow {
             _ if due.get(&watch.id) != Some(&watch.changed) => {
                 due.remove(&watch.id);
                 continue;
             }
-            Some(queue) if watch.note == QUEUE_FULL => {
-                let body = matcher::notification("overflow", QUEUE_FULL, table.name(), &watch.name, None);
+            Some((queue, body)) => {
                 let last_word = Message::new(body).dedup_id(format!("overflow {}", watch.id));
                 if full.contains(&queue) {
                     due.remove(&watch.id);

@@ -1,11 +1,11 @@
 //! An area on the command line.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use crate::read::{self, Shape};
+use crate::read::shapes::{self, Kind, Shape};
 
 pub(super) fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
     let finite = |number: &str| number.trim().parse().ok().filter(|number: &f64| number.is_finite());
@@ -28,7 +28,7 @@ pub(super) struct AreaFlags {
     /// A circle
     #[arg(long, value_name = "LON,LAT,METRES", group = "area", allow_hyphen_values = true, value_parser = numbers::<3>)]
     pub circle: Option<[f64; 3]>,
-    /// The polygons of a GeoJSON file
+    /// The polygons of a file: GeoJSON, KML, a zipped shapefile, or CSV with a WKT column
     #[arg(long, value_name = "FILE", group = "area")]
     pub polygons: Option<PathBuf>,
     /// Only features whose properties pass, such as '{"route": "14", "speed": {"gt": 5}}'
@@ -42,12 +42,9 @@ impl AreaFlags {
         let bbox = self.bbox.map(|bbox| ("bbox".to_owned(), json!(bbox)));
         bbox.into_iter().chain(self.circle.map(|circle| ("circle".to_owned(), json!(circle)))).collect()
     }
+}
 
-    pub fn shapes(&self, name_from: Option<&str>) -> Result<Option<Vec<Shape>>> {
-        let read = |path: &PathBuf| {
-            let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            read::shapes(&file, name_from).with_context(|| path.display().to_string())
-        };
-        self.polygons.as_ref().map(read).transpose()
-    }
+pub(super) fn read_shapes(path: &Path, kind: Kind, name_from: Option<&str>) -> Result<Vec<Shape>> {
+    let file = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    shapes::read(&file, kind, name_from).with_context(|| path.display().to_string())
 }

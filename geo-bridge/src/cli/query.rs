@@ -5,13 +5,14 @@ use std::io::{BufWriter, Write};
 use anyhow::{Result, ensure};
 use fabriq_client::Client;
 
-use super::area::{AreaFlags, numbers};
+use super::area::{AreaFlags, numbers, read_shapes};
 use crate::{
     Layer,
     earth::{Area, Point},
     feature::Feature,
     filter::Filter,
     query::{FEATURES_MAX, Page},
+    read::shapes::Kind,
 };
 
 #[derive(clap::Args)]
@@ -39,8 +40,8 @@ impl Query {
             }
             return Ok(out.flush()?);
         }
-        let area = match self.flags.shapes(None)? {
-            Some(shapes) => Area::union(shapes.into_iter().map(|shape| shape.area)),
+        let area = match &self.flags.polygons {
+            Some(path) => Area::union(read_shapes(path, Kind::Polygons, None)?.into_iter().map(|shape| shape.area)),
             None => Area::take(&mut self.flags.members())?,
         };
         let mut from = None;

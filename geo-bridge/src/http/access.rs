@@ -10,7 +10,7 @@ use fabriq_client::{Client, ConnectOptions, ErrorKind};
 use fabriq_support::api::denied;
 use tokio::sync::{Semaphore, watch};
 
-use crate::{Code, Error, Layer, Result, lock, query::FirstRadius};
+use crate::{Code, Error, Layer, Result, lock, nearest::FirstRadius};
 
 /// Keys that are being checked with the cluster at once.
 const CHECKS_MAX: usize = 16;

@@ -224,9 +224,19 @@ schema!(Area as "Area": |generator| {
             "description": "Longitude, latitude, and a radius of 0 or more metres.",
         },
         "polygons": generator.subschema_for::<Polygons>(),
+        "corridor": {
+            "type": "object",
+            "description": "All that is within `metres` of a line.",
+            "required": ["line", "metres"],
+            "properties": {
+                "line": { "type": "object", "description": "A GeoJSON LineString or MultiLineString." },
+                "metres": { "type": "number", "exclusiveMinimum": 0, "maximum": 100_000 },
+            },
+            "additionalProperties": false,
+        },
         "filter": generator.subschema_for::<Filter>(),
     },
-    "oneOf": [{ "required": ["bbox"] }, { "required": ["circle"] }, { "required": ["polygons"] }],
+    "oneOf": [{ "required": ["bbox"] }, { "required": ["circle"] }, { "required": ["polygons"] }, { "required": ["corridor"] }],
 });
 
 pub struct AreaQuery;
@@ -308,6 +318,8 @@ schema!(WatchSettings as "WatchSettings": |generator| {
             "default": 0,
             "description": "A feature that has entered leaves only when it is more than this many metres outside.",
         },
+        "properties": { "type": ["object", "null"], "description": "Its notifications carry them." },
+        "expires_at": { "type": ["string", "null"], "format": "date-time", "description": "When it is removed." },
         "name": { "type": "string", "description": "In a request, it must be the name in the path." },
     },
 });
@@ -346,6 +358,7 @@ schema!(Notification as "Notification": |generator| {
                 "changed",
                 "filter",
                 "snapshot",
+                "reshaped",
                 "deleted",
                 "expired",
                 "unwatched",
@@ -354,6 +367,7 @@ schema!(Notification as "Notification": |generator| {
         },
         "table": { "type": "string" },
         "watch": { "type": "string" },
+        "watch_properties": { "type": "object", "description": "Only if the watch has some." },
         "id": { "type": ["string", "null"] },
         "version": { "oneOf": [generator.subschema_for::<Version>(), { "type": "null" }] },
         "old": { "oneOf": [generator.subschema_for::<Feature>(), { "type": "null" }] },
@@ -395,6 +409,7 @@ schema!(Crossing as "Crossing": |_| {
                 "changed",
                 "filter",
                 "snapshot",
+                "reshaped",
                 "deleted",
                 "expired",
                 "unwatched",

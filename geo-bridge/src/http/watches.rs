@@ -37,7 +37,7 @@ pub fn routes() -> Api<Shared> {
                     "Makes a missing queue. The queue gets a `Notification` for each change, starting with an \
                  `enter` for each feature inside. A change's exits come before its enters and updates. The queue \
                  cannot be deleted while the watch lives. Repeating a definition changes nothing; another one \
-                 under a live watch's name is a conflict.",
+                 under a live watch's name is a conflict, unless `replace` is true.",
                 )
                 .answers("Every write that begins from now on is matched against it."),
         )
@@ -56,6 +56,15 @@ struct Paging {
     /// The `next` of the page before.
     #[schemars(with = "Option<String>", pattern("^[0-9]+$"))]
     cursor: Option<u64>,
+    /// LON,LAT: only the watches whose area holds this point.
+    at: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Replacing {
+    /// Take the place of a live watch with this name. Only features that thereby enter or exit are notified.
+    replace: Option<bool>,
 }
 
 #[derive(JsonSchema)]
@@ -67,7 +76,8 @@ struct WatchPage {
 }
 
 async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json<WatchPage>> {
-    let watches = place.layer.watches().await?;
+    let at = place.parameters.at.as_deref().map(str::parse).transpose()?;
+    let watches = place.layer.watches(at).await?;
     let mut rest = watches.iter().filter(|watch| watch.id >= place.parameters.cursor.unwrap_or(0));
     let mut page = Vec::new();
     let mut bytes = 0;
@@ -80,9 +90,14 @@ async fn list(place: Place<Paging>, _: NoMembers) -> Result<Json<WatchPage>> {
     Ok(Json::rendered(format!(r#"{{"watches":{},"next":{next}}}"#, json_list(page))))
 }
 
-async fn add(place: Place, Object(mut body, _): Object<schemas::NewWatch>) -> Result<Done> {
+async fn add(place: Place<Replacing>, Object(mut body, _): Object<schemas::NewWatch>) -> Result<Done> {
     take_own_name(&mut body, &place.name)?;
-    place.layer.add_watches(vec![(place.name, Definition::new(body)?)]).await.map(|()| Status)
+    let watches = vec![(place.name, Definition::new(body)?)];
+    match place.parameters.replace {
+        Some(true) => place.layer.replace_watches(watches).await?,
+        _ => place.layer.add_watches(watches).await?,
+    }
+    Ok(Status)
 }
 
 async fn remove(place: Place, _: NoMembers) -> Result<Done> {

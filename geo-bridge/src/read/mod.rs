@@ -1,12 +1,14 @@
-//! Reads features from files as people save them: CSV, GeoJSON and GeoJSON lines.
+//! Reads features from files as people save them: CSV, GeoJSON, GeoJSON lines, and the formats of GIS programs.
 
 mod axis;
 mod columns;
 mod csv;
 pub mod geojson;
+mod gis;
 mod header;
 mod items;
 mod rows;
+pub mod shapes;
 pub mod time;
 mod types;
 
@@ -29,23 +31,16 @@ use self::{
     items::{Found, unreadable},
     time::DateOrder,
 };
-use crate::{
-    Error, Result,
-    earth::{Area, Edges},
-    feature::NewFeature,
-};
+use crate::{Error, Result, feature::NewFeature};
 
 /// The format and the header are looked for in this much of a file.
 pub const HEAD_BYTES: usize = 256 << 10;
 
 /// How files of other formats start.
-const OTHER_FORMATS: [(&str, &str); 9] = [
-    ("\0\0'\n", "a shapefile"),
+const OTHER_FORMATS: [(&str, &str); 6] = [
+    ("\0\0'\n", "one part of a shapefile, whose parts are read from a zip archive"),
     ("\u{fffd}\u{fffd}\x11\u{871}", "an old Office document, such as an .xls spreadsheet"),
-    ("<?xml", "XML, such as GPX or KML"),
-    ("<gpx", "GPX"),
-    ("<kml", "KML"),
-    ("PK\x03\x04", "a zip archive, such as a spreadsheet, a KMZ or a zipped shapefile"),
+    ("<?xml", "XML, but neither GPX nor KML"),
     ("\x1f\u{fffd}", "compressed with gzip"),
     ("PAR1", "Parquet"),
     ("SQLite format", "an SQLite database, such as a GeoPackage"),
@@ -72,6 +67,9 @@ fn head(input: impl Read, encoding: Option<&'static Encoding>) -> Result<String>
 
 /// Whether a stream that starts with these bytes can be read without waiting for more.
 pub fn can_begin(start: &[u8], columns: &Columns) -> bool {
+    if gis::Format::of(start).is_some() {
+        return false;
+    }
     let Ok(head) = head(start, columns.encoding) else { return true };
     if geojson::is_json(&head) {
         return geojson::has_whole_object(&head);
@@ -90,16 +88,22 @@ pub fn features(
     sink: Sink<NewFeature>,
     remark: Remark,
 ) -> Result<()> {
-    let head = head(&mut start, columns.encoding)?;
+    let mut unnamed = Unnamed::default();
+    let mut take = |line, found: Result<Found>| sink(line, found.map(|found| unnamed.tell_apart(found, remark)));
+    let mut first = Vec::new();
+    (&mut start).take(HEAD_BYTES as u64).read_to_end(&mut first).map_err(unreadable)?;
+    if let Some(format) = gis::Format::of(&first) {
+        let features = format.read(first.as_slice().chain(start), gis::Wanted::Points, columns.encoding)?;
+        return (1..).zip(features).try_for_each(|(number, feature)| take(number, point(&feature, columns)));
+    }
+    let head = head(first.as_slice().chain(&mut start), columns.encoding)?;
     start.rewind().map_err(unreadable)?;
     let format = Format::survey(&head, decoded(&mut start, columns.encoding)?, rest.is_none(), columns, remark)?;
     start.rewind().map_err(unreadable)?;
 
     let date_order = columns.date_order.or_else(|| format.date_order(&head, columns));
-    let mut unnamed = Unnamed::default();
     let rest = rest.map_or_else(|| Box::new(io::empty()) as Box<dyn Read>, |rest| Box::new(rest));
     let text = decoded(start.chain(rest), columns.encoding)?;
-    let mut take = |line, found: Result<Found>| sink(line, found.map(|found| unnamed.tell_apart(found, remark)));
     format.read(&head, text, &Columns { date_order, ..columns.clone() }, &mut take, remark)
 }
 
@@ -191,33 +195,4 @@ fn point(feature: &Value, columns: &Columns) -> Result<Found> {
     let new_feature = geojson::new_feature(feature, id, columns.date_order)?;
     let time = named(&columns.time)?.map(|text| time::parse(&text, columns.date_order)).transpose()?;
     Ok(Found { new_feature: NewFeature { time: time.or(new_feature.time), ..new_feature }, has_id })
-}
-
-/// One feature of a file of polygons.
-pub struct Shape {
-    pub name: Option<String>,
-    pub geometry: Value,
-    pub area: Area,
-}
-
-/// Reads a whole file of polygons, or says where its first fault is. Each must have the property `name_from`.
-pub fn shapes(file: &[u8], name_from: Option<&str>) -> Result<Vec<Shape>> {
-    let head = head(file, None)?;
-    let mut shapes = Vec::new();
-    let shape = |feature: Value| {
-        let usual = [geojson::property(&feature, "name"), Some(&feature["id"]), geojson::property(&feature, "id")];
-        let mut usual = usual.into_iter().filter_map(|name| geojson::scalar(name?, "").ok()?);
-        let name = name_from.map(|name| required(&feature, name)).transpose()?;
-        let geometry = geojson::geometry(&feature)?.clone();
-        Ok(Shape {
-            name: name.or_else(|| usual.find(|name| !name.is_empty())),
-            area: Area::polygons(&geometry, Edges::Straight)?,
-            geometry,
-        })
-    };
-    geojson::read(&head, decoded(file, None)?, &mut |line, feature| {
-        shapes.push(feature.and_then(shape).map_err(|error| error.at(format_args!("line {line}")))?);
-        Ok(())
-    })?;
-    if shapes.is_empty() { Err(Error::invalid("it holds no polygon")) } else { Ok(shapes) }
 }

@@ -147,6 +147,48 @@ fn queries_give_what_brute_force_gives() {
 }
 
 #[test]
+fn a_corridor_holds_what_is_near_its_line_also_across_180_degrees() {
+    let corners = Vec::from_iter((0..=100).map(|step| [(359.5 + f64::from(step) / 100.0) % 360.0 - 180.0, 60.0]));
+    let route =
+        area(json!({ "corridor": { "line": { "type": "LineString", "coordinates": corners }, "metres": 100 } }));
+    let holds = |lon: f64, north_metres: f64| route.contains(Point { lon, lat: 60.0 + north_metres / 111_195.0 });
+    for lon in [179.5, 179.815, 179.825, 179.995, 180.0, -179.995, -179.5] {
+        assert_eq!(
+            [-101.0, -99.0, 0.0, 99.0, 101.0].map(|metres| holds(lon, metres)),
+            [false, true, true, true, false]
+        );
+    }
+    assert_eq!([179.4983, 179.4981, 0.0].map(|lon| holds(lon, 0.0)), [true, false, false]);
+}
+
+#[test]
+fn the_nearest_in_a_crowded_city_are_right_from_anywhere() {
+    story(async |world| {
+        let mut rng = world.sim.rng();
+        let mut points =
+            Vec::from_iter((0..9000).map(|_| Point { lon: 179.9 + rng.f64() * 0.1, lat: 60.0 + rng.f64() * 0.05 }));
+        points.extend([Point { lon: 179.9, lat: 60.0 }; 700]);
+        let mut pending = Vec::new();
+        for (id, point) in points.iter().enumerate() {
+            let feature = new_feature(&id.to_string(), point.lon, point.lat, json!({ "n": id % 1000 }));
+            pending.push(world.layer.send(&feature, None, None).await.unwrap());
+        }
+        futures_util::future::try_join_all(pending).await.unwrap();
+        let rare = Filter::new(Some(json!({ "n": 0 }))).unwrap();
+        for [lon, lat] in [[179.95, 60.02], [179.5, 59.9], [-179.6, 60.03], [179.95, 60.3], [0.0, 90.0], [-0.1, -60.0]]
+        {
+            let centre = Point { lon, lat };
+            for (filter, step, count) in [(&Filter::default(), 1, 5), (&Filter::default(), 1, 800), (&rare, 1000, 4)] {
+                let mut right = Vec::from_iter(points.iter().step_by(step).map(|point| centre.distance(*point)));
+                right.sort_by(f64::total_cmp);
+                let found = world.layer.nearest(centre, count, filter).await.unwrap();
+                assert_eq!(Vec::from_iter(found.iter().map(|(metres, _)| *metres)), right[..count], "{centre:?}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_band_round_a_pole_that_format_1_stored_leaves_out_its_whole_hole() {
     let ring = |lat: f64| [0.0, 120.0, -120.0, 0.0].map(|lon| [lon, lat]);
     let band = Area::polygons(&polygon(json!([ring(70.0), ring(80.0)]))["polygons"], Edges::Shortest).unwrap();

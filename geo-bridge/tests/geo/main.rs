@@ -4,6 +4,7 @@ mod earth;
 mod features;
 mod readers;
 mod replay;
+mod reshaping;
 mod watches;
 
 use std::{collections::BTreeSet, time::Duration};

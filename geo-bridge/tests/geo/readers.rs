@@ -1,6 +1,6 @@
 //! Files as people save them.
 
-use geo_bridge::read::{self, Columns};
+use geo_bridge::read::{self, Columns, shapes::Kind};
 
 use crate::*;
 
@@ -162,17 +162,23 @@ fn a_fault_of_the_whole_file_is_named() {
 #[test]
 fn a_file_of_polygons_gives_a_named_shape_each_or_its_first_fault() {
     let shape = |ring: Value| json!({ "type": "Feature", "properties": { "NAME": "yard" }, "geometry": polygon(json!([ring]))["polygons"] });
-    let shapes = read::shapes(collection(&[shape(square(0.0, 1.0)).to_string()]).as_bytes(), None).unwrap();
+    let shapes =
+        read::shapes::read(collection(&[shape(square(0.0, 1.0)).to_string()]).as_bytes(), Kind::Polygons, None)
+            .unwrap();
     assert_eq!(shapes.iter().map(|shape| shape.name.as_deref()).collect::<Vec<_>>(), [Some("yard")]);
     for (bad, cause) in [
         (shape(json!([[0, 0], [1, 0], [1, 1], [0, 1]])).to_string(), "end where it began"),
         (shape(json!(vec![[0, 0]; 100_001])).to_string(), "100000"),
         (point("a", "[1, 2]"), "\"Point\" is not supported"),
     ] {
-        let error = read::shapes(collection(&[shape(square(0.0, 1.0)).to_string(), bad]).as_bytes(), None)
-            .err()
-            .unwrap()
-            .message;
+        let error = read::shapes::read(
+            collection(&[shape(square(0.0, 1.0)).to_string(), bad]).as_bytes(),
+            Kind::Polygons,
+            None,
+        )
+        .err()
+        .unwrap()
+        .message;
         assert!(error.starts_with("line 4") && error.contains(cause), "{error}");
     }
 }

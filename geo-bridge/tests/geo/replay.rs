@@ -37,9 +37,13 @@ fn somewhere(rng: &mut Rng) -> [f64; 2] {
 fn any_watch(rng: &mut Rng, queue: &str) -> Map<String, Value> {
     let [lon, lat] = somewhere(rng);
     let [other, other_lat] = somewhere(rng);
-    let mut watch = object(match rng.u8(..3) {
+    let mut watch = object(match rng.u8(..4) {
         0 => json!({ "bbox": [lon, lat.min(other_lat), other, lat.max(other_lat)] }),
         1 => json!({ "circle": [lon, lat, rng.f64() * 1e5] }),
+        2 => {
+            let line = json!({ "type": "LineString", "coordinates": [[lon, lat], [other, other_lat], somewhere(rng)] });
+            json!({ "corridor": { "line": line, "metres": 1.0 + rng.f64() * 3e4 } })
+        }
         _ => {
             let corners = [[lon, lat], [other, other_lat], somewhere(rng), [lon, lat]];
             polygon(json!([corners.map(|[lon, lat]| [lon.rem_euclid(360.0), lat])]))
@@ -73,7 +77,7 @@ async fn write(layer: &Layer, mut rng: Rng, is_over: &Cell<bool>) {
     }
 }
 
-/// Adds watches while the writes go on, and removes some again. Returns each one's fence, unless it was removed.
+/// Adds watches while the writes go on, and replaces or removes some again. Returns each one's fence, unless it was removed.
 async fn watch(layer: &Layer, mut rng: Rng) -> Vec<Option<Fence>> {
     let mut fences = Vec::new();
     for number in 0..WATCHES {
@@ -84,6 +88,14 @@ async fn watch(layer: &Layer, mut rng: Rng) -> Vec<Option<Fence>> {
         eventually("the watch is added", secs(200), add).await;
         fences.push(Definition::new(watch).ok().map(|definition| definition.fence));
         pause(&mut rng, 3000).await;
+        if let changed = rng.usize(..=number)
+            && fences[changed].is_some()
+        {
+            let watch = any_watch(&mut rng, &format!("q{changed}"));
+            let new = || vec![(changed.to_string(), Definition::new(watch.clone()).unwrap())];
+            eventually("the watch is replaced", secs(200), async || layer.replace_watches(new()).await.is_ok()).await;
+            fences[changed] = Definition::new(watch).ok().map(|definition| definition.fence);
+        }
         if let victim = rng.usize(..3 * WATCHES)
             && fences.get_mut(victim).and_then(Option::take).is_some()
         {
@@ -171,7 +183,7 @@ fn replay_gives_the_query_under_faults() {
         println!("seed {seed}");
         reasons.extend(simulate(seed, Setup::nodes(3), run).concat().iter().map(|one| one["reason"].to_string()));
     }
-    assert!(reasons.len() >= 7, "{reasons:?}");
+    assert!(reasons.len() >= 8, "{reasons:?}");
 }
 
 #[test]

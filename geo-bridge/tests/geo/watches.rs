@@ -215,7 +215,10 @@ fn a_full_queue_ends_its_watch_with_one_overflow_and_blocks_no_other() {
             world.put("a", f64::from(step) / 100.0, 0.5).await;
         }
         assert_eq!(world.events("large").await.len(), 50);
-        assert_eq!(world.layer.watches().await.unwrap().iter().map(|watch| &watch.name).collect::<Vec<_>>(), ["large"]);
+        assert_eq!(
+            world.layer.watches(None).await.unwrap().iter().map(|watch| &watch.name).collect::<Vec<_>>(),
+            ["large"]
+        );
         let mut events = world.events("small").await;
         eventually("it is forgotten", secs(10), async || {
             world.layer.table.watches(0).await.unwrap().watches.len() == 1
@@ -257,7 +260,7 @@ fn a_wide_polygon_that_format_1_stored_still_goes_the_short_way() {
         let edges =
             |watch| serde_json::from_str::<Value>(&geo_bridge::watch::describe(watch)).unwrap()["edges"].clone();
         assert_eq!(
-            world.layer.watches().await.unwrap().iter().map(edges).collect::<Vec<_>>(),
+            world.layer.watches(None).await.unwrap().iter().map(edges).collect::<Vec<_>>(),
             [json!("shortest"), Value::Null]
         );
     });

@@ -9,7 +9,7 @@ use fabriq_protocol::{
     request::{Change, CreateQueue, SetQueue, Subscribe},
     schedule::PutSchedule,
     settings::Setting,
-    table::{AddWatches, NewWatch},
+    table::{AddWatches, NewWatch, PutWatches},
 };
 
 use super::{authors::Work, machine::Catalog};
@@ -136,13 +136,19 @@ impl Catalog {
                 let link = Link::Schedule { name: schedule.name.clone(), target: schedule.target.clone() };
                 return Vec::from_iter(is_new.then_some(Work::Link(link)));
             }
-            Change::AddWatches(AddWatches { table, watches }) => {
+            Change::AddWatches(add) | Change::PutWatches(PutWatches { add, .. }) => {
+                let AddWatches { table, watches } = add;
+                let id = self.metadata.table(table).map(|table| table.id).ok();
+                let is_new = |watch: &&NewWatch| {
+                    let live = id.and_then(|id| self.watches.live(id, &watch.name));
+                    !watch.target.is_empty() && live.is_none_or(|live| live.watch.definition != watch.definition)
+                };
                 let link = |watch: &NewWatch| Link::Watch {
                     table: table.clone(),
                     name: watch.name.clone(),
                     target: watch.target.clone(),
                 };
-                watches.iter().filter(|watch| !watch.target.is_empty()).map(link).map(Work::Link).collect()
+                return watches.iter().filter(is_new).map(link).map(Work::Link).collect();
             }
             _ => Vec::new(),
         };

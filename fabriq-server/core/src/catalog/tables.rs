@@ -7,7 +7,10 @@ use fabriq_protocol::{
     fault::{Code, Fault},
     limits::{self, check_size},
     settings::Settings,
-    table::{self, AddWatches, CreateTable, EndWatches, ForgetWatches, ListWatches, TableEntry, WatchEntry, Watches},
+    table::{
+        self, AddWatches, CreateTable, EndWatches, ForgetWatches, ListWatches, PutWatches, TableEntry, WatchEntry,
+        Watches,
+    },
 };
 
 use super::{machine::Catalog, watches::weight};
@@ -16,6 +19,8 @@ use crate::QueueId;
 const PAGE_BYTES: usize = 1 << 20;
 /// The changes that a dead consumer held go to another after this long.
 const LEASE: u64 = 5 * SECOND;
+/// How long a backfill waits for the next step of a long list of watches, which may never come.
+const NEXT_STEP_WITHIN: u64 = 5 * SECOND;
 
 impl Catalog {
     /// Refuses to delete a queue or topic that a live watch notifies.
@@ -53,6 +58,7 @@ impl Catalog {
         for id in ids {
             self.watches.take_if(table, id, &mut self.metadata, |_| true);
         }
+        self.metadata.backfills_wait_until.remove_mut(&table);
         self.take_queue(table);
         Ok(())
     }
@@ -65,10 +71,22 @@ impl Catalog {
         self.watches.put(table, entry, &mut self.metadata);
     }
 
+    pub(super) fn put_watches(&mut self, PutWatches { add, may_replace, has_more }: PutWatches) -> Result<(), Fault> {
+        let table = self.metadata.table(&add.table)?.id;
+        self.add_watches(add, may_replace)?;
+        if has_more {
+            self.metadata.backfills_wait_until.insert_mut(table, self.metadata.row.now + NEXT_STEP_WITHIN);
+        } else {
+            self.metadata.backfills_wait_until.remove_mut(&table);
+        }
+        Ok(())
+    }
+
     /// A watch that is already live, with the same definition, is left as it is.
-    pub(super) fn add_watches(&mut self, add: AddWatches) -> Result<(), Fault> {
+    pub(super) fn add_watches(&mut self, add: AddWatches, may_replace: bool) -> Result<(), Fault> {
         let table = self.metadata.table(&add.table)?.id;
         let mut new = Vec::new();
+        let mut replaced = Vec::new();
         let mut names = BTreeSet::new();
         for watch in add.watches {
             check_size("the watch's name", watch.name.len(), limits::LABEL_BYTES_MAX, "bytes")?;
@@ -81,6 +99,10 @@ impl Catalog {
             match self.watches.live(table, &watch.name) {
                 None => new.push(watch),
                 Some(live) if live.watch.definition == watch.definition => {}
+                Some(live) if may_replace => {
+                    replaced.push(live.id);
+                    new.push(watch);
+                }
                 Some(_) => {
                     let detail = format!("watch {:?} exists with another definition; remove it first", watch.name);
                     return Err(Fault::new(Code::CONFLICT, detail));
@@ -89,6 +111,7 @@ impl Catalog {
         }
         let bytes = self.watches.bytes() + new.iter().map(weight).sum::<usize>();
         check_size("the sum of the cluster's watches", bytes, limits::ALL_WATCHES_BYTES_MAX, "bytes")?;
+        self.end_watches(EndWatches { table: add.table, name: None, ids: replaced, note: String::new() })?;
         let version = self.metadata.version();
         for watch in new {
             self.metadata.row.last_watch += 1;

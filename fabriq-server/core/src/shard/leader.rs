@@ -504,7 +504,9 @@ impl Leader {
             {
                 self.propose(&task, Completion::Maintenance, parts, context);
             }
-            self.backfill(table.id, table.watch_version, parts, context).await;
+            if metadata.backfills_wait_until.get(&table.id).is_none_or(|until| now >= *until) {
+                self.backfill(table.id, table.watch_version, parts, context).await;
+            }
         }
     }
 

@@ -10,6 +10,10 @@ use super::{
 use crate::{Error, Result, error::excerpt};
 
 const VERTICES_MAX: usize = 100_000;
+/// Of a corridor, to each side of its line.
+const REACH_METRES_MAX: f64 = 100_000.0;
+/// A line is kept in stretches of this many edges, each with its own bounds.
+const STRETCH_EDGES: usize = 32;
 
 #[derive(Debug, Clone)]
 pub struct Area(Shape);
@@ -23,6 +27,7 @@ enum Shape {
     Circle(Point, f64),
     /// Each is its outer ring, and then its holes.
     Polygons(Vec<Vec<Ring>>),
+    Corridor(Vec<Ring>, f64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +36,13 @@ pub enum Place {
     /// Outside, by no more than the margin.
     Margin,
     Outside,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Corridor {
+    line: Value,
+    metres: f64,
 }
 
 fn list<'a>(value: &'a Value, what: &str) -> Result<&'a [Value]> {
@@ -96,13 +108,44 @@ impl Area {
         rings(geometry, |points| Ring::new(points, edges)).map(|polygons| Self(Shape::Polygons(polygons)))
     }
 
+    /// All that is within `metres` of a GeoJSON LineString or MultiLineString.
+    pub fn corridor(geometry: &Value, metres: f64) -> Result<Self> {
+        if !(metres > 0.0 && metres <= REACH_METRES_MAX) {
+            let limits = format!("above 0 and at most {REACH_METRES_MAX} metres");
+            return Err(Error::invalid(format!("a corridor's reach must be {limits}, not {metres}")));
+        }
+        let lines = match geometry["type"].as_str() {
+            Some("LineString") => std::slice::from_ref(&geometry["coordinates"]),
+            Some("MultiLineString") => list(&geometry["coordinates"], "lines")?,
+            _ => {
+                let other = excerpt(&geometry["type"]);
+                return Err(Error::invalid(format!("a corridor needs a LineString or MultiLineString, not {other}")));
+            }
+        };
+        let mut stretches = Vec::new();
+        let mut vertices = 0;
+        for line in lines {
+            let positions = list(line, "positions")?;
+            vertices += positions.len();
+            Error::check_size("the geometry", vertices, VERTICES_MAX, "vertices")?;
+            let points: Vec<Point> = positions.iter().map(Point::corner).collect::<Result<_>>()?;
+            if points.len() < 2 {
+                return Err(Error::invalid("a line must have at least two positions"));
+            }
+            for first in (0..points.len() - 1).step_by(STRETCH_EDGES) {
+                stretches.push(Ring::stretch(&points[first..points.len().min(first + STRETCH_EDGES + 1)])?);
+            }
+        }
+        Ok(Self(Shape::Corridor(stretches, metres)))
+    }
+
     /// All that is in any of these areas that is made of polygons.
     pub fn union(areas: impl IntoIterator<Item = Self>) -> Self {
         let polygons = |area: Self| if let Shape::Polygons(polygons) = area.0 { polygons } else { Vec::new() };
         Self(Shape::Polygons(areas.into_iter().flat_map(polygons).collect()))
     }
 
-    /// Takes the one member `bbox`, `circle` or `polygons` out of an object.
+    /// Takes the one member `bbox`, `circle`, `polygons` or `corridor` out of an object.
     pub fn take(object: &mut Map<String, Value>) -> Result<Self> {
         Self::take_with(object, Edges::Straight)
     }
@@ -111,14 +154,21 @@ impl Area {
         fn numbers<T: serde::de::DeserializeOwned>(value: Value, form: &str) -> Result<T> {
             serde_json::from_value(value).map_err(|_| Error::invalid(format!("{form}, as numbers")))
         }
-        match ["bbox", "circle", "polygons"].map(|name| object.remove(name)) {
-            [Some(bbox), None, None] => Self::bbox(numbers(bbox, "`bbox` must be [west, south, east, north]")?),
-            [None, Some(circle), None] => {
+        match ["bbox", "circle", "polygons", "corridor"].map(|name| object.remove(name)) {
+            [Some(bbox), None, None, None] => Self::bbox(numbers(bbox, "`bbox` must be [west, south, east, north]")?),
+            [None, Some(circle), None, None] => {
                 let [lon, lat, metres] = numbers(circle, "`circle` must be [longitude, latitude, metres]")?;
                 Self::circle(Point::new(lon, lat)?, metres)
             }
-            [None, None, Some(geometry)] => check_crs(&geometry["crs"]).and_then(|()| Self::polygons(&geometry, edges)),
-            _ => Err(Error::invalid("give exactly one of `bbox`, `circle` and `polygons`")),
+            [None, None, Some(geometry), None] => {
+                check_crs(&geometry["crs"]).and_then(|()| Self::polygons(&geometry, edges))
+            }
+            [None, None, None, Some(corridor)] => {
+                let Corridor { line, metres } = serde_json::from_value(corridor)
+                    .map_err(|_| Error::invalid(r#"`corridor` must be {"line": GEOMETRY, "metres": NUMBER}"#))?;
+                check_crs(&line["crs"]).and_then(|()| Self::corridor(&line, metres))
+            }
+            _ => Err(Error::invalid("give exactly one of `bbox`, `circle`, `polygons` and `corridor`")),
         }
     }
 
@@ -131,6 +181,7 @@ impl Area {
                 rings[0].position(point) != CoordPos::Outside
                     && rings[1..].iter().all(|hole| hole.position(point) != CoordPos::Inside)
             }),
+            Shape::Corridor(stretches, metres) => stretches.iter().any(|stretch| stretch.is_near(point, *metres)),
         }
     }
 
@@ -139,6 +190,9 @@ impl Area {
             Shape::Box { outline, .. } => outline.is_near(point, margin),
             Shape::Circle(centre, metres) => centre.distance(point) <= metres + margin,
             Shape::Polygons(polygons) => polygons.iter().flatten().any(|ring| ring.is_near(point, margin)),
+            Shape::Corridor(stretches, metres) => {
+                stretches.iter().any(|stretch| stretch.is_near(point, metres + margin))
+            }
         };
         match self.contains(point) {
             true => Place::Inside,
@@ -157,6 +211,9 @@ impl Area {
                 // A hole that strays from its polygon still has a margin.
                 let rings = polygons.iter().flat_map(|rings| &rings[..if margin > 0.0 { rings.len() } else { 1 }]);
                 rings.flat_map(|ring| around(ring.bounds, margin)).collect()
+            }
+            Shape::Corridor(stretches, metres) => {
+                stretches.iter().flat_map(|stretch| around(stretch.bounds, metres + margin)).collect()
             }
         }
     }

@@ -104,6 +104,17 @@ impl Point {
     }
 }
 
+/// From `LON,LAT`.
+impl std::str::FromStr for Point {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let pair = text.split_once(',').and_then(|(lon, lat)| lon.trim().parse().ok().zip(lat.trim().parse().ok()));
+        let (lon, lat) = pair.ok_or_else(|| Error::invalid(format!("{} is not LON,LAT", excerpt(text))))?;
+        Self::new(lon, lat)
+    }
+}
+
 /// A box in plain degrees. Its east may lie past 180, or its west before -180, until it is cut.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rect {
@@ -120,6 +131,18 @@ impl Rect {
 
     fn holds(&self, Point { lon, lat }: Point) -> bool {
         (self.west..=self.east).contains(&lon) && (self.south..=self.north).contains(&lat)
+    }
+
+    /// From a point to the nearest one in this box, in metres, less a little for rounding.
+    fn distance(&self, from: Point) -> f64 {
+        let from = from.canonical();
+        let (sine, cosine) = from.lat.to_radians().sin_cos();
+        let along_meridian = |lon: f64| {
+            let foot = sine.atan2(cosine * (lon - from.lon).to_radians().cos()).to_degrees();
+            [foot.clamp(self.south, self.north), self.south, self.north].map(|lat| from.distance(Point { lon, lat }))
+        };
+        let meridians = [self.west, self.east, from.lon.clamp(self.west, self.east)];
+        meridians.into_iter().flat_map(along_meridian).fold(DISTANCE_MAX, f64::min) - 1.0
     }
 
     /// A box that holds everything within `metres` of this one.

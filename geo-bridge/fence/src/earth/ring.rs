@@ -1,4 +1,4 @@
-//! A ring of a polygon, unrolled so that it has no jump at 180 degrees.
+//! A ring of a polygon or a stretch of a line, unrolled so that it has no jump at 180 degrees.
 
 use geo::{
     Area, Coord, LineString, Polygon,
@@ -125,6 +125,11 @@ impl Ring {
         Self::unrolled(line)
     }
 
+    /// A stretch of a line, whose edges go the short way. Only its bounds and [`Self::is_near`] have a meaning.
+    pub fn stretch(points: &[Point]) -> Result<Self> {
+        Self::unrolled(unroll(points, Edges::Shortest, false))
+    }
+
     /// A ring whose edges are to be taken as they are.
     pub fn unrolled(mut line: Vec<Coord>) -> Result<Self> {
         let span = |line: &[Coord], of: fn(&Coord) -> f64| {
@@ -162,6 +167,9 @@ impl Ring {
     /// Whether an edge passes within `metres` of a point.
     pub fn is_near(&self, point: Point, metres: f64) -> bool {
         let reach = Rect::at(point).grown(metres);
+        if self.bounds.south > reach.north || self.bounds.north < reach.south {
+            return false;
+        }
         let squeeze = point.lat.to_radians().cos().powi(2);
         let mut edges = self
             .line

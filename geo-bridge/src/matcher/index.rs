@@ -1,0 +1,165 @@
+//! A table's watches, by id and by place.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use fabriq_client::{WatchInfo, WatchList};
+use jiff::Timestamp;
+use rstar::{
+    RTree,
+    primitives::{GeomWithData, Rectangle},
+};
+
+use crate::{
+    earth::Point,
+    watch::{FEED_DEFINITION, Fence},
+};
+
+type Bound = GeomWithData<Rectangle<[f64; 2]>, u64>;
+
+pub struct Entry {
+    /// Without its definition.
+    pub info: WatchInfo,
+    /// `None` for a feed, and for a watch that something else has added.
+    pub fence: Option<Fence>,
+    /// The watch with its name and queue that ended at the version that added it, and the one that so followed it.
+    earlier: Option<u64>,
+    later: Option<u64>,
+}
+
+impl Entry {
+    /// A watch with a note was cut off, and hears of nothing more.
+    pub(super) fn covers(&self, stamp: u64) -> bool {
+        (self.info.added..self.info.ended.unwrap_or(u64::MAX)).contains(&stamp) && self.info.note.is_empty()
+    }
+
+    fn expiry(&self) -> Option<(Timestamp, u64)> {
+        Some((self.fence.as_ref()?.expires_at?, self.info.id))
+    }
+
+    fn bounds(&self) -> impl Iterator<Item = Bound> {
+        let rects = self.fence.iter().flat_map(|fence| fence.area.bounds(fence.margin));
+        rects.map(|rect| {
+            Bound::new(Rectangle::from_corners([rect.west, rect.south], [rect.east, rect.north]), self.info.id)
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Watches {
+    pub version: u64,
+    entries: HashMap<u64, Entry>,
+    tree: RTree<Bound>,
+    feeds: Vec<u64>,
+    expiries: BTreeSet<(Timestamp, u64)>,
+    /// The last change of each that has ended.
+    pub ended: BTreeMap<u64, u64>,
+}
+
+impl Watches {
+    pub fn update(&mut self, WatchList { version, is_complete, watches, .. }: WatchList) {
+        if is_complete {
+            let is_gone = |id: &u64| watches.binary_search_by_key(id, |watch| watch.id).is_err();
+            self.entries.keys().copied().filter(is_gone).collect::<Vec<_>>().into_iter().for_each(|id| self.remove(id));
+        }
+        let mut bounds = Vec::new();
+        // One change ends a watch and adds its successor, so a list has both, and the older first.
+        let mut ended = HashMap::new();
+        for mut info in watches {
+            let definition = std::mem::take(&mut info.definition);
+            let id = info.id;
+            let seam = |version| (info.name.clone(), info.target.clone(), version);
+            let earlier = if ended.is_empty() { None } else { ended.remove(&seam(info.added)) };
+            if let Some(version) = info.ended {
+                ended.insert(seam(version), id);
+                self.ended.insert(id, info.changed);
+            }
+            let entry = self.entries.entry(id).or_insert_with(|| {
+                // The cluster has checked the right to push to the target, and to nothing that the definition names.
+                self.feeds.extend((definition == FEED_DEFINITION && info.name == info.target).then_some(id));
+                let fence = Fence::stored(&definition).filter(|fence| fence.queue == info.target);
+                let entry = Entry { info: info.clone(), fence, earlier: None, later: None };
+                bounds.extend(entry.bounds());
+                self.expiries.extend(entry.expiry());
+                entry
+            });
+            if let Some(expiry) = entry.expiry().filter(|_| info.ended.is_some()) {
+                self.expiries.remove(&expiry);
+            }
+            entry.info = info;
+            entry.earlier = entry.earlier.or(earlier);
+            if let Some(earlier) = earlier.and_then(|earlier| self.entries.get_mut(&earlier)) {
+                earlier.later = Some(id);
+            }
+        }
+        self.feeds.sort_unstable();
+        if bounds.len() > self.tree.size() {
+            bounds.extend(self.tree.drain());
+            self.tree = RTree::bulk_load(bounds);
+        } else {
+            bounds.into_iter().for_each(|bound| self.tree.insert(bound));
+        }
+        self.version = version;
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        let entry = self.entries.remove(&id);
+        for bound in entry.iter().flat_map(Entry::bounds) {
+            self.tree.remove(&bound);
+        }
+        if let Some(expiry) = entry.and_then(|entry| entry.expiry()) {
+            self.expiries.remove(&expiry);
+        }
+        self.feeds.retain(|feed| *feed != id);
+        self.ended.remove(&id);
+    }
+
+    pub fn live(&self) -> usize {
+        self.entries.len() - self.ended.len()
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Entry> {
+        self.entries.get(&id)
+    }
+
+    /// The watches that push to this queue, and have not been cut off.
+    pub fn feeding(&self, queue: &str) -> impl Iterator<Item = &WatchInfo> {
+        self.entries
+            .values()
+            .map(|entry| &entry.info)
+            .filter(move |watch| watch.note.is_empty() && watch.target == queue)
+    }
+
+    /// The feeds that get a change with this stamp.
+    pub fn feeds(&self, stamp: u64) -> impl Iterator<Item = &WatchInfo> {
+        self.feeds.iter().map(|id| &self.entries[id]).filter(move |entry| entry.covers(stamp)).map(|entry| &entry.info)
+    }
+
+    /// The live watches that have expired by this time.
+    pub fn expired(&self, now: Timestamp) -> Vec<u64> {
+        self.expiries.range(..=(now, u64::MAX)).map(|&(_, id)| id).collect()
+    }
+
+    pub fn has_expiries(&self) -> bool {
+        !self.expiries.is_empty()
+    }
+
+    /// Calls `visit` with each watch whose bounds hold the point, perhaps more than once.
+    pub(super) fn around<'a>(&'a self, point: Point, mut visit: impl FnMut(&'a Entry)) {
+        let Point { lon, lat } = point.canonical();
+        let _ = self.tree.locate_all_at_point_int([lon, lat], |bound| {
+            visit(&self.entries[&bound.data]);
+            std::ops::ControlFlow::<()>::Continue(())
+        });
+    }
+
+    /// Of a watch and those that it has replaced or been replaced by, the one for this stamp, or else the nearest.
+    pub(super) fn as_of<'a>(&'a self, mut entry: &'a Entry, stamp: u64) -> &'a Entry {
+        while let Some(earlier) = entry.earlier.filter(|_| stamp < entry.info.added).and_then(|id| self.get(id)) {
+            entry = earlier;
+        }
+        while let Some(later) = entry.later.and_then(|id| self.get(id)).filter(|later| stamp >= later.info.added) {
+            entry = later;
+        }
+        entry
+    }
+}
