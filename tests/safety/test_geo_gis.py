@@ -57,12 +57,14 @@ WKT = f"MULTIPOLYGON ({text(OUTER, HOLE)}, {text(ISLAND)})"
 ZONES = {
     "KML": KML,
     "KML in UTF-16": KML.encode("utf-16"),
+    "KML with character data": KML.replace(">3<", "><![CDATA[3]]><").replace("Zones", "<![CDATA[<b>&]]>"),
     "KMZ": zipped({"doc.kml": KML}),
     "shapefile": zipped(layer()),
     "shapefile in Latin letters": zipped(layer(encoding="cp1252")),
     "WKT": f'name,WKT,fee\nCafé,"{WKT}",3\n',
     "WKT from a spreadsheet": f"\ufeffZones\r\n\r\nname;Shape;fee\r\n;;\r\nCafé;{WKT.lower()};3\r\n",
     "WKT under a padded title": f'Zones,,\nWKT,name,fee\n"{WKT}",Café,3\n',
+    "WKT first, with semicolons": f'WKT;name;fee\n"{WKT}";Café;3\n',
     "WKT from PostGIS": f"geom\tname\tfee\nSRID=4326;{WKT}\tCafé\t3\n",
 }
 GPX = """<?xml version="1.0" encoding="UTF-8"?>
@@ -90,6 +92,11 @@ def test_each_format_gives_the_same_zone(table, kind):
 REFUSED = {
     "WGS_1984_UTM_Zone_33N": zipped(layer(f'PROJCS["WGS_1984_UTM_Zone_33N",{WGS_84}]')),
     "GCS_Tokyo": zipped(layer(GEOGRAPHIC.format("Tokyo"))),
+    "ED50": zipped(layer('GEOGCS["ED50",DATUM["European_Datum_1950",TOWGS84[-87,-98,-121,0,0,0,0]]]')),
+    "1 shapes and 0 records": zipped({**layer(), "zones/Z.DBF": layer()["zones/Z.DBF"].replace(b"\r Caf", b"\r*Caf")}),
+    "no header": f'Café,"{WKT}"\nDocks,"{WKT}"\n',
+    "coordinates are empty": KML.replace("<coordinates>3,3</coordinates>", "<coordinates/>"),
+    "a point's coordinates": KML.replace(PIN, "<Point/>"),
     "27700": f'name,geom\nCafé,"SRID=27700;{WKT}"\n',
     "projected": 'name,geom\nCafé,"POLYGON ((500000 0, 500100 0, 500100 100, 500000 0))"\n',
     "line 3: its geometry is not valid WKT": f'name,geom\nCafé,"{WKT}"\nDocks,"POLYGON ((0 0, 1"\n',
@@ -99,6 +106,7 @@ REFUSED = {
     "cut off": KML[: KML.index("<value>")],
     "128": "<kml>" + "<Folder>" * 100_000,
     "no polygon": GPX,
+    "a column of WKT": "name,geom\n",
 }
 
 

@@ -144,6 +144,14 @@ def test_a_watch_expires_and_adding_it_again_starts_its_time_anew(cli, table):
     assert "has passed" in table.fails(400, "PUT", "/watches/old", past)
 
 
+def test_a_manifest_does_not_bring_back_a_watch_that_has_expired(cli, table, tmp_path):
+    cli.ok("queue", "create", table.queue)
+    manifest = tmp_path / "fabriq.toml"
+    watch = f'queue = "{table.queue}"\nbbox = [0, 0, 1, 1]\nexpires_at = "2020-01-01T00:00:00Z"\n'
+    manifest.write_text(f"[watches.{table.name}.old]\n{watch}")
+    assert "watch" not in cli.ok("apply", manifest)
+
+
 @pytest.mark.parametrize(("typed", "flags", "left"), [("n", [], ["yard"]), ("y", [], []), ("n", ["--yes"], [])])
 def test_removing_a_zone_at_a_terminal_takes_a_yes(table, typed, flags, left):
     table.cli.ok(*add(table, [zone(0, 1, name="yard")]))

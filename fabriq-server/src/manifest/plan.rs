@@ -206,6 +206,9 @@ impl Planner {
                 definition => definition.map_err(|error| error.at(&what))?,
             };
             let Definition { fence, json } = definition;
+            if old.is_none() && fence.expires_at.is_some_and(|at| at <= jiff::Timestamp::now()) {
+                continue;
+            }
             if !self.will_have(&fence.queue) {
                 return Err(self.missing(format!("the `queue` of {what}"), &fence.queue));
             }

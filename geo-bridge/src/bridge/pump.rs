@@ -175,15 +175,19 @@ async fn check(mirror: &Mirror, (outputs, settlement): (usize, Settlement)) -> R
         ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Forbidden | ErrorKind::Conflict => QUEUE_GONE,
         _ => return Err(error.into()),
     };
-    let ids: Vec<u64> = {
+    let mut ids: Vec<u64> = {
         let watches = mirror.read();
         let feeding = error.target().into_iter().flat_map(|queue| watches.feeding(queue));
-        feeding.filter(|watch| note == QUEUE_FULL || watch.ended.is_some()).map(|watch| watch.id).collect()
+        feeding.filter(|watch| note == QUEUE_FULL || !watches.lives_on(watch.id)).map(|watch| watch.id).collect()
     };
-    if !ids.is_empty() {
+    // One may have been replaced meanwhile, and its successor would go on from what is now lost.
+    while !ids.is_empty() {
         tracing::warn!("ending {} watches of `{}`, since pushing {error}", ids.len(), mirror.layer.table.name());
         mirror.layer.table.end_watches(&ids, note).await?;
         mirror.sync().await?;
+        let watches = mirror.read();
+        let successors = ids.iter().filter_map(|id| watches.get(watches.get(*id)?.later?));
+        ids = successors.filter(|entry| entry.info.note.is_empty()).map(|entry| entry.info.id).collect();
     }
     Err(error.into())
 }

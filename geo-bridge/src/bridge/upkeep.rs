@@ -49,7 +49,9 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
     for watch in table.watches(first - 1).await?.watches {
         let overflow = {
             let watches = mirror.read();
-            let fence = watches.get(watch.id).and_then(|entry| entry.fence.as_ref());
+            // A watch that was replaced leaves the last word to its successor.
+            let fence =
+                watches.get(watch.id).filter(|entry| entry.later.is_none()).and_then(|entry| entry.fence.as_ref());
             fence.filter(|_| watch.note == QUEUE_FULL).map(|fence| {
                 (
                     fence.queue.clone(),

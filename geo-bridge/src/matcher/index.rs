@@ -23,7 +23,7 @@ pub struct Entry {
     pub fence: Option<Fence>,
     /// The watch with its name and queue that ended at the version that added it, and the one that so followed it.
     earlier: Option<u64>,
-    later: Option<u64>,
+    pub later: Option<u64>,
 }
 
 impl Entry {
@@ -132,6 +132,11 @@ impl Watches {
     /// The feeds that get a change with this stamp.
     pub fn feeds(&self, stamp: u64) -> impl Iterator<Item = &WatchInfo> {
         self.feeds.iter().map(|id| &self.entries[id]).filter(move |entry| entry.covers(stamp)).map(|entry| &entry.info)
+    }
+
+    /// Whether this watch is live, or the last that has replaced it.
+    pub fn lives_on(&self, id: u64) -> bool {
+        self.get(id).is_some_and(|entry| self.as_of(entry, u64::MAX).info.ended.is_none())
     }
 
     /// The live watches that have expired by this time.

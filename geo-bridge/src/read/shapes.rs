@@ -62,8 +62,10 @@ pub fn read(file: &[u8], kind: Kind, name_from: Option<&str>) -> Result<Vec<Shap
     } else {
         let head = head(file, None)?;
         let mut sink = |line, feature| take("line", line, feature);
-        if geojson::is_json(&head) || !gis::wkt::read(file, &mut sink)? {
+        if geojson::is_json(&head) {
             geojson::read(&head, decoded(file, None)?, &mut sink)?;
+        } else if !gis::wkt::read(file, &mut sink)? && !head.trim().is_empty() {
+            return Err(Error::invalid("it is not GeoJSON, nor CSV with a header above a column of WKT"));
         }
     }
     if shapes.is_empty() { Err(Error::invalid(format!("it holds no {}", kind.noun()))) } else { Ok(shapes) }

@@ -1,5 +1,7 @@
 //! Replacing watches, and adding many at once.
 
+use fabriq_client::QueueOptions;
+
 use crate::*;
 
 impl World {
@@ -49,6 +51,43 @@ fn a_bridge_that_starts_after_several_replacements_sends_no_false_exit() {
         }
         world.bridge = Some(Bridge::start(&world.sim).await);
         assert_eq!(world.events("w").await, ["a exit reshaped"]);
+    });
+}
+
+#[test]
+fn a_refusal_that_is_mended_costs_a_replaced_watch_nothing() {
+    story(async |mut world| {
+        world.client.create_topic("w").await.unwrap();
+        world.watch("w", from(0.0, 4.0)).await;
+        world.bridge.take().unwrap().kill(&world.sim);
+        world.put("a", 1.0, 0.5).await;
+        world.replace(from(2.0, 4.0)).await;
+        world.bridge = Some(Bridge::start(&world.sim).await);
+        tokio::time::sleep(secs(20)).await;
+        world.client.create_queue("late").await.unwrap();
+        world.client.subscribe("w", "late").await.unwrap();
+        assert_eq!(world.events("late").await, ["a enter created", "a exit reshaped"]);
+    });
+}
+
+#[test]
+fn a_watch_that_was_replaced_overflows_once() {
+    story(async |mut world| {
+        world.client.create_queue_with("w", QueueOptions::new().max_messages(1)).await.unwrap();
+        world.client.push("w", "{}").await.unwrap();
+        world.watch("w", from(0.0, 4.0)).await;
+        world.bridge.take().unwrap().kill(&world.sim);
+        world.put("a", 1.0, 0.5).await;
+        world.replace(from(0.0, 5.0)).await;
+        world.bridge = Some(Bridge::start(&world.sim).await);
+        let mut events = world.events("w").await;
+        eventually("both are forgotten", secs(120), async || {
+            events.extend(world.events("w").await);
+            world.layer.table.watches(0).await.unwrap().watches.is_empty()
+        })
+        .await;
+        events.extend(world.events("w").await);
+        assert_eq!(events, ["- - -", "- overflow queue_full"]);
     });
 }
 

@@ -83,20 +83,42 @@ fn text(file: impl Read, encoding: Option<&'static Encoding>) -> Result<String> 
         .map_err(|_| Error::invalid(format!("it {}", super::items::NOT_UTF8)))
 }
 
-/// The parsers go down into each element, and rely on its end. So a text that is too deep or cut off is refused first.
+/// Makes a text fit for the parsers. They go down into each element, rely on its end and on some coordinates, and drop
+/// character data.
 fn xml_text(file: impl Read, encoding: Option<&'static Encoding>) -> Result<String> {
     let text = text(file, encoding)?;
     let mut xml = quick_xml::Reader::from_str(&text);
+    xml.config_mut().expand_empty_elements = true;
+    let mut plain = quick_xml::Writer::new(Vec::with_capacity(text.len()));
     let mut depth = 0;
+    let mut is_blank = false;
+    let mut has_coordinates = false;
     loop {
-        match xml.read_event().map_err(unreadable)? {
-            Event::Start(_) => depth += 1,
-            Event::End(_) => depth -= 1,
+        let event = match xml.read_event().map_err(unreadable)? {
+            Event::CData(data) => Event::Text(data.escape().map_err(unreadable)?),
+            event => event,
+        };
+        match &event {
+            Event::Start(start) => {
+                depth += 1;
+                is_blank = true;
+                has_coordinates &= start.local_name().as_ref() != b"Point";
+            }
+            Event::End(end) => {
+                depth -= 1;
+                match end.local_name().as_ref() {
+                    b"coordinates" => has_coordinates = !is_blank,
+                    b"Point" if !has_coordinates => return Err(Error::invalid("a point's coordinates are empty")),
+                    _ => {}
+                }
+            }
+            Event::Text(text) => is_blank &= text.trim_ascii().is_empty(),
             Event::Eof if depth > 0 => return Err(Error::invalid("the file is cut off: an element has no end")),
-            Event::Eof => return Ok(text),
+            Event::Eof => return String::from_utf8(plain.into_inner()).map_err(unreadable),
             _ => {}
         }
         Error::check_size("the nesting of its XML", depth, XML_DEPTH_MAX, "levels")?;
+        plain.write_event(event).map_err(unreadable)?;
     }
 }
 

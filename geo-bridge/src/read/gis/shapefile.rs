@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 use geo::{Area, Geometry, Intersects, MultiPolygon, Polygon};
 use serde_json::{Map, Value};
 use shapefile::{
-    Reader, Shape, ShapeReader,
+    Shape, ShapeReader,
     dbase::{
         FieldValue, ReaderBuilder, Record,
         encoding::{DynEncoding, EncodingRs},
@@ -34,8 +34,9 @@ fn invalid(error: impl std::fmt::Display) -> Error {
 
 /// Refuses a `.prj` that names anything but longitude and latitude on one of those datums.
 fn check_system(definition: &str) -> Result<()> {
-    let folded = fold(definition);
-    if folded.is_empty() || folded.starts_with("geog") && DATUMS.iter().any(|datum| folded.contains(datum)) {
+    let upper = definition.trim().to_uppercase();
+    let datum = upper.split_once("DATUM").and_then(|(_, rest)| rest.split('"').nth(1)).map(fold).unwrap_or_default();
+    if upper.is_empty() || fold(&upper).starts_with("geog") && DATUMS.iter().any(|known| datum.contains(known)) {
         return Ok(());
     }
     Err(Error::invalid(format!(
@@ -108,6 +109,11 @@ pub(super) fn read(shapes: Vec<u8>, archive: &mut Archive, encoding: Option<&'st
     let encoding = encoding.map(|encoding| EncodingRs::from(encoding).into()).or(named);
     let table = archive.only("dbf")?.ok_or_else(|| invalid("the archive has no .dbf file"))?;
     let table = encoding.into_iter().fold(ReaderBuilder::new(), ReaderBuilder::with_encoding).build(Cursor::new(table));
-    let mut reader = Reader::new(ShapeReader::new(Cursor::new(shapes)).map_err(invalid)?, table.map_err(invalid)?);
-    reader.iter_shapes_and_records().map(|next| item(next.map_err(invalid)?)).collect()
+    let records = table.and_then(|mut table| table.read()).map_err(invalid)?;
+    let shapes = ShapeReader::new(Cursor::new(shapes)).and_then(ShapeReader::read).map_err(invalid)?;
+    // Only their order pairs them, and a record that is marked as deleted is not read.
+    if shapes.len() != records.len() {
+        return Err(invalid(format!("it has {} shapes and {} records; save it anew", shapes.len(), records.len())));
+    }
+    shapes.into_iter().zip(records).map(item).collect()
 }

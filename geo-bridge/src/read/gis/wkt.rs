@@ -30,6 +30,15 @@ fn split_system(field: &str) -> (Option<&str>, &str) {
 fn parse(text: &str) -> Result<Geometry> {
     // The parser goes down into each collection.
     Error::check_size("the geometry", text.to_uppercase().matches("GEOMETRYCOLLECTION").count(), 100, "collections")?;
+    // It also passes over whatever follows the geometry.
+    let mut depth = 0;
+    let end = text.find(|letter| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == ')' && depth == 0
+    });
+    if end.is_some_and(|end| end + 1 < text.len()) {
+        return Err(Error::invalid("its geometry is not valid WKT: more follows its last bracket"));
+    }
     Geometry::try_from_wkt_str(text).map_err(|error| Error::invalid(format!("its geometry is not valid WKT: {error}")))
 }
 
@@ -46,11 +55,11 @@ fn rows(text: &str, separator: u8, count: usize) -> Result<Vec<Row>> {
     Ok(all)
 }
 
-/// The row and column of the first geometry that has a row above it, which is the header.
+/// The row and column of the first line or polygon.
 fn locate(text: &str, separator: u8) -> Option<(usize, usize)> {
     let rows = rows(text, separator, FIRST_WITHIN).ok()?;
     let is_area = |field: &String| parse(split_system(field).1).is_ok_and(|found| !matches!(found, Geometry::Point(_)));
-    rows.iter().enumerate().skip(1).find_map(|(row, (_, fields))| Some((row, fields.iter().position(is_area)?)))
+    rows.iter().enumerate().find_map(|(row, (_, fields))| Some((row, fields.iter().position(is_area)?)))
 }
 
 /// Returns whether the file is of this kind.
@@ -63,7 +72,8 @@ pub fn read(file: &[u8], sink: Sink<Value>) -> Result<bool> {
     let rows = rows(&text, separator, usize::MAX)?;
     // A title has fewer fields than the header, and a bad row comes after it.
     let filled = |row: &usize| rows[*row].1.iter().filter(|field| !field.is_empty()).count();
-    let header = (0..first).rev().max_by_key(filled).unwrap_or(0);
+    let header =
+        (0..first).rev().max_by_key(filled).ok_or_else(|| Error::invalid("it has no header to name its columns"))?;
     let names = &rows[header].1;
     let rows = &rows[header + 1..];
     let types =
