@@ -54,16 +54,16 @@ type Write struct {
 }
 
 type wireWrite struct {
-	Key        string    `json:"key"`
-	Value      *string   `json:"value,omitempty"`
-	Binary     []byte    `json:"value_base64,omitempty"`
-	Delete     bool      `json:"delete,omitempty"`
-	Index      *uint64   `json:"index,omitempty,string"`
-	IfVersion  *uint64   `json:"if_version,omitempty"`
-	Time       uint64    `json:"time,omitempty,string"`
-	At         time.Time `json:"at,omitzero"`
-	TTL        *seconds  `json:"ttl,omitempty"`
-	KeepExpiry bool      `json:"keep_expiry,omitempty"`
+	Key        string     `json:"key"`
+	Value      *string    `json:"value,omitempty"`
+	Binary     []byte     `json:"value_base64,omitempty"`
+	Delete     bool       `json:"delete,omitempty"`
+	Index      *uint64    `json:"index,omitempty,string"`
+	IfVersion  *uint64    `json:"if_version,omitempty"`
+	Time       uint64     `json:"time,omitempty,string"`
+	At         *time.Time `json:"at,omitempty"`
+	TTL        *seconds   `json:"ttl,omitempty"`
+	KeepExpiry bool       `json:"keep_expiry,omitempty"`
 }
 
 // Put sets a row's value, of up to 64 KiB.
@@ -87,14 +87,15 @@ func (w Write) IfVersion(version uint64) Write {
 // Time applies the write only if the row's time is not later. The unit is yours, and 0 means none.
 func (w Write) Time(value uint64) Write {
 	w.wire.Time = value
-	w.wire.At = time.Time{}
+	w.wire.At = nil
 	return w
 }
 
 // At is [Write.Time] for a clock that may be wrong: a time over 15 minutes ahead of the cluster's is refused.
 func (w Write) At(at time.Time) Write {
 	w.wire.Time = 0
-	w.wire.At = at.UTC()
+	at = at.UTC()
+	w.wire.At = &at
 	return w
 }
 
@@ -120,7 +121,7 @@ func (w Write) encode() ([]byte, *Error) {
 	if w.wire.TTL != nil {
 		err = cmp.Or(err, checkSpan("the time to live", time.Duration(*w.wire.TTL), time.Microsecond, ttlMax))
 	}
-	if at := w.wire.At; !at.IsZero() && (at.Year() < 1970 || at.Year() > 9998) {
+	if at := w.wire.At; at != nil && (at.Year() < 1970 || at.Year() > 9998) {
 		err = cmp.Or(err, failure(ErrInvalid, "the write's time must be in a year from 1970 to 9998"))
 	}
 	if err != nil {
