@@ -182,11 +182,12 @@ def test_every_method_is_unavailable_while_the_cluster_is(tmp_path):
             for _ in range(40):
                 eventually(lambda: not failure("createFeature", HERE, ""), "the bridge to reach the node", PATIENCE)
             node.pause()
-            calls = [("createFeature", HERE, ""), ("updateFeature", created), ("deleteFeature", created)]
-            calls += [("getFeature", kept.id), ("getFeaturesInRect", WORLD)]
+            # A write that waits behind another to its shard is never sent, so the creation has no such company.
+            calls = [("createFeature", HERE, ""), ("getFeature", kept.id), ("getFeaturesInRect", WORLD)]
             failures = list(pool.map(lambda call: failure(*call), calls))
+            failures += pool.map(lambda method: failure(method, created), ["updateFeature", "deleteFeature"])
             assert all(failure and failure.message for failure in failures)
-            create, _, _, get, search = failures
+            create, get, search, _, _ = failures
             assert (create.outcome_unknown, get.outcome_unknown, search.outcome_unknown) == (True, False, False)
 
             node.process.send_signal(signal.SIGCONT)
