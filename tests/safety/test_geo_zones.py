@@ -74,6 +74,12 @@ def test_replacing_removes_the_parts_that_a_zone_no_longer_has(table):
     assert list(table.watches()) == ["yard"]
 
 
+def test_replacing_leaves_a_zone_whose_own_name_ends_in_a_number(table):
+    table.cli.ok(*add(table, [zone(0, 1, name="Depot"), zone(2, 3, name="Depot (2024)")]))
+    table.cli.ok(*add(table, [zone(0, 3, name="Depot")], "--replace"))
+    assert set(table.watches()) == {"Depot", "Depot (2024)"}
+
+
 @pytest.mark.parametrize("change", [["--margin=5"], ["--events=exit"], ["--filter", '{"route": 14}']])
 def test_other_settings_for_the_same_area_are_refused_too(table, change):
     for area in (["--circle=1,1,100"], ["--circle=1,1,100", "--name=yard"]):

@@ -91,6 +91,10 @@ fn corridor(text: &str) -> Result<(PathBuf, f64), &'static str> {
     parts.ok_or("expected a file, a comma and a number of metres")
 }
 
+fn numbered(stem: &str, number: u64) -> String {
+    format!("{stem} ({number})")
+}
+
 /// Numbers the names that repeat, as `yard`, `yard (2)`.
 fn number_repeats(watches: &mut [(String, Definition)]) {
     let mut used = HashSet::new();
@@ -99,15 +103,9 @@ fn number_repeats(watches: &mut [(String, Definition)]) {
         let stem = name.clone();
         while !used.insert(name.clone()) {
             let number = numbers.entry(stem.clone()).and_modify(|number| *number += 1).or_insert(2);
-            *name = format!("{stem} ({number})");
+            *name = numbered(&stem, *number);
         }
     }
-}
-
-/// What [`number_repeats`] made a name of.
-fn stem(name: &str) -> Option<&str> {
-    let (stem, number) = name.strip_suffix(')')?.rsplit_once(" (")?;
-    number.parse::<u64>().is_ok().then_some(stem)
 }
 
 impl Watch {
@@ -174,12 +172,14 @@ impl Add {
                 excerpt(&first.name)
             );
         }
-        // A name that the file once had more often than now.
-        let is_left_over = |watch: &WatchInfo| {
-            let is_repeat = stem(&watch.name).is_some_and(|stem| new.contains_key(stem));
-            self.replace && is_repeat && watch.target == self.queue && !new.contains_key(&*watch.name)
-        };
-        Ok(live.iter().filter(|watch| is_left_over(watch)).map(|watch| watch.id).collect())
+        // A name that the file once had more often than now. Repeats are numbered without a gap.
+        let ours = live.iter().filter(|watch| self.replace && watch.target == self.queue);
+        let ids: HashMap<&str, u64> = ours.map(|watch| (&*watch.name, watch.id)).collect();
+        let repeats = new.keys().flat_map(|stem| {
+            let names = (2..).map(move |number| numbered(stem, number));
+            names.map_while(|name| ids.get_key_value(&*name))
+        });
+        Ok(repeats.filter(|(name, _)| !new.contains_key(*name)).map(|(_, id)| *id).collect())
     }
 
     async fn run(self, client: &Client) -> Result<()> {
