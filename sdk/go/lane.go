@@ -13,9 +13,9 @@ const (
 	waitingBytesMax = 16 << 20
 	// batchSpreadMax is how much the deadlines of a batch's items may differ.
 	batchSpreadMax = time.Second
-	// Just after a request has left, fewer items than crowd wait for company, for at most linger.
-	crowd  = 128
-	linger = 2 * time.Millisecond
+	// Just after a request has left, fewer items than batchItemsMin wait for company, for at most linger.
+	batchItemsMin = 128
+	linger        = 2 * time.Millisecond
 )
 
 // A route is a request that takes a list: collection/name/action.
@@ -81,7 +81,7 @@ func (l *lane) clockStart(it *item) time.Time {
 }
 
 func (l *lane) isLingering() bool {
-	return l.flights > 0 && 0 < len(l.waiting) && len(l.waiting) < crowd && time.Since(l.leftAt) < linger
+	return l.flights > 0 && 0 < len(l.waiting) && len(l.waiting) < batchItemsMin && time.Since(l.leftAt) < linger
 }
 
 // takeOff gives the next batch, or nil if none may leave now.
