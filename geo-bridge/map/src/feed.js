@@ -55,7 +55,7 @@ export class Feed {
       this.#receive(parseJson(data));
     };
     socket.onclose = () => this.#reconnect();
-    this.#watchdog.heard();
+    this.#watchdog.start();
   }
 
   /** Does not wait for the socket to close, which takes an answer from the bridge. */

@@ -1,10 +1,11 @@
-const QUIET_MS = 5000;
-const ANSWER_MS = 8000;
+const TICK_MS = 1000;
+/** The bridge says something every 2 s. */
+const SILENT_TICKS = 6;
 
-/** Notices a bridge that has stopped. A page cannot see a socket's pings, so a quiet bridge is asked over HTTP. */
+/** Notices a socket that has gone silent. It counts ticks, so that a page that was itself held up blames nobody. */
 export class Watchdog {
   #timer = 0;
-  /** @type {AbortController | undefined} */ #probe;
+  #ticks = 0;
   #onSilence;
 
   /** @param {() => void} onSilence */
@@ -12,23 +13,19 @@ export class Watchdog {
     this.#onSilence = onSilence;
   }
 
-  /** Starts the wait afresh. */
+  start() {
+    this.heard();
+    this.#timer = setInterval(() => {
+      this.#ticks += 1;
+      if (this.#ticks > SILENT_TICKS) this.#onSilence();
+    }, TICK_MS);
+  }
+
   heard() {
-    this.stop();
-    this.#timer = setTimeout(() => this.#ask(), QUIET_MS);
+    this.#ticks = 0;
   }
 
   stop() {
-    clearTimeout(this.#timer);
-    this.#probe?.abort();
-    this.#probe = undefined;
-  }
-
-  async #ask() {
-    const probe = (this.#probe = new AbortController());
-    this.#timer = setTimeout(this.#onSilence, ANSWER_MS);
-    const response = await fetch("healthz", { cache: "no-store", signal: probe.signal }).catch(() => null);
-    // A proxy answers 502 to 504 in place of a bridge that does not.
-    if (response && response.status < 500 && !probe.signal.aborted) this.heard();
+    clearInterval(this.#timer);
   }
 }
