@@ -1,18 +1,27 @@
-/** @import { Change } from "./types.js" */
+/** @import { Change, Crossing } from "./types.js" */
 import { byId, el } from "./dom.js";
 
 const MOST_EVENTS = 100;
+/** Reasons that say no more than their events do. */
+const PLAIN_REASONS = ["moved", "stayed", "no_report", "resumed"];
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
-/** Adds the fence crossings of some changes to the top of the event list. @param {Change[]} changes */
+/** Adds the events of some changes to the top of the event list. @param {Change[]} changes */
 export function listEvents(changes) {
   const list = byId("events");
   const crossings = changes.flatMap(({ id, fences }) => fences?.map((crossing) => ({ id, ...crossing })) ?? []);
-  for (const { id, watch, event, reason } of crossings.slice(-MOST_EVENTS)) {
-    const text = el("div", "", el("b", "", id), el("small", "", reason === "moved" ? watch : `${watch} · ${reason}`));
-    list.prepend(el("li", "", el("span", `badge ${event}`, event), text, el("time", "", clock.format())));
-  }
+  for (const crossing of crossings.slice(-MOST_EVENTS)) list.prepend(row(crossing));
   trim(list);
+}
+
+/** @param {Crossing & {id: string}} crossing */
+function row({ id, watch, event, reason, other }) {
+  const word = reason === "resumed" ? reason : event;
+  const who = other === undefined ? id : `${id} ↔ ${other}`;
+  const where = PLAIN_REASONS.includes(reason) ? watch : `${watch} · ${reason}`;
+  const text = el("div", "", el("b", "", who), el("small", "", where));
+  text.title = `${who}\n${where}`;
+  return el("li", "", el("span", `badge ${word}`, word), text, el("time", "", clock.format()));
 }
 
 /** Marks the place in the event list where the feed stopped. */

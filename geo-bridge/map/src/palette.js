@@ -2,7 +2,8 @@
 
 export const DIRTY = "#ffb930";
 export const FENCE = "#a99bff";
-export const CROSSING = { enter: "#5ee6a8", exit: "#ff8793" };
+export const CROSSING = { enter: "#5ee6a8", update: "#4fd8ff", exit: "#ff8793", dwell: FENCE, silent: "#8fa2b9" };
+export const SKETCH = { color: "#fff", weight: 1.5, dashArray: "5 5", fillOpacity: 0.08, interactive: false };
 const PLAIN = "#b9d3ee";
 const KINDS = ["#4fd8ff", "#ff7eb6", "#6be89a", "#ffe873", "#ff9566", "#7f9dff", "#d893ff"];
 

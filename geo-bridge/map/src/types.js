@@ -7,9 +7,14 @@
  * @typedef {{id: string, version: number, geometry: null}} Superseded A write's reply when it has changed again.
  * @typedef {Feature | Superseded} Written
  * @typedef {GeoJSON.Polygon | GeoJSON.MultiPolygon} Polygons
- * @typedef {{bbox?: number[], circle?: number[], polygons?: Polygons, edges?: "shortest"}} Area
- * @typedef {Area & {name: string, queue: string}} Watch
- * @typedef {{watch: string, event: "enter" | "exit", reason: string}} Crossing
+ * @typedef {{line: GeoJSON.LineString | GeoJSON.MultiLineString, metres: number}} Corridor
+ * @typedef {{bbox?: number[], circle?: number[], polygons?: Polygons, corridor?: Corridor, edges?: "shortest"}} Area
+ * @typedef {{table: string, metres: number, pair_by?: string}} Near
+ * @typedef {{events?: string[], filter?: Properties, margin?: number, dwell?: number, silence?: number}} Rules
+ * @typedef {{name: string, queue: string, near?: Near, properties?: Properties, expires_at?: string}} Named
+ * @typedef {Area & Rules & Named} Watch
+ * @typedef {"enter" | "update" | "exit" | "dwell" | "silent"} WatchEvent
+ * @typedef {{watch: string, event: WatchEvent, reason: string, other?: string}} Crossing
  * @typedef {{id: string, version: number, feature: Feature | null, fences?: Crossing[]}} Change
  * @typedef {{code: string, message: string, outcome_unknown?: boolean}} Failure
  * @typedef {"connecting" | "live" | "offline" | "too_large" | "invalid" | "closed"} FeedState
