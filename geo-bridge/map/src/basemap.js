@@ -1,6 +1,5 @@
 /** @import { Atlas } from "./atlas.js" */
 import { atlasFor, trace } from "./atlas.js";
-import { el } from "./dom.js";
 import { unitX, unitY } from "./geo.js";
 
 const SIZE = 256;
@@ -62,12 +61,7 @@ class OfflineLayer extends L.GridLayer {
   }
 }
 
-/** Draws the offline map, and over it the configured tiles, so that it shows where they fail. @param {L.Map} map */
-export async function addBasemap(map) {
+/** Draws the countries, which need no other host. @param {L.Map} map */
+export function addBasemap(map) {
   new OfflineLayer({ attribution: "Natural Earth", updateWhenZooming: false }).addTo(map);
-  /** @type {{tiles?: string | null, attribution?: string}} */
-  const config = await fetch("config.json").then((response) => response.json()).catch(() => ({}));
-  if (!config.tiles) return;
-  const attribution = new XMLSerializer().serializeToString(el("span", "", config.attribution ?? ""));
-  L.tileLayer(config.tiles, { attribution, zIndex: 2, maxZoom: map.getMaxZoom() }).addTo(map);
 }

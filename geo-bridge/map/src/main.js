@@ -7,6 +7,7 @@ import { makeTable, signIn, WRONG_KEY } from "./gate.js";
 import { nearLon } from "./geo.js";
 import { forgetKey, takeLink, updateLink } from "./link.js";
 import { goLive } from "./live.js";
+import { addStreets } from "./streets.js";
 
 /** Leaflet rounds each vertex to a whole pixel, which makes circles ragged. */
 class SmoothMap extends L.Map {
@@ -75,6 +76,7 @@ const link = takeLink();
 addEventListener("hashchange", () => location.reload());
 const map = makeMap(link.view);
 addBasemap(map);
+addStreets(map);
 
 const { key, tables } = await signIn(link.key);
 const table = new Table(key, await chooseTable(key, tables, link.table));
