@@ -143,6 +143,12 @@ export class Table {
     await this.#call("PUT", `/watches/${segment(name)}`, { ...area, queue });
   }
 
+  /** Gives a watch another area, and keeps its other members. @param {Watch} watch @param {Area} area */
+  async reshape(watch, area) {
+    const none = { bbox: undefined, circle: undefined, polygons: undefined, corridor: undefined, edges: undefined };
+    await this.#call("PUT", `/watches/${segment(watch.name)}?replace=true`, { ...watch, ...none, ...area });
+  }
+
   /** @param {string} name */
   async unwatch(name) {
     await this.#call("DELETE", `/watches/${segment(name)}`);

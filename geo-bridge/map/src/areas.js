@@ -5,6 +5,9 @@ import { unrolled } from "./ring.js";
 const EARTH_RADIUS = 6_371_008.8;
 const RADIANS = Math.PI / 180;
 const CIRCLE_STEPS = 96;
+const CAP_STEPS = 12;
+/** A corridor's band may be off by this share of its reach, which spares most vertices of a recorded route. */
+const BAND_TOLERANCE = 0.02;
 const LONGEST_EDGE = 170;
 
 /** @param {number[]} bbox */
@@ -13,20 +16,28 @@ function boxRing([west, south, east, north]) {
   return [[west, south], [right, south], [right, north], [west, north]];
 }
 
-/** @param {number[]} circle */
-function circleRings([lon, lat, metres]) {
+/**
+ * Where a great circle leads.
+ * @param {number[]} start
+ * @param {number} metres
+ * @param {number} bearing in radians, clockwise from north
+ */
+export function destination([lon, lat], metres, bearing) {
   const reach = Math.min(metres / EARTH_RADIUS, Math.PI);
   const [sinLat, cosLat] = [Math.sin(lat * RADIANS), Math.cos(lat * RADIANS)];
-  const edge = Array.from({ length: CIRCLE_STEPS + 1 }, (_, step) => {
-    const bearing = (2 * Math.PI * step) / CIRCLE_STEPS;
-    const north = Math.sin(reach) * Math.cos(bearing);
-    const east = Math.atan2(Math.sin(reach) * Math.sin(bearing), cosLat * Math.cos(reach) - sinLat * north);
-    return [lon + east / RADIANS, Math.asin(clamp(sinLat * Math.cos(reach) + cosLat * north, -1, 1)) / RADIANS];
-  });
+  const north = Math.sin(reach) * Math.cos(bearing);
+  const east = Math.atan2(Math.sin(reach) * Math.sin(bearing), cosLat * Math.cos(reach) - sinLat * north);
+  return [lon + east / RADIANS, Math.asin(clamp(sinLat * Math.cos(reach) + cosLat * north, -1, 1)) / RADIANS];
+}
+
+/** @param {number[]} circle */
+function circleRings([lon, lat, metres]) {
+  const edge = Array.from({ length: CIRCLE_STEPS + 1 }, (_, step) =>
+    destination([lon, lat], metres, (2 * Math.PI * step) / CIRCLE_STEPS));
   const ring = unwrap(edge, false);
   const [first, last] = [ring[0][0], ring[CIRCLE_STEPS][0]];
   if (Math.abs(last - first) > 180) return [[...ring, [last, Math.sign(lat) * 90], [first, Math.sign(lat) * 90]]];
-  const holdsBothPoles = reach / RADIANS > 90 + Math.abs(lat);
+  const holdsBothPoles = metres / EARTH_RADIUS / RADIANS > 90 + Math.abs(lat);
   return holdsBothPoles ? [boxRing([first - 180, -90, first + 180, 90]), ring] : [ring];
 }
 
@@ -52,10 +63,39 @@ function moveNear(ring, lon) {
   return ring.map(([x, y]) => [x + shift, y]);
 }
 
+/** A corridor's lines, with no jump at 180. Other areas have none. @param {Area} area */
+export function centreLines({ corridor }) {
+  if (!corridor) return [];
+  const { type, coordinates } = corridor.line;
+  const lines = (type === "LineString" ? [coordinates] : coordinates).map((line) => bend(unwrap(line, false)));
+  const home = middleOf(lines[0]);
+  return lines.map((line) => moveNear(line, home));
+}
+
+/** All that is within reach of one edge, as a clockwise ring. @param {L.Point[]} edge @param {number} metres */
+function capsule([from, to], metres) {
+  return [to, from].flatMap(({ x, y }, end) => {
+    const heading = Math.atan2((to.x - from.x) * Math.cos(y * RADIANS), to.y - from.y);
+    return Array.from({ length: CAP_STEPS + 1 }, (_, step) =>
+      destination([x, y], metres, heading + Math.PI * (end - 0.5 + step / CAP_STEPS)));
+  });
+}
+
+/** @param {number[][]} line @param {number} metres */
+function band(line, metres) {
+  const tolerance = (BAND_TOLERANCE * metres) / EARTH_RADIUS / RADIANS;
+  const points = L.LineUtil.simplify(line.map(([lon, lat]) => L.point(lon, lat)), tolerance);
+  return points.slice(1).map((to, index) => [bend(capsule([points[index], to], metres))]);
+}
+
+/** The members of a watch that say where it is. @param {Area} watch @returns {Area} */
+export const areaOf = ({ bbox, circle, polygons, corridor, edges }) => ({ bbox, circle, polygons, corridor, edges });
+
 /** An area as polygons of rings of [lon, lat]. @param {Area} area @returns {number[][][][]} */
-export function outline({ bbox, circle, polygons, edges }) {
+export function outline({ bbox, circle, polygons, corridor, edges }) {
   if (bbox) return [[boxRing(bbox)]];
   if (circle) return [circleRings(circle)];
+  if (corridor) return centreLines({ corridor }).flatMap((line) => band(line, corridor.metres));
   if (!polygons) return [];
   const parts = polygons.type === "Polygon" ? [polygons.coordinates] : polygons.coordinates;
   const home = middleOf(unrolled(parts[0][0], edges));

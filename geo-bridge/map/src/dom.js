@@ -27,6 +27,11 @@ export function setText(id, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** Fills a description list. @param {string} id @param {string[][]} facts Each is a name and a value. */
+export function showFacts(id, facts) {
+  byId(id).replaceChildren(...facts.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]));
+}
+
 export const mayDropText = () => confirm("Discard the text that you typed?");
 
 let toastTimer = 0;

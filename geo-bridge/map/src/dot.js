@@ -13,6 +13,8 @@ export class Dot {
   trail = [];
   /** How much of the current glide is done, from 0 to 1. */
   progress = 1;
+  /** The last snapshot that it was in. */
+  snapshot = 0;
   #movedAt = -Infinity;
   #duration = 1;
   #toX;
@@ -21,22 +23,26 @@ export class Dot {
   /** @param {Feature} feature */
   constructor(feature) {
     this.feature = feature;
-    this.colour = colourOf(kindOf(feature));
+    this.kind = kindOf(feature);
+    this.colour = colourOf(this.kind);
+    this.dirty = feature.state === "dirty";
     this.x = this.#toX = unitX(feature.geometry.coordinates[0]);
     this.y = this.#toY = unitY(feature.geometry.coordinates[1]);
   }
 
-  /** @param {Feature} feature @param {number} now */
-  update(feature, now) {
+  /** @param {Feature} feature @param {number} now @param {boolean} glides */
+  update(feature, now, glides) {
     const old = this.feature;
     this.feature = feature;
-    this.colour = colourOf(kindOf(feature));
+    this.kind = kindOf(feature);
+    this.colour = colourOf(this.kind);
+    this.dirty = feature.state === "dirty";
     const [lon, lat] = feature.geometry.coordinates;
     if (lon === old.geometry.coordinates[0] && lat === old.geometry.coordinates[1]) return;
     this.advance(now);
     this.#toX = unitX(lon) - Math.round(unitX(lon) - this.x);
     this.#toY = unitY(lat);
-    if (calm.matches || old.state === "dirty" || feature.state === "dirty") {
+    if (!glides || calm.matches || old.state === "dirty" || this.dirty) {
       [this.x, this.y, this.trail] = [this.#toX, this.#toY, []];
       return;
     }

@@ -1,5 +1,5 @@
 /** @import { Feature } from "./types.js" */
-import { byId, el, field, setText } from "./dom.js";
+import { byId, field, setText, showFacts } from "./dom.js";
 import { formatProperties } from "./properties.js";
 
 const CLEARANCE_PIXELS = 30;
@@ -15,7 +15,7 @@ function facts({ geometry: { coordinates: [lon, lat] }, version, time, expires_a
   const rows = [["Position", `${lat.toFixed(5)}, ${lon.toFixed(5)}`], ["Version", String(version)]];
   if (time) rows.push(["Time", new Date(time).toLocaleString()]);
   if (expires) rows.push(["Expires", new Date(expires).toLocaleString()]);
-  return rows.flatMap(([name, value]) => [el("dt", "", name), el("dd", "", value)]);
+  return rows;
 }
 
 /**
@@ -29,7 +29,7 @@ export function showPanel(feature, { typing, busy }) {
   setText("feature-state", state);
   setText("editor-help", HELP[mode]);
   byId("feature-state").className = `badge ${state}`;
-  byId("feature-facts").replaceChildren(...(feature ? facts(feature) : []));
+  showFacts("feature-facts", feature ? facts(feature) : []);
   if (!feature) byId("spot-row").hidden = true;
   byId("feature-id-row").hidden = Boolean(feature);
   if (feature && !typing) {

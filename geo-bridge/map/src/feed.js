@@ -10,10 +10,14 @@ const FIRST_RETRY_MS = 400;
 const LAST_RETRY_MS = 10_000;
 /** The feed covers this much more than the window on each side, so that a small pan needs no new snapshot. */
 const MARGIN = 0.15;
+/** After zooming in by more levels than this, a smaller viewport is worth its snapshot. */
+const SPARE_ZOOM = 1;
 
 /**
  * @typedef {object} Listener
- * @property {(features: Feature[]) => void} snapshot
+ * @property {() => void} reset
+ * @property {(features: Feature[]) => void} snapshot A page of it.
+ * @property {() => void} ready
  * @property {(changes: Change[]) => void} changes
  * @property {(state: FeedState, failure?: Failure) => void} state
  */
@@ -21,8 +25,8 @@ const MARGIN = 0.15;
 /** Follows the features in a map's viewport, across lost connections. */
 export class Feed {
   /** @type {WebSocket | undefined} */ #socket;
-  /** @type {Feature[][]} */ #pages = [];
   /** @type {{bounds: L.LatLngBounds, zoom: number} | null} */ #covered = null;
+  #awaitsSnapshot = false;
   #retryMs = FIRST_RETRY_MS;
   #watchdog = new Watchdog(() => this.#reconnect());
   #table;
@@ -71,15 +75,21 @@ export class Feed {
     this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
   }
 
+  get #wanted() {
+    return this.#map.getBounds().pad(MARGIN);
+  }
+
+  /** Asks for one snapshot at a time, since a large one takes seconds and the bridge would send each in full. */
   #follow() {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return;
-    const covered = this.#covered;
-    if (covered?.zoom !== this.#map.getZoom() || !covered.bounds.contains(this.#map.getBounds())) this.#subscribe({});
+    if (this.#socket?.readyState !== WebSocket.OPEN || this.#awaitsSnapshot) return;
+    const [covered, map] = [this.#covered, this.#map];
+    if (!covered?.bounds.contains(map.getBounds()) || map.getZoom() > covered.zoom + SPARE_ZOOM) this.#subscribe({});
   }
 
   /** @param {{auth?: string}} greeting */
   #subscribe(greeting) {
-    this.#covered = { bounds: this.#map.getBounds().pad(MARGIN), zoom: this.#map.getZoom() };
+    this.#covered = { bounds: this.#wanted, zoom: this.#map.getZoom() };
+    this.#awaitsSnapshot = true;
     this.#socket?.send(JSON.stringify({ ...greeting, bbox: toBbox(this.#covered.bounds) }));
   }
 
@@ -87,15 +97,17 @@ export class Feed {
   #receive(message) {
     switch (message.type) {
       case "reset":
-        this.#pages = [];
+        this.#listener.reset();
         break;
       case "snapshot":
-        this.#pages.push(message.features);
+        this.#listener.snapshot(message.features);
         break;
       case "ready":
         this.#retryMs = FIRST_RETRY_MS;
-        this.#listener.snapshot(this.#pages.splice(0).flat());
+        this.#awaitsSnapshot = false;
+        this.#listener.ready();
         this.#listener.state("live");
+        this.#follow();
         break;
       case "changes":
         this.#listener.changes(message.changes);
@@ -107,10 +119,12 @@ export class Feed {
 
   /** @param {Failure} failure */
   #fail(failure) {
-    this.#pages = [];
+    const hasMoved = this.#covered && !this.#covered.bounds.equals(this.#wanted);
+    this.#awaitsSnapshot = false;
     this.#covered = null;
     if (failure.code === "too_large" || failure.code === "invalid") {
       this.#listener.state(failure.code, failure);
+      if (hasMoved) this.#follow();
     } else if (failure.code === "forbidden" || failure.code === "not_found") {
       this.#hangUp();
       this.#listener.state("closed", failure);

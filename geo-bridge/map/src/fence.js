@@ -1,8 +1,8 @@
 /** @import { Watch } from "./types.js" */
-import { outline, toLatLngs } from "./areas.js";
 import { el } from "./dom.js";
-import { nearLon } from "./geo.js";
 import { FENCE } from "./palette.js";
+import { Shape } from "./shape.js";
+import { shapeOf, summaryOf } from "./watch-facts.js";
 
 const STYLE = { color: FENCE, weight: 1.5, opacity: 0.9, fillOpacity: 0.11, smoothFactor: 0.3, interactive: false };
 const LABEL_PADDING_PIXELS = 20;
@@ -12,10 +12,6 @@ ruler.font = `600 11px ${getComputedStyle(document.body).fontFamily}`;
 
 /** One watch: its shape and label on the map, and its row in the list. */
 export class Fence {
-  #shift = 0;
-  #parts;
-  #shape;
-  #middle;
   #label;
   #map;
 
@@ -25,9 +21,8 @@ export class Fence {
     this.definition = JSON.stringify(watch);
     this.row = row(watch, actions);
     this.#map = map;
-    this.#parts = outline(watch);
-    this.#shape = L.polygon(toLatLngs(this.#parts), STYLE).addTo(map);
-    this.#middle = this.bounds.getCenter().lng;
+    /** A watch for features that come near each other has none. */
+    this.shape = watch.near ? undefined : new Shape(watch, STYLE, map);
     this.labelWidth = Math.min(ruler.measureText(watch.name).width + LABEL_PADDING_PIXELS, WIDEST_LABEL_PIXELS);
     const text = el("span", "", watch.name);
     text.style.width = `${this.labelWidth}px`;
@@ -38,16 +33,6 @@ export class Fence {
     this.#label = L.marker([0, 0], { icon, pane, interactive: false, keyboard: false });
   }
 
-  get bounds() {
-    return this.#shape.getBounds();
-  }
-
-  /** Moves it to the copy of the world that is nearest to a longitude. @param {number} lon */
-  moveNear(lon) {
-    const shift = Math.round(nearLon(this.#middle, lon) - this.#middle);
-    if (shift !== this.#shift) this.#shape.setLatLngs(toLatLngs(this.#parts, (this.#shift = shift)));
-  }
-
   /** @param {L.LatLng | undefined} at The middle of its label, if that is shown. */
   label(at) {
     if (at) this.#label.setLatLng(at).addTo(this.#map);
@@ -55,7 +40,7 @@ export class Fence {
   }
 
   erase() {
-    this.#shape.remove();
+    this.shape?.remove();
     this.#label.remove();
     this.row.remove();
   }
@@ -63,9 +48,8 @@ export class Fence {
 
 /** @param {Watch} watch @param {{show: () => void, remove: () => void}} actions */
 function row(watch, actions) {
-  const kind = watch.bbox ? "box" : watch.circle ? "circle" : "polygon";
-  const text = el("span", "", el("b", "", watch.name), el("small", "", `→ ${watch.queue}`));
-  const show = el("button", "quiet show", el("i", kind), text);
+  const text = el("span", "", el("b", "", watch.name), el("small", "", summaryOf(watch)));
+  const show = el("button", "quiet show", el("i", shapeOf(watch)), text);
   show.onclick = actions.show;
   const remove = el("button", "quiet remove", "×");
   remove.title = `Remove ${watch.name}`;

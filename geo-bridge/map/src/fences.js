@@ -1,4 +1,5 @@
 /** @import { Table } from "./api.js" */
+/** @import { Label } from "./fence-labels.js" */
 /** @import { Watch } from "./types.js" */
 import { messageOf } from "./api.js";
 import { byId, setText, toast } from "./dom.js";
@@ -10,9 +11,17 @@ const MOST_FENCES = 2000;
 const RELIST_MS = 4000;
 const LEAST_RELIST_GAP_MS = 500;
 
+/**
+ * @typedef {object} Listener
+ * @property {(name: string) => void} picked In the list.
+ * @property {() => void} listed
+ * @property {(boxes: L.Bounds[]) => void} labelled With the labels' places, in the world's pixels.
+ */
+
 /** The table's watches, kept current on the map and in the side list. */
 export class Fences {
   /** @type {Map<string, Fence>} */ #fences = new Map();
+  /** @type {Label[]} */ #labels = [];
   #more = false;
   #listing = false;
   #again = false;
@@ -20,9 +29,11 @@ export class Fences {
   #timer;
   #table;
   #map;
+  #listener;
 
-  /** @param {Table} table @param {L.Map} map */
-  constructor(table, map) {
+  /** @param {Table} table @param {L.Map} map @param {Listener} listener */
+  constructor(table, map, listener) {
+    this.#listener = listener;
     this.#table = table;
     this.#map = map;
     map.on("moveend", () => this.#arrange());
@@ -33,6 +44,34 @@ export class Fences {
 
   stop() {
     clearInterval(this.#timer);
+  }
+
+  /** Whether the table has more than are listed. */
+  get hasMore() {
+    return this.#more;
+  }
+
+  /** @param {string} name */
+  get(name) {
+    return this.#fences.get(name);
+  }
+
+  /** The watch as the bridge has it now. @param {string} name */
+  async read(name) {
+    const { watches } = await this.#table.watches(MOST_FENCES);
+    return watches.find((watch) => watch.name === name);
+  }
+
+  /** The name of the fence whose label is at a place. @param {L.LatLng} at */
+  labelAt(at) {
+    return this.#labels.find(({ box }) => box.contains(this.#map.project(at)))?.name;
+  }
+
+  /** Gives a fence's label the first place, and shows how to pop its queue. @param {string} name */
+  choose(name) {
+    this.#chosen = name;
+    this.#arrange();
+    this.#showCommand();
   }
 
   /** @param {string} name A watch that an event named. */
@@ -66,7 +105,7 @@ export class Fences {
     }
     const added = watches.filter(({ name }) => !this.#fences.has(name));
     for (const watch of added) {
-      const actions = { show: () => this.#zoomTo(watch.name), remove: () => this.#remove(watch.name) };
+      const actions = { show: () => this.#listener.picked(watch.name), remove: () => this.#remove(watch.name) };
       this.#fences.set(watch.name, new Fence(watch, this.#map, actions));
     }
     if (added.length) {
@@ -74,26 +113,20 @@ export class Fences {
     }
     if (added.length || gone.length) this.#arrange();
     this.#showCommand();
+    this.#listener.listed();
   }
 
   #arrange() {
     const fences = [...this.#fences.values()];
-    for (const fence of fences) fence.moveNear(this.#map.getCenter().lng);
+    for (const fence of fences) fence.shape?.moveNear(this.#map.getCenter().lng);
     const chosen = this.#fences.get(this.#chosen);
-    placeLabels(chosen ? [chosen, ...fences.filter((fence) => fence !== chosen)] : fences, this.#map);
+    this.#labels = placeLabels(chosen ? [chosen, ...fences.filter((fence) => fence !== chosen)] : fences, this.#map);
+    this.#listener.labelled(this.#labels.map(({ box }) => box));
   }
 
   #showCommand() {
     const fence = this.#fences.get(this.#chosen) ?? this.#fences.values().next().value;
     setText("pop-queue", fence?.watch.queue ?? defaultQueue(this.#table));
-  }
-
-  /** @param {string} name */
-  #zoomTo(name) {
-    const fence = this.#fences.get(name);
-    this.#chosen = name;
-    if (fence) this.#map.fitBounds(fence.bounds.pad(0.4));
-    this.#showCommand();
   }
 
   /** @param {string} name */

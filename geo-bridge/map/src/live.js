@@ -5,6 +5,7 @@ import { Editor } from "./editor.js";
 import { listEvents, listGap } from "./events.js";
 import { Feed } from "./feed.js";
 import { closeFenceForm, fenceFormHasText, fenceFormIsOpen, openFenceForm } from "./fence-form.js";
+import { FenceSheet } from "./fence-sheet.js";
 import { Fences } from "./fences.js";
 import { Picker } from "./picker.js";
 import { Points } from "./points.js";
@@ -20,7 +21,16 @@ import { Tools } from "./tools.js";
 export function goLive(table, map) {
   const points = new Points(map);
   const editor = new Editor(table, map);
-  const fences = new Fences(table, map);
+  /** @type {Fences} */
+  const fences = new Fences(table, map, {
+    picked(name) {
+      const shape = fences.get(name)?.shape;
+      if (openFence(name) && shape) sheet.frame(shape.bounds);
+    },
+    listed: () => sheet.refresh(),
+    labelled: (boxes) => points.keepClearOf(boxes),
+  });
+  const sheet = new FenceSheet(table, map, fences);
   const status = new Status(table, points);
   const selectedDot = () => (editor.id === undefined ? undefined : points.get(editor.id));
   points.onFrame = () => editor.track(selectedDot());
@@ -29,14 +39,28 @@ export function goLive(table, map) {
     closeFenceForm();
     tools.cancel();
   };
-  /** Closes whatever is open, unless the user wants to keep their text. */
+  /** Closes whatever is open, unless the user wants to keep their work. */
   const dismiss = () => {
-    if (!editor.leave() || (fenceFormHasText() && !mayDropText())) return false;
+    if (!editor.leave() || !sheet.leave() || (fenceFormHasText() && !mayDropText())) return false;
     putAwayDrawing();
     return true;
   };
+  /** @param {string | undefined} name @returns {boolean} whether it is open */
+  const openFence = (name) => {
+    const fence = name === undefined ? undefined : fences.get(name);
+    if (!fence || !dismiss()) return false;
+    fences.choose(fence.watch.name);
+    sheet.open(fence.watch);
+    return true;
+  };
   // Before the tools, so that the click that ends a drawing picks nothing.
-  new Picker(table, map, { points, editor, dismiss, drawing: () => Boolean(tools.active) || fenceFormIsOpen() });
+  new Picker(table, map, {
+    points,
+    editor,
+    dismiss,
+    drawing: () => Boolean(tools.active) || fenceFormIsOpen() || sheet.isReshaping,
+    missed: (at) => openFence(fences.labelAt(at)),
+  });
   /** @type {Tools} */
   const tools = new Tools(map, {
     start: dismiss,
@@ -48,14 +72,16 @@ export function goLive(table, map) {
   });
   addEventListener("keydown", ({ key }) => key === "Escape" && !byId("gate").hasAttribute("open") && dismiss());
   addEventListener("beforeunload", (event) => {
-    if (editor.hasText || fenceFormHasText()) event.preventDefault();
+    if (editor.hasText || fenceFormHasText() || sheet.hasChanges) event.preventDefault();
   });
 
   let wasLive = false;
   return new Promise((resolve) => {
     new Feed(table, map, {
-      snapshot(features) {
-        points.replace(features);
+      reset: () => points.beginSnapshot(),
+      snapshot: (features) => points.addSnapshot(features),
+      ready() {
+        points.endSnapshot();
         editor.observe(selectedDot()?.feature, "snapshot");
       },
       changes(changes) {
@@ -70,7 +96,7 @@ export function goLive(table, map) {
         status.set(state, failure);
         if (wasLive && state !== "live") listGap();
         wasLive = state === "live";
-        if (state === "too_large") points.replace([]);
+        if (state === "too_large") points.clear();
         if (state === "closed" && failure) {
           fences.stop();
           resolve(failure);

@@ -1,3 +1,4 @@
+/** @import { Badge } from "./clusters.js" */
 /** @import { Dot } from "./dot.js" */
 import { TRAIL_POINTS } from "./dot.js";
 import { DIRTY } from "./palette.js";
@@ -9,6 +10,8 @@ import { DIRTY } from "./palette.js";
 
 /** Above this many dots in view they are drawn small, without glow or trail. */
 const CROWD = 1200;
+/** A badge is brighter for each digit of its count. */
+const BADGE_FILLS = ["#16324a", "#1a4666", "#1d5f88", "#2178a8"];
 const SHORTEST_TRAIL_STEP = 4;
 const LONGEST_TRAIL_STEP = 80;
 /** @type {Map<string, HTMLCanvasElement>} */
@@ -71,30 +74,51 @@ function paintTrails(pen, placed, scale) {
 }
 
 /**
- * Writes how many dots share a pixel beside it.
+ * Writes how many dots share a pixel beside it, where no other text is.
  * @param {CanvasRenderingContext2D} pen
  * @param {Placed[]} placed
- * @param {number} ratio
+ * @param {L.Bounds[]} labels
  */
-function paintCounts(pen, placed, ratio) {
+function paintCounts(pen, placed, labels) {
   /** @type {Map<string, {x: number, y: number, count: number}>} */
   const spots = new Map();
   for (const { x, y } of placed) {
     const key = `${Math.round(x)} ${Math.round(y)}`;
     spots.set(key, { x, y, count: (spots.get(key)?.count ?? 0) + 1 });
   }
-  pen.font = `600 ${11 * ratio}px sans-serif`;
+  const taken = [...labels];
   pen.fillStyle = "#fff";
   for (const { x, y, count } of spots.values()) {
-    if (count > 1) pen.fillText(String(count), (x + 6) * ratio, (y - 6) * ratio);
+    if (count === 1) continue;
+    const box = L.bounds([x + 6, y - 16], [x + 8 + pen.measureText(String(count)).width, y - 4]);
+    if (taken.some((other) => other.overlaps(box))) continue;
+    taken.push(box);
+    pen.fillText(String(count), x + 6, y - 10);
+  }
+}
+
+/** @param {CanvasRenderingContext2D} pen @param {Badge[]} badges */
+function paintBadges(pen, badges) {
+  pen.textAlign = "center";
+  pen.lineWidth = 1.5;
+  for (const { box, text, count, dirty } of badges) {
+    const [corner, size, middle] = [box.getTopLeft(), box.getSize(), box.getCenter()];
+    pen.beginPath();
+    pen.roundRect(corner.x, corner.y, size.x, size.y, size.y / 2);
+    pen.fillStyle = BADGE_FILLS[Math.min(String(count).length, BADGE_FILLS.length) - 1];
+    pen.fill();
+    pen.strokeStyle = dirty ? DIRTY : "#4fd8ff99";
+    pen.stroke();
+    pen.fillStyle = "#fff";
+    pen.fillText(text, middle.x, middle.y + 0.5);
   }
 }
 
 /**
  * @param {CanvasRenderingContext2D} pen
- * @param {{placed: Placed[], ripples: Ripple[], scale: number, ratio: number}} frame
+ * @param {{placed: Placed[], badges: Badge[], labels: L.Bounds[], ripples: Ripple[], scale: number, ratio: number}} all
  */
-export function paint(pen, { placed, ripples, scale, ratio }) {
+export function paint(pen, { placed, badges, labels, ripples, scale, ratio }) {
   const crowded = placed.length > CROWD;
   pen.clearRect(0, 0, pen.canvas.width, pen.canvas.height);
   pen.save();
@@ -112,7 +136,7 @@ export function paint(pen, { placed, ripples, scale, ratio }) {
   /** @type {Map<string, HTMLCanvasElement>} */
   const clean = new Map();
   for (const { dot, x, y } of placed) {
-    const dirty = dot.feature.state === "dirty";
+    const { dirty } = dot;
     let image = dirty ? sprite(dot.colour, true, crowded, ratio) : clean.get(dot.colour);
     if (!image) clean.set(dot.colour, (image = sprite(dot.colour, false, crowded, ratio)));
     const [left, top] = [x * ratio - image.width / 2, y * ratio - image.height / 2];
@@ -120,5 +144,11 @@ export function paint(pen, { placed, ripples, scale, ratio }) {
     if (crowded) pen.drawImage(image, Math.round(left), Math.round(top));
     else pen.drawImage(image, left, top);
   }
-  if (!crowded) paintCounts(pen, placed, ratio);
+  pen.save();
+  pen.scale(ratio, ratio);
+  pen.font = "600 11px sans-serif";
+  pen.textBaseline = "middle";
+  if (!crowded) paintCounts(pen, placed, labels);
+  paintBadges(pen, badges);
+  pen.restore();
 }

@@ -8,6 +8,16 @@ import { placeOn } from "./geo.js";
 
 const MOST_CHOICES = 500;
 const FOUND_ZOOM = 14;
+const CLUSTER_ZOOM_STEP = 2;
+
+/**
+ * @typedef {object} Page
+ * @property {Points} points
+ * @property {Editor} editor
+ * @property {() => boolean} drawing Whether the pointer has other work.
+ * @property {() => boolean} dismiss Closes whatever is open, and tells whether it could.
+ * @property {(at: L.LatLng) => void} missed Gets a click that was on no feature.
+ */
 
 /** @param {Feature} feature */
 function titleOf({ id, properties }) {
@@ -20,28 +30,37 @@ export class Picker {
   #table;
   #editor;
 
-  /**
-   * @param {Table} table
-   * @param {L.Map} map
-   * @param {{points: Points, editor: Editor, drawing: () => boolean, dismiss: () => boolean}} page
-   */
-  constructor(table, map, { points, editor, drawing, dismiss }) {
+  /** @param {Table} table @param {L.Map} map @param {Page} page */
+  constructor(table, map, { points, editor, drawing, dismiss, missed }) {
     this.#table = table;
     this.#editor = editor;
     const tip = L.tooltip({ direction: "top", offset: [0, -10] });
-    map.on("click", ({ containerPoint }) => {
+    map.on("click", ({ containerPoint, latlng }) => {
       if (drawing()) return;
-      const features = points.at(containerPoint);
-      if (features.some(({ id }) => id === editor.id) || !editor.leave()) return;
-      if (features.length) this.#select(features[0], features);
       tip.remove();
+      const cluster = points.clusterAt(containerPoint);
+      if (cluster && map.getZoom() < map.getMaxZoom()) {
+        map.setView(map.containerPointToLatLng([cluster.x, cluster.y]), map.getZoom() + CLUSTER_ZOOM_STEP);
+        return;
+      }
+      const features = cluster ? points.membersOf(cluster) : points.at(containerPoint);
+      if (features.some(({ id }) => id === editor.id) || !dismiss()) return;
+      if (features.length) this.#select(features[0], features);
+      else missed(latlng);
     });
+    /** @param {L.Point} pixel */
+    const describe = (pixel) => {
+      const cluster = points.clusterAt(pixel);
+      if (cluster) return `${cluster.count.toLocaleString("en")} features`;
+      const [feature, ...others] = points.at(pixel);
+      if (!feature || feature.id === editor.id) return "";
+      return others.length ? `${titleOf(feature)} and ${others.length} more` : titleOf(feature);
+    };
     map.on("mousemove", ({ containerPoint, latlng, originalEvent }) => {
-      const [feature, ...others] = drawing() || originalEvent.buttons ? [] : points.at(containerPoint);
-      map.getContainer().classList.toggle("pointing", Boolean(feature));
-      if (!feature || feature.id === editor.id) return void tip.remove();
-      const text = others.length ? `${titleOf(feature)} and ${others.length} more` : titleOf(feature);
-      tip.setLatLng(latlng).setContent(el("span", "", text)).addTo(map);
+      const text = drawing() || originalEvent.buttons ? "" : describe(containerPoint);
+      map.getContainer().classList.toggle("pointing", Boolean(text));
+      if (text) tip.setLatLng(latlng).setContent(el("span", "", text)).addTo(map);
+      else tip.remove();
     });
     map.on("mouseout movestart", () => tip.remove());
     byId("find").onsubmit = async (event) => {

@@ -2,7 +2,7 @@
 /** @import { Points } from "./points.js" */
 /** @import { Failure, FeedState } from "./types.js" */
 import { byId, el, setText } from "./dom.js";
-import { colourOf, kindOf } from "./palette.js";
+import { colourOf } from "./palette.js";
 
 const REFRESH_MS = 400;
 const RECOUNT_MS = 4000;
@@ -50,15 +50,12 @@ export class Status {
   }
 
   #render() {
-    const features = this.#points.inView;
+    const { count, dirty, kinds } = this.#points.tally();
     const live = this.#state === "live";
-    setText("count", live ? `${number(features.length)} in view` : "");
-    setText("notice", live ? this.#whyEmpty(features.length) : STATES[this.#state][1] + this.#detail);
-    /** @type {Map<string, number>} */
-    const kinds = new Map();
-    for (const kind of features.map(kindOf)) kinds.set(kind, (kinds.get(kind) ?? 0) + 1);
+    setText("count", live ? `${number(count)} in view` : "");
+    setText("notice", live ? this.#whyEmpty(count) : STATES[this.#state][1] + this.#detail);
     const commonest = [...kinds].sort((a, b) => b[1] - a[1]).slice(0, MOST_KINDS).sort();
-    this.#showLegend(commonest, features.filter(({ state }) => state === "dirty").length);
+    this.#showLegend(commonest, dirty);
   }
 
   /** @param {number} inView */

@@ -2,6 +2,7 @@
 import { outline, polygonArea, toLatLngs } from "./areas.js";
 import { byId, setText } from "./dom.js";
 import { lonLat, nearLon, toBbox } from "./geo.js";
+import { SKETCH } from "./palette.js";
 
 /** @type {Record<string, string>} */
 const HINTS = {
@@ -11,7 +12,6 @@ const HINTS = {
   polygon: "Click each corner, then the first one again.",
 };
 const NEAR_PIXELS = 9;
-const SKETCH = { color: "#fff", weight: 1.5, dashArray: "5 5", fillOpacity: 0.08, interactive: false };
 
 /** @typedef {{start: () => boolean, point: (at: L.LatLng) => void, area: (area: Area) => void}} Listener */
 
