@@ -1,9 +1,10 @@
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 
 export const { BRIDGE_URL, BRIDGE_KEY } = process.env;
 assert(BRIDGE_URL && BRIDGE_KEY, "set BRIDGE_URL and BRIDGE_KEY to a running geo-bridge and its KEY:SECRET");
 
-export const TABLE = `map-test-${Date.now().toString(36)}`;
+export const TABLE = `map-test-${randomBytes(4).toString("hex")}`;
 const DEADLINE_MS = 15_000;
 
 export const linkWith = (key) => `table=${TABLE}&key=${encodeURIComponent(key)}`;

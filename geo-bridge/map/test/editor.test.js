@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { after, afterEach, before, beforeEach, describe, test } from "node:test";
 import { api, apiText, BRIDGE_KEY, linkWith, read, until, write } from "./bridge.js";
-import { launch, SCREENS, Window } from "./window.js";
+import { BROWSER, launch, screensFor, Window } from "./window.js";
 
 const STREET = [37.8, -122.41, 18];
 
@@ -24,7 +24,9 @@ async function editElsewhere(id, change) {
 
 const saveElsewhere = async (id) => api("POST", `/features/${id}/save?version=${(await read(id)).version}`);
 
-for (const [screen, viewport] of Object.entries(SCREENS)) describe(`at full zoom on a ${screen}`, () => {
+const screens = screensFor({ chromium: "phone", firefox: "desktop" });
+
+for (const [screen, viewport] of screens) describe(`at full zoom on a ${screen}`, () => {
   let ann, page, home, away, third;
   const hearsOf = async (id) => ann.sees("#feature-facts", new RegExp(`Version${(await read(id)).version}$`));
   const select = async () => {
@@ -103,7 +105,8 @@ for (const [screen, viewport] of Object.entries(SCREENS)) describe(`at full zoom
     await ann.sees("#editor-error", "replaced your change");
   });
 
-  test("a double click on Apply or Save runs no other button", async () => {
+  test("a double click on Apply or Save runs no other button", async (t) => {
+    if (BROWSER === "firefox") return t.skip("its driver cannot give a click's count");
     await select();
     await page.fill("#properties", '{"name": "Cakes"}');
     for (const [button, next, state] of [["#apply", "#save", "dirty"], ["#save", "#delete", "clean"]]) {

@@ -76,16 +76,29 @@ test("a key that may not read the table is told so", async () => {
   assert(await page.isHidden("#gate"));
 });
 
-test("a frozen bridge is not shown as live, and leaves a gap among the events", async () => {
+test("a quiet bridge is shown as live and a frozen one is not, and leaves a gap among the events", async () => {
   let frozen = false;
   await page.clock.install();
-  await page.route(/healthz$/, (route) => frozen || route.continue());
-  await page.routeWebSocket(/feed$/, (socket) => frozen || socket.connectToServer());
+  let heartbeats = 0;
+  let sockets = 0;
+  await page.routeWebSocket(/feed$/, (socket) => {
+    sockets += 1;
+    socket.connectToServer().onMessage((message) => {
+      if (frozen) return;
+      socket.send(message);
+      if (JSON.parse(message).type === "heartbeat") heartbeats += 1;
+    });
+  });
   const comesTo = (status) => until(status, async () => {
     if (await page.textContent("#status") === status) return true;
     await page.clock.fastForward(500);
   });
   await goLive(WORLD);
+  // Seven seconds pass for the page, with nothing but a heartbeat in the middle.
+  await page.clock.runFor(3000);
+  await until("a heartbeat", () => heartbeats);
+  await page.clock.runFor(4000);
+  assert.deepEqual([await page.textContent("#status"), sockets], ["Live", 1]);
   frozen = true;
   await comesTo("Reconnecting");
   frozen = false;

@@ -2,16 +2,31 @@ import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import path from "node:path";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 import { BRIDGE_URL, until } from "./bridge.js";
 
 export const SCREENS = { desktop: { width: 1360, height: 820 }, phone: { width: 360, height: 740 } };
 
+export const BROWSER = process.env.BROWSER_NAME ?? "chromium";
+
+/** The screens to test on, with their names: the one given for this browser, or all if `EVERYTHING` is set. */
+export const screensFor = (choice) =>
+  Object.entries(SCREENS).filter(([name]) => process.env.EVERYTHING || name === choice[BROWSER]);
+
+function executable(variable, ...names) {
+  const files = process.env.PATH.split(path.delimiter).flatMap((place) => names.map((name) => path.join(place, name)));
+  const file = process.env[variable] || files.find((each) => existsSync(each));
+  assert(file, `install ${names[0]}, or set ${variable} to its path`);
+  return file;
+}
+
 export function launch() {
-  const onPath = process.env.PATH.split(path.delimiter).map((directory) => path.join(directory, "chromium"));
-  const executablePath = process.env.CHROMIUM || onPath.find((file) => existsSync(file));
-  assert(executablePath, "install chromium, or set CHROMIUM to its path");
-  return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  if (BROWSER === "firefox") {
+    // This channel is the system's own Firefox, driven over WebDriver BiDi.
+    return firefox.launch({ channel: "moz-firefox", executablePath: executable("FIREFOX", "firefox-esr", "firefox") });
+  }
+  const args = ["--disable-gpu", "--disable-quic"];
+  return chromium.launch({ executablePath: executable("CHROMIUM", "chromium"), args });
 }
 
 function mercator([lon, lat], zoom) {
@@ -23,8 +38,11 @@ function mercator([lon, lat], zoom) {
 export class Window {
   /** Console errors, uncaught errors, CSP violations and requests to other hosts. */
   problems = [];
-  /** The statuses of refused requests, which Chromium logs as console errors too. */
+  /** The statuses of the API's refusals. */
   refusals = [];
+  origin = BRIDGE_URL;
+  /** Those that the page may call besides its own. */
+  otherHosts = [];
 
   static async open(browser, viewport = SCREENS.desktop) {
     const window = new Window();
@@ -38,16 +56,21 @@ export class Window {
   async #watch() {
     const { page, problems, refusals } = this;
     const checkHost = (url) => {
-      if (!url.startsWith("data:") && new URL(url).host !== new URL(BRIDGE_URL).host) problems.push(`request: ${url}`);
+      const hosts = [new URL(this.origin).host, ...this.otherHosts];
+      if (!/^(data|blob):/.test(url) && !hosts.includes(new URL(url).host)) problems.push(`request: ${url}`);
     };
     page.on("request", (request) => checkHost(request.url()));
     page.on("websocket", (socket) => checkHost(socket.url()));
     page.on("pageerror", (error) => problems.push(error.stack));
     page.on("console", (message) => {
-      if (message.type() !== "error") return;
-      const status = /^Failed to load resource: .* status of (\d+)/.exec(message.text())?.[1];
-      if (status && message.location().url.includes("/v1/")) refusals.push(Number(status));
-      else problems.push(`${message.text()} ${message.location().url}`);
+      // Chromium logs each refusal as well.
+      if (message.type() !== "error" || /^Failed to load resource: .* status of/.test(message.text())) return;
+      problems.push(`${message.text()} ${message.location().url}`);
+    });
+    page.on("response", (response) => {
+      if (response.status() < 400) return;
+      if (response.url().includes("/v1/")) refusals.push(response.status());
+      else problems.push(`${response.status()}: ${response.url()}`);
     });
     await page.addInitScript(() => {
       document.addEventListener("securitypolicyviolation", (event) => console.error(`CSP: ${event.violatedDirective}`));
@@ -57,7 +80,7 @@ export class Window {
   async visit(fragment, view) {
     this.view = view;
     await this.page.goto("about:blank");
-    await this.page.goto(new URL(`/#${fragment}${view ? `&view=${view.join(",")}` : ""}`, BRIDGE_URL).href);
+    await this.page.goto(new URL(`/#${fragment}${view ? `&view=${view.join(",")}` : ""}`, this.origin).href);
   }
 
   sees(selector, text) {
@@ -104,16 +127,42 @@ export class Window {
     }, pixel));
   }
 
+  /** Whether a canvas has anything at a pixel of the window. */
+  isPainted(selector, pixel) {
+    return this.page.locator(selector).evaluate((canvas, [x, y]) => {
+      const box = canvas.getBoundingClientRect();
+      return canvas.getContext("2d").getImageData(x - box.x, y - box.y, 1, 1).data[3] > 0;
+    }, pixel);
+  }
+
+  /** Waits until the screen has a colour, as #rrggbb, within a few pixels of a place. */
+  async hasColour(place, colour) {
+    const [x, y] = await this.pixel(place);
+    await until(`${colour} at ${place}`, async () => {
+      const png = await this.page.screenshot({ clip: { x: x - 4, y: y - 4, width: 8, height: 8 } });
+      const pixels = await this.page.evaluate(async (bytes) => {
+        const pen = document.createElement("canvas").getContext("2d");
+        pen.drawImage(await globalThis.createImageBitmap(new Blob([new Uint8Array(bytes)])), 0, 0);
+        return [...pen.getImageData(0, 0, 8, 8).data];
+      }, [...png]);
+      return Buffer.from(pixels).includes(`${colour.slice(1)}ff`, 0, "hex");
+    });
+  }
+
   async click(place) {
     await this.page.mouse.click(...await this.pixel(place));
   }
 
-  /** `meanwhile` runs before the button is let go. */
   async drag(from, to, meanwhile) {
+    await this.dragPixels(await this.pixel(from), await this.pixel(to), meanwhile);
+  }
+
+  /** `meanwhile` runs before the button is let go. */
+  async dragPixels(from, to, meanwhile) {
     const { mouse } = this.page;
-    await mouse.move(...await this.pixel(from));
+    await mouse.move(...from);
     await mouse.down();
-    await mouse.move(...await this.pixel(to), { steps: 5 });
+    await mouse.move(...to, { steps: 3 });
     await meanwhile?.();
     await mouse.up();
   }
@@ -151,6 +200,6 @@ export class Window {
     await until("the basemap", () => this.page.evaluate(() => [...document.querySelectorAll(".leaflet-tile")]
       .every((tile) => tile.classList.contains("leaflet-tile-loaded") && tile.style.opacity === "1")));
     await mkdir(process.env.SCREENSHOTS, { recursive: true });
-    await this.page.screenshot({ path: path.join(process.env.SCREENSHOTS, `${name}.png`) });
+    await this.page.screenshot({ path: path.join(process.env.SCREENSHOTS, `map-${BROWSER}-${name}.png`) });
   }
 }
