@@ -171,7 +171,9 @@ test("editing a vehicle that keeps moving says what became of the edit", async (
 
   // One lands between the edit and the bridge's reading it back, which leaves the reply bare.
   await ann.page.route(/\/edit\?/, async (route) => {
-    const { type, id, version } = await (await route.fetch()).json();
+    // Firefox's driver does not give a request's body, so the edit is made again here.
+    const edit = { ...await read("taxi"), properties: { kind: "taxi", name: "Mine" } };
+    const { type, id, version } = await api("POST", `/features/taxi/edit?version=${edit.version}`, edit);
     await report(3);
     await route.fulfill({ json: { type, id, version, geometry: null, properties: null } });
   }, { times: 1 });
