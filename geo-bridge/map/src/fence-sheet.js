@@ -4,11 +4,11 @@
 import { messageOf } from "./api.js";
 import { areaOf } from "./areas.js";
 import { byId, field, setText, showFacts, toast } from "./dom.js";
+import { paddingBeside } from "./free-space.js";
 import { formatProperties } from "./properties.js";
 import { Reshaping } from "./reshaping.js";
 import { factsOf, shapeOf } from "./watch-facts.js";
 
-const CLEARANCE_PIXELS = 40;
 const CONFLICT = "Someone else has reshaped this fence. Save again to replace their shape, or cancel to keep it.";
 
 /** The chosen watch: what it is for, and its reshaping. */
@@ -48,16 +48,7 @@ export class FenceSheet {
 
   /** Moves the map so that some bounds fill what the sheet leaves of it. @param {L.LatLngBounds} bounds */
   frame(bounds) {
-    const map = this.#map.getContainer().getBoundingClientRect();
-    const sheet = byId("fence-sheet").getBoundingClientRect();
-    const isBeside = sheet.right < map.right - 4 * CLEARANCE_PIXELS;
-    const left = isBeside ? sheet.right - map.left : 0;
-    const bottom = isBeside ? 0 : Math.max(0, map.bottom - sheet.top);
-    this.#map.fitBounds(bounds, {
-      paddingTopLeft: [left + CLEARANCE_PIXELS, 2 * CLEARANCE_PIXELS],
-      paddingBottomRight: [CLEARANCE_PIXELS, bottom + CLEARANCE_PIXELS],
-      animate: false,
-    });
+    this.#map.fitBounds(bounds, { ...paddingBeside(byId("fence-sheet"), this.#map), animate: false });
   }
 
   /** Takes up the newest listing. */
