@@ -1,4 +1,4 @@
-/** @import { Area, Failure, Feature, FeatureInput, Watch, Written } from "./types.js" */
+/** @import { Area, Failure, Feature, FeatureInput, Step, Watch, Written } from "./types.js" */
 import { formatJson, parseJson } from "./json.js";
 
 const TIMEOUT_MS = 30_000;
@@ -84,6 +84,20 @@ export class Table {
   /** @returns {Promise<number>} */
   async size() {
     return (await this.#call("GET", "")).features;
+  }
+
+  async keepsHistory() {
+    return Boolean((await this.#call("GET", "")).history);
+  }
+
+  /**
+   * @param {string} id
+   * @param {{from: string, to?: string, cursor?: string | null, limit: number}} page
+   * @returns {Promise<{features: Step[], next: string | null}>}
+   */
+  async history(id, page) {
+    const given = Object.entries(page).flatMap(([name, value]) => (value ? [[name, String(value)]] : []));
+    return this.#call("GET", `/features/${segment(id)}/history?${new URLSearchParams(given)}`);
   }
 
   /**

@@ -32,6 +32,7 @@ const sameProperties = (a, b) => formatProperties(a.properties) === formatProper
 export class Editor {
   /** @type {Selection | null} */ #selection = null;
   #marker = L.marker([0, 0], { icon: L.divIcon({ className: "pin", iconSize: [26, 26] }), draggable: true });
+  /** Called whenever another feature, or none, may be selected. */ onSelect = () => {};
   #suggestedId = "";
   #table;
   #map;
@@ -109,6 +110,7 @@ export class Editor {
     this.#selection = null;
     this.#marker.remove();
     byId("editor").hidden = true;
+    this.onSelect();
   }
 
   /**
@@ -151,6 +153,7 @@ export class Editor {
     if (busy) this.#marker.dragging?.disable();
     else this.#marker.dragging?.enable();
     if (feature && !draggedFrom) this.#marker.setLatLng(placeOn(feature, this.#map));
+    this.onSelect();
   }
 
   /** @param {boolean} typing */

@@ -7,6 +7,7 @@ import { Feed } from "./feed.js";
 import { closeFenceForm, fenceFormHasText, fenceFormIsOpen, openFenceForm } from "./fence-form.js";
 import { FenceSheet } from "./fence-sheet.js";
 import { Fences } from "./fences.js";
+import { History } from "./history.js";
 import { Picker } from "./picker.js";
 import { Points } from "./points.js";
 import { Status } from "./status.js";
@@ -34,6 +35,8 @@ export function goLive(table, map) {
   const status = new Status(table, points);
   const selectedDot = () => (editor.id === undefined ? undefined : points.get(editor.id));
   points.onFrame = () => editor.track(selectedDot());
+  const history = new History(table, map);
+  editor.onSelect = () => history.follow(editor.id);
 
   const putAwayDrawing = () => {
     closeFenceForm();

@@ -6,6 +6,8 @@
  * @typedef {FeatureInput & Stored} Feature
  * @typedef {{id: string, version: number, geometry: null}} Superseded A write's reply when it has changed again.
  * @typedef {Feature | Superseded} Written
+ * @typedef {{geometry: Point | null, written_at: string, ended?: "deleted" | "expired"}} Remembered
+ * @typedef {Omit<Feature, "geometry"> & Remembered} Step One write in a feature's history.
  * @typedef {GeoJSON.Polygon | GeoJSON.MultiPolygon} Polygons
  * @typedef {{line: GeoJSON.LineString | GeoJSON.MultiLineString, metres: number}} Corridor
  * @typedef {{bbox?: number[], circle?: number[], polygons?: Polygons, corridor?: Corridor, edges?: "shortest"}} Area
