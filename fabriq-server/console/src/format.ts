@@ -35,6 +35,9 @@ export function span(ms: number) {
 /** How many messages it has, in any state. */
 export const held = ({ ready, leased, delayed }: Queue) => ready + leased + delayed;
 
+export const sum = <T>(items: T[], countOf: (item: T) => number) =>
+  items.reduce((total, item) => total + countOf(item), 0);
+
 export const oldest = (queue: Queue) => (queue.ready ? span(queue.oldest_age_ms) : "–");
 
 export const clock = (at: number) => new Date(at).toLocaleTimeString("en", { hourCycle: "h23" });

@@ -1,6 +1,7 @@
 // Small pieces that several pages share.
 
 import type { ComponentChildren } from "preact";
+import { addressOf } from "./shell/route";
 
 export type Tone = "good" | "warn" | "bad";
 
@@ -12,12 +13,16 @@ interface Titled {
 export const QueueLink = ({ name }: { name: string }) =>
   <a class="name" href={`#/queues/${encodeURIComponent(name)}`}>{name}</a>;
 
+export const TopicLink = ({ name }: { name: string }) => <a class="name" href={addressOf("topics", name)}>{name}</a>;
+
+export const GroupLink = ({ name }: { name: string }) => <a class="name" href={addressOf("groups", name)}>{name}</a>;
+
 export const Badge = ({ tone, children }: { tone: Tone; children: string }) =>
   <span class={`badge ${tone}`}>{children}</span>;
 
 export const Empty = ({ title, children }: Titled) => <div class="empty"><h3>{title}</h3>{children}</div>;
 
-export const Heading = ({ title, children }: Titled) =>
+export const Heading = ({ title, children }: { title: ComponentChildren; children?: ComponentChildren }) =>
   <div class="heading"><h2 class="name">{title}</h2>{children}</div>;
 
 export const PageHeading = ({ title, children }: Titled) =>

@@ -208,6 +208,33 @@ test("topics", async () => {
   await ok("deleteTopic", ["t"]);
 });
 
+test("a retained topic, and a group that reads it", async () => {
+  const [topic, group] = ["scoped-records", encodeURIComponent("a/b c")];
+  await ok("createTopic", [topic], { retention: "forever", max_bytes: "1 GiB", partitions: 1 });
+  await ok("publish", [topic], { messages: [{ body: "a", key: "k", headers: { a: "b" } }, { body_base64: "/wA=" }] });
+  await ok("setTopic", [topic], { retention: 86_400, max_bytes: 0, partitions: 2 });
+  assert.deepEqual((await ok("showTopic", [topic])).contents.map(({ end }) => end), [2, 0]);
+  assert.equal((await ok("listTopics")).topics[0].partitions, 2);
+  await ok("createQueue", ["replayed"]);
+  await ok("subscribe", [topic, "replayed"], { from: "earliest" });
+  await cluster.holds("replayed", 2);
+
+  const found = await ok("readTopic", [topic], { from: "1h", to: "latest", partitions: [0], key: "k", max: 5 });
+  assert.deepEqual([found.records.map(({ body }) => body), found.is_at_end], [["a"], true]);
+  const { json: { error } } = await send("readTopic", [topic], { body: { positions: [{ partition: 0, offset: 3 }] } });
+  assert.equal(error.out_of_range, true);
+
+  const member = { group: decodeURIComponent(group), reader: "r", absence: "10m", wait: "60s" };
+  const { records, positions } = await ok("readTopic", [topic], member);
+  assert.equal(records[1].body_base64, "/wA=");
+  await ok("commit", [group], { topic, reader: "r", positions });
+  assert.deepEqual((await ok("listGroups")).groups.map(({ readers, lag }) => [readers, lag]), [[1, 0]]);
+  await ok("leaveGroup", [group], { topic, reader: "r" });
+  await ok("resetGroup", [group], { topic, to: "earliest" });
+  assert.equal((await ok("showGroup", [group])).lag, 2);
+  await ok("deleteGroup", [group]);
+});
+
 test("schedules and the manifest", async () => {
   await ok("createQueue", ["scoped-messages"], { rate: "10/s", max_leased: 5, max_bytes: 2 ** 30 });
   const times = { cron: "@yearly", time_zone: "Europe/Paris", to: "scoped-messages" };
@@ -267,10 +294,15 @@ test("each route needs the scope that is described", async () => {
     for (const [id, { path, "x-scope": scope }] of Object.entries(operations)) {
       if (!path.startsWith("/v1/")) continue;
       const names = path.includes("/messages/") ? ["scoped-messages", "0-1-0"] : ["scoped", "scoped-too"];
+      // A reset makes its group, which the next key must not find.
+      if (path.includes("{group}")) names[0] = kind;
       const request = { body: succeeded.get(id), query: id === "getRow" ? "?key=k" : "" };
       assert.equal((await send(id, names, { ...request, key: "" })).status, 401, id);
       const { status, text } = await send(id, names, { ...request, key });
-      assert.equal(status !== 403, allowed.includes(scope), `${id} with ${kind}: ${status} ${text}`);
+      // These need no right on their group's name, but one on the topic in their body.
+      const needed = ["commit", "leaveGroup", "resetGroup"].includes(id) ? "pop" : scope;
+      const isRefused = status === 403 || (id === "resetGroup" && status === 404);
+      assert.equal(!isRefused, allowed.includes(needed), `${id} with ${kind}: ${status} ${text}`);
     }
   }
 });

@@ -18,6 +18,21 @@ export const NameField = (props: FieldProps) => (
   <Field required maxLength={128} pattern="[\w\-][\w.\-]*" hint="Letters, digits, “_”, “-” and “.”" {...props} />
 );
 
+const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+function inZone(time: string) {
+  const date = new Date(time);
+  if (Number.isNaN(date.getTime())) return "";
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+}
+
+/** A time in the browser's zone. Read it with `timeOf`. */
+export const TimeField = ({ initial = "", ...props }: FieldProps & { initial?: string }) => (
+  <Field
+    type="datetime-local" step={1} max="9999-12-31T00:00" hint={`In ${ZONE}`} defaultValue={inZone(initial)} {...props}
+  />
+);
+
 export const Check = ({ label, ...input }: FieldProps) =>
   <label class="check"><input type="checkbox" {...input} />{label}</label>;
 
@@ -53,6 +68,10 @@ export function Rows<T>({ title, noun, initial, blank, children }: RowsProps<T>)
 
 /** Exactly as it was typed. */
 export const textOf = (form: FormData, name: string) => String(form.get(name) ?? "");
+
+/** As the API takes it, or empty. */
+export const timeOf = (form: FormData, name: string) =>
+  textOf(form, name) && new Date(textOf(form, name)).toISOString();
 
 /** The values of two fields, for each of the rows that have them. */
 export function rowsOf(form: FormData, first: string, second: string): [string, string][] {

@@ -93,6 +93,63 @@ export interface Subscription {
 export interface Topic {
   name: string;
   subscriptions: Subscription[];
+  /** Null, as are the next two, for a topic that keeps nothing. */
+  retention: string | null;
+  max_bytes: number | null;
+  partitions: number | null;
+}
+
+export interface Partition {
+  partition: number;
+  start: number;
+  end: number;
+  bytes: number;
+}
+
+export type TopicContents = Topic & { contents: Partition[] };
+
+export interface Place {
+  partition: number;
+  offset: number;
+}
+
+export interface TopicRecord extends Place {
+  time: string;
+  key: string | null;
+  key_base64?: string;
+  body: string;
+  body_base64?: string;
+  headers: Headers;
+}
+
+export interface RecordRead {
+  positions?: Place[];
+  partitions?: number[];
+  from?: string;
+  to?: string;
+  key?: string;
+  max?: number;
+}
+
+export interface RecordPage {
+  records: TopicRecord[];
+  positions: Place[];
+}
+
+export interface GroupOffset {
+  topic: string;
+  partition: number;
+  offset: number | null;
+  start: number;
+  end: number;
+  lag: number;
+}
+
+export interface ReaderGroup {
+  name: string;
+  readers: number;
+  lag: number;
+  offsets: GroupOffset[];
 }
 
 export interface Schedule {

@@ -6,12 +6,12 @@ import type { Holder, Message } from "../api/types";
 import { bytes, moment, plural, span, whole } from "../format";
 import { Fact, QueueLink } from "../widgets";
 import { correct, deleteMessage, release, reschedule } from "./actions";
-import { base64Of, causeOf, headerLines, isBinary, nameOfHolder, sizeOf, startOf } from "./text";
+import { base64Of, causeOf, headerLines, isBinary, nameOfHolder, sizeOf, startOf, type WithBody } from "./text";
 
 /** Laying out more than this at once makes a browser stall. */
 const SHOWN_CHARACTERS = 20_000;
 
-function Verbatim({ text }: { text: string }) {
+export function Verbatim({ text }: { text: string }) {
   const [isWhole, setWhole] = useState(false);
   const isCut = !isWhole && text.length > SHOWN_CHARACTERS;
   return (
@@ -22,7 +22,7 @@ function Verbatim({ text }: { text: string }) {
   );
 }
 
-function Body({ message }: { message: Message }) {
+export function Body({ message }: { message: WithBody }) {
   const { body, body_base64 } = message;
   const [isEncoded, setEncoded] = useState(() => isBinary(message));
   const text = useMemo(() => (isEncoded ? body_base64 ?? base64Of(body) : body), [message, isEncoded]);
@@ -32,6 +32,18 @@ function Body({ message }: { message: Message }) {
       <Verbatim text={text} />
       <button onClick={() => setEncoded(!isEncoded)}>{isEncoded ? "Show as text" : "Show as Base64"}</button>
     </Fact>
+  );
+}
+
+/** The start of a body and its size, for the line that opens. */
+export function Glimpse({ message }: { message: WithBody }) {
+  const size = useMemo(() => sizeOf(message), [message]);
+  const standIn = useMemo(() => (isBinary(message) ? "binary" : !message.body && "empty"), [message]);
+  return (
+    <>
+      <span class={standIn ? "body muted" : "body"}>{standIn || startOf(message.body)}</span>
+      <span class="muted">{bytes(size)}</span>
+    </>
   );
 }
 
@@ -94,15 +106,12 @@ function Standing({ message: { state, holder, delayed_until } }: { message: Mess
 }
 
 export function Entry({ queue, message, startsOpen }: Props & { startsOpen: boolean }) {
-  const { body, origin, stored_at } = message;
+  const { origin, stored_at } = message;
   const [isOpen, setOpen] = useState(startsOpen);
-  const size = useMemo(() => sizeOf(message), [message]);
-  const standIn = useMemo(() => (isBinary(message) ? "binary" : !body && "empty"), [message]);
   return (
     <details class="message" open={startsOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
-        <span class={standIn ? "body muted" : "body"}>{standIn || startOf(body)}</span>
-        <span class="muted">{bytes(size)}</span>
+        <Glimpse message={message} />
         <span class="muted number medium">{span(Date.now() - Date.parse(stored_at))} old</span>
         <Standing message={message} />
         {origin?.error && <span class="error">{causeOf(origin.error)}</span>}

@@ -20,6 +20,12 @@ interface Props {
 
 const ask = (count: string) => setQuery({ count: [count], cursor: [] });
 
+export const PageSize = ({ size }: { size: number }) => (
+  <select aria-label="How many" value={size} onChange={(event) => ask(event.currentTarget.value)}>
+    {PAGE_SIZES.map((each) => <option value={each}>{each} a page</option>)}
+  </select>
+);
+
 export function MessagePanel({ title, name, onCounted, children }: Props) {
   const { query } = useStore(route);
   const terms = termsOf(query);
@@ -30,9 +36,7 @@ export function MessagePanel({ title, name, onCounted, children }: Props) {
       <Heading title={title}>
         <span class="summary">{children}</span>
         <IdForm terms={terms} />
-        <select aria-label="How many" value={size} onChange={(event) => ask(event.currentTarget.value)}>
-          {PAGE_SIZES.map((each) => <option value={each}>{each} a page</option>)}
-        </select>
+        <PageSize size={size} />
       </Heading>
       <FilterForm terms={terms} />
       {/* One filter's rows must never stand beside the buttons that act on another. */}

@@ -1,8 +1,8 @@
 // The forms that narrow a list of messages: by a filter, or to one id.
 
 import type { ComponentChildren } from "preact";
-import { useRef } from "preact/hooks";
 import { Field, textOf } from "../actions/fields";
+import { SearchForm } from "../shell/search-form";
 import { HeaderFields, headerRowsIn } from "./header-fields";
 import { headerRowsOf, setTerms, subjectOf, type Terms } from "./view";
 
@@ -15,21 +15,8 @@ interface FormProps {
   children: ComponentChildren;
 }
 
-/** Its fields start again when something else changes the terms. Its own change leaves the focus where it is. */
-function TermsForm({ id, terms, read, children }: FormProps) {
-  const shown = useRef({ subject: "", generation: 0 }).current;
-  if (shown.subject !== subjectOf(terms)) {
-    shown.subject = subjectOf(terms);
-    shown.generation += 1;
-  }
-  function onSubmit(event: SubmitEvent) {
-    event.preventDefault();
-    const typed = read(new FormData(event.target as HTMLFormElement));
-    shown.subject = subjectOf(typed);
-    setTerms(typed);
-  }
-  return <form key={shown.generation} id={id} role="search" autocomplete="off" onSubmit={onSubmit}>{children}</form>;
-}
+const TermsForm = ({ terms, ...form }: FormProps) =>
+  <SearchForm {...form} subject={subjectOf(terms)} subjectOf={subjectOf} search={setTerms} />;
 
 export const IdForm = ({ terms }: { terms: Terms }) => (
   <TermsForm id="by-id" terms={terms} read={(form) => ({ id: textOf(form, "id").trim() })}>

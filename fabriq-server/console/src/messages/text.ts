@@ -5,13 +5,16 @@ import type { Headers, Holder, Message } from "../api/types";
 const PREVIEW_CHARACTERS = 200;
 const CONTROL_CHARACTER = /[^\P{Cc}\t\n\r]/u;
 
+/** A message or a record. */
+export type WithBody = Pick<Message, "body" | "body_base64">;
+
 export const base64Of = (text: string) =>
   btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(""));
 
 /** Much that is binary, such as a small Protobuf message, is valid UTF-8 too. */
-export const isBinary = ({ body, body_base64 }: Message) => body_base64 !== undefined || CONTROL_CHARACTER.test(body);
+export const isBinary = ({ body, body_base64 }: WithBody) => body_base64 !== undefined || CONTROL_CHARACTER.test(body);
 
-export const sizeOf = ({ body, body_base64 }: Message) =>
+export const sizeOf = ({ body, body_base64 }: WithBody) =>
   (body_base64 ? atob(body_base64).length : new TextEncoder().encode(body).length);
 
 export const startOf = (text: string) =>

@@ -6,6 +6,7 @@ export const SECTIONS = {
   queues: "Queues",
   "dead-letters": "Dead letters",
   topics: "Topics",
+  groups: "Groups",
   schedules: "Schedules",
   manifest: "Manifest",
   keys: "Keys",
@@ -13,11 +14,25 @@ export const SECTIONS = {
 };
 export type Section = keyof typeof SECTIONS;
 
-const FRAGMENT = /^#\/([a-z-]+)(?:\/([\w-][\w.-]*))?(?:\?(.*))?$/;
+const FRAGMENT = /^#\/([a-z-]+)(?:\/([^/?]+))?(?:\?(.*))?$/;
+const NAME = /^([\w-][\w.-]*)?$/;
+
+/** Only a group's name may be any text. */
+function nameIn(section: string, written: string) {
+  if (section !== "groups") return NAME.test(written) ? written : undefined;
+  try {
+    return decodeURIComponent(written);
+  } catch {
+    return undefined;
+  }
+}
 
 function parse(): { section: Section; name: string; query: URLSearchParams } {
-  const [, section = "", name = "", query = ""] = FRAGMENT.exec(location.hash) ?? [];
-  if (!Object.hasOwn(SECTIONS, section)) return { section: "queues", name: "", query: new URLSearchParams() };
+  const [, section = "", written = "", query = ""] = FRAGMENT.exec(location.hash) ?? [];
+  const name = nameIn(section, written);
+  if (!Object.hasOwn(SECTIONS, section) || name === undefined) {
+    return { section: "queues", name: "", query: new URLSearchParams() };
+  }
   return { section: section as Section, name, query: new URLSearchParams(query) };
 }
 
@@ -26,7 +41,7 @@ export const route = new Store(parse());
 export const followAddress = () => route.set(parse());
 
 export function addressOf(section: Section, name = "", query = new URLSearchParams()) {
-  return `#/${section}${name && `/${name}`}${query.size ? `?${query}` : ""}`;
+  return `#/${section}${name && `/${encodeURIComponent(name)}`}${query.size ? `?${query}` : ""}`;
 }
 
 /** Changes the named parameters of this page's address, without a new entry in the tab's history. */

@@ -6,6 +6,8 @@ import { signOut } from "../api/session";
 import { forget } from "../charts/history";
 import { Health, HealthBadge, Trouble, useClusterReading } from "../cluster/health";
 import { ClusterPage } from "../cluster/page";
+import { GroupList } from "../groups/list";
+import { GroupPage } from "../groups/page";
 import { KeysPage } from "../keys/page";
 import { ManifestPage } from "../manifest/page";
 import { DeadLettersPage } from "../queues/dead-letters-page";
@@ -13,14 +15,16 @@ import { QueueList } from "../queues/list";
 import { QueuePage } from "../queues/page";
 import { SchedulesPage } from "../schedules/page";
 import { useStore } from "../store";
-import { TopicsPage } from "../topics/page";
+import { TopicList } from "../topics/list";
+import { TopicPage } from "../topics/page";
 import { addressOf, route, type Section, SECTIONS } from "./route";
 
 function pageOf(section: Section, name: string) {
   switch (section) {
     case "queues": return name ? <QueuePage key={name} name={name} /> : <QueueList />;
     case "dead-letters": return <DeadLettersPage chosen={name} />;
-    case "topics": return <TopicsPage />;
+    case "topics": return name ? <TopicPage key={name} name={name} /> : <TopicList />;
+    case "groups": return name ? <GroupPage key={name} name={name} /> : <GroupList />;
     case "schedules": return <SchedulesPage />;
     case "manifest": return <ManifestPage />;
     case "keys": return <KeysPage />;

@@ -1,72 +1,75 @@
-// The topics, each with its subscriptions.
+// One topic: its records, partitions, groups and subscriptions.
 
-import { ActionButton } from "../actions/button";
-import { listTopics } from "../api/routes";
-import type { Subscription, Topic } from "../api/types";
+import { readTopic } from "../api/routes";
+import type { Partition, TopicContents } from "../api/types";
+import { bytes, whole } from "../format";
+import { GroupsOfTopic } from "../groups/list";
 import { Live } from "../live/live";
 import { useReading } from "../live/reading";
-import { headerLines } from "../messages/text";
-import { Filter, usePrefix } from "../shell/filter";
-import { type Column, Empty, Heading, PageHeading, QueueLink, Table } from "../widgets";
-import { changeFilter, createTopic, deleteTopic, publish, subscribe, unsubscribe } from "./actions";
+import { PAGE_SIZES } from "../messages/view";
+import { RecordPanel } from "../records/panel";
+import { addressOfRecords } from "../records/view";
+import { type Column, Empty, Heading, PageHeading, Table } from "../widgets";
+import { Controls, Subscriptions } from "./parts";
+import { describeContents, describeRetention } from "./retention";
 
-function filterOf({ filter }: Subscription) {
-  const lines = headerLines(filter);
-  return lines.length ? lines.map((line) => <div><code>{line}</code></div>) : <span class="muted">every message</span>;
+function columnsOf(topic: string): Column<Partition>[] {
+  function link(partition: number, shown: number, title: string, offset?: number) {
+    const address = addressOfRecords(topic, { partition: String(partition), offset: offset?.toString() });
+    return <a class="name" href={address} title={title} onClick={() => scrollTo(0, 0)}>{whole(shown)}</a>;
+  }
+  return [
+    { title: "No.", cell: ({ partition }) => partition },
+    { title: "Start", look: "number", cell: ({ partition, start }) => link(partition, start, "Its first records") },
+    {
+      title: "End",
+      look: "number",
+      cell: ({ partition, start, end }) =>
+        link(partition, end, "Its last records", Math.max(start, end - PAGE_SIZES[0])),
+    },
+    { title: "Records", look: "number", cell: ({ start, end }) => whole(end - start) },
+    { title: "Size", look: "number", cell: (partition) => bytes(partition.bytes) },
+  ];
 }
 
-const columnsOf = (topic: string): Column<Subscription>[] => [
-  { title: "Queue", look: "third", cell: ({ queue }) => <QueueLink name={queue} /> },
-  { title: "Gets", look: "name third", cell: filterOf },
-  {
-    title: "",
-    cell: (subscription) => (
-      <div class="heading pager">
-        <ActionButton action={() => changeFilter(topic, subscription)} look="quiet">Filter</ActionButton>
-        <ActionButton action={() => unsubscribe(topic, subscription.queue)} look="quiet">Unsubscribe</ActionButton>
-      </div>
-    ),
-  },
-];
-
-const TopicCard = ({ topic }: { topic: Topic }) => (
-  <section class="card scrolls">
-    <Heading title={topic.name}>
-      <span class="summary" />
-      <div class="tagged">
-        <ActionButton action={() => publish(topic.name)}>Push</ActionButton>
-        <ActionButton action={() => subscribe(topic.name)}>Subscribe</ActionButton>
-        <ActionButton action={() => deleteTopic(topic)}>Delete</ActionButton>
-      </div>
-    </Heading>
-    {topic.subscriptions.length
-      ? <Table columns={columnsOf(topic.name)} rows={topic.subscriptions} identify={({ queue }) => queue} />
-      : <p class="muted footer">No queue subscribes, so pushes are refused.</p>}
-  </section>
+const Retained = ({ topic: { name, contents } }: { topic: TopicContents }) => (
+  <div class="split broad">
+    <RecordPanel name={name} partitions={contents.length} />
+    <div class="stack">
+      <section id="partitions" class="card">
+        <Heading title="Partitions"><span class="muted summary">{describeContents(contents)}</span></Heading>
+        <div class="scrolls figures">
+          <Table columns={columnsOf(name)} rows={contents} identify={({ partition }) => String(partition)} />
+        </div>
+      </section>
+      <GroupsOfTopic topic={name} />
+    </div>
+  </div>
 );
 
-export function TopicsPage() {
-  const prefix = usePrefix();
-  const reading = useReading("topics", listTopics);
+const KeepsNothing = () => (
+  <div class="card">
+    <Empty title="No records">It only passes messages on to its queues. Give it a retention to keep them.</Empty>
+  </div>
+);
+
+export function TopicPage({ name }: { name: string }) {
+  const reading = useReading(name, (signal) => readTopic(name, signal));
   return (
     <>
-      <PageHeading title="Topics">
-        <span class="summary" />
-        <ActionButton action={createTopic} look="primary">New topic</ActionButton>
-        <Filter />
+      <PageHeading title={name}>
+        <span class={reading.isFresh ? "muted summary" : "muted summary stale"}>
+          {reading.value && describeRetention(reading.value)}
+        </span>
+        {reading.value && <Controls topic={reading.value} />}
       </PageHeading>
       <Live reading={reading}>
-        {(topics) => {
-          const shown = topics.filter(({ name }) => name.startsWith(prefix));
-          if (shown.length) return shown.map((topic) => <TopicCard key={topic.name} topic={topic} />);
-          return (
-            <div class="card">
-              <Empty title={prefix ? `No topic starts with “${prefix}”` : "No topics"}>
-                A topic copies each message to the queues that subscribe to it.
-              </Empty>
-            </div>
-          );
-        }}
+        {(topic) => (
+          <>
+            {topic.retention ? <Retained topic={topic} /> : <KeepsNothing />}
+            <section class="card scrolls"><Heading title="Subscriptions" /><Subscriptions topic={topic} /></section>
+          </>
+        )}
       </Live>
     </>
   );
