@@ -100,8 +100,8 @@ func printable(name string) string {
 // String gives the addresses in the client's URL, and not its secret.
 func (c *Client) String() string { return "fabriq://" + strings.Join(c.transport.nodes.given, ",") }
 
-// Close stops pops, consumers and workers, gives back what they had buffered, and sends all pending pushes, writes
-// and acks. It returns the first failure among those. A delivery that is still unsettled returns when its lease ends.
+// Close stops pops, consumers, readers and workers, gives back what they had buffered, and sends all pending pushes,
+// writes and acks. It returns the first failure among those. An unsettled delivery returns when its lease ends.
 func (c *Client) Close() error { return c.close() }
 
 func (c *Client) shutDown() error {

@@ -10,15 +10,16 @@ import (
 type Kind string
 
 const (
-	ErrInvalid     Kind = "invalid"     // A URL, name, setting or other argument is not valid.
-	ErrTooLarge    Kind = "too_large"   // A size or count is past its limit.
-	ErrDenied      Kind = "denied"      // The access key is wrong or revoked, or the node is of another cluster.
-	ErrForbidden   Kind = "forbidden"   // The access key lacks the right.
-	ErrNotFound    Kind = "not_found"   // There is no such queue, topic, table or watch.
-	ErrConflict    Kind = "conflict"    // The change contradicts what exists, or a topic has no subscription.
-	ErrFull        Kind = "full"        // The queue or a disk is full.
-	ErrLeaseLost   Kind = "lease_lost"  // The lease ended first, so the message was or will be delivered again.
-	ErrUnavailable Kind = "unavailable" // No answer came before the time-out, or before the context ended.
+	ErrInvalid     Kind = "invalid"      // A URL, name, setting or other argument is not valid.
+	ErrTooLarge    Kind = "too_large"    // A size or count is past its limit.
+	ErrDenied      Kind = "denied"       // The access key is wrong or revoked, or the node is of another cluster.
+	ErrForbidden   Kind = "forbidden"    // The access key lacks the right.
+	ErrNotFound    Kind = "not_found"    // There is no such queue, topic, group, table or watch.
+	ErrConflict    Kind = "conflict"     // The change contradicts what exists, or a topic has no subscription.
+	ErrFull        Kind = "full"         // The queue or a disk is full.
+	ErrLeaseLost   Kind = "lease_lost"   // The lease ended first, or a reader has lost its partition.
+	ErrOutOfRange  Kind = "out_of_range" // Retention has overtaken a reader's offset, or it is past the end.
+	ErrUnavailable Kind = "unavailable"  // No answer came before the time-out, or before the context ended.
 )
 
 func (k Kind) Error() string { return string(k) }
@@ -30,7 +31,7 @@ var (
 	ErrEmpty = errors.New("the queue has no ready message")
 	// ErrNoRow is what [Table.Get] returns when the key has no row.
 	ErrNoRow = errors.New("the table has no such row")
-	// ErrClosed is the cause of the [Error] that a closed client gives.
+	// ErrClosed is the cause of the [Error] that a closed client or reader gives.
 	ErrClosed = errors.New("the client is closed")
 )
 
@@ -104,6 +105,7 @@ type wireError struct {
 	Message        string `json:"message"`
 	OutcomeUnknown bool   `json:"outcome_unknown"`
 	LeaseLost      bool   `json:"lease_lost"`
+	OutOfRange     bool   `json:"out_of_range"`
 	Target         string `json:"target"`
 }
 
@@ -111,6 +113,9 @@ func (w *wireError) toError() *Error {
 	err := &Error{Kind: w.Code, Message: w.Message, OutcomeUnknown: w.OutcomeUnknown, Target: w.Target}
 	if w.LeaseLost {
 		err.Kind = ErrLeaseLost
+	}
+	if w.OutOfRange {
+		err.Kind = ErrOutOfRange
 	}
 	return err
 }

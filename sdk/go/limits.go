@@ -16,6 +16,8 @@ const (
 	reasonBytesMax  = 2048
 	valueBytesMax   = 64 << 10
 	itemsMax        = 1000
+	recordsMax      = 10_000
+	absenceMax      = time.Hour
 	outputBytesMax  = 3 << 20
 	encodedBytesMax = 8<<20 - 4<<10
 	day             = 24 * time.Hour

@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// A Setting is one of a queue's settings, for [Client.CreateQueue] and [Client.SetQueue].
+// A Setting is one of a queue's settings, for [Client.CreateQueue] and [Client.SetQueue]. A topic takes
+// [Retention], [MaxBytes] and [Partitions].
 type Setting struct {
 	name  string
 	value any
@@ -35,7 +36,7 @@ func DeadLetter(queue string) Setting { return optional("dead_letter", queue) }
 // MaxMessages refuses pushes beyond this many unfinished messages. 0 is no limit.
 func MaxMessages(count uint64) Setting { return optional("max_messages", count) }
 
-// MaxBytes refuses pushes beyond this size. 0 is no limit.
+// MaxBytes refuses pushes beyond this size, or drops a topic's oldest records. 0 is no limit.
 func MaxBytes(size uint64) Setting { return optional("max_bytes", size) }
 
 // Delay holds back each message that has no delay of its own.
@@ -44,7 +45,7 @@ func Delay(delay time.Duration) Setting { return Setting{"delay", seconds(delay)
 // DedupWindow sets how long a deduplication id is remembered.
 func DedupWindow(window time.Duration) Setting { return Setting{"dedup_window", seconds(window)} }
 
-// Retention makes ready messages expire. With 0 they never do.
+// Retention makes ready messages expire, or a topic's records. With 0 they never do.
 func Retention(retention time.Duration) Setting { return optional("retention", seconds(retention)) }
 
 // DeadLetterExpired dead-letters the messages that expire.
@@ -70,6 +71,9 @@ func Webhook(url string) Setting { return optional("webhook", url) }
 
 // Paused makes pops find nothing.
 func Paused(on bool) Setting { return Setting{"paused", on} }
+
+// Partitions sets how many partitions a topic has: 8 by default. It can only rise.
+func Partitions(count int) Setting { return Setting{"partitions", count} }
 
 func settingsObject(settings []Setting) object {
 	all := object{}
@@ -120,7 +124,7 @@ func (w wireSettings) toSettings() Settings {
 	return s
 }
 
-// A textSpan is a duration in an answer, such as "1day 2h 30m".
+// A textSpan is a duration in an answer, such as "1day 2h 30m". "forever" is 0.
 type textSpan time.Duration
 
 var calendarUnits = map[string]time.Duration{"day": day, "month": 2_630_016 * time.Second, "year": 1461 * day / 4}
@@ -130,7 +134,9 @@ func (s *textSpan) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &text); err != nil {
 		return err
 	}
-	*s = 0
+	if *s = 0; text == "forever" {
+		return nil
+	}
 	for part := range strings.FieldsSeq(text) {
 		length, err := time.ParseDuration(part)
 		if err != nil {

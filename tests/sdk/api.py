@@ -30,11 +30,12 @@ class Api(calls.Api):
         super().__init__(node.port, key)
         self.node, self.headers = node, dict(headers)
 
-    def __call__(self, method, path, body=None):
+    def __call__(self, method, path, body=None, headers=()):
         path = path if path.startswith("/") else f"/v1/{path}"
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with contextlib.closing(http.client.HTTPConnection(self.node.host, self.port, timeout=90)) as connection:
-            connection.request(method, path, data, {"Authorization": f"Bearer {self.key}", **self.headers})
+            headers = {"Authorization": f"Bearer {self.key}", **self.headers, **dict(headers)}
+            connection.request(method, path, data, headers)
             response = connection.getresponse()
             return calls.Answer(response.status, response.read().decode())
 
@@ -70,6 +71,20 @@ class Api(calls.Api):
         name = unique()
         self.ok("PUT", f"queues/{name}", settings)
         return name
+
+    def topic(self, **settings):
+        """Makes a topic, and returns its name."""
+        name = unique()
+        self.ok("PUT", f"topics/{name}", settings)
+        return name
+
+    def append(self, topic, messages):
+        """Pushes the messages, and returns each with its id."""
+        results = self.once(unique()).ok("POST", f"topics/{topic}/messages", {"messages": messages})["results"]
+        return [message | {"id": result["id"]} for message, result in zip(messages, results, strict=True)]
+
+    def ends(self, topic):
+        return [[each["partition"], each["end"]] for each in self.ok("GET", f"topics/{topic}")["contents"]]
 
     def counts(self, queue, *names):
         stats = self.stats(queue)

@@ -3,6 +3,7 @@
 import itertools
 import signal
 
+from api import unique
 from exactness import assert_exact, numbered
 from nodes import by_way_of
 from scenarios import scenario
@@ -123,3 +124,34 @@ def test_a_pipeline_has_exact_results_though_workers_and_a_node_are_killed(sdk):
         assert sdk.api.counts(queue, "pushed", "acked") == (2 * wave, 2 * wave)
     tasks = itertools.chain.from_iterable(worker.printed("started") for worker in workers)
     assert any(task["attempt"] > 1 for task in tasks), "no worker was killed amid a task"
+
+
+@scenario
+def test_a_group_misses_no_record_though_its_reader_and_a_node_are_killed(sdk):
+    topic, group, node = sdk.api.topic(partitions=3), unique(), sdk.cluster.nodes[1]
+    sent = []
+
+    def append(count):
+        sent.extend(sdk.api.append(topic, numbered(range(len(sent), len(sent) + count), KEYS)))
+
+    def start(**options):
+        return sdk.start("read", url=by_way_of(sdk.url, node), name=topic, group=group, **options)
+
+    append(1000)
+    first = start(max=1, absence=1)
+    first.prints("committed", 3)
+    first.kill()
+    committed = first.printed("body")[: sum(line["committed"] for line in first.printed("committed"))]
+    assert len(committed) < len(sent), "the reader had finished before it was killed"
+
+    second = start(max=100)
+    second.prints("committed")
+    sdk.together(node.kill)
+    append(60)
+    second.until(lambda: sdk.api.ok("GET", f"groups/{group}")["lag"] == 0, "the last commit", every=0.1)
+    second.kill()
+
+    # Only what the first had not been told was committed may come twice.
+    resumed = second.printed("body")
+    assert not [record for record in committed if record in resumed]
+    assert_exact([record for record in first.printed("body") if record not in resumed] + resumed, sent)

@@ -71,7 +71,8 @@ def test_a_topic_filters(client, queue):
     topic = f"{queue}-topic"
     client.create_topic(topic)
     client.subscribe(topic, queue, {"region": "eu"})
-    assert {"name": topic, "subscriptions": [{"queue": queue, "filter": {"region": "eu"}}]} in client.list_topics()
+    (listed,) = (each for each in client.list_topics() if each["name"] == topic)
+    assert (listed["subscriptions"], listed["retention"]) == ([{"queue": queue, "filter": {"region": "eu"}}], None)
     for region in ("us", "eu"):
         client.push(topic, region, headers={"region": region})
     assert (client.pop(queue).text, client.get_queue(queue)["pushed"]) == ("eu", 1)

@@ -1,8 +1,12 @@
-import { decodeHeaders, encodeHeaders, type Headers, type ReceivedHeaders, type WireHeaders } from "./bytes.js";
+import { encodeHeaders, type Headers } from "./bytes.js";
 import { toCamelCase, toSnakeCase } from "./casing.js";
 import { invalid } from "./error.js";
 import { checkName, checkSeconds, type Seconds, TIMEOUT_MAX } from "./limits.js";
 import type { Link } from "./link.js";
+import {
+  decodeTopic, encodePosition, encodeTopic, type GroupInfo, groupPath, type Position, type TopicContents,
+  type TopicInfo, type TopicSettings, type WireTopic,
+} from "./topic.js";
 
 /** Seconds, or text such as `"1h 30m"`. The cluster answers with text. */
 export type Duration = Seconds | string;
@@ -60,9 +64,9 @@ export interface RedriveOptions {
   timeout?: Seconds;
 }
 
-export interface TopicInfo {
-  name: string;
-  subscriptions: { queue: string; filter: ReceivedHeaders }[];
+export interface SubscribeOptions {
+  /** A retained topic first replays its records from here. Repeating the call replays nothing again. */
+  from?: Position;
 }
 
 export interface TableInfo {
@@ -72,16 +76,11 @@ export interface TableInfo {
   watchVersion: number;
 }
 
-interface WireTopic {
-  name: string;
-  subscriptions: { queue: string; filter: WireHeaders }[];
-}
-
 function decodeQueue(queue: { settings: object }): QueueInfo {
   return toCamelCase({ ...queue, settings: toCamelCase(queue.settings) });
 }
 
-/** The part of a client that manages queues, topics and tables. */
+/** The part of a client that manages queues, topics, groups and tables. */
 export class Admin {
   readonly #link: Link;
 
@@ -138,8 +137,19 @@ export class Admin {
     return this.request("POST", `queues/${checkName(name)}/redrive`, toSnakeCase(selection), { timeout });
   }
 
-  async createTopic(name: string): Promise<void> {
-    await this.#link.json("PUT", `topics/${checkName(name)}`);
+  /** With any setting it is a retained topic. One that exists gets the settings, unless it would keep less. */
+  async createTopic(name: string, settings: TopicSettings = {}): Promise<void> {
+    await this.#link.json("PUT", `topics/${checkName(name)}`, encodeTopic(settings));
+  }
+
+  /** Changes the settings that are given. A topic that has kept nothing becomes a retained one. */
+  async setTopic(name: string, settings: TopicSettings): Promise<void> {
+    await this.#link.json("PATCH", `topics/${checkName(name)}`, encodeTopic(settings));
+  }
+
+  /** Its settings and subscriptions, and what each partition holds. */
+  async getTopic(name: string): Promise<TopicContents> {
+    return decodeTopic<TopicContents>(await this.#link.json("GET", `topics/${checkName(name)}`));
   }
 
   async deleteTopic(name: string): Promise<void> {
@@ -148,19 +158,37 @@ export class Admin {
 
   async listTopics(): Promise<TopicInfo[]> {
     const { topics } = await this.#link.json<{ topics: WireTopic[] }>("GET", "topics");
-    return topics.map(({ name, subscriptions }) => ({
-      name,
-      subscriptions: subscriptions.map(({ queue, filter }) => ({ queue, filter: decodeHeaders(filter) })),
-    }));
+    return topics.map(decodeTopic<TopicInfo>);
   }
 
   /** The queue gets the messages that have all of the filter's headers. Subscribing again replaces the filter. */
-  async subscribe(topic: string, queue: string, filter: Headers = {}): Promise<void> {
-    await this.#link.json("PUT", subscriptionPath(topic, queue), { filter: encodeHeaders(filter) });
+  async subscribe(topic: string, queue: string, filter: Headers = {}, options: SubscribeOptions = {}): Promise<void> {
+    const from = options.from === undefined ? undefined : encodePosition("from", options.from);
+    await this.#link.json("PUT", subscriptionPath(topic, queue), { filter: encodeHeaders(filter), from });
   }
 
   async unsubscribe(topic: string, queue: string): Promise<void> {
     await this.#link.json("DELETE", subscriptionPath(topic, queue));
+  }
+
+  async listGroups(): Promise<GroupInfo[]> {
+    return (await this.#link.json<{ groups: GroupInfo[] }>("GET", "groups")).groups;
+  }
+
+  /** Its offsets and lag. A group exists once it has stored an offset. */
+  async getGroup(name: string): Promise<GroupInfo> {
+    return this.#link.json("GET", groupPath(name));
+  }
+
+  /** Moves a group in all of a topic's partitions. That is refused while it has readers. */
+  async resetGroup(name: string, topic: string, to: Position): Promise<void> {
+    const reset = { topic: checkName(topic), to: encodePosition("to", to) };
+    await this.#link.json("POST", `${groupPath(name)}/reset`, reset);
+  }
+
+  /** Forgets a group's offsets. That is refused while it has readers. */
+  async deleteGroup(name: string): Promise<void> {
+    await this.#link.json("DELETE", groupPath(name));
   }
 
   /** Drops the rows, the watches and the change queue. */

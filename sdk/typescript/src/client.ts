@@ -4,13 +4,14 @@ import { Admin } from "./admin.js";
 import type { Bytes } from "./bytes.js";
 import { type ConsumeOptions, Consumer, popOne, type PopOptions } from "./consumer.js";
 import type { Delivery } from "./delivery.js";
-import { invalid } from "./error.js";
+import { ignore, invalid } from "./error.js";
 import type { Source } from "./lease.js";
 import { checkName, checkSeconds, type Seconds, TIMEOUT_MAX } from "./limits.js";
 import { Link } from "./link.js";
 import type { PushOptions } from "./message.js";
 import { Outbox } from "./outbox.js";
 import { enqueue, Producer } from "./producer.js";
+import { Reader, type ReadOptions } from "./reader.js";
 import { Table } from "./table.js";
 import { loadTracing } from "./tracing.js";
 import { defaultUrl, parseUrl } from "./url.js";
@@ -41,7 +42,7 @@ export async function connect(url?: string, options: ConnectOptions = {}): Promi
 export class Client extends Admin {
   readonly #link: Link;
   readonly #outbox: Outbox;
-  /** For each pop, consumer and worker under way, what stops it and waits for its end. */
+  /** For each pop, consumer, reader and worker under way, what stops it and waits for its end. */
   readonly #stops = new Set<() => Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
@@ -87,6 +88,15 @@ export class Client extends Admin {
     return this.#supervise(worker.run(), () => worker.stop(), options.signal);
   }
 
+  /** Opens a reader on a retained topic. By default it is alone, begins at the earliest record, and never ends. */
+  async read(topic: string, options: ReadOptions = {}): Promise<Reader> {
+    if (this.#closed) throw invalid("the client is closed");
+    const reader = new Reader(this.#link, topic, options, () => forget());
+    const forget = this.#register(() => reader.close().catch(ignore), undefined);
+    await reader.open();
+    return reader;
+  }
+
   /** Makes a table, unless it exists with this `kind`, a label by which consumers know their tables. */
   async createTable(name: string, kind: string): Promise<Table> {
     const table = this.table(name);
@@ -99,7 +109,7 @@ export class Client extends Admin {
     return new Table(this.#link, this.#outbox, name);
   }
 
-  /** Stops workers and consumers, gives back what they have buffered, and sends all that is pending. */
+  /** Stops workers, consumers and readers, gives back what they have buffered, and sends all that is pending. */
   close(): Promise<void> {
     return (this.#closed ??= this.#close());
   }

@@ -4,7 +4,8 @@ import { inspect } from "node:util";
 export type ErrorKind = (typeof KINDS)[number];
 
 const KINDS = [
-  "invalid", "too_large", "denied", "forbidden", "not_found", "conflict", "full", "lease_lost", "unavailable", "other",
+  "invalid", "too_large", "denied", "forbidden", "not_found", "conflict", "full", "lease_lost", "out_of_range",
+  "unavailable", "other",
 ] as const;
 
 /** An error as the HTTP API gives it. It has the same form between threads. */
@@ -13,6 +14,7 @@ export interface Fault {
   message: string;
   outcome_unknown: boolean;
   lease_lost?: boolean;
+  out_of_range?: boolean;
   target?: string;
 }
 
@@ -41,7 +43,8 @@ export function invalid(detail: string): FabriqError {
 }
 
 export function fromFault(fault: Fault): FabriqError {
-  const kind = fault.lease_lost ? "lease_lost" : (KINDS.find((kind) => kind === fault.code) ?? "other");
+  const code = fault.lease_lost ? "lease_lost" : fault.out_of_range ? "out_of_range" : fault.code;
+  const kind = KINDS.find((kind) => kind === code) ?? "other";
   // The label is added here, so one that the node gave would be doubled.
   const detail = fault.message.replace(/^(failed|outcome unknown): /, "");
   return new FabriqError(kind, detail, fault.outcome_unknown, fault.target);

@@ -64,15 +64,12 @@ export class Link {
 
   /** After an abort this still gives messages that were already on their way. */
   async pop(order: PopOrder, signal: AbortSignal): Promise<Popped | undefined> {
-    if (signal.aborted) return undefined;
-    const id = this.#nextId;
-    const abort = () => this.#port.postMessage({ id, do: "abort" });
-    signal.addEventListener("abort", abort);
-    try {
-      return await this.#ask({ do: "pop", order });
-    } finally {
-      signal.removeEventListener("abort", abort);
-    }
+    return signal.aborted ? undefined : this.#askUntil({ do: "pop", order }, signal);
+  }
+
+  /** A call that an abort takes back from its node, and that then fails. */
+  poll<T>(call: Call, signal: AbortSignal): Promise<T> {
+    return this.#askUntil({ do: "poll", call }, signal);
   }
 
   /** Answers what has been asked, and refuses the rest. */
@@ -90,6 +87,17 @@ export class Link {
     this.#port.postMessage({ id, ...command });
     this.hold();
     return this.#await(id) as Promise<T>;
+  }
+
+  async #askUntil<T>(command: Command, signal: AbortSignal): Promise<T> {
+    const id = this.#nextId;
+    const abort = () => this.#port.postMessage({ id, do: "abort" });
+    signal.addEventListener("abort", abort);
+    try {
+      return await this.#ask(command);
+    } finally {
+      signal.removeEventListener("abort", abort);
+    }
   }
 
   #await(id: number): Promise<unknown> {

@@ -151,7 +151,8 @@ test("a topic passes on what its filters match", async () => {
   await client.createTopic("events");
   await client.subscribe("events", queue, { region: "eu" });
   const subscriptions = [{ queue, filter: { region: "eu" } }];
-  assert.deepEqual(await client.listTopics(), [{ name: "events", subscriptions }]);
+  const keepsNothing = { retention: null, maxBytes: null, partitions: null };
+  assert.deepEqual(await client.listTopics(), [{ name: "events", subscriptions, ...keepsNothing }]);
   await Promise.all(["us", "eu"].map((region) => client.push("events", region, { headers: { region } })));
   assert.equal((await client.pop(queue)).text, "eu");
   await client.unsubscribe("events", queue);

@@ -9,9 +9,11 @@ from ._ledger import WorkReport
 from ._message import Message, Outputs
 from ._pending import Pending
 from ._producer import Producer
+from ._reader import Reader, Record
 from ._rows import Change, Page, Row, Watch, Written
 from ._table import Table
 from ._task import Origin, Task
+from ._values import Position
 
 __all__ = [
     "Change",
@@ -25,7 +27,10 @@ __all__ = [
     "Outputs",
     "Page",
     "Pending",
+    "Position",
     "Producer",
+    "Reader",
+    "Record",
     "Row",
     "Table",
     "Task",

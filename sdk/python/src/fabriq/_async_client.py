@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from . import _values
 from ._cluster import Effect, Json
 from ._consumer import AsyncConsumer
+from ._cursor import Cursor, ReadOptions
 from ._delivery import AsyncDelivery
 from ._fetcher import Fetcher
 from ._leases import Lease
@@ -18,11 +19,12 @@ from ._ledger import WorkReport
 from ._message import Attributes, Body, Headers, encode_headers
 from ._pending import outcome, suspend
 from ._producer import AsyncProducer, push_lane, submit
-from ._requests import Settings, request
+from ._reader import AsyncReader
+from ._requests import Settings, TopicSettings, encode_topic, group_path, request
 from ._session import TIMEOUT, Session
 from ._table import AsyncTable
 from ._task import Task
-from ._values import Duration, name
+from ._values import Duration, Position, name
 from ._worker import GRACE, TASK_TIMEOUT, Limits, Returned, Stop, Worker
 
 if TYPE_CHECKING:
@@ -55,6 +57,11 @@ class BaseClient:
     def _fetcher(self, queue: str, prefetch: int, lease: Duration | None) -> Fetcher:
         ahead = _values.integer("the prefetch", prefetch, high=PREFETCH_MAX)
         return Fetcher(self._session.open_engine(), queue, lease, ahead)
+
+    async def _cursor(self, topic: str, options: ReadOptions) -> Cursor:
+        cursor = Cursor(self._session.open_engine(), topic, options)
+        await cursor.open(self._session.wait)
+        return cursor
 
     async def _create_table(self, table: str, kind: str) -> None:
         await self._session.call(request("PUT", f"tables/{name(table)}", {"kind": kind}))
@@ -107,6 +114,10 @@ class AsyncClient(BaseClient):
         limits = Limits(concurrency, timeout, grace)
         return await Worker(self._session, queue, lease, handle, start, limits, stop).run()
 
+    async def read(self, topic: str, **options: Unpack[ReadOptions]) -> AsyncReader:
+        """As `fabriq.Client.read`."""
+        return AsyncReader(self._session, await self._cursor(topic, options))
+
     async def create_queue(self, queue: str, **settings: Unpack[Settings]) -> None:
         """Succeeds on an existing queue too, unless a named setting differs."""
         await self._session.call(request("PUT", f"queues/{name(queue)}", settings))
@@ -143,8 +154,17 @@ class AsyncClient(BaseClient):
         """Returns dead letters to their origins, and gives `moved` and `skipped`. It takes the HTTP API's filter."""
         return dict(await self._session.call(request("POST", f"queues/{name(queue)}/redrive", selection)))
 
-    async def create_topic(self, topic: str) -> None:
-        await self._session.call(request("PUT", f"topics/{name(topic)}"))
+    async def create_topic(self, topic: str, **settings: Unpack[TopicSettings]) -> None:
+        """With any setting it is a retained topic. One that exists gets the settings, unless it would keep less."""
+        await self._session.call(request("PUT", f"topics/{name(topic)}", encode_topic(settings)))
+
+    async def set_topic(self, topic: str, **settings: Unpack[TopicSettings]) -> None:
+        """Changes the named settings. A topic that has kept nothing becomes a retained one."""
+        await self._session.call(request("PATCH", f"topics/{name(topic)}", encode_topic(settings)))
+
+    async def get_topic(self, topic: str) -> Json:
+        """Its settings and `subscriptions`, and in `contents` each partition's `start`, `end` and `bytes`."""
+        return dict(await self._session.call(request("GET", f"topics/{name(topic)}")))
 
     async def list_topics(self) -> list[Json]:
         return list((await self._session.call(request("GET", "topics")))["topics"])
@@ -152,13 +172,36 @@ class AsyncClient(BaseClient):
     async def delete_topic(self, topic: str) -> None:
         await self._session.call(request("DELETE", f"topics/{name(topic)}"))
 
-    async def subscribe(self, topic: str, queue: str, filter: Headers | None = None) -> None:
-        """The queue gets each message that has all the headers in `filter`."""
-        body = {"filter": encode_headers(filter or {})}
+    async def subscribe(
+        self, topic: str, queue: str, filter: Headers | None = None, *, from_: Position = "latest"
+    ) -> None:
+        """The queue gets each message that has all the headers in `filter`.
+
+        A retained topic first replays its records from `from_`. Repeating the call replays nothing again.
+        """
+        body: Json = {"filter": encode_headers(filter or {})}
+        if from_ != "latest":
+            body["from"] = _values.position("`from_`", from_)
         await self._session.call(request("PUT", f"topics/{name(topic)}/subscriptions/{name(queue)}", body))
 
     async def unsubscribe(self, topic: str, queue: str) -> None:
         await self._session.call(request("DELETE", f"topics/{name(topic)}/subscriptions/{name(queue)}"))
+
+    async def list_groups(self) -> list[Json]:
+        return list((await self._session.call(request("GET", "groups")))["groups"])
+
+    async def get_group(self, group: str) -> Json:
+        """Its `readers`, its `lag`, and its `offsets` in each partition. A group exists once it has stored one."""
+        return dict(await self._session.call(request("GET", group_path(group))))
+
+    async def reset_group(self, group: str, topic: str, to: Position) -> None:
+        """Moves a group in all of a topic's partitions. That is refused while it has readers."""
+        body = {"topic": name(topic), "to": _values.position("`to`", to)}
+        await self._session.call(request("POST", f"{group_path(group)}/reset", body, effect=Effect.REPEATABLE))
+
+    async def delete_group(self, group: str) -> None:
+        """Forgets a group's offsets. That is refused while it has readers."""
+        await self._session.call(request("DELETE", group_path(group)))
 
     async def create_table(self, table: str, kind: str = "") -> AsyncTable:
         """Makes the table and its change queue. `kind` is a label by which consumers know their tables."""

@@ -6,20 +6,25 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._async_client import PREFETCH, AsyncClient, BaseClient
 from ._consumer import Consumer
+from ._cursor import ReadOptions
 from ._delivery import Delivery
 from ._errors import Error
 from ._ledger import WorkReport
 from ._pending import block, blocking, run
 from ._producer import Producer
+from ._reader import Reader
 from ._session import TIMEOUT, Session
 from ._table import Table
 from ._task import Task
 from ._values import Duration
 from ._worker import GRACE, TASK_TIMEOUT, Limits, Returned, Stop, Worker
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def connect(url: str | None = None, *, timeout: Duration = TIMEOUT, name: str | None = None) -> Client:
@@ -78,6 +83,15 @@ class Client(BaseClient):
         limits = Limits(concurrency, timeout, grace)
         return run(Worker(self._session, queue, lease, handle, _start_thread, limits, stop).run())
 
+    def read(self, topic: str, **options: Unpack[ReadOptions]) -> Reader:
+        """Opens a reader on a retained topic. By default it is alone, begins at the earliest record, and never ends.
+
+        It begins at `offsets`, and in other partitions at `from_`. It ends before `to`, as that is now. `partitions`
+        and `key` narrow it, and `max` bounds each read. In a `group` it shares the partitions with the other readers,
+        goes on from the stored offsets, and keeps its share while it reads again within `absence`.
+        """
+        return Reader(self._session, run(self._cursor(topic, options)))
+
     create_queue = blocking(AsyncClient.create_queue)
     set_queue = blocking(AsyncClient.set_queue)
     get_queue = blocking(AsyncClient.get_queue)
@@ -87,10 +101,16 @@ class Client(BaseClient):
     delete_queue = blocking(AsyncClient.delete_queue)
     redrive = blocking(AsyncClient.redrive)
     create_topic = blocking(AsyncClient.create_topic)
+    set_topic = blocking(AsyncClient.set_topic)
+    get_topic = blocking(AsyncClient.get_topic)
     list_topics = blocking(AsyncClient.list_topics)
     delete_topic = blocking(AsyncClient.delete_topic)
     subscribe = blocking(AsyncClient.subscribe)
     unsubscribe = blocking(AsyncClient.unsubscribe)
+    list_groups = blocking(AsyncClient.list_groups)
+    get_group = blocking(AsyncClient.get_group)
+    reset_group = blocking(AsyncClient.reset_group)
+    delete_group = blocking(AsyncClient.delete_group)
 
     def create_table(self, table: str, kind: str = "") -> Table:
         """Makes the table and its change queue. `kind` is a label by which consumers know their tables."""

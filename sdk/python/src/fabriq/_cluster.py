@@ -77,7 +77,7 @@ class Cluster:
         self._learned_from: Address | None = None
 
     async def call(self, request: Request) -> Any:
-        tries = Tries(self, time.monotonic() + self.timeout)
+        tries = Tries(self, time.monotonic() + self.timeout + request.wait)
         try:
             while True:
                 try:

@@ -5,7 +5,17 @@ from __future__ import annotations
 from typing import Any, Literal, get_args
 
 ErrorKind = Literal[
-    "invalid", "too_large", "denied", "forbidden", "not_found", "conflict", "full", "lease_lost", "unavailable", "other"
+    "invalid",
+    "too_large",
+    "denied",
+    "forbidden",
+    "not_found",
+    "conflict",
+    "full",
+    "lease_lost",
+    "out_of_range",
+    "unavailable",
+    "other",
 ]
 
 
@@ -28,7 +38,7 @@ class Error(Exception):
 
 
 def read_error(error: dict[str, Any]) -> Error:
-    code = "lease_lost" if error.get("lease_lost") else error["code"]
+    code = next(filter(error.get, ("lease_lost", "out_of_range")), error["code"])
     kind: Any = code if code in get_args(ErrorKind) else "other"
     return Error(kind, error["message"], error["outcome_unknown"], error.get("target"))
 

@@ -43,6 +43,19 @@ class Settings(TypedDict, total=False):
     paused: bool
 
 
+class TopicSettings(TypedDict, total=False):
+    """With any of these, a topic keeps what is pushed to it. None lifts a limit. Text such as "7d" will do too."""
+
+    retention: Duration | str | None
+    max_bytes: int | str | None
+    partitions: int
+
+
+def encode_topic(settings: TopicSettings) -> dict[str, object]:
+    no_limit = {"retention": "forever", "max_bytes": 0}
+    return {name: no_limit.get(name) if value is None else value for name, value in settings.items()}
+
+
 def request(
     method: str, path: str, body: object = None, query: Mapping[str, object] | None = None, effect: Effect | None = None
 ) -> Request:
@@ -66,6 +79,10 @@ def segment(text: str) -> str:
     if not text:
         raise Error("invalid", "a name is empty")
     return quote(text, safe="", errors="replace")
+
+
+def group_path(group: str) -> str:
+    return f"groups/{segment(group).replace('.', '%2E')}"
 
 
 def _parameter(value: object) -> str:

@@ -10,13 +10,15 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from json.encoder import encode_basestring_ascii as quote
-from typing import Any
+from typing import Any, Literal
 
 from ._errors import Error
 
 Data = str | bytes | bytearray | memoryview
 Duration = float | timedelta
 """A number is in seconds."""
+Position = Literal["earliest", "latest"] | datetime
+"""A point in each partition of a topic: its oldest record, its end, or its first record of this time or later."""
 
 DAY = 86_400
 DELAY_MAX = 366 * DAY
@@ -76,6 +78,14 @@ def moment(what: str, time: datetime) -> datetime:
     if not isinstance(time, datetime) or time.utcoffset() is None:
         raise Error("invalid", f"{what} must be a datetime with a time zone")
     return time.astimezone(timezone.utc)
+
+
+def position(what: str, point: Position) -> str:
+    if isinstance(point, datetime):
+        return moment(what, point).isoformat()
+    if point not in ("earliest", "latest"):
+        raise Error("invalid", f'{what} must be "earliest", "latest" or a datetime')
+    return point
 
 
 def as_text(raw: bytes) -> str | None:

@@ -4,6 +4,7 @@ from ._async_client import AsyncClient, connect
 from ._consumer import AsyncConsumer
 from ._delivery import AsyncDelivery
 from ._producer import AsyncProducer
+from ._reader import AsyncReader
 from ._table import AsyncTable
 
-__all__ = ["AsyncClient", "AsyncConsumer", "AsyncDelivery", "AsyncProducer", "AsyncTable", "connect"]
+__all__ = ["AsyncClient", "AsyncConsumer", "AsyncDelivery", "AsyncProducer", "AsyncReader", "AsyncTable", "connect"]

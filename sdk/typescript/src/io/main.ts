@@ -10,7 +10,13 @@ import { Transport } from "./transport.js";
 function serve({ port, settings }: Opening): void {
   const transport = new Transport(settings);
   const leases = new Leases(transport);
-  const pops = new Map<number, AbortController>();
+  const waiting = new Map<number, AbortController>();
+
+  function abortable(id: number, start: (signal: AbortSignal) => Promise<unknown>): Promise<unknown> {
+    const controller = new AbortController();
+    waiting.set(id, controller);
+    return start(controller.signal).finally(() => waiting.delete(id));
+  }
 
   async function perform(request: Request): Promise<unknown> {
     switch (request.do) {
@@ -18,11 +24,10 @@ function serve({ port, settings }: Opening): void {
         return transport.connect();
       case "call":
         return transport.send(request.call);
-      case "pop": {
-        const controller = new AbortController();
-        pops.set(request.id, controller);
-        return leases.pop(request.order, controller.signal).finally(() => pops.delete(request.id));
-      }
+      case "poll":
+        return abortable(request.id, (signal) => transport.send(request.call, { signal }));
+      case "pop":
+        return abortable(request.id, (signal) => leases.pop(request.order, signal));
       case "close":
         return leases.flush();
     }
@@ -31,7 +36,7 @@ function serve({ port, settings }: Opening): void {
   const respond = (response: Response) => port.postMessage(response);
   port.on("message", (request: Request) => {
     const { id } = request;
-    if (request.do === "abort") return pops.get(id)?.abort();
+    if (request.do === "abort") return waiting.get(id)?.abort();
     perform(request).then((value) => respond({ id, value }), (error) => respond({ id, fault: toFault(error) }));
   });
   port.once("close", () => {

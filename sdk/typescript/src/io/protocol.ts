@@ -39,6 +39,8 @@ export interface Call {
   items?: number;
   /** In place of the client's. */
   timeout?: Seconds;
+  /** How long the node may rightly keep its answer. */
+  wait?: Seconds;
 }
 
 export interface Result {
@@ -71,7 +73,7 @@ export function claim(states: Int32Array, index: number, state: number): boolean
 
 export type Command =
   | { do: "connect" | "close" }
-  | { do: "call"; call: Call }
+  | { do: "call" | "poll"; call: Call }
   | { do: "pop"; order: PopOrder }
   | { do: "abort" };
 

@@ -55,11 +55,11 @@ export class Transport {
     const verdicts = new Verdicts(call);
     const timeout = call.timeout ?? this.#timeout;
     const uploadMs = (call.body?.length ?? 0) / SLOW_LINK_BYTES_PER_MS;
-    const deadline = performance.now() + timeout * 1000 + uploadMs;
+    const deadline = performance.now() + (timeout + (call.wait ?? 0)) * 1000 + uploadMs;
     const strangers = new Map<string, string>();
     let silences = 0;
     for (let tries = 1; !this.#isClosed; tries++) {
-      const next = (await prepare?.()) ?? { call };
+      const next = (await prepare?.()) ?? { call, wait: call.wait };
       if (signal?.aborted) break;
       const address = this.#nodes.current;
       const left = Math.max(deadline - performance.now(), BACKOFF_MS);

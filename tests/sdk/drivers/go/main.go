@@ -21,7 +21,11 @@ func (s seconds) duration() time.Duration { return time.Duration(float64(s) * fl
 
 type step struct {
 	Do, Queue, Then, To, Suffix, Name  string
-	Count, Keys, Concurrency           int
+	From, Group, Key                   string
+	Partitions                         []int
+	Offsets                            [][2]uint64
+	Absence                            seconds
+	Count, Keys, Concurrency, Max      int
 	Parts                              uint64
 	StopAfter                          uint64 `json:"stop_after"`
 	Pace                               float64
@@ -35,6 +39,7 @@ func (s step) lease() fabriq.ReceiveOption { return fabriq.WithLease(s.Lease.dur
 
 var actions = map[string]func(context.Context, *fabriq.Client, step) (last line, err error){
 	"push": push, "pop": pop, "drain": drain, "work": work, "parts": parts, "table": table,
+	"topic": topic, "read": read, "group": group,
 }
 
 func say(what line) {

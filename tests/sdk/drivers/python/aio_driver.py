@@ -4,7 +4,21 @@ import asyncio
 import sys
 
 import fabriq
-from orders import INDEX, end_task, messages, options, order, reporting_errors, say, say_popped, say_table
+from orders import (
+    INDEX,
+    end_task,
+    messages,
+    options,
+    order,
+    position,
+    read_options,
+    reporting_errors,
+    say,
+    say_popped,
+    say_records,
+    say_table,
+    say_topic,
+)
 
 
 async def push(client):
@@ -63,9 +77,41 @@ async def table(client):
     say_table(writes, row, scanned, await rows.get("a"))
 
 
+async def topic(client):
+    await client.create_topic(order["name"], retention=3600, partitions=2)
+    await client.set_topic(order["name"], max_bytes=2**30, partitions=3)
+    await client.push(order["name"], "early")
+    await client.subscribe(order["name"], order["queue"], from_=position("from"))
+    say_topic(await client.get_topic(order["name"]))
+
+
+async def read(client):
+    async with await client.read(order["name"], **read_options()) as reader:
+        say(opened=True)
+        if order.get("then") == "hold":
+            await asyncio.to_thread(sys.stdin.readline)
+        async for records in reader:
+            say_records(records)
+            if "group" in order:
+                await reader.commit()
+                say(committed=len(records))
+    say(positions=sorted(reader.positions.items()))
+
+
+async def group(client):
+    lags = [listed["lag"] for listed in await client.list_groups() if listed["name"] == order["group"]]
+    await client.reset_group(order["group"], order["name"], position("to"))
+    shown = await client.get_group(order["group"])
+    await client.delete_group(order["group"])
+    say(lags=[*lags, shown["lag"]])
+
+
+ACTIONS = {action.__name__: action for action in (push, pop, drain, work, parts, table, topic, read, group)}
+
+
 async def main():
     async with await fabriq.aio.connect(**options("timeout")) as client:
-        await {action.__name__: action for action in (push, pop, drain, work, parts, table)}[order["do"]](client)
+        await ACTIONS[order["do"]](client)
 
 
 with reporting_errors():

@@ -5,7 +5,21 @@ import sys
 import time
 
 import fabriq
-from orders import INDEX, end_task, messages, options, order, reporting_errors, say, say_popped, say_table
+from orders import (
+    INDEX,
+    end_task,
+    messages,
+    options,
+    order,
+    position,
+    read_options,
+    reporting_errors,
+    say,
+    say_popped,
+    say_records,
+    say_table,
+    say_topic,
+)
 
 
 def push(client):
@@ -63,5 +77,36 @@ def table(client):
     say_table(writes, row, scanned, rows.get("a"))
 
 
+def topic(client):
+    client.create_topic(order["name"], retention=3600, partitions=2)
+    client.set_topic(order["name"], max_bytes=2**30, partitions=3)
+    client.push(order["name"], "early")
+    client.subscribe(order["name"], order["queue"], from_=position("from"))
+    say_topic(client.get_topic(order["name"]))
+
+
+def read(client):
+    with client.read(order["name"], **read_options()) as reader:
+        say(opened=True)
+        if order.get("then") == "hold":
+            sys.stdin.readline()
+        for records in reader:
+            say_records(records)
+            if "group" in order:
+                reader.commit()
+                say(committed=len(records))
+    say(positions=sorted(reader.positions.items()))
+
+
+def group(client):
+    lags = [listed["lag"] for listed in client.list_groups() if listed["name"] == order["group"]]
+    client.reset_group(order["group"], order["name"], position("to"))
+    shown = client.get_group(order["group"])
+    client.delete_group(order["group"])
+    say(lags=[*lags, shown["lag"]])
+
+
+ACTIONS = {action.__name__: action for action in (push, pop, drain, work, parts, table, topic, read, group)}
+
 with reporting_errors(), fabriq.connect(**options("timeout")) as connected:
-    {action.__name__: action for action in (push, pop, drain, work, parts, table)}[order["do"]](connected)
+    ACTIONS[order["do"]](connected)

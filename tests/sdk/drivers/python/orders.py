@@ -5,6 +5,7 @@ import json
 import sys
 import threading
 import time
+from datetime import datetime, timezone
 
 import fabriq
 
@@ -46,6 +47,27 @@ def say_popped(delivery):
         say(empty=True)
     else:
         say(id=delivery.id, body=delivery.text, key=delivery.key, attempt=delivery.attempt, headers=delivery.headers)
+
+
+def position(name):
+    """An order gives a name, or milliseconds since 1970."""
+    text = order.get(name)
+    return datetime.fromtimestamp(int(text) / 1000, timezone.utc) if text and text.isdigit() else text
+
+
+def read_options():
+    bounds = {"from_": position("from"), "to": position("to"), "offsets": dict(order.get("offsets", []))}
+    return bounds | options("partitions", "key", "group", "absence", "max")
+
+
+def say_records(records):
+    for record in records:
+        say(id=record.id, key=record.key, body=record.text)
+
+
+def say_topic(shown):
+    records = sum(partition["end"] - partition["start"] for partition in shown["contents"])
+    say(partitions=shown["partitions"], max_bytes=shown["max_bytes"], records=records)
 
 
 def end_task(task):

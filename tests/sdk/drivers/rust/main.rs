@@ -1,10 +1,13 @@
 //! Runs one step of a scenario with the Rust SDK. Its one argument is the step as JSON, and it prints a JSON object a line.
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    process::ExitCode,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use fabriq_client::{
-    Client, ConnectOptions, ConsumeOptions, Error, ErrorKind, Message, PopOptions, RowWrite, StoredMessage,
-    WorkOptions, WriteOutcome,
+    Client, ConnectOptions, ConsumeOptions, Error, ErrorKind, Message, PopOptions, Position, ReadOptions, RowWrite,
+    StoredMessage, TopicOptions, WorkOptions, WriteOutcome,
 };
 use serde_json::{Map, Value, json};
 use tokio::{
@@ -36,6 +39,15 @@ impl Step {
 
     fn lease(&self) -> Duration {
         seconds(&self.fields["lease"])
+    }
+
+    /// A step gives a name, or milliseconds since 1970.
+    fn position(&self, name: &str) -> Position {
+        match self.text(name) {
+            "" | "earliest" => Position::Earliest,
+            "latest" => Position::Latest,
+            time => Position::Time(UNIX_EPOCH + Duration::from_millis(time.parse().expect("it is a number"))),
+        }
     }
 
     async fn push(&self) -> Result<Value, Error> {
@@ -161,6 +173,71 @@ impl Step {
         let gone = table.get("a").await?.is_none();
         Ok(json!({ "outcomes": [first, second, third], "value": value, "indexes": indexes, "gone": gone }))
     }
+
+    async fn topic(&self) -> Result<Value, Error> {
+        let name = self.text("name");
+        let options = TopicOptions::new().retention(Duration::from_secs(3600)).partitions(2);
+        self.client.create_topic_with(name, options).await?;
+        self.client.set_topic(name, TopicOptions::new().max_bytes(1 << 30).partitions(3)).await?;
+        self.client.push(name, Message::new("early")).await?;
+        self.client.subscribe_from(name, self.text("queue"), self.position("from")).await?;
+        let kept = self.client.topic_info(name).await?.retention.expect("it is retained");
+        let records: u64 = self.client.partitions(name).await?.iter().map(|one| one.end - one.start).sum();
+        Ok(json!({ "partitions": kept.partitions, "max_bytes": kept.max_bytes, "records": records }))
+    }
+
+    fn read_options(&self) -> ReadOptions {
+        let number = |value: &Value| value.as_u64().expect("it is a number");
+        let mut options = ReadOptions::new().from(self.position("from"));
+        for place in self.fields["offsets"].as_array().into_iter().flatten() {
+            options = options.offset(number(&place[0]) as u16, number(&place[1]));
+        }
+        for partition in self.fields["partitions"].as_array().into_iter().flatten() {
+            options = options.partition(number(partition) as u16);
+        }
+        for (name, value) in self.fields.as_object().into_iter().flatten() {
+            options = match name.as_str() {
+                "to" => options.to(self.position(name)),
+                "key" => options.key(self.text(name)),
+                "group" => options.group(self.text(name)),
+                "absence" => options.absence(seconds(value)),
+                "max" => options.max(number(value) as u32),
+                _ => options,
+            };
+        }
+        options
+    }
+
+    async fn read(&self) -> Result<Value, Error> {
+        let mut reader = self.client.read(self.text("name"), self.read_options()).await?;
+        println!("{}", json!({ "opened": true }));
+        if self.text("then") == "hold" {
+            std::io::stdin().lines().next();
+        }
+        while let Some(records) = reader.next().await? {
+            for record in &records {
+                let (id, key) = (record.id().to_string(), record.key().map(text));
+                println!("{}", json!({ "id": id, "key": key, "body": text(record.body()) }));
+            }
+            if self.fields["group"].is_string() {
+                reader.commit().await?;
+                println!("{}", json!({ "committed": records.len() }));
+            }
+        }
+        let positions: Vec<_> = reader.positions().collect();
+        reader.close().await?;
+        Ok(json!({ "positions": positions }))
+    }
+
+    async fn group(&self) -> Result<Value, Error> {
+        let name = self.text("group");
+        let listed = self.client.list_groups().await?;
+        let mut lags: Vec<_> = listed.iter().filter(|group| group.name == name).map(|group| group.lag()).collect();
+        self.client.reset_group(name, self.text("name"), self.position("to")).await?;
+        lags.push(self.client.group_info(name).await?.lag());
+        self.client.delete_group(name).await?;
+        Ok(json!({ "lags": lags }))
+    }
 }
 
 fn shown(message: &StoredMessage) -> Value {
@@ -181,6 +258,9 @@ async fn run(fields: Value) -> Result<Value, Error> {
         "work" => step.work().await?,
         "parts" => step.parts().await?,
         "table" => step.table().await?,
+        "topic" => step.topic().await?,
+        "read" => step.read().await?,
+        "group" => step.group().await?,
         other => panic!("there is no step {other:?}"),
     };
     step.client.close().await.map(|()| last_line)
@@ -196,6 +276,7 @@ fn kind(error: &Error) -> &'static str {
         ErrorKind::Conflict => "conflict",
         ErrorKind::QueueFull | ErrorKind::DiskFull => "full",
         ErrorKind::LeaseLost => "lease_lost",
+        ErrorKind::OutOfRange => "out_of_range",
         _ => "unavailable",
     }
 }

@@ -18,6 +18,16 @@ function print(value) {
   }
 }
 
+async function hold() {
+  await Promise.race([once(process.stdin, "data"), once(process.stdin, "end")]);
+  process.stdin.destroy();
+}
+
+/** A step gives a name, or milliseconds since 1970. */
+function position(text) {
+  return /^\d+$/.test(text) ? new Date(Number(text)) : text;
+}
+
 const steps = {
   async push(client, { queue, count, keys, pace, headers }) {
     const producer = client.producer(queue);
@@ -36,10 +46,7 @@ const steps = {
     if (!delivery) return { empty: true };
     const { id, text, key = null, attempt, headers } = delivery;
     print({ id, body: text, key, attempt, headers });
-    if (then === "hold") {
-      await Promise.race([once(process.stdin, "data"), once(process.stdin, "end")]);
-      process.stdin.destroy();
-    }
+    if (then === "hold") await hold();
     if (then === "nack") await delivery.nack("no");
     else if (then === "release") await delivery.release();
     else await delivery.ack();
@@ -87,6 +94,37 @@ const steps = {
     for await (const row of table.scan()) indexes.push(`${row.index}`);
     writes.push(await table.delete("a"));
     return { outcomes: writes.map((write) => write.outcome), value, indexes, gone: !(await table.get("a")) };
+  },
+
+  async topic(client, { name, queue, from }) {
+    await client.createTopic(name, { retention: 3600, partitions: 2 });
+    await client.setTopic(name, { maxBytes: 2 ** 30, partitions: 3 });
+    await client.push(name, "early");
+    await client.subscribe(name, queue, {}, { from: position(from) });
+    const { partitions, maxBytes, contents } = await client.getTopic(name);
+    return { partitions, max_bytes: maxBytes, records: contents.reduce((sum, { start, end }) => sum + end - start, 0) };
+  },
+
+  async read(client, { name, from, to, offsets, partitions, key, group, absence, max, then }) {
+    const bounds = { from: position(from), to: position(to), offsets };
+    const reader = await client.read(name, { ...bounds, partitions, key, group, absence, max });
+    print({ opened: true });
+    if (then === "hold") await hold();
+    for await (const records of reader) {
+      for (const { id, key, text } of records) print({ id, key, body: text });
+      if (!group) continue;
+      await reader.commit();
+      print({ committed: records.length });
+    }
+    return { positions: [...reader.positions].sort(([one], [other]) => one - other) };
+  },
+
+  async group(client, { name, group, to }) {
+    const listed = (await client.listGroups()).filter((each) => each.name === group);
+    await client.resetGroup(group, name, position(to));
+    const shown = await client.getGroup(group);
+    await client.deleteGroup(group);
+    return { lags: [...listed, shown].map(({ lag }) => lag) };
   },
 };
 
