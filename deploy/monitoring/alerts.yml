@@ -107,6 +107,17 @@ groups:
         expr: sum by (job, topic) (increase(fabriq_topic_unmatched_total[15m])) > 0
         labels: {severity: info}
         annotations: {summary: "Messages of {{ $labels.topic }} passed no subscription's filter"}
+      # Without `instance`, so that a change of leader does not start the wait again.
+      - alert: FabriqGroupBehind
+        expr: max by (job, group, topic) (fabriq_group_lag) > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Group {{ $labels.group }} is {{ $value }} records behind in {{ $labels.topic }}"}
+      - alert: FabriqGroupOvertaken
+        expr: max by (job, group, topic) (fabriq_group_overtaken) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.topic }} dropped {{ $value }} records before group {{ $labels.group }} had them"}
 
   - name: geo-bridge
     rules:

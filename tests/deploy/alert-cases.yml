@@ -256,6 +256,31 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'fabriq_group_lag{job="fabriq", instance="a", group="billing", topic="rides"}', values: 20000x9 stale}
+      - {series: 'fabriq_group_lag{job="fabriq", instance="b", group="billing", topic="rides"}', values: _x10 30000x10}
+      - {series: 'fabriq_group_lag{job="fabriq", instance="a", group="busy", topic="rides"}', values: 10000x20}
+      - {series: 'fabriq_group_lag{job="fabriq", instance="a", group="burst", topic="rides"}', values: 0x9 50000x10}
+    alert_rule_test:
+      - alertname: FabriqGroupBehind
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fabriq, group: billing, topic: rides}
+            exp_annotations: {summary: "Group billing is 30000 records behind in rides"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'fabriq_group_overtaken{job="fabriq", group="billing", topic="rides"}', values: 0 7x5}
+      - {series: 'fabriq_group_overtaken{job="fabriq", group="late-commit", topic="rides"}', values: 0 0 0 7 0}
+      - {series: 'fabriq_group_overtaken{job="fabriq", group="audit", topic="rides"}', values: 0x5}
+    alert_rule_test:
+      - alertname: FabriqGroupOvertaken
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: fabriq, group: billing, topic: rides}
+            exp_annotations: {summary: "rides dropped 7 records before group billing had them"}
+
+  - interval: 1m
+    input_series:
       - {series: 'geo_bridge_cluster_up{instance="a"}', values: 0x5}
       - {series: 'geo_bridge_cluster_up{instance="b"}', values: 1x5}
     alert_rule_test:

@@ -44,6 +44,10 @@ def traffic(machines, body="paid"):
     run("fabriq", "push", "orders", *[body] * 200)
     assert run("fabriq", "pop", "orders", "--count", "200", "--wait", "60s").count(body) == 200
 
+    run("fabriq", "topic", "create", "rides", "--partitions", "1")
+    run("fabriq", "push", "rides", body)
+    assert body in run("fabriq", "topic", "read", "rides", "--group", "billing")
+
     queue = f"https://{address}/v1/queues/orders"
     ok(http(f"{queue}/messages", "POST", {"body": body}, bearer(url)))
     [message] = json.loads(ok(http(f"{queue}/pop", "POST", {"wait": "30s"}, bearer(url))))["messages"]
