@@ -58,9 +58,9 @@ class Answer(NamedTuple):
         return json.loads(self.text)
 
 
-def call(port, method, path, key=None, body=None, host="127.0.0.1", timeout=30):
+def call(port, method, path, key=None, body=None, host="127.0.0.1", timeout=30, headers=()):
     """One plain HTTP request. `key` is `ID:SECRET`, and a `body` that is not bytes is sent as JSON."""
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    headers = dict(headers) | ({"Authorization": f"Bearer {key}"} if key else {})
     if body is not None and not isinstance(body, bytes):
         body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
     connection = http.client.HTTPConnection(host, port, timeout=timeout)
@@ -80,15 +80,15 @@ def key_of(url):
 class Api:
     """The HTTP API on a port, as one key sees it."""
 
-    def __init__(self, port, key):
-        self.port, self.key = port, key
+    def __init__(self, port, key, host="127.0.0.1"):
+        self.port, self.key, self.host = port, key, host
 
-    def __call__(self, method, path, body=None):
-        return call(self.port, method, path, self.key, body)
+    def __call__(self, method, path, body=None, headers=()):
+        return call(self.port, method, path, self.key, body, self.host, headers=headers)
 
-    def ok(self, method, path, body=None):
+    def ok(self, method, path, body=None, headers=()):
         """The JSON, if any, of a request that succeeds."""
-        answer = self(method, path, body)
+        answer = self(method, path, body, headers)
         assert answer.status < 300, answer
         return answer.json() if answer.text else None
 

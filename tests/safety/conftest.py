@@ -6,6 +6,7 @@ import pytest
 
 from calls import Api, fabriq, key_of
 from harness import DevCluster, forget_settings
+from retained import Topic
 
 forget_settings()
 
@@ -36,3 +37,9 @@ def queue(api, name):
     """The name of a new queue."""
     api.ok("PUT", f"/v1/queues/{name}")
     return name
+
+
+@pytest.fixture
+def retained(api, name):
+    """A new retained topic of four partitions."""
+    return Topic(api, f"{name}-topic").create(partitions=4)

@@ -11,6 +11,7 @@ import pytest
 
 from calls import key_of
 from harness import stop
+from retained import Group, Topic
 
 END_OF_INPUT = "\x04"
 
@@ -21,7 +22,9 @@ class Command(NamedTuple):
     is_done: Callable[[], bool]
 
 
-@pytest.fixture(params=["queue purge", "queue delete", "topic delete", "key revoke"])
+@pytest.fixture(
+    params=["queue purge", "queue delete", "topic delete", "topic set", "group reset", "group delete", "key revoke"]
+)
 def command(request, cli, api, name):
     words = request.param.split()
     if words[0] == "queue":
@@ -31,6 +34,15 @@ def command(request, cli, api, name):
         return Command(
             [*words, name], [name, "3 messages"], lambda: not api("GET", f"/v1/queues/{name}").json().get("bytes")
         )
+    if words == ["topic", "set"]:
+        topic = Topic(api, name).create(retention="2h")
+        return Command([*words, name, "--retention=1h"], [name], lambda: topic.show()["retention"] == "1h")
+    if words[0] == "group":
+        group = Group(Topic(api, name).create(), name)
+        group.topic.push("a")
+        group.reset("earliest")
+        flags = ["--topic", name, "--to=latest"] if words[1] == "reset" else []
+        return Command([*words, name, *flags], [name], lambda: not api("GET", group.path).json().get("lag"))
     if words[0] == "topic":
         cli.ok("topic", "create", name)
         return Command([*words, name], [name], lambda: name not in cli.ok("topic", "list"))

@@ -1,5 +1,7 @@
 """A watch does not vanish, or lose a notification, because of what happens to its queue."""
 
+import json
+
 import boto3
 import pytest
 from botocore.exceptions import ClientError
@@ -93,3 +95,11 @@ def test_removing_such_a_watch_lets_the_others_go_on(barred):
     table.ok("DELETE", "/watches/yard")
     heard = notifications(fabriq(cluster.url), "open", 2)
     assert heard == [("enter", "region", "van"), ("update", "region", "van")]
+
+
+def test_a_retained_topic_keeps_a_watchs_notifications_in_their_order(table, retained):
+    table.cli.ok("watch", "add", table.name, "--queue", retained.name, "--bbox=0,0,2,2")
+    for lon in (1, 1.5, 3):
+        table.put("van", lon, 1)
+    eventually(lambda: len(retained.records()) >= 3, "the notifications")
+    assert [json.loads(record["body"])["event"] for record in retained.records()] == ["enter", "update", "exit"]

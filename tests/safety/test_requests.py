@@ -41,7 +41,7 @@ def strangers(names_of, operation):
 
 
 class Scene:
-    """Something for each route to change: a ready, a leased and a dead message, a topic, a table and a key."""
+    """Something for each route to change: a ready, a leased and a dead message, topics, a group, a table and a key."""
 
     def __init__(self, api, queue):
         self.api, self.queue, self.dead, self.topic = api, queue, f"{queue}-dead", f"{queue}-topic"
@@ -50,6 +50,11 @@ class Scene:
         api.ok("PATCH", f"/v1/queues/{queue}", {"max_attempts": 1, "dead_letter": self.dead})
         api.ok("PUT", f"/v1/topics/{self.topic}")
         api.ok("PUT", f"/v1/topics/{self.topic}/subscriptions/{queue}")
+        self.retained = f"{queue}-retained"
+        api.ok("PUT", f"/v1/topics/{self.retained}", {"partitions": 1})
+        api.ok("POST", f"/v1/topics/{self.retained}/messages", {"body": "b"})
+        self.reader = {"topic": self.retained, "reader": "r"}
+        api.ok("POST", f"/v1/groups/{queue}/commit", self.reader | {"positions": [{"partition": 0, "offset": 0}]})
         api.push(queue, *[{"body": "b"}] * 3)
         self.schedule = {"cron": "@yearly", "to": queue, "body": "b"}
         api.ok("PUT", f"/v1/schedules/{queue}", self.schedule)
@@ -75,6 +80,8 @@ class Scene:
             "deleteQueue": f"{self.queue}-spare",
             "redrive": self.dead,
             "createTable": f"{self.queue}-new",
+            "setTopic": self.retained,
+            "readTopic": self.retained,
         }
         name = names.get(operation, {"topics": self.topic, "tables": self.table}.get(path.split("/")[2], self.queue))
         subscriber = f"{self.queue}-spare" if operation == "subscribe" else self.queue
@@ -83,6 +90,10 @@ class Scene:
             "setQueue": {"paused": True},
             "push": {"body": "b"},
             "publish": {"body": "b"},
+            "setTopic": {"partitions": 2},
+            "commit": self.reader | {"positions": [{"partition": 0, "offset": 1}]},
+            "leaveGroup": self.reader,
+            "resetGroup": {"topic": self.retained, "to": "latest"},
             "ack": {"receipts": self.receipts},
             "nack": {"receipts": self.receipts},
             "renew": {"receipts": self.receipts, "lease": "1h"},
@@ -108,7 +119,7 @@ class Scene:
         }
         message = self.leased if operation == "releaseMessage" else self.ready
         chosen = message["id"] if "/messages/" in path else self.key
-        path = path.format(name=name, queue=subscriber, id=chosen, node="127.0.0.1:1", watch="w")
+        path = path.format(name=name, queue=subscriber, id=chosen, node="127.0.0.1:1", watch="w", group=self.queue)
         return method, path + ("?key=k" if operation == "getRow" else ""), bodies.get(operation)
 
     def state(self):
@@ -117,7 +128,14 @@ class Scene:
         messages = self.api.ok("POST", f"/v1/queues/{self.queue}/search")
         table = f"/v1/tables/{self.table}"
         rest = self.api.ok("GET", f"{table}/rows?key=k"), self.api.ok("GET", f"{table}/watches")
-        return queues, messages, rest, *(self.api.ok("GET", f"/v1/{kind}") for kind in ("topics", "schedules", "keys"))
+        group = self.api.ok("GET", f"/v1/groups/{self.queue}")
+        return (
+            queues,
+            messages,
+            rest,
+            group,
+            *(self.api.ok("GET", f"/v1/{kind}") for kind in ("topics", "schedules", "keys")),
+        )
 
     def assert_is_good(self, operation):
         answer = self.api(*self.request(operation))
