@@ -1,10 +1,11 @@
-// Rates, schedules and the manifest.
+// Rates, schedules, the manifest and retained topics.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { inEachBrowser } from "./browsers.js";
 import { eventually } from "./cluster.js";
 import { NARROW, WIDE } from "./tab.js";
+import { testRetainedTopics } from "./topics.js";
 
 const MARKUP = "<img src=x onerror=alert(1)>";
 
@@ -59,4 +60,6 @@ inEachBrowser("setup", 1, (stage) => {
     await tab.shows("#manifest", "[topics.news]");
     await tab.capture("manifest");
   });
+
+  testRetainedTopics(stage);
 });

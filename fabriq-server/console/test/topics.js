@@ -1,8 +1,9 @@
-// Retained topics: their records, retention and groups.
+// Retained topics: their records, retention and groups. These share the browsers of setup.test.js, since starting
+// others would take as long as the tests do.
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { inEachBrowser, ZONE_OFFSET_MS } from "./browsers.js";
+import { ZONE_OFFSET_MS } from "./browsers.js";
 import { eventually } from "./cluster.js";
 import { NARROW } from "./tab.js";
 
@@ -23,7 +24,7 @@ function holdSearches() {
   };
 }
 
-inEachBrowser("topics", 1, (stage) => {
+export function testRetainedTopics(stage) {
   const lists = (bodies) => eventually(`the records ${bodies}`, async () =>
     String(await stage.tab.texts(".record .body")) === String(bodies));
 
@@ -115,4 +116,4 @@ inEachBrowser("topics", 1, (stage) => {
     await tab.act("Delete");
     await tab.shows(".empty", "No groups");
   });
-});
+}
