@@ -1,4 +1,4 @@
-//! Making, changing and looking into queues and topics.
+//! Making, changing and looking into queues.
 
 use std::time::Duration;
 
@@ -107,54 +107,6 @@ impl From<Counts> for QueueStats {
     }
 }
 
-/// A topic and its subscribers.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TopicInfo {
-    /// Its name.
-    pub name: String,
-    /// The queues that get its messages.
-    pub subscriptions: Vec<Subscription>,
-}
-
-#[doc(hidden)]
-impl From<Listed> for TopicInfo {
-    fn from(listed: Listed) -> Self {
-        let subscription = |settings::Subscription { queue, filter }| Subscription { queue, filter };
-        Self { name: listed.name, subscriptions: listed.subscriptions.into_iter().map(subscription).collect() }
-    }
-}
-
-/// A queue's share of a topic. A queue's name converts into one that takes every message.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Subscription {
-    /// The queue.
-    pub queue: String,
-    /// It gets the messages that have all of these headers, with these values.
-    pub filter: Vec<(String, Vec<u8>)>,
-}
-
-impl Subscription {
-    /// Gives this queue every message.
-    pub fn new(queue: impl Into<String>) -> Self {
-        Self { queue: queue.into(), filter: Vec::new() }
-    }
-
-    /// Narrows it to the messages that have this header with this value.
-    #[must_use]
-    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
-        self.filter.push((name.into(), value.into()));
-        self
-    }
-}
-
-impl From<&str> for Subscription {
-    fn from(queue: &str) -> Self {
-        Self::new(queue)
-    }
-}
-
 pub(crate) fn checked(name: &str) -> Result<String, Error> {
     limits::check_name(name).map(|()| name.to_owned()).map_err(Error::from)
 }
@@ -188,29 +140,6 @@ impl Client {
         self.change(request::DeleteQueue { name: checked(name)? }).await
     }
 
-    /// Makes a topic, unless it exists. A push to it reaches every subscribed queue or none, and is refused
-    /// while it has no subscriber.
-    pub async fn create_topic(&self, name: &str) -> Result<(), Error> {
-        self.change(request::CreateTopic { name: checked(name)? }).await
-    }
-
-    /// Deletes a topic. Its subscribers keep what they have.
-    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        self.change(request::DeleteTopic { name: checked(name)? }).await
-    }
-
-    /// Gives a queue the topic's messages from now on. If it subscribes already, its filter is replaced.
-    pub async fn subscribe(&self, topic: &str, subscription: impl Into<Subscription>) -> Result<(), Error> {
-        let Subscription { queue, filter } = subscription.into();
-        let subscription = settings::Subscription { queue: checked(&queue)?, filter };
-        self.change(request::Subscribe { topic: checked(topic)?, subscription }).await
-    }
-
-    /// Ends a subscription.
-    pub async fn unsubscribe(&self, topic: &str, queue: &str) -> Result<(), Error> {
-        self.change(request::Unsubscribe { topic: checked(topic)?, queue: checked(queue)? }).await
-    }
-
     /// Up to `max` (at most 1,000) queues whose names are `from` or later. Only an empty page is the end.
     pub async fn list_queues_from(&self, from: &str, max: u32) -> Result<Vec<QueueInfo>, Error> {
         Ok(self.caller.list_queues(from, max).await?.into_iter().map(QueueInfo::from).collect())
@@ -219,11 +148,6 @@ impl Client {
     /// All queues, by name.
     pub async fn list_queues(&self) -> Result<Vec<QueueInfo>, Error> {
         Ok(self.caller.list_all().await?.into_iter().filter(|listed| !listed.is_topic).map(QueueInfo::from).collect())
-    }
-
-    /// All topics, by name.
-    pub async fn list_topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        Ok(self.caller.list_all().await?.into_iter().filter(|listed| listed.is_topic).map(TopicInfo::from).collect())
     }
 
     /// One queue's settings.

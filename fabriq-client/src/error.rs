@@ -26,8 +26,10 @@ pub enum ErrorKind {
     QueueFull,
     /// A node's disk is down to its reserve.
     DiskFull,
-    /// The lease ended first, so the message was or will be delivered again.
+    /// The lease ended first, so the message was or will be delivered again. Or a reader has lost its partition.
     LeaseLost,
+    /// A reader's offset is not in its partition: retention has overtaken it, or it is past the end.
+    OutOfRange,
     /// The cluster, or the part of it that was needed, did not answer in time.
     Unavailable,
     /// A newer server gave a reason that this client does not know.
@@ -74,6 +76,7 @@ impl Error {
             Code::QUEUE_FULL => ErrorKind::QueueFull,
             Code::DISK_FULL => ErrorKind::DiskFull,
             Code::LEASE_LOST => ErrorKind::LeaseLost,
+            Code::OUT_OF_RANGE => ErrorKind::OutOfRange,
             _ => ErrorKind::Other,
         }
     }

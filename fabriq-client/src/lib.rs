@@ -22,6 +22,7 @@
 //! | run a function for each message | [`Client::work`] |
 //! | find a message, and delete, release or move it | [`Client::list_messages`], [`Client::delete_message`] |
 //! | push a message at regular times | [`Client::create_schedule`] |
+//! | keep a topic's messages, and read them again | [`Client::create_topic_with`], [`Client::read`] |
 //! | give a program a key of its own | [`Client::create_key`] |
 //! | keep rows, and hear of their changes | [`Client::create_table`] |
 //!
@@ -36,36 +37,42 @@ mod consumer;
 mod delivery;
 mod error;
 mod fetcher;
+mod group;
 mod keys;
 mod message;
 mod options;
 mod pace;
 mod prefetch;
 mod producer;
+mod reader;
 mod row;
 mod schedule;
 mod search;
 mod status;
 mod table;
+mod topic;
 mod watch;
 mod worker;
 
 pub use crate::{
-    admin::{QueueInfo, QueueStats, Subscription, TopicInfo},
+    admin::{QueueInfo, QueueStats},
     amend::{BulkCounts, Selection},
     client::{Client, connect, connect_with},
     consumer::Consumer,
     delivery::{Delivery, Settlement},
     error::{Error, ErrorKind},
+    group::{GroupInfo, GroupOffset},
     keys::{KeyInfo, Link, NewKey, Revocation, Right, Scope},
     message::{Message, MessageId, Origin, StoredMessage},
     options::{ConnectOptions, ConsumeOptions, PopOptions, QueueOptions, Rate, WorkOptions},
     producer::{Confirmation, Producer},
-    row::{Cause, Row, RowChange, RowWrite, WriteOutcome},
+    reader::{Position, ReadOptions, Reader, Record},
+    row::{Cause, PastRow, Row, RowChange, RowWrite, WriteOutcome},
     schedule::{Schedule, ScheduleInfo},
     search::{ErrorGroup, ErrorGroups, FoundMessage, LeaseInfo, MessageFilter, MessagePage, MessageState},
     status::{ClusterStatus, NodeStatus, ShardStatus},
-    table::{PendingWrite, RowPage, Table, TableInfo, TableStats},
+    table::{HistoryPage, PendingWrite, RowPage, Table, TableInfo, TableStats},
+    topic::{PartitionInfo, Retention, Subscription, TopicInfo, TopicOptions},
     watch::{Watch, WatchInfo, WatchList},
     worker::{Outputs, WorkReport},
 };

@@ -120,6 +120,8 @@ impl<const N: usize> From<&[u8; N]> for Message {
 
 /// Names a message for good, within its cluster. It stays the same in every queue of a topic, through retries, and in
 /// and out of a dead-letter queue, so an outside effect can use it to happen once.
+///
+/// A push to a retained topic gives the [record's id](crate::Record::id), and its copy in a queue has an id of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId(pub(crate) page::MessageId);
 

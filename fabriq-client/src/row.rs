@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use fabriq_calls::{Placed, StoredRow};
+use fabriq_calls::{PastChange, Placed, StoredRow};
 use fabriq_protocol::table::{self, ChangeRef, RowRef, WriteRef};
 
 use crate::{StoredMessage, micros};
@@ -32,6 +32,12 @@ impl<'a> RowWrite<'a> {
     /// Deletes a row. If there is none, that is a [conflict](WriteOutcome::Conflict) with version 0.
     pub fn delete(key: &'a str) -> Self {
         Self { key, write: WriteRef::default() }
+    }
+
+    /// Leaves a row as it is, and sends it through the change queue as [`Cause::Restamped`]. If there is none, that is a
+    /// [conflict](WriteOutcome::Conflict) with version 0.
+    pub fn touch(key: &'a str) -> Self {
+        Self { key, write: WriteRef { is_touch: true, ..WriteRef::default() } }
     }
 
     /// Where [scans](crate::Table::scan) find the row. Without this they do not.
@@ -151,6 +157,23 @@ impl Row {
         Some(self.fields().time).filter(|time| *time > 0)
     }
 
+    /// When it was last put, by the cluster's clock. A row of an earlier release has this from its next change on.
+    pub fn written_at(&self) -> Option<SystemTime> {
+        Some(self.fields().written_at).filter(|at| *at > 0).map(crate::time_of)
+    }
+
+    /// For geo-bridge: the row as it is stored.
+    #[doc(hidden)]
+    pub fn stored(&self) -> &[u8] {
+        self.0.stored()
+    }
+
+    /// For geo-bridge: the reverse.
+    #[doc(hidden)]
+    pub fn from_stored(key: &str, stored: &[u8]) -> Option<Self> {
+        StoredRow::copied(key, stored).map(Self)
+    }
+
     /// When it expires, by the cluster's clock.
     pub fn expires_at(&self) -> Option<SystemTime> {
         Some(self.fields().expires_at).filter(|at| *at > 0).map(|at| SystemTime::UNIX_EPOCH + Duration::from_micros(at))
@@ -177,8 +200,41 @@ pub enum Cause {
     Deleted,
     /// Its time to live ran out.
     Expired,
-    /// Only its stamp changed, since a watch on its part of the index began or ended.
+    /// Only its stamp changed, since a watch on its part of the index began or ended, or it was [touched](RowWrite::touch).
     Restamped,
+}
+
+impl Cause {
+    fn of(stored: u8) -> Option<Self> {
+        match stored {
+            ChangeRef::WRITTEN => Some(Self::Written),
+            ChangeRef::DELETED => Some(Self::Deleted),
+            ChangeRef::EXPIRED => Some(Self::Expired),
+            ChangeRef::BACKFILLED => Some(Self::Restamped),
+            _ => None,
+        }
+    }
+}
+
+/// A step in a row's [history](crate::Table::history).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PastRow {
+    /// When it happened, by the cluster's clock.
+    pub at: SystemTime,
+    /// Why.
+    pub cause: Cause,
+    /// That of the row, or the one that the delete or expiry took.
+    pub version: u64,
+    /// The row after it.
+    pub row: Option<Row>,
+}
+
+#[doc(hidden)]
+impl From<PastChange> for PastRow {
+    fn from(PastChange { at, cause, version, row }: PastChange) -> Self {
+        Self { at: crate::time_of(at), cause: Cause::of(cause).unwrap_or(Cause::Written), version, row: row.map(Row) }
+    }
 }
 
 /// A message of a table's [change queue](crate::Table::change_queue). Its key is the row's.
@@ -203,13 +259,7 @@ impl RowChange {
         let (source, message) = message.source();
         let key = message.key?;
         let ChangeRef { cause, version, stamp, old, new } = ChangeRef::parse(message.body)?;
-        let cause = match cause {
-            ChangeRef::WRITTEN => Cause::Written,
-            ChangeRef::DELETED => Cause::Deleted,
-            ChangeRef::EXPIRED => Cause::Expired,
-            ChangeRef::BACKFILLED => Cause::Restamped,
-            _ => return None,
-        };
+        let cause = Cause::of(cause)?;
         let [old, new] = [old, new].map(|row| StoredRow::new(source, key, row).map(Row));
         Some(Self { cause, version, stamp, old, new })
     }

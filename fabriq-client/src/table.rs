@@ -6,15 +6,18 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
+    time::{Duration, SystemTime},
 };
 
 use fabriq_calls::Queued;
 use fabriq_protocol::{
     batch::MessageRef,
-    table::{self, CreateTable, DeleteTable},
+    request::SetQueue,
+    settings::{Setting, Settings},
+    table::{self, CreateTable, DeleteTable, ReadHistory},
 };
 
-use crate::{Client, Error, Row, RowWrite, WriteOutcome};
+use crate::{Client, Error, PastRow, Row, RowWrite, WriteOutcome, micros, micros_of};
 
 /// A table, as [`Client::list_tables`] gives it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,6 +52,16 @@ pub struct RowPage {
     pub rows: Vec<Row>,
     /// The index key and key from which the scan goes on, or `None` at its end.
     pub next: Option<(u64, String)>,
+}
+
+/// A stretch of one row's past.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HistoryPage {
+    /// The oldest first. There may be none even though it goes on.
+    pub changes: Vec<PastRow>,
+    /// The time and version from which it goes on, or `None` at its end.
+    pub next: Option<(SystemTime, u64)>,
 }
 
 impl Client {
@@ -147,6 +160,46 @@ impl Table {
     ) -> Result<RowPage, Error> {
         let (rows, next) = self.client.caller.scan(self.name(), ends(ranges), from.unwrap_or_default(), max).await?;
         Ok(RowPage { rows: rows.into_iter().map(Row::from).collect(), next })
+    }
+
+    /// For geo-bridge: how many rows each of up to 64 ranges has, at least. No shard counts more than `max` in one.
+    #[doc(hidden)]
+    pub async fn count_ranges(&self, ranges: &[RangeInclusive<u64>], max: u32) -> Result<Vec<u32>, Error> {
+        let ranges = ranges.iter().map(|range| (*range.start(), *range.end())).collect();
+        Ok(self.client.caller.count_ranges(self.name(), ranges, max).await?)
+    }
+
+    /// From now on, keeps each change of a row for this long. Zero, the default, keeps none and drops what was kept.
+    pub async fn set_history(&self, time: Duration) -> Result<(), Error> {
+        let settings = vec![Setting::number(Setting::HISTORY, micros(time))];
+        self.client.change(SetQueue { name: self.change_queue(), settings }).await
+    }
+
+    /// How long it keeps its changes, if at all.
+    pub async fn history_span(&self) -> Result<Option<Duration>, Error> {
+        let settings = Settings::from_list(&self.client.caller.describe_queue(&self.change_queue()).await?.settings);
+        Ok(Some(Duration::from_micros(settings.history)).filter(|time| !time.is_zero()))
+    }
+
+    /// Up to `max` changes of one row, from this time and version on, and before the time `to`. It reads no other row's.
+    pub async fn history(
+        &self,
+        key: &str,
+        from: (SystemTime, u64),
+        to: Option<SystemTime>,
+        max: u32,
+    ) -> Result<HistoryPage, Error> {
+        let from = (micros_of(from.0), from.1);
+        let read = ReadHistory {
+            table: self.name().to_owned(),
+            key: key.to_owned(),
+            from,
+            to: to.map_or(u64::MAX, micros_of),
+            max,
+        };
+        let (changes, next) = self.client.caller.history(read).await?;
+        let next = next.map(|(at, version)| (crate::time_of(at), version));
+        Ok(HistoryPage { changes: changes.into_iter().map(PastRow::from).collect(), next })
     }
 
     /// What it holds. The count is kept, not scanned.

@@ -61,6 +61,11 @@ pub struct WatchList {
     pub watches: Vec<WatchInfo>,
 }
 
+fn info(WatchEntry { id, watch, added, ended, changed, note }: WatchEntry) -> WatchInfo {
+    let NewWatch { name, target, definition, .. } = watch;
+    WatchInfo { id, name, target, definition, added, ended: (ended > 0).then_some(ended), changed, note }
+}
+
 impl Table {
     /// Adds watches. Every write that begins after this returns has a stamp that they cover.
     ///
@@ -76,6 +81,11 @@ impl Table {
     pub async fn replace_watches(&self, watches: impl IntoIterator<Item = Watch>) -> Result<(), Error> {
         let watches = watches.into_iter().map(|Watch(watch)| watch).collect();
         Ok(self.client.caller.put_watches(self.name(), watches, true).await?)
+    }
+
+    /// The live watch of this name.
+    pub async fn find_watch(&self, name: &str) -> Result<Option<WatchInfo>, Error> {
+        Ok(self.client.caller.find_watches(self.name(), vec![name.to_owned()]).await?.pop().map(info))
     }
 
     /// Ends the live watch of this name.
@@ -100,10 +110,6 @@ impl Table {
     pub async fn watches(&self, since: u64) -> Result<WatchList, Error> {
         let fabriq_calls::WatchList { table, is_complete, watches } =
             self.client.caller.watches(self.name(), since).await?;
-        let info = |WatchEntry { id, watch, added, ended, changed, note }| {
-            let NewWatch { name, target, definition, .. } = watch;
-            WatchInfo { id, name, target, definition, added, ended: (ended > 0).then_some(ended), changed, note }
-        };
         let watches = watches.into_iter().map(info).collect();
         Ok(WatchList { table_id: table.id.into(), version: table.watch_version, is_complete, watches })
     }

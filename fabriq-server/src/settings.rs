@@ -1,10 +1,14 @@
-//! A queue's settings and a schedule, read from JSON: the body of a request, or a table of a manifest.
+//! The settings of a queue or a topic, and a schedule, read from JSON: the body of a request, or a table of a manifest.
 
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use fabriq_client::{QueueOptions, Rate, Schedule};
-use fabriq_protocol::settings::Setting;
+use fabriq_protocol::{
+    micros,
+    settings::Setting,
+    topic::{Intent, PutTopic},
+};
 use fabriq_support::{
     api::{check_used, take},
     error::{Error, Result, excerpt},
@@ -77,6 +81,29 @@ pub fn take_queue(object: &mut Map<String, Value>) -> Result<Vec<Setting>> {
     set!(take_rate: rate);
     set!(take_text: dead_letter webhook);
     Ok(options.into())
+}
+
+/// What [`take_topic`] reads.
+pub struct TopicSettings;
+
+schema!(TopicSettings as "TopicSettings": |_| {
+    "type": "object",
+    "additionalProperties": false,
+    "description": "With any of these, the topic keeps what is pushed to it.",
+    "properties": {
+        "retention": { "type": ["string", "number", "null"], "default": "7d", "examples": ["7d", "forever", 3600] },
+        "max_bytes": { "type": ["integer", "string", "null"], "description": "Each partition has an equal share. 0 is no limit." },
+        "partitions": { "type": ["integer", "null"], "default": 8, "minimum": 1, "maximum": 1024, "description": "It can only rise." },
+    },
+});
+
+/// Takes out the settings of a retained topic, if an object names any.
+pub fn take_topic(object: &mut Map<String, Value>, name: &str, intent: Intent) -> Result<Option<PutTopic>> {
+    let retention = take_with(object, "retention", values::parse_retention)?.map(micros);
+    let max_bytes = take_size(object, "max_bytes")?;
+    let partitions = take(object, "partitions")?;
+    let names_any = retention.is_some() || max_bytes.is_some() || partitions.is_some();
+    Ok(names_any.then(|| PutTopic { name: name.to_owned(), intent, retention, max_bytes, partitions }))
 }
 
 /// What [`schedule`] reads, with the two members that only a request has.

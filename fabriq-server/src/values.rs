@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::MessageState;
+use fabriq_client::{MessageState, Position};
 use fabriq_protocol::page::MessageId;
 use fabriq_support::schema;
 use schemars::JsonSchema;
@@ -54,8 +54,35 @@ pub fn parse_time(text: &str) -> Result<SystemTime, String> {
     })
 }
 
+/// `earliest`, `latest`, a time, or a span that means so long ago.
+pub fn parse_position(text: &str) -> Result<Position, String> {
+    let text = text.trim();
+    let ago = || fabriq_support::duration(text.trim_start_matches('-').trim_end_matches("ago").trim()).ok();
+    match &*text.to_lowercase() {
+        "earliest" => Ok(Position::Earliest),
+        "latest" => Ok(Position::Latest),
+        _ => match ago().filter(|_| text.contains(char::is_alphabetic)) {
+            Some(span) => Ok(Position::Time(SystemTime::now().checked_sub(span).unwrap_or(SystemTime::UNIX_EPOCH))),
+            None => parse_time(text)
+                .map(Position::Time)
+                .map_err(|error| format!("{error}, nor earliest, latest or a span such as 2h")),
+        },
+    }
+}
+
+/// A span, or `forever`.
+pub fn parse_retention(value: Value) -> Result<Duration, String> {
+    if value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case("forever")) {
+        Ok(Duration::MAX)
+    } else {
+        parse_span(value)
+    }
+}
+
 pub fn format_time(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
+    // A record may have any time, and the format ends with the year 9999.
+    humantime::format_rfc3339_millis(time.min(SystemTime::UNIX_EPOCH + Duration::from_secs(253_402_300_799)))
+        .to_string()
 }
 
 /// The form that [`parse_headers`] reads: text as it is, and anything else as base64.
@@ -128,6 +155,20 @@ schema!(Time as "Time": |_| {
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         parse_time(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
+pub struct Point(pub Position);
+
+schema!(Point as "Position": |_| {
+    "type": "string",
+    "description": "A point in each partition: its oldest record, its end, its first record of a time, or of so long ago.",
+    "examples": ["earliest", "latest", "2027-03-01T09:00Z", "2h"],
+});
+
+impl<'de> Deserialize<'de> for Point {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_position(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The [`workload`] and its [`history`] need only a client, so the tests on real processes use them too.
 
+mod archive;
 pub mod disk;
 pub mod history;
 mod ledger;

@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use fabriq_client::{Client, ConsumeOptions, Delivery, Error, Message, PopOptions, QueueOptions, Subscription};
+use fabriq_client::{
+    Client, ConsumeOptions, Delivery, Error, Message, PopOptions, QueueOptions, Subscription, TopicOptions,
+};
 use fastrand::Rng;
 use tokio::{
     task::JoinSet,
@@ -16,13 +18,14 @@ use tokio::{
 };
 
 use crate::{
+    archive::{Archive, FED, TOPICS},
     history::{History, Outcome, Received, Sent, Violation, no_progress, require},
     ledger::Ledger,
 };
 
 const LEASE: Duration = Duration::from_secs(2);
 /// Each queue that is consumed, and the name that the history knows it by.
-const QUEUES: [(&str, &str); 7] = [
+const QUEUES: [(&str, &str); 8] = [
     ("plain", "plain"),
     ("keyed", "keyed"),
     ("left", "left"),
@@ -30,6 +33,7 @@ const QUEUES: [(&str, &str); 7] = [
     ("results", "results"),
     ("flaky", "flaky"),
     ("dead", "flaky"),
+    (FED, FED),
 ];
 
 fn millis(rng: &mut Rng, up_to: u64) -> Duration {
@@ -38,6 +42,7 @@ fn millis(rng: &mut Rng, up_to: u64) -> Duration {
 
 struct Shared {
     ledger: Ledger,
+    archive: Archive,
     history: Mutex<History>,
     /// Nothing more is pushed, and everything is acked.
     draining: AtomicBool,
@@ -97,13 +102,19 @@ impl Workload {
         for queue in ["plain", "keyed", "left", "right", "results", "dead", "scratch", "probe"] {
             admin.create_queue_with(queue, options.clone()).await?;
         }
+        admin.create_queue_with(FED, options.clone().max_messages(20)).await?;
         let flaky = options.max_attempts(2).dead_letter("dead").backoff(Duration::from_millis(100)).max_messages(40);
         admin.create_queue_with("flaky", flaky.retention(LEASE).dead_letter_expired(true)).await?;
         admin.create_topic("events").await?;
         admin.subscribe("events", "left").await?;
         admin.subscribe("events", Subscription::new("right").header("side", "right")).await?;
 
-        let shared = Shared { ledger: Ledger::new(admin).await?, history: Mutex::default(), draining: false.into() };
+        let shared = Shared {
+            ledger: Ledger::new(admin).await?,
+            archive: Archive::new(admin).await?,
+            history: Mutex::default(),
+            draining: false.into(),
+        };
         let shared = Arc::new(shared);
         let mut producers = JoinSet::new();
         let mut consumers = JoinSet::new();
@@ -113,7 +124,10 @@ impl Workload {
             consumers.spawn(pop(shared.clone(), client.clone(), rng.fork()));
             let shared = shared.clone();
             let client = client.clone();
-            consumers.spawn(async move { shared.ledger.follow(&client).await });
+            let rng = rng.fork();
+            consumers.spawn(async move {
+                tokio::join!(shared.ledger.follow(&client), shared.archive.follow(&client, rng)).0
+            });
         }
         for queue in QUEUES.into_iter().chain([QUEUES[0], QUEUES[1]]) {
             consumers.spawn(consume(shared.clone(), clients[rng.usize(..clients.len())].clone(), queue, rng.fork()));
@@ -134,6 +148,7 @@ impl Workload {
         loop {
             self.shared.history().check_safety()?;
             self.shared.ledger.check_safety()?;
+            self.shared.archive.check_safety(&self.shared.history())?;
             match self.check_drained().await {
                 Ok(()) => break,
                 Err(violation) if Instant::now() >= deadline => return Err(violation),
@@ -144,6 +159,7 @@ impl Workload {
             return Err(Violation { promise: "progress", detail: format!("a consumer has ended: {ended:?}") });
         }
         self.shared.history().check_safety()?;
+        self.shared.archive.check_safety(&self.shared.history())?;
         self.check_no_false_empty().await?;
         Ok(self.history())
     }
@@ -159,6 +175,7 @@ impl Workload {
             })?;
         }
         self.shared.ledger.check_drained().await?;
+        self.shared.archive.check_drained(admin).await?;
         admin.purge_queue("scratch").await.map_err(no_progress)
     }
 
@@ -186,7 +203,8 @@ async fn write_rows(shared: Arc<Shared>, client: Client, mut rng: Rng, pause: Du
 
 async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rng, pause: Duration) {
     while !shared.is_draining() {
-        let target = ["plain", "plain", "keyed", "keyed", "events", "flaky"][rng.usize(..6)];
+        let target = ["plain", "plain", "keyed", "keyed", "events", "flaky", TOPICS[0], TOPICS[1]][rng.usize(..8)];
+        let is_retained = TOPICS.contains(&target);
         let mut sent = Vec::new();
         let mut producer = client.producer(target);
         for _ in 0..if rng.u8(..8) == 0 { rng.usize(1..30) } else { rng.usize(1..4) } {
@@ -195,9 +213,11 @@ async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rn
             let queues = match target {
                 "events" if is_right => &["left", "right"][..],
                 "events" => &["left"],
+                _ if is_retained => &[FED],
                 _ => &[target],
             };
-            let key = (target == "keyed").then(|| format!("{number}-{}", rng.u8(..5)));
+            let key = (target == "keyed" || is_retained && rng.u8(..4) > 0)
+                .then(|| format!("{target}-{number}-{}", rng.u8(..5)));
             let (token, mut message) = shared.announce(queues, key.clone(), delay, None, &mut rng);
             message = key.into_iter().fold(message, Message::key);
             message = if delay.is_zero() { message } else { message.delay(delay) };
@@ -207,7 +227,8 @@ async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rn
                 _ if rng.u8(..3) == 0 => message.tenant(rng.u8(..2).to_string()),
                 _ => message,
             };
-            let copies = if target != "flaky" && rng.u8(..10) == 0 { 2 } else { 1 };
+            // A repeat is known only in its partition, and more are added meanwhile.
+            let copies = if target != "flaky" && target != TOPICS[0] && rng.u8(..10) == 0 { 2 } else { 1 };
             message = if copies > 1 { message.dedup_id(token.to_string()) } else { message };
             let mut confirmations = Vec::new();
             for _ in 0..copies {
@@ -222,7 +243,9 @@ async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rn
             }
             // A copy that is confirmed after the first was lost track of has no fixed place among its key's messages.
             let record = &mut shared.history().sent[token];
-            record.id = results.iter().flatten().copied().next();
+            let id = results.iter().flatten().copied().next();
+            record.id = id.filter(|_| !is_retained);
+            id.filter(|_| is_retained).inspect(|id| shared.archive.confirmed(target, *id, token));
             record.outcome = match results.first().map_or(Outcome::Failed, Outcome::of) {
                 Outcome::Failed if results.iter().any(|result| Outcome::of(result) != Outcome::Failed) => {
                     Outcome::Unknown
@@ -237,7 +260,8 @@ async fn produce(shared: Arc<Shared>, client: Client, number: usize, mut rng: Rn
 async fn administer(shared: Arc<Shared>, client: Client, mut rng: Rng) {
     while !shared.is_draining() {
         // Under faults any of these may fail. What they must not do is harm the other queues.
-        let _ = match rng.u8(..4) {
+        let _ = match rng.u8(..5) {
+            4 => client.set_topic(TOPICS[0], TopicOptions::new().partitions(rng.u16(2..6))).await,
             0 => client.redrive("dead", drop).await.map(drop),
             1 => client.push("scratch", vec![0; 3000]).await.map(drop),
             2 => client.purge_queue("scratch").await,
@@ -334,10 +358,12 @@ fn handle(
             14..16 => return,
             _ => shared.history().received[place].ack = Some((Instant::now(), Outcome::Unknown)),
         }
+        let (target, queue_of_output) =
+            if rng.u8(..4) == 0 { (TOPICS[rng.usize(..2)], FED) } else { ("results", "results") };
         let output = (queue == "plain" && rng.bool())
-            .then(|| shared.announce(&["results"], None, Duration::ZERO, Some(token), &mut rng));
+            .then(|| shared.announce(&[queue_of_output], None, Duration::ZERO, Some(token), &mut rng));
         let keyed = |(token, message): (usize, Message)| {
-            ("results", if token % 4 > 0 { message.key(token.to_string()) } else { message })
+            (target, if token % 4 > 0 { message.key(token.to_string()) } else { message })
         };
         let outcome = Outcome::of(&delivery.ack_and_push(output.clone().map(keyed)).await);
         let mut history = shared.history();

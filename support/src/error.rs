@@ -30,6 +30,9 @@ pub struct Error {
     /// This `conflict` is that the lease has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_lost: Option<bool>,
+    /// This `conflict` is that a reader's offset is not in its partition, as when retention has overtaken it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_range: Option<bool>,
     /// The queue or topic that refused an output, or a queue that keeps its dead-letter queue from being deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
@@ -51,7 +54,14 @@ fn with_results(schema: &mut schemars::Schema) {
 
 impl Error {
     pub fn new(code: Code, message: impl fmt::Display) -> Self {
-        Self { code, message: message.to_string(), outcome_unknown: false, lease_lost: None, target: None }
+        Self {
+            code,
+            message: message.to_string(),
+            outcome_unknown: false,
+            lease_lost: None,
+            out_of_range: None,
+            target: None,
+        }
     }
 
     pub fn invalid(message: impl fmt::Display) -> Self {
@@ -85,7 +95,7 @@ impl From<fabriq_client::Error> for Error {
             ErrorKind::Denied => Code::Denied,
             ErrorKind::Forbidden => Code::Forbidden,
             ErrorKind::NotFound => Code::NotFound,
-            ErrorKind::Conflict | ErrorKind::LeaseLost => Code::Conflict,
+            ErrorKind::Conflict | ErrorKind::LeaseLost | ErrorKind::OutOfRange => Code::Conflict,
             ErrorKind::QueueFull | ErrorKind::DiskFull => Code::Full,
             _ => Code::Unavailable,
         };
@@ -95,6 +105,7 @@ impl From<fabriq_client::Error> for Error {
             message,
             outcome_unknown: error.is_outcome_unknown(),
             lease_lost: (error.kind() == ErrorKind::LeaseLost).then_some(true),
+            out_of_range: (error.kind() == ErrorKind::OutOfRange).then_some(true),
             target: error.target().map(str::to_owned),
         }
     }

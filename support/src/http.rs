@@ -2,7 +2,7 @@
 
 mod places;
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use axum::{http::StatusCode, response::IntoResponse};
 use hyper::{
@@ -16,7 +16,6 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::TcpListener,
     sync::{Notify, watch},
     time::timeout,
@@ -26,7 +25,7 @@ use self::places::{Place, Places};
 use crate::{
     api::Json,
     error::{Code, Error},
-    tls::{Caller, Encryption, InTheClear, Reception},
+    tls::{Arrival, InTheClear, Reception},
 };
 
 const CONNECTIONS_MAX: usize = 10_000;
@@ -42,7 +41,7 @@ const HEAD_BYTES_MAX: usize = 64 << 10;
 struct Connection {
     router: axum::Router,
     place: Place,
-    peer: SocketAddr,
+
     asked: Notify,
 }
 
@@ -67,22 +66,12 @@ pub async fn serve(
         };
         let _ = stream.set_nodelay(true);
         let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN));
-        let is_exposed = matches!(reception.encryption, Encryption::None) && !peer.ip().to_canonical().is_loopback();
-        let connection = Connection {
-            router: router.clone(),
-            place,
-            peer: (peer.ip().to_canonical(), peer.port()).into(),
-            asked: Notify::new(),
-        };
+        let peer = (peer.ip().to_canonical(), peer.port()).into();
+        let connection = Connection { router: router.clone(), place, asked: Notify::new() };
         let reception = reception.clone();
         let stop = stop.subscribe();
         tokio::spawn(async move {
-            let serving = async {
-                match reception.receive(stream).await? {
-                    Caller::Https(stream) => connection.converse(stream, None, stop).await,
-                    Caller::Http(stream) => connection.converse(stream, is_exposed.then_some(InTheClear), stop).await,
-                }
-            };
+            let serving = async { connection.converse(reception.receive(stream, peer).await?, stop).await };
             tokio::select! {
                 _ = serving => {}
                 Err(_) = timeout(FIRST_HEAD_WITHIN, connection.asked.notified()) => {}
@@ -97,8 +86,7 @@ pub async fn serve(
 impl Connection {
     async fn converse(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        in_the_clear: Option<InTheClear>,
+        Arrival { stream, peer, is_in_the_clear, .. }: Arrival,
         mut stop: watch::Receiver<bool>,
     ) -> Option<()> {
         let mut http = hyper::server::conn::http1::Builder::new();
@@ -107,9 +95,9 @@ impl Connection {
         let service = service_fn(|mut request: Request<Incoming>| {
             self.asked.notify_one();
             let busy = self.place.begin_request(HEALTH_PATHS.contains(&request.uri().path()));
-            request.extensions_mut().insert(self.peer);
-            if let Some(mark) = in_the_clear {
-                request.extensions_mut().insert(mark);
+            request.extensions_mut().insert(peer);
+            if is_in_the_clear {
+                request.extensions_mut().insert(InTheClear);
             }
             let answering = busy.map(|busy| (busy, router.call(request)));
             async move {

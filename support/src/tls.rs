@@ -1,7 +1,9 @@
 //! TLS with the operator's certificates.
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
+    pin::Pin,
     sync::Arc,
 };
 
@@ -12,7 +14,11 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
-use tokio::{net::TcpStream, sync::mpsc};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader},
+    net::TcpStream,
+    sync::mpsc,
+};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
@@ -75,7 +81,7 @@ pub enum Encryption {
 
 impl Encryption {
     /// What to tell the operator of a listener at this address.
-    pub fn notice(&self, address: std::net::SocketAddr) -> Option<String> {
+    pub fn notice(&self, address: SocketAddr) -> Option<String> {
         (matches!(self, Self::None) && !address.ip().is_loopback()).then(|| {
             format!(
                 "HTTP on {address} is not encrypted, so browsers and plain HTTP clients on other machines get only \
@@ -122,29 +128,64 @@ pub struct ClusterTls {
 pub struct Reception {
     pub encryption: Encryption,
     pub cluster: Option<ClusterTls>,
+    pub guests: Option<Arc<dyn Guests>>,
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A caller, after any handshake.
+pub struct Arrival {
+    pub stream: Box<dyn Stream>,
+    pub peer: SocketAddr,
+    /// The host that it asked for in the handshake.
+    pub server_name: Option<String>,
+    /// It is on another machine, and nothing encrypts what it sends.
+    pub is_in_the_clear: bool,
+}
+
+/// Takes the callers whose first byte is zero, as that of a frame's length is, and that of HTTP never.
+pub trait Guests: Send + Sync {
+    /// Until this ends, the caller counts as a connection that has asked for nothing, and may be closed as one.
+    fn receive(self: Arc<Self>, arrival: Arrival) -> Pin<Box<dyn Future<Output = Option<()>> + Send>>;
 }
 
 impl From<Encryption> for Reception {
     fn from(encryption: Encryption) -> Self {
-        Self { encryption, cluster: None }
+        Self { encryption, cluster: None, guests: None }
     }
 }
 
-pub(crate) enum Caller {
-    Https(Box<TlsStream<TcpStream>>),
-    Http(TcpStream),
-}
+const TLS_HANDSHAKE: u8 = 22;
+const GUEST: u8 = 0;
 
 impl Reception {
     /// `None` if the caller is refused, or is not there for HTTP.
-    pub(crate) async fn receive(&self, stream: TcpStream) -> Option<Caller> {
-        const TLS_HANDSHAKE: u8 = 22;
-        let operators = if let Encryption::Tls(config) = &self.encryption { Some(config) } else { None };
+    pub(crate) async fn receive(&self, stream: TcpStream, peer: SocketAddr) -> Option<Arrival> {
         let mut first = [0];
-        stream.peek(&mut first).await.ok()?;
-        if operators.is_none() && first != [TLS_HANDSHAKE] {
-            return Some(Caller::Http(stream));
+        stream.peek(&mut first).await.ok().filter(|read| *read > 0)?;
+        let is_plain = first == [GUEST] || first != [TLS_HANDSHAKE] && !matches!(self.encryption, Encryption::Tls(_));
+        let arrival = if is_plain {
+            let is_in_the_clear = !matches!(self.encryption, Encryption::ByProxy) && !peer.ip().is_loopback();
+            Arrival { stream: Box::new(stream), peer, server_name: None, is_in_the_clear }
+        } else {
+            let stream = self.shake_hands(stream).await?;
+            let server_name = stream.get_ref().1.server_name().map(str::to_owned);
+            let mut stream = BufReader::with_capacity(1, stream);
+            first = *stream.fill_buf().await.ok()?.first_chunk()?;
+            Arrival { stream: Box::new(stream), peer, server_name, is_in_the_clear: false }
+        };
+        match &self.guests {
+            _ if first != [GUEST] => Some(arrival),
+            Some(guests) => guests.clone().receive(arrival).await.and(None),
+            None => None,
         }
+    }
+
+    /// `None` if the caller is refused, or is a native client.
+    async fn shake_hands(&self, stream: TcpStream) -> Option<TlsStream<TcpStream>> {
+        let operators = if let Encryption::Tls(config) = &self.encryption { Some(config) } else { None };
         let handshake = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await.ok()?;
         let hello = handshake.client_hello();
         let asks_for_cluster = hello.server_name().is_some_and(fabriq_transport::tls::is_server_name);
@@ -162,7 +203,7 @@ impl Reception {
             Some(cluster) => &cluster.https,
             None => operators?,
         };
-        Some(Caller::Https(handshake.into_stream(config.clone()).await.ok()?.into()))
+        handshake.into_stream(config.clone()).await.ok()
     }
 }
 

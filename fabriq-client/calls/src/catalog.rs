@@ -87,9 +87,13 @@ impl<L: Leaders> Caller<L> {
         text(Setting::WEBHOOK_SECRET).ok_or_else(refusal)
     }
 
-    pub async fn describe_queue(&self, name: &str) -> Result<Listed, Failure> {
+    /// A queue or topic, if there is one that the key may see.
+    pub async fn describe(&self, name: &str) -> Result<Option<Listed>, Failure> {
         limits::check_name(name)?;
-        let listed = self.list(name, 1).await?.entries.pop();
-        listed.filter(|listed| listed.name == name && !listed.is_topic).ok_or_else(|| Fault::no_queue(name).into())
+        Ok(self.list(name, 1).await?.entries.pop().filter(|listed| listed.name == name))
+    }
+
+    pub async fn describe_queue(&self, name: &str) -> Result<Listed, Failure> {
+        self.describe(name).await?.filter(|listed| !listed.is_topic).ok_or_else(|| Fault::no_queue(name).into())
     }
 }

@@ -8,6 +8,7 @@ mod backup;
 mod caller;
 mod catalog;
 mod failure;
+mod groups;
 mod keys;
 mod leaders;
 mod one_off;
@@ -15,28 +16,34 @@ mod outputs;
 mod promise;
 mod pusher;
 mod queues;
+mod reader;
 mod search;
 mod sequence;
 mod settler;
 mod spread;
+mod stored;
 mod tables;
+mod topics;
 
 pub use self::{
     amend::{Bulk, BulkCounts, Selection},
     backup::Backup,
     caller::Caller,
     failure::{Failure, expect},
+    groups::{Group, GroupOffset},
     keys::Revocation,
     leaders::{Attempt, Leaders},
     one_off::RequestId,
     outputs::Outputs,
     promise::Promise,
-    pusher::{Placed, Pusher, Queued},
+    pusher::{Pusher, Queued},
     queues::CANCEL_WITHIN,
+    reader::{End, Membership, ReadPlan, Reader, Record, Start},
     search::{Cursor, ErrorGroup, ErrorGroups, Sighted},
     sequence::Sequence,
     settler::{SettleOutcome, Settler, verdict},
-    tables::{StoredRow, WatchList},
+    stored::Placed,
+    tables::{PastChange, StoredRow, WatchList},
 };
 
 /// A poisoned lock here guards nothing that a panic could have left half done.

@@ -1,6 +1,9 @@
 //! Gathers pushes into batches, and gets each stored once.
 //!
 //! There is no timer: a lone message leaves at once, and a batch is whatever has piled up behind those in flight.
+//!
+//! Any target counts as a queue until a leader says that it has partitions. The batches made so far are then sent message
+//! by message, and later pushes wait until those are done.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -15,14 +18,14 @@ use fabriq_protocol::{
     batch::{Batch, MessageRef},
     fault::Code,
     limits,
-    page::MessageId,
     reply::{Opened, Pushed, Topology},
     request::{Open, Push},
     table,
+    topic::{self, Layout},
 };
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Caller, Failure, Leaders, Promise, lock, spread::Spread};
+use crate::{Caller, Failure, Leaders, Placed, Promise, RequestId, lock, spread::Spread, stored::Stored};
 
 pub(crate) const BATCH_BYTES: usize = 256 << 10;
 /// Past this much that is unconfirmed for one target, its pushes wait. Other targets are not held up.
@@ -35,64 +38,6 @@ const FULL_IN_FLIGHT: usize = 16;
 const AVOID_FOR: Duration = Duration::from_secs(1);
 
 pub(crate) type PushOutcome = Promise<Stored>;
-
-/// What has become of a batch. A leader may take it in several parts.
-#[derive(Default)]
-pub(crate) struct Stored {
-    shard: GroupId,
-    /// Each with the position of its first message.
-    parts: Vec<(u32, Pushed)>,
-    /// How many messages those hold.
-    pub accepted: u32,
-    /// Why the others are not stored, or may not be.
-    pub error: Option<Failure>,
-}
-
-/// What has become of one message.
-pub enum Placed {
-    Stored(MessageId),
-    /// With what the shard gave in its place, such as the message that it repeats.
-    PassedOver(MessageId),
-}
-
-impl Placed {
-    pub fn id(self) -> MessageId {
-        let (Self::Stored(id) | Self::PassedOver(id)) = self;
-        id
-    }
-}
-
-impl Stored {
-    pub fn on(shard: GroupId) -> Self {
-        Self { shard, ..Self::default() }
-    }
-
-    /// Takes the answer to the next part. Returns how many messages to send after it, at most: the leader will take about as
-    /// many again, so much more would be sent in vain.
-    pub fn add(&mut self, pushed: Pushed) -> u32 {
-        let taken = pushed.accepted;
-        self.error = pushed.refusal.clone().map(Failure::from);
-        self.parts.push((self.accepted, pushed));
-        self.accepted += taken;
-        2 * taken + 1
-    }
-
-    pub fn placed(&self, position: u32) -> Result<Placed, Failure> {
-        let Self { shard, ref parts, accepted, ref error } = *self;
-        if let Some(error) = error.as_ref().filter(|_| position >= accepted) {
-            return Err(error.clone());
-        }
-        let (first, Pushed { entry, duplicates, .. }) =
-            &parts[parts.partition_point(|(first, _)| *first <= position) - 1];
-        let offset = position - first;
-        Ok(match duplicates.binary_search_by_key(&offset, |duplicate| duplicate.position) {
-            Ok(at) => {
-                Placed::PassedOver(MessageId { shard, entry: duplicates[at].entry, offset: duplicates[at].offset })
-            }
-            Err(_) => Placed::Stored(MessageId { shard, entry: *entry, offset }),
-        })
-    }
-}
 
 /// A message in a batch. Dropping this does not stop its push.
 pub struct Queued {
@@ -130,7 +75,7 @@ impl Unsent {
     }
 }
 
-/// The batches of one target for one shard, or for any.
+/// The batches of one target for one shard or partition, or for any.
 #[derive(Default)]
 struct Pile {
     batches: VecDeque<Unsent>,
@@ -140,7 +85,10 @@ struct Pile {
 }
 
 struct Target {
-    piles: BTreeMap<Option<GroupId>, Pile>,
+    layout: Layout,
+    /// Its pushes are waiting to go by another layout.
+    is_switching: bool,
+    piles: BTreeMap<Option<u16>, Pile>,
     room: Arc<Semaphore>,
     /// Enough for a batch like the last one, so that the next is spared its growing.
     batch_capacity: usize,
@@ -165,8 +113,11 @@ impl Avoided {
 }
 
 /// A batch on its way to one shard.
-struct Sending<'a> {
-    target: &'a str,
+struct Sending {
+    target: Arc<str>,
+    /// The same, or one of its partitions.
+    address: String,
+    partition: Option<u16>,
     shard: GroupId,
     session: Session,
     deadline: Instant,
@@ -177,6 +128,10 @@ struct Sending<'a> {
 
 struct State {
     targets: BTreeMap<Arc<str>, Target>,
+    /// Of the targets that are known to have partitions.
+    layouts: BTreeMap<Arc<str>, Layout>,
+    /// Counts the batches that could go to any partition.
+    next_partition: u16,
     /// The piles with unsent batches. One that has been served goes to the back.
     turns: VecDeque<(Arc<str>, Option<GroupId>)>,
     /// For each shard, its session while no batch is using it.
@@ -198,6 +153,8 @@ impl<L: Leaders> Pusher<L> {
     pub fn new(caller: Caller<L>, batch_messages: u32, now: SystemTime) -> Arc<Self> {
         let state = State {
             targets: BTreeMap::new(),
+            layouts: BTreeMap::new(),
+            next_partition: caller.leaders().random() as u16,
             turns: VecDeque::new(),
             idle: vec![Some(Session::default()); caller.leaders().shards().into()],
             spread: Spread::new(now, caller.leaders().random()),
@@ -222,7 +179,7 @@ impl<L: Leaders> Pusher<L> {
     ) -> Result<Queued, Failure> {
         let header_bytes: usize = message.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
         let permits = message.body.len() + header_bytes + MESSAGE_OVERHEAD_BYTES;
-        let shard = message.shard(self.caller.leaders().shards());
+        let shards = self.caller.leaders().shards();
         let mut granted = None;
         loop {
             let room = {
@@ -232,6 +189,8 @@ impl<L: Leaders> Pusher<L> {
                     state.targets.insert(
                         name.into(),
                         Target {
+                            layout: state.layouts.get(name).copied().unwrap_or_default(),
+                            is_switching: false,
                             piles: BTreeMap::new(),
                             room: Arc::new(Semaphore::new(BUFFER_BYTES)),
                             batch_capacity: 0,
@@ -244,7 +203,12 @@ impl<L: Leaders> Pusher<L> {
                     .or_else(|| target.room.try_acquire_many(permits as u32).ok().map(|permit| permit.forget()))
                     .is_some()
                 {
-                    let pile = target.piles.entry(shard).or_default();
+                    let pinned = if target.layout.partitions == 0 {
+                        message.shard(shards)
+                    } else {
+                        target.layout.partition_of(&message)
+                    };
+                    let pile = target.piles.entry(pinned).or_default();
                     let is_new = pile.batches.is_empty();
                     if pile.batches.back().is_none_or(Unsent::is_full) {
                         let deadline = self.caller.leaders().deadline();
@@ -261,7 +225,7 @@ impl<L: Leaders> Pusher<L> {
                     let queued = Queued { outcome: batch.outcome.clone(), position: batch.count - 1, slot: None };
                     let has_filled = batch.is_full();
                     if is_new {
-                        state.turns.push_back((name.into(), shard));
+                        state.turns.push_back((name.into(), pinned));
                     }
                     if (is_new || has_filled) && !std::mem::replace(&mut state.dispatch_due, true) {
                         let pusher = self.clone();
@@ -283,21 +247,30 @@ impl<L: Leaders> Pusher<L> {
         while state.idle.iter().any(Option::is_some)
             && let Some((name, pinned)) = state.turns.pop_front()
         {
-            let pile =
-                state.targets.get_mut(&name).and_then(|target| target.piles.get_mut(&pinned)).expect("it has batches");
-            let is_idle = |shard: &GroupId| state.idle[usize::from(*shard)].is_some();
+            let target = state.targets.get_mut(&name).expect("it has batches");
+            let layout = target.layout;
+            let pile = target.piles.get_mut(&pinned).expect("it has batches");
+            let shards = self.caller.leaders().shards();
+            let shard_of =
+                |number| if layout.partitions == 0 { number } else { topic::shard_of(layout.topic, number, shards) };
+            let is_idle = |number: &u16| state.idle[usize::from(shard_of(*number))].is_some();
             let limit = if pile.batches[0].is_full() { FULL_IN_FLIGHT } else { PARTIAL_IN_FLIGHT };
-            let shard = match pinned {
-                Some(shard) => Some(shard).filter(is_idle),
+            let number = match pinned {
+                Some(number) => Some(number).filter(is_idle),
                 None if pile.in_flight >= limit => None,
                 None => self.caller.leaders().with_topology(|topology, is_slow| {
-                    let is_healthy = |shard| state.avoided.is_healthy(shard, topology, is_slow);
-                    let has_healthy = (0..topology.shards()).any(is_healthy);
-                    let is_usable = |shard: &GroupId| is_idle(shard) && (!has_healthy || is_healthy(*shard));
-                    state.spread.choose(topology, &name, pile.batches[0].bytes.len(), is_usable)
+                    let is_healthy = |number| state.avoided.is_healthy(shard_of(number), topology, is_slow);
+                    let count = if layout.partitions == 0 { shards } else { layout.partitions };
+                    let has_healthy = (0..count).any(is_healthy);
+                    let is_usable = |number: &u16| is_idle(number) && (!has_healthy || is_healthy(*number));
+                    if layout.partitions == 0 {
+                        return state.spread.choose(topology, &name, pile.batches[0].bytes.len(), is_usable);
+                    }
+                    let first = state.next_partition % count;
+                    (first..count).chain(0..first).find(is_usable).inspect(|number| state.next_partition = number + 1)
                 }),
             };
-            let Some(shard) = shard else {
+            let Some(number) = number else {
                 blocked.push_back((name, pinned));
                 continue;
             };
@@ -307,31 +280,39 @@ impl<L: Leaders> Pusher<L> {
             if !pile.batches.is_empty() {
                 state.turns.push_back((name.clone(), pinned));
             }
-            let session = state.idle[usize::from(shard)].take().expect("it is idle");
-            self.caller.leaders().spawn(self.clone().send(name, pinned, shard, session, batch));
+            let partition = (layout.partitions > 0).then_some(number);
+            let sending = Sending {
+                address: partition.map_or_else(|| name.to_string(), |number| layout.target(&name, number)),
+                target: name,
+                partition,
+                shard: shard_of(number),
+                session: state.idle[usize::from(shard_of(number))].take().expect("it is idle"),
+                deadline: batch.deadline,
+                may_leave: pinned.is_none(),
+                has_left: false,
+            };
+            self.caller.leaders().spawn(self.clone().send(sending, pinned, batch));
         }
         blocked.append(&mut state.turns);
         state.turns = blocked;
     }
 
-    async fn send(
-        self: Arc<Self>,
-        name: Arc<str>,
-        pinned: Option<GroupId>,
-        shard: GroupId,
-        session: Session,
-        mut batch: Unsent,
-    ) {
+    async fn send(self: Arc<Self>, mut sending: Sending, pinned: Option<u16>, mut batch: Unsent) {
         let bytes = Bytes::from(std::mem::take(&mut batch.bytes));
-        let may_leave = pinned.is_none();
-        let mut sending =
-            Sending { target: &name, shard, session, deadline: batch.deadline, may_leave, has_left: false };
-        let stored = self.store_in_parts(&mut sending, &bytes, batch.count).await;
+        let name = sending.target.clone();
+        let mut stored = self.store_in_parts(&mut sending, &bytes, batch.count).await;
+        if let Some(layout) = stored.error.as_ref().and_then(|failure| Layout::of_refusal(&failure.fault)) {
+            self.switch(&name, layout);
+            let parsed = Batch::parse(bytes.clone()).expect("its leader has read it");
+            let rest: Vec<MessageRef> = (stored.accepted..batch.count).map(|index| parsed.message(index)).collect();
+            let request = RequestId::random(&**self.caller.leaders());
+            stored.add_rerouted(Box::pin(self.caller.push_once(request, &name, layout, &rest)).await);
+        }
         if sending.has_left {
             self.put_back(&sending, Unsent { bytes: bytes.into(), ..batch });
         } else {
             let state = &mut *lock(&self.state);
-            state.idle[usize::from(shard)] = Some(sending.session);
+            state.idle[usize::from(sending.shard)] = Some(sending.session);
             let target = state.targets.get_mut(&name).expect("it has a batch in flight");
             target.room.add_permits(batch.permits);
             target.batch_capacity = (bytes.len() + bytes.len() / 2).min(BATCH_BYTES);
@@ -344,7 +325,7 @@ impl<L: Leaders> Pusher<L> {
             if let Some(error) = stored.error.as_ref().filter(|_| pinned.is_some()) {
                 for batch in pile.batches.drain(..) {
                     target.room.add_permits(batch.permits);
-                    batch.outcome.fulfil(Stored { error: Some(error.clone().harmless()), ..Stored::default() });
+                    batch.outcome.fulfil(Stored::failed(error.clone().harmless()));
                 }
                 state.turns.retain(|turn| (&turn.0, turn.1) != (&name, pinned));
                 state.failures += 1;
@@ -356,6 +337,26 @@ impl<L: Leaders> Pusher<L> {
             batch.outcome.fulfil(stored);
         }
         self.dispatch();
+    }
+
+    /// Has a target go by this layout, once it has no batch left that was made by the old one.
+    fn switch(self: &Arc<Self>, name: &Arc<str>, layout: Layout) {
+        let mut state = lock(&self.state);
+        let target = state.targets.get_mut(name).expect("it has a batch in flight");
+        if std::mem::replace(&mut target.is_switching, true) {
+            return;
+        }
+        let all_room = target.room.clone().acquire_many_owned(BUFFER_BYTES as u32);
+        let pusher = self.clone();
+        let name = name.clone();
+        self.caller.leaders().spawn(async move {
+            let _all_room = all_room.await;
+            let state = &mut *lock(&pusher.state);
+            let target = state.targets.get_mut(&name).expect("its room is held");
+            target.layout = layout;
+            target.is_switching = false;
+            state.layouts.insert(name, layout);
+        });
     }
 
     /// Whether a batch that its shard turns away is to try another.
@@ -374,24 +375,27 @@ impl<L: Leaders> Pusher<L> {
     fn put_back(&self, sending: &Sending, batch: Unsent) {
         let state = &mut *lock(&self.state);
         state.idle[usize::from(sending.shard)] = Some(sending.session);
-        let target = state.targets.get_mut(sending.target);
+        let target = state.targets.get_mut(&sending.target);
         let pile = target.and_then(|target| target.piles.get_mut(&None)).expect("it has a batch in flight");
         pile.in_flight -= 1;
         if pile.batches.is_empty() {
-            state.turns.push_front((sending.target.into(), None));
+            state.turns.push_front((sending.target.clone(), None));
         }
         pile.batches.push_front(batch);
     }
 
     /// Sends a batch of `count` messages, and then whatever its leader has left for later.
-    async fn store_in_parts(&self, sending: &mut Sending<'_>, bytes: &Bytes, count: u32) -> Stored {
-        let mut stored = Stored::on(sending.shard);
+    async fn store_in_parts(&self, sending: &mut Sending, bytes: &Bytes, count: u32) -> Stored {
+        let mut stored = Stored::on(sending.shard, sending.partition);
         let mut parsed = None;
         let mut part = bytes.clone();
         loop {
             let pushed = match self.store(sending, part).await {
                 Ok(pushed) => pushed,
-                Err(error) => return Stored { error: Some(error), ..stored },
+                Err(error) => {
+                    stored.error = Some(error);
+                    return stored;
+                }
             };
             let next = stored.add(pushed);
             if stored.error.is_some() || stored.accepted >= count {
@@ -405,8 +409,9 @@ impl<L: Leaders> Pusher<L> {
     }
 
     /// After an unanswered attempt a batch keeps its shard, session and number, by which the shard knows it again.
-    async fn store(&self, sending: &mut Sending<'_>, batch: Bytes) -> Result<Pushed, Failure> {
-        let Sending { target, shard, deadline, .. } = *sending;
+    async fn store(&self, sending: &mut Sending, batch: Bytes) -> Result<Pushed, Failure> {
+        let Sending { shard, deadline, .. } = *sending;
+        let target = sending.address.clone();
         loop {
             let id = match sending.session.id {
                 Some(id) => id,
@@ -419,7 +424,7 @@ impl<L: Leaders> Pusher<L> {
             let sequence = sending.session.sequence + 1;
             sending.session = Session { id: Some(id), sequence };
             let push = |in_doubt| {
-                Push { session: id, sequence, in_doubt, target: target.to_owned(), batch: batch.clone() }.into()
+                Push { session: id, sequence, in_doubt, target: target.clone(), batch: batch.clone() }.into()
             };
             let result = self.caller.call_or_leave(shard, deadline, push, || self.leave(sending)).await;
             match &result {

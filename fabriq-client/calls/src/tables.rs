@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    CATALOG,
+    CATALOG, Micros,
     batch::{Batch, MessageRef},
     fault::Code,
     limits, ring,
     table::{
-        AddWatches, CountRows, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches, NewWatch, Position,
-        PutWatches, RowCounts, RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
+        AddWatches, ChangeRef, CountRanges, CountRows, EndWatches, FindWatches, ForgetWatches, GetRow, History,
+        ListTables, ListWatches, NewWatch, Position, PutWatches, RangeCounts, ReadHistory, RowCounts, RowRef, Rows,
+        Scan, TableEntry, Tables, WatchEntry, Watches,
     },
 };
 
@@ -33,6 +34,17 @@ impl StoredRow {
         RowRef::parse(stored).map(|_| Self { key: source.slice_ref(key.as_bytes()), stored: source.slice_ref(stored) })
     }
 
+    /// One that keeps no other bytes in memory.
+    pub fn copied(key: &str, stored: &[u8]) -> Option<Self> {
+        RowRef::parse(stored)?;
+        let mut both = Bytes::from([key.as_bytes(), stored].concat());
+        Some(Self { key: both.split_to(key.len()), stored: both })
+    }
+
+    pub fn stored(&self) -> &[u8] {
+        &self.stored
+    }
+
     pub fn key(&self) -> &str {
         str::from_utf8(&self.key).expect("it came from text")
     }
@@ -44,6 +56,15 @@ impl StoredRow {
     fn place(&self) -> (u64, &str) {
         (self.fields().index.unwrap_or(0), self.key())
     }
+}
+
+/// What became of a row at some time.
+pub struct PastChange {
+    pub at: Micros,
+    /// That of a [`ChangeRef`].
+    pub cause: u8,
+    pub version: u64,
+    pub row: Option<StoredRow>,
 }
 
 pub struct WatchList {
@@ -96,6 +117,34 @@ impl<L: Leaders> Caller<L> {
         let next = rows.get(max).map(StoredRow::place).map(|(index, key)| (index, key.to_owned())).or(next);
         rows.truncate(max);
         Ok((rows, next))
+    }
+
+    /// How many rows each range has, at least. No shard counts more than `max` in one.
+    pub async fn count_ranges(&self, table: &str, ranges: Vec<(u64, u64)>, max: u32) -> Result<Vec<u32>, Failure> {
+        let mut sums = vec![0; ranges.len()];
+        let count = CountRanges { table: table.to_owned(), ranges, max };
+        for (_, share) in self.ask_every_shard::<RangeCounts>(count.into()).await? {
+            sums.iter_mut().zip(share.counts).for_each(|(sum, count)| *sum += count);
+        }
+        Ok(sums)
+    }
+
+    /// A page of one row's past, and where that goes on.
+    pub async fn history(&self, read: ReadHistory) -> Result<(Vec<PastChange>, Option<(Micros, u64)>), Failure> {
+        let key = read.key.clone();
+        MessageRef { key: Some(&key), ..MessageRef::default() }.check()?;
+        let shard = ring::shard_of(ring::hash(key.as_bytes()), self.leaders().shards());
+        let History { changes, next } = self.read(shard, read.into()).await?;
+        let parse = |(at, change): (Micros, Vec<u8>)| {
+            let ChangeRef { cause, version, new, .. } = ChangeRef::parse(&change)?;
+            Some(PastChange { at, cause, version, row: StoredRow::copied(&key, new) })
+        };
+        Ok((changes.into_iter().filter_map(parse).collect(), next))
+    }
+
+    /// The live watches that have these names.
+    pub async fn find_watches(&self, table: &str, names: Vec<String>) -> Result<Vec<WatchEntry>, Failure> {
+        Ok(self.read::<Watches>(CATALOG, FindWatches { table: table.to_owned(), names }.into()).await?.watches)
     }
 
     pub async fn count_rows(&self, table: &str) -> Result<RowCounts, Failure> {

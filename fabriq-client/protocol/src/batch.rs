@@ -118,7 +118,7 @@ impl<'a> MessageRef<'a> {
     }
 
     /// Takes one message off the front of `rest`.
-    fn read(rest: &mut &'a [u8]) -> Option<Self> {
+    pub(crate) fn read(rest: &mut &'a [u8]) -> Option<Self> {
         let (mut attributes, body) = split_message(rest)?;
         let mut message = MessageRef { body, ..Self::default() };
         while let Some(&tag) = attributes.split_off_first() {

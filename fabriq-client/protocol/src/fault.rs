@@ -37,6 +37,10 @@ impl Code {
     pub const LEASE_LOST: Code = Code(11);
     /// The access key is good, and lacks the right.
     pub const FORBIDDEN: Code = Code(12);
+    /// The push does not fit the topic's partitions, and is to be sent by the [layout](crate::topic::Layout) that this gives.
+    pub const REROUTE: Code = Code(13);
+    /// A reader's offset is not in the partition: mostly, retention has dropped that record.
+    pub const OUT_OF_RANGE: Code = Code(14);
 }
 
 impl Fault {

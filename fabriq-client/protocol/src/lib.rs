@@ -8,8 +8,10 @@ pub mod batch;
 pub mod codec;
 pub mod fault;
 pub mod frame;
+pub mod group;
 pub mod limits;
 mod messages;
+pub mod packed;
 pub mod page;
 pub mod reply;
 pub mod request;
@@ -18,6 +20,7 @@ pub mod schedule;
 pub mod search;
 pub mod settings;
 pub mod table;
+pub mod topic;
 
 /// The identity of a node, minted with its data directory. Never zero.
 pub type NodeId = u64;

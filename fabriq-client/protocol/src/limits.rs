@@ -34,6 +34,15 @@ pub const NOTE_BYTES_MAX: usize = 56 << 10;
 /// Of a webhook.
 pub const URL_BYTES_MAX: usize = 4096;
 pub const SUBSCRIPTIONS_MAX: usize = 256;
+pub const PARTITIONS_MAX: u16 = 1024;
+/// Of the records of one packed batch, once they are decompressed.
+pub const UNPACKED_BYTES_MAX: usize = 16 << 20;
+pub const GROUP_NAME_BYTES_MAX: usize = 255;
+/// On one shard.
+pub const GROUPS_MAX: usize = 10_000;
+/// Of one group.
+pub const GROUP_OFFSETS_MAX: usize = 20_000;
+pub const GROUP_MEMBERS_MAX: usize = 1024;
 pub const TABLES_MAX: usize = 1000;
 pub const VALUE_BYTES_MAX: usize = 64 << 10;
 /// Each write puts the old row in the log too, so this bounds an entry.

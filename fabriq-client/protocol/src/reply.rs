@@ -6,11 +6,13 @@ use crate::{
     access::{Keys, Links},
     backup::{BackupPage, Held},
     fault::{Code, Fault},
+    group::{Assignment, GroupPage},
     request::Settlement,
     schedule::Schedules,
     search::Found,
     settings::{Setting, Subscription},
-    table::{RowCounts, Rows, Tables, Watches},
+    table::{History, RangeCounts, RowCounts, Rows, Tables, Watches},
+    topic::{Appended, Bounds, Records},
 };
 
 crate::records! {
@@ -41,6 +43,13 @@ crate::records! {
         97 => Watches,
         98 version 2 => FoundLeases,
         99 => FoundOriginal,
+        220 => Records,
+        221 => Bounds,
+        222 => Appended,
+        223 => Assignment,
+        224 => GroupPage,
+        225 => History,
+        226 => RangeCounts,
     }
 }
 
@@ -158,7 +167,8 @@ crate::archived! {
     /// The first `accepted` messages are stored, or were duplicates. `refusal` says why the rest are not. Without
     /// one, the leader took as many as it could at once, and the rest are to be sent as the next batch.
     ///
-    /// For writes to a table, `entry` is the first one's version, and the others count on from it.
+    /// For writes to a table, `entry` is the first one's version, and the others count on from it. For a partition it is
+    /// the first record's offset, and a duplicate's `entry` is the offset of its original.
     #[derive(Default)]
     pub struct Pushed {
         pub entry: u64,

@@ -7,13 +7,15 @@ use crate::{
     access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
+    group::{Attend, Commit, DeleteGroup, ListGroups, PutRoster},
     schedule::{DeleteSchedule, ListSchedules, PutSchedule},
     search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
-        AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, ForgetWatches, GetRow, ListTables, ListWatches,
-        PutWatches, Scan,
+        AddWatches, CountRanges, CountRows, CreateTable, DeleteTable, EndWatches, FindWatches, ForgetWatches, GetRow,
+        ListTables, ListWatches, PutWatches, ReadHistory, Scan,
     },
+    topic::{Append, DeleteRecords, FetchRecords, PutTopic, Seek, SubscribeFrom},
 };
 
 /// A push whose target starts with this stores nothing. Each message reserves its deduplication id in the queue that
@@ -62,6 +64,18 @@ crate::records! {
         43 => ListWatches,
         44 => ListKeys,
         45 => ListLinks,
+        200 => FetchRecords,
+        201 => Seek,
+        202 => Append,
+        203 => DeleteRecords,
+        204 => Attend,
+        205 => Commit,
+        206 => ListGroups,
+        207 => DeleteGroup,
+        208 => PutRoster,
+        209 => ReadHistory,
+        210 => CountRanges,
+        211 => FindWatches,
     }
 }
 
@@ -138,7 +152,8 @@ crate::archived! {
         pub sequence: u64,
         /// An earlier attempt may still arrive, so a refusal must go through the log to be final.
         pub in_doubt: bool,
-        /// A queue, a topic, or a table after [`TARGET_PREFIX`](crate::table::TARGET_PREFIX).
+        /// A queue, a topic, a [partition](crate::topic::Layout::target), or a table after
+/// [`TARGET_PREFIX`](crate::table::TARGET_PREFIX).
         pub target: String,
         #[rkyv(with = Shared)]
         pub batch: Bytes,
@@ -233,6 +248,7 @@ impl Request {
             | Self::List(_)
             | Self::ListTables(_)
             | Self::ListWatches(_)
+            | Self::FindWatches(_)
             | Self::ListSchedules(_)
             | Self::ListKeys(_)
             | Self::ListLinks(_) => group == CATALOG,
@@ -304,6 +320,8 @@ crate::records! {
         68 => RevokeKey,
         69 => PutSchedule,
         79 => PutWatches,
+        215 => PutTopic,
+        216 => SubscribeFrom,
     }
 }
 

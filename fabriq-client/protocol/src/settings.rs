@@ -55,6 +55,11 @@ impl Setting {
     pub const WEBHOOK: u16 = 21;
     /// Never set or stored. A listing has it where there is a webhook, for a key that manages the queue.
     pub const WEBHOOK_SECRET: u16 = 22;
+    /// How long a table keeps its rows' past. It is a setting of the table's change queue.
+    pub const HISTORY: u16 = 23;
+    /// Never set or stored. The listing of a retained topic has these, with its retention and its size.
+    pub const PARTITIONS: u16 = 24;
+    pub const TOPIC_ID: u16 = 25;
 
     /// What users call it.
     fn name(&self) -> &str {
@@ -75,6 +80,7 @@ impl Setting {
             Self::RATE | Self::RATE_PERIOD => "rate",
             Self::MAX_LEASED => "max_leased",
             Self::WEBHOOK => "webhook",
+            Self::HISTORY => "history",
             _ => self.as_note().map_or("", |(name, _)| name),
         }
     }
@@ -138,6 +144,7 @@ pub struct Settings {
     pub pace: Pace,
     /// The URL that the nodes deliver its messages to.
     pub webhook: String,
+    pub history: Micros,
     /// A message that is out of attempts stays until a pop would get it.
     pub dead_letter_on_pop: bool,
     /// What gateways keep about the queue. The cluster does not act on these.
@@ -162,6 +169,7 @@ impl Default for Settings {
             paused: false,
             pace: Pace::default(),
             webhook: String::new(),
+            history: 0,
             dead_letter_on_pop: false,
             notes: BTreeMap::new(),
         }
@@ -203,6 +211,7 @@ impl Settings {
             Setting::RATE_PERIOD => self.pace.period = number,
             Setting::MAX_LEASED => self.pace.max_leased = number,
             Setting::WEBHOOK => self.webhook.clone_from(text),
+            Setting::HISTORY => self.history = number,
             Setting::DEAD_LETTER_ON_POP => self.dead_letter_on_pop = number != 0,
             Setting::NOTE => self.notes.extend(setting.as_note().map(|(name, value)| (name.into(), value.into()))),
             Setting::NO_NOTE => drop(setting.as_note().and_then(|(name, _)| self.notes.remove(name))),
@@ -238,6 +247,7 @@ impl Settings {
         check_span("the delay", new.delay, 0, limits::DELAY_MAX)?;
         check_span("the deduplication window", new.dedup_window, SECOND, limits::DEDUP_WINDOW_MAX)?;
         check_span("the retention", new.retention, 0, limits::RETENTION_MAX)?;
+        check_span("the history", new.history, 0, limits::RETENTION_MAX)?;
         check_span("the longest back-off", new.backoff_max, 0, limits::DELAY_MAX)?;
         match new.pace.rate {
             0 => new.pace.period = 0,
@@ -282,9 +292,14 @@ impl Settings {
             Setting::number(Setting::DEAD_LETTER_ON_POP, self.dead_letter_on_pop.into()),
         ];
         let Pace { rate, period, max_leased } = self.pace;
-        let pace = [(Setting::RATE, rate), (Setting::RATE_PERIOD, period), (Setting::MAX_LEASED, max_leased)];
+        let optional = [
+            (Setting::RATE, rate),
+            (Setting::RATE_PERIOD, period),
+            (Setting::MAX_LEASED, max_leased),
+            (Setting::HISTORY, self.history),
+        ];
         list.extend(
-            pace.into_iter().filter(|(_, number)| *number > 0).map(|(key, number)| Setting::number(key, number)),
+            optional.into_iter().filter(|(_, number)| *number > 0).map(|(key, number)| Setting::number(key, number)),
         );
         list.extend((!self.webhook.is_empty()).then(|| Setting::text(Setting::WEBHOOK, self.webhook.clone())));
         list.extend(self.notes.iter().map(|(name, value)| Setting::note(Setting::NOTE, name, value)));

@@ -3,10 +3,12 @@
 //! A write travels, and a change is stored, as the body of a message whose key is the row's. Numbers are little-endian.
 //!
 //! ```text
-//! write  = u8 flags (1 delete, 2 has version, 4 has index, 8 clock), u64 version, u64 time, u64 life, u64 index, value
-//! row    = u8 1, u8 has index, u64 version, u64 stamp, u64 time, u64 expiry, u64 index, value
+//! write  = u8 flags (1 delete, 2 has version, 4 has index, 8 clock, 16 touch), u64 version, u64 time, u64 life, u64 index, value
+//! row    = u8 format, u8 has index, u64 version, u64 stamp, u64 time, u64 expiry, u64 index, [u64 written at], value
 //! change = u8 cause, u64 version, u64 stamp, u64 length of the old row, old row, new row
 //! ```
+//!
+//! A row of format 1 does not say when it was written, and one of format 2 does.
 
 use bytes::Bytes;
 
@@ -19,20 +21,28 @@ const QUEUE_SUFFIX: &str = ".changes";
 pub const FEED_INFIX: &str = ".feed.";
 pub const FEED_DIGITS: usize = 10;
 /// A table's name and one of these name a table in which bridges keep their state.
-pub const STATE_SUFFIXES: [&str; 2] = [MARGINS_SUFFIX, MIRROR_SUFFIX];
+pub const STATE_SUFFIXES: [&str; 3] = [MARGINS_SUFFIX, MIRROR_SUFFIX, STAYS_SUFFIX];
 
 pub fn is_named_as_state(name: &str) -> bool {
     STATE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 pub const MARGINS_SUFFIX: &str = ".margins";
 pub const MIRROR_SUFFIX: &str = ".mirror";
+pub const STAYS_SUFFIX: &str = ".stays";
+/// A table's name and one of these name a queue or a topic that bridges keep for it.
+pub const HELPER_SUFFIXES: [&str; 4] = [TIMERS_SUFFIX, TURN_SUFFIX, MOVES_SUFFIX, POSITIONS_SUFFIX];
+pub const TIMERS_SUFFIX: &str = ".bridge.timers";
+pub const TURN_SUFFIX: &str = ".bridge.turn";
+pub const MOVES_SUFFIX: &str = ".bridge.moves";
+pub const POSITIONS_SUFFIX: &str = ".bridge.places";
 /// Names that start with this hold what bridges share.
 pub const BRIDGE_PREFIX: &str = "_geo-bridge.";
-const ROW_FORMAT: u8 = 1;
+
 const DELETE: u8 = 1;
 const HAS_VERSION: u8 = 2;
 const HAS_INDEX: u8 = 4;
 const IS_CLOCK: u8 = 8;
+const IS_TOUCH: u8 = 16;
 
 /// Why a write was passed over: the row has another version.
 pub const CONFLICT: u32 = 0;
@@ -55,7 +65,8 @@ pub fn possible_owners(name: &str) -> impl Iterator<Item = &str> {
     let by_state = STATE_SUFFIXES.iter().find_map(|suffix| table.unwrap_or(name).strip_suffix(suffix));
     let is_feed_id = |id: &str| id.len() == FEED_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     let by_feed = name.rsplit_once(FEED_INFIX).filter(|(_, id)| is_feed_id(id)).map(|(table, _)| table);
-    by_state.into_iter().chain(table).chain(by_feed)
+    let by_helper = HELPER_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix));
+    by_state.into_iter().chain(table).chain(by_feed).chain(by_helper)
 }
 
 fn put_words<const N: usize>(out: &mut Vec<u8>, words: [u64; N]) {
@@ -77,6 +88,8 @@ pub struct WriteRef<'a> {
     pub time: u64,
     /// The time is in microseconds since 1970, so one that is far ahead of the cluster's clock is false.
     pub is_clock: bool,
+    /// The row stays as it is but for its stamp, and its watches hear of it.
+    pub is_touch: bool,
     /// Zero is for ever, and [`Self::SAME_EXPIRY`] keeps what the row has.
     pub life: Micros,
     pub index: Option<u64>,
@@ -99,7 +112,8 @@ impl<'a> WriteRef<'a> {
             flag(self.value.is_none(), DELETE)
                 | flag(self.version.is_some(), HAS_VERSION)
                 | flag(self.index.is_some(), HAS_INDEX)
-                | flag(self.is_clock, IS_CLOCK),
+                | flag(self.is_clock, IS_CLOCK)
+                | flag(self.is_touch, IS_TOUCH),
         );
         put_words(&mut out, [self.version.unwrap_or(0), self.time, self.life, self.index.unwrap_or(0)]);
         out.extend_from_slice(value);
@@ -107,12 +121,20 @@ impl<'a> WriteRef<'a> {
     }
 
     pub fn parse(mut rest: &'a [u8]) -> Option<Self> {
-        let flags = *rest.split_off_first().filter(|flags| **flags < 16)?;
+        let flags = *rest.split_off_first().filter(|flags| **flags < 32)?;
         let [version, time, life, index] = take_words(&mut rest)?;
         let has = |flag: u8| flags & flag != 0;
         let version = has(HAS_VERSION).then_some(version);
         let index = has(HAS_INDEX).then_some(index);
-        Some(Self { value: (!has(DELETE)).then_some(rest), version, time, is_clock: has(IS_CLOCK), life, index })
+        Some(Self {
+            value: (!has(DELETE)).then_some(rest),
+            version,
+            time,
+            is_clock: has(IS_CLOCK),
+            is_touch: has(IS_TOUCH),
+            life,
+            index,
+        })
     }
 }
 
@@ -124,6 +146,8 @@ pub struct RowRef<'a> {
     pub time: u64,
     /// Zero for never.
     pub expires_at: Micros,
+    /// By the cluster's clock. Zero in a row of format 1.
+    pub written_at: Micros,
     pub index: Option<u64>,
     pub value: &'a [u8],
 }
@@ -135,18 +159,22 @@ impl<'a> RowRef<'a> {
     }
 
     pub fn encode(&self) -> Bytes {
-        let mut out = Vec::with_capacity(42 + self.value.len());
-        out.extend_from_slice(&[ROW_FORMAT, self.index.is_some().into()]);
+        let mut out = Vec::with_capacity(50 + self.value.len());
+        out.extend_from_slice(&[if self.written_at > 0 { 2 } else { 1 }, self.index.is_some().into()]);
         put_words(&mut out, [self.version, self.stamp, self.time, self.expires_at, self.index.unwrap_or(0)]);
+        if self.written_at > 0 {
+            put_words(&mut out, [self.written_at]);
+        }
         out.extend_from_slice(self.value);
         out.into()
     }
 
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let &[ROW_FORMAT, has_index @ 0..2, ref rest @ ..] = bytes else { return None };
+        let &[format @ 1..=2, has_index @ 0..2, ref rest @ ..] = bytes else { return None };
         let mut value = rest;
         let [version, stamp, time, expires_at, index] = take_words(&mut value)?;
-        Some(Self { version, stamp, time, expires_at, index: (has_index == 1).then_some(index), value })
+        let [written_at] = if format == 2 { take_words(&mut value)? } else { [0] };
+        Some(Self { version, stamp, time, expires_at, written_at, index: (has_index == 1).then_some(index), value })
     }
 }
 
@@ -218,6 +246,33 @@ crate::archived! {
         pub next: Option<Position>,
     }
 
+    /// Counts the rows in each range, as far as `max`.
+    pub struct CountRanges {
+        pub table: String,
+        pub ranges: Vec<(u64, u64)>,
+        pub max: u32,
+    }
+
+    pub struct RangeCounts {
+        pub counts: Vec<u32>,
+    }
+
+    /// Asks for what one row has been, from this time and version on, and before the time `to`.
+    pub struct ReadHistory {
+        pub table: String,
+        pub key: String,
+        pub from: (Micros, u64),
+        pub to: Micros,
+        pub max: u32,
+    }
+
+    /// The oldest first. There may be none even though it goes on.
+    pub struct History {
+        /// Each with when it happened, as a [change](ChangeRef) that has no old row.
+        pub changes: Vec<(Micros, Vec<u8>)>,
+        pub next: Option<(Micros, u64)>,
+    }
+
     pub struct CountRows {
         pub table: String,
     }
@@ -248,6 +303,12 @@ crate::archived! {
     pub struct ListWatches {
         pub table: String,
         pub from: (u64, u64),
+    }
+
+    /// Asks for the live watches that have these names. The answer may stop early, after about 1 MiB.
+    pub struct FindWatches {
+        pub table: String,
+        pub names: Vec<String>,
     }
 
     pub struct Watches {

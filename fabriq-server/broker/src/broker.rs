@@ -7,7 +7,7 @@ use std::{
 
 use fabriq_calls::lock;
 use fabriq_core::Metadata;
-use fabriq_protocol::{CATALOG, request::Hello};
+use fabriq_protocol::{CATALOG, micros_of, reply::Topology, request::Hello, topic::Layout};
 
 use tokio::sync::watch;
 
@@ -54,6 +54,16 @@ impl Broker {
         self.metadata.clone()
     }
 
+    /// The layout by which a push that may be repeated begins.
+    pub fn layout_for_repeats(&self, target: &str) -> Layout {
+        self.metadata.borrow().layout_for_repeats(target, micros_of((self.calendar)()))
+    }
+
+    /// Who leads what, as this node has last heard. It is known once some session has been opened.
+    pub fn with_topology<T>(&self, look: impl FnOnce(&Topology) -> T) -> T {
+        self.port.with_topology(|topology, _| look(topology))
+    }
+
     /// For work that one node of the cluster is to do. Around an election, none or two may think so.
     pub async fn leads_catalog(&self) -> bool {
         let Some(keys) = self.keys() else { return false };
@@ -89,6 +99,11 @@ impl Broker {
 
     pub fn unsent(&self) -> &Unsent {
         &self.unsent
+    }
+
+    /// Returns once it has been [stopped](Self::stop).
+    pub async fn stopped(&self) {
+        let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
 
     /// Ends the receives that wait, and refuses further ones.

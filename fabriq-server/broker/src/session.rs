@@ -10,6 +10,7 @@ use fabriq_protocol::{
     reply::{Done, Status},
     request::{Action, Cancel, GetStatus, Hello, Settlement},
     search::ClientInfo,
+    topic::Layout,
 };
 use tokio::sync::watch;
 
@@ -59,9 +60,10 @@ impl Session {
         &self,
         request: RequestId,
         target: &str,
+        layout: Layout,
         messages: &[MessageRef<'_>],
     ) -> Vec<Result<Placed, Failure>> {
-        self.caller.push_once(request, target, messages).await
+        self.caller.push_once(request, target, layout, messages).await
     }
 
     /// As [`Self::push`] to a queue, with each deduplication id counting under every key, and not only under its message's.

@@ -8,6 +8,7 @@ use fabriq_protocol::{
     request::{Admin, Change, CreateQueue, DEDUP_PREFIX, Hello, Request, SetQueue},
     settings::Setting,
     table::{BRIDGE_PREFIX, TARGET_PREFIX},
+    topic::{Layout, SubscribeFrom},
 };
 use subtle::ConstantTimeEq;
 
@@ -83,13 +84,14 @@ impl<'a> Rights<'a> {
         self.check(scope, name).is_ok()
     }
 
-    /// Lists are filtered where they are made. Settlements, outputs and redriven letters are checked one by one, where
+    /// Lists are filtered where they are made. Settlements, outputs, groups and redriven letters are checked one by one, where
     /// they are worked out.
     pub fn authorize(self, request: &Request) -> Result<(), Fault> {
         let (scope, name) = match request {
             Request::Push(push) => {
                 let name = push.target.strip_prefix(TARGET_PREFIX).or(push.target.strip_prefix(DEDUP_PREFIX));
-                (Scope::PUSH, name.unwrap_or(&push.target))
+                let topic = || Layout::of_target(&push.target).map(|(name, ..)| name);
+                (Scope::PUSH, name.or_else(topic).unwrap_or(&push.target))
             }
             Request::FindOriginal(find) => (Scope::PUSH, &*find.queue),
             Request::Pop(pop) => (Scope::POP, &*pop.queue),
@@ -102,6 +104,18 @@ impl<'a> Rights<'a> {
             Request::CountRows(count) => (Scope::SEE, &*count.table),
             Request::Find(find) => (Scope::POP, &*find.queue),
             Request::Amend(amend) => (Scope::ADMIN, &*amend.queue),
+            Request::FindWatches(find) => (Scope::POP, &*find.table),
+            Request::CountRanges(count) => (Scope::POP, &*count.table),
+            Request::ReadHistory(read) => (Scope::POP, &*read.table),
+            Request::FetchRecords(fetch) => (Scope::POP, &*fetch.partition.name),
+            Request::Seek(seek) => (Scope::SEE, &*seek.partition.name),
+            Request::Append(append) => (Scope::PUSH, &*append.partition.name),
+            Request::DeleteRecords(delete) => (Scope::ADMIN, &*delete.partition.name),
+            Request::Attend(attend) => (Scope::POP, &*attend.topic),
+            Request::Commit(commit) => {
+                return commit.offsets.iter().try_for_each(|one| self.check(Scope::POP, &one.topic));
+            }
+            Request::PutRoster(_) => (Scope::ADMIN, ""),
             Request::ListKeys(_)
             | Request::ListLinks(_)
             | Request::Hold(_)
@@ -124,6 +138,8 @@ impl<'a> Rights<'a> {
             | Request::Fence(_)
             | Request::List(_)
             | Request::ListSchedules(_)
+            | Request::ListGroups(_)
+            | Request::DeleteGroup(_)
             | Request::ListTables(_) => return Ok(()),
         };
         self.check(scope, name)
@@ -163,7 +179,10 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
         Change::DeleteDeadLetterQueue(delete) => manages(&delete.name),
         Change::CreateTopic(create) => manages(&create.name),
         Change::DeleteTopic(delete) => manages(&delete.name),
-        Change::Subscribe(subscribe) => manages(&subscribe.topic).and(manages(&subscribe.subscription.queue)),
+        Change::PutTopic(put) => manages(&put.name),
+        Change::Subscribe(subscribe) | Change::SubscribeFrom(SubscribeFrom { subscribe, .. }) => {
+            manages(&subscribe.topic).and(manages(&subscribe.subscription.queue))
+        }
         Change::Unsubscribe(unsubscribe) => manages(&unsubscribe.queue).or(manages(&unsubscribe.topic)),
         // A table's admins manage its internal names, so making one must bring no other name into their reach.
         Change::CreateTable(create) => {

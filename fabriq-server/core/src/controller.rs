@@ -176,6 +176,7 @@ impl Controller {
                 | Request::ListSchedules(_)
                 | Request::ListKeys(_)
                 | Request::ListLinks(_)
+                | Request::FindWatches(_)
                 | Request::ListWatches(_)),
             ) => self.group.confirm_read(caller, request),
             Some(_) => Err(Fault::invalid(format!("this request cannot go to group {CATALOG}"))),
@@ -220,6 +221,7 @@ impl Controller {
                 Links { links: self.catalog.links_of(&list.key), descendants: self.catalog.descendants_of(&list.key) }
                     .into()
             }
+            Request::FindWatches(find) => self.catalog.find_watches(&find)?.into(),
             Request::ListWatches(list) => self.catalog.list_watches(&list)?.into(),
             _ => return Err(Fault::invalid("this request is no read")),
         })

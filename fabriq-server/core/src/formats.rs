@@ -81,6 +81,13 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<ClusterRow>,
     decode_as::<fabriq_protocol::schedule::ScheduleEntry>,
     decode_as::<crate::state::ticks::LastTick>,
+    decode_as::<crate::retention::Retention>,
+    decode_as::<crate::state::producers::Producer>,
+    decode_as::<crate::state::partitions::Head>,
+    decode_as::<crate::state::partitions::Stretch>,
+    decode_as::<crate::state::partitions::Cursor>,
+    decode_as::<crate::state::groups::StoredGroup>,
+    decode_as::<crate::state::history::HistoryStart>,
 ];
 
 /// Decodes a record of any kind. `None` means that no decoder knows the kind.
@@ -108,6 +115,7 @@ pub fn fuzz(bytes: &[u8]) {
         change.write(&mut again);
         assert_eq!(again, bytes);
     }
+    crate::packing::fuzz(&bytes);
     if let Ok(batch) = Batch::parse(bytes) {
         (0..batch.count()).for_each(|index| assert_eq!(batch.message(index).body, batch.body(index)));
     }
@@ -209,14 +217,24 @@ mod tests {
     }
 
     fn row() -> Bytes {
-        RowRef { version: 1, stamp: 2, time: 3, expires_at: 4, index: Some(5), value: b"v" }.encode()
+        RowRef { version: 1, stamp: 2, time: 3, expires_at: 4, written_at: 0, index: Some(5), value: b"v" }.encode()
     }
 
     #[test]
     fn rows_writes_and_changes_keep_their_bytes() {
         let words = |words: &[u64]| words.iter().map(|word| hex::encode(word.to_le_bytes())).collect::<String>();
         assert_eq!(hex::encode(row()), format!("0101{}76", words(&[1, 2, 3, 4, 5])));
-        let write = WriteRef { value: Some(b"v"), version: Some(1), time: 2, is_clock: false, life: 3, index: Some(4) };
+        let timed = RowRef { written_at: 6, ..RowRef::parse(&row()).unwrap() }.encode();
+        assert_eq!(hex::encode(timed), format!("0201{}76", words(&[1, 2, 3, 4, 5, 6])));
+        let write = WriteRef {
+            value: Some(b"v"),
+            version: Some(1),
+            time: 2,
+            is_clock: false,
+            is_touch: false,
+            life: 3,
+            index: Some(4),
+        };
         assert_eq!(hex::encode(write.encode()), format!("06{}76", words(&[1, 2, 3, 4])));
         let mut change = Vec::new();
         ChangeRef { cause: ChangeRef::BACKFILLED, version: 7, stamp: 8, old: b"o", new: b"n" }.write(&mut change);
@@ -244,6 +262,7 @@ mod tests {
             WAIT_MAX DEDUP_WINDOW_MAX IMPORTED_ID_WINDOW RETENTION_MAX MEMORY TABLES_MAX VALUE_BYTES_MAX BATCH_WRITES_MAX RANGES_MAX
             NOTE_BYTES_MAX URL_BYTES_MAX SCHEDULES_MAX SCHEDULED_BYTES_MAX
             KEYS_MAX RIGHTS_MAX WATCH_BYTES_MAX ALL_WATCHES_BYTES_MAX
+            PARTITIONS_MAX UNPACKED_BYTES_MAX GROUP_NAME_BYTES_MAX GROUPS_MAX GROUP_OFFSETS_MAX GROUP_MEMBERS_MAX
         );
         let manual = include_str!("../../../docs/limits.md");
         rows.iter().for_each(|row| assert!(manual.contains(row), "docs/limits.md lacks {row}"));

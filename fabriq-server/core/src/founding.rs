@@ -133,7 +133,7 @@ pub fn found(disk: Arc<dyn Disk>, founder: Member, shard_count: u16, origin: Ori
     (log.applied.index + 1..=log.last()).for_each(|index| log.delete(index));
     let (term, index) = log.end();
     let version = shards.iter().map(|shard| shard.meta.catalog_version).fold(index, u64::max);
-    let last_id = shards.iter().flat_map(|shard| shard.queues.known().chain(shard.tables.known())).max();
+    let last_id = shards.iter().flat_map(|shard| shard.known_ids()).max();
     Replica::found(&store, founder.id, CATALOG, (term, version));
     let mut keys_dropped = 0;
     match origin {

@@ -18,6 +18,7 @@ use rpds::RedBlackTreeMapSync as Map;
 
 use crate::{
     QueueId,
+    retention::Retention,
     secrets::{AccessKey, NODE_KEY},
 };
 
@@ -37,7 +38,8 @@ const PAGE_BYTES: usize = 8 << 20;
 /// For more watches than this at once, one pass over the whole index is cheaper than a seek for each range.
 const BACKFILLED_APART_MAX: usize = 256;
 /// The settings of a table's queue that cannot lose or reorder a change.
-const SETTABLE: [u16; 7] = [
+const SETTABLE: [u16; 8] = [
+    Setting::HISTORY,
     Setting::LEASE,
     Setting::MAX_MESSAGES,
     Setting::MAX_BYTES,
@@ -55,7 +57,7 @@ archived! {
     pub struct MetadataRow {
         /// The log index of the last change.
         pub version: u64,
-        /// The version that last deleted or purged a queue.
+        /// The version that last deleted or purged a queue, or deleted a retained topic.
         pub drop_version: u64,
         pub members_version: u64,
         /// The `members_version` that `placement` was planned for, and the version that set it.
@@ -63,7 +65,8 @@ archived! {
         pub placement_version: u64,
         /// Of queues and topics.
         pub last_id: u32,
-        pub last_watch: u64,
+        /// Of watches and feeds.
+pub last_watch: u64,
         pub members: Vec<Member>,
         /// Removed members, which may never return.
         pub retired: Vec<NodeId>,
@@ -126,6 +129,8 @@ pub struct Metadata {
     pub(crate) cluster: ClusterRow,
     pub(crate) queues: Map<QueueId, QueueInfo>,
     pub(crate) topics: Map<u32, Topic>,
+    /// Of the topics that have one.
+    pub(crate) retentions: Map<u32, Retention>,
     pub(crate) names: Map<String, Named>,
     pub(crate) tables: Map<QueueId, TableEntry>,
     /// The ranges of each watch, by its table, the version of its last change, and its id.
@@ -159,7 +164,7 @@ impl Metadata {
         &self.row.members
     }
 
-    pub(crate) fn member(&self, node: NodeId) -> Option<&Member> {
+    pub fn member(&self, node: NodeId) -> Option<&Member> {
         self.members().iter().find(|member| member.id == node)
     }
 
@@ -169,7 +174,7 @@ impl Metadata {
     }
 
     /// Where the group's voters belong, its leader first.
-    pub(crate) fn placement(&self, group: GroupId) -> &[NodeId] {
+    pub fn placement(&self, group: GroupId) -> &[NodeId] {
         let placement = &self.row.placement;
         let voters = if group == CATALOG { placement.last() } else { placement.get(usize::from(group)) };
         voters.map_or(&[], Vec::as_slice)
@@ -182,7 +187,7 @@ impl Metadata {
 
     /// How many copies each shard is meant to have. Unless that was chosen, a cluster that has never had enough nodes for
     /// more is meant to have one.
-    pub(crate) fn copies(&self) -> u8 {
+    pub fn copies(&self) -> u8 {
         let has_had_enough = self.cluster.has_shrunk || self.placement(0).len() >= self.planned_copies();
         if self.cluster.copies > 0 || has_had_enough { self.planned_copies() as u8 } else { 1 }
     }
@@ -216,7 +221,7 @@ impl Metadata {
 
     /// Whether this id was deleted or purged, as opposed to not yet known here.
     pub(crate) fn is_dropped(&self, id: QueueId) -> bool {
-        id <= self.row.last_id && !self.queues.contains_key(&id)
+        id <= self.row.last_id && !self.queues.contains_key(&id) && !self.topics.contains_key(&id)
     }
 
     pub(crate) fn has_limit(&self, queue: QueueId) -> bool {
@@ -254,7 +259,8 @@ impl Metadata {
                 Listed { settings: settings.to_list(), created_at, purged_at, ..listed }
             }
             Named::Topic(id) => {
-                Listed { is_topic: true, subscriptions: self.topics[id].subscriptions.clone(), ..listed }
+                let settings = self.retained(name).map(|retained| retained.settings()).unwrap_or_default();
+                Listed { is_topic: true, settings, subscriptions: self.topics[id].subscriptions.clone(), ..listed }
             }
         })
     }

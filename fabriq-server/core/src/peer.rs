@@ -58,6 +58,7 @@ impl PeerMessage {
             | Self::Chunk(Chunk { group, .. })
             | Self::ChunkTaken(ChunkTaken { group, .. })
             | Self::Deliver(Deliver { to: group, .. })
+            | Self::FeedCheck(FeedCheck { to: group, .. })
             | Self::Delivered(Delivered { from: group, .. })
             | Self::Abandon(Abandon { shard: group, .. })
             | Self::Extend(Extend { shard: group, .. }) => Some(group),
@@ -150,6 +151,7 @@ records! {
         196 => UsageSeen,
         197 => PermitRequest,
         198 => Allotment,
+        199 => FeedCheck,
     }
 }
 
@@ -374,6 +376,19 @@ archived! {
         pub from: GroupId,
         pub to: GroupId,
         pub expected: u64,
+    }
+
+    /// Asks whether a partition has given a subscribed queue all that it stored before more partitions were added. If so,
+    /// it comes back as the answer.
+    pub struct FeedCheck {
+        pub from: GroupId,
+        pub to: GroupId,
+        pub topic: u32,
+        pub partition: u16,
+        pub feed: u64,
+        /// Of the catalog, which added them.
+        pub version: u64,
+        pub is_answer: bool,
     }
 
     /// This lease's holder never confirmed it.

@@ -20,6 +20,14 @@ pub enum Bug {
     TrustPageCache,
     /// A segment is written over while a start would still replay it.
     ReuseBeforeFlush,
+    /// A partition's fetch leaves out the first batch that it should give.
+    SkipRecords,
+    /// A checkpoint leaves out the groups' offsets.
+    ForgetOffsets,
+    /// A subscription's cursor does not move past the last record that it has fed.
+    FeedTwice,
+    /// Retention does not wait for a subscribed queue.
+    TrimUnfed,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]

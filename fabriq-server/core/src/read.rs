@@ -39,12 +39,20 @@ pub(crate) enum Wanted {
         disk: Arc<dyn Disk>,
         home: Home,
         indexes: Vec<u64>,
+        line: Line,
     },
     Page {
         reader: Reader,
         bytes_max: usize,
         purpose: PagePurpose,
     },
+}
+
+/// A shard's reads of bodies wait in two lines, so that a replay holds up no lease.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Line {
+    Queues,
+    Topics,
 }
 
 pub(crate) enum PagePurpose {
@@ -62,7 +70,7 @@ pub struct Loaded {
 pub(crate) enum Found {
     Rows(Vec<Row>),
     CatchUp(Vec<Entry>),
-    Bodies(Vec<(u64, Arc<Batch>)>),
+    Bodies(Line, Vec<(u64, Arc<Batch>)>),
     Page(PagePurpose, Page),
 }
 
@@ -87,11 +95,14 @@ impl Read {
                 let entries = indexes.map_while(|index| entry(&*disk, home, index));
                 Found::CatchUp(take_bytes(entries, CATCH_UP_BYTES).collect())
             }
-            Wanted::Bodies { disk, home, indexes } => {
+            Wanted::Bodies { disk, home, indexes, line } => {
                 let lost = |index| panic!("group {} has lost entry {index}", home.group);
                 let entries =
                     indexes.into_iter().map(|index| entry(&*disk, home, index).unwrap_or_else(|| lost(index)));
-                Found::Bodies(take_bytes(entries, BODIES_BYTES).map(|entry| (entry.index, batch_of(&entry))).collect())
+                Found::Bodies(
+                    line,
+                    take_bytes(entries, BODIES_BYTES).map(|entry| (entry.index, batch_of(&entry))).collect(),
+                )
             }
             Wanted::Page { mut reader, bytes_max, purpose } => {
                 let (rows, is_last) = reader.read(bytes_max);

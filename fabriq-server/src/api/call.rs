@@ -33,7 +33,7 @@ pub fn authenticate(broker: &Broker, request: &Parts) -> Result<Arc<Key>> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Names {
-    #[serde(alias = "node")]
+    #[serde(alias = "node", alias = "group")]
     name: String,
     queue: String,
     #[serde(alias = "watch")]

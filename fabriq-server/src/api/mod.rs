@@ -2,11 +2,13 @@
 
 mod call;
 mod cluster;
+mod groups;
 mod import;
 mod manifest;
 mod pop;
 mod push;
 mod queues;
+mod records;
 mod schedules;
 mod search;
 mod settle;
@@ -70,6 +72,8 @@ pub fn router(broker: Arc<Broker>, import_from: Vec<String>, others: Api<()>) ->
         .merge(search::routes())
         .merge(import::routes(import_from))
         .merge(topics::routes())
+        .merge(records::routes())
+        .merge(groups::routes())
         .merge(tables::routes())
         .merge(watches::routes())
         .merge(schedules::routes())
@@ -82,6 +86,7 @@ pub fn router(broker: Arc<Broker>, import_from: Vec<String>, others: Api<()>) ->
         .path_parameter::<Name>("queue", "The subscriber.")
         .path_parameter::<String>("id", "Of the key, or of the message, as fabriq or SQS shows it.")
         .path_parameter::<String>("watch", "Its name.")
+        .path_parameter::<String>("group", "Its name, of up to 255 bytes.")
         .path_parameter::<String>("node", "Its id or address.")
         .failure("default", ERROR, SchemaGenerator::subschema_for::<Failure>)
         .serve(others.merge(api.with_state(broker)))

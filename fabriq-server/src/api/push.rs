@@ -37,7 +37,7 @@ pub fn routes() -> Api<Arc<Broker>> {
             push,
             Operation::new("publish", "Push to every matching queue")
                 .scope("push")
-                .details("A topic with no subscription refuses it with 409.")
+                .details("A topic that keeps nothing and has no subscription refuses it with 409. For a retained topic, an `id` is PARTITION-OFFSET-0.")
                 .shares(PUSHED),
         )
 }
@@ -94,7 +94,10 @@ async fn store(call: &Call, key: &IdempotencyKey, fields: &[Fields]) -> Result<V
     let messages: Vec<_> = fields.iter().map(Fields::as_message).collect();
     let ids = match key.of_push(&call.name, &messages) {
         Some(request) => {
-            let placed = call.session().push_once(request, &call.name, &messages).await;
+            let placed = call
+                .session()
+                .push_once(request, &call.name, call.broker.layout_for_repeats(&call.name), &messages)
+                .await;
             placed.into_iter().map(|placed| placed.map(Placed::id)).collect()
         }
         None => call.session().push(&call.name, &messages).await,

@@ -228,7 +228,7 @@ async fn write(call: Call, key: IdempotencyKey, Body(Writes { writes }): Body<Wr
         Some(request) => request,
         None => RequestId::of([&fabriq_calls::random::<16>()?[..]]),
     };
-    let results = call.session().push_once(request, &target, &messages).await;
+    let results = call.session().push_once(request, &target, Default::default(), &messages).await;
     let results = results.into_iter().map(|placed| Ok(placed?.into())).collect();
     Ok(Batch::new(results, shown, |results| WriteResults { results }))
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod dev;
+mod group;
 mod import;
 mod key;
 mod manifest;
@@ -10,6 +11,7 @@ mod output;
 mod pop;
 mod push;
 mod queue;
+mod read;
 mod schedule;
 mod selection;
 mod sink;
@@ -67,9 +69,12 @@ enum ClientCommand {
     /// Find messages, and delete, release, reschedule, edit or move them
     #[command(subcommand)]
     Message(message::Message),
-    /// Make topics, and subscribe queues to them
+    /// Make topics, read them, and subscribe queues to them
     #[command(subcommand)]
     Topic(topic::Topic),
+    /// Show, move and delete the groups that read topics
+    #[command(subcommand)]
+    Group(group::Group),
     /// Have the cluster push messages at regular times
     #[command(subcommand)]
     Schedule(schedule::Schedule),
@@ -120,6 +125,7 @@ impl ClientCommand {
             Self::Queue(command) => connection.run(async |client| command.run(client).await).await,
             Self::Message(command) => connection.run(async |client| command.run(client).await).await,
             Self::Topic(command) => connection.run(async |client| command.run(client).await).await,
+            Self::Group(command) => connection.run(async |client| command.run(client).await).await,
             Self::Push(command) => connection.run(async |client| command.run(client).await).await,
             Self::Pop(command) => connection.run(async |client| command.run(client).await).await,
             Self::Key(command) => connection.run(async |client| command.run(client, &connection.url()?).await).await,

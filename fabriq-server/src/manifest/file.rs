@@ -8,6 +8,7 @@ use fabriq_protocol::{
     reply::Listed,
     schedule::Schedule,
     settings::{Setting, Settings, Subscription},
+    topic::{FOREVER, Intent, PutTopic},
 };
 use fabriq_support::{
     api::{check_used, take},
@@ -15,7 +16,7 @@ use fabriq_support::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{BYTES_MAX, Manifest};
+use super::{BYTES_MAX, Manifest, Topic};
 use crate::{settings, sqs, values, views};
 
 type Object = Map<String, Value>;
@@ -40,7 +41,14 @@ pub(super) fn queue_members(settings: &Settings) -> Object {
 
 pub(super) fn subscription_members(subscription: &Subscription) -> Object {
     let topic = TopicInfo::from(Listed { subscriptions: vec![subscription.clone()], ..Listed::default() });
-    members_of(json!(views::topic(&topic).subscriptions[0]), &[])
+    members_of(json!(views::topics::topic(&topic).subscriptions[0]), &[])
+}
+
+pub(super) fn retention_members(retained: Option<&PutTopic>) -> Object {
+    let Some(PutTopic { retention, max_bytes, partitions, .. }) = retained else { return Object::new() };
+    let time = |micros| views::topics::retention((micros != FOREVER).then(|| std::time::Duration::from_micros(micros)));
+    let max_bytes = max_bytes.filter(|bytes| *bytes > 0);
+    members_of(json!({ "retention": retention.map(time), "max_bytes": max_bytes, "partitions": partitions }), &[])
 }
 
 pub(super) fn schedule_members(schedule: &Schedule) -> Object {
@@ -74,9 +82,9 @@ pub(super) fn write(manifest: &Manifest) -> Result<String> {
     for (name, settings) in &manifest.queues {
         file["queues"][name] = queue_members(settings).into();
     }
-    for (name, subscriptions) in &manifest.topics {
-        file["topics"][name] =
-            json!({ "subscriptions": subscriptions.iter().map(subscription_members).collect::<Value>() });
+    for (name, Topic { subscriptions, retained }) in &manifest.topics {
+        file["topics"][name] = retention_members(retained.as_ref()).into();
+        file["topics"][name]["subscriptions"] = subscriptions.iter().map(subscription_members).collect();
     }
     for (name, schedule) in &manifest.schedules {
         file["schedules"][name] = schedule_members(schedule).into();
@@ -115,7 +123,8 @@ fn read_queue(mut members: Object) -> Result<Settings> {
     Settings::of_new_queue().changed(&named).map_err(Error::invalid)
 }
 
-fn read_topic(mut members: Object) -> Result<Vec<Subscription>> {
+fn read_topic(name: &str, mut members: Object) -> Result<Topic> {
+    let retained = settings::take_topic(&mut members, name, Intent::Ensure)?;
     let mut subscriptions = BTreeMap::new();
     for subscription in take::<Vec<Value>>(&mut members, "subscriptions")?.unwrap_or_default() {
         let mut members = match subscription {
@@ -132,7 +141,7 @@ fn read_topic(mut members: Object) -> Result<Vec<Subscription>> {
             return Err(Error::invalid(format!("{} subscribes twice", excerpt(queue))));
         }
     }
-    check_all_used(&members).map(|()| subscriptions.into_values().collect())
+    check_all_used(&members).map(|()| Topic { subscriptions: subscriptions.into_values().collect(), retained })
 }
 
 fn read_schedule(name: &str, members: Object) -> Result<Schedule> {
@@ -179,7 +188,7 @@ pub(super) fn read(text: &str) -> Result<(Manifest, BTreeSet<String>)> {
         let members = named(name, members)?;
         Ok((members.contains_key("paused"), read_queue(members)?))
     })?;
-    let topics = read_all("topic", section("topics")?, |name, members| read_topic(named(name, members)?))?;
+    let topics = read_all("topic", section("topics")?, |name, members| read_topic(name, named(name, members)?))?;
     let schedules =
         read_all("schedule", section("schedules")?, |name, members| read_schedule(name, named(name, members)?))?;
     let tables = read_all("table", section("watches")?, |table, watches| {

@@ -8,9 +8,10 @@ use fabriq_protocol::{
     fault::Code,
     settings::Settings,
     table::{self, ListTables, ListWatches, Tables, Watches},
+    topic::{Intent, PutTopic, Retained},
 };
 
-use super::Manifest;
+use super::{Manifest, Topic};
 use crate::sqs;
 
 pub(super) struct Live {
@@ -34,7 +35,14 @@ pub(super) async fn read(caller: &Caller<impl Leaders>) -> Result<Live, Failure>
         } else if listed.is_topic {
             listed.subscriptions.sort_by(|one, other| one.queue.cmp(&other.queue));
             listed.subscriptions.iter_mut().for_each(|subscription| subscription.filter.sort());
-            manifest.topics.insert(listed.name, listed.subscriptions);
+            let retained = Retained::of(&listed).map(|Retained { name, layout, retention, max_bytes }| PutTopic {
+                name,
+                intent: Intent::Change,
+                retention: Some(retention),
+                max_bytes: Some(max_bytes),
+                partitions: Some(layout.partitions),
+            });
+            manifest.topics.insert(listed.name, Topic { subscriptions: listed.subscriptions, retained });
         } else {
             let mut settings = Settings::from_list(&listed.settings);
             settings.notes.retain(|name, _| !sqs::is_bookkeeping(name));

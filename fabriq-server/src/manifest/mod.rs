@@ -10,6 +10,7 @@ use fabriq_calls::{Caller, Leaders};
 use fabriq_protocol::{
     schedule::Schedule,
     settings::{Settings, Subscription},
+    topic::PutTopic,
 };
 use fabriq_support::error::{Error, Result};
 use serde_json::{Map, Value};
@@ -19,12 +20,18 @@ pub use self::plan::Plan;
 /// Twice what a cluster's watches may have.
 pub const BYTES_MAX: usize = 256 << 20;
 
+struct Topic {
+    /// In the order of their queues' names.
+    subscriptions: Vec<Subscription>,
+    /// The settings that a file names, or all that a live topic has. One that is left out stays, so that no record goes unasked.
+    retained: Option<PutTopic>,
+}
+
 /// Each kind by name.
 #[derive(Default)]
 struct Manifest {
     queues: BTreeMap<String, Settings>,
-    /// Their subscriptions are in the order of their queues' names.
-    topics: BTreeMap<String, Vec<Subscription>>,
+    topics: BTreeMap<String, Topic>,
     schedules: BTreeMap<String, Schedule>,
     /// By table and name, as the bridge's API has them.
     watches: BTreeMap<(String, String), Map<String, Value>>,

@@ -3,20 +3,24 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use fabriq_calls::{Caller, Leaders};
-use fabriq_fence::watch::{Definition, describe};
+use fabriq_fence::{
+    needs::{Companion, Need, QUEUE_PATIENCE, companion_definition},
+    watch::{Definition, describe},
+};
 use fabriq_protocol::{
     fault,
     request::{Change, CreateQueue, CreateTopic, DeleteQueue, DeleteTopic, SetQueue, Subscribe, Unsubscribe},
     schedule::{DeleteSchedule, PutSchedule},
     settings::{Setting, Settings},
     table::{self, AddWatches, CreateTable, EndWatches, NewWatch, PutWatches},
+    topic::{FOREVER, Intent, PutTopic},
 };
 use fabriq_support::error::{Code, Error, Result, excerpt};
 use serde_json::{Map, Value};
 
 use super::{
-    Manifest,
-    file::{self, queue_members, schedule_members, subscription_members},
+    Manifest, Topic,
+    file::{self, queue_members, retention_members, schedule_members, subscription_members},
     live::{self, Live},
     off_thread,
 };
@@ -33,6 +37,8 @@ struct Step {
 pub struct Plan {
     steps: Vec<Step>,
     deleted_queues: Vec<String>,
+    /// Those that are retained.
+    deleted_topics: Vec<String>,
 }
 
 /// Each member that differs, with both of its values.
@@ -142,11 +148,15 @@ impl Planner {
     }
 
     fn topics(&self, plan: &mut Plan) -> Result<()> {
-        for (topic, subscriptions) in &self.wanted.topics {
-            let old = self.live.manifest.topics.get(topic);
-            if old.is_none() {
-                plan.add(format!("+ topic {topic}"), CreateTopic { name: topic.clone() });
+        for (topic, Topic { subscriptions, retained }) in &self.wanted.topics {
+            let live = self.live.manifest.topics.get(topic);
+            match (live, retained) {
+                (None, None) => plan.add(format!("+ topic {topic}"), CreateTopic { name: topic.clone() }),
+                (None, Some(new)) => plan.add(format!("+ topic {topic}"), new.clone()),
+                (Some(live), Some(new)) => change_retention(live.retained.as_ref(), new, plan)?,
+                (Some(_), None) => {}
             }
+            let old = live.map(|live| &live.subscriptions);
             for new in subscriptions {
                 // The key may not see the queue of a subscription that stays as it is.
                 let is_unseen =
@@ -190,7 +200,7 @@ impl Planner {
     }
 
     fn watches(&self, plan: &mut Plan) -> Result<()> {
-        let mut tables = BTreeSet::new();
+        let mut made = BTreeSet::new();
         for (place @ (table, name), members) in &self.wanted.watches {
             let what = format!("watch {name:?} of {table}");
             let old = self.live.manifest.watches.get(place);
@@ -218,16 +228,14 @@ impl Planner {
                 Some(old) if *old == new => continue,
                 Some(old) => format!("~ {what}: {}", differences(old, &new)),
             };
-            let margins =
-                (fence.margin > 0.0).then(|| (format!("{table}{}", table::MARGINS_SUFFIX), fabriq_fence::OWN_KIND));
-            let needed = [(table.clone(), fabriq_fence::KIND)].into_iter().chain(margins);
-            let needed = needed.filter(|(name, _)| tables.insert(name.clone()));
-            let mut changes: Vec<Change> =
-                needed.map(|(name, kind)| CreateTable { name, kind: kind.to_owned() }.into()).collect();
+            let needs = [Need::Features(table.clone())].into_iter().chain(fence.needs(table));
+            let mut changes: Vec<Change> = needs.filter(|need| made.insert(need.clone())).map(provide).collect();
+            let companion = fence.companion(table);
             let ranges = table::merged(fence.cells().into_iter().map(std::ops::RangeInclusive::into_inner));
             let watch = NewWatch { name: name.clone(), target: fence.queue, definition: json.into_bytes(), ranges };
             let add = AddWatches { table: table.clone(), watches: vec![watch] };
             changes.push(PutWatches { add, may_replace: old.is_some(), has_more: false }.into());
+            changes.extend(companion.map(accompany));
             plan.steps.push(Step { line, trial: None, changes });
         }
         Ok(())
@@ -242,9 +250,10 @@ impl Planner {
         for (table, name) in live.watches.keys().filter(|place| !self.wanted.watches.contains_key(*place)) {
             plan.add(format!("- watch {name:?} of {table}"), end_watch(table, name));
         }
-        for (topic, subscriptions) in &live.topics {
-            let Some(kept) = self.wanted.topics.get(topic) else {
+        for (topic, Topic { subscriptions, retained }) in &live.topics {
+            let Some(Topic { subscriptions: kept, .. }) = self.wanted.topics.get(topic) else {
                 plan.add(format!("- topic {topic}"), DeleteTopic { name: topic.clone() });
+                plan.deleted_topics.extend(retained.as_ref().map(|_| topic.clone()));
                 continue;
             };
             for queue in
@@ -280,9 +289,67 @@ impl Planner {
     }
 }
 
+fn change_retention(old: Option<&PutTopic>, new: &PutTopic, plan: &mut Plan) -> Result<()> {
+    let name = &new.name;
+    let whole = PutTopic {
+        name: name.clone(),
+        intent: Intent::Change,
+        retention: new.retention.or(old.and_then(|old| old.retention)),
+        max_bytes: new.max_bytes.or(old.and_then(|old| old.max_bytes)),
+        partitions: new.partitions.or(old.and_then(|old| old.partitions)),
+    };
+    if old.is_some_and(|old| whole.partitions < old.partitions) {
+        return Err(Error::new(
+            Code::Conflict,
+            format!("topic `{name}` has more partitions than the file, and none can be taken away"),
+        ));
+    }
+    if old != Some(&whole) {
+        let line =
+            format!("~ topic {name}: {}", differences(&retention_members(old), &retention_members(Some(&whole))));
+        plan.add(line, whole);
+    }
+    Ok(())
+}
+
+async fn check_no_records(caller: &Caller<impl Leaders>, topic: &str) -> Result<()> {
+    let bounds = caller.bounds(&caller.retained(topic).await?).await?;
+    match bounds.iter().map(|bounds| bounds.end - bounds.start).sum::<u64>() {
+        0 => Ok(()),
+        held => Err(Error::new(
+            Code::Conflict,
+            format!(
+                "topic `{topic}` is not in the file, but keeps records ({held}); delete it with `fabriq topic delete`"
+            ),
+        )),
+    }
+}
+
 /// A file leaves out an empty filter.
 fn is_same_member(stored: &Value, written: Option<&Value>) -> bool {
     written.map_or(stored.as_object().is_some_and(Map::is_empty), |written| written == stored)
+}
+
+fn provide(need: Need) -> Change {
+    match need {
+        Need::Features(name) => CreateTable { name, kind: fabriq_fence::KIND.to_owned() }.into(),
+        Need::State(name) => CreateTable { name, kind: fabriq_fence::OWN_KIND.to_owned() }.into(),
+        Need::Queue(name) => {
+            let settings =
+                [Setting::LEASE, Setting::BACKOFF_MAX].map(|key| Setting::number(key, QUEUE_PATIENCE)).into();
+            CreateQueue { name, settings }.into()
+        }
+        Need::Log(name) => {
+            PutTopic { name, intent: Intent::Ensure, retention: Some(FOREVER), max_bytes: None, partitions: Some(1) }
+                .into()
+        }
+    }
+}
+
+fn accompany(Companion { table, log }: Companion) -> Change {
+    let definition = companion_definition(fastrand::u64(..)).into_bytes();
+    let watch = NewWatch { name: log.clone(), target: log, definition, ranges: vec![(0, u64::MAX)] };
+    PutWatches { add: AddWatches { table, watches: vec![watch] }, may_replace: true, has_more: false }.into()
 }
 
 fn end_watch(table: &str, name: &str) -> Change {
@@ -319,6 +386,9 @@ impl Plan {
         }
         for queue in &plan.deleted_queues {
             check_empty(caller, queue).await?;
+        }
+        for topic in &plan.deleted_topics {
+            check_no_records(caller, topic).await?;
         }
         Ok(plan)
     }

@@ -138,6 +138,10 @@ impl Clients {
                         | Request::FindLeases(_)
                         | Request::List(_)
                         | Request::Scan(_)
+                        | Request::FetchRecords(_)
+                        | Request::ReadHistory(_)
+                        | Request::ListGroups(_)
+                        | Request::FindWatches(_)
                         | Request::ListWatches(_)
                         | Request::ListTables(_)
                 ) {

@@ -1,8 +1,10 @@
 //! A node's `/metrics`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::http::{Method, request::Parts};
+use fabriq_broker::{Broker, Key};
+use fabriq_calls::Group;
 use fabriq_core::{Counters, Node, Worker};
 use fabriq_protocol::{
     SECOND,
@@ -20,6 +22,8 @@ use crate::api::authenticate;
 
 /// Only this many queues get series of their own: the deepest.
 const QUEUE_SERIES_MAX: usize = 1000;
+/// While a shard does not answer, the page goes out without the groups.
+const GROUPS_WITHIN: Duration = Duration::from_secs(2);
 
 /// The series that have names, of those that one key may see.
 struct Named {
@@ -43,12 +47,16 @@ impl Named {
     }
 }
 
-pub fn routes(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>, space: Arc<Space>) -> Api<()> {
+pub fn routes(metrics: Metrics, node: Handle, broker: Arc<Broker>, space: Arc<Space>) -> Api<()> {
     let render = move |request: Parts| async move {
         let key = if api::has_credentials(&request) { Some(authenticate(&broker, &request)?) } else { None };
         let stopping = || Error::new(Code::Unavailable, "the node is stopping");
         let read = |node: &mut Node| (node.counters(), node.status());
         let (counters, status) = node.inspect(read).await.ok_or_else(stopping)?;
+        let groups = match &key {
+            Some(key) => led_groups(&broker, key, &status).await,
+            None => Vec::new(),
+        };
         let named = match key {
             Some(key) => Some(Named::read(&node, &key.entry.id).await.ok_or_else(stopping)?),
             None => None,
@@ -56,6 +64,7 @@ pub fn routes(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>
         Ok::<_, Error>(metrics.render(|| {
             report_node(&counters, &space);
             report_cluster(&status);
+            report_groups(groups);
             if let Some(Named { queues, unmatched }) = named {
                 report_queues(queues);
                 report_topics(unmatched);
@@ -71,6 +80,37 @@ pub fn routes(metrics: Metrics, node: Handle, broker: Arc<fabriq_broker::Broker>
             .details("Series with the name of a queue or topic come only with a key that has a right on that name.")
             .answers("In Prometheus's text format."),
     )
+}
+
+/// The groups that are kept on the shards which this node leads.
+async fn led_groups(broker: &Broker, key: &Key, Status { topology, .. }: &Status) -> Vec<Group> {
+    if broker.metadata().retained_names().next().is_none() {
+        return Vec::new();
+    }
+    let caller = broker.session(key).admin();
+    let led: Vec<u16> = (0..topology.shards()).filter(|&shard| topology.leader(shard).node == topology.node).collect();
+    let groups = async { caller.with_lag(caller.list_groups(led.into_iter()).await?).await };
+    tokio::time::timeout(GROUPS_WITHIN, groups).await.ok().and_then(Result::ok).unwrap_or_default()
+}
+
+fn report_groups(mut groups: Vec<Group>) {
+    groups.sort_by_cached_key(|group| std::cmp::Reverse(group.offsets.iter().map(|one| one.lag()).sum::<u64>()));
+    for Group { name, readers, offsets } in groups.iter().take(QUEUE_SERIES_MAX) {
+        let group = ("group", name.as_str());
+        report("fabriq_group_readers", "Readers of a group. One node reports each group.", &[group], (*readers).into());
+        for offsets in offsets.chunk_by(|one, other| one.topic == other.topic) {
+            let labels = [group, ("topic", offsets[0].topic.as_str())];
+            let lag: u64 = offsets.iter().map(|one| one.lag()).sum();
+            report("fabriq_group_lag", "Records that a group has yet to commit.", &labels, lag as f64);
+            let missed: u64 = offsets.iter().filter_map(|one| one.bounds.start.checked_sub(one.offset?)).sum();
+            report(
+                "fabriq_group_overtaken",
+                "Records that retention dropped before a group committed them.",
+                &labels,
+                missed as f64,
+            );
+        }
+    }
 }
 
 fn report_topics(mut topics: Vec<(String, u64)>) {

@@ -33,6 +33,7 @@ use fabriq_core::{
     Config, Input, Node, Tuning,
     peer::{PROTOCOL_VERSIONS, PeerHello},
 };
+use fabriq_kafka::Door;
 use fabriq_protocol::reply::Member;
 use fabriq_support::{observe::Metrics, stop_signal, tls::Reception};
 use fabriq_transport::{names::resolve, socket};
@@ -145,7 +146,7 @@ impl Serve {
             tracing::warn!("{notice}");
         }
         let (mut listener, native_streams) = Listener::new(endpoint.clone());
-        let reception = Reception { encryption, cluster: Some(secret.tcp_configs(native_streams)) };
+        let reception = Reception { encryption, cluster: Some(secret.tcp_configs(native_streams)), guests: None };
         let mut stop = std::pin::pin!(stop_signal()?);
         // A task of its own, since a migration blocks this one for long.
         let mut waiting = tokio::spawn(http::wait(http.try_clone()?, reception.clone()));
@@ -194,7 +195,7 @@ impl Serve {
         let stop_http = watch::Sender::new(false);
         let http = tokio::spawn(fabriq_support::http::serve(
             TcpListener::from_std(http)?,
-            reception,
+            Reception { guests: Some(Door::open(broker.clone(), self.kafka_advertise.clone())), ..reception },
             router,
             stop_http.clone(),
         ));

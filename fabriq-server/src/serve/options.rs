@@ -30,6 +30,9 @@ pub struct Serve {
     /// The address at which others reach this node [default: the one it listens on]
     #[arg(long, value_name = "ADDR", value_parser = host_and_port)]
     pub(super) advertise: Option<String>,
+    /// Where Kafka clients from outside reach each node. One that dials such a host over TLS is told these addresses
+    #[arg(long, env = "FABRIQ_KAFKA_ADVERTISE", value_name = "INSIDE=OUTSIDE,...", value_delimiter = ',')]
+    pub(super) kafka_advertise: Vec<fabriq_kafka::Alias>,
     /// The node's failure zone. A shard's copies go to different zones
     #[arg(long, value_name = "Z")]
     pub(super) zone: Option<String>,

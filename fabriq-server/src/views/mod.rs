@@ -4,9 +4,10 @@ pub mod cluster;
 pub mod keys;
 pub mod search;
 pub mod tables;
+pub mod topics;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage, TopicInfo};
+use fabriq_client::{QueueInfo, QueueStats, Rate, ScheduleInfo, StoredMessage};
 use fabriq_support::openapi::absent_unless_given;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -170,25 +171,6 @@ pub fn queue(info: &QueueInfo, stats: &QueueStats) -> Queue {
         dead_lettered,
         settings,
     }
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Topic {
-    name: Name,
-    pub subscriptions: Vec<Subscription>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Subscription {
-    queue: String,
-    filter: Headers,
-}
-
-pub fn topic(topic: &TopicInfo) -> Topic {
-    let subscriptions = topic.subscriptions.iter();
-    let subscriptions =
-        subscriptions.map(|one| Subscription { queue: one.queue.clone(), filter: Headers(one.filter.clone()) });
-    Topic { name: Name(topic.name.clone()), subscriptions: subscriptions.collect() }
 }
 
 #[derive(Serialize, JsonSchema)]

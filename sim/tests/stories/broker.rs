@@ -341,7 +341,7 @@ fn a_push_that_is_repeated_at_other_nodes_through_crashes_is_stored_once_and_kee
         for round in 0..6 {
             let request = RequestId::of([&[round][..]]);
             let push = async |node: usize| {
-                let placed = Door::open(&sim, node % 3).push_once(request, "t", &messages).await;
+                let placed = Door::open(&sim, node % 3).push_once(request, "t", Default::default(), &messages).await;
                 Vec::from_iter(placed.into_iter().map(|placed| placed.unwrap().id()))
             };
             let first = usize::from(round);
@@ -363,7 +363,9 @@ fn a_write_that_is_repeated_at_two_nodes_at_once_takes_effect_once() {
         let body = WriteRef { value: Some(b"v"), version: Some(0), ..WriteRef::default() }.encode();
         let write = async |node, request: &str| {
             let write = MessageRef { body: &body, key: Some("k"), ..MessageRef::default() };
-            let placed = Door::open(&sim, node).push_once(RequestId::of([request.as_bytes()]), "@rows", &[write]).await;
+            let placed = Door::open(&sim, node)
+                .push_once(RequestId::of([request.as_bytes()]), "@rows", Default::default(), &[write])
+                .await;
             WriteOutcome::from(placed.into_iter().next().unwrap().unwrap())
         };
         let (one, other) = tokio::join!(write(0, "a"), write(1, "a"));

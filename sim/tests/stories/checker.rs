@@ -35,6 +35,10 @@ fn the_checker_catches_bugs_planted_in_the_core() {
         (Bug::SkipBackfill, &["a watch sees what was there"]),
         (Bug::IgnorePendingWrites, &["each change follows the last"]),
         (Bug::AcceptStaleAck, &["finished once"]),
+        (Bug::SkipRecords, &["no gap"]),
+        (Bug::ForgetOffsets, &["an offset survives"]),
+        (Bug::FeedTwice, &["stored once"]),
+        (Bug::TrimUnfed, &["nothing lost"]),
     ] {
         PLANTED.set(Some(bug));
         let is_caught = |seed| nemesis::run(seed, false).is_err_and(|violation| promises.contains(&violation.promise));

@@ -12,12 +12,14 @@ use fabriq_protocol::{
     batch::MessageRef,
     codec::Record,
     frame::Envelope,
+    group::{self, Author},
     reply::{Member, Reply},
     request::*,
     schedule::{DeleteSchedule, PutSchedule, Schedule},
     search::{Amend, Amendment, Bookmark, Filter, Find, Pick, Position},
     settings::{Setting, Subscription},
     table::{self, WriteRef},
+    topic::{self, Intent, Layout},
 };
 use fabriq_sim::{disk::ModelDisk, sized};
 use fastrand::Rng;
@@ -66,6 +68,7 @@ fn writes(rng: &mut Rng) -> Bytes {
         let mut some = |odds| (rng.u8(..4) < odds).then(|| number(rng));
         let write = WriteRef {
             is_clock: true,
+            is_touch: some(1).is_some(),
             value: some(3).map(|_| &b"v"[..]),
             version: some(1),
             time: some(1).unwrap_or(0),
@@ -132,8 +135,75 @@ fn change(rng: &mut Rng) -> Change {
     }
 }
 
+fn about_topics(rng: &mut Rng, step: u64, session: u64) -> Request {
+    let partition = topic::Partition { name: name(rng), topic: number(rng) as u32, number: number(rng) as u16 % 3 };
+    let some = |rng: &mut Rng| rng.bool().then(|| number(rng));
+    match rng.u8(..11) {
+        0 => {
+            let put = topic::PutTopic {
+                name: name(rng),
+                intent: Intent::Ensure,
+                retention: some(rng).map(|seconds| seconds.saturating_mul(1_000_000)),
+                max_bytes: some(rng),
+                partitions: some(rng).map(|count| count as u16),
+            };
+            Admin { token: rng.u64(..), change: put.encode() }.into()
+        }
+        1 | 2 => {
+            let target = Layout { topic: partition.topic, partitions: number(rng) as u16 }
+                .target(&partition.name, partition.number);
+            Push { session, sequence: step, in_doubt: rng.bool(), target, batch: batch(rng.usize(..6), rng) }.into()
+        }
+        3 => {
+            let [offset, max, bytes_max] = [(); 3].map(|()| number(rng));
+            topic::FetchRecords {
+                partition,
+                offset,
+                max: max as u32,
+                bytes_max: bytes_max as u32,
+                wait: some(rng),
+                keeps_compression: false,
+            }
+            .into()
+        }
+        4 => topic::Seek { partition, time: some(rng) }.into(),
+        5 => topic::DeleteRecords { partition, before: number(rng) }.into(),
+        6 => group::Attend {
+            group: name(rng),
+            topic: name(rng),
+            reader: number(rng),
+            holding: vec![partition.number],
+            absence: number(rng),
+        }
+        .into(),
+        7 => {
+            let offsets = vec![group::Offset {
+                topic: name(rng),
+                partition: partition.number,
+                offset: number(rng),
+                note: name(rng),
+            }];
+            let author =
+                [Author::Operator, Author::Reader(number(rng)), Author::Coordinator(number(rng))][rng.usize(..3)];
+            group::Commit { group: name(rng), author, offsets }.into()
+        }
+        8 => table::ReadHistory {
+            table: name(rng),
+            key: name(rng),
+            from: (number(rng), number(rng)),
+            to: number(rng),
+            max: number(rng) as u32,
+        }
+        .into(),
+        9 => table::CountRanges { table: name(rng), ranges: vec![(number(rng), number(rng))], max: number(rng) as u32 }
+            .into(),
+        _ => topic::Append { partition, labels: Vec::new(), batch: vec![0xff; 3].into() }.into(),
+    }
+}
+
 fn request(rng: &mut Rng, step: u64, session: u64, lease: u64, seen: &[Pick]) -> Request {
-    match rng.u8(..33) {
+    match rng.u8(..41) {
+        33.. => about_topics(rng, step, session),
         30 => FindLeases { queue: name(rng), tag: rng.u64(..3) }.into(),
         31 => FindOriginal { queue: name(rng), key: number(rng), id: name(rng) }.into(),
         32 => {

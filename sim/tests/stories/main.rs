@@ -21,6 +21,7 @@ mod routing;
 mod schedules;
 mod storage;
 mod tables;
+mod topics;
 mod workers;
 
 use std::time::Duration;

@@ -101,7 +101,9 @@ impl Catalog {
             Change::DeleteDeadLetterQueue(delete) => self.delete_queue(&delete.name),
             Change::CreateTopic(create) => self.create_topic(create.name),
             Change::DeleteTopic(delete) => self.delete_topic(&delete.name),
-            Change::Subscribe(subscribe) => self.subscribe(subscribe),
+            Change::PutTopic(put) => self.retain_topic(put),
+            Change::Subscribe(subscribe) => self.subscribe(subscribe, None),
+            Change::SubscribeFrom(replay) => self.subscribe(replay.subscribe, Some(replay.from)),
             Change::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe),
             Change::PutSchedule(put) => self.schedules.put(put, &mut self.metadata),
             Change::DeleteSchedule(delete) => self.schedules.delete(&delete.name, &mut self.metadata),
@@ -130,6 +132,7 @@ fn destruction(change: &Change) -> Option<String> {
         Change::DeleteQueue(DeleteQueue { name }) | Change::DeleteDeadLetterQueue(DeleteDeadLetterQueue { name }) => {
             Some(format!("deleted the queue `{name}`"))
         }
+        Change::DeleteTopic(DeleteTopic { name }) => Some(format!("deleted the topic `{name}`")),
         _ => None,
     }
 }

@@ -10,6 +10,7 @@ use fabriq_protocol::{
     schedule::PutSchedule,
     settings::Setting,
     table::{AddWatches, NewWatch, PutWatches},
+    topic::SubscribeFrom,
 };
 
 use super::{authors::Work, machine::Catalog};
@@ -113,7 +114,8 @@ impl Catalog {
     pub(super) fn works(&self, change: &Change) -> Vec<Work> {
         let works = match change {
             Change::CreateKey(create) => vec![Work::Key(create.id.clone())],
-            Change::Subscribe(Subscribe { topic, subscription }) => {
+            Change::Subscribe(Subscribe { topic, subscription })
+            | Change::SubscribeFrom(SubscribeFrom { subscribe: Subscribe { topic, subscription }, .. }) => {
                 // A new filter may widen what the queue gets, so it makes the subscription anew.
                 return vec![Work::Link(Link::Subscription {
                     topic: topic.clone(),

@@ -13,6 +13,7 @@ use super::{authors::Authors, schedules::Schedules, watches::Watches};
 use crate::{
     QueueId,
     metadata::{Metadata, MetadataRow, Named, QueueInfo, Topic},
+    retention::Retention,
     store::{ResidentTable, Space, keys::TableId},
 };
 
@@ -37,6 +38,7 @@ pub(crate) struct Catalog {
     space: Space,
     queue_rows: ResidentTable<1, QueueRow>,
     topic_rows: ResidentTable<1, Topic>,
+    retention_rows: ResidentTable<1, Retention>,
     table_rows: ResidentTable<1, TableEntry>,
 }
 
@@ -45,6 +47,7 @@ impl Catalog {
         let queue_rows: ResidentTable<1, QueueRow> = ResidentTable::open(&space, TableId::Queues, &[]).await;
         let topic_rows: ResidentTable<1, Topic> = ResidentTable::open(&space, TableId::Topics, &[]).await;
         let table_rows: ResidentTable<1, TableEntry> = ResidentTable::open(&space, TableId::Tables, &[]).await;
+        let retention_rows: ResidentTable<1, Retention> = ResidentTable::open(&space, TableId::Retentions, &[]).await;
         let mut metadata = Metadata::default();
         metadata.row = space.store.record(&space.home.single(TableId::Meta)).await.unwrap_or_default();
         metadata.cluster = space.store.record(&space.home.single(TableId::Cluster)).await.unwrap_or_default();
@@ -58,6 +61,9 @@ impl Catalog {
         for (&[id], topic) in topic_rows.rows() {
             metadata.topics.insert_mut(id as u32, topic.clone());
             metadata.names.insert_mut(topic.name.clone(), Named::Topic(id as u32));
+        }
+        for (&[id], retention) in retention_rows.rows() {
+            metadata.retentions.insert_mut(id as u32, retention.clone());
         }
         for table in table_rows.rows().values() {
             metadata.tables.insert_mut(table.id, table.clone());
@@ -73,6 +79,7 @@ impl Catalog {
             space,
             queue_rows,
             topic_rows,
+            retention_rows,
             table_rows,
         }
     }
@@ -125,7 +132,16 @@ impl Catalog {
         self.metadata.topics.insert_mut(id, topic);
     }
 
+    pub(super) fn put_retention(&mut self, id: u32, retention: Retention) {
+        self.retention_rows.insert([id.into()], retention.clone());
+        self.metadata.retentions.insert_mut(id, retention);
+    }
+
     pub(super) fn remove_topic(&mut self, id: u32, name: &str) {
+        if self.retention_rows.remove([id.into()]).is_some() {
+            self.metadata.retentions.remove_mut(&id);
+            self.metadata.row.drop_version = self.metadata.version();
+        }
         self.topic_rows.remove([id.into()]);
         self.metadata.topics.remove_mut(&id);
         self.metadata.names.remove_mut(name);
@@ -142,6 +158,7 @@ impl Catalog {
         self.authors.checkpoint();
         self.queue_rows.checkpoint();
         self.topic_rows.checkpoint();
+        self.retention_rows.checkpoint();
         self.table_rows.checkpoint();
         self.watches.checkpoint();
         self.schedules.checkpoint();

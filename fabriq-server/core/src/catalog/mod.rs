@@ -8,6 +8,7 @@ mod members;
 mod queues;
 mod schedules;
 mod tables;
+mod topics;
 mod watches;
 
 pub(crate) use self::{

@@ -1,23 +1,22 @@
-//! Changes to queues and topics.
+//! Changes to queues.
 
 use fabriq_protocol::{
     Micros, SECOND,
-    batch::MessageRef,
     fault::{Code, Fault},
     limits,
-    request::{CreateQueue, SetQueue, Subscribe, Unsubscribe},
+    request::{CreateQueue, SetQueue},
     settings::Settings,
 };
 
 use super::machine::Catalog;
 use crate::{
     QueueId,
-    metadata::{FILTER_BYTES_MAX, Named, QueueInfo, Topic},
+    metadata::{Named, QueueInfo, Topic},
 };
 
 const DELETIONS_KEPT_FOR: Micros = 60 * SECOND;
 
-fn conflict(detail: String) -> Result<(), Fault> {
+pub(super) fn conflict(detail: String) -> Result<(), Fault> {
     Err(Fault::new(Code::CONFLICT, detail))
 }
 
@@ -123,67 +122,6 @@ impl Catalog {
         let now = self.metadata.row.now;
         self.metadata.row.deleted.retain(|(_, at)| at + DELETIONS_KEPT_FOR > now);
         self.metadata.row.deleted.push((name, now));
-        Ok(())
-    }
-
-    pub(super) fn create_topic(&mut self, name: String) -> Result<(), Fault> {
-        match self.metadata.names.get(&name) {
-            Some(Named::Queue(_)) => return conflict(format!("`{name}` is already a queue")),
-            Some(Named::Topic(_)) => {}
-            None => {
-                let id = self.allocate_id(&name)?;
-                self.put_topic(id, Topic { name, subscriptions: Vec::new() });
-            }
-        }
-        Ok(())
-    }
-
-    fn topic_id(&self, name: &str) -> Result<u32, Fault> {
-        limits::check_name(name)?;
-        match self.metadata.names.get(name) {
-            Some(&Named::Topic(id)) => Ok(id),
-            Some(Named::Queue(_)) => Err(Fault::invalid(format!("`{name}` is a queue, not a topic"))),
-            None => Err(Fault::new(
-                Code::NOT_FOUND,
-                format!("topic `{name}` does not exist; create it with `fabriq topic create {name}`"),
-            )),
-        }
-    }
-
-    pub(super) fn delete_topic(&mut self, name: &str) -> Result<(), Fault> {
-        self.remove_topic(self.topic_id(name)?, name);
-        Ok(())
-    }
-
-    /// A queue that already subscribes gets the new filter.
-    pub(super) fn subscribe(&mut self, Subscribe { topic, subscription }: Subscribe) -> Result<(), Fault> {
-        let id = self.topic_id(&topic)?;
-        self.metadata.plain_queue(&subscription.queue)?;
-        let headers: Vec<_> =
-            subscription.filter.iter().map(|(name, value)| (name.as_str(), value.as_slice())).collect();
-        let bytes = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        limits::check_size("the filter", bytes, FILTER_BYTES_MAX, "bytes")?;
-        MessageRef { headers, ..MessageRef::default() }.check()?;
-        let mut subscriptions = self.metadata.topics[&id].subscriptions.clone();
-        match subscriptions.iter_mut().find(|existing| existing.queue == subscription.queue) {
-            Some(existing) => *existing = subscription,
-            None => {
-                limits::check_size("the topic", subscriptions.len() + 1, limits::SUBSCRIPTIONS_MAX, "subscriptions")?;
-                subscriptions.push(subscription);
-            }
-        }
-        self.put_topic(id, Topic { name: topic, subscriptions });
-        Ok(())
-    }
-
-    pub(super) fn unsubscribe(&mut self, Unsubscribe { topic, queue }: &Unsubscribe) -> Result<(), Fault> {
-        limits::check_name(queue)?;
-        let id = self.topic_id(topic)?;
-        let mut changed = self.metadata.topics[&id].clone();
-        let at = changed.subscriptions.iter().position(|subscription| subscription.queue == *queue);
-        let missing = || Fault::new(Code::NOT_FOUND, format!("`{queue}` does not subscribe to `{topic}`"));
-        changed.subscriptions.remove(at.ok_or_else(missing)?);
-        self.put_topic(id, changed);
         Ok(())
     }
 }

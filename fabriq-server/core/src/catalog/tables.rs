@@ -8,8 +8,8 @@ use fabriq_protocol::{
     limits::{self, check_size},
     settings::Settings,
     table::{
-        self, AddWatches, CreateTable, EndWatches, ForgetWatches, ListWatches, PutWatches, TableEntry, WatchEntry,
-        Watches,
+        self, AddWatches, CreateTable, EndWatches, FindWatches, ForgetWatches, ListWatches, PutWatches, TableEntry,
+        WatchEntry, Watches,
     },
 };
 
@@ -73,10 +73,11 @@ impl Catalog {
 
     pub(super) fn put_watches(&mut self, PutWatches { add, may_replace, has_more }: PutWatches) -> Result<(), Fault> {
         let table = self.metadata.table(&add.table)?.id;
+        let is_step = add.watches.len() > 1;
         self.add_watches(add, may_replace)?;
         if has_more {
             self.metadata.backfills_wait_until.insert_mut(table, self.metadata.row.now + NEXT_STEP_WITHIN);
-        } else {
+        } else if is_step {
             self.metadata.backfills_wait_until.remove_mut(&table);
         }
         Ok(())
@@ -150,6 +151,19 @@ impl Catalog {
         }
         self.put_table(table);
         Ok(())
+    }
+
+    pub fn find_watches(&self, find: &FindWatches) -> Result<Watches, Fault> {
+        let table = self.metadata.table(&find.table)?.clone();
+        let mut bytes = 0;
+        let mut watches = Vec::new();
+        for entry in find.names.iter().filter_map(|name| self.watches.live(table.id, name)) {
+            if bytes < PAGE_BYTES {
+                bytes += weight(&entry.watch);
+                watches.push(entry.clone());
+            }
+        }
+        Ok(Watches { table, watches, next: None })
     }
 
     pub fn list_watches(&self, list: &ListWatches) -> Result<Watches, Fault> {

@@ -307,7 +307,7 @@ impl Group {
             }
             Found::Page(PagePurpose::Snapshot(transfer), page) => self.sender.loaded(transfer, page, context),
             Found::Page(PagePurpose::Backup(caller), page) => self.backups.loaded(caller, page, context),
-            Found::Rows(_) | Found::Bodies(_) => unreachable!("those are for the group's owner"),
+            Found::Rows(_) | Found::Bodies(..) => unreachable!("those are for the group's owner"),
         }
     }
 

@@ -13,6 +13,7 @@ use fabriq_protocol::{
     reply::DiskLevel,
     request::{Action, DEDUP_PREFIX, Push, QueuePosition, Settle, Settlement},
     settings::Settings,
+    topic::{self, Layout},
 };
 
 use super::{maintenance::rules_for, proposals::Effects};
@@ -123,10 +124,13 @@ impl<'a> Admission<'a> {
     }
 
     /// The entry for a push to a queue or a topic. With nothing admitted, it only makes its refusal final.
-    pub fn push(&mut self, push: &Push, batch: &Batch) -> Result<Store, Wait> {
+    ///
+    /// `room` refuses it if it is for a partition that is full.
+    pub fn push(&mut self, push: &Push, batch: &Batch, room: Result<(), Fault>) -> Result<Store, Wait> {
         let reserved_in = push.target.strip_prefix(DEDUP_PREFIX);
-        let targets =
-            self.check_disk().and_then(|()| targets_of(&self.context.metadata, reserved_in.unwrap_or(&push.target)));
+        let targets = room
+            .and_then(|()| self.check_disk())
+            .and_then(|()| self.targets_of_push(reserved_in.unwrap_or(&push.target)));
         let (targets, Admitted { count, refusal }) = match targets {
             Ok(mut targets) if reserved_in.is_some() => {
                 targets.iter_mut().for_each(|target| target.only_reserves = true);
@@ -146,6 +150,31 @@ impl<'a> Admission<'a> {
         };
         let batch = batch.bytes().slice(batch.span(0..count));
         Ok(Store { session: push.session, sequence: push.sequence, targets, refusal, batch })
+    }
+
+    /// A push to a retained topic must name a partition here, by the topic's present layout.
+    fn targets_of_push(&self, target: &str) -> Result<Vec<Target>, Fault> {
+        let (name, asked, partition) = Layout::of_target(target).unwrap_or((target, Layout::default(), 0));
+        let layout = self.context.metadata.layout(name);
+        if asked != layout {
+            return Err(layout.refusal(name));
+        }
+        let mut targets = targets_of(&self.context.metadata, name)?;
+        if layout.partitions > 0 {
+            if topic::shard_of(layout.topic, partition, self.context.config.shards) != self.group.id() {
+                return Err(Fault::invalid("a push was sent to another shard than that of its partition"));
+            }
+            targets[0].partition = partition;
+        }
+        Ok(targets)
+    }
+
+    /// As many of a feed's messages as its queue has room for.
+    pub fn feed(&mut self, target: &Target, batch: &Batch) -> Admitted {
+        match self.check_disk() {
+            Ok(()) => self.admit(batch, 0..batch.count(), std::slice::from_ref(target), None, true),
+            Err(fault) => Admitted { count: 0, refusal: Some(fault) },
+        }
     }
 
     /// The table of this name, and how many of a batch's writes its change queue has room for.
@@ -356,6 +385,10 @@ impl<'a> Admission<'a> {
         may_cut: bool,
     ) -> Admitted {
         let mut admitted = Admitted { count: messages.len() as u32, refusal: None };
+        if targets.iter().any(Target::is_topic) {
+            self.effects.steps += 1;
+            return admitted;
+        }
         for target in targets.iter().filter(|target| source != Some(target.queue)) {
             let left = messages.start..messages.start + admitted.count;
             admitted = self.stop_at_limit(batch, left, target, may_cut).unwrap_or(admitted);
@@ -425,14 +458,20 @@ impl<'a> Admission<'a> {
     }
 }
 
-/// The queue of this name, or the subscribers of this topic. There is at least one.
+pub(super) fn queue_target(metadata: &Metadata, name: &str, filter: &[(String, Vec<u8>)]) -> Result<Target, Fault> {
+    let (queue, info) = metadata.plain_queue(name)?;
+    let Settings { delay, dedup_window, .. } = info.settings;
+    Ok(Target { delay, dedup_window, filter: filter.to_vec(), ..Target::plain(queue) })
+}
+
+/// The queue or retained topic of this name, or else the subscribers of this topic. There is at least one.
 pub(super) fn targets_of(metadata: &Metadata, name: &str) -> Result<Vec<Target>, Fault> {
-    let target = |name: &str, filter: &[(String, Vec<u8>)]| {
-        let (queue, info) = metadata.plain_queue(name)?;
-        let Settings { delay, dedup_window, .. } = info.settings;
-        Ok(Target { delay, dedup_window, filter: filter.to_vec(), ..Target::plain(queue) })
-    };
-    let Some(Named::Topic(id)) = metadata.names.get(name) else { return Ok(vec![target(name, &[])?]) };
+    let Some(Named::Topic(id)) = metadata.names.get(name) else { return Ok(vec![queue_target(metadata, name, &[])?]) };
+    if let Some(retention) = metadata.retentions.get(id) {
+        let dedup_window = Settings::default().dedup_window;
+        let partitions = retention.partitions();
+        return Ok(vec![Target { partition: Target::BY_KEY, partitions, dedup_window, ..Target::plain(*id) }]);
+    }
     let subscriptions = &metadata.topics[id].subscriptions;
     if subscriptions.is_empty() {
         let detail = format!(
@@ -441,7 +480,7 @@ pub(super) fn targets_of(metadata: &Metadata, name: &str) -> Result<Vec<Target>,
         );
         return Err(Fault::new(Code::CONFLICT, detail));
     }
-    subscriptions.iter().map(|subscription| target(&subscription.queue, &subscription.filter)).collect()
+    subscriptions.iter().map(|subscription| queue_target(metadata, &subscription.queue, &subscription.filter)).collect()
 }
 
 /// The index and size of each of these messages that the target's filter lets through.

@@ -1,6 +1,7 @@
 //! Finds the bodies of messages: in the cache, in the log's tail, or by a read of the disk.
 //!
-//! Requests finish in the order that they were made, so a lease from the cache does not overtake one from the disk.
+//! The requests for queues finish in the order that they were made, so a lease from the cache does not overtake one from
+//! the disk. For topics, one that needs no read goes first.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -13,7 +14,7 @@ use fabriq_protocol::{GroupId, batch::Batch, reply::Span};
 
 use crate::{
     context::Context,
-    read::{Wanted, batch_of},
+    read::{Line, Wanted, batch_of},
     replica::Log,
     store::{Disk, keys::Home},
 };
@@ -45,6 +46,7 @@ struct Request<P> {
 /// `P` is what the bodies are wanted for.
 pub(super) struct Bodies<P> {
     shard: GroupId,
+    line: Line,
     requests: VecDeque<Request<P>>,
     is_reading: bool,
 }
@@ -54,8 +56,8 @@ fn cut(batch: &Batch, messages: &Range<u32>) -> Bytes {
 }
 
 impl<P> Bodies<P> {
-    pub fn new(shard: GroupId) -> Self {
-        Self { shard, requests: VecDeque::new(), is_reading: false }
+    pub fn new(shard: GroupId, line: Line) -> Self {
+        Self { shard, line, requests: VecDeque::new(), is_reading: false }
     }
 
     pub fn waiting(&self) -> usize {
@@ -79,7 +81,11 @@ impl<P> Bodies<P> {
             Piece::Found(cut(&batch, &messages))
         };
         let pieces = wanted.map(piece).collect();
-        self.requests.push_back(Request { purpose, pieces, view });
+        if self.line == Line::Topics && view.is_none() {
+            self.requests.push_front(Request { purpose, pieces, view });
+        } else {
+            self.requests.push_back(Request { purpose, pieces, view });
+        }
     }
 
     pub fn loaded(&mut self, batches: Vec<(u64, Arc<Batch>)>, context: &mut Context) {
@@ -95,8 +101,11 @@ impl<P> Bodies<P> {
                 *piece = Piece::Found(if is_small_part { Bytes::copy_from_slice(&bytes) } else { bytes });
             }
         }
-        for (entry, batch) in batches {
-            context.cache().insert(self.shard, entry, batch);
+        // A replay would push out all that the queues need.
+        if self.line == Line::Queues {
+            for (entry, batch) in batches {
+                context.cache().insert(self.shard, entry, batch);
+            }
         }
     }
 
@@ -115,7 +124,7 @@ impl<P> Bodies<P> {
             indexes.sort_unstable();
             indexes.dedup();
             let (disk, home) = first.view.clone().expect("a request with missing pieces has a view");
-            context.read(self.shard, Wanted::Bodies { disk, home, indexes });
+            context.read(self.shard, Wanted::Bodies { disk, home, indexes, line: self.line });
         }
         None
     }

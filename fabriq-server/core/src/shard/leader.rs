@@ -1,6 +1,6 @@
 //! A shard's leader, for one term. It turns requests, orders and timers into entries, and entries into answers.
 
-use std::collections::BTreeSet;
+use std::{cmp::Ordering, collections::BTreeSet};
 
 use bytes::Bytes;
 use fabriq_protocol::{
@@ -13,6 +13,7 @@ use fabriq_protocol::{
     request::{Push, Request, Settle},
     search::{Amend, Amendment},
     table,
+    topic::{Append, FetchRecords, Layout},
 };
 
 use super::{
@@ -20,29 +21,38 @@ use super::{
     amendments,
     bodies::{Bodies, stretches},
     candidates,
+    feeds::{self, Feeds},
+    fetches::{self, Answer, Tails},
     forwarding::{Forwarding, Shipment},
+    groups::GroupRequest,
     maintenance::{Maintenance, rules_for},
     outputs::find_cut,
     pending_writes::{NextEntry, PendingWrites, parse_writes},
     proposals::{Completion, Effect, Effects, Proposals},
     queries::Query,
+    readers::Readers,
     search::Search,
     time::ShardTime,
     timetable::{DueTick, Timetable},
+    trims,
 };
 use crate::{
     QueueId,
     context::Context,
     event::Event,
     group::Group,
-    mail::{Caller, LeaseOrder, LeaseResult, Notice},
+    mail::{Caller, FIRST_BROKER_CLIENT, LeaseOrder, LeaseResult, Notice},
     peer::{Abandon, Deliver, Delivered, Extend, Fetched, PeerMessage},
     schedule,
     stamp::Stamp,
     state::{
         Outcome, State,
         memory::session_of,
-        op::{Arrive, Finish, ForgetTicks, Mark, OpenSession, Revoke, Step, Store, Tick, Verdict},
+        op::{
+            AppendPacked, Arrive, ChangeGroup, Finish, ForgetTicks, Mark, OpenSession, Revoke, Step, Store, Tick,
+            Verdict,
+        },
+        partitions::PartitionId,
         tables::Backfill,
     },
 };
@@ -52,6 +62,7 @@ const FENCES_MAX: usize = 100_000;
 const FENCE_WITHIN: Micros = 2 * SECOND;
 /// Peeks are refused while this many requests wait for the disk.
 const BODY_REQUESTS_MAX: usize = 64;
+const RECORD_REQUESTS_MAX: usize = 256;
 
 /// Further ones wait until these are applied.
 const TICKS_AT_ONCE: usize = 16;
@@ -64,6 +75,8 @@ pub(super) enum Purpose {
     Search(Caller, Box<Search>),
     FindLeases(Caller, Vec<Leased>),
     Forward(Shipment),
+    Fetch(Caller, Box<Answer>),
+    Feed(Box<feeds::Step>),
     /// With the indexes of the entries.
     Compact(Vec<u64>),
 }
@@ -74,6 +87,8 @@ pub(super) struct Parts {
     pub group: Group,
     pub state: State,
     pub bodies: Bodies<Purpose>,
+    /// The same for partitions.
+    pub records: Bodies<Purpose>,
     /// The queues whose candidate or size may have changed.
     pub touched: BTreeSet<QueueId>,
 }
@@ -99,9 +114,20 @@ pub(super) struct Leader {
     marked: u64,
     forwarding: Forwarding,
     pending_writes: PendingWrites,
+    tails: Tails,
+    /// The partitions that have changed since their waiting readers were looked at.
+    grown: BTreeSet<PartitionId>,
+    feeds: Feeds,
+    readers: Readers,
+    /// When retention next has something to drop.
+    next_trim: Option<Micros>,
 }
 
 impl Leader {
+    pub fn new(context: &Context) -> Self {
+        Self { readers: Readers::new(context.now), ..Self::default() }
+    }
+
     pub fn pending(&self, queue: QueueId) -> Effect {
         self.proposals.pending(queue)
     }
@@ -156,6 +182,10 @@ impl Leader {
             | Request::Scan(_)
             | Request::CountRows(_)
             | Request::Count(_)
+            | Request::CountRanges(_)
+            | Request::ReadHistory(_)
+            | Request::Seek(_)
+            | Request::ListGroups(_)
             | Request::Peek(_)
             | Request::Find(_) => {
                 parts.group.confirm_read(caller, request)?;
@@ -190,10 +220,109 @@ impl Leader {
                 let seen = parts.state.find_original(context.metadata.queue(&find.queue)?.0, find.key, &find.id).await;
                 context.answer(caller, FoundOriginal { first: seen.map(|seen| (seen.entry, seen.offset)) });
             }
+            Request::FetchRecords(fetch) => Box::pin(self.fetch(caller, fetch, parts, context)).await?,
+            Request::Append(append) => self.append(caller, append, parts, context)?,
+            Request::DeleteRecords(delete) => {
+                let id = fetches::resolve(&delete.partition, parts.id, context)?;
+                let trim = trims::entry(id, &context.metadata.retentions[&id.topic], delete.before);
+                self.propose(&trim, answer, parts, context);
+            }
+            Request::Attend(attend) => {
+                let assignment = self.group_request(caller, parts, context).attend(attend)?;
+                context.answer(caller, assignment);
+            }
+            Request::Commit(commit) => self.change_group(caller, |asked| asked.commit(commit), parts, context)?,
+            Request::PutRoster(put) => self.change_group(caller, |asked| asked.put_roster(put), parts, context)?,
+            Request::DeleteGroup(delete) => {
+                self.change_group(caller, |asked| asked.delete(delete.group), parts, context)?
+            }
             Request::Amend(amend) => self.amend(caller, amend, parts, context)?,
             _ => return Err(Fault::invalid(format!("this request cannot go to group {}", parts.id))),
         }
         Ok(())
+    }
+
+    fn group_request<'a>(&'a mut self, caller: Caller, parts: &'a Parts, context: &'a Context) -> GroupRequest<'a> {
+        let term = parts.group.replica().term();
+        GroupRequest { caller, shard: parts.id, term, groups: &parts.state.groups, readers: &mut self.readers, context }
+    }
+
+    fn change_group(
+        &mut self,
+        caller: Caller,
+        work_out: impl FnOnce(GroupRequest) -> Result<ChangeGroup, Fault>,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        check_load(0, context)?;
+        let change = work_out(self.group_request(caller, parts, context))?;
+        self.propose(&change, Completion::Answer(caller), parts, context);
+        Ok(())
+    }
+
+    /// What is applied is committed, so records need no word from a majority. That there are none does.
+    async fn fetch(
+        &mut self,
+        caller: Caller,
+        fetch: FetchRecords,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        let id = fetches::resolve(&fetch.partition, parts.id, context)?;
+        match (fetch.offset.cmp(&parts.state.partitions.head(id).end), fetch.wait) {
+            (Ordering::Less, _) | (Ordering::Equal, None) => answer_fetch(caller, &fetch, parts, context).await,
+            (Ordering::Equal, Some(1..)) => self.tails.add(id, caller, fetch, context.now),
+            _ => parts.group.confirm_read(caller, fetch.into()),
+        }
+    }
+
+    fn append(
+        &mut self,
+        caller: Caller,
+        append: Append,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        if caller.client < FIRST_BROKER_CLIENT {
+            return Err(Fault::new(Code::FORBIDDEN, "only a node may append packed batches"));
+        }
+        let partition = fetches::resolve(&append.partition, parts.id, context)?;
+        check_load(append.batch.len(), context)?;
+        Admission::new(&parts.group, context).check_disk()?;
+        self.feeds.check_room(partition, &parts.state, context)?;
+        let op = AppendPacked { partition, labels: append.labels, batch: append.batch };
+        self.propose(&op, Completion::Answer(caller), parts, context);
+        Ok(())
+    }
+
+    /// Proposes a feed's step, whose records have been read.
+    pub fn feed(&mut self, step: feeds::Step, bodies: Vec<Bytes>, parts: &mut Parts, context: &mut Context) {
+        if !parts.group.serves() {
+            return self.feeds.ended(step.id);
+        }
+        let mut admission = Admission::new(&parts.group, context);
+        if let Some(feed) = self.feeds.entry(step, bodies, &mut admission, context) {
+            let effects = admission.into_effects(&parts.state);
+            self.propose_with(&feed, Completion::Feed(feed.partition, feed.feed), effects, parts, context);
+        }
+    }
+
+    /// Gives the readers and the subscribed queues of partitions what is new there.
+    async fn serve_partitions(&mut self, parts: &mut Parts, context: &mut Context) {
+        for id in std::mem::take(&mut self.grown) {
+            self.feeds.wake(id);
+            for (caller, fetch) in self.tails.take_woken(id, parts.state.partitions.head(id).end) {
+                if let Err(fault) = answer_fetch(caller, &fetch, parts, context).await {
+                    context.answer(caller, fault);
+                }
+            }
+        }
+        let needed_version = self.feeds.answer_questions(&mut parts.state, context).await;
+        self.mark(needed_version, parts, context);
+        for mut step in self.feeds.next_steps(parts.id, &mut parts.state, context).await {
+            let wanted = std::mem::take(&mut step.plan.wanted).into_iter();
+            parts.records.request(Purpose::Feed(Box::new(step)), wanted, parts.group.log(), context);
+        }
     }
 
     /// Takes settlements, or the first of them, unless they have to wait.
@@ -233,15 +362,21 @@ impl Leader {
         check_size("the batch", push.batch.len(), limits::BATCH_BYTES_MAX, "bytes")?;
         let batch = Batch::parse(push.batch.clone())?;
         let is_elsewhere = |index| batch.shard(index, context.config.shards).is_some_and(|to| to != parts.id);
-        if batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
+        let partition = Layout::of_target(&push.target);
+        if partition.is_none() && batch.has_attributes() && (0..batch.count()).any(is_elsewhere) {
             return Err(Fault::invalid("a message was sent to another shard than that of its key"));
         }
         check_load(batch.bytes().len(), context)?;
         if let Some(table) = push.target.strip_prefix(table::TARGET_PREFIX) {
             return Box::pin(self.write_rows(caller, push, table, &batch, parts, context)).await;
         }
+        let mut room = Ok(());
+        if let Some((name, asked, number)) = partition {
+            context.metadata.check_knows(name, asked)?;
+            room = self.feeds.check_room(PartitionId { topic: asked.topic, number }, &parts.state, context);
+        }
         let mut admission = Admission::new(&parts.group, context);
-        let store = match admission.push(push, &batch) {
+        let store = match admission.push(push, &batch, room) {
             Ok(Store { refusal: Some(fault), batch, .. }) if batch.is_empty() && !push.in_doubt => return Err(fault),
             Ok(store) => Store { session: session_of(caller.key, push.session), ..store },
             Err(wait) => return Ok(Some(wait)),
@@ -329,6 +464,14 @@ impl Leader {
         let reply: Reply = match request {
             Request::GetRow(get) => self.query(parts, context).get_row(&get).await?.into(),
             Request::Scan(scan) => self.query(parts, context).scan(scan).await?.into(),
+            Request::CountRanges(count) => self.query(parts, context).count_ranges(&count).await?.into(),
+            Request::ReadHistory(read) => self.query(parts, context).history(&read).await?.into(),
+            Request::Seek(seek) => {
+                let id = fetches::resolve(&seek.partition, parts.id, context)?;
+                fetches::seek(&seek, id, &mut parts.state).await.into()
+            }
+            Request::ListGroups(list) => self.group_request(caller, parts, context).list(&list)?.into(),
+            Request::FetchRecords(fetch) => return answer_fetch(caller, &fetch, parts, context).await,
             Request::CountRows(count) => parts.state.row_counts(context.metadata.table(&count.table)?.id).into(),
             Request::Count(count) => self.query(parts, context).count(&count.queue)?.into(),
             Request::Peek(peek) => {
@@ -372,6 +515,7 @@ impl Leader {
                     Err(error) => context.log(parts.id, Event::UnreadableForward(from, error.to_string())),
                 }
             }
+            PeerMessage::FeedCheck(ref check) => self.feeds.handle(from, check.clone()),
             PeerMessage::Delivered(Delivered { to, expected, .. }) => self.forwarding.confirm(to, expected),
             PeerMessage::Abandon(Abandon { lease, was_sent, .. }) => {
                 self.settle_whole(lease, if was_sent { Verdict::Abandon } else { Verdict::Release }, parts, context);
@@ -423,6 +567,7 @@ impl Leader {
             (Completion::Forward { node, from }, Outcome::Arrived(expected)) => {
                 context.send(node, Delivered { from, to: parts.id, expected });
             }
+            (Completion::Feed(partition, feed), _) => self.feeds.ended((partition, feed)),
             (Completion::Maintenance, _) => {
                 self.tasks_in_flight -= 1;
                 self.has_more_tasks = self.tasks_in_flight == 0;
@@ -437,6 +582,11 @@ impl Leader {
         self.maintenance.changed(queue);
     }
 
+    /// Notes that an entry has added to a partition, or fed a queue from it.
+    pub fn grew(&mut self, partition: PartitionId) {
+        self.grown.insert(partition);
+    }
+
     /// Goes on with what waited for entries to be applied. The shard must serve.
     pub async fn advance(&mut self, parts: &mut Parts, context: &mut Context) {
         self.pending_writes.forget_through(parts.group.replica().applied().index);
@@ -445,6 +595,9 @@ impl Leader {
         }
         if let Some(next) = self.fences.iter().map(|fence| fence.version).min() {
             self.mark(next, parts, context);
+        }
+        if !self.grown.is_empty() || self.feeds.has_work() {
+            Box::pin(self.serve_partitions(parts, context)).await;
         }
         for (shipment, wanted) in
             self.forwarding.due(parts.id, &mut parts.state.outbox, &context.view, context.now).await
@@ -474,12 +627,22 @@ impl Leader {
         if let Some(forwarded) = self.forwarding.tick(&parts.state.outbox, context.now) {
             self.propose(&forwarded, Completion::Nothing, parts, context);
         }
+        for (caller, fetch) in self.tails.take_overdue(context.now) {
+            if let Err(fault) = parts.group.confirm_read(caller, fetch.into()) {
+                context.answer(caller, fault);
+            }
+        }
+        self.readers.expire(context.now);
+        self.feeds.tick(&parts.state);
+        Box::pin(self.serve_partitions(parts, context)).await;
         self.maintain(parts, context).await;
-        if self.tasks_in_flight > 0 || !self.fences.is_empty() || parts.state.outbox.waiting().next().is_some() {
+        let is_awaited = !self.fences.is_empty() || !self.tails.is_empty() || self.feeds.is_waiting();
+        if self.tasks_in_flight > 0 || is_awaited || parts.state.outbox.waiting().next().is_some() {
             return 0;
         }
         let tables: Vec<QueueId> = parts.state.tables.known().collect();
-        let mut dues = vec![self.maintenance.next_due(&mut parts.state).await, self.timetable.next_due()];
+        let mut dues =
+            vec![self.maintenance.next_due(&mut parts.state).await, self.timetable.next_due(), self.next_trim];
         for table in tables {
             dues.push(parts.state.tables.rows(table).next_expiry().await);
         }
@@ -495,6 +658,11 @@ impl Leader {
         self.mark(metadata.row.drop_version, parts, context);
         let renewed_until = self.time.renewed_until(context.now, now);
         for task in self.maintenance.due(&mut parts.state, &metadata, now, renewed_until).await {
+            self.propose(&task, Completion::Maintenance, parts, context);
+        }
+        let (trims, next_trim) = trims::due(&mut parts.state, &metadata, now).await;
+        self.next_trim = next_trim;
+        for task in trims {
             self.propose(&task, Completion::Maintenance, parts, context);
         }
         self.push_due_ticks(now, parts, context);
@@ -564,8 +732,9 @@ impl Leader {
                 context.notify(Notice::Leased(job, LeaseResult::Broken));
             }
         }
-        for fence in self.fences {
-            context.answer(fence.caller, Fault::interrupted(format!("shard {} changed its leader", parts.id)));
+        let readers = self.tails.take_overdue(Micros::MAX).into_iter().map(|(caller, _)| caller);
+        for caller in self.fences.into_iter().map(|fence| fence.caller).chain(readers) {
+            context.answer(caller, Fault::interrupted(format!("shard {} changed its leader", parts.id)));
         }
     }
 }
@@ -573,6 +742,26 @@ impl Leader {
 fn check_bodies(parts: &Parts) -> Result<(), Fault> {
     if parts.bodies.waiting() >= BODY_REQUESTS_MAX {
         return Err(Fault::elsewhere(format!("too many reads of shard {} are waiting for the disk", parts.id)));
+    }
+    Ok(())
+}
+
+async fn answer_fetch(
+    caller: Caller,
+    fetch: &FetchRecords,
+    parts: &mut Parts,
+    context: &mut Context,
+) -> Result<(), Fault> {
+    let id = fetches::resolve(&fetch.partition, parts.id, context)?;
+    if parts.records.waiting() >= RECORD_REQUESTS_MAX {
+        return Err(Fault::elsewhere(format!("too many readers of shard {} are waiting for the disk", parts.id)));
+    }
+    let mut answer = Answer::plan(fetch, id, &mut parts.state, context).await;
+    let wanted = std::mem::take(&mut answer.plan.wanted);
+    if wanted.is_empty() {
+        context.answer(caller, answer.finish(Vec::new()));
+    } else {
+        parts.records.request(Purpose::Fetch(caller, Box::new(answer)), wanted.into_iter(), parts.group.log(), context);
     }
     Ok(())
 }

@@ -120,12 +120,10 @@ impl Maintenance {
         // Only once the shard has applied an entry from after the drop can no earlier one bring the queue back.
         if (self.drop_version + 1..=state.meta.catalog_version).contains(&metadata.row.drop_version) {
             self.drop_version = metadata.row.drop_version;
-            let known = state.queues.known().chain(state.tables.known());
-            self.dropped.extend(known.filter(|&queue| metadata.is_dropped(queue)));
+            self.dropped.extend(state.known_ids().filter(|&queue| metadata.is_dropped(queue)));
         }
         while let Some(&queue) = self.dropped.first() {
-            let has_messages = state.queues.counters(queue).is_some_and(|counters| counters.pushed > 0);
-            if has_messages || state.tables.share(queue).is_some() {
+            if state.has_remains_of(queue) {
                 return Some(DropQueue { queue }.into());
             }
             self.dropped.remove(&queue);

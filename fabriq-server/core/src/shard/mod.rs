@@ -6,7 +6,10 @@ mod announcer;
 mod bodies;
 mod candidates;
 mod deferred;
+mod feeds;
+mod fetches;
 mod forwarding;
+mod groups;
 mod leader;
 mod maintenance;
 mod outputs;
@@ -14,11 +17,13 @@ mod owner;
 mod pending_writes;
 mod proposals;
 mod queries;
+mod readers;
 mod runner;
 mod search;
 mod time;
 mod timetable;
 mod totals;
+mod trims;
 
 pub(crate) use self::{
     candidates::Emptiness,

@@ -85,7 +85,9 @@ pub(super) fn find_cut(settlements: &[Settlement], batch: &Batch, context: &Cont
 /// Like a push to a topic, outputs for one wait until the worker has little else to do.
 fn wait_for_topics(settlements: &[Settlement], context: &Context) -> Option<Wait> {
     let copies = |name: &String| match context.metadata.names.get(name) {
-        Some(Named::Topic(id)) => context.metadata.topics[id].subscriptions.len().saturating_sub(1),
+        Some(Named::Topic(id)) if !context.metadata.retentions.contains_key(id) => {
+            context.metadata.topics[id].subscriptions.len().saturating_sub(1)
+        }
         _ => 0,
     };
     wait_for_fan_out(settlements.iter().map(|settlement| settlement.weigh_outputs(copies)).sum(), context)

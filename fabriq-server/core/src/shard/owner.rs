@@ -31,7 +31,7 @@ use crate::{
     group::Group,
     mail::{Caller, Candidate, LeaseOrder, LeaseResult, Notice},
     peer::{Fetched, PeerMessage, Size},
-    read::Found,
+    read::{Found, Line},
     stamp::Stamp,
     state::{
         Outcome, State,
@@ -72,7 +72,14 @@ impl Shard {
         let group = Group::open(id, context);
         let state = wait_for(&context.store, State::open(group.space(), context.config.shards));
         Self {
-            parts: Parts { id, group, state, bodies: Bodies::new(id), touched: BTreeSet::new() },
+            parts: Parts {
+                id,
+                group,
+                state,
+                bodies: Bodies::new(id, Line::Queues),
+                records: Bodies::new(id, Line::Topics),
+                touched: BTreeSet::new(),
+            },
             leader: None,
             was_serving: false,
             was_held: false,
@@ -252,7 +259,8 @@ impl Shard {
 
     pub fn loaded(&mut self, found: Found, context: &mut Context) {
         match found {
-            Found::Bodies(batches) => self.parts.bodies.loaded(batches, context),
+            Found::Bodies(Line::Queues, batches) => self.parts.bodies.loaded(batches, context),
+            Found::Bodies(Line::Topics, batches) => self.parts.records.loaded(batches, context),
             found => self.parts.group.loaded(found, context),
         }
     }
@@ -336,7 +344,9 @@ impl Shard {
             self.follow_role(context);
             self.lead(context).await;
         }
-        while let Some((purpose, pieces)) = self.parts.bodies.next_finished(context) {
+        while let Some((purpose, pieces)) =
+            self.parts.bodies.next_finished(context).or_else(|| self.parts.records.next_finished(context))
+        {
             self.use_bodies(purpose, pieces, context);
         }
         if may_checkpoint && self.wants_checkpoint() {
@@ -383,7 +393,9 @@ impl Shard {
             context.cache().insert(self.id(), entry.index, Arc::new(batch));
         }
         let changed = self.parts.state.queues.touched.drain(..);
+        let grown = self.parts.state.partitions.changed.drain(..);
         let Some((term, leader)) = &mut self.leader else { return Ok(Done.into()) };
+        grown.for_each(|partition| leader.grew(partition));
         for queue in changed {
             leader.changed(queue);
             self.parts.touched.insert(queue);
@@ -419,7 +431,7 @@ impl Shard {
             }
             if let Some(term) = term {
                 self.totals.begin_leading(&self.parts.state);
-                self.leader = Some((term, Leader::default()));
+                self.leader = Some((term, Leader::new(context)));
             }
         }
         let is_held = self.parts.group.holder().is_some();
@@ -467,6 +479,12 @@ impl Shard {
                 context.answer(caller, FoundLeases { leases });
             }
             Purpose::Forward(shipment) => context.send(shipment.leader, shipment.with_bodies(join(pieces))),
+            Purpose::Fetch(caller, answer) => context.answer(caller, answer.finish(pieces)),
+            Purpose::Feed(step) => {
+                if let Some((_, leader)) = &mut self.leader {
+                    leader.feed(*step, pieces, &mut self.parts, context);
+                }
+            }
             Purpose::Compact(entries) => {
                 let batches = pieces.into_iter().map(|bytes| Batch::parse(bytes).expect("it was a whole batch"));
                 self.compacting = Some(entries.into_iter().zip(batches).collect());

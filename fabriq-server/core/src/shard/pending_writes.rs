@@ -178,6 +178,7 @@ impl NextEntry<'_> {
             table,
             is_watched,
             is_format_2: true,
+            keeps_history: self.metadata.queues[&table].settings.history > 0,
             last_version,
             answer: None,
             backfill: None,
@@ -217,8 +218,14 @@ impl Changes<'_> {
         let stored = self.proposed(&key).unwrap_or(applied);
         let old = parse_row(&stored).unwrap_or_default();
         let passed_over = |why| Some(Duplicate { position, entry: old.version, offset: why });
-        if write.version.is_some_and(|version| version != old.version) || write.value.is_none() && stored.is_empty() {
+        if write.version.is_some_and(|version| version != old.version)
+            || (write.value.is_none() || write.is_touch) && stored.is_empty()
+        {
             return passed_over(table::CONFLICT);
+        }
+        if write.is_touch {
+            self.restamp(key, &stored, old);
+            return None;
         }
         let is_ahead = |time| write.is_clock && time > self.now + table::AHEAD_MAX;
         if is_ahead(write.time) {
@@ -235,7 +242,10 @@ impl Changes<'_> {
         };
         let version = self.last_version;
         let time = write.time.max(old_time);
-        let row = |value| RowRef { version, stamp: self.stamp, time, expires_at, index: write.index, value }.encode();
+        let row = |value| {
+            RowRef { version, stamp: self.stamp, time, expires_at, written_at: self.now, index: write.index, value }
+                .encode()
+        };
         let cause = if write.value.is_some() { ChangeRef::WRITTEN } else { ChangeRef::DELETED };
         self.add(key, cause, version, &stored, write.value.map(row).unwrap_or_default());
         None
@@ -250,13 +260,24 @@ impl Changes<'_> {
     }
 
     /// A row keeps its version, so that this is no conflict for anyone who edits it.
+    fn restamp(&mut self, key: Bytes, row: &[u8], old: RowRef) {
+        let written_at = if old.written_at == 0 { self.now } else { old.written_at };
+        self.add(
+            key,
+            ChangeRef::BACKFILLED,
+            old.version,
+            row,
+            RowRef { stamp: self.stamp, written_at, ..old }.encode(),
+        );
+    }
+
     fn backfill(&mut self, key: Bytes, row: &[u8], through: u64) {
         if let Some(old) = parse_row(row)
             && old.stamp < through
             && !planted::is(Bug::SkipBackfill)
             && self.proposed(&key).is_none()
         {
-            self.add(key, ChangeRef::BACKFILLED, old.version, row, RowRef { stamp: self.stamp, ..old }.encode());
+            self.restamp(key, row, old);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fabriq_protocol::{GroupId, NodeId, reply::Cut};
 
-use crate::{QueueId, context::Load, mail::Caller, peer::Size};
+use crate::{QueueId, context::Load, mail::Caller, peer::Size, state::partitions::PartitionId};
 
 /// What happens once an entry is applied.
 pub(super) enum Completion {
@@ -22,6 +22,8 @@ pub(super) enum Completion {
         from: GroupId,
     },
     Maintenance,
+    /// A step of the feed with this id.
+    Feed(PartitionId, u64),
 }
 
 impl Completion {

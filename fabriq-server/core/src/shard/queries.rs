@@ -7,7 +7,7 @@ use fabriq_protocol::{
     limits::{self, check_size},
     reply::{Counts, Span},
     request::Peek,
-    table::{self, GetRow, Rows, Scan},
+    table::{self, CountRanges, GetRow, History, RangeCounts, ReadHistory, Rows, Scan},
 };
 
 use crate::{
@@ -23,6 +23,8 @@ const PEEK_BYTES_MAX: u32 = 1 << 20;
 /// A page of a scan ends once it has this much.
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_ROWS: usize = 1024;
+/// Of one range.
+const COUNTED_MAX: usize = 64;
 
 pub(super) struct Query<'a> {
     pub state: &'a mut State,
@@ -71,6 +73,31 @@ impl Query<'_> {
             MessageRef { body: &row, ..message }.write(&mut batch);
         }
         Ok(Rows { batch: batch.into(), next: None })
+    }
+
+    pub async fn count_ranges(self, count: &CountRanges) -> Result<RangeCounts, Fault> {
+        check_size("the count", count.ranges.len(), limits::RANGES_MAX, "ranges")?;
+        let rows = self.state.tables.rows(self.metadata.table(&count.table)?.id);
+        let mut counts = Vec::new();
+        for &(first, last) in &count.ranges {
+            let max = (count.max as usize).clamp(1, COUNTED_MAX);
+            counts.push(if first <= last { rows.count((first, last), max).await as u32 } else { 0 });
+        }
+        Ok(RangeCounts { counts })
+    }
+
+    pub async fn history(self, read: &ReadHistory) -> Result<History, Fault> {
+        let table = self.metadata.table(&read.table)?.id;
+        let kept_for = self.metadata.queues[&table].settings.history;
+        if kept_for == 0 {
+            let name = &read.table;
+            return Err(Fault::invalid(format!(
+                "table `{name}` keeps no history; start one with `geo-bridge table set {name} --history 30d`"
+            )));
+        }
+        let from = read.from.max((self.now.saturating_sub(kept_for), 0));
+        let max = (read.max as usize).clamp(1, PAGE_ROWS);
+        Ok(self.state.history.read(table, read.key.as_bytes(), from, read.to.min(self.now + 1), max).await)
     }
 
     pub async fn scan(self, scan: Scan) -> Result<Rows, Fault> {

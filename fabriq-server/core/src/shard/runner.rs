@@ -48,6 +48,7 @@ pub(crate) fn request_bytes(request: &Request) -> usize {
     size_of::<Job>()
         + match request {
             Request::Push(push) => push.batch.len(),
+            Request::Append(append) => append.batch.len(),
             Request::Settle(settle) => settle.outputs.len() + size_of_val(settle.settlements.as_slice()),
             request => request.encode().len(),
         }

@@ -149,6 +149,8 @@ impl State {
 
     pub(super) async fn drop_queue(&mut self, queue: QueueId) {
         self.tables.erase(queue);
+        self.history.forget(queue, Micros::MAX);
+        self.drop_topic(queue).await;
         if self.queues.change(queue).counters.leased > 0 {
             self.release_leases(|_, lease| lease.queue == queue).await;
         }

@@ -32,6 +32,7 @@ impl State {
         assert!(!(planted::is(Bug::PanicInApply) && self.id == 0 && matches!(op, Op::Store(_))), "a planted bug");
         self.queues.touched.clear();
         let outcome = self.carry_out(index, op, batch).await;
+        self.new_rows += self.partitions.end_entry();
         let opened = self.queues.open_batches(self.meta.now).await;
         self.queues.steps += opened / OPENED_PER_STEP;
         self.new_rows += opened / OPENED_PER_STEP;
@@ -55,6 +56,11 @@ impl State {
             Op::Store(store) => return Outcome::Reply(self.store(index, store, batch).await),
             Op::Rewrite(rewrite) => return Outcome::Reply(self.rewrite(index, rewrite, batch).await),
             Op::Finish(finish) => return Outcome::Reply(self.settle(index, finish, batch).await.into()),
+            Op::AppendPacked(append) => return Outcome::Reply(self.append_packed(index, &append, batch).await.into()),
+            Op::Trim(trim) => return Outcome::Reply(Box::pin(self.trim(&trim)).await.into()),
+            Op::Feed(feed) => Box::pin(self.feed(index, feed, batch)).await,
+            Op::ChangeGroup(change) => self.groups.change(change),
+            Op::ForgetHistory(forget) => self.history.forget(forget.table, forget.before),
             Op::Tick(tick) => self.tick(index, &tick, batch).await,
             Op::ForgetTicks(forget) => self.ticks.forget(&forget.schedules),
             Op::Return(letters) => self.redrive(&letters).await,

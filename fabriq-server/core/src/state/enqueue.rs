@@ -31,7 +31,7 @@ const TURN_MESSAGES_MAX: usize = 16;
 /// Looking at this many messages takes about as long as queueing one run.
 const LOOKS_PER_STEP: usize = 16;
 /// These stand for a key in the scope of a deduplication id.
-const NO_KEY: u64 = 0;
+pub(super) const NO_KEY: u64 = 0;
 const ANY_KEY: u64 = 1;
 
 /// The entry being applied, and the holds on its messages so far.
@@ -39,18 +39,36 @@ pub(super) struct Incoming<'a> {
     pub entry: u64,
     pub batch: &'a Batch,
     pub referenced: Referenced,
-    duplicates: Vec<Duplicate>,
+    pub duplicates: Vec<Duplicate>,
+    /// Where its messages begin in a partition.
+    pub first_offset: Option<u64>,
 }
 
 impl<'a> Incoming<'a> {
     pub fn new(entry: u64, batch: &'a Batch) -> Self {
-        Self { entry, batch, referenced: Referenced::new(batch), duplicates: Vec::new() }
+        Self { entry, batch, referenced: Referenced::new(batch), duplicates: Vec::new(), first_offset: None }
     }
 }
 
 impl Target {
+    /// Each message goes to the partition of its key.
+    pub const BY_KEY: u16 = u16::MAX;
+
+    pub fn is_topic(&self) -> bool {
+        self.partitions > 0
+    }
+
     pub fn plain(queue: QueueId) -> Self {
-        Self { queue, delay: 0, dedup_window: 0, only_reserves: false, is_format_2: true, filter: Vec::new() }
+        Self {
+            queue,
+            partition: 0,
+            partitions: 0,
+            delay: 0,
+            dedup_window: 0,
+            only_reserves: false,
+            is_format_2: true,
+            filter: Vec::new(),
+        }
     }
 
     /// About what it takes in a record.
@@ -83,7 +101,7 @@ pub(crate) struct Work {
 impl Work {
     /// For as many of these messages, from the first on, as take about `steps_max`. That is at least one.
     pub fn of(batch: &Batch, messages: Range<u32>, targets: &[Target], steps_max: usize) -> Self {
-        if are_alike(batch) || messages.is_empty() {
+        if are_alike(batch) || messages.is_empty() || targets.first().is_some_and(Target::is_topic) {
             return Self { messages: messages.len() as u32, steps: targets.len() };
         }
         let looks_max = (steps_max / targets.len().max(1)).saturating_mul(LOOKS_PER_STEP);
@@ -122,6 +140,7 @@ impl State {
         let mut duplicates = incoming.duplicates;
         duplicates.sort_by_key(|duplicate| duplicate.position);
         duplicates.dedup_by_key(|duplicate| duplicate.position);
+        let entry = incoming.first_offset.unwrap_or(entry);
         let result = Pushed { entry, accepted: batch.count(), duplicates, refusal: op.refusal };
         self.memory.record(op.session, op.sequence, result.clone(), self.meta.now).await;
         result.into()
@@ -141,6 +160,11 @@ impl State {
         let room = window_share(targets.len());
         if messages.is_empty() {
             return;
+        }
+        if let [topic] = targets
+            && topic.is_topic()
+        {
+            return Box::pin(self.append(incoming, messages, topic)).await;
         }
         for (target, copy) in targets.iter().zip(1..) {
             // Other replicas may have applied an entry of format 1 before they were upgraded.
@@ -317,7 +341,7 @@ struct Traits {
 }
 
 /// Part of the stored format.
-fn dedup_hash(queue: QueueId, key: u64, id: &str) -> Id {
+pub(super) fn dedup_hash(queue: QueueId, key: u64, id: &str) -> Id {
     let hash = xxh3_128(&[&queue.to_le_bytes()[..], &key.to_le_bytes(), id.as_bytes()].concat());
     [(hash >> 64) as u64, hash as u64]
 }

@@ -7,8 +7,7 @@ use fabriq_protocol::{GroupId, batch::Batch};
 use super::{
     enqueue::Incoming,
     machine::State,
-    op::{Arrive, Forwarded, Parcel},
-    outbox::Forward,
+    op::{Arrive, Forwarded, Parcel, Target},
 };
 
 impl State {
@@ -19,7 +18,9 @@ impl State {
         for parcel in outputs {
             let mut staying = parcel.first;
             let end = parcel.first + parcel.count;
-            let may_leave = parcel.first..if batch.has_attributes() { end } else { parcel.first };
+            // A topic sends on its own.
+            let is_for_queues = !parcel.targets.iter().any(Target::is_topic);
+            let may_leave = parcel.first..if batch.has_attributes() && is_for_queues { end } else { parcel.first };
             for offset in may_leave {
                 let Some(shard) = batch.shard(offset, self.shards).filter(|shard| *shard != self.id) else {
                     continue;
@@ -33,10 +34,7 @@ impl State {
             self.enqueue(incoming, staying..end, &parcel.targets).await;
         }
         for (shard, parcels) in leaving {
-            let link = self.outbox.link(shard);
-            let number = link.made;
-            link.made += 1;
-            self.outbox.forwards.insert([shard.into(), number], Forward { entry: incoming.entry, parcels });
+            self.outbox.add(shard, incoming.entry, parcels);
         }
     }
 

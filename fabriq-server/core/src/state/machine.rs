@@ -3,17 +3,21 @@
 use fabriq_protocol::{GroupId, Micros, codec::Record};
 
 use super::{
-    corrections::Corrections, leases::Leases, memory::Memory, meta::Meta, outages::Outages, outbox::Outbox,
-    queues::Queues, references::References, run::Run, tables::Tables, ticks::Ticks,
+    corrections::Corrections, groups::Groups, history::History, leases::Leases, memory::Memory, meta::Meta,
+    outages::Outages, outbox::Outbox, partitions::Partitions, queues::Queues, references::References, run::Run,
+    tables::Tables, ticks::Ticks,
 };
-use crate::store::{Space, keys::TableId};
+use crate::{
+    QueueId,
+    store::{Space, keys::TableId},
+};
 
 pub(crate) struct State {
     pub(super) id: GroupId,
     pub(super) shards: u16,
     pub(super) space: Space,
     pub meta: Meta,
-    pub(super) outages: Outages,
+    pub outages: Outages,
     pub queues: Queues,
     pub leases: Leases,
     pub memory: Memory,
@@ -22,6 +26,9 @@ pub(crate) struct State {
     pub outbox: Outbox,
     pub tables: Tables,
     pub ticks: Ticks,
+    pub history: History,
+    pub partitions: Partitions,
+    pub groups: Groups,
     /// About how many rows have been made since the checkpoint.
     pub new_rows: usize,
 }
@@ -41,9 +48,26 @@ impl State {
             outbox: Outbox::open(&space).await,
             tables: Tables::open(&space, shards).await,
             ticks: Ticks::open(&space).await,
+            history: History::open(&space).await,
+            partitions: Partitions::open(&space).await,
+            groups: Groups::open(&space).await,
             new_rows: 0,
             space,
         }
+    }
+
+    /// Every queue, table and topic that has left a trace here. Some come more than once.
+    pub fn known_ids(&self) -> impl Iterator<Item = QueueId> {
+        let topics = self.partitions.ids().map(|id| id.topic).chain(self.groups.topics());
+        self.queues.known().chain(self.tables.known()).chain(topics)
+    }
+
+    /// Whether anything is left that a drop of this id would remove.
+    pub fn has_remains_of(&self, id: QueueId) -> bool {
+        self.queues.counters(id).is_some_and(|counters| counters.pushed > 0)
+            || self.tables.share(id).is_some()
+            || self.partitions.first_of(id).is_some()
+            || self.groups.topics().any(|topic| topic == id)
     }
 
     /// Goes on at `now` from the moment of a backup. Lease numbers go on from that time too.
@@ -72,5 +96,8 @@ impl State {
         self.outbox.checkpoint();
         self.tables.checkpoint();
         self.ticks.checkpoint();
+        self.history.checkpoint();
+        self.partitions.checkpoint();
+        self.groups.checkpoint();
     }
 }

@@ -7,10 +7,13 @@ use fabriq_protocol::{
     records,
     reply::{Opened, Pushed, Reply},
     request::ONE_OFF,
+    topic::{Label, Placement},
 };
 
 use super::{
     meta::{MAINTENANCE_STEPS_MAX, Meta},
+    partitions::PartitionId,
+    producers::Producer,
     recent_ids::{Added, Id, PageNumber, RecentIds, Seen},
 };
 use crate::{
@@ -29,6 +32,7 @@ const CANCELLED: u64 = 2;
 const DEDUP: u64 = 3;
 const ID_PAGE: u64 = 4;
 const ONE_OFF_RESULT: u64 = 5;
+const PRODUCER: u64 = 6;
 
 records! { 136 => Session, 137 => Receipt, 139 => Present }
 
@@ -58,6 +62,8 @@ pub(crate) struct Memory {
     pub sessions: Table<1, Session>,
     /// By session and sequence.
     one_offs: Table<2, Session>,
+    /// By partition and id.
+    producers: Table<2, Producer>,
     pub receipts: Table<1, Receipt>,
     cancelled: Table<1, Present>,
     recent_ids: RecentIds,
@@ -72,6 +78,7 @@ impl Memory {
         Self {
             sessions: space.table(TableId::Sessions, &[], 512),
             one_offs: space.table(TableId::OneOffs, &[], 64),
+            producers: space.table(TableId::Producers, &[], 256),
             receipts: space.table(TableId::Receipts, &[], 128),
             cancelled: space.table(TableId::Cancelled, &[], 256),
             recent_ids: RecentIds::open(space, shards).await,
@@ -115,6 +122,17 @@ impl Memory {
             None => drop(self.open_session(session, now)),
         }
         self.sessions.insert([session], Session { sequence, result, used_at: now });
+    }
+
+    /// Where a packed batch belongs, if the partition now ends at `end`. One that is placed there is remembered.
+    pub(super) async fn place(&mut self, partition: PartitionId, label: &Label, end: u64, now: Micros) -> Placement {
+        let key = [partition.word(), label.producer];
+        if self.producers.get(key).await.is_none() {
+            let producer = Producer::new(label, now);
+            self.timers.insert([producer.forgotten_at(label.producer), PRODUCER, key[0], key[1]], Present);
+            self.producers.insert(key, producer);
+        }
+        self.producers.get_mut(key).await.expect("it is there now").place(label, end, now)
     }
 
     pub fn keep_receipt(&mut self, lease: u64, receipt: Receipt, now: Micros) {
@@ -170,6 +188,14 @@ impl Memory {
                     }
                 }
                 [_, ONE_OFF_RESULT, session, sequence] => self.one_offs.discard([session, sequence]),
+                [_, PRODUCER, partition, id] => {
+                    match self.producers.get([partition, id]).await.map(|producer| producer.forgotten_at(id)) {
+                        Some(until) if until > meta.now => {
+                            self.timers.insert([until, PRODUCER, partition, id], Present)
+                        }
+                        _ => drop(self.producers.remove([partition, id]).await),
+                    }
+                }
                 [_, RECEIPT, lease, _] => {
                     self.receipts.remove([lease]).await;
                     meta.forgotten_lease = meta.forgotten_lease.max(lease);
@@ -192,6 +218,7 @@ impl Memory {
     pub fn checkpoint(&mut self) {
         self.sessions.checkpoint();
         self.one_offs.checkpoint();
+        self.producers.checkpoint();
         self.receipts.checkpoint();
         self.cancelled.checkpoint();
         self.recent_ids.checkpoint();

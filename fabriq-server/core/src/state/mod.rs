@@ -1,7 +1,8 @@
-//! The state machine of a shard: its queues, leases and tables, and what each kind of entry does to them.
+//! The state machine of a shard: its queues, leases, tables, partitions and groups, and what each kind of entry does to them.
 
 mod aging;
 mod amend;
+mod append;
 mod apply;
 pub mod census;
 pub mod corrections;
@@ -9,6 +10,8 @@ pub mod delays;
 mod enqueue;
 mod forward;
 mod grants;
+pub mod groups;
+pub mod history;
 pub mod keyed;
 pub mod leases;
 mod machine;
@@ -18,6 +21,8 @@ pub mod meta;
 pub mod op;
 pub mod outages;
 pub mod outbox;
+pub mod partitions;
+pub mod producers;
 pub mod queue;
 pub mod queues;
 pub mod recent_ids;

@@ -10,9 +10,15 @@ use fabriq_protocol::{
     reply::Pushed,
     request::{QueuePosition, Terms},
     search::Pick,
+    topic::Label,
 };
 
-use super::{leases::Lessee, tables::Backfill};
+use super::{
+    groups::StoredOffset,
+    leases::Lessee,
+    partitions::{Cursor, PartitionId},
+    tables::Backfill,
+};
 use crate::{QueueId, metadata::Serial};
 
 records! {
@@ -36,6 +42,11 @@ records! {
         116 => Amend,
         117 => Tick,
         118 => ForgetTicks,
+        231 => AppendPacked,
+        232 => Feed,
+        233 => Trim,
+        234 => ChangeGroup,
+        235 => ForgetHistory,
     }
 }
 
@@ -72,9 +83,11 @@ archived! {
         pub schedules: Vec<u64>,
     }
 
-    /// A queue that receives the messages that match `filter`.
+    /// A queue that receives the messages that match `filter`, or a retained topic.
     pub struct Target {
         pub queue: QueueId,
+        /// Of a topic: the one that gets all the messages, or [`Self::BY_KEY`]. In format 1 these bytes are padding.
+        pub partition: u16,
         pub delay: Micros,
         pub dedup_window: Micros,
         /// The messages only [reserve](fabriq_protocol::request::DEDUP_PREFIX) their deduplication ids.
@@ -82,7 +95,9 @@ pub only_reserves: bool,
         /// In format 1 this byte is padding, and so zero. Such an entry must do what it did on the replicas that applied it
         /// before the upgrade: each key, delay and deduplication id has rows of its own, and a tenant's group may have any id.
         pub is_format_2: bool,
-        pub filter: Vec<(String, Vec<u8>)>,
+/// How many a topic has. For a queue, and as padding in format 1, it is zero.
+pub partitions: u16,
+pub filter: Vec<(String, Vec<u8>)>,
     }
 
     /// Neighbours in a batch, and where they go.
@@ -211,7 +226,7 @@ pub only_reserves: bool,
     /// Drops the receipts, sessions and deduplication ids whose time is up.
     pub struct ExpireRecords;
 
-    /// Removes a bounded part of a deleted or purged queue.
+    /// Removes a bounded part of a deleted or purged queue, or of a deleted topic.
     pub struct DropQueue {
         pub queue: QueueId,
     }
@@ -250,12 +265,62 @@ pub only_reserves: bool,
         pub is_watched: bool,
         /// As that of a [`Target`].
         pub is_format_2: bool,
-        pub last_version: u64,
+/// If so, the changes also go into the history. In format 1 this byte is padding.
+pub keeps_history: bool,
+pub last_version: u64,
         /// For a client's writes: the session, the batch's number, and its result.
         pub answer: Option<(u64, u64, Pushed)>,
         pub backfill: Option<Backfill>,
         #[rkyv(with = Shared)]
         pub batch: Bytes,
+    }
+
+    /// Adds to a partition those of these packed batches that are next in their producer's order.
+    pub struct AppendPacked {
+        pub partition: PartitionId,
+        pub labels: Vec<Label>,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// Gives a subscribed queue copies of some records and moves its cursor past them, if that is still at `from`.
+    pub struct Feed {
+        pub partition: PartitionId,
+        pub feed: u64,
+        pub from: Option<u64>,
+        pub to: Cursor,
+        pub target: Target,
+        #[rkyv(with = Shared)]
+        pub batch: Bytes,
+    }
+
+    /// Drops a bounded number of a partition's oldest records, of those that all of its feeds have passed.
+    pub struct Trim {
+        pub partition: PartitionId,
+        pub retention: Micros,
+        pub bytes_max: u64,
+        /// Those before this offset go, however new they are.
+        pub before: u64,
+        /// The cursors of any others are forgotten.
+        pub feeds: Vec<u64>,
+    }
+
+    pub struct ChangeGroup {
+        pub name: String,
+        pub change: GroupChange,
+    }
+
+    pub enum GroupChange {
+        Advance(Vec<StoredOffset>),
+        Set(Vec<StoredOffset>),
+        Roster { members: u32, roster: Vec<u8> },
+        Delete,
+    }
+
+    /// Drops the days of a table's history that ended by this time.
+    pub struct ForgetHistory {
+        pub table: QueueId,
+        pub before: Micros,
     }
 
     /// Never proposed: replaces a truncated entry on disk when few of its messages are left.
@@ -289,6 +354,8 @@ impl Op {
             Op::Store(Store { batch, .. })
             | Op::Finish(Finish { outputs: batch, .. })
             | Op::Tick(Tick { batch, .. })
+            | Op::AppendPacked(AppendPacked { batch, .. })
+            | Op::Feed(Feed { batch, .. })
             | Op::Arrive(Arrive { batch, .. })
             | Op::Rewrite(Rewrite { batch, .. })
             | Op::CompactedBatch(CompactedBatch { batch }) => Some(batch),

@@ -19,10 +19,10 @@ impl Outages {
 
     /// When a retention that began at `start` ends.
     pub fn end_of(&self, start: Micros, retention: Micros) -> Micros {
-        let mut end = start + retention;
+        let mut end = start.saturating_add(retention);
         for &(from, to) in &self.spans {
             if start < to && from < end {
-                end += to - from.max(start);
+                end = end.saturating_add(to - from.max(start));
             }
         }
         end

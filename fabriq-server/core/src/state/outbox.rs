@@ -40,6 +40,23 @@ impl Outbox {
         }
     }
 
+    pub(super) fn add(&mut self, to: GroupId, entry: u64, parcels: Vec<(Parcel, u32)>) {
+        let link = self.link(to);
+        let number = link.made;
+        link.made += 1;
+        self.forwards.insert([to.into(), number], Forward { entry, parcels });
+    }
+
+    /// Whether all that the entries up to this one have sent has arrived.
+    pub async fn is_clear_through(&mut self, entry: u64) -> bool {
+        for (to, link) in self.waiting().collect::<Vec<_>>() {
+            if self.forwards.get([to.into(), link.delivered]).await.is_some_and(|first| first.entry <= entry) {
+                return false;
+            }
+        }
+        true
+    }
+
     /// The links with forwards in the outbox.
     pub fn waiting(&self) -> impl Iterator<Item = (GroupId, Link)> {
         let links = self.links.rows().iter();

@@ -19,7 +19,11 @@ impl State {
         let rows = self.tables.rows(op.table);
         for offset in 0..batch.count() {
             let change = ChangeRef::parse(batch.body(offset)).expect("its leader wrote it");
-            rows.install(batch.bytes(), batch.key(offset).expect("a change has its row's key"), &change);
+            let key = batch.key(offset).expect("a change has its row's key");
+            rows.install(batch.bytes(), key, &change);
+            if op.keeps_history {
+                self.history.add(op.table, key, change, self.meta.now);
+            }
             share.rows = share.rows + u64::from(!change.new.is_empty()) - u64::from(!change.old.is_empty());
         }
         if op.is_watched {

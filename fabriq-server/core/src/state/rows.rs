@@ -224,6 +224,11 @@ impl Rows {
         None
     }
 
+    /// How many rows have an index key in this range, as far as `max`. One that has just expired may count.
+    pub async fn count(&mut self, (first, last): (u64, u64), max: usize) -> usize {
+        self.index.read_cached(&(first, Bytes::new()), last, max).await.0.len()
+    }
+
     pub fn checkpoint(&mut self) {
         for (key, row) in std::mem::take(&mut self.changed) {
             match row.is_empty() {

@@ -69,6 +69,14 @@ pub(crate) enum TableId {
     KeyGaps = 40,
     NumberedCopies = 41,
     OneOffs = 42,
+    Partitions = 43,
+    Stretches = 44,
+    Cursors = 45,
+    Groups = 46,
+    Producers = 47,
+    History = 48,
+    HistoryStarts = 49,
+    Retentions = 50,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -56,6 +56,8 @@ async fn the_map_works_in_two_browser_windows() {
     let output = command
         .env("BRIDGE_URL", format!("http://{}/", site.bridge.address))
         .env("BRIDGE_KEY", &site.bridge.key)
+        .env("GEO_BRIDGE", program("geo-bridge"))
+        .env("FABRIQ_URL", site.cluster.url())
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));

@@ -1,0 +1,184 @@
+//! The requests about groups: who may store which offsets, and what each key sees.
+
+use fabriq_protocol::{
+    GroupId, Micros,
+    access::Scope,
+    fault::{Code, Fault},
+    group::{self, Assigned, Assignment, Attend, Author, Commit, GroupEntry, GroupPage, ListGroups, Offset, PutRoster},
+    limits::{self, check_size},
+};
+
+use super::readers::Readers;
+use crate::{
+    context::Context,
+    mail::{Caller, FIRST_BROKER_CLIENT},
+    state::{
+        groups::{Groups, StoredGroup, StoredOffset},
+        op::{ChangeGroup, GroupChange},
+        partitions::PartitionId,
+    },
+};
+
+const PAGE_BYTES: usize = 1 << 20;
+
+/// One request, at the leader of a shard.
+pub(super) struct GroupRequest<'a> {
+    pub caller: Caller,
+    pub shard: GroupId,
+    pub term: u64,
+    pub groups: &'a Groups,
+    pub readers: &'a mut Readers,
+    pub context: &'a Context,
+}
+
+impl GroupRequest<'_> {
+    fn now(&self) -> Micros {
+        self.context.now
+    }
+
+    /// The group, if it exists.
+    fn find(&self, name: &str) -> Result<Option<&StoredGroup>, Fault> {
+        group::check_name(name)?;
+        if group::shard_of(name, self.context.config.shards) != self.shard {
+            return Err(Fault::invalid("the request was sent to another shard than that of its group"));
+        }
+        Ok(self.groups.get(name))
+    }
+
+    fn check_room(&self, name: &str) -> Result<(), Fault> {
+        let count = self.groups.count() + usize::from(self.find(name)?.is_none());
+        check_size("the number of groups on one shard", count, limits::GROUPS_MAX, "groups")
+    }
+
+    fn check_no_roster(&self, name: &str) -> Result<(), Fault> {
+        if self.find(name)?.is_some_and(|group| group.members > 0) {
+            return Err(Fault::new(
+                Code::CONFLICT,
+                format!("group `{name}` has consumers of another protocol; stop them first"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_no_readers(&self, name: &str) -> Result<(), Fault> {
+        if self.readers.count(name, self.now()) > 0 {
+            return Err(Fault::new(Code::CONFLICT, format!("group `{name}` has readers; stop them first")));
+        }
+        Ok(())
+    }
+
+    fn check_coordinator(&self, term: u64) -> Result<(), Fault> {
+        if self.caller.client < FIRST_BROKER_CLIENT || term != self.term {
+            return Err(Fault::new(Code::LEASE_LOST, "another node coordinates the group now"));
+        }
+        Ok(())
+    }
+
+    pub fn attend(self, attend: Attend) -> Result<Assignment, Fault> {
+        self.check_no_roster(&attend.group)?;
+        let layout = self.context.metadata.retained(&attend.topic)?.layout;
+        let group = self.groups.get(&attend.group);
+        let has_begun = group.is_some_and(|group| group.offsets.iter().any(|one| one.partition.topic == layout.topic));
+        let share = self.readers.attend(attend, layout.topic, layout.partitions, has_begun, self.context.now)?;
+        let assigned = |(number, is_kept)| {
+            let stored = group.and_then(|group| group.offset(PartitionId { topic: layout.topic, number }));
+            Assigned { partition: number, stored, is_kept }
+        };
+        Ok(Assignment {
+            partitions: share.partitions.into_iter().map(assigned).collect(),
+            has_begun,
+            is_pending: share.is_pending,
+        })
+    }
+
+    fn resolve(&self, Offset { topic, partition, offset, note }: Offset) -> Result<StoredOffset, Fault> {
+        check_size("the offset's note", note.len(), group::NOTE_BYTES_MAX, "bytes")?;
+        let layout = self.context.metadata.retained(&topic)?.layout;
+        if partition >= layout.partitions {
+            return Err(Fault::new(Code::NOT_FOUND, format!("topic `{topic}` has no partition {partition}")));
+        }
+        Ok(StoredOffset { partition: PartitionId { topic: layout.topic, number: partition }, offset, note })
+    }
+
+    pub fn commit(self, Commit { group: name, author, offsets }: Commit) -> Result<ChangeGroup, Fault> {
+        self.check_room(&name)?;
+        let offsets: Vec<StoredOffset> = offsets.into_iter().map(|one| self.resolve(one)).collect::<Result<_, _>>()?;
+        let group = self.groups.get(&name);
+        let is_new = |new: &&StoredOffset| group.is_none_or(|group| group.offset(new.partition).is_none());
+        let count = group.map_or(0, |group| group.offsets.len()) + offsets.iter().filter(is_new).count();
+        check_size("the group", count, limits::GROUP_OFFSETS_MAX, "offsets")?;
+        let change = match author {
+            Author::Reader(reader) => {
+                self.check_no_roster(&name)?;
+                for PartitionId { topic, number } in offsets.iter().map(|one| one.partition) {
+                    self.readers.check_owner(&name, (topic, number), reader, self.now())?;
+                }
+                GroupChange::Advance(offsets)
+            }
+            Author::Coordinator(term) => {
+                self.check_coordinator(term).and_then(|()| self.check_no_readers(&name))?;
+                GroupChange::Set(offsets)
+            }
+            Author::Operator => {
+                self.check_no_roster(&name).and_then(|()| self.check_no_readers(&name))?;
+                self.readers.note_reset(&name);
+                GroupChange::Set(offsets)
+            }
+        };
+        Ok(ChangeGroup { name, change })
+    }
+
+    pub fn put_roster(self, PutRoster { group: name, term, members, roster }: PutRoster) -> Result<ChangeGroup, Fault> {
+        self.check_coordinator(term)?;
+        self.check_room(&name)?;
+        self.check_no_readers(&name)?;
+        check_size("the group's roster", roster.len(), group::ROSTER_BYTES_MAX, "bytes")?;
+        Ok(ChangeGroup { name, change: GroupChange::Roster { members, roster } })
+    }
+
+    pub fn delete(self, name: String) -> Result<ChangeGroup, Fault> {
+        let metadata = &self.context.metadata;
+        let rights = metadata.rights(self.caller.key)?;
+        let topics = self.find(&name)?.into_iter().flat_map(|group| &group.offsets);
+        let mut topics = topics.filter_map(|stored| metadata.topics.get(&stored.partition.topic));
+        topics.try_for_each(|topic| rights.check(Scope::POP, &topic.name))?;
+        self.check_no_roster(&name).and_then(|()| self.check_no_readers(&name))?;
+        self.readers.note_reset(&name);
+        Ok(ChangeGroup { name, change: GroupChange::Delete })
+    }
+
+    /// A key sees a group's offsets in the topics that it has a right on.
+    pub fn list(self, list: &ListGroups) -> Result<GroupPage, Fault> {
+        let metadata = &self.context.metadata;
+        let rights = metadata.rights(self.caller.key)?;
+        let sees_all = rights.allows(Scope::ADMIN, "");
+        let offset = |StoredOffset { partition, offset, note }: &StoredOffset| {
+            let topic = metadata.topics.get(&partition.topic).filter(|topic| rights.allows(Scope::SEE, &topic.name))?;
+            Some(Offset { topic: topic.name.clone(), partition: partition.number, offset: *offset, note: note.clone() })
+        };
+        let entry = |group: &StoredGroup| {
+            let offsets: Vec<Offset> = group.offsets.iter().filter_map(offset).collect();
+            let has_roster = sees_all && list.name.is_some() && self.caller.client >= FIRST_BROKER_CLIENT;
+            (sees_all || !offsets.is_empty()).then(|| GroupEntry {
+                name: group.name.clone(),
+                readers: group.members + self.readers.count(&group.name, self.now()),
+                offsets,
+                roster: if has_roster { group.roster.clone() } else { Vec::new() },
+            })
+        };
+        if let Some(name) = &list.name {
+            return Ok(GroupPage { groups: Vec::from_iter(self.find(name)?.and_then(entry)), next: None });
+        }
+        let mut page = GroupPage { groups: Vec::new(), next: None };
+        let mut bytes = 0;
+        for (place, group) in self.groups.from(list.from) {
+            if bytes >= PAGE_BYTES {
+                page.next = Some(place);
+                break;
+            }
+            bytes += group.name.len() + group.offsets.iter().map(|stored| 64 + stored.note.len()).sum::<usize>();
+            page.groups.extend(entry(group));
+        }
+        Ok(page)
+    }
+}

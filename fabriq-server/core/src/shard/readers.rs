@@ -1,0 +1,152 @@
+//! Which reader of a group has which partition. Only a leader knows, and a new one learns it from the readers.
+//!
+//! A reader attends only when it has finished with what it has read. So a partition that is due to another is free from
+//! that moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fabriq_protocol::{
+    Micros, SECOND,
+    fault::{Code, Fault},
+    group::Attend,
+    limits::{self, check_size},
+};
+
+/// A new leader gives out no partition for this long, while the readers say what they have.
+const GRACE: Micros = 3 * SECOND / 2;
+const ABSENCE_MAX: Micros = 3600 * SECOND;
+
+/// The readers of one group on one topic.
+#[derive(Default)]
+struct Team {
+    /// Each with when it counts as gone.
+    readers: BTreeMap<u64, Micros>,
+    owners: BTreeMap<u16, u64>,
+}
+
+/// All times are on the monotonic clock.
+#[derive(Default)]
+pub(super) struct Readers {
+    teams: BTreeMap<(String, u32), Team>,
+    /// The groups that an operator has reset or deleted, and that no reader has attended since.
+    reset: BTreeSet<String>,
+    leading_since: Micros,
+}
+
+/// What a reader has now.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Share {
+    /// Each with whether it has had it all along.
+    pub partitions: Vec<(u16, bool)>,
+    pub is_pending: bool,
+}
+
+impl Team {
+    fn expire(&mut self, now: Micros) {
+        self.readers.retain(|_, until| *until > now);
+        self.owners.retain(|_, reader| self.readers.contains_key(reader));
+    }
+}
+
+impl Readers {
+    pub fn new(now: Micros) -> Self {
+        Self { leading_since: now, ..Self::default() }
+    }
+
+    pub fn expire(&mut self, now: Micros) {
+        self.teams.retain(|_, team| {
+            team.expire(now);
+            !team.readers.is_empty()
+        });
+    }
+
+    pub fn count(&self, group: &str, now: Micros) -> u32 {
+        let teams = self.teams.range((group.to_owned(), 0)..=(group.to_owned(), u32::MAX));
+        teams.flat_map(|(_, team)| team.readers.values()).filter(|until| **until > now).count() as u32
+    }
+
+    /// `has_begun` says whether the group has offsets, without which there is nothing to wait for.
+    pub fn attend(
+        &mut self,
+        attend: Attend,
+        topic: u32,
+        partitions: u16,
+        has_begun: bool,
+        now: Micros,
+    ) -> Result<Share, Fault> {
+        let Attend { group, reader, holding, absence, .. } = attend;
+        limits::check_span("the absence", absence, 0, ABSENCE_MAX)?;
+        check_size(
+            "the number of groups that are reading on one shard",
+            self.teams.len(),
+            limits::GROUPS_MAX,
+            "groups",
+        )?;
+        let is_in_grace = !self.reset.remove(&group) && now < self.leading_since + GRACE;
+        let team = self.teams.entry((group, topic)).or_default();
+        let others = team.readers.len() - usize::from(team.readers.contains_key(&reader));
+        check_size("the group", others + 1, limits::GROUP_MEMBERS_MAX, "readers")?;
+        team.readers.insert(reader, now + absence);
+        team.expire(now);
+        let Some(place) = team.readers.keys().position(|other| *other == reader) else { return Ok(Share::default()) };
+        let mut share = Share::default();
+        for partition in 0..partitions {
+            if is_in_grace && holding.contains(&partition) {
+                team.owners.entry(partition).or_insert(reader);
+            }
+            let is_due = usize::from(partition) % team.readers.len() == place;
+            match team.owners.get(&partition) {
+                Some(&owner) if owner == reader && is_due => share.partitions.push((partition, true)),
+                Some(&owner) if owner == reader => drop(team.owners.remove(&partition)),
+                None if is_due && !(is_in_grace && has_begun) => {
+                    team.owners.insert(partition, reader);
+                    share.partitions.push((partition, false));
+                }
+                _ => share.is_pending |= is_due,
+            }
+        }
+        Ok(share)
+    }
+
+    /// Refuses the offset of a reader that has lost the partition to another, or to a reset.
+    pub fn check_owner(
+        &self,
+        group: &str,
+        (topic, partition): (u32, u16),
+        reader: u64,
+        now: Micros,
+    ) -> Result<(), Fault> {
+        let team = self.teams.get(&(group.to_owned(), topic));
+        let owner = team.and_then(|team| team.owners.get(&partition).filter(|owner| team.readers[owner] > now));
+        if owner.map_or(self.reset.contains(group), |owner| *owner != reader) {
+            let detail = format!("this reader stayed away too long, and partition {partition} is no longer its own");
+            return Err(Fault::new(Code::LEASE_LOST, detail));
+        }
+        Ok(())
+    }
+
+    pub fn note_reset(&mut self, group: &str) {
+        if self.reset.len() >= limits::GROUPS_MAX {
+            self.reset.pop_first();
+        }
+        self.reset.insert(group.to_owned());
+    }
+}
+
+#[test]
+fn a_partition_changes_hands_only_when_its_reader_attends_or_stays_away() {
+    let mut readers = Readers::new(0);
+    let mut attend = |reader, holding: &[u16], second| {
+        let attend =
+            Attend { group: "g".into(), topic: "t".into(), reader, holding: holding.to_vec(), absence: 10 * SECOND };
+        let Share { partitions, is_pending } = readers.attend(attend, 1, 2, true, second * SECOND).unwrap();
+        (partitions, is_pending)
+    };
+    assert_eq!(attend(1, &[1], 0), (vec![(1, true)], true));
+    assert_eq!(attend(1, &[1], 2), (vec![(0, false), (1, true)], false));
+    assert_eq!(attend(2, &[], 3), (vec![], true));
+    assert_eq!(attend(1, &[0, 1], 4), (vec![(0, true)], false));
+    assert_eq!(attend(2, &[], 5), (vec![(1, false)], false));
+    assert_eq!(attend(2, &[1], 14), (vec![(0, false), (1, true)], false));
+    assert!(readers.check_owner("g", (1, 0), 1, 14 * SECOND).is_err());
+}

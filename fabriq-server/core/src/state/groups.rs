@@ -1,0 +1,118 @@
+//! The groups that a shard keeps, with their offsets.
+
+use fabriq_protocol::{archived, records};
+
+use super::{
+    op::{ChangeGroup, GroupChange},
+    partitions::PartitionId,
+};
+use crate::{
+    planted::{self, Bug},
+    store::{ResidentTable, Space, keys::TableId},
+};
+
+records! { 240 => StoredGroup }
+
+archived! {
+    #[derive(Default)]
+    pub struct StoredGroup {
+        pub name: String,
+        /// By partition.
+        pub offsets: Vec<StoredOffset>,
+        /// How many its roster has.
+        pub members: u32,
+        pub roster: Vec<u8>,
+    }
+
+    pub struct StoredOffset {
+        pub partition: PartitionId,
+        pub offset: u64,
+        pub note: String,
+    }
+}
+
+impl StoredGroup {
+    fn find(&self, partition: PartitionId) -> Result<usize, usize> {
+        self.offsets.binary_search_by_key(&partition, |stored| stored.partition)
+    }
+
+    pub fn offset(&self, partition: PartitionId) -> Option<u64> {
+        self.find(partition).ok().map(|at| self.offsets[at].offset)
+    }
+
+    fn set(&mut self, new: StoredOffset, may_go_back: bool) {
+        match self.find(new.partition) {
+            Ok(at) if may_go_back || self.offsets[at].offset < new.offset => self.offsets[at] = new,
+            Ok(_) => {}
+            Err(at) => self.offsets.insert(at, new),
+        }
+    }
+}
+
+/// By the hash of their names.
+pub(crate) struct Groups(ResidentTable<2, StoredGroup>);
+
+/// Part of the stored format.
+fn key(name: &str) -> [u64; 2] {
+    let hash = xxhash_rust::xxh3::xxh3_128(name.as_bytes());
+    [(hash >> 64) as u64, hash as u64]
+}
+
+impl Groups {
+    pub async fn open(space: &Space) -> Self {
+        Self(ResidentTable::open(space, TableId::Groups, &[]).await)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&StoredGroup> {
+        self.0.get(key(name))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.rows().len()
+    }
+
+    /// Each with its place.
+    pub fn from(&self, place: [u64; 2]) -> impl Iterator<Item = ([u64; 2], &StoredGroup)> {
+        self.0.rows().range(place..).map(|(place, group)| (*place, group))
+    }
+
+    /// That of each offset.
+    pub fn topics(&self) -> impl Iterator<Item = u32> {
+        self.0.rows().values().flat_map(|group| &group.offsets).map(|stored| stored.partition.topic)
+    }
+
+    pub(super) fn change(&mut self, ChangeGroup { name, change }: ChangeGroup) {
+        let key = key(&name);
+        let mut group = self.0.remove(key).unwrap_or(StoredGroup { name, ..StoredGroup::default() });
+        match change {
+            GroupChange::Advance(offsets) => offsets.into_iter().for_each(|offset| group.set(offset, false)),
+            GroupChange::Set(offsets) => offsets.into_iter().for_each(|offset| group.set(offset, true)),
+            GroupChange::Roster { members, roster } => group = StoredGroup { members, roster, ..group },
+            GroupChange::Delete => return,
+        }
+        self.keep(key, group);
+    }
+
+    /// A group that has neither offsets nor members is gone.
+    fn keep(&mut self, key: [u64; 2], group: StoredGroup) {
+        if !group.offsets.is_empty() || group.members > 0 {
+            self.0.insert(key, group);
+        }
+    }
+
+    pub(super) fn forget_topic(&mut self, topic: u32) {
+        let has_it = |group: &StoredGroup| group.offsets.iter().any(|stored| stored.partition.topic == topic);
+        let keys: Vec<_> = self.from([0, 0]).filter(|(_, group)| has_it(group)).map(|(key, _)| key).collect();
+        for key in keys {
+            let mut group = self.0.remove(key).expect("it was just seen");
+            group.offsets.retain(|stored| stored.partition.topic != topic);
+            self.keep(key, group);
+        }
+    }
+
+    pub fn checkpoint(&mut self) {
+        if !planted::is(Bug::ForgetOffsets) {
+            self.0.checkpoint();
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Retained topics: reading, groups, retention, and the queues that they feed.
+
+use std::collections::BTreeMap;
+
+use fabriq_client::{ErrorKind, Position, ReadOptions, Record, Subscription, TopicOptions};
+use fabriq_sim::eventually;
+
+use crate::*;
+
+fn with_topic(options: TopicOptions, story: impl AsyncFnOnce(Sim, Client)) {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        client.create_topic_with("t", options).await.unwrap();
+        story(sim, client).await;
+    });
+}
+
+fn number(record: &Record) -> usize {
+    str::from_utf8(record.body()).unwrap().trim().parse().unwrap()
+}
+
+fn keyed(numbers: std::ops::Range<usize>) -> impl Iterator<Item = Message> {
+    numbers.map(|number| Message::new(number.to_string()).key((number % 7).to_string()))
+}
+
+async fn read_all(client: &Client, options: ReadOptions) -> Vec<Record> {
+    let mut reader = client.read("t", options.to(Position::Latest)).await.unwrap();
+    let mut all = Vec::new();
+    while let Some(records) = reader.next().await.unwrap() {
+        all.extend(records);
+    }
+    all
+}
+
+async fn sorted(client: &Client, options: ReadOptions) -> Vec<usize> {
+    let mut numbers: Vec<usize> = read_all(client, options).await.iter().map(number).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// Takes just so many from the queue, and checks that each of the seven keys has them in order.
+async fn take_in_key_order(client: &Client, count: usize) -> Vec<usize> {
+    let mut taken: Vec<usize> = Vec::new();
+    while taken.len() < count {
+        let deliveries = client.pop_with("q", PopOptions::new().max(100).wait(secs(30))).await.unwrap();
+        assert!(!deliveries.is_empty(), "only {} of {count} came", taken.len());
+        taken.extend(deliveries.iter().map(|delivery| text(delivery).trim().parse::<usize>().unwrap()));
+        ack_all(deliveries).await;
+    }
+    assert!((0..7).all(|key| taken.iter().filter(|number| *number % 7 == key).is_sorted()), "{taken:?}");
+    assert!(client.pop_with("q", PopOptions::new().wait(secs(3))).await.unwrap().is_empty());
+    taken.sort_unstable();
+    taken
+}
+
+#[test]
+fn a_push_returns_the_place_at_which_its_record_is_read_after_a_restart() {
+    with_topic(TopicOptions::new().partitions(3), async |sim, client| {
+        let mut producer = client.producer("t");
+        let mut confirmations = Vec::new();
+        for (number, message) in keyed(0..300).enumerate() {
+            confirmations.push(producer.send(message.dedup_id((number % 210).to_string())).await.unwrap());
+        }
+        let mut ids = Vec::new();
+        for confirmation in confirmations {
+            ids.push(confirmation.await.unwrap());
+        }
+        restart_all(&sim).await;
+        let read: BTreeMap<_, _> =
+            read_all(&client, ReadOptions::new().max(9)).await.iter().map(|one| (number(one), one.id())).collect();
+        assert!(read.values().eq(&ids[..210]) && ids[210..] == ids[..90]);
+    });
+}
+
+#[test]
+fn a_reader_and_a_subscription_begin_at_a_time_and_run_on_into_live_traffic() {
+    with_topic(TopicOptions::new(), async |_, client| {
+        push_all(&client, "t", keyed(0..100)).await;
+        tokio::time::sleep(secs(5)).await;
+        push_all(&client, "t", keyed(100..200)).await;
+        let later = read_all(&client, ReadOptions::new()).await.into_iter().filter(|record| number(record) >= 100);
+        let from = Position::Time(later.map(|record| record.time()).min().unwrap());
+        assert_eq!(sorted(&client, ReadOptions::new().from(from)).await, Vec::from_iter(100..200));
+        for _ in 0..2 {
+            client.subscribe_from("t", "q", from).await.unwrap();
+        }
+        push_all(&client, "t", keyed(200..300)).await;
+        assert_eq!(take_in_key_order(&client, 200).await, Vec::from_iter(100..300));
+    });
+}
+
+#[test]
+fn a_replay_keeps_the_order_of_keys_that_have_changed_their_partition() {
+    with_topic(TopicOptions::new().partitions(1), async |_, client| {
+        for (round, partitions) in [(0, 2), (1, 5), (2, 9)] {
+            push_all(&client, "t", keyed(round * 300..(round + 1) * 300)).await;
+            client.set_topic("t", TopicOptions::new().partitions(partitions)).await.unwrap();
+        }
+        push_all(&client, "t", keyed(900..1000)).await;
+        client.set_queue("q", QueueOptions::new().max_messages(50)).await.unwrap();
+        client.subscribe_from("t", "q", Position::Earliest).await.unwrap();
+        assert_eq!(take_in_key_order(&client, 1000).await, Vec::from_iter(0..1000));
+    });
+}
+
+#[test]
+fn a_topic_that_is_given_a_retention_goes_on_feeding_its_filtered_queue() {
+    with_queue(QueueOptions::new(), async |_, client| {
+        client.create_topic("t").await.unwrap();
+        client.subscribe("t", Subscription::new("q").header("side", "0")).await.unwrap();
+        let sided = |numbers: std::ops::Range<usize>| {
+            keyed(numbers.clone()).zip(numbers).map(|(one, at)| one.header("side", (at % 2).to_string()))
+        };
+        let change = async { client.set_topic("t", TopicOptions::new()).await.unwrap() };
+        push_all(&client, "t", sided(0..100)).await;
+        tokio::join!(change, push_all(&client, "t", sided(100..20_000)));
+        push_all(&client, "t", sided(20_000..20_100)).await;
+        assert!(sorted(&client, ReadOptions::new()).await.ends_with(&Vec::from_iter(20_000..20_100)));
+        assert_eq!(take_in_key_order(&client, 10_050).await, Vec::from_iter((0..20_100).step_by(2)));
+    });
+}
+
+#[test]
+fn retention_waits_for_a_full_queue_and_the_topic_then_refuses_pushes() {
+    with_topic(TopicOptions::new().partitions(1).max_bytes(10_000), async |_, client| {
+        client.set_queue("q", QueueOptions::new().max_messages(1)).await.unwrap();
+        client.subscribe("t", "q").await.unwrap();
+        let mut stored = 0;
+        let refusal = loop {
+            match client.push("t", Message::new(format!("{stored:1000}")).key("k")).await {
+                Ok(_) => stored += 1,
+                Err(refusal) => break refusal,
+            }
+        };
+        assert!(refusal.kind() == ErrorKind::QueueFull && (10..15).contains(&stored), "{stored}: {refusal}");
+        assert_eq!(take_in_key_order(&client, stored).await, Vec::from_iter(0..stored));
+        client.push("t", "1").await.unwrap();
+        eventually("it is within its size", secs(10), async || {
+            client.partitions("t").await.unwrap()[0].bytes <= 10_000
+        })
+        .await;
+    });
+}
+
+#[test]
+fn a_reader_that_retention_has_overtaken_is_told() {
+    with_topic(TopicOptions::new().partitions(1).retention(secs(10)), async |_, client| {
+        push_all(&client, "t", numbered(5)).await;
+        client.reset_group("g", "t", Position::Earliest).await.unwrap();
+        eventually("all are dropped", secs(12), async || client.partitions("t").await.unwrap()[0].start == 5).await;
+        client.push("t", "5").await.unwrap();
+        let mut reader = client.read("t", ReadOptions::new().group("g")).await.unwrap();
+        assert_eq!(reader.next().await.unwrap_err().kind(), ErrorKind::OutOfRange);
+        assert_eq!(sorted(&client, ReadOptions::new()).await, [5]);
+    });
+}
+
+#[test]
+fn the_readers_of_a_group_share_its_partitions_and_take_over_from_one_that_is_gone() {
+    with_topic(TopicOptions::new().partitions(4), async |sim, client| {
+        let open = async || client.read("t", ReadOptions::new().group("g").absence(secs(5))).await.unwrap();
+        let mut readers = [open().await, open().await];
+        for _ in 0..3 {
+            for reader in &mut readers {
+                assert!(reader.poll(secs(1)).await.unwrap().is_empty());
+            }
+        }
+        assert_eq!(readers.each_ref().map(|reader| reader.positions().count()), [2, 2]);
+        push_all(&client, "t", keyed(0..100)).await;
+        let [mut staying, mut leaving] = readers;
+        let mut seen: Vec<usize> = leaving.poll(secs(1)).await.unwrap().iter().map(number).collect();
+        leaving.commit().await.unwrap();
+        assert_eq!(client.reset_group("g", "t", Position::Latest).await.unwrap_err().kind(), ErrorKind::Conflict);
+        restart_all(&sim).await;
+        push_all(&client, "t", keyed(100..200)).await;
+        while seen.len() < 200 {
+            seen.extend(staying.next().await.unwrap().unwrap().iter().map(number));
+            staying.commit().await.unwrap();
+        }
+        seen.sort_unstable();
+        assert_eq!((seen, client.group_info("g").await.unwrap().lag()), (Vec::from_iter(0..200), 0));
+        assert_eq!(leaving.commit().await.unwrap_err().kind(), ErrorKind::LeaseLost);
+    });
+}
+
+#[test]
+fn a_deleted_topic_takes_its_records_and_offsets_along() {
+    with_topic(TopicOptions::new(), async |_, client| {
+        push_all(&client, "t", keyed(0..100)).await;
+        client.reset_group("g", "t", Position::Latest).await.unwrap();
+        let mut reader = client.read("t", ReadOptions::new()).await.unwrap();
+        client.delete_topic("t").await.unwrap();
+        client.create_topic_with("t", TopicOptions::new().partitions(2)).await.unwrap();
+        push_all(&client, "t", keyed(100..110)).await;
+        assert_eq!(reader.next().await.unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(sorted(&client, ReadOptions::new()).await, Vec::from_iter(100..110));
+        eventually("the group is gone", secs(10), async || client.list_groups().await.unwrap().is_empty()).await;
+    });
+}
+
+#[test]
+fn a_table_keeps_each_rows_past_for_as_long_as_it_is_told() {
+    with_queue(QueueOptions::new(), async |sim, client| {
+        use fabriq_client::RowWrite;
+        let table = client.create_table("rows", "test").await.unwrap();
+        table.write(RowWrite::put("a", b"unkept")).await.unwrap();
+        table.set_history(secs(100)).await.unwrap();
+        for write in
+            [RowWrite::put("a", b"1"), RowWrite::put("b", b"other"), RowWrite::touch("a"), RowWrite::delete("a")]
+        {
+            table.write(write).await.unwrap();
+        }
+        tokio::time::sleep(secs(60)).await;
+        table.write(RowWrite::put("a", b"2")).await.unwrap();
+        restart_all(&sim).await;
+        let past = async || {
+            let mut values = Vec::new();
+            let mut next = Some((std::time::UNIX_EPOCH, 0));
+            while let Some(from) = next {
+                let page = table.history("a", from, None, 2).await.unwrap();
+                values.extend(page.changes.into_iter().map(|change| change.row.map(|row| row.value()[0])));
+                next = page.next;
+            }
+            values
+        };
+        assert_eq!(past().await, [Some(b'1'), None, Some(b'2')]);
+        tokio::time::sleep(secs(50)).await;
+        assert_eq!(past().await, [Some(b'2')]);
+        table.set_history(secs(0)).await.unwrap();
+        tokio::time::sleep(secs(2)).await;
+        table.set_history(secs(100)).await.unwrap();
+        assert_eq!(past().await, []);
+    });
+}
