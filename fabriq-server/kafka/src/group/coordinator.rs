@@ -1,0 +1,268 @@
+//! Runs the groups of the shards that this node leads, each behind a lock that its requests take in turn.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use fabriq_broker::{Broker, Key};
+use fabriq_calls::{Caller, Failure, Leaders, lock};
+use fabriq_protocol::{
+    GroupId,
+    access::{KeyEntry, Scope},
+    group::{self, Author, Offset, PutRoster},
+    reply::Done,
+};
+use tokio::{
+    sync::{OwnedMutexGuard, oneshot},
+    time::{Instant, sleep},
+};
+
+use super::{Credentials, Join, Joined, Phase, Roster, Synced, membership::Membership};
+use crate::{cluster::Cluster, error::Error};
+
+const GROUPS_MAX: usize = 20_000;
+/// How often a group with members looks at the time, and the node at what it leads.
+const TICK: Duration = Duration::from_millis(100);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const IDLE_MAX: Duration = Duration::from_secs(30);
+
+/// `None` until it has been loaded, and after a failure that leaves the stored roster in doubt.
+type Slot = tokio::sync::Mutex<Option<Loaded>>;
+
+struct Loaded {
+    term: u64,
+    membership: Membership,
+    used_at: Instant,
+}
+
+pub struct Coordinator {
+    broker: Arc<Broker>,
+    groups: Mutex<HashMap<String, Arc<Slot>>>,
+}
+
+/// A loaded group, for one request at a time.
+struct Turn<'a> {
+    coordinator: &'a Coordinator,
+    name: &'a str,
+    slot: OwnedMutexGuard<Option<Loaded>>,
+}
+
+impl Coordinator {
+    pub fn start(broker: Arc<Broker>) -> Arc<Self> {
+        let coordinator = Arc::new(Self { broker, groups: Mutex::default() });
+        tokio::spawn(coordinator.clone().adopt_groups());
+        coordinator
+    }
+
+    pub async fn join(self: &Arc<Self>, name: &str, key: &Key, join: Join) -> Result<Joined, Error> {
+        check_rights(&key.entry, Scope::POP, &join.member.topics(&join.protocol_type))?;
+        let (to, joined) = oneshot::channel();
+        self.change(name, key, move |group, now| group.join(join, to, now)).await?;
+        joined.await.unwrap_or(Err(Error::NotCoordinator))
+    }
+
+    pub async fn sync(
+        self: &Arc<Self>,
+        name: &str,
+        key: &Key,
+        from: Credentials,
+        assignments: Vec<(String, Bytes)>,
+    ) -> Result<Synced, Error> {
+        let (to, synced) = oneshot::channel();
+        self.change(name, key, move |group, now| group.sync(&from, assignments, to, now)).await?;
+        synced.await.unwrap_or(Err(Error::NotCoordinator))
+    }
+
+    pub async fn heartbeat(self: &Arc<Self>, name: &str, key: &Key, from: Credentials) -> Result<(), Error> {
+        self.change(name, key, move |group, now| group.heartbeat(&from, now)).await?
+    }
+
+    pub async fn leave(
+        self: &Arc<Self>,
+        name: &str,
+        key: &Key,
+        members: Vec<(String, Option<String>)>,
+    ) -> Result<Vec<Error>, Error> {
+        self.change(name, key, move |group, now| {
+            members.iter().map(|(id, instance)| Error::of(&group.leave(id, instance.as_deref(), now))).collect()
+        })
+        .await
+    }
+
+    /// No rebalance can come between the check of the member and the storing of its offsets.
+    pub async fn commit(
+        self: &Arc<Self>,
+        name: &str,
+        key: &Key,
+        from: Credentials,
+        offsets: Vec<Offset>,
+    ) -> Result<(), Error> {
+        let mut turn = self.turn(name).await?;
+        let Loaded { term, membership, .. } = turn.loaded();
+        check_rights(&key.entry, Scope::POP, membership.topics())?;
+        membership.check_commit(&from, Instant::now())?;
+        let stored = self.broker.session(key).admin().commit(name, Author::Coordinator(*term), offsets).await;
+        stored.map_err(|failure| Error::about_group(&failure, Error::UnknownMemberId))
+    }
+
+    pub async fn describe(self: &Arc<Self>, name: &str, key: &Key) -> Result<(Phase, Roster), Error> {
+        let mut turn = self.turn(name).await?;
+        let membership = &turn.loaded().membership;
+        check_rights(&key.entry, Scope::SEE, membership.topics())?;
+        Ok((membership.phase(), membership.roster().clone()))
+    }
+
+    /// It runs to its end, whatever becomes of the request.
+    async fn change<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: &str,
+        key: &Key,
+        change: impl FnOnce(&mut Membership, Instant) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (coordinator, name, rights) = (self.clone(), name.to_owned(), key.entry.clone());
+        let changing = tokio::spawn(async move {
+            let mut turn = coordinator.turn(&name).await?;
+            let membership = &mut turn.loaded().membership;
+            check_rights(&rights, Scope::POP, membership.topics())?;
+            let result = change(membership, Instant::now());
+            turn.save().await.map(|()| result)
+        });
+        changing.await.unwrap_or(Err(Error::NotCoordinator))
+    }
+
+    fn root(&self) -> Result<Arc<Key>, Error> {
+        self.broker.keys().map(|keys| keys.root().clone()).ok_or(Error::CoordinatorNotAvailable)
+    }
+
+    /// The term of the group's shard, if this node leads it.
+    fn term_of(&self, name: &str) -> Result<u64, Error> {
+        self.broker.with_topology(|topology| {
+            let shards =
+                topology.leaders.len().checked_sub(1).filter(|shards| *shards > 0).ok_or(Error::NotCoordinator)?;
+            let leader = topology.leader(group::shard_of(name, shards as u16));
+            (leader.node == topology.node).then_some(leader.term).ok_or(Error::NotCoordinator)
+        })
+    }
+
+    async fn turn<'a>(self: &'a Arc<Self>, name: &'a str) -> Result<Turn<'a>, Error> {
+        group::check_name(name).map_err(|_| Error::InvalidGroupId)?;
+        self.term_of(name)?;
+        let mut slot = self.slot(name)?.lock_owned().await;
+        let term = self.term_of(name)?;
+        if slot.as_ref().is_none_or(|loaded| loaded.term != term) {
+            *slot = None;
+            let membership = Membership::new(self.load(name).await?, Instant::now());
+            *slot = Some(Loaded { term, membership, used_at: Instant::now() });
+        }
+        let mut turn = Turn { coordinator: self, name, slot };
+        turn.loaded().used_at = Instant::now();
+        Ok(turn)
+    }
+
+    fn slot(self: &Arc<Self>, name: &str) -> Result<Arc<Slot>, Error> {
+        let mut groups = lock(&self.groups);
+        if let Some(slot) = groups.get(name) {
+            return Ok(slot.clone());
+        }
+        if groups.len() >= GROUPS_MAX {
+            return Err(Error::CoordinatorNotAvailable);
+        }
+        let slot = Arc::<Slot>::default();
+        groups.insert(name.to_owned(), slot.clone());
+        tokio::spawn(self.clone().keep_time(name.to_owned(), slot.clone()));
+        Ok(slot)
+    }
+
+    async fn load(&self, name: &str) -> Result<Roster, Error> {
+        let root = self.root()?;
+        let stored =
+            self.broker.session(&root).admin().find_group(name).await.map_err(|_| Error::CoordinatorNotAvailable)?;
+        // A roster only spares its members a rebalance.
+        Ok(Roster::decode(stored.unwrap_or_default().roster.into()).unwrap_or_default())
+    }
+
+    /// Ends a group's sessions and phases when they are due, and forgets it once it is idle or another node's.
+    async fn keep_time(self: Arc<Self>, name: String, shared: Arc<Slot>) {
+        loop {
+            sleep(TICK).await;
+            let mut slot = shared.clone().lock_owned().await;
+            let term = self.term_of(&name);
+            slot.take_if(|loaded| {
+                term != Ok(loaded.term) || loaded.membership.is_idle() && loaded.used_at.elapsed() > IDLE_MAX
+            });
+            if let Some(loaded) = slot.as_mut() {
+                loaded.membership.advance(Instant::now());
+                if (Turn { coordinator: &self, name: &name, slot }).save().await.is_err() {
+                    // Its members must still expire.
+                    let _ = self.turn(&name).await;
+                }
+                continue;
+            }
+            drop(slot);
+            let mut groups = lock(&self.groups);
+            if Arc::strong_count(&shared) == 2 && shared.try_lock().is_ok_and(|slot| slot.is_none()) {
+                groups.remove(&name);
+                return;
+            }
+        }
+    }
+
+    /// Loads the groups of each shard that this node comes to lead, so that members who never return still expire.
+    async fn adopt_groups(self: Arc<Self>) {
+        let mut adopted: BTreeMap<GroupId, u64> = BTreeMap::new();
+        loop {
+            sleep(LOOK_EVERY).await;
+            let led = Vec::from_iter(Cluster::new(&self.broker, &[]).led_here());
+            for (shard, term) in led {
+                if adopted.get(&shard) != Some(&term) && self.adopt(shard).await.is_some() {
+                    adopted.insert(shard, term);
+                }
+            }
+        }
+    }
+
+    async fn adopt(self: &Arc<Self>, shard: GroupId) -> Option<()> {
+        let root = self.root().ok()?;
+        let groups = self.broker.session(&root).admin().list_groups(shard..shard + 1).await.ok()?;
+        for group in groups.iter().filter(|group| group.readers > 0) {
+            self.turn(&group.name).await.ok()?;
+        }
+        Some(())
+    }
+}
+
+fn check_rights<'a>(key: &KeyEntry, scope: Scope, topics: impl IntoIterator<Item = &'a String>) -> Result<(), Error> {
+    topics.into_iter().all(|topic| key.allows(scope, topic)).then_some(()).ok_or(Error::GroupAuthorizationFailed)
+}
+
+impl Turn<'_> {
+    fn loaded(&mut self) -> &mut Loaded {
+        self.slot.as_mut().expect("a turn is given only at a loaded group")
+    }
+
+    /// Stores the roster if it has changed, and then lets the answers go. If that fails, all who wait must ask again.
+    async fn save(mut self) -> Result<(), Error> {
+        let (coordinator, name) = (self.coordinator, self.name);
+        let Loaded { term, membership, .. } = self.loaded();
+        if let Some(roster) = membership.take_unsaved() {
+            let members = roster.members.len() as u32;
+            let roster = if members > 0 { roster.encode() } else { Vec::new() };
+            let root = coordinator.root()?;
+            let put = PutRoster { group: name.to_owned(), term: *term, members, roster };
+            if let Err(failure) = store(coordinator.broker.session(&root).admin(), put).await {
+                *self.slot = None;
+                return Err(Error::about_group(&failure, Error::InconsistentGroupProtocol));
+            }
+        }
+        membership.send_replies();
+        Ok(())
+    }
+}
+
+async fn store(caller: &Caller<impl Leaders>, put: PutRoster) -> Result<Done, Failure> {
+    let shard = group::shard_of(&put.group, caller.leaders().shards());
+    caller.call(shard, caller.leaders().deadline(), |_| put.clone().into()).await
+}

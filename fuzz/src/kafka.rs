@@ -1,0 +1,5 @@
+//! All that the Kafka door reads: requests, record batches, SASL messages and rosters.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| fabriq_kafka::fuzz(bytes));
