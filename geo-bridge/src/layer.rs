@@ -7,7 +7,7 @@ use std::{
 
 use fabriq_client::{Client, ErrorKind, PendingWrite, Row, RowWrite, Table, WriteOutcome};
 use fabriq_fence::{KIND, OWN_KIND, TABLE_NAME_BYTES_MAX};
-use fabriq_protocol::table::{AHEAD_MAX, MARGINS_SUFFIX, STATE_SUFFIXES};
+use fabriq_protocol::table::{AHEAD_MAX, MOVES_SUFFIX, POSITIONS_SUFFIX, STATE_SUFFIXES, TIMERS_SUFFIX, TURN_SUFFIX};
 
 use crate::{
     Code, Error, Result,
@@ -62,19 +62,34 @@ impl Layer {
         Err(Error::new(Code::NotFound, format!("there is no table of features named `{name}`")))
     }
 
-    /// The table that says which features linger in the margin of a watch.
-    pub(crate) fn margins_name(&self) -> String {
-        format!("{}{MARGINS_SUFFIX}", self.table.name())
+    /// The name of something that bridges keep for this table.
+    pub(crate) fn name_with(&self, suffix: &str) -> String {
+        format!("{}{suffix}", self.table.name())
     }
 
     pub async fn destroy(&self) -> Result<()> {
-        let own = STATE_SUFFIXES.map(|suffix| format!("{}{suffix}", self.table.name()));
-        for table in self.client.list_tables().await? {
+        let client = &self.client;
+        let own = STATE_SUFFIXES.map(|suffix| self.name_with(suffix));
+        let log = self.name_with(MOVES_SUFFIX);
+        let has_log = client.topic_info(&log).await.is_ok();
+        for table in client.list_tables().await? {
             if table.kind == OWN_KIND && own.contains(&table.name) {
-                unless_gone(self.client.delete_table(&table.name).await)?;
+                unless_gone(client.delete_table(&table.name).await)?;
+            }
+            let other = client.table(&table.name)?;
+            if has_log && table.kind == KIND && other.find_watch(&log).await.is_ok_and(|found| found.is_some()) {
+                unless_gone(other.remove_watch(&log).await)?;
             }
         }
-        Ok(self.client.delete_table(self.table.name()).await?)
+        for name in [log, self.name_with(POSITIONS_SUFFIX)].iter().filter(|_| has_log) {
+            unless_gone(client.delete_topic(name).await)?;
+        }
+        for name in [TIMERS_SUFFIX, TURN_SUFFIX].map(|suffix| self.name_with(suffix)) {
+            if client.queue_info(&name).await.is_ok() {
+                unless_gone(client.delete_queue(&name).await)?;
+            }
+        }
+        Ok(client.delete_table(self.table.name()).await?)
     }
 
     /// Queues a write that replaces the feature and leaves it clean. With a `version`, the feature must have that one.

@@ -8,10 +8,12 @@ pub mod cli;
 pub mod feature;
 
 mod follow;
+mod history;
 mod http;
 mod layer;
 pub mod matcher;
 mod nearest;
+mod pairs;
 mod payload;
 pub mod query;
 pub mod read;

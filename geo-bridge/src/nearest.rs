@@ -1,4 +1,8 @@
 //! Finding the features that are nearest to a point.
+//!
+//! One scan around the point mostly does. Otherwise the search goes down from the whole earth, the nearest blocks of cells
+//! first. It counts their rows to pass over the empty ones, and reads only those that are small. So it takes about as many
+//! rounds wherever the point is.
 
 use std::{
     collections::HashSet,
@@ -7,20 +11,23 @@ use std::{
 };
 
 use fabriq_client::{Row, RowPage};
+use fabriq_protocol::limits::RANGES_MAX;
 
 use crate::{
     Error, Layer, Result,
-    earth::{Area, DISTANCE_MAX, Point, grid},
+    earth::{Area, Point, grid},
     feature::Feature,
     filter::Filter,
-    query::{Cursor, FEATURES_MAX, SCAN_ROWS, bytes},
+    query::{FEATURES_MAX, SCAN_ROWS, bytes},
 };
 
 const NEAREST_BYTES_MAX: usize = 16 << 20;
-/// A scan that is mostly to learn whether a block is crowded.
-const PROBE_ROWS: u32 = 128;
-/// Scans double in length after each this many, since a filter that few pass needs most rows anyway.
-const SCANS_PER_DOUBLING: u32 = 32;
+/// The first scan gives up at this many rows, and four more for each feature that is wanted.
+const FIRST_ROWS: u32 = 1024;
+/// A block with this many rows is split, and not read. No shard counts further.
+const CROWDED: u32 = 48;
+/// One round reads blocks with about this many rows. That doubles each time, since a filter that few pass needs most rows.
+const ROUND_ROWS: u32 = 128;
 /// In metres. A search that begins too wide reads far more than one that has to be repeated.
 const FIRST_RADIUS_MIN: f64 = 120.0;
 const FIRST_RADIUS_MAX: f64 = 2000.0;
@@ -72,22 +79,59 @@ impl Best<'_> {
     }
 }
 
-/// Blocks of cells that are still to be read, each from a cursor on.
+/// Blocks of cells that have rows and are still to be read, the nearest last.
 struct Blocks {
     centre: Point,
-    /// With their least distances.
-    unread: Vec<(f64, RangeInclusive<u64>, Cursor)>,
+    unread: Vec<Block>,
+}
+
+struct Block {
+    cells: RangeInclusive<u64>,
+    least_distance: f64,
+    rows: u32,
+}
+
+impl Block {
+    fn is_to_be_split(&self) -> bool {
+        self.rows >= CROWDED && self.cells.start() != self.cells.end()
+    }
 }
 
 impl Blocks {
-    fn add(&mut self, blocks: impl IntoIterator<Item = RangeInclusive<u64>>, from: &Cursor) {
-        let blocks = blocks.into_iter().filter(|block| *block.end() >= from.0);
-        self.unread.extend(blocks.map(|block| (grid::least_distance(self.centre, &block), block, from.clone())));
-        self.unread.sort_by(|one, other| other.0.total_cmp(&one.0));
+    fn add(&mut self, blocks: Vec<RangeInclusive<u64>>, counts: Vec<u32>) {
+        let block = |(cells, rows)| Block { least_distance: grid::least_distance(self.centre, &cells), cells, rows };
+        self.unread.extend(blocks.into_iter().zip(counts).filter(|(_, rows)| *rows > 0).map(block));
+        self.unread.sort_by(|one, other| other.least_distance.total_cmp(&one.least_distance));
     }
 
-    fn nearest_within(&mut self, metres: f64) -> Option<(RangeInclusive<u64>, Cursor)> {
-        self.unread.pop_if(|(distance, ..)| *distance <= metres).map(|(_, block, from)| (block, from))
+    /// Takes the nearest few that are to be split, and returns their parts that may have something within `metres`.
+    fn split(&mut self, metres: f64) -> Vec<RangeInclusive<u64>> {
+        let mut parts = Vec::new();
+        while parts.len() + 16 <= RANGES_MAX
+            && let Some(block) = self.unread.pop_if(|block| block.is_to_be_split() && block.least_distance <= metres)
+        {
+            for quarter in grid::quarters(&block.cells) {
+                let before = parts.len();
+                parts.extend(grid::quarters(&quarter));
+                parts.extend((parts.len() == before).then_some(quarter));
+            }
+        }
+        parts
+    }
+
+    /// Takes the nearest that are small, with about this many rows between them.
+    fn take_small(&mut self, metres: f64, mut rows: u32) -> Vec<RangeInclusive<u64>> {
+        let mut taken = Vec::new();
+        for at in (0..self.unread.len()).rev() {
+            if rows == 0 || taken.len() == RANGES_MAX || self.unread[at].least_distance > metres {
+                break;
+            }
+            if !self.unread[at].is_to_be_split() {
+                rows = rows.saturating_sub(self.unread[at].rows);
+                taken.push(self.unread.remove(at).cells);
+            }
+        }
+        taken
     }
 }
 
@@ -95,43 +139,52 @@ impl Layer {
     /// The `count` nearest features with their distances in metres, the nearest first.
     pub async fn nearest(&self, centre: Point, count: usize, filter: &Filter) -> Result<Vec<(f64, Row)>> {
         Error::check_size("the number of nearest features", count, FEATURES_MAX, "features")?;
-        let mut radius = self.first_radius.get(count);
+        let mut best = Best { centre, count, filter, found: Vec::new() };
+        let radius = self.first_radius.get(count);
+        let cells = grid::cover(&Area::circle(centre, radius)?.bounds(0.0));
+        let RowPage { rows, next, .. } =
+            self.table.scan(&cells, None, (FIRST_ROWS + 4 * count as u32).min(SCAN_ROWS)).await?;
+        best.add(rows)?;
+        if count > 0 && (next.is_some() || best.furthest().is_none_or(|furthest| furthest > radius)) {
+            self.descend(&mut best).await?;
+        }
+        // A filter's features may be far rarer than the table's.
+        if let Some(furthest) = best.furthest().filter(|_| filter.is_empty()) {
+            self.first_radius.learn(count, furthest);
+        }
+        Ok(best.found)
+    }
+
+    async fn descend(&self, best: &mut Best<'_>) -> Result<()> {
+        let mut blocks = Blocks { centre: best.centre, unread: Vec::new() };
+        let mut parts = grid::cover(&Area::circle(best.centre, best.furthest().unwrap_or(f64::MAX))?.bounds(0.0));
+        let mut round_rows = ROUND_ROWS.max(best.count as u32);
         loop {
-            let mut best = Best { centre, count, filter, found: Vec::new() };
-            self.search(&mut best, radius).await?;
-            let furthest = best.furthest();
-            if count == 0 || radius >= DISTANCE_MAX || furthest.is_some_and(|furthest| furthest <= radius) {
-                // A filter's features may be far rarer than the table's.
-                if let Some(furthest) = furthest.filter(|_| filter.is_empty()) {
-                    self.first_radius.learn(count, furthest);
+            if parts.is_empty() {
+                let small = blocks.take_small(best.furthest().unwrap_or(f64::MAX), round_rows);
+                if small.is_empty() {
+                    return Ok(());
                 }
-                return Ok(best.found);
+                self.read_all(&small, best).await?;
+                round_rows = round_rows.saturating_mul(2);
+            } else {
+                let counts = self.table.count_ranges(&parts, CROWDED).await?;
+                blocks.add(parts, counts);
             }
-            // The cells reach past the circle, so what they hold says how far the next one must go.
-            radius = furthest.unwrap_or(radius * 4.0);
+            parts = blocks.split(best.furthest().unwrap_or(f64::MAX));
         }
     }
 
-    /// Reads the cells around a circle. Where they are crowded it takes the nearest first, and no more than can count.
-    async fn search(&self, best: &mut Best<'_>, radius: f64) -> Result<()> {
-        let cells = grid::cover(&Area::circle(best.centre, radius)?.bounds(0.0));
-        let RowPage { rows, next, .. } = self.table.scan(&cells, None, SCAN_ROWS).await?;
-        best.add(rows)?;
-        let mut blocks = Blocks { centre: best.centre, unread: Vec::new() };
-        next.inspect(|next| blocks.add(cells, next));
-        let mut scans = 0;
-        while let Some((block, from)) = blocks.nearest_within(best.furthest().unwrap_or(radius).min(radius)) {
-            let length = (PROBE_ROWS << (scans / SCANS_PER_DOUBLING).min(5)).max(best.count as u32).min(SCAN_ROWS);
-            let RowPage { rows, next, .. } = self.table.scan(std::slice::from_ref(&block), Some(from), length).await?;
+    async fn read_all(&self, cells: &[RangeInclusive<u64>], best: &mut Best<'_>) -> Result<()> {
+        let mut from = None;
+        loop {
+            let RowPage { rows, next, .. } = self.table.scan(cells, from, SCAN_ROWS).await?;
             best.add(rows)?;
-            match next {
-                Some(next) if block.start() == block.end() => blocks.add([block], &next),
-                Some(next) => blocks.add(grid::quarters(&block), &next),
-                None => {}
+            from = next;
+            if from.is_none() {
+                return Ok(());
             }
-            scans += 1;
         }
-        Ok(())
     }
 }
 

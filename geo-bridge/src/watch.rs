@@ -1,13 +1,14 @@
 //! Adding and listing a table's watches.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use fabriq_client::{Watch, WatchInfo};
-pub use fabriq_fence::watch::{Definition, Event, Fence};
+use fabriq_client::{QueueOptions, TableInfo, TopicOptions, Watch, WatchInfo};
+use fabriq_fence::needs::{Companion, Need, QUEUE_PATIENCE, companion_definition};
+pub use fabriq_fence::watch::{Definition, Event, Fence, Near};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::{Error, Layer, OWN_KIND, Result, earth::Point};
+use crate::{Error, KIND, Layer, OWN_KIND, Result, earth::Point};
 
 /// The watch by which a bridge gets every change for its sockets has this for a definition. Its name is its queue's.
 pub(crate) const FEED_DEFINITION: &[u8] = b"feed";
@@ -22,21 +23,52 @@ pub fn describe(watch: &WatchInfo) -> String {
 impl Layer {
     /// Makes missing queues, and adds the watches. Each begins with an `enter` for what is already inside.
     pub async fn add_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
-        Ok(self.table.add_watches(self.prepare(watches).await?).await?)
+        let (watches, companions) = self.prepare(watches).await?;
+        self.table.add_watches(watches).await?;
+        self.accompany(companions).await
     }
 
     /// The same, but each takes the place of a live watch with its name, and tells only of features that this concerns.
     pub async fn replace_watches(&self, watches: Vec<(String, Definition)>) -> Result<()> {
-        Ok(self.table.replace_watches(self.prepare(watches).await?).await?)
+        let (watches, companions) = self.prepare(watches).await?;
+        self.table.replace_watches(watches).await?;
+        self.accompany(companions).await
+    }
+
+    async fn accompany(&self, companions: BTreeSet<Companion>) -> Result<()> {
+        for Companion { table, log } in companions {
+            let companion = Watch::new(&log, companion_definition(fastrand::u64(..)), &[0..=u64::MAX]).target(&log);
+            self.client.table(&table)?.replace_watches([companion]).await?;
+        }
+        Ok(())
+    }
+
+    async fn provide(&self, need: Need, tables: &[TableInfo]) -> Result<()> {
+        let client = &self.client;
+        match need {
+            // Also where it exists, since that shows whether the key may watch it.
+            Need::Features(name) => drop(client.create_table(&name, KIND).await?),
+            Need::State(name) if tables.iter().any(|table| table.name == name && table.kind == OWN_KIND) => {}
+            Need::State(name) => drop(client.create_table(&name, OWN_KIND).await?),
+            Need::Queue(name) if client.queue_info(&name).await.is_ok() => {}
+            Need::Queue(name) => {
+                let patience = Duration::from_micros(QUEUE_PATIENCE);
+                client.create_queue_with(&name, QueueOptions::new().lease(patience).max_backoff(patience)).await?;
+            }
+            Need::Log(name) => {
+                client.create_topic_with(&name, TopicOptions::new().retention(Duration::MAX).partitions(1)).await?
+            }
+        }
+        Ok(())
     }
 
     /// Makes what these watches need.
-    async fn prepare(&self, watches: Vec<(String, Definition)>) -> Result<Vec<Watch>> {
+    async fn prepare(&self, watches: Vec<(String, Definition)>) -> Result<(Vec<Watch>, BTreeSet<Companion>)> {
         let fences = || watches.iter().map(|(_, definition)| &definition.fence);
         if let Some(at) = fences().filter_map(|fence| fence.expires_at).min().filter(|at| *at <= Timestamp::now()) {
             return Err(Error::invalid(format!("`expires_at` is {at}, which has passed")));
         }
-        let topics = self.client.list_topics().await?;
+
         let tables = self.client.list_tables().await?;
         for queue in fences().map(|fence| &fence.queue).collect::<BTreeSet<_>>() {
             if tables.iter().any(|table| queue.strip_suffix(".changes") == Some(&table.name)) {
@@ -45,17 +77,18 @@ impl Layer {
                 )));
             }
             // A key that may only push to the queue cannot make it, even where it exists.
-            if topics.iter().all(|topic| topic.name != *queue) && self.client.queue_info(queue).await.is_err() {
+            if self.client.queue_info(queue).await.is_err() && self.client.topic_info(queue).await.is_err() {
                 self.client.create_queue(queue).await?;
             }
         }
-        if fences().any(|fence| fence.margin > 0.0) {
-            self.client.create_table(&self.margins_name(), OWN_KIND).await?;
+        for need in fences().flat_map(|fence| fence.needs(self.table.name())).collect::<BTreeSet<_>>() {
+            self.provide(need, &tables).await?;
         }
+        let companions = fences().filter_map(|fence| fence.companion(self.table.name())).collect();
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &fence.cells()).target(fence.queue)
         };
-        Ok(watches.into_iter().map(watch).collect())
+        Ok((watches.into_iter().map(watch).collect(), companions))
     }
 
     /// The live watches, the oldest first. With a point, only those whose area holds it.
@@ -63,7 +96,9 @@ impl Layer {
         let mut watches = self.table.watches(0).await?.watches;
         watches.retain(|watch| watch.ended.is_none() && watch.definition.starts_with(b"{"));
         if let Some(point) = at {
-            watches.retain(|watch| Fence::stored(&watch.definition).is_some_and(|fence| fence.area.contains(point)));
+            watches.retain(|watch| {
+                Fence::stored(&watch.definition).and_then(|fence| fence.area).is_some_and(|area| area.contains(point))
+            });
         }
         Ok(watches)
     }

@@ -4,6 +4,7 @@
 
 pub mod earth;
 pub mod filter;
+pub mod needs;
 pub mod watch;
 
 use fabriq_support::error::{self, Error, Result};

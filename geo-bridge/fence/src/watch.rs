@@ -3,7 +3,8 @@
 //! Where it matters which way a polygon's [`Edges`] go, the stored object also has `"edges": "straight"`. One that
 //! lacks this is of format 1, whose edges go the shortest way.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use fabriq_protocol::{MILLISECOND, Micros, SECOND, limits, micros};
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use fabriq_support::api::{check_used, take};
 use jiff::Timestamp;
@@ -18,6 +19,8 @@ use crate::{
 
 /// In metres.
 const MARGIN_MAX: f64 = 10_000.0;
+const NEAR_MAX: f64 = 100_000.0;
+const SPAN_MIN: Micros = 100 * MILLISECOND;
 const PROPERTY_BYTES_MAX: usize = 256 << 10;
 const EDGES: &str = "edges";
 const PROPERTIES: &str = "properties";
@@ -29,17 +32,63 @@ pub enum Event {
     Enter,
     Update,
     Exit,
+    Dwell,
+    Silent,
 }
 
 impl Event {
     pub fn name(self) -> &'static str {
-        ["enter", "update", "exit"][self as usize]
+        ["enter", "update", "exit", "dwell", "silent"][self as usize]
     }
+}
+
+/// Pairs each feature with those of a table that are within a distance.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Near {
+    pub table: String,
+    pub metres: f64,
+    /// Only with those that have the same value of this property.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair_by: Option<String>,
+}
+
+impl Near {
+    fn check(&self) -> Result<()> {
+        limits::check_name(&self.table).map_err(Error::invalid)?;
+        Error::check_size("the other table's name", self.table.len(), crate::TABLE_NAME_BYTES_MAX, "bytes")?;
+        if !(self.metres > 0.0 && self.metres <= NEAR_MAX) {
+            return Err(Error::invalid(format!(
+                "`near` must be above 0 and at most {NEAR_MAX} metres, not {}",
+                self.metres
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Takes out a member that is text such as `5m`, or a number of seconds.
+fn take_span(object: &mut Map<String, Value>, name: &str) -> Result<Option<Micros>> {
+    let Some(value) = take::<Value>(object, name)? else { return Ok(None) };
+    let span = match value.as_str() {
+        Some(text) => fabriq_support::duration(text).ok(),
+        None => value.as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds + 5e-7).ok()),
+    };
+    let span = span
+        .map(micros)
+        .ok_or_else(|| Error::invalid(format!("`{name}` must be a time such as \"5m\", or a number of seconds")))?;
+    limits::check_span(&format!("`{name}`"), span, SPAN_MIN, limits::DELAY_MAX).map_err(Error::invalid)?;
+    Ok(Some(span))
 }
 
 #[derive(Debug, Clone)]
 pub struct Fence {
-    pub area: Area,
+    /// It has one of these two.
+    pub area: Option<Area>,
+    pub near: Option<Near>,
+    /// After how long inside a feature dwells, and after how long without a report it is silent.
+    pub dwell: Option<Micros>,
+    pub silence: Option<Micros>,
     pub queue: String,
     pub filter: Filter,
     pub events: BTreeSet<Event>,
@@ -60,14 +109,23 @@ impl Fence {
 
     /// The cells of the features that it may concern.
     pub fn cells(&self) -> Vec<RangeInclusive<u64>> {
-        grid::cover(&self.area.bounds(self.margin))
+        self.area.as_ref().map_or_else(|| vec![0..=u64::MAX], |area| grid::cover(&area.bounds(self.margin)))
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.dwell.is_some() || self.silence.is_some()
     }
 
     fn new(mut object: Map<String, Value>, edges: Edges) -> Result<Self> {
-        let area = Area::take_with(&mut object, edges)?;
+        let near = take::<Near>(&mut object, "near")?;
+        near.iter().try_for_each(Near::check)?;
+        let area = near.is_none().then(|| Area::take_with(&mut object, edges)).transpose()?;
+        let dwell = take_span(&mut object, "dwell")?;
+        let silence = take_span(&mut object, "silence")?;
         let filter = Filter::new(object.remove("filter"))?;
         let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
-        let events = take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
+        let mut events =
+            take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
         let margin = take(&mut object, "margin")?.unwrap_or(0.0);
         let properties = take::<Map<String, Value>>(&mut object, PROPERTIES)?;
         let properties = properties.filter(|all| !all.is_empty()).map(|all| Value::Object(all).to_string());
@@ -77,13 +135,28 @@ impl Fence {
         check_used(&object)?;
         let bytes = properties.as_ref().map_or(0, String::len);
         Error::check_size("the watch's object of properties", bytes, PROPERTY_BYTES_MAX, "bytes")?;
+        for (event, span, member) in [(Event::Dwell, dwell, "dwell"), (Event::Silent, silence, "silence")] {
+            if span.is_some() {
+                events.insert(event);
+            } else if events.contains(&event) {
+                return Err(Error::invalid(format!("the event {} needs a time for `{member}`", event.name())));
+            }
+        }
+        if near.is_some() {
+            events.remove(&Event::Update);
+            if margin != 0.0 || dwell.is_some() || silence.is_some() || events.is_empty() {
+                return Err(Error::invalid(
+                    "a `near` watch has only enters and exits, and no margin, dwell or silence",
+                ));
+            }
+        }
         if events.is_empty() {
             return Err(Error::invalid("a watch needs at least one of the events enter, update and exit"));
         }
         if !(0.0..=MARGIN_MAX).contains(&margin) {
             return Err(Error::invalid(format!("the margin must be from 0 to {MARGIN_MAX} metres, not {margin}")));
         }
-        Ok(Self { area, queue, filter, events, margin, properties, expires_at })
+        Ok(Self { area, near, dwell, silence, queue, filter, events, margin, properties, expires_at })
     }
 }
 
@@ -116,7 +189,12 @@ impl Definition {
             }
         }
         let expires_at = fence.expires_at.map(|at| at.to_string().into());
-        for (name, value) in [(PROPERTIES, properties), (EXPIRES_AT, expires_at)] {
+        let [dwell, silence] =
+            [fence.dwell, fence.silence].map(|span| span.map(|span| json!(span as f64 / SECOND as f64)));
+        let near = fence.near.as_ref().map(|near| json!(near));
+        for (name, value) in
+            [("near", near), ("dwell", dwell), ("silence", silence), (PROPERTIES, properties), (EXPIRES_AT, expires_at)]
+        {
             value.into_iter().for_each(|value| json[name] = value);
         }
         if Edges::matter_to(&json["polygons"]) {

@@ -1,4 +1,4 @@
-/** @import { Change, Crossing } from "./types.js" */
+/** @import { Crossing, Crossings } from "./types.js" */
 import { byId, el } from "./dom.js";
 
 const MOST_EVENTS = 100;
@@ -6,7 +6,7 @@ const MOST_EVENTS = 100;
 const PLAIN_REASONS = ["moved", "stayed", "no_report", "resumed"];
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
-/** Adds the events of some changes to the top of the event list. @param {Change[]} changes */
+/** Adds the events of some changes to the top of the event list. @param {Crossings[]} changes */
 export function listEvents(changes) {
   const list = byId("events");
   const crossings = changes.flatMap(({ id, fences }) => fences?.map((crossing) => ({ id, ...crossing })) ?? []);

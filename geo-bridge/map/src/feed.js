@@ -1,5 +1,5 @@
 /** @import { Table } from "./api.js" */
-/** @import { Change, Failure, Feature, FeedState } from "./types.js" */
+/** @import { Change, Crossings, Failure, Feature, FeedState } from "./types.js" */
 import { codeOf, listTables } from "./api.js";
 import { toBbox } from "./geo.js";
 import { parseJson } from "./json.js";
@@ -19,6 +19,7 @@ const SPARE_ZOOM = 1;
  * @property {(features: Feature[]) => void} snapshot A page of it.
  * @property {() => void} ready
  * @property {(changes: Change[]) => void} changes
+ * @property {(pairs: Crossings[]) => void} pairs Features that came near others, or parted from them.
  * @property {(state: FeedState, failure?: Failure) => void} state
  */
 
@@ -93,7 +94,7 @@ export class Feed {
     this.#socket?.send(JSON.stringify({ ...greeting, bbox: toBbox(this.#covered.bounds) }));
   }
 
-  /** @param {{type: string, features: Feature[], changes: Change[], error: Failure}} message */
+  /** @param {{type: string, features: Feature[], changes: Change[], pairs: Crossings[], error: Failure}} message */
   #receive(message) {
     switch (message.type) {
       case "reset":
@@ -111,6 +112,9 @@ export class Feed {
         break;
       case "changes":
         this.#listener.changes(message.changes);
+        break;
+      case "pairs":
+        this.#listener.pairs(message.pairs);
         break;
       case "error":
         this.#fail(message.error);

@@ -87,6 +87,7 @@ export function goLive(table, map) {
         points.endSnapshot();
         editor.observe(selectedDot()?.feature, "snapshot");
       },
+      pairs: listEvents,
       changes(changes) {
         points.apply(changes);
         listEvents(changes);

@@ -17,6 +17,7 @@
  * @typedef {Area & Rules & Named} Watch
  * @typedef {"enter" | "update" | "exit" | "dwell" | "silent"} WatchEvent
  * @typedef {{watch: string, event: WatchEvent, reason: string, other?: string}} Crossing
+ * @typedef {{id: string, fences?: Crossing[]}} Crossings
  * @typedef {{id: string, version: number, feature: Feature | null, fences?: Crossing[]}} Change
  * @typedef {{code: string, message: string, outcome_unknown?: boolean}} Failure
  * @typedef {"connecting" | "live" | "offline" | "too_large" | "invalid" | "closed"} FeedState

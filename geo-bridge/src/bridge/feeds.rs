@@ -11,6 +11,8 @@ use crate::{Layer, OWN_KIND, Result, layer::unless_gone, watch::FEED_DEFINITION}
 
 /// On a feed's message: the JSON list of the fences that the change crossed. The body is the change itself.
 pub(crate) const FENCES_HEADER: &str = "fences";
+/// On one that only tells of a meeting or a parting. Its feature may have changed since.
+pub(crate) const PAIR_HEADER: &str = "pair";
 /// A row for each feed, which names its table, and one that expires unless its bridge lives.
 const REGISTER: &str = "_geo-bridge.feeds";
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);

@@ -5,6 +5,7 @@
 //! again finds what it found the first time.
 
 use fabriq_client::{Row, RowChange, RowWrite, Table};
+use fabriq_protocol::table::MARGINS_SUFFIX;
 
 use crate::{Layer, Result};
 
@@ -22,7 +23,7 @@ fn generation(row: &Option<Row>) -> u64 {
 
 impl<'a> Margins<'a> {
     pub fn new(layer: &Layer, id: &'a str, change: &RowChange) -> Result<Self> {
-        let table = layer.client.table(&layer.margins_name())?;
+        let table = layer.client.table(&layer.name_with(MARGINS_SUFFIX))?;
         Ok(Self { table, id, old: generation(&change.old), new: generation(&change.new) })
     }
 

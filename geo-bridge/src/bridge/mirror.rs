@@ -7,6 +7,7 @@ use std::{
 
 use tokio::{sync::Mutex, time::sleep};
 
+use super::stays::Hints;
 use crate::{Code, Error, Layer, Result, matcher::Watches};
 
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -15,6 +16,7 @@ pub(super) const RETRY_AFTER: Duration = Duration::from_millis(250);
 pub(super) struct Mirror {
     pub layer: Layer,
     pub table_id: u64,
+    pub hints: Hints,
     watches: RwLock<Watches>,
     syncing: Mutex<()>,
     last_fault: std::sync::Mutex<Option<Code>>,
@@ -27,6 +29,7 @@ impl Mirror {
         Self {
             layer,
             table_id,
+            hints: Hints::default(),
             watches: RwLock::default(),
             syncing: Mutex::new(()),
             last_fault: None.into(),

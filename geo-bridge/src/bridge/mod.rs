@@ -1,11 +1,17 @@
 //! The sidecar's work: it pops each table's changes, and finishes each together with its notifications.
 //!
-//! All that it holds in memory is a copy of the watches. So any number can run, and one that dies loses nothing.
+//! All that it holds in memory can be read from the cluster again. So any number can run, and one that dies loses nothing.
 
+mod companions;
 pub(crate) mod feeds;
 mod margins;
 mod mirror;
+mod outputs;
+mod proximity;
 mod pump;
+mod snapshot;
+mod stays;
+mod timers;
 mod upkeep;
 
 use std::{
@@ -38,6 +44,10 @@ impl Vitals {
     /// Whether the cluster answered the last look.
     pub fn is_up(&self) -> bool {
         self.is_up.load(Relaxed)
+    }
+
+    fn mirror_of(&self, table: &str) -> Option<Arc<Mirror>> {
+        crate::lock(&self.mirrors).iter().filter_map(Weak::upgrade).find(|mirror| mirror.layer.table.name() == table)
     }
 
     /// Of the tables, only these get series.
@@ -107,7 +117,7 @@ pub async fn run(client: Client, vitals: Arc<Vitals>) -> Error {
     }
 }
 
-fn serve(layer: Layer, table_id: u64, vitals: &Vitals) -> (watch::Sender<u64>, JoinSet<()>) {
+fn serve(layer: Layer, table_id: u64, vitals: &Arc<Vitals>) -> (watch::Sender<u64>, JoinSet<()>) {
     let what = format!("table `{}`", layer.table.name());
     let mirror = Arc::new(Mirror::new(layer, table_id));
     let mut mirrors = crate::lock(&vitals.mirrors);
@@ -115,6 +125,13 @@ fn serve(layer: Layer, table_id: u64, vitals: &Vitals) -> (watch::Sender<u64>, J
     mirrors.push(Arc::downgrade(&mirror));
     let (version, versions) = watch::channel(0);
     let mut tasks = JoinSet::new();
+    let timed = mirror.clone();
+    tasks.spawn(persist(what.clone(), move || timers::run(timed.clone())));
+    let paired = mirror.clone();
+    tasks.spawn(persist(what.clone(), move || proximity::run(paired.clone())));
+    let accompanied = mirror.clone();
+    let all = vitals.clone();
+    tasks.spawn(persist(what.clone(), move || companions::sweep(accompanied.clone(), all.clone())));
     let pumped = mirror.clone();
     tasks.spawn(persist(what.clone(), move || pump::run(pumped.clone())));
     tasks.spawn(persist(what, move || upkeep::run(mirror.clone(), versions.clone())));

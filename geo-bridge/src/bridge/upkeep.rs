@@ -1,91 +1,81 @@
 //! Ends watches that have expired, and forgets those that have ended once no change can concern them any more.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use fabriq_client::{ErrorKind, Message};
-use tokio::{sync::watch, time::sleep};
+use fabriq_client::{ErrorKind, Message, WatchInfo};
+use jiff::Timestamp;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{
     feeds,
     mirror::{Mirror, RETRY_AFTER},
     pump::QUEUE_FULL,
 };
-use crate::{Result, matcher};
+use crate::{Result, matcher, watch::FEED_DEFINITION};
 
 /// Each try reads watches from the catalog, so one that waits for room in a full queue is not made often.
 const FULL_PAUSE: Duration = Duration::from_secs(3);
+/// A bridge that misses the end of a watch before it is forgotten must read all of them again. Where there are many, the
+/// others get some time.
+const MANY_WATCHES: usize = 1000;
+const OTHERS_KNOW_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>) -> Result<()> {
+    // When it first had each version.
+    let mut seen = BTreeMap::new();
     loop {
         let version = *versions.borrow_and_update();
         mirror.reach(version).await?;
-        let expired = mirror.read().expired(jiff::Timestamp::now());
+        let expired = mirror.read().expired(Timestamp::now());
         if !expired.is_empty() {
             mirror.layer.table.end_watches(&expired, "").await?;
             mirror.sync().await?;
         }
         let has_ended = !mirror.read().ended.is_empty();
         if has_ended {
-            forget_settled(&mirror).await?;
-        }
-        if has_ended || mirror.read().has_expiries() {
+            let patience = if mirror.read().live() > MANY_WATCHES { OTHERS_KNOW_AFTER } else { Duration::ZERO };
+            seen.entry(mirror.read().version).or_insert_with(Instant::now);
+            if let Some((&known, _)) = seen.iter().rfind(|(_, at)| at.elapsed() >= patience) {
+                seen = seen.split_off(&known);
+                forget_settled(&mirror, known).await?;
+            }
             sleep(RETRY_AFTER).await;
-        } else if versions.changed().await.is_err() {
-            return Ok(());
+            continue;
+        }
+        let until_expiry =
+            mirror.read().next_expiry().map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
+        tokio::select! {
+            changed = versions.changed() => if changed.is_err() { return Ok(()) },
+            () = sleep(until_expiry.unwrap_or_default()), if until_expiry.is_some() => {}
         }
     }
 }
 
-async fn forget_settled(mirror: &Mirror) -> Result<()> {
-    let client = &mirror.layer.client;
+/// Forgets the watches that ended by the version `known`, and that no change can concern.
+async fn forget_settled(mirror: &Mirror, known: u64) -> Result<()> {
     let table = &mirror.layer.table;
-    let settled = table.stats().await?.settled_version;
+    let settled = table.stats().await?.settled_version.min(known);
     let mut due = mirror.read().ended.clone();
-    due.retain(|_, changed| *changed <= settled);
+    // A `near` watch gets a note once its pairs have parted.
+    let has_pairs = |id| mirror.read().get(id).is_some_and(|entry| entry.is_near() && entry.info.note.is_empty());
+    due.retain(|id, changed| *changed <= settled && !has_pairs(*id));
     let Some(first) = due.values().min() else { return Ok(()) };
     // Another bridge may have been here first, so only what the cluster still holds is acted on.
     let mut forgotten = Vec::new();
-    let mut full = Vec::new();
+    let mut full = BTreeSet::new();
     for watch in table.watches(first - 1).await?.watches {
-        let overflow = {
-            let watches = mirror.read();
-            // A watch that was replaced leaves the last word to its successor.
-            let fence =
-                watches.get(watch.id).filter(|entry| entry.later.is_none()).and_then(|entry| entry.fence.as_ref());
-            fence.filter(|_| watch.note == QUEUE_FULL).map(|fence| {
-                (
-                    fence.queue.clone(),
-                    matcher::notification("overflow", QUEUE_FULL, table.name(), (&watch.name, fence), None),
-                )
-            })
-        };
-        match overflow {
-            _ if due.get(&watch.id) != Some(&watch.changed) => {
-                due.remove(&watch.id);
-                continue;
-            }
-            Some((queue, body)) => {
-                let last_word = Message::new(body).dedup_id(format!("overflow {}", watch.id));
-                if full.contains(&queue) {
-                    due.remove(&watch.id);
-                    continue;
-                }
-                match client.push(&queue, last_word).await {
-                    Err(error) if error.kind() == ErrorKind::QueueFull => {
-                        full.push(queue);
-                        due.remove(&watch.id);
-                        continue;
-                    }
-                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-                    _ => {}
-                }
-            }
-            None if watch.definition == crate::watch::FEED_DEFINITION && watch.name == watch.target => {
-                feeds::erase(&mirror.layer, &watch.name).await?
-            }
-            _ => {}
+        if due.get(&watch.id) == Some(&watch.changed) && take_leave(mirror, &watch, &mut full).await? {
+            forgotten.push(watch.id);
+        } else {
+            due.remove(&watch.id);
         }
-        forgotten.push(watch.id);
     }
     table.forget_watches(&forgotten).await?;
     due.into_keys().for_each(|id| mirror.write().remove(id));
@@ -93,4 +83,29 @@ async fn forget_settled(mirror: &Mirror) -> Result<()> {
         sleep(FULL_PAUSE).await;
     }
     Ok(())
+}
+
+/// Does what is left to do for an ended watch, and returns whether it could. `full` gathers the queues that have no room.
+async fn take_leave(mirror: &Mirror, watch: &WatchInfo, full: &mut BTreeSet<String>) -> Result<bool> {
+    if watch.definition == FEED_DEFINITION && watch.name == watch.target {
+        return feeds::erase(&mirror.layer, &watch.name).await.map(|()| true);
+    }
+    let Some(overflow) = overflow(mirror, watch) else { return Ok(true) };
+    if !full.contains(&watch.target) {
+        match mirror.layer.client.push(&watch.target, overflow).await {
+            Err(error) if error.kind() == ErrorKind::QueueFull => drop(full.insert(watch.target.clone())),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => return Ok(true),
+        }
+    }
+    Ok(false)
+}
+
+/// The last word of a watch that a full queue has ended. One that was replaced leaves it to its successor.
+fn overflow(mirror: &Mirror, watch: &WatchInfo) -> Option<Message> {
+    let watches = mirror.read();
+    let fence =
+        watches.get(watch.id).filter(|entry| entry.later.is_none() && watch.note == QUEUE_FULL)?.fence.as_ref()?;
+    let body = matcher::notification("overflow", QUEUE_FULL, mirror.layer.table.name(), (&watch.name, fence), None);
+    Some(Message::new(body).dedup_id(format!("overflow {}", watch.id)))
 }

@@ -2,6 +2,7 @@
 
 mod area;
 mod follow;
+mod history;
 mod import;
 mod query;
 mod serve;
@@ -46,6 +47,11 @@ enum ClientCommand {
     Watch(watch::Watch),
     /// Print the features in an area, or the nearest, as a GeoJSON Feature per line
     Query(query::Query),
+    /// Have a table keep its history
+    #[command(subcommand)]
+    Table(history::Table),
+    /// Print where a feature has been, as a GeoJSON Feature per line, the oldest first
+    History(history::History),
     /// Mirror a Cassandra table into a table of features
     Follow(Box<follow::Follow>),
 }
@@ -67,6 +73,8 @@ impl Cli {
             ClientCommand::Import(import) => import.run(client).await,
             ClientCommand::Watch(watch) => watch.run(client).await,
             ClientCommand::Query(query) => query.run(client).await,
+            ClientCommand::Table(table) => table.run(client).await,
+            ClientCommand::History(history) => history.run(client).await,
             ClientCommand::Follow(follow) => follow.run(client).await,
         }));
         // A read of standard input may still be blocked.

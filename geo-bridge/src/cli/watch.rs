@@ -58,8 +58,20 @@ pub struct Add {
     #[command(flatten)]
     flags: AreaFlags,
     /// A corridor: all that is within METRES of a line. The file may be GPX, or as for --polygons
-    #[arg(long, value_name = "FILE,METRES", group = "area", value_parser = corridor)]
+    #[arg(long, value_name = "FILE,METRES", group = "area", value_parser = with_metres::<PathBuf>)]
     line: Option<(PathBuf, f64)>,
+    /// In place of an area: tell when a feature comes within METRES of one of that table, and when they part
+    #[arg(long, value_name = "OTHER_TABLE,METRES", group = "area", value_parser = with_metres::<String>)]
+    near: Option<(String, f64)>,
+    /// Only pairs that have the same value of this property
+    #[arg(long, value_name = "PROPERTY", requires = "near", conflicts_with_all = ["bbox", "circle", "polygons", "line"])]
+    pair_by: Option<String>,
+    /// Send `dwell` when a feature has been inside for this long
+    #[arg(long, value_name = "TIME", value_parser = fabriq_support::duration)]
+    dwell: Option<Duration>,
+    /// Send `silent` when a feature inside has had no report for this long, and an `update` with its next
+    #[arg(long, value_name = "TIME", value_parser = fabriq_support::duration)]
+    silence: Option<Duration>,
     /// What its notifications carry, beside the properties that a file gives it
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
     properties: Option<Map<String, Value>>,
@@ -76,7 +88,7 @@ pub struct Add {
     #[arg(long, conflicts_with = "polygons")]
     name: Option<String>,
     /// Name each of a file's watches after this property
-    #[arg(long, value_name = "PROPERTY", conflicts_with_all = ["bbox", "circle"])]
+    #[arg(long, value_name = "PROPERTY", conflicts_with_all = ["bbox", "circle", "near"])]
     name_from: Option<String>,
     /// Start each name with this, as when another queue already watches the same file
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
@@ -86,9 +98,10 @@ pub struct Add {
     replace: bool,
 }
 
-fn corridor(text: &str) -> Result<(PathBuf, f64), &'static str> {
-    let parts = text.rsplit_once(',').and_then(|(file, metres)| Some((file.into(), metres.trim().parse().ok()?)));
-    parts.ok_or("expected a file, a comma and a number of metres")
+fn with_metres<T: From<String>>(text: &str) -> Result<(T, f64), &'static str> {
+    let parts =
+        text.rsplit_once(',').and_then(|(file, metres)| Some((file.to_owned().into(), metres.trim().parse().ok()?)));
+    parts.ok_or("expected a name, a comma and a number of metres")
 }
 
 fn numbered(stem: &str, number: u64) -> String {
@@ -143,6 +156,16 @@ impl Add {
                 };
                 (1..).zip(read_shapes(path, kind, self.name_from.as_deref())?).map(named).collect()
             }
+            None if let Some((table, metres)) = &self.near => {
+                anyhow::ensure!(metres.is_finite(), "the distance must be a number of metres");
+                let near = json!({ "table": table, "metres": metres, "pair_by": self.pair_by });
+                let pairing = self.pair_by.as_ref().map_or_else(String::new, |property| format!(" by {property:.100}"));
+                vec![(
+                    format!("near {table} {metres}{pairing}"),
+                    Map::from_iter([("near".to_owned(), near)]),
+                    Map::new(),
+                )]
+            }
             None => {
                 let members = self.flags.members();
                 vec![(members.iter().map(|(kind, numbers)| format!("{kind} {numbers}")).collect(), members, Map::new())]
@@ -150,7 +173,9 @@ impl Add {
         };
         let expires_at = self.ttl.map(|ttl| jiff::Timestamp::now().checked_add(ttl)).transpose()?;
         anyhow::ensure!(self.margin.is_finite(), "the margin must be a number of metres");
-        let shared = json!({ "queue": self.queue, "events": self.events, "margin": self.margin, "filter": self.flags.filter, "expires_at": expires_at.map(|at| at.to_string()) });
+        let shared = json!({ "queue": self.queue, "events": self.events, "margin": self.margin, "filter": self.flags.filter,
+            "dwell": self.dwell.map(|span| span.as_secs_f64()), "silence": self.silence.map(|span| span.as_secs_f64()),
+            "expires_at": expires_at.map(|at| at.to_string()) });
         let define = |(name, mut object, mut properties): (String, Map<String, Value>, Map<String, Value>)| {
             properties.extend(self.properties.clone().unwrap_or_default());
             object.insert("properties".to_owned(), properties.into());
@@ -173,20 +198,34 @@ impl Add {
             );
         }
         // A name that the file once had more often than now. Repeats are numbered without a gap.
+        // One that has its number in its own properties is no repeat.
+        let is_own_name = |watch: &WatchInfo| {
+            let members = fabriq_fence::watch::describe(&watch.definition).unwrap_or_default();
+            let mut values = members.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::values);
+            values.any(|value| value.as_str().is_some_and(|text| watch.name.strip_prefix(&self.prefix) == Some(text)))
+        };
         let ours = live.iter().filter(|watch| self.replace && watch.target == self.queue);
-        let ids: HashMap<&str, u64> = ours.map(|watch| (&*watch.name, watch.id)).collect();
+        let ids: HashMap<&str, &WatchInfo> = ours.map(|watch| (&*watch.name, watch)).collect();
         let repeats = new.keys().flat_map(|stem| {
             let names = (2..).map(move |number| numbered(stem, number));
             names.map_while(|name| ids.get_key_value(&*name))
         });
-        Ok(repeats.filter(|(name, _)| !new.contains_key(*name)).map(|(_, id)| *id).collect())
+        Ok(repeats
+            .filter(|(name, watch)| !new.contains_key(*name) && !is_own_name(watch))
+            .map(|(_, watch)| watch.id)
+            .collect())
     }
 
     async fn run(self, client: &Client) -> Result<()> {
         let mut watches = self.definitions()?;
         number_repeats(&mut watches);
         let layer = Layer::create(client, &self.table).await?;
-        let live = layer.watches(None).await?;
+        let live = match &watches[..] {
+            [(name, _)] if !self.replace || self.flags.polygons.is_none() && self.line.is_none() => {
+                Vec::from_iter(layer.table.find_watch(name).await?)
+            }
+            _ => layer.watches(None).await?,
+        };
         let left_over = self.check(&live, &watches)?;
         let names: Vec<String> = watches.iter().map(|(name, _)| name.replace(char::is_control, " ")).collect();
         let known = live.iter().map(|watch| &*watch.name).collect::<HashSet<_>>();

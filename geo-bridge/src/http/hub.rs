@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     Code, Error, Layer, Result,
-    bridge::feeds::{FENCES_HEADER, Feed},
+    bridge::feeds::{FENCES_HEADER, Feed, PAIR_HEADER},
     earth::Point,
     feature::{Feature, OrNull, Quoted},
     lock,
@@ -34,6 +34,8 @@ pub(super) struct Item {
     pub change: RowChange,
     /// Where it was, and where it is.
     pub points: [Option<Point>; 2],
+    /// It only tells of a meeting or a parting.
+    pub is_of_pair: bool,
     fences: String,
     /// For a viewport that it is not in, and for one that it is in.
     json: [OnceLock<String>; 2],
@@ -44,11 +46,22 @@ impl Item {
         let change = RowChange::of(delivery)?;
         let points = [&change.old, &change.new].map(|row| Some(Feature::of(row.as_ref()?)?.content.point));
         let fences = String::from_utf8_lossy(delivery.header(FENCES_HEADER)?).into_owned();
-        Some(Self { id: delivery.key()?.to_owned(), change, points, fences, json: Default::default() })
+        Some(Self {
+            id: delivery.key()?.to_owned(),
+            change,
+            points,
+            is_of_pair: delivery.header(PAIR_HEADER).is_some(),
+            fences,
+            json: Default::default(),
+        })
     }
 
     pub fn has_crossed(&self) -> bool {
         self.fences != "[]"
+    }
+
+    pub fn crossing(&self) -> String {
+        format!(r#"{{"id":{},"fences":{}}}"#, Quoted(&self.id), self.fences)
     }
 
     pub fn json(&self, is_in_view: bool) -> &str {

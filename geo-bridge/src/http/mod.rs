@@ -3,6 +3,7 @@
 mod access;
 mod call;
 mod features;
+mod history;
 mod hub;
 mod map;
 mod schemas;
@@ -17,13 +18,13 @@ use axum::{
     http::{Method, request::Parts},
 };
 use fabriq_support::{
-    api::{Done, Json, NoMembers, Status, Verdict, credentials, has_credentials},
+    api::{Body, Done, Json, NoMembers, Status, Verdict, credentials, has_credentials},
     error::Failure,
     observe::Metrics,
     openapi::{Api, Document, Operation},
 };
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use self::call::{App, Caller, Names, Place, Shared};
@@ -127,6 +128,14 @@ pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics,
                 .answers("It exists."),
         )
         .route(
+            Method::PATCH,
+            "/v1/tables/{table}",
+            set_table,
+            Operation::new("setTable", "Have a table keep its history")
+                .details("A shorter time drops what is older.")
+                .answers("It keeps each change from now on."),
+        )
+        .route(
             Method::DELETE,
             "/v1/tables/{table}",
             delete_table,
@@ -134,6 +143,7 @@ pub(crate) fn router(hubs: Hubs, access: Access, tiles: Tiles, metrics: Metrics,
                 .answers("It is gone. The watches' queues stay, and get no exits."),
         )
         .merge(features::routes())
+        .merge(history::routes())
         .merge(watches::routes())
         .merge(socket::routes())
         .merge(map::routes(tiles))
@@ -182,6 +192,21 @@ struct Table {
     features: u64,
     /// Changes that no bridge has finished matching.
     backlog: u64,
+    /// For how many seconds it keeps its changes, if it does.
+    history: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+struct TableSettings {
+    /// Such as `30d`. `0` keeps none.
+    history: String,
+}
+
+async fn set_table(Place { layer, .. }: Place, Body(settings): Body<TableSettings>) -> Result<Done> {
+    layer.table.set_history(fabriq_support::duration(&settings.history).map_err(Error::invalid)?).await?;
+    Ok(Status)
 }
 
 async fn list_tables(Caller(client, _): Caller, _: NoMembers) -> Result<Json<Tables>> {
@@ -196,7 +221,8 @@ async fn show_table(Place { layer: Layer { client, table, .. }, .. }: Place, _: 
     let features = table.stats().await?.rows;
     let changes = client.queue_stats(&table.change_queue()).await?;
     let backlog = changes.ready + changes.leased + changes.delayed;
-    Ok(Json::of(&Table { name: table.name().to_owned(), features, backlog }))
+    let history = table.history_span().await?.map(|span| span.as_secs_f64());
+    Ok(Json::of(&Table { name: table.name().to_owned(), features, backlog, history }))
 }
 
 async fn delete_table(State(app): State<Shared>, Place { layer, .. }: Place, _: NoMembers) -> Result<Done> {

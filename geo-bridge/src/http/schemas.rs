@@ -176,6 +176,42 @@ schema!(Feature as "Feature": |generator| {
     },
 });
 
+pub struct PastFeature;
+
+schema!(PastFeature as "PastFeature": |generator| {
+    "type": "object",
+    "required": ["written_at"],
+    "properties": { "written_at": { "type": "string", "format": "date-time", "description": "By the cluster's clock." } },
+    "oneOf": [
+        generator.subschema_for::<Feature>(),
+        {
+            "required": ["type", "id", "geometry", "version", "ended"],
+            "properties": { "geometry": { "type": "null" }, "ended": { "enum": ["deleted", "expired"] } },
+        },
+    ],
+});
+
+pub struct Proximity;
+
+schema!(Proximity as "Proximity": |generator| {
+    "type": "object",
+    "description": "Pairs in place of an area. It needs `admin` on the other table too, and has no margin, dwell or silence.",
+    "required": ["near"],
+    "properties": {
+        "near": {
+            "type": "object",
+            "required": ["table", "metres"],
+            "properties": {
+                "table": { "type": "string", "description": "It may be the watch's own." },
+                "metres": { "type": "number", "exclusiveMinimum": 0, "maximum": 100_000 },
+                "pair_by": { "type": ["string", "null"], "description": "Both must have the same value of this property." },
+            },
+            "additionalProperties": false,
+        },
+        "filter": generator.subschema_for::<Filter>(),
+    },
+});
+
 pub struct Operators;
 
 schema!(Operators as "Operators": |_| {
@@ -297,7 +333,7 @@ schema!(Page as "Page": |generator| {
 pub struct WatchSettings;
 
 schema!(WatchSettings as "WatchSettings": |generator| {
-    "$ref": reference::<Area>(generator),
+    "oneOf": [generator.subschema_for::<Area>(), generator.subschema_for::<Proximity>()],
     "type": "object",
     "required": ["queue"],
     "properties": {
@@ -307,7 +343,7 @@ schema!(WatchSettings as "WatchSettings": |generator| {
         },
         "events": {
             "type": ["array", "null"],
-            "items": { "enum": ["enter", "update", "exit"] },
+            "items": { "enum": ["enter", "update", "exit", "dwell", "silent"] },
             "minItems": 1,
             "default": ["enter", "update", "exit"],
         },
@@ -317,6 +353,14 @@ schema!(WatchSettings as "WatchSettings": |generator| {
             "maximum": 10000,
             "default": 0,
             "description": "A feature that has entered leaves only when it is more than this many metres outside.",
+        },
+        "dwell": {
+            "type": ["string", "number", "null"],
+            "description": "Such as `5m`, or seconds. A feature that stays inside for so long gets a `dwell`.",
+        },
+        "silence": {
+            "type": ["string", "number", "null"],
+            "description": "The same. A feature inside that has no report for so long gets a `silent`.",
         },
         "properties": { "type": ["object", "null"], "description": "Its notifications carry them." },
         "expires_at": { "type": ["string", "null"], "format": "date-time", "description": "When it is removed." },
@@ -350,7 +394,7 @@ schema!(Notification as "Notification": |generator| {
         ended, and has null for the last four.",
     "required": ["event", "reason", "table", "watch", "id", "version", "old", "new"],
     "properties": {
-        "event": { "enum": ["enter", "update", "exit", "overflow"] },
+        "event": { "enum": ["enter", "update", "exit", "dwell", "silent", "overflow"] },
         "reason": {
             "enum": [
                 "created",
@@ -359,15 +403,16 @@ schema!(Notification as "Notification": |generator| {
                 "filter",
                 "snapshot",
                 "reshaped",
-                "deleted",
-                "expired",
-                "unwatched",
+                "deleted", "expired", "unwatched",
+                "stayed", "no_report", "resumed",
                 "queue_full",
             ],
         },
         "table": { "type": "string" },
         "watch": { "type": "string" },
         "watch_properties": { "type": "object", "description": "Only if the watch has some." },
+        "other": { "$ref": reference::<Feature>(generator), "description": "Only of a `near` watch: the second feature." },
+        "distance": { "type": ["number", "null"], "description": "With `other`: in metres, unless one of them is gone." },
         "id": { "type": ["string", "null"] },
         "version": { "oneOf": [generator.subschema_for::<Version>(), { "type": "null" }] },
         "old": { "oneOf": [generator.subschema_for::<Feature>(), { "type": "null" }] },
@@ -401,7 +446,8 @@ schema!(Crossing as "Crossing": |_| {
     "required": ["watch", "event", "reason"],
     "properties": {
         "watch": { "type": "string" },
-        "event": { "enum": ["enter", "exit"] },
+        "event": { "enum": ["enter", "exit", "dwell", "silent", "update"] },
+        "other": { "type": "string", "description": "Only in `pairs`: the id of the second feature." },
         "reason": {
             "enum": [
                 "created",
@@ -410,9 +456,8 @@ schema!(Crossing as "Crossing": |_| {
                 "filter",
                 "snapshot",
                 "reshaped",
-                "deleted",
-                "expired",
-                "unwatched",
+                "deleted", "expired", "unwatched",
+                "stayed", "no_report", "resumed",
             ],
         },
     },
@@ -465,6 +510,29 @@ schema!(FeedMessage as "FeedMessage": |generator| {
                 "type": { "const": "changes" },
                 "changes": { "type": "array", "items": generator.subschema_for::<Change>() },
             },
+        },
+        {
+            "type": "object",
+            "required": ["type", "pairs"],
+            "properties": {
+                "type": { "const": "pairs" },
+                "pairs": {
+                    "type": "array",
+                    "items": {
+                        "type": "object",
+                        "required": ["id", "fences"],
+                        "properties": {
+                            "id": { "type": "string" },
+                            "fences": { "type": "array", "items": generator.subschema_for::<Crossing>() },
+                        },
+                    },
+                },
+            },
+        },
+        {
+            "type": "object",
+            "required": ["type"],
+            "properties": { "type": { "const": "heartbeat" } },
         },
         {
             "type": "object",

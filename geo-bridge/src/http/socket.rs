@@ -18,13 +18,13 @@ use fabriq_support::{
 use serde_json::{Map, Value, json};
 use tokio::{
     sync::Semaphore,
-    time::{Instant, interval_at, timeout},
+    time::{Instant, interval_at, sleep_until, timeout},
 };
 
 use super::{
     access::Admitted,
     call::{Names, Shared, json_list},
-    hub::Item,
+    hub::{Item, Rounds},
 };
 use crate::{
     Code, Error, Layer, Result,
@@ -39,8 +39,12 @@ const SEND_WITHIN: Duration = Duration::from_secs(5);
 /// A socket that has not answered one ping by the next is closed.
 const PING_EVERY: Duration = Duration::from_secs(20);
 const MESSAGE_BYTES_MAX: usize = 64 << 10;
-const FEATURES_IN_VIEW_MAX: usize = 50_000;
+const FEATURES_IN_VIEW_MAX: usize = 250_000;
+/// A socket with nothing else to say says so this often, since a page cannot see pings.
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const SNAPSHOT_PAGE: usize = 2000;
+/// The changes of half a minute wait for a snapshot to end.
+const ROUNDS_IN_SNAPSHOT_MAX: usize = 600;
 /// Tells the client to connect again, and so to get a new snapshot.
 const RESYNCHRONISE: u16 = 4008;
 
@@ -88,7 +92,8 @@ impl View {
     }
 }
 
-struct Socket(WebSocket);
+/// With when it last sent something.
+struct Socket(WebSocket, Instant);
 
 fn behind() -> Error {
     Error::new(Code::Unavailable, "the socket has fallen behind its feed; connect again")
@@ -96,6 +101,7 @@ fn behind() -> Error {
 
 impl Socket {
     async fn send(&mut self, message: impl Into<Message>) -> Result<()> {
+        self.1 = Instant::now();
         timeout(SEND_WITHIN, self.0.send(message.into())).await.ok().and_then(Result::ok).ok_or_else(behind)
     }
 
@@ -103,7 +109,8 @@ impl Socket {
         self.send(json!({ "type": "error", "error": error }).to_string()).await
     }
 
-    async fn snapshot(&mut self, layer: &Layer, mut view: View) -> Result<View> {
+    async fn snapshot(&mut self, layer: &Layer, rounds: &mut Rounds, mut view: View) -> Result<View> {
+        let mut meanwhile = Vec::new();
         self.send(r#"{"type":"reset"}"#).await?;
         let mut from = None;
         loop {
@@ -114,21 +121,51 @@ impl Socket {
                 let features = json_list(rows.iter().filter_map(Feature::of));
                 self.send(format!(r#"{{"type":"snapshot","features":{features}}}"#)).await?;
             }
+            while !rounds.is_empty() {
+                meanwhile.push(
+                    rounds.recv().await.ok().filter(|_| meanwhile.len() < ROUNDS_IN_SNAPSHOT_MAX).ok_or_else(behind)?,
+                );
+            }
             from = next;
             if from.is_none() {
-                return self.send(r#"{"type":"ready"}"#).await.map(|()| view);
+                break;
             }
         }
+        self.send(r#"{"type":"ready"}"#).await?;
+        for round in meanwhile {
+            self.tell(&mut view, &round).await?;
+        }
+        Ok(view)
     }
 
     /// A viewport that cannot be shown is reported, and leaves the socket open for another.
-    async fn show(&mut self, layer: &Layer, request: Result<Map<String, Value>>) -> Result<Option<View>> {
-        match async { self.snapshot(layer, View::new(request?)?).await }.await {
+    async fn show(
+        &mut self,
+        layer: &Layer,
+        rounds: &mut Rounds,
+        request: Result<Map<String, Value>>,
+    ) -> Result<Option<View>> {
+        match async { self.snapshot(layer, rounds, View::new(request?)?).await }.await {
             Err(error) if matches!(error.code, Code::Invalid | Code::TooLarge) => {
                 self.report(&error).await.map(|()| None)
             }
             view => view.map(Some),
         }
+    }
+
+    async fn tell(&mut self, view: &mut View, round: &[Item]) -> Result<()> {
+        let news: Vec<&str> = round.iter().filter(|item| !item.is_of_pair).filter_map(|item| view.news(item)).collect();
+        if !news.is_empty() {
+            self.send(format!(r#"{{"type":"changes","changes":[{}]}}"#, news.join(","))).await?;
+        }
+        let is_shown =
+            |item: &&Item| view.shows(item.points[0], &item.change.old) || view.shows(item.points[1], &item.change.new);
+        let pairs: Vec<String> =
+            round.iter().filter(|item| item.is_of_pair).filter(is_shown).map(Item::crossing).collect();
+        if !pairs.is_empty() {
+            self.send(format!(r#"{{"type":"pairs","pairs":[{}]}}"#, pairs.join(","))).await?;
+        }
+        Ok(())
     }
 
     async fn greet(&mut self, app: &Shared) -> Result<(Admitted, Map<String, Value>)> {
@@ -147,7 +184,7 @@ impl Socket {
         // Any read shows whether the key may hear of the changes.
         layer.table.get(table).await?;
         let mut rounds = app.hubs.subscribe(table).await?;
-        let mut view = self.show(&layer, Ok(hello)).await?;
+        let mut view = self.show(&layer, &mut rounds, Ok(hello)).await?;
         let mut pings = interval_at(Instant::now() + PING_EVERY, PING_EVERY);
         let mut has_answered = true;
         loop {
@@ -155,7 +192,7 @@ impl Socket {
                 biased;
                 _ = revoked.changed() => return Err(denied()),
                 message = self.0.recv() => match message {
-                    Some(Ok(Message::Text(text))) => view = self.show(&layer, parse_object(text.as_bytes())).await?,
+                    Some(Ok(Message::Text(text))) => view = self.show(&layer, &mut rounds, parse_object(text.as_bytes())).await?,
                     Some(Ok(Message::Close(_)) | Err(_)) | None => return Ok(()),
                     Some(Ok(_)) => has_answered = true,
                 },
@@ -163,11 +200,11 @@ impl Socket {
                     std::mem::take(&mut has_answered).then_some(()).ok_or_else(behind)?;
                     self.send(Message::Ping(Default::default())).await?;
                 }
+                () = sleep_until(self.1 + HEARTBEAT_EVERY) => self.send(r#"{"type":"heartbeat"}"#).await?,
                 round = rounds.recv() => {
                     let round = round.map_err(|_| behind())?;
-                    let news: Vec<&str> = round.iter().filter_map(|item| view.as_mut()?.news(item)).collect();
-                    if !news.is_empty() {
-                        self.send(format!(r#"{{"type":"changes","changes":[{}]}}"#, news.join(","))).await?;
+                    if let Some(view) = &mut view {
+                        self.tell(view, &round).await?;
                     }
                 }
             }
@@ -189,8 +226,8 @@ pub fn routes() -> Api<Shared> {
                  `{\"auth\": \"KEY:SECRET\", \"bbox\": [W, S, E, N]}`. Each later one is a `Viewport`, without \
                  `auth`, and replaces the one before.\n\n**From the bridge**, each a `FeedMessage`. A viewport is \
                  answered by `reset`, then a `snapshot` for each page of up to 2,000 features, then `ready`. \
-                 After that, `changes` come at most every 50 ms. A change whose `feature` is null has left the \
-                 viewport, stopped passing its filter, or gone. A viewport that is invalid or holds over 50,000 \
+                 After that, `changes` and `pairs` come at most every 50 ms, or else a `heartbeat` every 2 s. A change whose `feature` is null has left the \
+                 viewport, stopped passing its filter, or gone. A viewport that is invalid or holds over 250,000 \
                  features gets an `error` and no changes, and the socket stays open for another.\n\n**Closing.** \
                  Code 4008 means: connect again for a new snapshot. It follows a socket that is 128 rounds of \
                  changes behind, does not take a message in 5 s or leaves a ping (sent every 20 s) unanswered \
@@ -220,7 +257,7 @@ async fn open(State(app): State<Shared>, names: Names, upgrade: WebSocketUpgrade
     parameters::<NoParameters>(&request)?;
     let place = SOCKETS.try_acquire().map_err(|_| Error::new(Code::Full, "this bridge has too many sockets"))?;
     let response = upgrade.max_message_size(MESSAGE_BYTES_MAX).read_buffer_size(4096).on_upgrade(async move |socket| {
-        let mut socket = Socket(socket);
+        let mut socket = Socket(socket, Instant::now());
         let _place = place;
         if let Err(error) = socket.serve(&app, &names.table).await
             && (error == behind() || socket.report(&error).await.is_ok())

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fabriq_client::{WatchInfo, WatchList};
+use fabriq_fence::needs::COMPANION_MARK;
+use fabriq_protocol::table::MOVES_SUFFIX;
 use jiff::Timestamp;
 use rstar::{
     RTree,
@@ -28,8 +30,22 @@ pub struct Entry {
 
 impl Entry {
     /// A watch with a note was cut off, and hears of nothing more.
-    pub(super) fn covers(&self, stamp: u64) -> bool {
-        (self.info.added..self.info.ended.unwrap_or(u64::MAX)).contains(&stamp) && self.info.note.is_empty()
+    pub(crate) fn covers(&self, stamp: u64) -> bool {
+        self.spans(stamp) && self.info.note.is_empty()
+    }
+
+    fn spans(&self, stamp: u64) -> bool {
+        (self.info.added..self.info.ended.unwrap_or(u64::MAX)).contains(&stamp)
+    }
+
+    pub fn is_near(&self) -> bool {
+        self.fence.as_ref().is_some_and(|fence| fence.near.is_some())
+    }
+
+    /// Whether it has the moves of rows with this stamp sent to a log. A `near` watch does even once it is cut off, so that
+    /// its features leave there.
+    pub(crate) fn tracks(&self, stamp: u64) -> bool {
+        self.spans(stamp) && (self.info.note.is_empty() || self.is_near())
     }
 
     fn expiry(&self) -> Option<(Timestamp, u64)> {
@@ -37,7 +53,7 @@ impl Entry {
     }
 
     fn bounds(&self) -> impl Iterator<Item = Bound> {
-        let rects = self.fence.iter().flat_map(|fence| fence.area.bounds(fence.margin));
+        let rects = self.fence.iter().flat_map(|fence| fence.area.iter().flat_map(|area| area.bounds(fence.margin)));
         rects.map(|rect| {
             Bound::new(Rectangle::from_corners([rect.west, rect.south], [rect.east, rect.north]), self.info.id)
         })
@@ -50,6 +66,10 @@ pub struct Watches {
     entries: HashMap<u64, Entry>,
     tree: RTree<Bound>,
     feeds: Vec<u64>,
+    /// The `near` watches, and the companions of those of other tables.
+    trackers: BTreeSet<u64>,
+    /// Some watch has had a dwell or a silence.
+    pub has_timed: bool,
     expiries: BTreeSet<(Timestamp, u64)>,
     /// The last change of each that has ended.
     pub ended: BTreeMap<u64, u64>,
@@ -79,6 +99,10 @@ impl Watches {
                 let fence = Fence::stored(&definition).filter(|fence| fence.queue == info.target);
                 let entry = Entry { info: info.clone(), fence, earlier: None, later: None };
                 bounds.extend(entry.bounds());
+                let is_companion =
+                    definition.starts_with(COMPANION_MARK.as_bytes()) && info.target.ends_with(MOVES_SUFFIX);
+                self.trackers.extend((is_companion || entry.is_near()).then_some(id));
+                self.has_timed |= entry.fence.as_ref().is_some_and(Fence::is_timed);
                 self.expiries.extend(entry.expiry());
                 entry
             });
@@ -110,6 +134,7 @@ impl Watches {
             self.expiries.remove(&expiry);
         }
         self.feeds.retain(|feed| *feed != id);
+        self.trackers.remove(&id);
         self.ended.remove(&id);
     }
 
@@ -134,6 +159,11 @@ impl Watches {
         self.feeds.iter().map(|id| &self.entries[id]).filter(move |entry| entry.covers(stamp)).map(|entry| &entry.info)
     }
 
+    /// The `near` watches, and the companions of those of other tables.
+    pub fn trackers(&self) -> impl Iterator<Item = &Entry> {
+        self.trackers.iter().map(|id| &self.entries[id])
+    }
+
     /// Whether this watch is live, or the last that has replaced it.
     pub fn lives_on(&self, id: u64) -> bool {
         self.get(id).is_some_and(|entry| self.as_of(entry, u64::MAX).info.ended.is_none())
@@ -144,8 +174,8 @@ impl Watches {
         self.expiries.range(..=(now, u64::MAX)).map(|&(_, id)| id).collect()
     }
 
-    pub fn has_expiries(&self) -> bool {
-        !self.expiries.is_empty()
+    pub fn next_expiry(&self) -> Option<Timestamp> {
+        self.expiries.first().map(|&(at, _)| at)
     }
 
     /// Calls `visit` with each watch whose bounds hold the point, perhaps more than once.

@@ -1,19 +1,48 @@
 //! Which watches a change concerns, and how. The answer depends only on the change, the watches as of its stamps, and
-//! where the feature lingered, so any bridge gives the same one.
+//! the feature's [past](Past), so any bridge gives the same one.
 
 mod index;
+mod timing;
 
 use fabriq_client::{Cause, Row, RowChange, WatchInfo};
+use fabriq_protocol::Micros;
 
-use self::index::Entry;
-pub use self::index::Watches;
+use self::timing::Step;
+pub use self::{
+    index::{Entry, Watches},
+    timing::{Stay, Timer, Timing},
+};
 use crate::{
     earth::Place,
     feature::{Feature, OrNull, Quoted},
     watch::{Event, Fence},
 };
 
+/// The order of one change's notifications. What time has brought about happened before the change did.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Dwell,
+    Silent,
+    Resumed,
+    Exit,
+    Other,
+    /// What follows from the change itself.
+    LateDwell,
+    LateSilent,
+}
+
+/// What is known of a feature beside its change.
+#[derive(Default)]
+pub struct Past {
+    /// When the change happened, by the cluster's clock.
+    pub at: Micros,
+    /// The watches in whose margin the old feature was still counted as inside.
+    pub lingered: Vec<u64>,
+    pub stays: Vec<Stay>,
+}
+
 pub struct Notice<'a> {
+    pub phase: Phase,
     pub watch: &'a WatchInfo,
     pub fence: &'a Fence,
     pub event: Event,
@@ -23,23 +52,23 @@ pub struct Notice<'a> {
 impl Notice<'_> {
     /// Whether the watch has asked for this kind of event.
     pub fn is_wanted(&self) -> bool {
-        self.fence.events.contains(&self.event)
+        self.phase == Phase::Resumed || self.fence.events.contains(&self.event)
     }
 }
 
 #[derive(Default)]
 pub struct Verdict<'a> {
-    /// The exits and then the others, each by the id of their watch.
+    /// By phase, and then by the id of their watch.
     pub notices: Vec<Notice<'a>>,
     /// The watches in whose margin the feature now lingers.
     pub lingering: Vec<u64>,
     /// The verdict depends on where the feature lingered before.
     pub needs_past: bool,
+    pub timing: Timing,
 }
 
 impl Watches {
-    /// `lingered` are the watches in whose margin the old feature was still counted as inside.
-    pub fn judge(&self, change: &RowChange, lingered: &[u64]) -> Verdict<'_> {
+    pub fn judge(&self, change: &RowChange, past: &Past) -> Verdict<'_> {
         let [old, new] = [&change.old, &change.new].map(|row| row.as_ref().and_then(Feature::of));
         let stamps = [old.or(new), new.or(old)].map(|feature| feature.map_or(0, |feature| feature.row.stamp()));
         // Each watch as it was for the old feature, and as it is for the new.
@@ -55,14 +84,22 @@ impl Watches {
             let after = Standing::of(new, now);
             let is_in_margin = |standing: &Standing| standing.counts() && standing.place == Place::Margin;
             verdict.needs_past |= is_in_margin(&before);
-            let was_in = before.is_inside() || is_in_margin(&before) && lingered.contains(&was.info.id);
+            let was_in = before.is_inside() || is_in_margin(&before) && past.lingered.contains(&was.info.id);
             let lingers = was_in && is_in_margin(&after);
             verdict.lingering.extend(lingers.then_some(now.info.id));
             let has_moved = old.map(|old| old.content.point) != new.map(|new| new.content.point);
             let is_replaced = was.info.id != now.info.id;
-            let (event, reason) = match (was_in, after.is_inside() || lingers) {
+            let is_in = after.is_inside() || lingers;
+            let entry = if after.is_covered { now } else { was };
+            let Some(fence) = entry.fence.as_ref().filter(|_| was_in || is_in) else { continue };
+            let mut notify =
+                |phase, event, reason| verdict.notices.push(Notice { phase, watch: &entry.info, fence, event, reason });
+            let step = Step { change, ids: [was.info.id, now.info.id], was_in, is_in };
+            let was_timed = was.fence.as_ref().is_some_and(Fence::is_timed);
+            let has_resumed = (fence.is_timed() || was_timed) && verdict.timing.follow(&step, fence, past, &mut notify);
+            let (event, reason) = match (was_in, is_in) {
                 (false, false) => continue,
-                (true, true) if change.cause == Cause::Restamped => continue,
+                (true, true) if change.cause == Cause::Restamped || has_resumed => continue,
                 (true, true) => (Event::Update, if has_moved { "moved" } else { "changed" }),
                 (false, true) if old.is_none() => (Event::Enter, "created"),
                 (false, true) => match if is_replaced { Standing::of(old, now) } else { before } {
@@ -76,15 +113,9 @@ impl Watches {
                 (true, false) if is_replaced && Standing::of(new, was).passes => (Event::Exit, "reshaped"),
                 (true, false) => (Event::Exit, if after.place == Place::Outside { "moved" } else { "filter" }),
             };
-            let entry = if after.is_covered { now } else { was };
-            verdict.notices.extend(entry.fence.as_ref().map(|fence| Notice {
-                watch: &entry.info,
-                fence,
-                event,
-                reason,
-            }));
+            notify(if event == Event::Exit { Phase::Exit } else { Phase::Other }, event, reason);
         }
-        verdict.notices.sort_by_key(|notice| notice.event != Event::Exit);
+        verdict.notices.sort_by_key(|notice| notice.phase);
         verdict
     }
 }
@@ -102,7 +133,7 @@ impl Standing {
         let Some((Feature { row, content, .. }, fence)) = feature.zip(entry.fence.as_ref()) else {
             return Self { is_covered: false, place: Place::Outside, passes: false };
         };
-        let place = fence.area.place(content.point, fence.margin);
+        let place = fence.area.as_ref().map_or(Place::Outside, |area| area.place(content.point, fence.margin));
         let passes = place != Place::Outside && fence.filter.passes(content.properties);
         Self { is_covered: entry.covers(row.stamp()), place, passes }
     }
@@ -133,11 +164,7 @@ pub fn notification(
 }
 
 /// The members that all notifications of a change share.
-pub fn subject(id: &str, change: &RowChange) -> String {
-    fn feature(row: &Option<Row>) -> OrNull<Feature<'_>> {
-        OrNull(row.as_ref().and_then(Feature::of))
-    }
-    let old = feature(&change.old);
-    let new = feature(&change.new);
-    format!(r#""id":{},"version":{},"old":{old},"new":{new}"#, Quoted(id), change.version)
+pub fn subject(id: &str, version: u64, rows: [Option<&Row>; 2]) -> String {
+    let [old, new] = rows.map(|row| OrNull(row.and_then(Feature::of)));
+    format!(r#""id":{},"version":{version},"old":{old},"new":{new}"#, Quoted(id))
 }

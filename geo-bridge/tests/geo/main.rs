@@ -2,6 +2,7 @@
 
 mod earth;
 mod features;
+mod fleet;
 mod readers;
 mod replay;
 mod reshaping;

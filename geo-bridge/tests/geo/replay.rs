@@ -157,7 +157,7 @@ async fn run(sim: Sim) -> Vec<Vec<Value>> {
     let mut all = Vec::new();
     for (number, fence) in fences.iter().enumerate() {
         let replayed = replay(all.push_mut(world.notifications(&format!("q{number}")).await)).unwrap();
-        let Some(Fence { area, filter, margin, .. }) = fence else {
+        let Some(Fence { area: Some(area), filter, margin, .. }) = fence else {
             assert_eq!(replayed, BTreeMap::new());
             continue;
         };

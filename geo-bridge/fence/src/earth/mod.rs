@@ -93,6 +93,13 @@ impl Point {
         Self { lon, ..self }
     }
 
+    /// In metres from the earth's centre. Two points are never further apart there than along a great circle.
+    pub fn in_space(self) -> [f64; 3] {
+        let (sine, cosine) = self.lat.to_radians().sin_cos();
+        let (east, north) = self.lon.to_radians().sin_cos();
+        [cosine * north, cosine * east, sine].map(|share| share * RADIUS)
+    }
+
     /// In metres, along a great circle.
     pub fn distance(self, other: Self) -> f64 {
         let one = self.canonical();

@@ -1,0 +1,68 @@
+//! A record of a log of moves. Numbers are little-endian.
+//!
+//! ```text
+//! move = u8 cause, u8 is tracked, u64 table's id, u64 version, u16 length, table, u16 length, id, the new row or nothing
+//! ```
+
+use fabriq_client::Cause;
+
+const CAUSES: [Cause; 4] = [Cause::Written, Cause::Deleted, Cause::Expired, Cause::Restamped];
+
+/// What has become of a feature.
+#[derive(Debug, PartialEq)]
+pub struct Move<'a> {
+    pub table: &'a str,
+    pub table_id: u64,
+    pub id: &'a str,
+    pub cause: Cause,
+    pub version: u64,
+    /// If not, it is gone, or no watch wants it any more.
+    pub is_tracked: bool,
+    /// As it is stored.
+    pub row: &'a [u8],
+}
+
+impl<'a> Move<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let cause = CAUSES.iter().position(|cause| *cause == self.cause).unwrap_or(0);
+        let mut out = Vec::with_capacity(22 + self.table.len() + self.id.len() + self.row.len());
+        out.extend([cause as u8, self.is_tracked.into()]);
+        out.extend_from_slice([self.table_id, self.version].map(u64::to_le_bytes).as_flattened());
+        for text in [self.table, self.id] {
+            out.extend((text.len() as u16).to_le_bytes());
+            out.extend_from_slice(text.as_bytes());
+        }
+        out.extend_from_slice(self.row);
+        out
+    }
+
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (&[cause, is_tracked], mut rest) = bytes.split_first_chunk()?;
+        let mut number = || Some(u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?));
+        let table_id = number()?;
+        let version = number()?;
+        let mut text = || {
+            let length = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
+            str::from_utf8(rest.split_off(..length.into())?).ok()
+        };
+        let table = text()?;
+        let id = text()?;
+        Some(Self {
+            table,
+            table_id,
+            id,
+            cause: *CAUSES.get(usize::from(cause))?,
+            version,
+            is_tracked: is_tracked > 0,
+            row: rest,
+        })
+    }
+}
+
+#[test]
+fn a_move_keeps_its_bytes() {
+    let moved =
+        Move { table: "t", table_id: 1, id: "a", cause: Cause::Expired, version: 2, is_tracked: true, row: b"r" };
+    assert_eq!(moved.encode(), b"\x02\x01\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0t\x01\0ar");
+    assert_eq!(Move::parse(&moved.encode()), Some(moved));
+}
