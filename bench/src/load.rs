@@ -29,6 +29,8 @@ pub struct Load {
     pub keys: u64,
     /// Nothing is consumed until sending has ended.
     pub backlog: bool,
+    /// For so many seconds more, in which the servers' files leave the page cache.
+    pub pause: f64,
     /// How far sends may run ahead of consumers, or zero for no limit.
     pub window: u64,
     pub kill: Option<Kill>,
@@ -43,7 +45,17 @@ pub struct Kill {
 
 impl Load {
     pub fn batched(seconds: f64) -> Self {
-        Self { seconds, body_bytes: 200, clients: 0, rate: 0, keys: 0, backlog: false, window: 48 << 10, kill: None }
+        Self {
+            seconds,
+            body_bytes: 200,
+            clients: 0,
+            rate: 0,
+            keys: 0,
+            backlog: false,
+            pause: 0.0,
+            window: 48 << 10,
+            kill: None,
+        }
     }
 
     pub fn unbatched(seconds: f64) -> Self {
@@ -181,6 +193,9 @@ impl Run {
         };
         let consuming = async {
             self.until(|| self.is_filled.get() || !self.load.backlog).await;
+            if self.load.pause > 0.0 {
+                tokio::time::sleep(Duration::from_secs_f64(self.load.pause)).await;
+            }
             consuming.await
         };
         let watching = async {

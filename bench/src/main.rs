@@ -18,6 +18,7 @@ mod search;
 mod sqs;
 mod threads;
 mod throughput;
+mod topics;
 mod wide;
 mod workers;
 
@@ -96,6 +97,10 @@ enum Suite {
     Workers,
     /// Position writes beside Redis, fences, notifications, queries and sockets
     Geo,
+    /// Dwell and proximity beside plain fences, many watches at once or in turn, and the nearest from afar
+    Fences,
+    /// Memory and restart time at 1 and 10 GB of retained records, and a live queue's latency during a replay
+    Topics,
     /// The SQS API on three nodes, and on one beside ElasticMQ
     Sqs,
     /// Moves messages through three nodes while one is killed, and then drives vehicles on the map
@@ -131,6 +136,8 @@ fn main() -> Result<()> {
                 Suite::Search => search::run(&mut report).await?,
                 Suite::Workers => workers::run(&mut report).await?,
                 Suite::Geo => geo::run(&mut report).await?,
+                Suite::Fences => geo::fences::run(&mut report).await?,
+                Suite::Topics => topics::run(&mut report).await?,
                 Suite::Sqs => sqs::run(&mut report).await?,
                 Suite::Demo => demo::run(&report, driving).await?,
             }

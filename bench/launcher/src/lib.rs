@@ -102,6 +102,18 @@ pub fn disk_bytes(path: &Path) -> u64 {
     fs::read_dir(path).into_iter().flatten().flatten().map(size).sum()
 }
 
+/// Has the system write out and forget the files below a directory, so that they are next read from the disk.
+pub fn drop_from_page_cache(path: &Path) {
+    for path in fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() {
+            drop_from_page_cache(&path);
+        } else if let Ok(file) = File::open(path) {
+            let _ = file.sync_data();
+            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+    }
+}
+
 pub struct Node {
     pub address: String,
     pub directory: PathBuf,

@@ -6,6 +6,7 @@ mod floor;
 mod native;
 mod results;
 mod system;
+mod topic;
 mod workload;
 
 use std::{
@@ -47,7 +48,7 @@ pub struct Compare {
     /// [default: all but `sqs`]
     #[arg(long, value_delimiter = ',')]
     systems: Vec<Name>,
-    /// [default: all]
+    /// [default: all but `cold`]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
     /// How often each workload runs on each system
@@ -118,7 +119,7 @@ impl Compare {
         let seconds = self.time.as_secs_f64();
         let mut rates = Vec::new();
         for (_, load) in self.loads(if name.compiles_as_it_runs() { seconds } else { seconds / 3.0 }) {
-            system.run(load).await?;
+            system.run(Load { pause: 0.0, ..load }).await?;
         }
         while name.is_kafka() && !is_warm(&rates) {
             let mut rate = async |load| anyhow::Ok(system.run(load).await?.outcome.rate());
@@ -189,7 +190,7 @@ impl Compare {
             self.systems.extend(Name::value_variants().iter().filter(|name| **name != Name::Sqs));
         }
         if self.workloads.is_empty() {
-            self.workloads.extend(Workload::value_variants());
+            self.workloads.extend(Workload::value_variants().iter().filter(|workload| **workload != Workload::Cold));
         }
         // Frozen systems must be thawed and stopped, which dropping them does.
         tokio::select! {

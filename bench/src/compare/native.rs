@@ -11,7 +11,7 @@ use crate::load::{Load, Outcome, Run};
 /// Each side lets the other and the connections run after this much.
 const STEP_BYTES: usize = 200 << 10;
 
-async fn send(client: &Client, senders: &[Client], queue: &str, run: &Run) -> Result<()> {
+pub(super) async fn send(client: &Client, senders: &[Client], queue: &str, run: &Run) -> Result<()> {
     let Load { body_bytes, keys, .. } = run.load;
     let sender = async |client: &Client| {
         while let Some(time) = run.turn().await {

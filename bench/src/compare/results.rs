@@ -67,6 +67,17 @@ pub fn judge(results: &[Value], floor: &Floor) -> Report {
             report.figure(&format!("over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
         }
     }
+    for (workload, target) in [(Workload::Batched, least(1.2)), (Workload::Cold, least(1.0))] {
+        let rate = |name| figure(name, workload, "messages_per_s");
+        if let Some((ours, theirs)) = rate(Name::FabriqTopic).zip(rate(Name::KafkaClassicDefault)) {
+            report.figure(
+                &format!("a topic over {}, {}", Name::KafkaClassicDefault, word(workload)),
+                ours / theirs,
+                "x",
+                target,
+            );
+        }
+    }
     let own_rate = |workload| figure(Name::Fabriq, workload, "messages_per_s");
     if let Some((keyed, batched)) = own_rate(Workload::Keyed).zip(own_rate(Workload::Batched)) {
         report.figure("keyed over batched", keyed / batched, "x", least(0.6));

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fabriq_launcher::{Cluster, Process, Signal, cpu_time, proc_figure, signal};
 use serde_json::{Value, json};
 
-use super::{ethernet, native};
+use super::{ethernet, native, topic};
 use crate::{
     load::{Load, Outcome},
     sqs::{self, connection::Endpoint},
@@ -47,6 +47,8 @@ pub struct Elsewhere {
 #[serde(rename_all = "kebab-case")]
 pub enum Name {
     Fabriq,
+    /// A retained topic and a group, in place of a queue
+    FabriqTopic,
     KafkaShareFsync,
     KafkaShareDefault,
     KafkaClassicDefault,
@@ -103,6 +105,7 @@ impl Drop for Peer {
 
 enum Driver {
     Native(String),
+    Topic(String),
     Sqs(Vec<Endpoint>),
     Peer(Peer),
 }
@@ -130,7 +133,8 @@ pub struct Sample {
 
 impl System {
     pub async fn start(name: Name, flags: &Elsewhere) -> Result<Self> {
-        let is_own = name == Name::FabriqSqs || name == Name::Fabriq && flags.fabriq_url.is_none();
+        let is_own =
+            [Name::FabriqSqs, Name::FabriqTopic].contains(&name) || name == Name::Fabriq && flags.fabriq_url.is_none();
         let cluster = match is_own {
             true if name == Name::Fabriq && ethernet::is_inside() => Cluster::start_on_hosts().await?,
             true => Cluster::start(3).await?,
@@ -138,11 +142,12 @@ impl System {
         };
         let mut pids = cluster.nodes.iter().filter_map(|node| node.pid()).collect();
         let mut process = None;
-        let settings = if name == Name::Fabriq { "the defaults" } else { "the defaults, and plain HTTP" };
+        let settings = if name == Name::FabriqSqs { "the defaults, and plain HTTP" } else { "the defaults" };
         let hosts = Vec::from_iter(cluster.nodes.iter().filter_map(|node| node.address.split(':').next()));
         let mut about = json!({ "version": env!("CARGO_PKG_VERSION"), "settings": settings, "hosts": hosts });
         let driver = match name {
             Name::Fabriq => Driver::Native(flags.fabriq_url.clone().unwrap_or_else(|| cluster.url())),
+            Name::FabriqTopic => Driver::Topic(cluster.url()),
             Name::FabriqSqs => Driver::Sqs(sqs::endpoints(&cluster)),
             Name::Elasticmq => {
                 let (started, endpoint) = sqs::elasticmq::start(cluster.directory.path()).await?;
@@ -221,7 +226,17 @@ impl System {
         // What earlier runs left unwritten is not this one's to pay for.
         fabriq_launcher::sync_disks();
         let before = (cpu(), cpu_time(driver), Writes::of(&pids));
-        let outcome: Outcome = match &mut self.driver {
+        let directory = self.cluster.directory.path().to_owned();
+        let cooling = (load.pause > 0.0).then(|| {
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_secs_f64(load.seconds + load.pause / 8.0));
+                let began = std::time::Instant::now();
+                fabriq_launcher::drop_from_page_cache(&directory);
+                began.elapsed().as_secs_f64()
+            })
+        });
+        let mut outcome: Outcome = match &mut self.driver {
+            Driver::Topic(url) => topic::drive(url, load).await?,
             Driver::Native(url) => native::drive(url, load).await?,
             Driver::Sqs(endpoints) if self.name == Name::Elasticmq && load.keys > 0 => {
                 sqs::driver::drive(endpoints, Load { window: ELASTICMQ_FIFO_WINDOW, ..load }, true).await?
@@ -229,6 +244,15 @@ impl System {
             Driver::Sqs(endpoints) => sqs::driver::drive(endpoints, load, true).await?,
             Driver::Peer(peer) => serde_json::from_value(peer.ask(&json!(load))?)?,
         };
+        if let Some(cooling) = cooling {
+            let took = cooling.join().expect("it does not panic");
+            ensure!(
+                took < load.pause * 7.0 / 8.0,
+                "the files took {took:.1} s to leave the page cache, which is past the pause"
+            );
+            let draining = outcome.timeline.iter().skip_while(|count| **count == 0).count();
+            outcome.seconds = draining as f64 * crate::load::TIMELINE_STEP.as_secs_f64();
+        }
         ensure!(!is_fabriq || outcome.repeated == 0, "{} messages were repeated", outcome.repeated);
         Ok(Sample {
             outcome,

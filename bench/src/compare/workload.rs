@@ -21,6 +21,8 @@ pub(super) enum Workload {
     Latency,
     /// Filling, and then draining
     Backlog,
+    /// Only the draining of a backlog, from the disk. It runs only when it is named
+    Cold,
     /// 512 KiB messages
     Large,
     /// Latency at several rates, once
@@ -42,6 +44,7 @@ impl Workload {
             Self::Latency => Load { rate: 1000, ..batched },
             Self::Keyed => Load { keys: KEYS, ..batched },
             Self::Backlog => Load { backlog: true, window: 0, ..batched },
+            Self::Cold => Load { backlog: true, pause: 4.0 * seconds, window: 0, ..batched },
             Self::Curve | Self::Sustained | Self::Kill => return None,
         })
     }

@@ -51,10 +51,10 @@ impl Fleet {
     }
 
     /// Watches that send enters and exits to `queue`.
-    pub fn fences(&self, queue: &str) -> Result<Vec<(String, Definition)>> {
+    pub fn fences(&self, queue: &str, dwell: Option<&str>) -> Result<Vec<(String, Definition)>> {
         let fence = |number| {
             let Point { lon, lat } = centre(number);
-            let fence = json!({ "circle": [lon, lat, FENCE_METRES], "queue": queue, "events": ["enter", "exit"] });
+            let fence = json!({ "circle": [lon, lat, FENCE_METRES], "queue": queue, "events": ["enter", "exit"], "dwell": dwell });
             Ok((format!("fence {number}"), definition(fence)?))
         };
         (0..self.fences).map(fence).collect()

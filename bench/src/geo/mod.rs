@@ -1,5 +1,6 @@
 //! Moving features with a bridge matching them, beside Redis.
 
+pub mod fences;
 pub mod fleet;
 mod redis;
 mod sockets;
@@ -55,7 +56,7 @@ impl Scene {
         let client = cluster.client().await?;
         let fleet = Fleet::new(size, fences as usize);
         let layer = Layer::create(&client, "fleet").await?;
-        layer.add_watches(fleet.fences("crossings")?).await?;
+        layer.add_watches(fleet.fences("crossings", None)?).await?;
         let mut scene = Self { bridge: Bridge::start(&cluster)?, cluster, client, layer, fleet };
         scene.drive(size, None).await.map(|_| scene)
     }
