@@ -1,7 +1,6 @@
 package fabriq.peers;
 
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
@@ -32,7 +31,7 @@ final class KafkaFlow implements Peer.Flow {
         writers = new KafkaWriters(name, workload, ledger);
     }
 
-    void connect(String servers, boolean share) throws Exception {
+    void connect(KafkaTarget target, boolean share) throws Exception {
         KafkaTuning tuning = KafkaTuning.of(workload, share);
         if (share) {
             ConfigEntry earliest = new ConfigEntry("share.auto.offset.reset", "earliest");
@@ -40,11 +39,10 @@ final class KafkaFlow implements Peer.Flow {
                 List.of(new AlterConfigOp(earliest, AlterConfigOp.OpType.SET)))).all().get();
         }
         admin.createTopics(List.of(new NewTopic(name, tuning.partitions(), (short) Children.NODES)
-            .configs(Map.of("min.insync.replicas", "2", "max.message.bytes", "4194304")))).all().get();
-        writers.connect(servers, tuning);
+            .configs(target.topicSettings()))).all().get();
+        writers.connect(target, tuning);
 
-        Map<String, Object> consuming = new HashMap<>(tuning.consumer());
-        consuming.put("bootstrap.servers", servers);
+        Map<String, Object> consuming = target.client(tuning.consumer());
         consuming.put("group.id", name);
         for (int index = 0; index < tuning.consumers(); index++) {
             readers.add(share ? new ShareReader(name, consuming, ledger) : new ClassicReader(name, consuming, ledger));

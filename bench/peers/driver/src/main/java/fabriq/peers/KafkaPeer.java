@@ -11,23 +11,23 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.TopicPartitionInfo;
 import org.apache.kafka.common.utils.AppInfoParser;
 
-/** Kafka, consumed through a share group or a classic one. */
+/** Kafka, or fabriq through Kafka's clients, consumed through a share group or a classic one. */
 final class KafkaPeer implements Peer {
     /** Just after a suspension, brokers still describe the cluster as it was. So it must stay whole for a while. */
     private static final int STEADY_CHECKS = 6;
     private static final long STEADY_STEP_MILLIS = 250;
 
-    private final String servers;
+    private final KafkaTarget target;
     private final boolean share;
     private final boolean ours;
     private final Admin admin;
 
-    KafkaPeer(String servers, boolean share, boolean ours) {
-        this.servers = servers;
+    KafkaPeer(KafkaTarget target, boolean share) {
+        this.target = target;
         this.share = share;
-        this.ours = ours;
-        admin = Admin.create(Map.of("bootstrap.servers", servers, "request.timeout.ms", 5000,
-            "default.api.timeout.ms", 15000, "enable.metrics.push", false));
+        ours = target.kind() == KafkaTarget.Kind.OWN_KAFKA;
+        admin = Admin.create(target.client(
+            Map.of("request.timeout.ms", 5000, "default.api.timeout.ms", 15000, "enable.metrics.push", false)));
     }
 
     @Override
@@ -52,7 +52,9 @@ final class KafkaPeer implements Peer {
     public void checkWhole() throws Exception {
         for (int check = 0; check < STEADY_CHECKS; check++) {
             Thread.sleep(STEADY_STEP_MILLIS);
-            admin.describeMetadataQuorum().quorumInfo().get();
+            if (target.kind() != KafkaTarget.Kind.FABRIQ) {
+                admin.describeMetadataQuorum().quorumInfo().get();
+            }
             int brokers = admin.describeCluster().nodes().get().size();
             if (brokers < Children.NODES) {
                 throw new IllegalStateException("only " + brokers + " brokers are up");
@@ -86,7 +88,7 @@ final class KafkaPeer implements Peer {
     public Flow open(Workload workload, Ledger ledger) throws Exception {
         KafkaFlow flow = new KafkaFlow(admin, workload, ledger);
         try {
-            flow.connect(servers, share);
+            flow.connect(target, share);
             return flow;
         } catch (Exception failure) {
             flow.close();

@@ -3,7 +3,6 @@ package fabriq.peers;
 import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
@@ -31,9 +30,8 @@ final class KafkaWriters {
         body = new Body(workload.bodyBytes());
     }
 
-    void connect(String servers, KafkaTuning tuning) {
-        Map<String, Object> settings = new HashMap<>(tuning.producer());
-        settings.put("bootstrap.servers", servers);
+    void connect(KafkaTarget target, KafkaTuning tuning) {
+        Map<String, Object> settings = target.client(tuning.producer());
         // Clients are spread evenly and keep to their partitions, unless keys choose them.
         boolean pinned = workload.clients() > 0 && workload.keys() == 0;
         for (int index = 0; index < workload.producers(); index++) {

@@ -62,6 +62,7 @@ final class Load {
             }
             sendAll();
             if (workload.backlog()) {
+                Thread.sleep((long) (workload.pause() * 1000));
                 flow.resume();
             }
         } catch (Exception failure) {

@@ -57,9 +57,11 @@ public final class Main {
             return new RabbitPeer(
                 address != null ? address : RabbitCluster.start(fetched.resolve("rabbitmq"), children, settings));
         }
-        String servers = address != null ? address
-            : KafkaCluster.start(fetched.resolve("kafka"), system.endsWith("-fsync"), children, settings);
-        return new KafkaPeer(servers, system.startsWith("kafka-share"), address == null);
+        KafkaTarget.Kind kind = system.equals("fabriq-kafka") ? KafkaTarget.Kind.FABRIQ : KafkaTarget.Kind.OTHER_KAFKA;
+        boolean fsync = system.endsWith("-fsync");
+        KafkaTarget target = address != null ? KafkaTarget.running(kind, address)
+            : KafkaTarget.own(KafkaCluster.start(fetched.resolve("kafka"), fsync, children, settings));
+        return new KafkaPeer(target, system.startsWith("kafka-share"));
     }
 
     private static Object answer(String line, Peer peer, Children children) {

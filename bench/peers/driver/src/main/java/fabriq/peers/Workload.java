@@ -9,25 +9,26 @@ import java.util.Map;
  * @param rate messages a second; latency then counts from when a message was due
  * @param keys message i has the key i % keys
  * @param backlog nothing is consumed until sending has ended, which a full window also brings about
+ * @param pause seconds between filling and draining a backlog
  * @param window how many messages may be sent and not yet received
  * @param kill the broker to kill meanwhile, or null
  */
-record Workload(double seconds, int bodyBytes, int clients, double rate, int keys, boolean backlog, long window,
-        Kill kill) {
+record Workload(double seconds, int bodyBytes, int clients, double rate, int keys, boolean backlog, double pause,
+        long window, Kill kill) {
     /** A process, and the seconds after the first send at which it is killed. */
     record Kill(long pid, double after) { }
 
     static final int BODY_BYTES_MAX = 512 * 1024;
     static final int HEAVY_RATE = 50_000;
-    static final Workload BATCHED = new Workload(1, 200, 0, 0, 0, false, 0, null);
+    static final Workload BATCHED = new Workload(1, 200, 0, 0, 0, false, 0, 0, null);
 
     /** One of each kind that clients are tuned for. */
     static final Map<String, Workload> KINDS = Map.of(
         "batched", BATCHED,
-        "unbatched", new Workload(1, 50, 64, 0, 0, false, 0, null),
-        "large", new Workload(1, BODY_BYTES_MAX, 0, 0, 0, false, 0, null),
-        "latency", new Workload(1, 200, 0, 1000, 0, false, 0, null),
-        "heavy", new Workload(1, 200, 0, HEAVY_RATE, 0, false, 0, null));
+        "unbatched", new Workload(1, 50, 64, 0, 0, false, 0, 0, null),
+        "large", new Workload(1, BODY_BYTES_MAX, 0, 0, 0, false, 0, 0, null),
+        "latency", new Workload(1, 200, 0, 1000, 0, false, 0, 0, null),
+        "heavy", new Workload(1, 200, 0, HEAVY_RATE, 0, false, 0, 0, null));
 
     private static final int CLIENT_PROBES = 10;
 
