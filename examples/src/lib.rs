@@ -1,4 +1,4 @@
-//! What the two examples share: their flags, and the few calls that they make to a bridge's HTTP API.
+//! What the parts of the dispatch example share: its flags, and the few calls that it makes to a bridge's HTTP API.
 
 use std::time::Duration;
 
