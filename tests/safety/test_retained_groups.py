@@ -187,6 +187,7 @@ def test_a_bad_request_about_a_group_stores_nothing(cli, api, queue, retained, g
         cli.fails("group", "reset", bad, "--topic", retained.name, "--to=earliest")
     for topic, to in ((queue, "earliest"), ("missing", "earliest"), (retained.name, "soon")):
         cli.fails("group", "reset", group.name, "--topic", topic, "--to", to)
-    positions = [{"partition": 0, "offset": 0}, {"partition": 4, "offset": 0}]
-    api.fails(404, "POST", f"{group.path}/commit", {"topic": retained.name, "reader": "r", "positions": positions})
+    for status, place in ((404, {"partition": 4, "offset": 0}), (409, {"partition": 1, "offset": 1})):
+        body = {"topic": retained.name, "reader": "r", "positions": [{"partition": 0, "offset": 0}, place]}
+        api.fails(status, "POST", f"{group.path}/commit", body)
     api.fails(404, "GET", group.path)

@@ -63,6 +63,7 @@ def test_a_subscription_begins_now_or_in_the_past_with_its_filter(cli, api, name
 
 
 def test_a_second_replay_takes_a_new_subscription(cli, api, queue, retained):
+    assert "future" in cli.fails("topic", "subscribe", retained.name, queue, "--from=2999-01-01T00:00Z")
     retained.subscribe(queue)
     retained.push("a")
     take(api, queue, 1)

@@ -58,6 +58,8 @@ def test_making_a_topic_again_never_makes_it_keep_less(cli, retained):
     assert settings(retained) == ("7days", None, 4)
     cli.ok("topic", "create", retained.name, "--retention=8d")
     assert settings(retained) == ("8days", None, 4)
+    retained.set(max_bytes="1MiB")
+    assert "keeps more" in cli.fails("topic", "create", retained.name, "--partitions=8")
 
 
 @pytest.mark.parametrize("way", ["command line", "HTTP", "HTTP with an Idempotency-Key"])
@@ -235,7 +237,7 @@ def test_each_use_of_a_topic_needs_its_right(dev, cli, name, queue, retained):
         for use, (words, method, path, body) in uses.items():
             assert (fabriq(url).run(*words).returncode == 0) == (use in allowed), (rights, use)
             status = Api(dev.port, key_of(url))(method, retained.path + path, body).status
-            assert status in ((200, 204) if use in allowed else (403, 404)), (rights, use)
+            assert status in ((200, 204) if use in allowed else (403,)), (rights, use)
 
 
 def test_a_manifest_has_the_settings_and_drops_no_record_unasked(dev, cli, name, queue, retained):
