@@ -67,6 +67,11 @@ spec:
             # From 1.35 on, Kubernetes copies this label from the machine to the pod. Before that it is empty: no zone.
             - name: FABRIQ_ZONE
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}
+            # For Kafka clients outside the cluster, with the Services of kafka/outside.yaml.
+            #- name: FABRIQ_KAFKA_ADVERTISE
+            #  value: "fabriq-0.$(DOMAIN):7400=kafka-0.example.com:7400,\
+            #    fabriq-1.$(DOMAIN):7400=kafka-1.example.com:7400,\
+            #    fabriq-2.$(DOMAIN):7400=kafka-2.example.com:7400"
             # For `kubectl exec`.
             - name: FABRIQ_URL_FILE
               value: /var/lib/fabriq/client.url

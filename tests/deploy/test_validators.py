@@ -53,6 +53,7 @@ CASES = [
     (compose, "compose/compose.yaml", "node3:/var", "node4:/var"),
     (kubernetes, "kubernetes/statefulset.yaml", "livenessProbe", "lifeProbe"),
     (kubernetes, "kubernetes/services.yaml", "port: 7400", "port: https"),
+    (kubernetes, "kubernetes/kafka/outside.yaml", "loadBalancerSourceRanges", "sourceRanges"),
     (kubernetes, "kubernetes/geo-bridge.yaml", "secretName", "secretTitle"),
     (kubernetes, "sysctl/daemonset.yaml", "initContainers", "firstContainers"),
     (kubernetes, "kubernetes/disruption-budget.yaml", "maxUnavailable", "maxAbsent"),
