@@ -45,7 +45,7 @@ pub struct Compare {
     /// Draw SVG charts in this directory
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
-    /// [default: all but `sqs`]
+    /// [default: those that hold queues, but for `sqs`]
     #[arg(long, value_delimiter = ',')]
     systems: Vec<Name>,
     /// [default: all but `cold`]
@@ -187,7 +187,8 @@ impl Compare {
             ethernet::enter()?;
         }
         if self.systems.is_empty() {
-            self.systems.extend(Name::value_variants().iter().filter(|name| **name != Name::Sqs));
+            let named_only = [Name::Sqs, Name::FabriqTopic, Name::FabriqKafka, Name::KafkaClassicFsync];
+            self.systems.extend(Name::value_variants().iter().filter(|name| !named_only.contains(name)));
         }
         if self.workloads.is_empty() {
             self.workloads.extend(Workload::value_variants().iter().filter(|workload| **workload != Workload::Cold));

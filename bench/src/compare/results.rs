@@ -67,15 +67,19 @@ pub fn judge(results: &[Value], floor: &Floor) -> Report {
             report.figure(&format!("over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
         }
     }
-    for (workload, target) in [(Workload::Batched, least(1.2)), (Workload::Cold, least(1.0))] {
-        let rate = |name| figure(name, workload, "messages_per_s");
-        if let Some((ours, theirs)) = rate(Name::FabriqTopic).zip(rate(Name::KafkaClassicDefault)) {
-            report.figure(
-                &format!("a topic over {}, {}", Name::KafkaClassicDefault, word(workload)),
-                ours / theirs,
-                "x",
-                target,
-            );
+    let of_topics = [
+        (Name::FabriqTopic, Name::KafkaClassicDefault, Workload::Batched, "messages_per_s", least(1.2)),
+        (Name::FabriqTopic, Name::KafkaClassicDefault, Workload::Cold, "messages_per_s", least(1.0)),
+        (Name::FabriqKafka, Name::KafkaClassicDefault, Workload::Batched, "messages_per_s", least(1.0)),
+        (Name::FabriqKafka, Name::KafkaClassicDefault, Workload::Unbatched, "messages_per_s", least(1.0)),
+        (Name::FabriqKafka, Name::KafkaClassicDefault, Workload::Latency, "p99_ms", under(1.0)),
+        (Name::FabriqKafka, Name::KafkaClassicDefault, Workload::Batched, "rss_mb", under(0.2)),
+        (Name::FabriqKafka, Name::KafkaClassicFsync, Workload::Batched, "messages_per_s", least(3.0)),
+        (Name::FabriqKafka, Name::KafkaClassicFsync, Workload::Unbatched, "messages_per_s", least(3.0)),
+    ];
+    for (own, peer, workload, field, target) in of_topics {
+        if let Some((ours, theirs)) = figure(own, workload, field).zip(figure(peer, workload, field)) {
+            report.figure(&format!("{own} over {peer}, {}, {field}", word(workload)), ours / theirs, "x", target);
         }
     }
     let own_rate = |workload| figure(Name::Fabriq, workload, "messages_per_s");

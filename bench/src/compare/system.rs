@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     io::{BufRead, BufReader, Write},
+    path::Path,
     process::{ChildStdout, Command, Stdio},
     time::Duration,
 };
@@ -49,9 +50,12 @@ pub enum Name {
     Fabriq,
     /// A retained topic and a group, in place of a queue
     FabriqTopic,
+    /// Kafka's Java client on fabriq, with the settings of `kafka-classic-default`
+    FabriqKafka,
     KafkaShareFsync,
     KafkaShareDefault,
     KafkaClassicDefault,
+    KafkaClassicFsync,
     RabbitmqQuorum,
     FabriqSqs,
     Elasticmq,
@@ -59,8 +63,16 @@ pub enum Name {
 }
 
 impl Name {
+    /// Whether Kafka's Java client drives it.
     pub fn is_kafka(self) -> bool {
-        matches!(self, Self::KafkaShareFsync | Self::KafkaShareDefault | Self::KafkaClassicDefault)
+        matches!(
+            self,
+            Self::KafkaShareFsync
+                | Self::KafkaShareDefault
+                | Self::KafkaClassicDefault
+                | Self::KafkaClassicFsync
+                | Self::FabriqKafka
+        )
     }
 
     pub fn compiles_as_it_runs(self) -> bool {
@@ -81,6 +93,36 @@ struct Peer {
 }
 
 impl Peer {
+    /// Also returns what it says of itself.
+    fn start(
+        name: Name,
+        directory: &Path,
+        address: Option<&str>,
+        client_properties: Option<&Path>,
+    ) -> Result<(Self, Value)> {
+        let mut command = Command::new(PEERS);
+        command.arg(name.to_string()).arg(directory).args(address);
+        command.envs(client_properties.map(|file| ("FABRIQ_BENCH_KAFKA_PROPERTIES", file)));
+        let mut process = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context(PEERS)?);
+        let mut peer = Self { replies: BufReader::new(process.0.stdout.take().context("it has an output")?), process };
+        peer.reply().map(|about| (peer, about))
+    }
+
+    fn start_on(cluster: &Cluster) -> Result<(Self, Value)> {
+        let key = cluster.key();
+        let (id, secret) = key.split_once(':').context("a key has an id and a secret")?;
+        let login = format!(
+            "org.apache.kafka.common.security.plain.PlainLoginModule required username=\"{id}\" password=\"{secret}\";"
+        );
+        let properties = cluster.directory.path().join("client.properties");
+        std::fs::write(
+            &properties,
+            format!("security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\nsasl.jaas.config={login}\n"),
+        )?;
+        let addresses = Vec::from_iter(cluster.nodes.iter().map(|node| node.address.as_str())).join(",");
+        Self::start(Name::FabriqKafka, cluster.directory.path(), Some(&addresses), Some(&properties))
+    }
+
     fn reply(&mut self) -> Result<Value> {
         let line = (&mut self.replies).lines().next().context("its driver has ended")??;
         let reply: Value = serde_json::from_str(&line).with_context(|| format!("its driver said {line:?}"))?;
@@ -133,8 +175,8 @@ pub struct Sample {
 
 impl System {
     pub async fn start(name: Name, flags: &Elsewhere) -> Result<Self> {
-        let is_own =
-            [Name::FabriqSqs, Name::FabriqTopic].contains(&name) || name == Name::Fabriq && flags.fabriq_url.is_none();
+        let is_own = [Name::FabriqSqs, Name::FabriqTopic, Name::FabriqKafka].contains(&name)
+            || name == Name::Fabriq && flags.fabriq_url.is_none();
         let cluster = match is_own {
             true if name == Name::Fabriq && ethernet::is_inside() => Cluster::start_on_hosts().await?,
             true => Cluster::start(3).await?,
@@ -149,6 +191,11 @@ impl System {
             Name::Fabriq => Driver::Native(flags.fabriq_url.clone().unwrap_or_else(|| cluster.url())),
             Name::FabriqTopic => Driver::Topic(cluster.url()),
             Name::FabriqSqs => Driver::Sqs(sqs::endpoints(&cluster)),
+            Name::FabriqKafka => {
+                let (peer, said) = Peer::start_on(&cluster)?;
+                about["settings"] = said["settings"].clone();
+                Driver::Peer(peer)
+            }
             Name::Elasticmq => {
                 let (started, endpoint) = sqs::elasticmq::start(cluster.directory.path()).await?;
                 (pids, process) = (vec![started.0.id()], Some(started));
@@ -167,12 +214,8 @@ impl System {
             }
             _ => {
                 let address = if name == Name::RabbitmqQuorum { &flags.rabbitmq_uris } else { &flags.kafka_servers };
-                let mut command = Command::new(PEERS);
-                command.arg(name.to_string()).arg(cluster.directory.path()).args(address);
-                let mut process = Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context(PEERS)?);
-                let mut peer =
-                    Peer { replies: BufReader::new(process.0.stdout.take().context("it has an output")?), process };
-                about = peer.reply()?;
+                let peer;
+                (peer, about) = Peer::start(name, cluster.directory.path(), address.as_deref(), None)?;
                 pids = serde_json::from_value(
                     about.as_object_mut().and_then(|about| about.remove("pids")).unwrap_or_default(),
                 )?;
@@ -208,11 +251,13 @@ impl System {
 
     pub async fn thaw(&mut self) -> Result<()> {
         self.signal_all(Signal::CONT);
-        match &mut self.driver {
-            Driver::Peer(peer) => peer.ask(&json!({ "ready": true })).map(drop),
-            _ if self.cluster.nodes.is_empty() => Ok(()),
-            _ => self.cluster.settle().await.map(drop),
+        if !self.cluster.nodes.is_empty() {
+            self.cluster.settle().await?;
         }
+        if let Driver::Peer(peer) = &mut self.driver {
+            peer.ask(&json!({ "ready": true }))?;
+        }
+        Ok(())
     }
 
     pub async fn run(&mut self, load: Load) -> Result<Sample> {
