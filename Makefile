@@ -1,7 +1,7 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
 # The suites in other languages, each with a script `tests/NAME/run`.
-SUITES = sdk safety sqs cassandra clients deploy release
+SUITES = sdk safety sqs cassandra clients flink deploy release
 
 .PHONY: build dist demo test lint bench bench-sdks figures simulate long-test fuzz
 .PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers lint-bench-sdks
