@@ -19,7 +19,7 @@ OPERATIONS = {
     if path.startswith("/v1/") and not path.endswith("/feed") and method != "parameters"
 }
 STRANGE_MEMBERS = {"dry_run": True, "ttl": "1s", "version": 1, "max": None}
-PARAMETERS = {"dry_run": "true", "ttl": "1s", "version": "1", "cursor": "1", "limit": "1"}
+PARAMETERS = {"dry_run": "true", "ttl": "1s", "version": "1", "cursor": "1", "limit": "1", "from": "1h"}
 
 
 def is_described(value, schema):
@@ -32,10 +32,11 @@ def parameters_of(operation):
 
 
 class Scene:
-    """Something for each route to change: a dirty feature and a watch."""
+    """Something for each route to change: a dirty feature, its history and a watch."""
 
     def __init__(self, table):
         self.table = table
+        table.ok("PATCH", "", {"history": "1h"})
         table.watch("yard", circle=[50, 50, 100])
         van = table.put("van", 1, 1)
         self.version = table.ok("POST", f"/features/van/edit?version={van['version']}", point(2, 2))["version"]
@@ -51,12 +52,15 @@ class Scene:
             "putFeature": point(3, 3),
             "editFeature": point(3, 3),
             "query": {"bbox": WORLD},
+            "setTable": {"history": "2h"},
             "addWatch": {"circle": [60, 60, 100], "queue": self.table.queue},
         }
         return method, path.format(table=table, name=name) + query, bodies.get(operation)
 
     def state(self):
-        return self.table.api.ok("GET", "/v1/tables"), self.table.features(), self.table.ok("GET", "/watches")
+        table = self.table
+        history = table.ok("GET", "")["history"], table.ok("GET", "/features/van/history")
+        return table.api.ok("GET", "/v1/tables"), table.features(), table.ok("GET", "/watches"), history
 
 
 @pytest.fixture
@@ -125,6 +129,62 @@ def test_what_the_bridge_gave_out_may_be_put_back(table):
     assert is_described(watch, "NewWatch")
     table.ok("PUT", "/watches/wide", watch)
     assert table.watches() == {"wide": watch}
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        {"bbox": WORLD, "dwell": "5m", "silence": 0.7},
+        {"bbox": WORLD, "dwell": 90, "events": ["dwell"]},
+        {"near": {"metres": 50}},
+        {"near": {"metres": 50, "pair_by": "order"}, "filter": {"state": "busy"}, "events": ["enter"]},
+    ],
+)
+def test_a_watch_of_times_or_pairs_is_described_and_may_be_put_back(table, members):
+    members = members | ({"near": members["near"] | {"table": table.name}} if "near" in members else {})
+    assert is_described(members | {"queue": table.queue}, "NewWatch")
+    table.watch("fleet", **members)
+    [watch] = table.ok("GET", "/watches")["watches"]
+    assert members.keys() <= watch.keys()
+    assert is_described(watch, "Watch")
+    table.ok("PUT", "/watches/fleet", watch)
+    assert table.watches() == {"fleet": watch}
+
+
+def test_a_watch_refuses_a_time_or_a_pairing_that_it_would_not_keep_to(table):
+    near = {"table": table.name, "metres": 50}
+    for named, members in [
+        ("dwell", {"bbox": WORLD, "dwell": "soon"}),
+        ("dwell", {"bbox": WORLD, "dwell": 0}),
+        ("dwell", {"bbox": WORLD, "events": ["dwell"]}),
+        ("silence", {"bbox": WORLD, "silence": -1}),
+        ("silence", {"bbox": WORLD, "silence": "367d"}),
+        ("silence", {"bbox": WORLD, "events": ["silent"]}),
+        ("pair_by", {"bbox": WORLD, "pair_by": "order"}),
+        ("bbox", {"near": near, "bbox": WORLD}),
+        ("dwell", {"near": near, "dwell": "5m"}),
+        ("silence", {"near": near, "silence": "5m"}),
+        ("margin", {"near": near, "margin": 10}),
+        ("enters and exits", {"near": near, "events": ["update"]}),
+        ("filter", {"near": near | {"filter": {}}}),
+        ("metres", {"near": near | {"metres": 0}}),
+        ("metres", {"near": near | {"metres": 100_001}}),
+    ]:
+        assert named in table.fails(400, "PUT", "/watches/fleet", members | {"queue": table.queue})
+    assert table.watches() == {}
+
+
+def test_a_history_refuses_a_span_or_a_page_that_it_cannot_read(table, scene):
+    before = scene.state()
+    for settings in ({}, {"history": None}, {"history": 30}, {"history": "long"}, {"history": "3661d"}):
+        table.fails(400, "PATCH", "", settings)
+    assert scene.state() == before
+    for named, query in [("yesterday", "from=yesterday"), ("later", "to=later"), ("cursor", "cursor=1")]:
+        assert named in table.fails(400, "GET", f"/features/van/history?{query}")
+    table.fails(413, "GET", "/features/van/history?limit=10001")
+    table.ok("DELETE", "/features/van")
+    steps = table.ok("GET", "/features/van/history")["features"]
+    assert [is_described(step, "PastFeature") for step in steps] == [True] * 3
 
 
 def test_the_feed_refuses_a_parameter(table):
