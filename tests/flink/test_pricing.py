@@ -21,7 +21,7 @@ MINUTE, HOUR = 60, 3600
 
 def crowd(start, end, count=600):
     """Events between these seconds, in order. Some drivers and requests are seen twice in a cell and minute."""
-    rng = random.Random(end - start + start % HOUR)
+    rng = random.Random(round(end - start))
 
     def event(second):
         kind, people = rng.choice([("drivers", 100), ("requests", 1000), ("requests", 1000)])
@@ -81,11 +81,17 @@ class City:
         assert wrong() == {}
 
     def await_checkpoint(self):
-        """Flink commits its group's offsets when a checkpoint is complete."""
+        """Waits until the group has all events so far. Flink commits its offsets after a checkpoint."""
+        ends = {}
+        for topic in (f"pricing.{kind}" for kind in KINDS):
+            contents = json.loads(self.cli.ok("topic", "show", topic, "--json"))["contents"]
+            ends |= {(topic, partition): each["end"] for partition, each in enumerate(contents)}
 
         def has_all():
+            # While no record comes, the connector commits only every 10 s.
+            self.push(self.events[-50:])
             offsets = self.ask("GET", "/v1/groups/pricing").get("offsets", [])
-            return len(offsets) == 8 and not any(offset["lag"] for offset in offsets)
+            return sum(each["offset"] >= ends[each["topic"], each["partition"]] for each in offsets) == len(ends)
 
         eventually(has_all, "a checkpoint of all events", PATIENCE, every=0.2)
 
@@ -118,13 +124,15 @@ def test_prices_equal_a_batch_computation_after_a_node_and_the_job_are_killed(tm
             city.await_prices(job, before=ago(21))
             assert job.log().count("skipped pricing.requests") == len(bad)
 
-            cluster.settled()
             city.push(crowd(ago(20.5), ago(18.5)))
-            first.kill()
-            city.push(crowd(ago(18.5), ago(14.5)))
-            city.await_prices(job, before=ago(15))
             city.await_checkpoint()
             finished = city.published(before=ago(25))
+
+            cluster.settled()
+            city.push(crowd(ago(18.5), ago(16.5)))
+            first.kill()
+            city.push(crowd(ago(16.5), ago(14.5)))
+            city.await_prices(job, before=ago(15))
 
             late = crowd(ago(24), ago(22), count=100)
             city.push(crowd(ago(14.5), ago(10.5)) + late)
@@ -139,6 +147,7 @@ def test_prices_equal_a_batch_computation_after_a_node_and_the_job_are_killed(tm
             now = time.time()
             city.push(crowd(ago(5.5), present) + later + crowd(now + 10, now + 15, count=200))
             city.await_prices(job, before=present)
+            city.await_checkpoint()
             assert city.published(before=ago(25)) == finished, "the job began anew, and not from its checkpoint"
 
 
