@@ -96,12 +96,12 @@ class Job:
             raise Refused(**self.told["error"][0])
         return self.told["result"][0]
 
-    def until(self, condition, what):
+    def until(self, condition, what, every=0.02):
         def holds():
             assert not self.over.is_set(), f"{self} has ended with {self.result()}"
             return condition()
 
-        return eventually(holds, f"{what} from {self}", PATIENCE, every=0.02)
+        return eventually(holds, f"{what} from {self}", PATIENCE, every)
 
     def records(self, count):
         self.until(lambda: len(self.told["record"]) >= count, f"{count} records")

@@ -20,6 +20,7 @@ DIFFERENCES = {
     # This Kafka is set to take 4 MiB. Its default is 1 MiB too.
     "a batch of 2 MiB": Difference(Error.MESSAGE_TOO_LARGE, Error.NONE),
     "a batch that decompresses to 17 MiB": Difference(Error.MESSAGE_TOO_LARGE, Error.NONE),
+    "a record with 65 headers, or one without a name": Difference(Error.INVALID_RECORD, Error.NONE),
     # Clients repeat a batch that is called corrupt.
     "a batch with a wrong checksum": Difference(Error.INVALID_RECORD, Error.CORRUPT_MESSAGE),
     "a session of one second": Difference(Error.NONE, Error.INVALID_SESSION_TIMEOUT),

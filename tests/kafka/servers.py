@@ -5,6 +5,8 @@ import re
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 from api import unique
 from differences import DIFFERENCES
 from harness import ROOT, eventually
@@ -13,6 +15,7 @@ from wire import CREATE_TOPICS, FIND_COORDINATOR, LIST_OFFSETS, METADATA, OFFSET
 
 IS_KAFKA = os.environ.get("KAFKA_SUITE_SERVER") == "kafka"
 IS_LONG = bool(os.environ.get("FABRIQ_LONG"))
+long = pytest.mark.skipif(not IS_LONG, reason="it is part of `run long`")
 
 
 def expected(difference):

@@ -7,10 +7,11 @@ import pytest
 
 from api import SharedCluster
 from clients import ADMINS, Client, record, values
-from harness import ROOT, eventually
-from nodes import key_of
+from harness import FABRIQ, ROOT, eventually
+from namespaces import NEAR, namespaces
+from nodes import Node, key_of
 from servers import Server, login
-from wire import Closed, Connection, Error, batch
+from wire import LEAVE_GROUP, OFFSET_FETCH, Closed, Connection, Error, Member, batch
 
 SCRAMS = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
 OUTSIDE = "kafka-0.example.com"
@@ -107,6 +108,35 @@ def test_only_who_dials_an_outside_name_is_told_the_outside_addresses(secure, na
         assert server.coordinator(name) == address
 
 
-def test_a_node_with_a_certificate_takes_no_key_in_the_clear(secure):
-    with pytest.raises(Closed):
-        Connection(secure.nodes[0].address, key_of(secure.url))
+@pytest.mark.parametrize("flags", [[], ["--behind-tls-proxy"]])
+def test_a_key_in_the_clear_is_taken_only_from_loopback_or_a_proxy(tmp_path, flags):
+    with namespaces(network=True) as network:
+        network.run("ip", "address", "add", f"{NEAR}/32", "dev", "lo")
+        node = Node(tmp_path / "node", "0.0.0.0", 7400, tmp_path / "secret", [f"--advertise={NEAR}:7400", *flags])
+        node.program = [*network.enter, FABRIQ]
+        try:
+            user, password = key_of(node.start("--found", "--supervised", "--shards=1").serving().url()).split(":")
+            settings = "security.protocol=SASL_PLAINTEXT", "sasl.mechanism=PLAIN"
+            settings += f"sasl.username={user}", f"sasl.password={password}"
+            kcat = [*network.enter, "kcat", "-L", "-m", "30", *(f"-X{each}" for each in settings), "-b"]
+            subprocess.run([*kcat, "127.0.0.1:7400"], check=True, capture_output=True)
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+            with subprocess.Popen([*kcat, f"{NEAR}:7400"], **pipes) as outsider:
+                said = outsider.stdout.readline()
+                outsider.kill()
+            assert ("Metadata for all topics" if flags else "use SASL_SSL") in said
+        finally:
+            node.kill()
+
+
+def test_a_group_needs_rights_on_all_that_its_members_read(server, cluster, name):
+    mine, theirs, address = server.topic(), server.topic(), server.coordinator(name)
+    with Connection(address, cluster.key(pop=[mine])) as limited, server.connect(address) as root:
+        intruder, owner = Member(limited, name, mine, "intruder"), Member(root, name, theirs, "owner")
+        assert intruder.join(kind="connect") == Error.GROUP_AUTHORIZATION_FAILED
+        assert (owner.join(), owner.sync((owner.id, b"all"))[0]) == (Error.NONE, Error.NONE)
+        assert (intruder.join(), intruder.commit()) == (Error.GROUP_AUTHORIZATION_FAILED,) * 2
+        assert limited(LEAVE_GROUP, name, owner.id)[1] == Error.GROUP_AUTHORIZATION_FAILED
+        assert owner.commit() == Error.NONE
+        _, topics, _ = limited(OFFSET_FETCH, name, None)
+        assert not topics

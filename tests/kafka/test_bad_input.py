@@ -14,6 +14,7 @@ from servers import IS_LONG, Server
 from wire import (
     API_VERSIONS,
     CREATE_TOPICS,
+    DELETE_RECORDS,
     FETCH,
     FIND_COORDINATOR,
     GZIP,
@@ -97,7 +98,7 @@ def samples(topic, group):
         (Api(18, 3, "ss", is_flexible=True), "client", "1"),
         (CREATE_TOPICS, [(topic, 1, -1, [], [setting])], 100, 0),
         (Api(20, 1, "[s]i"), ["missing"], 100),
-        (Api(21, 0, "{s{iq}}i"), [(topic, [(0, 0)])], 100),
+        (DELETE_RECORDS, [(topic, [(0, 0)])], 100),
         (INIT_PRODUCER_ID, None, 100),
         (Api(23, 3, "i{s{iii}}"), -1, [(topic, [(0, 0, 0)])]),
         (Api(32, 1, "{bs[s]}b"), [(2, topic, ["retention.ms"])], 0),

@@ -1,6 +1,5 @@
 """While nodes are killed and frozen, each client's idempotent producer and group lose, repeat and reorder nothing."""
 
-import itertools
 import signal
 
 import pytest
@@ -9,10 +8,15 @@ from api import unique
 from clients import CLIENTS, PATIENCE, Client
 from harness import eventually
 from ledger import faults, triple
-from servers import IS_LONG
+from servers import Server, long
+from wire import Error, Member, batch
 
 PARTITIONS, ROUND, PAUSE_MS = 3, 5, 50
-long = pytest.mark.skipif(not IS_LONG, reason="it is part of `run long`")
+
+
+def group_at(server, node):
+    """A new name for a group that this node coordinates."""
+    return eventually(lambda: server.coordinator(name := unique()) == node.address and name, "a name", every=0)
 
 
 class Flow:
@@ -37,24 +41,24 @@ class Flow:
 class Load:
     def __init__(self, cluster, server, drivers, coordinator):
         self.cluster, self.server = cluster, server
-        names = (unique() for _ in itertools.count())
-        groups = (name for name in names if server.coordinator(name) == coordinator.address)
-        self.flows = [Flow(drivers[name], server, next(groups)) for name in CLIENTS]
+        self.flows = [Flow(drivers[name], server, group_at(server, coordinator)) for name in CLIENTS]
         for flow in self.flows:
             for member in flow.members:
                 member.until(lambda member=member: member.held, "partitions")
         self.goes_on()
 
-    def goes_on(self):
-        """Waits until each group has read, in each partition, a record that was sent from now on."""
-        marks = {flow: len(flow.confirmed()) for flow in self.flows}
+    def goes_on(self, but=None):
+        """Waits until each group has read, in each partition, a record that is confirmed from now on."""
+        marks = {flow: len(flow.confirmed()) for flow in self.flows if flow.name != but}
         for flow, mark in marks.items():
 
             def has_moved(flow=flow, mark=mark):
-                fresh = {(partition, offset) for partition, offset, _ in flow.confirmed()[mark + ROUND :]}
-                return len({partition for partition, offset, _ in flow.consumed() if (partition, offset) in fresh})
+                for member in flow.members:
+                    assert not member.over.is_set(), f"{member} has ended with {member.result()}"
+                fresh = {each[:2] for each in map(tuple, flow.confirmed()[mark + ROUND :])}
+                return len({each[0] for each in flow.consumed() if each[:2] in fresh}) == PARTITIONS
 
-            flow.producer.until(lambda: has_moved() == PARTITIONS, "records that its group reads")
+            flow.producer.until(has_moved, "records that its group reads", every=0.2)
 
     def check(self):
         for flow in self.flows:
@@ -92,10 +96,36 @@ def freeze(node):
 
 def survive(load, harm, node):
     harm(node)
-    load.goes_on()
+    # After a time-out, kafkajs asks the same node again and fetches no metadata. It goes on after the thaw.
+    load.goes_on(but="kafkajs" if harm is freeze else None)
     load.cluster.mend()
     load.cluster.settled()
     load.goes_on()
+
+
+def test_a_producers_batches_and_a_groups_members_outlast_their_node(cluster, server):
+    """A retry meets a lost node only by chance in the other tests."""
+    topic, first = server.topic(), batch(b"a", b"b", producer=(1, 0, 0))
+    [node] = [node for node in cluster.nodes if [node.address] == server.leaders(topic)]
+    group = group_at(server, node)
+    with server.connect(node.address) as connection:
+        member = Member(connection, group, topic, "static")
+        assert (member.join(), member.sync((member.id, b"all"))[0], member.commit(1)) == (Error.NONE,) * 3
+        assert connection.produce(topic, first) == (Error.NONE, 0)
+    node.kill()
+    rest = Server([address for address in server.addresses if address != node.address], server.key)
+
+    def is_heard():
+        if (address := rest.coordinator(group)) != node.address:
+            with rest.connect(address) as member.connection:
+                return member.heartbeat() == Error.NONE
+
+    eventually(is_heard, "the member to be heard in its old generation", PATIENCE)
+    assert rest.committed(group) == 1
+    with rest.connect() as connection:
+        assert connection.produce(topic, first) == (Error.NONE, 0)
+        assert connection.produce(topic, batch(b"c", producer=(1, 0, 2))) == (Error.NONE, 2)
+    cluster.mend()
 
 
 def test_the_coordinator_is_killed_and_then_frozen(load, cluster):

@@ -3,7 +3,6 @@
 import pytest
 
 from clients import CLIENTS, Client, record, values
-from harness import eventually
 
 # kafkajs has neither cooperative rebalancing nor static members.
 MODERN = [name for name in CLIENTS if name != "kafkajs"]
@@ -14,7 +13,7 @@ class Group:
     """A group on a new topic."""
 
     def __init__(self, server, drivers, name):
-        self.server, self.name, self.sent = server, name, 0
+        self.sent = 0
         self.members = {"topic": server.topic(len(PARTITIONS)), "group": name}
         self.producer = Client(drivers["franz"], server.members() | self.members)
 
@@ -27,9 +26,6 @@ class Group:
         self.producer("produce", records=records)
         self.sent += len(records)
         return values(records)
-
-    def commits(self):
-        eventually(lambda: self.server.committed(self.name) == self.sent, "the group to commit all", within=30)
 
 
 @pytest.fixture
@@ -45,17 +41,20 @@ def share(*members):
     members[-1].until(have_shared, "a share of the partitions")
 
 
-def read_by(*members):
-    return sorted(each["value"] for member in members for each in member.told["record"])
+def assert_read_once(sent, *members):
+    def read():
+        return sorted(each["value"] for member in members for each in member.told["record"])
+
+    members[-1].until(lambda: set(sent) <= set(read()), "the records")
+    assert read() == sent
 
 
-def test_a_group_goes_on_where_it_has_committed(client, group):
+def test_a_group_goes_on_where_it_has_committed(client, group, server, name):
     for _ in range(2):
         sent, member = group.feed(), group.join(client)
-        member.records(len(sent))
-        group.commits()
+        assert_read_once(sent, member)
         member.stop()
-        assert read_by(member) == sent
+        assert server.committed(name) == group.sent
 
 
 def test_members_share_the_partitions_and_take_over_from_one_that_leaves(client, group):
@@ -64,14 +63,12 @@ def test_members_share_the_partitions_and_take_over_from_one_that_leaves(client,
     second = group.join(client)
     share(first, second)
     sent = group.feed()
-    group.commits()
+    assert_read_once(sent, first, second)
     assert {each["partition"] for each in second.records(2)} == second.held
     second.stop()
     share(first)
     sent += group.feed()
-    group.commits()
-    first.records(6)
-    assert read_by(first, second) == sent
+    assert_read_once(sent, second, first)
 
 
 @pytest.mark.parametrize("client", MODERN, indirect=True)
@@ -82,8 +79,7 @@ def test_a_cooperative_member_gives_up_only_what_moves(client, group):
     share(first, second)
     assert sorted(sum(first.told["revoked"], [])) == sorted(second.held)
     sent = group.feed()
-    group.commits()
-    assert read_by(first, second) == sent
+    assert_read_once(sent, first, second)
 
 
 @pytest.mark.parametrize("client", MODERN, indirect=True)
@@ -96,8 +92,7 @@ def test_a_static_member_returns_without_a_rebalance(client, group):
     leaves.stop()
     sent, returns = group.feed(), group.join(client, instance="returns")
     assert {each["partition"] for each in returns.records(2)} == held
-    group.commits()
-    assert read_by(stays, returns) == sent
+    assert_read_once(sent, stays, returns)
     assert len(stays.told["assigned"]) == rebalances
 
 
@@ -105,5 +100,4 @@ def test_different_clients_share_one_group(drivers, server, group):
     members = [group.join(Client(drivers[name], server.members())) for name in MODERN]
     share(*members)
     sent = group.feed()
-    group.commits()
-    assert read_by(*members) == sent
+    assert_read_once(sent, *members)

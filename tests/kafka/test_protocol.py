@@ -10,23 +10,19 @@ from servers import expected
 from wire import (
     API_VERSIONS,
     GZIP,
-    HEARTBEAT,
     INIT_PRODUCER_ID,
-    JOIN_GROUP,
     LEAVE_GROUP,
     METADATA,
-    OFFSET_COMMIT,
     OFFSET_FETCH,
     PRODUCE,
-    SYNC_GROUP,
     Api,
     Connection,
     Error,
+    Member,
     batch,
     batch_of,
     decode,
     packed_records,
-    subscription,
 )
 
 OK = Error.NONE
@@ -116,35 +112,11 @@ def test_a_bad_batch_is_refused(topic, leader):
     assert leader.produce(topic, large)[0] == expected("a batch that decompresses to 17 MiB")
 
 
-class Member:
-    def __init__(self, connection, group, topic, instance=None):
-        self.connection, self.group, self.topic, self.instance = connection, group, topic, instance
-        self.id, self.generation = "", -1
-
-    def send_join(self, session_ms=30_000, protocol="range"):
-        protocols = [(protocol, subscription(self.topic))]
-        asked = self.group, session_ms, 30_000, self.id, self.instance, "consumer", protocols
-        return self.connection.send(JOIN_GROUP, *asked)
-
-    def joined(self, correlation):
-        _, error, self.generation, _, _, self.id, _ = self.connection.receive(JOIN_GROUP, correlation)
-        return error
-
-    def join(self, **options):
-        return self.joined(self.send_join(**options))
-
-    def ask(self, api, *more):
-        return self.connection(api, self.group, self.generation, self.id, self.instance, *more)
-
-    def sync(self, *assignments):
-        return tuple(self.ask(SYNC_GROUP, assignments)[1:])
-
-    def heartbeat(self):
-        return self.ask(HEARTBEAT)[1]
-
-    def commit(self, offset=0, note=""):
-        _, [(_, [(_, error)])] = self.ask(OFFSET_COMMIT, [(self.topic, [(0, offset, -1, note)])])
-        return error
+def test_headers_have_limits(topic, leader):
+    assert leader.produce(topic, batch(b"a", headers=[(b"name", None)] * 64)) == (OK, 0)
+    for headers in ([(b"name", b"")] * 65, [(b"", b"value")]):
+        error, _ = leader.produce(topic, batch(b"a", headers=headers))
+        assert error == expected("a record with 65 headers, or one without a name")
 
 
 @pytest.fixture

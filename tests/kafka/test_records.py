@@ -7,7 +7,7 @@ import time
 import pytest
 
 from clients import CLIENTS, Client, record, values
-from servers import expected
+from servers import expected, long
 from wire import Error, batch
 
 COMPRESSIONS = ["none", "gzip", "snappy", "lz4", "zstd"]
@@ -108,3 +108,13 @@ def test_a_transactional_producer_stops_at_once(client, server, name):
 def test_asking_for_a_topic_does_not_create_it(client, name):
     assert client.refusal("describe_topic", topic=name).error == Error.UNKNOWN_TOPIC_OR_PARTITION
     assert name not in client("list_topics")
+
+
+@long
+def test_many_records_over_many_partitions_keep_their_keys_order(client, server, name):
+    client = client.having(topic=server.topic(100))
+    records = [record(f"{number:>200}", f"k{number % 1000}") for number in range(20_000)]
+    member = client.start("member", group=name)
+    client("produce", records=records, compression="gzip")
+    read = member.records(len(records))
+    assert values(sorted(read, key=lambda each: each["key"])) == values(sorted(records, key=lambda each: each["key"]))

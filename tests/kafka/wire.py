@@ -22,6 +22,7 @@ class Error(enum.IntEnum):
     MESSAGE_TOO_LARGE = 10
     NOT_COORDINATOR = 16
     INVALID_TOPIC = 17
+    NOT_ENOUGH_REPLICAS = 19
     INVALID_REQUIRED_ACKS = 21
     ILLEGAL_GENERATION = 22
     INCONSISTENT_GROUP_PROTOCOL = 23
@@ -76,6 +77,7 @@ SYNC_GROUP = Api(14, 3, "siss{sy}", "ihy")
 SASL_HANDSHAKE = Api(17, 1, "s", "h[s]")
 API_VERSIONS = Api(18, 0, "", "h{hhh}")
 CREATE_TOPICS = Api(19, 4, "{sih{i[i]}{ss}}ib", "i{shs}")
+DELETE_RECORDS = Api(21, 0, "{s{iq}}i", "i{s{iqh}}")
 INIT_PRODUCER_ID = Api(22, 1, "si", "ihqh")
 SASL_AUTHENTICATE = Api(36, 0, "y", "hsy")
 
@@ -154,9 +156,13 @@ def crc32c(data):
     return crc ^ 0xFFFFFFFF
 
 
-def packed_records(values):
+def packed_records(values, key=None, headers=()):
+    def sized(data):
+        return signed(-1) if data is None else signed(len(data)) + data
+
     def one(delta, value):
-        body = b"\0" + signed(0) + signed(delta) + signed(-1) + signed(len(value)) + value + signed(0)
+        body = b"\0\0" + signed(delta) + sized(key) + sized(value) + signed(len(headers))
+        body += b"".join(sized(part) for header in headers for part in header)
         return signed(len(body)) + body
 
     return b"".join(one(*each) for each in enumerate(values))
@@ -173,8 +179,8 @@ def batch_of(records, count, attributes=0, producer=(-1, -1, -1)):
     return seal(struct.pack(">hiqqqhii", attributes, count - 1, now, now, *producer, count) + records)
 
 
-def batch(*values, attributes=0, **options):
-    records = packed_records(values)
+def batch(*values, key=None, headers=(), attributes=0, **options):
+    records = packed_records(values, key, headers)
     return batch_of(gzip.compress(records) if attributes == GZIP else records, len(values), attributes, **options)
 
 
@@ -266,3 +272,36 @@ class Connection:
 
     def brokers(self):
         return {id: f"{host}:{port}" for id, host, port, _ in self(METADATA, [], 0)[1]}
+
+
+class Member:
+    """A member of a group, one request at a time."""
+
+    def __init__(self, connection, group, topic, instance=None):
+        self.connection, self.group, self.topic, self.instance = connection, group, topic, instance
+        self.id, self.generation = "", -1
+
+    def send_join(self, session_ms=30_000, protocol="range", kind="consumer"):
+        protocols = [(protocol, subscription(self.topic))]
+        asked = self.group, session_ms, 30_000, self.id, self.instance, kind, protocols
+        return self.connection.send(JOIN_GROUP, *asked)
+
+    def joined(self, correlation):
+        _, error, self.generation, _, _, self.id, _ = self.connection.receive(JOIN_GROUP, correlation)
+        return error
+
+    def join(self, **options):
+        return self.joined(self.send_join(**options))
+
+    def ask(self, api, *more):
+        return self.connection(api, self.group, self.generation, self.id, self.instance, *more)
+
+    def sync(self, *assignments):
+        return tuple(self.ask(SYNC_GROUP, assignments)[1:])
+
+    def heartbeat(self):
+        return self.ask(HEARTBEAT)[1]
+
+    def commit(self, offset=0, note=""):
+        _, [(_, [(_, error)])] = self.ask(OFFSET_COMMIT, [(self.topic, [(0, offset, -1, note)])])
+        return error

@@ -157,6 +157,7 @@ const adminActions = {
   },
 
   async delete_records(admin, { topic, partition, offset }) {
+    await admin.fetchTopicOffsets(topic); // The next call does not load the topic's metadata.
     await admin.deleteTopicRecords({ topic, partitions: [{ partition, offset: `${offset}` }] });
   },
 

@@ -11,6 +11,7 @@ import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetOutOfRangeException;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -18,6 +19,7 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.RebalanceInProgressException;
 import org.apache.kafka.common.errors.RetriableException;
 import org.apache.kafka.common.header.Header;
+import org.apache.kafka.common.protocol.Errors;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
@@ -31,7 +33,9 @@ final class Records {
         Map<String, Object> settings = order.connection();
         settings.put("compression.type", order.compression);
         settings.put("acks", String.valueOf(order.acks));
-        settings.put("transactional.id", order.transactionalId);
+        if (order.transactionalId != null) {
+            settings.put("transactional.id", order.transactionalId);
+        }
         settings.put("max.request.size", 8 << 20);
         try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
             if (order.transactionalId != null) {
@@ -86,6 +90,8 @@ final class Records {
                 consumer.poll(POLL).forEach(record -> entries.add(entry(record)));
             }
             return entries.subList(0, order.count);
+        } catch (OffsetOutOfRangeException failure) {
+            throw Errors.OFFSET_OUT_OF_RANGE.exception(failure.getMessage());
         }
     }
 
