@@ -1,7 +1,7 @@
 # Always the whole workspace: a narrower build would choose other features and compile the dependencies again.
 CARGO_FLAGS = --workspace --locked
 # The suites in other languages, each with a script `tests/NAME/run`.
-SUITES = sdk safety sqs cassandra clients flink deploy release
+SUITES = sdk safety sqs cassandra clients kafka flink deploy release
 
 .PHONY: build dist demo test lint bench bench-sdks figures simulate long-test fuzz
 .PHONY: system-packages compile test-rust test-console lint-rust lint-shell lint-web lint-peers lint-bench-sdks
@@ -91,10 +91,10 @@ lint-peers:
 lint-bench-sdks:
 	bench/sdks/run lint
 
-# Needs a nightly toolchain and cargo-fuzz. It starts from the golden records.
+# Needs a nightly toolchain and cargo-fuzz. The decoders start from the golden records.
 fuzz:
 	mkdir -p fuzz/corpus/decoders
 	while read -r bytes _; do \
 		echo "$$bytes" | tr a-f A-F | basenc --base16 --decode > "fuzz/corpus/decoders/$$(echo "$$bytes" | cut -c1-2)"; \
 	done < fabriq-server/core/src/formats.golden
-	cargo +nightly fuzz run decoders -- -max_total_time=$(or $(SECONDS),600)
+	for target in decoders kafka; do cargo +nightly fuzz run $$target -- -max_total_time=$(or $(SECONDS),600) || exit; done
