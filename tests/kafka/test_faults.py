@@ -1,6 +1,8 @@
 """While nodes are killed and frozen, each client's idempotent producer and group lose, repeat and reorder nothing."""
 
+import contextlib
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -8,8 +10,9 @@ from api import unique
 from clients import CLIENTS, PATIENCE, Client
 from harness import eventually
 from ledger import faults, triple
+from nodes import key_of
 from servers import Server, long
-from wire import Error, Member, batch
+from wire import METADATA, Closed, Connection, Error, Member, batch
 
 PARTITIONS, ROUND, PAUSE_MS = 3, 5, 50
 
@@ -126,6 +129,38 @@ def test_a_producers_batches_and_a_groups_members_outlast_their_node(cluster, se
         assert connection.produce(topic, first) == (Error.NONE, 0)
         assert connection.produce(topic, batch(b"c", producer=(1, 0, 2))) == (Error.NONE, 2)
     cluster.mend()
+
+
+def first_metadata(node, key, topic):
+    """The error and the number of partitions in the first answer of a node that is starting."""
+
+    def answer():
+        with contextlib.suppress(OSError, Closed), Connection(node.address, key) as connection:
+            [(error, _, _, partitions)] = connection(METADATA, [topic], 0)[-1]
+            return error != Error.LEADER_NOT_AVAILABLE and (error, len(partitions))
+
+    return eventually(answer, "an answer", PATIENCE, every=0.002)
+
+
+@pytest.mark.parametrize("are_all_killed", [False, True])
+def test_a_node_that_has_just_returned_denies_no_topic_and_no_key(cluster, server, are_all_killed):
+    """Clients take either denial as final."""
+    cluster.mend()
+    first, _, last = cluster.nodes
+    if not are_all_killed:
+        last.kill()
+    topic, key = unique(), key_of(cluster.cli.ok("key", "create", unique(), "--push=*"))
+    cluster.cli.ok("topic", "create", topic, "--partitions=2")
+    if are_all_killed:
+        cluster.kill()
+        first.start()
+    last.start()
+    try:
+        with ThreadPoolExecutor() as pool:
+            answers = list(pool.map(lambda each: first_metadata(last, each, topic), [server.key, key]))
+    finally:
+        cluster.mend()
+    assert answers == [(Error.NONE, 2)] * 2
 
 
 def test_the_coordinator_is_killed_and_then_frozen(load, cluster):

@@ -19,6 +19,7 @@ class Error(enum.IntEnum):
     OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
     UNKNOWN_TOPIC_OR_PARTITION = 3
+    LEADER_NOT_AVAILABLE = 5
     MESSAGE_TOO_LARGE = 10
     NOT_COORDINATOR = 16
     INVALID_TOPIC = 17
@@ -200,7 +201,8 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if key:
             assert self(SASL_HANDSHAKE, "PLAIN")[0] == Error.NONE
-            assert self(SASL_AUTHENTICATE, "\0" + key.replace(":", "\0"))[0] == Error.NONE
+            error, reason, _ = self(SASL_AUTHENTICATE, "\0" + key.replace(":", "\0"))
+            assert error == Error.NONE, reason
 
     def __enter__(self):
         return self

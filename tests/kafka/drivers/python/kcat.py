@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 
 from orders import SASL_AUTHENTICATION_FAILED, Refusal, serve
@@ -61,9 +61,11 @@ def running(settings, *words, on_output, on_remark):
         for reader in readers:
             reader.start()
         try:
-            yield process
+            with suppress(BrokenPipeError):
+                yield process
         finally:
-            process.stdin.close()
+            with suppress(BrokenPipeError):
+                process.stdin.close()
             for reader in readers:
                 reader.join()
     if process.returncode:
