@@ -207,6 +207,11 @@ impl Table {
         let counts = self.client.caller.count_rows(self.name()).await?;
         Ok(TableStats { rows: counts.rows, settled_version: counts.settled })
     }
+
+    #[doc(hidden)]
+    pub async fn backlogs(&self) -> Result<Vec<(u16, table::Backlog)>, Error> {
+        Ok(self.client.caller.backlogs(self.name()).await?)
+    }
 }
 
 pub(crate) fn ends(ranges: &[RangeInclusive<u64>]) -> Vec<(u64, u64)> {

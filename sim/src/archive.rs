@@ -91,7 +91,7 @@ impl Archive {
         commits: bool,
     ) -> Result<(), Error> {
         let mut reader = client.read(topic, options).await?;
-        let mut next: BTreeMap<u16, u64> = BTreeMap::new();
+        let mut next: BTreeMap<u16, u64> = reader.positions().filter(|_| topic == TOPICS[0]).collect();
         for _ in 0..8 {
             let polled = reader.poll(Duration::from_millis(200)).await;
             let is_overtaken = polled.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfRange);

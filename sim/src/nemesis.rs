@@ -12,6 +12,8 @@ use tokio::{
 };
 
 use crate::{
+    archive::TOPICS,
+    history::no_progress,
     history::{History, Violation},
     network::{Host, Weather},
     sim::{Sim, eventually, simulate},
@@ -86,6 +88,7 @@ pub fn run(seed: u64, verbose: bool) -> Result<Run, Violation> {
         }
         nemesis.heal().await;
         let history = workload.finish(Duration::from_secs(90)).await?;
+        sim.client().await.delete_topic(TOPICS[0]).await.map_err(no_progress)?;
         let is_clear = async || {
             sim.nodes().into_iter().all(|node| sim.disk(node).bytes(&[keys::LOG]) < 2000 * usize::from(setup.shards))
         };

@@ -102,7 +102,7 @@ impl Workload {
         for queue in ["plain", "keyed", "left", "right", "results", "dead", "scratch", "probe"] {
             admin.create_queue_with(queue, options.clone()).await?;
         }
-        admin.create_queue_with(FED, options.clone().max_messages(20)).await?;
+        admin.create_queue_with(FED, options.clone().max_messages(200)).await?;
         let flaky = options.max_attempts(2).dead_letter("dead").backoff(Duration::from_millis(100)).max_messages(40);
         admin.create_queue_with("flaky", flaky.retention(LEASE).dead_letter_expired(true)).await?;
         admin.create_topic("events").await?;

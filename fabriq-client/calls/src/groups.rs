@@ -113,8 +113,7 @@ impl<L: Leaders> Caller<L> {
         group::check_name(group)?;
         let retained = self.retained(topic).await?;
         let offsets = self.resolve(&retained, (0..retained.layout.partitions).collect(), to).await?;
-        let offset = |(partition, offset)| Offset { topic: topic.to_owned(), partition, offset, note: String::new() };
-        self.commit(group, Author::Operator, offsets.into_iter().map(offset).collect()).await
+        self.commit(group, Author::Operator, offsets_in(topic, offsets)).await
     }
 
     pub async fn delete_group(&self, name: &str) -> Result<(), Failure> {
@@ -124,6 +123,13 @@ impl<L: Leaders> Caller<L> {
             .await
             .map(drop)
     }
+}
+
+pub(crate) fn offsets_in(topic: &str, offsets: impl IntoIterator<Item = (u16, u64)>) -> Vec<Offset> {
+    offsets
+        .into_iter()
+        .map(|(partition, offset)| Offset { topic: topic.to_owned(), partition, offset, note: String::new() })
+        .collect()
 }
 
 fn no_group(name: &str) -> Failure {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use fabriq_protocol::{
     Micros,
     fault::Code,
-    group::{self, Assigned, Assignment, Attend, Author, Offset},
+    group::{self, Assigned, Assignment, Attend, Author},
     topic::{FetchRecords, Partition, Piece, RecordRef, Records, Retained},
 };
 use tokio::{
@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{Caller, Failure, Leaders, topics::in_order};
+use crate::{Caller, Failure, Leaders, groups::offsets_in, topics::in_order};
 
 /// Of one round, over all partitions.
 const ROUND_BYTES: u32 = 4 << 20;
@@ -103,6 +103,8 @@ pub struct Reader<L> {
     attended_at: Option<Instant>,
     /// Its group owes it partitions.
     is_pending: bool,
+    /// Among how many partitions a read is shared: those that had records at the last look.
+    busy: usize,
     ahead: JoinSet<(Vec<FetchRecords>, Round)>,
 }
 
@@ -174,6 +176,7 @@ impl<L: Leaders> Reader<L> {
             ends,
             attended_at: None,
             is_pending: false,
+            busy: usize::MAX,
             ahead: JoinSet::new(),
         };
         if reader.plan.membership.is_some() {
@@ -215,10 +218,22 @@ impl<L: Leaders> Reader<L> {
         self.caller.read(group::shard_of(group, self.caller.leaders().shards()), attend.into()).await
     }
 
+    /// Stores where a new group begins in all partitions, since its other readers must begin there too.
+    async fn found_group(&self, membership: &Membership) -> Result<(), Failure> {
+        let starts =
+            self.caller.resolve(&self.topic, (0..self.topic.layout.partitions).collect(), self.plan.from).await?;
+        self.caller.commit(&membership.group, Author::Founder, offsets_in(&self.topic.name, starts)).await
+    }
+
     async fn attend(&mut self) -> Result<(), Failure> {
         let is_due = self.is_pending || self.attended_at.is_none_or(|at| at.elapsed() >= ATTEND_EVERY);
         let Some(membership) = self.plan.membership.as_ref().filter(|_| is_due) else { return Ok(()) };
-        let Assignment { partitions, has_begun, is_pending } = self.ask_group(membership).await?;
+        let mut assignment = self.ask_group(membership).await?;
+        if !assignment.has_begun && self.plan.from != Start::Earliest {
+            self.found_group(membership).await?;
+            assignment = self.ask_group(membership).await?;
+        }
+        let Assignment { partitions, is_pending, .. } = assignment;
         let mut positions = BTreeMap::new();
         let mut fresh = Vec::new();
         for Assigned { partition, stored, is_kept } in partitions {
@@ -230,8 +245,7 @@ impl<L: Leaders> Reader<L> {
         }
         self.unread.retain(|number| positions.get(number) == self.plan.positions.get(number));
         self.plan.positions = positions;
-        // A partition that a group has never read may have been added since it began.
-        self.begin(fresh, if has_begun { Start::Earliest } else { self.plan.from }).await?;
+        self.begin(fresh, Start::Earliest).await?;
         self.is_pending = is_pending;
         self.attended_at = Some(Instant::now());
         Ok(())
@@ -243,8 +257,9 @@ impl<L: Leaders> Reader<L> {
 
     fn fetches(&self) -> Vec<FetchRecords> {
         let open = self.plan.positions.iter().filter(|&(&number, &offset)| offset < self.end_of(number));
-        let bytes_max = ROUND_BYTES / open.clone().count().max(1) as u32;
-        let max = if self.plan.key.is_some() { u32::MAX } else { self.plan.max };
+        let count = open.clone().count().max(1);
+        let bytes_max = ROUND_BYTES / count as u32;
+        let max = if self.plan.key.is_some() { u32::MAX } else { self.plan.max.div_ceil(count.min(self.busy) as u32) };
         let fetch = |(&number, &offset)| FetchRecords {
             partition: self.topic.partition(number),
             offset,
@@ -271,6 +286,9 @@ impl<L: Leaders> Reader<L> {
                 Some((_, round)) => round,
                 None => self.caller.fetch(&fetches, left).await,
             };
+            if self.share_anew(&fetches, &round) {
+                continue;
+            }
             let before = self.plan.positions.clone();
             let (records, trouble) = self.take(&fetches, round)?;
             let has_moved = before != self.plan.positions;
@@ -287,6 +305,16 @@ impl<L: Leaders> Reader<L> {
                 _ => {}
             }
         }
+    }
+
+    /// Returns whether the round is better asked for again, since fewer partitions have records than it was shared among.
+    fn share_anew(&mut self, fetches: &[FetchRecords], round: &Round) -> bool {
+        let answers = fetches.iter().zip(round).filter_map(|(fetch, page)| Some((fetch, page.as_ref().ok()?)));
+        let waiting = answers.map(|(fetch, page)| (page.end.saturating_sub(fetch.offset), u64::from(fetch.max)));
+        let busy = waiting.clone().filter(|(records, _)| *records > 0).count();
+        let is_cut_short = waiting.clone().any(|(records, max)| records > max);
+        let was_busy = std::mem::replace(&mut self.busy, if busy == 0 { usize::MAX } else { busy });
+        is_cut_short && busy < was_busy.min(fetches.len())
     }
 
     fn read_ahead(&mut self) {
@@ -319,11 +347,13 @@ impl<L: Leaders> Reader<L> {
             self.note_partitions(page.partitions);
             let end = self.end_of(*number);
             let position = self.plan.positions.get_mut(number).expect("it was fetched from there");
+            if page.start <= *position {
+                self.unread.remove(number);
+            }
             *position = page.start.max(*position);
             if page.pieces.is_empty() {
                 continue;
             }
-            self.unread.remove(number);
             let full = records.len() + (self.plan.max as usize - records.len()).div_ceil(pages_left);
             pages_left -= 1;
             'page: for piece in &page.pieces {
@@ -391,8 +421,7 @@ impl<L: Leaders> Caller<L> {
         topic: &str,
         offsets: impl IntoIterator<Item = (u16, u64)>,
     ) -> Result<(), Failure> {
-        let offset = |(partition, offset)| Offset { topic: topic.to_owned(), partition, offset, note: String::new() };
-        let offsets: Vec<Offset> = offsets.into_iter().map(offset).collect();
+        let offsets = offsets_in(topic, offsets);
         if offsets.is_empty() {
             return Ok(());
         }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    CATALOG, Micros,
+    CATALOG, GroupId, Micros,
     batch::{Batch, MessageRef},
     fault::Code,
     limits, ring,
     table::{
-        AddWatches, ChangeRef, CountRanges, CountRows, EndWatches, FindWatches, ForgetWatches, GetRow, History,
-        ListTables, ListWatches, NewWatch, Position, PutWatches, RangeCounts, ReadHistory, RowCounts, RowRef, Rows,
-        Scan, TableEntry, Tables, WatchEntry, Watches,
+        AddWatches, Backlog, ChangeRef, CountRanges, CountRows, EndWatches, FindWatches, ForgetWatches, GetBacklog,
+        GetRow, History, ListTables, ListWatches, NewWatch, Position, PutWatches, RangeCounts, ReadHistory, RowCounts,
+        RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
     },
 };
 
@@ -153,6 +153,11 @@ impl<L: Leaders> Caller<L> {
             rows: shares.iter().map(|(_, share)| share.rows).sum(),
             settled: shares.iter().map(|(_, share)| share.settled).min().unwrap_or(0),
         })
+    }
+
+    /// Of each shard.
+    pub async fn backlogs(&self, table: &str) -> Result<Vec<(GroupId, Backlog)>, Failure> {
+        self.ask_every_shard(GetBacklog { table: table.to_owned() }.into()).await
     }
 
     /// Many are added in several steps, and backfilled in one pass.

@@ -76,6 +76,8 @@ crate::archived! {
         Coordinator(u64),
         /// Someone who resets the group, which must have no readers.
         Operator,
+        /// The first reader of a topic. Its offsets count only if the group has none there.
+        Founder,
     }
 
     /// Stores the members of a group that a broker coordinates. The shard does not look into the roster.

@@ -11,7 +11,7 @@ use crate::{
     schedule::Schedules,
     search::Found,
     settings::{Setting, Subscription},
-    table::{History, RangeCounts, RowCounts, Rows, Tables, Watches},
+    table::{Backlog, History, RangeCounts, RowCounts, Rows, Tables, Watches},
     topic::{Appended, Bounds, Records},
 };
 
@@ -50,6 +50,7 @@ crate::records! {
         224 => GroupPage,
         225 => History,
         226 => RangeCounts,
+        227 => Backlog,
     }
 }
 

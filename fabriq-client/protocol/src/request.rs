@@ -12,8 +12,8 @@ use crate::{
     search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
-        AddWatches, CountRanges, CountRows, CreateTable, DeleteTable, EndWatches, FindWatches, ForgetWatches, GetRow,
-        ListTables, ListWatches, PutWatches, ReadHistory, Scan,
+        AddWatches, CountRanges, CountRows, CreateTable, DeleteTable, EndWatches, FindWatches, ForgetWatches,
+        GetBacklog, GetRow, ListTables, ListWatches, PutWatches, ReadHistory, Scan,
     },
     topic::{Append, DeleteRecords, FetchRecords, PutTopic, Seek, SubscribeFrom},
 };
@@ -76,6 +76,7 @@ crate::records! {
         209 => ReadHistory,
         210 => CountRanges,
         211 => FindWatches,
+        212 => GetBacklog,
     }
 }
 

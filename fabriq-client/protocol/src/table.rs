@@ -283,6 +283,18 @@ crate::archived! {
         pub settled: u64,
     }
 
+    /// Asks how far a shard's changes of a table have been finished.
+    pub struct GetBacklog {
+        pub table: String,
+    }
+
+    pub struct Backlog {
+        /// Every change that was stored before this time has been finished.
+        pub since: Micros,
+        /// The first and the last entry that has outputs on their way to other shards.
+        pub forwarding: Option<(u64, u64)>,
+    }
+
     pub struct ListTables;
 
     pub struct Tables {

@@ -101,6 +101,7 @@ impl<'a> Rights<'a> {
             Request::Scan(scan) => (Scope::POP, &*scan.table),
             Request::ListWatches(list) => (Scope::POP, &*list.table),
             Request::Count(count) => (Scope::SEE, &*count.queue),
+            Request::GetBacklog(get) => (Scope::SEE, &*get.table),
             Request::CountRows(count) => (Scope::SEE, &*count.table),
             Request::Find(find) => (Scope::POP, &*find.queue),
             Request::Amend(amend) => (Scope::ADMIN, &*amend.queue),

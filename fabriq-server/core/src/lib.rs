@@ -48,6 +48,7 @@ pub use self::{
     metadata::Metadata,
     node::{Counters, Input, Node, Output, Part},
     read::{Loaded, Read},
+    retention::TopicCounts,
     secrets::{AccessKey, NODE_KEY},
     worker::{Worker, WorkerInput, WorkerOutput},
 };

@@ -101,10 +101,14 @@ fn check_record(record: RecordRef, place: u32) -> Result<(), Fault> {
         return Err(refusal("has offsets that do not rise by one"));
     }
     // A subscribed queue must be able to take it.
+    check_size("the record's value", record.body.len(), limits::BODY_BYTES_MAX, "bytes")?;
     if record.headers.is_empty() {
-        return check_size("the record's value", record.body.len(), limits::BODY_BYTES_MAX, "bytes");
+        return Ok(());
     }
-    MessageRef { body: record.body, headers: record.headers, ..MessageRef::default() }.check()
+    // A smaller batch would fare no better.
+    MessageRef { headers: record.headers, ..MessageRef::default() }
+        .check()
+        .map_err(|fault| Fault::invalid(fault.detail))
 }
 
 /// Checks all of one batch.

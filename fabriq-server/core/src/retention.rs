@@ -1,5 +1,7 @@
 //! What the catalog says of a retained topic.
 
+use std::collections::BTreeMap;
+
 use fabriq_protocol::{
     Micros, SECOND, archived,
     fault::{Code, Fault},
@@ -8,7 +10,10 @@ use fabriq_protocol::{
     topic::{Layout, Partition, Retained, no_topic, not_retained, share_bytes},
 };
 
-use crate::metadata::{Metadata, Named};
+use crate::{
+    metadata::{Metadata, Named},
+    state::partitions::{PartitionId, Partitions},
+};
 
 /// Longer than a shard remembers a push.
 const REPEATS_END_AFTER: Micros = limits::MEMORY + 300 * SECOND;
@@ -46,6 +51,25 @@ archived! {
         /// With what was stored under this version of the catalog, or a later one.
         Version(u64),
         Time(Micros),
+    }
+}
+
+/// What some partitions of a topic hold.
+#[derive(Default)]
+pub struct TopicCounts {
+    pub bytes: u64,
+    /// By subscribed queue, the records that it has yet to get.
+    pub unfed: BTreeMap<String, u64>,
+}
+
+impl TopicCounts {
+    pub(crate) fn add(&mut self, id: PartitionId, partitions: &Partitions, retention: &Retention) {
+        let head = partitions.head(id);
+        self.bytes += head.bytes();
+        for feed in &retention.feeds {
+            *self.unfed.entry(feed.queue.clone()).or_default() +=
+                head.end - partitions.slowest(id, [feed.id].into_iter()).offset;
+        }
     }
 }
 

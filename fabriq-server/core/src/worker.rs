@@ -13,6 +13,7 @@ use crate::{
     context::{Context, DISK_STALL},
     mail::{Caller, Mail, Notice, Notices, Order},
     read::{Loaded, Read},
+    retention::TopicCounts,
     shard::{Deferred, Emptiness, Ending, Job, Runner, Shard},
     store::{Disk, Write},
 };
@@ -424,6 +425,18 @@ impl Worker {
                 *counts = shard.counts(&self.context);
             }
             counts.iter().for_each(|(&queue, counts)| sums.entry(queue).or_default().add(counts));
+        }
+        sums
+    }
+
+    /// By name, of the shards that it leads.
+    pub fn topic_counts(&mut self) -> BTreeMap<String, TopicCounts> {
+        let metadata = &self.context.metadata;
+        let mut sums = BTreeMap::<String, TopicCounts>::new();
+        for partitions in self.shards.iter_mut().filter_map(|runner| runner.shard_mut()?.led_partitions()) {
+            for (id, retention) in partitions.ids().filter_map(|id| Some((id, metadata.retentions.get(&id.topic)?))) {
+                sums.entry(metadata.topics[&id.topic].name.clone()).or_default().add(id, partitions, retention);
+            }
         }
         sums
     }

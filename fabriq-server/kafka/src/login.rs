@@ -30,8 +30,17 @@ pub async fn log_in(broker: &Broker, arrival: &mut Arrival) -> Option<Arc<Key>> 
     loop {
         let (token, out) = if is_bare { (login.frame().await?, None) } else { login.token().await? };
         let keys = broker.keys()?;
-        let secret_of = |id: &str| keys.get(id).map(|key| key.secret.clone());
+        let mut unknown = None;
+        let secret_of = |id: &str| {
+            unknown = keys.get(id).is_none().then(|| id.to_owned());
+            keys.get(id).map(|key| key.secret.clone())
+        };
         let step = if login.0.is_in_the_clear { Err(IN_THE_CLEAR) } else { exchange.step(&token, secret_of) };
+        // Clients take a refusal as final, and this node's catalog may be behind. On a closed connection they try again.
+        if let Some(id) = unknown {
+            let latest = broker.session(keys.root()).admin().list_keys().await.ok()?;
+            latest.iter().all(|key| key.id != id).then_some(())?;
+        }
         let step = step.map_err(|why| Error::SaslAuthenticationFailed.because(why));
         let challenge = Bytes::from(step.as_ref().map(|step| step.challenge.clone()).unwrap_or_default());
         match out {

@@ -47,7 +47,7 @@ impl Exchange {
         MECHANISMS.into_iter().zip(exchanges).find_map(|(name, exchange)| (name == mechanism).then_some(exchange))
     }
 
-    pub fn step(&mut self, token: &[u8], secret_of: impl Fn(&str) -> Option<String>) -> Result<Step, &'static str> {
+    pub fn step(&mut self, token: &[u8], secret_of: impl FnOnce(&str) -> Option<String>) -> Result<Step, &'static str> {
         let message = str::from_utf8(token).map_err(|_| MALFORMED)?;
         match self {
             Self::Plain => {

@@ -36,7 +36,7 @@ pub fn routes() -> Api<Arc<Broker>> {
         Operation::new("readTopic", "Read a retained topic's records")
             .scope("pop")
             .details(
-                "Send each answer's `positions` with the next request, to any node. This changes no stored offset, so it \
+                "Send each answer's `positions` with the next request, to any node. It moves no stored offset, so it \
                  can be repeated. In a group, a request says that the reader has finished with what it got before, so \
                  commit first. A position that retention has overtaken is a 409 with `out_of_range`.",
             )
@@ -59,7 +59,7 @@ struct Read {
     /// Where to go on. A partition that has none begins at `from`.
     positions: Option<Vec<Place>>,
     /// By default `earliest`. Leave it out once you have `positions`, so that an added partition is read from its start. A
-    /// group goes by it only until it has stored offsets.
+    /// new group stores it as its start, and one that has offsets ignores it.
     from: Option<Point>,
     /// Stop before this. `latest` is the end as of this request.
     to: Option<Point>,
@@ -122,9 +122,11 @@ async fn read(call: Call, Body(asked): Body<Read, false>) -> Result<Json<Records
     limits::check_span("the wait", micros(wait), 0, WAIT_MAX).map_err(Error::invalid)?;
     let plan = plan(&call, asked)?;
     let caller = call.session().admin();
-    // This node's catalog serves through elections, and may be behind.
+    // This node's catalog serves through elections, and may be behind. A start or an end must be found in every partition.
+    let only_goes_on = plan.to == End::Never && plan.from == Start::Earliest;
     let is_current = |known: &fabriq_protocol::topic::Retained| {
-        plan.positions.keys().chain(plan.only.iter().flatten()).all(|number| *number < known.layout.partitions)
+        only_goes_on
+            && plan.positions.keys().chain(plan.only.iter().flatten()).all(|number| *number < known.layout.partitions)
     };
     let topic = match call.broker.metadata().retained(&call.name).ok().filter(is_current) {
         Some(topic) => topic,

@@ -1,6 +1,6 @@
 //! The fixtures that the system tests open hold every kind of record that can be stored.
 
-use std::{collections::BTreeSet, fs::File, path::Path, process::Command};
+use std::{collections::BTreeSet, fs::File, ops::RangeInclusive, path::Path, process::Command};
 
 use bytes::Bytes;
 use fabriq_core::{
@@ -18,12 +18,18 @@ use crate::serve::{
 /// Those of the newest format.
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
-const TABLES: u8 = 39;
+const TABLES: u8 = 51;
+/// These take millions of keys, an upgrade, or a recent `Idempotency-Key`.
+const RARE_TABLES: RangeInclusive<u8> = 39..=42;
 /// It takes millions of deduplication ids to get a row here, except in format 1, whose fixtures have one.
 const SINGLE_IDS: u8 = 12;
 /// The kinds of entry that only format 1 writes.
 const RETIRED_ENTRIES: [u8; 2] = [103, 110];
 const STAMP_BYTES: usize = 16;
+
+fn usual_tables() -> BTreeSet<u8> {
+    (0..TABLES).filter(|id| *id != SINGLE_IDS && !RARE_TABLES.contains(id)).collect()
+}
 
 /// The kind of a log entry's record, which must decode.
 fn entry_kind(value: &Bytes) -> Option<u8> {
@@ -61,8 +67,11 @@ fn the_directories_hold_every_table_and_every_kind_of_entry() {
             });
         }
     }
-    assert_eq!((spaces, tables), (BTreeSet::from(*b"aghklmprs"), (0..TABLES).filter(|&id| id != SINGLE_IDS).collect()));
-    assert_eq!(entries, (100..=118).filter(|kind| !RETIRED_ENTRIES.contains(kind)).chain([155]).collect());
+    assert_eq!((spaces, tables), (BTreeSet::from(*b"aghklmprs"), usual_tables()));
+    assert_eq!(
+        entries,
+        (100..=118).filter(|kind| !RETIRED_ENTRIES.contains(kind)).chain([155]).chain(231..=235).collect()
+    );
 }
 
 fn tables_in(backup: &str) -> BTreeSet<u8> {
@@ -77,6 +86,6 @@ fn tables_in(backup: &str) -> BTreeSet<u8> {
 
 #[test]
 fn the_backups_hold_every_table() {
-    assert_eq!(tables_in("backup"), (0..TABLES).filter(|&id| id != SINGLE_IDS).collect());
+    assert_eq!(tables_in("backup"), usual_tables());
     assert!(tables_in("../format-1/backup").contains(&SINGLE_IDS));
 }

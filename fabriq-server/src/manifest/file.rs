@@ -1,10 +1,13 @@
 //! A manifest as TOML. Its tables have the members of the HTTP APIs' objects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fabriq_client::{QueueInfo, TopicInfo};
 use fabriq_protocol::{
-    limits,
+    Micros, limits, micros,
     reply::Listed,
     schedule::Schedule,
     settings::{Setting, Settings, Subscription},
@@ -17,7 +20,7 @@ use fabriq_support::{
 use serde_json::{Map, Value, json};
 
 use super::{BYTES_MAX, Manifest, Topic};
-use crate::{settings, sqs, values, views};
+use crate::{settings, sqs, values, values::Span, views};
 
 type Object = Map<String, Value>;
 
@@ -77,6 +80,10 @@ fn to_toml(value: Value) -> toml::Value {
     }
 }
 
+pub(super) fn history_members(history: Micros) -> Object {
+    Object::from_iter([("history".to_owned(), json!(Span(Duration::from_micros(history))))])
+}
+
 pub(super) fn write(manifest: &Manifest) -> Result<String> {
     let mut file = json!({});
     for (name, settings) in &manifest.queues {
@@ -88,6 +95,9 @@ pub(super) fn write(manifest: &Manifest) -> Result<String> {
     }
     for (name, schedule) in &manifest.schedules {
         file["schedules"][name] = schedule_members(schedule).into();
+    }
+    for (table, history) in &manifest.histories {
+        file["tables"][table] = history_members(*history).into();
     }
     for ((table, name), watch) in &manifest.watches {
         file["watches"][table][name] = watch_members(watch).into();
@@ -121,6 +131,17 @@ fn read_queue(mut members: Object) -> Result<Settings> {
     named.extend(notes.map(|(name, value)| Setting::note(Setting::NOTE, name, value)));
     check_all_used(&members)?;
     Settings::of_new_queue().changed(&named).map_err(Error::invalid)
+}
+
+fn check_table(name: &str) -> Result<()> {
+    limits::check_name(name).map_err(Error::invalid)?;
+    Error::check_size("its name", name.len(), fabriq_fence::TABLE_NAME_BYTES_MAX, "bytes")
+}
+
+fn read_history(mut members: Object) -> Result<Micros> {
+    let history = take::<Span>(&mut members, "history")?;
+    check_all_used(&members)?;
+    history.map(|history| micros(history.0)).ok_or_else(|| Error::invalid("it needs a `history`"))
 }
 
 fn read_topic(name: &str, mut members: Object) -> Result<Topic> {
@@ -191,18 +212,23 @@ pub(super) fn read(text: &str) -> Result<(Manifest, BTreeSet<String>)> {
     let topics = read_all("topic", section("topics")?, |name, members| read_topic(name, named(name, members)?))?;
     let schedules =
         read_all("schedule", section("schedules")?, |name, members| read_schedule(name, named(name, members)?))?;
+    let histories = read_all("table", section("tables")?, |table, members| {
+        check_table(table).and_then(|()| read_history(spelt_alike(members)?))
+    })?;
     let tables = read_all("table", section("watches")?, |table, watches| {
-        limits::check_name(table).map_err(Error::invalid)?;
-        Error::check_size("its name", table.len(), fabriq_fence::TABLE_NAME_BYTES_MAX, "bytes")?;
+        check_table(table)?;
         read_all("watch", watches, |_, members| read_watch(members))
     })?;
     check_used(&file)
-        .map_err(|error| Error::invalid(error.message + "; there are queues, topics, schedules and watches"))?;
+        .map_err(|error| Error::invalid(error.message + "; there are queues, topics, schedules, tables and watches"))?;
     let of_table = |(table, watches): (String, BTreeMap<_, _>)| {
         watches.into_iter().map(move |(name, watch)| ((table.clone(), name), watch))
     };
     let names_paused =
         queues.iter().filter(|(_, (names_paused, _))| *names_paused).map(|(name, _)| name.clone()).collect();
     let queues = queues.into_iter().map(|(name, (_, settings))| (name, settings)).collect();
-    Ok((Manifest { queues, topics, schedules, watches: tables.into_iter().flat_map(of_table).collect() }, names_paused))
+    Ok((
+        Manifest { queues, topics, schedules, histories, watches: tables.into_iter().flat_map(of_table).collect() },
+        names_paused,
+    ))
 }

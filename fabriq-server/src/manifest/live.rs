@@ -31,6 +31,11 @@ pub(super) async fn read(caller: &Caller<impl Leaders>) -> Result<Live, Failure>
     let mut internal = BTreeSet::new();
     for mut listed in caller.list_all().await? {
         if is_internal(&listed.name) {
+            let table = tables.iter().find(|table| {
+                table.kind == fabriq_fence::KIND && table::change_queue(&table.name).as_ref() == Ok(&listed.name)
+            });
+            let history = table.map(|table| (table.name.clone(), Settings::from_list(&listed.settings).history));
+            manifest.histories.extend(history.filter(|(_, history)| *history > 0));
             internal.insert(listed.name);
         } else if listed.is_topic {
             listed.subscriptions.sort_by(|one, other| one.queue.cmp(&other.queue));

@@ -1,4 +1,4 @@
-//! A manifest: a cluster's queues, topics, schedules and watches, as one TOML file.
+//! A manifest: a cluster's queues, topics, schedules, tables and watches, as one TOML file.
 
 mod file;
 mod live;
@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use fabriq_calls::{Caller, Leaders};
 use fabriq_protocol::{
+    Micros,
     schedule::Schedule,
     settings::{Settings, Subscription},
     topic::PutTopic,
@@ -33,6 +34,8 @@ struct Manifest {
     queues: BTreeMap<String, Settings>,
     topics: BTreeMap<String, Topic>,
     schedules: BTreeMap<String, Schedule>,
+    /// By table of features, how long it keeps its changes. One that is left out stays.
+    histories: BTreeMap<String, Micros>,
     /// By table and name, as the bridge's API has them.
     watches: BTreeMap<(String, String), Map<String, Value>>,
 }

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Manifest, Topic,
-    file::{self, queue_members, retention_members, schedule_members, subscription_members},
+    file::{self, history_members, queue_members, retention_members, schedule_members, subscription_members},
     live::{self, Live},
     off_thread,
 };
@@ -199,6 +199,30 @@ impl Planner {
         Ok(())
     }
 
+    fn histories(&self, plan: &mut Plan) -> Result<()> {
+        for (table, &history) in &self.wanted.histories {
+            let old = self.live.manifest.histories.get(table).copied().unwrap_or(0);
+            if history < old {
+                let detail = format!("table `{table}` keeps more than that; change it with `geo-bridge table set`");
+                return Err(Error::new(Code::Conflict, detail));
+            }
+            if history > old {
+                let line =
+                    format!("~ table {table}: {}", differences(&history_members(old), &history_members(history)));
+                let set = SetQueue {
+                    name: table::change_queue(table).map_err(Error::invalid)?,
+                    settings: vec![Setting::number(Setting::HISTORY, history)],
+                };
+                plan.steps.push(Step {
+                    line,
+                    trial: None,
+                    changes: vec![provide(Need::Features(table.clone())), set.into()],
+                });
+            }
+        }
+        Ok(())
+    }
+
     fn watches(&self, plan: &mut Plan) -> Result<()> {
         let mut made = BTreeSet::new();
         for (place @ (table, name), members) in &self.wanted.watches {
@@ -281,6 +305,7 @@ impl Planner {
         self.queues(&mut plan)?;
         self.topics(&mut plan)?;
         self.schedules(&mut plan)?;
+        self.histories(&mut plan)?;
         self.watches(&mut plan)?;
         if self.prunes {
             self.prune(&mut plan)?;

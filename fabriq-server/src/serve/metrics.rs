@@ -1,11 +1,11 @@
 //! A node's `/metrics`.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::http::{Method, request::Parts};
 use fabriq_broker::{Broker, Key};
 use fabriq_calls::Group;
-use fabriq_core::{Counters, Node, Worker};
+use fabriq_core::{Counters, Node, TopicCounts, Worker};
 use fabriq_protocol::{
     SECOND,
     reply::{Copies, Counts, DiskLevel, Status},
@@ -29,21 +29,35 @@ const GROUPS_WITHIN: Duration = Duration::from_secs(2);
 struct Named {
     queues: Vec<(String, Counts)>,
     unmatched: Vec<(String, u64)>,
+    retained: BTreeMap<String, TopicCounts>,
 }
 
 impl Named {
     async fn read(node: &Handle, key: &str) -> Option<Self> {
         let shares = node.inspect_workers(Worker::queue_counts).await;
+        let topic_shares = node.inspect_workers(Worker::topic_counts).await;
         let mut unmatched = node.inspect(Node::unmatched_counts).await?;
         let metadata = node.metadata();
         let shows = metadata.shows(key);
+        let mut retained = BTreeMap::<String, TopicCounts>::new();
+        for (name, share) in topic_shares.into_iter().flatten().filter(|(name, _)| shows(name)) {
+            let sum = retained.entry(name).or_default();
+            sum.bytes += share.bytes;
+            for (queue, unfed) in share.unfed.into_iter().filter(|(queue, _)| shows(queue)) {
+                *sum.unfed.entry(queue).or_default() += unfed;
+            }
+        }
         unmatched.retain(|(name, _)| shows(name));
         let summed = |(id, name): (_, &str)| {
             let mut sum = Counts::default();
             shares.iter().filter_map(|share| share.get(&id)).for_each(|counts| sum.add(counts));
             (name.to_owned(), sum)
         };
-        Some(Self { queues: metadata.queue_names().filter(|(_, name)| shows(name)).map(summed).collect(), unmatched })
+        Some(Self {
+            queues: metadata.queue_names().filter(|(_, name)| shows(name)).map(summed).collect(),
+            unmatched,
+            retained,
+        })
     }
 }
 
@@ -65,9 +79,10 @@ pub fn routes(metrics: Metrics, node: Handle, broker: Arc<Broker>, space: Arc<Sp
             report_node(&counters, &space);
             report_cluster(&status);
             report_groups(groups);
-            if let Some(Named { queues, unmatched }) = named {
+            if let Some(Named { queues, unmatched, retained }) = named {
                 report_queues(queues);
                 report_topics(unmatched);
+                report_retained(retained);
             }
         }))
     };
@@ -118,6 +133,24 @@ fn report_topics(mut topics: Vec<(String, u64)>) {
     for (name, unmatched) in topics.iter().take(QUEUE_SERIES_MAX) {
         let help = "Messages that this node took for a topic, and that every filter turned away. Sum over the nodes.";
         report("fabriq_topic_unmatched_total", help, &[("topic", name)], *unmatched as f64);
+    }
+}
+
+fn report_retained(topics: BTreeMap<String, TopicCounts>) {
+    let mut topics = Vec::from_iter(topics);
+    topics.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.bytes));
+    for (name, TopicCounts { bytes, unfed }) in topics.iter().take(QUEUE_SERIES_MAX) {
+        let topic = ("topic", name.as_str());
+        report(
+            "fabriq_topic_bytes",
+            "What a topic keeps on the shards that this node leads. Sum over the nodes.",
+            &[topic],
+            *bytes as f64,
+        );
+        for (queue, records) in unfed {
+            let help = "Records that a subscribed queue has yet to get, which retention waits for. Sum over the nodes.";
+            report("fabriq_subscription_lag", help, &[topic, ("queue", queue)], *records as f64);
+        }
     }
 }
 

@@ -131,7 +131,8 @@ fn retention_waits_for_a_full_queue_and_the_topic_then_refuses_pushes() {
                 Err(refusal) => break refusal,
             }
         };
-        assert!(refusal.kind() == ErrorKind::QueueFull && (10..15).contains(&stored), "{stored}: {refusal}");
+        // A queue's limit holds from the next report of its usage on.
+        assert!(refusal.kind() == ErrorKind::QueueFull && (10..60).contains(&stored), "{stored}: {refusal}");
         assert_eq!(take_in_key_order(&client, stored).await, Vec::from_iter(0..stored));
         client.push("t", "1").await.unwrap();
         eventually("it is within its size", secs(10), async || {
@@ -151,6 +152,28 @@ fn a_reader_that_retention_has_overtaken_is_told() {
         let mut reader = client.read("t", ReadOptions::new().group("g")).await.unwrap();
         assert_eq!(reader.next().await.unwrap_err().kind(), ErrorKind::OutOfRange);
         assert_eq!(sorted(&client, ReadOptions::new()).await, [5]);
+    });
+}
+
+#[test]
+fn a_reader_that_began_on_an_empty_partition_is_told_too() {
+    with_topic(TopicOptions::new().partitions(1).retention(secs(1)), async |_, client| {
+        let mut reader = client.read("t", ReadOptions::new()).await.unwrap();
+        assert!(reader.poll(secs(1)).await.unwrap().is_empty());
+        push_all(&client, "t", numbered(3)).await;
+        eventually("all are dropped", secs(12), async || client.partitions("t").await.unwrap()[0].start == 3).await;
+        client.push("t", "3").await.unwrap();
+        assert_eq!(reader.poll(secs(1)).await.unwrap_err().kind(), ErrorKind::OutOfRange);
+    });
+}
+
+#[test]
+fn a_group_that_begins_at_the_end_does_so_in_every_partition() {
+    with_topic(TopicOptions::new().partitions(4), async |_, client| {
+        push_all(&client, "t", (0..100).map(|number| Message::new("").key(number.to_string()))).await;
+        drop(client.read("t", ReadOptions::new().group("g").from(Position::Latest)).await.unwrap());
+        let offsets = client.group_info("g").await.unwrap().offsets;
+        assert_eq!(offsets.iter().map(|one| one.offset.unwrap()).sum::<u64>(), 100);
     });
 }
 

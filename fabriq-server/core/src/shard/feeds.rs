@@ -31,6 +31,9 @@ use crate::{
 
 const STEP_RECORDS: u32 = 2048;
 const STEP_BYTES: u32 = 512 << 10;
+/// The records and bytes that are read for a queue that had no room the last time.
+const TRIAL: (u32, u32) = (16, 16 << 10);
+const QUESTIONS_MIN: usize = 8;
 /// Of one shard, each reading or proposed.
 const UNDER_WAY_MAX: usize = 16;
 /// Feeds rest while this many forwards wait for one shard.
@@ -51,17 +54,28 @@ pub(super) struct Step {
     not_before: Micros,
 }
 
+/// The older partitions, on their way to the point at which more were added.
+#[derive(Default)]
+struct Barrier {
+    reached: BTreeSet<u16>,
+    /// Since they were last asked. The more answer, the more are asked next.
+    answers: usize,
+    is_asked: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Feeds {
     /// The partitions that may have something to give.
     due: BTreeSet<PartitionId>,
+    /// They take turns, so that a replay holds up no other feed.
+    last_served: Option<PartitionId>,
     under_way: BTreeSet<FeedId>,
     /// Those that wait for room or for other partitions, and are tried again at the next tick.
     resting: BTreeSet<FeedId>,
     /// Those that their queue turned away at their last try.
     refused: BTreeSet<FeedId>,
-    /// By feed and version, the partitions that are known to have reached it.
-    reached: BTreeMap<(u64, u64), BTreeSet<u16>>,
+    /// By feed and version.
+    barriers: BTreeMap<(u64, u64), Barrier>,
     questions: Vec<(NodeId, FeedCheck)>,
 }
 
@@ -107,6 +121,7 @@ impl Feeds {
 
     pub fn tick(&mut self, state: &State) {
         self.resting.clear();
+        self.barriers.values_mut().for_each(|barrier| barrier.is_asked = false);
         self.due.extend(state.partitions.ids());
     }
 
@@ -144,7 +159,8 @@ impl Feeds {
 
     pub fn handle(&mut self, from: NodeId, check: FeedCheck) {
         if check.is_answer {
-            self.reached.entry((check.feed, check.version)).or_default().insert(check.partition);
+            let barrier = self.barriers.entry((check.feed, check.version)).or_default();
+            barrier.answers += usize::from(barrier.reached.insert(check.partition));
         } else if self.questions.len() < usize::from(limits::PARTITIONS_MAX) {
             self.questions.push((from, check));
         }
@@ -168,12 +184,18 @@ impl Feeds {
         needed
     }
 
+    fn next_due(&mut self) -> Option<PartitionId> {
+        let later = self.last_served.and_then(|last| self.due.range(last..).find(|id| **id != last));
+        self.last_served = later.or(self.due.first()).copied();
+        self.due.take(&self.last_served?)
+    }
+
     /// The steps that can begin now.
     pub async fn next_steps(&mut self, shard: GroupId, state: &mut State, context: &mut Context) -> Vec<Step> {
         let metadata = context.metadata.clone();
         let mut steps = Vec::new();
         while self.under_way.len() < UNDER_WAY_MAX
-            && let Some(partition) = self.due.pop_first()
+            && let Some(partition) = self.next_due()
         {
             let Some(retention) = metadata.retentions.get(&partition.topic) else { continue };
             for feed in &retention.feeds {
@@ -237,7 +259,7 @@ impl Feeds {
             }
             start.cleared = after.version;
         }
-        let limits = (STEP_RECORDS, STEP_BYTES);
+        let limits = if self.refused.contains(&(partition, feed.id)) { TRIAL } else { (STEP_RECORDS, STEP_BYTES) };
         let plan = Plan::make(state, partition, start.offset, limits, |stretch| stretch.catalog_version < until).await;
         let not_before = if let (None, Start::Time(time)) = (cursor, feed.start) { time } else { 0 };
         let from = cursor.map(|cursor| cursor.offset);
@@ -250,18 +272,19 @@ impl Feeds {
         })
     }
 
-    /// Asks those of the first partitions that have not said so.
-    fn have_all_reached(&self, check: &FeedCheck, partitions: u16, context: &mut Context) -> bool {
-        let reached = self.reached.get(&(check.feed, check.version));
-        let mut have_all = true;
-        for partition in (0..partitions).filter(|number| reached.is_none_or(|reached| !reached.contains(number))) {
-            have_all = false;
-            let to = topic::shard_of(check.topic, partition, context.config.shards);
-            if let Some(leader) = context.view.leader_of(to) {
-                context.send(leader, FeedCheck { to, partition, ..check.clone() });
+    /// Once a tick, asks some of those of the first partitions that have not said so.
+    fn have_all_reached(&mut self, check: &FeedCheck, partitions: u16, context: &mut Context) -> bool {
+        let Barrier { reached, answers, is_asked } = self.barriers.entry((check.feed, check.version)).or_default();
+        if !std::mem::replace(is_asked, true) {
+            let questions = QUESTIONS_MIN + 4 * std::mem::take(answers);
+            for partition in (0..partitions).filter(|number| !reached.contains(number)).take(questions) {
+                let to = topic::shard_of(check.topic, partition, context.config.shards);
+                if let Some(leader) = context.view.leader_of(to) {
+                    context.send(leader, FeedCheck { to, partition, ..check.clone() });
+                }
             }
         }
-        have_all
+        reached.len() >= partitions.into()
     }
 
     /// The entry for a step whose records have been read, unless its queue has no room or it has ended.

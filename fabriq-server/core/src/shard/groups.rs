@@ -78,7 +78,7 @@ impl GroupRequest<'_> {
         self.check_no_roster(&attend.group)?;
         let layout = self.context.metadata.retained(&attend.topic)?.layout;
         let group = self.groups.get(&attend.group);
-        let has_begun = group.is_some_and(|group| group.offsets.iter().any(|one| one.partition.topic == layout.topic));
+        let has_begun = group.is_some_and(|group| group.has_begun(layout.topic));
         let share = self.readers.attend(attend, layout.topic, layout.partitions, has_begun, self.context.now)?;
         let assigned = |(number, is_kept)| {
             let stored = group.and_then(|group| group.offset(PartitionId { topic: layout.topic, number }));
@@ -119,6 +119,12 @@ impl GroupRequest<'_> {
                 self.check_coordinator(term).and_then(|()| self.check_no_readers(&name))?;
                 GroupChange::Set(offsets)
             }
+            Author::Founder
+                if offsets.array_windows().any(|[one, next]| one.partition.topic != next.partition.topic) =>
+            {
+                return Err(Fault::invalid("a group begins in one topic at a time"));
+            }
+            Author::Founder => self.check_no_roster(&name).map(|()| GroupChange::Begin(offsets))?,
             Author::Operator => {
                 self.check_no_roster(&name).and_then(|()| self.check_no_readers(&name))?;
                 self.readers.note_reset(&name);

@@ -181,6 +181,7 @@ impl Leader {
             Request::GetRow(_)
             | Request::Scan(_)
             | Request::CountRows(_)
+            | Request::GetBacklog(_)
             | Request::Count(_)
             | Request::CountRanges(_)
             | Request::ReadHistory(_)
@@ -472,6 +473,9 @@ impl Leader {
             }
             Request::ListGroups(list) => self.group_request(caller, parts, context).list(&list)?.into(),
             Request::FetchRecords(fetch) => return answer_fetch(caller, &fetch, parts, context).await,
+            Request::GetBacklog(get) => {
+                parts.state.backlog(context.metadata.table(&get.table)?.id, context.cluster_time()).await.into()
+            }
             Request::CountRows(count) => parts.state.row_counts(context.metadata.table(&count.table)?.id).into(),
             Request::Count(count) => self.query(parts, context).count(&count.queue)?.into(),
             Request::Peek(peek) => {

@@ -33,6 +33,7 @@ use crate::{
     peer::{Fetched, PeerMessage, Size},
     read::{Found, Line},
     stamp::Stamp,
+    state::partitions::Partitions,
     state::{
         Outcome, State,
         op::{CompactedBatch, Op},
@@ -514,6 +515,11 @@ impl Shard {
             group.log().put(&Entry { index, term: group.replica().applied().truncated_term, data, ..Entry::default() });
         }
         state.checkpoint();
+    }
+
+    /// None unless this replica leads.
+    pub fn led_partitions(&self) -> Option<&Partitions> {
+        self.leader.as_ref().map(|_| &self.parts.state.partitions)
     }
 
     /// What each queue has here, if this node leads, with the totals of what has happened under its lead.

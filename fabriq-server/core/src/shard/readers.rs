@@ -28,8 +28,8 @@ struct Team {
 #[derive(Default)]
 pub(super) struct Readers {
     teams: BTreeMap<(String, u32), Team>,
-    /// The groups that an operator has reset or deleted, and that no reader has attended since.
-    reset: BTreeSet<String>,
+    /// The groups that an operator has reset or deleted, each with readers that have attended since.
+    reset: BTreeMap<String, BTreeSet<u64>>,
     leading_since: Micros,
 }
 
@@ -82,7 +82,13 @@ impl Readers {
             limits::GROUPS_MAX,
             "groups",
         )?;
-        let is_in_grace = !self.reset.remove(&group) && now < self.leading_since + GRACE;
+        let is_in_grace = !self.reset.contains_key(&group) && now < self.leading_since + GRACE;
+        if let Some(attended) = self.reset.get_mut(&group) {
+            if attended.len() >= limits::GROUP_MEMBERS_MAX {
+                attended.pop_first();
+            }
+            attended.insert(reader);
+        }
         let team = self.teams.entry((group, topic)).or_default();
         let others = team.readers.len() - usize::from(team.readers.contains_key(&reader));
         check_size("the group", others + 1, limits::GROUP_MEMBERS_MAX, "readers")?;
@@ -118,7 +124,8 @@ impl Readers {
     ) -> Result<(), Fault> {
         let team = self.teams.get(&(group.to_owned(), topic));
         let owner = team.and_then(|team| team.owners.get(&partition).filter(|owner| team.readers[owner] > now));
-        if owner.map_or(self.reset.contains(group), |owner| *owner != reader) {
+        let has_missed_reset = self.reset.get(group).is_some_and(|attended| !attended.contains(&reader));
+        if owner.map_or(has_missed_reset, |owner| *owner != reader) {
             let detail = format!("this reader stayed away too long, and partition {partition} is no longer its own");
             return Err(Fault::new(Code::LEASE_LOST, detail));
         }
@@ -129,7 +136,7 @@ impl Readers {
         if self.reset.len() >= limits::GROUPS_MAX {
             self.reset.pop_first();
         }
-        self.reset.insert(group.to_owned());
+        self.reset.insert(group.to_owned(), BTreeSet::new());
     }
 }
 
@@ -149,4 +156,8 @@ fn a_partition_changes_hands_only_when_its_reader_attends_or_stays_away() {
     assert_eq!(attend(2, &[], 5), (vec![(1, false)], false));
     assert_eq!(attend(2, &[1], 14), (vec![(0, false), (1, true)], false));
     assert!(readers.check_owner("g", (1, 0), 1, 14 * SECOND).is_err());
+    readers.note_reset("g");
+    let attend = Attend { group: "g".into(), topic: "t".into(), reader: 3, holding: Vec::new(), absence: SECOND };
+    readers.attend(attend, 1, 2, true, 30 * SECOND).unwrap();
+    assert_eq!([2, 3].map(|reader| readers.check_owner("g", (1, 0), reader, 40 * SECOND).is_ok()), [false, true]);
 }

@@ -32,6 +32,10 @@ archived! {
 }
 
 impl StoredGroup {
+    pub fn has_begun(&self, topic: u32) -> bool {
+        self.offsets.iter().any(|stored| stored.partition.topic == topic)
+    }
+
     fn find(&self, partition: PartitionId) -> Result<usize, usize> {
         self.offsets.binary_search_by_key(&partition, |stored| stored.partition)
     }
@@ -86,7 +90,11 @@ impl Groups {
         let mut group = self.0.remove(key).unwrap_or(StoredGroup { name, ..StoredGroup::default() });
         match change {
             GroupChange::Advance(offsets) => offsets.into_iter().for_each(|offset| group.set(offset, false)),
-            GroupChange::Set(offsets) => offsets.into_iter().for_each(|offset| group.set(offset, true)),
+            GroupChange::Begin(offsets)
+                if offsets.first().is_some_and(|first| group.has_begun(first.partition.topic)) => {}
+            GroupChange::Set(offsets) | GroupChange::Begin(offsets) => {
+                offsets.into_iter().for_each(|offset| group.set(offset, true))
+            }
             GroupChange::Roster { members, roster } => group = StoredGroup { members, roster, ..group },
             GroupChange::Delete => return,
         }

@@ -127,10 +127,10 @@ impl Leases {
         self.deadlines.range(..=(now, u64::MAX)).map(|&(_, number)| number)
     }
 
-    /// The places in the shard's order of a queue's leased messages.
-    pub fn sequences(&self, queue: QueueId) -> impl Iterator<Item = u64> {
+    /// A queue's leased messages.
+    pub fn runs(&self, queue: QueueId) -> impl Iterator<Item = &Run> {
         let leases = self.table.rows().values().filter(move |lease| lease.queue == queue);
-        leases.flat_map(|lease| &lease.parts).map(|part| part.run.sequence)
+        leases.flat_map(|lease| &lease.parts).map(|part| &part.run)
     }
 
     pub(super) fn sightings(&self, queue: QueueId) -> impl Iterator<Item = Sighting> {

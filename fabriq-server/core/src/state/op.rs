@@ -315,6 +315,8 @@ pub last_version: u64,
         Set(Vec<StoredOffset>),
         Roster { members: u32, roster: Vec<u8> },
         Delete,
+        /// Sets the offsets of one topic, unless the group has any there.
+        Begin(Vec<StoredOffset>),
     }
 
     /// Drops the days of a table's history that ended by this time.

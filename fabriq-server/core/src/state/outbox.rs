@@ -57,6 +57,17 @@ impl Outbox {
         true
     }
 
+    /// The first and the last entry that has something in it.
+    pub async fn entries(&mut self) -> Option<(u64, u64)> {
+        let mut entries = Vec::new();
+        for (to, link) in self.waiting().collect::<Vec<_>>() {
+            for number in [link.delivered, link.made - 1] {
+                entries.extend(self.forwards.get([to.into(), number]).await.map(|forward| forward.entry));
+            }
+        }
+        entries.iter().copied().min().zip(entries.iter().copied().max())
+    }
+
     /// The links with forwards in the outbox.
     pub fn waiting(&self) -> impl Iterator<Item = (GroupId, Link)> {
         let links = self.links.rows().iter();

@@ -244,6 +244,12 @@ impl Queue {
         self.ready.values().filter_map(|table| Some(table.front()?.1)).min_by_key(|run| run.ready_at)
     }
 
+    /// In a queue without priorities, a time before which nothing was stored that is neither leased nor behind its key's head.
+    pub fn stored_since(&mut self) -> Option<Micros> {
+        let delayed = (self.counters.delayed > 0).then_some(0);
+        self.oldest().map(|run| run.stored_at).into_iter().chain(self.keyed.waiting_since()).chain(delayed).min()
+    }
+
     /// Since when the oldest message that is ready, or behind another, has waited.
     pub fn waiting_since(&mut self) -> Option<Micros> {
         let ready_since = self.oldest().map(|run| run.ready_at);

@@ -1,15 +1,17 @@
 //! Changes to a table's rows. The leader has worked them out, so applying only installs them.
 
 use fabriq_protocol::{
+    Micros,
     batch::Batch,
     reply::{Done, Reply},
-    table::{ChangeRef, RowCounts},
+    table::{Backlog, ChangeRef, RowCounts},
 };
 
 use super::{
     enqueue::Incoming,
     machine::State,
     op::{Rewrite, Target},
+    queue::Queue,
 };
 use crate::QueueId;
 
@@ -45,6 +47,12 @@ impl State {
         result.into()
     }
 
+    pub async fn backlog(&mut self, table: QueueId, now: Micros) -> Backlog {
+        let waiting = self.queues.inspect(table).and_then(Queue::stored_since);
+        let unfinished = waiting.into_iter().chain(self.leases.runs(table).map(|run| run.stored_at));
+        Backlog { since: unfinished.fold(now.max(self.meta.now), Micros::min), forwarding: self.outbox.entries().await }
+    }
+
     pub fn row_counts(&mut self, table: QueueId) -> RowCounts {
         let share = self.tables.share(table).cloned().unwrap_or_default();
         // A change that waits behind its key is younger than its key's head. A delayed one could be of any age.
@@ -52,8 +60,10 @@ impl State {
             0 => queue.first_unopened().into_iter().chain(queue.oldest().map(|run| run.sequence)).min(),
             _ => Some(0),
         });
-        let is_settled =
-            waiting.into_iter().chain(self.leases.sequences(table)).all(|at| at >= share.backfilled_sequence);
+        let is_settled = waiting
+            .into_iter()
+            .chain(self.leases.runs(table).map(|run| run.sequence))
+            .all(|at| at >= share.backfilled_sequence);
         RowCounts { rows: share.rows, settled: if is_settled { share.backfill.done } else { 0 } }
     }
 }

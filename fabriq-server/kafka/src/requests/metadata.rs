@@ -1,20 +1,26 @@
 //! Metadata: the nodes, and who leads the partitions of some topics. It never creates a topic.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use fabriq_calls::Leaders;
 use fabriq_protocol::{
     access::Scope,
     topic::{self, Retained},
 };
+use tokio::time::{Instant, timeout_at};
 
 use super::Request;
 use crate::{
-    call::{Call, Client},
+    call::{Call, Client, gather},
     cluster::{Cluster, LEADER_EPOCH, NO_BROKER, broker_id},
     error::Error,
     wire::{Each, NO_OPERATIONS, NO_THROTTLE, Parsed, Reader, Since, Writer},
 };
+
+const CATALOG_WITHIN: Duration = Duration::from_secs(1);
 
 /// `None` asks for all topics. Each is named by its name, or else by its id.
 pub struct Metadata(Option<BTreeSet<(Option<String>, u128)>>);
@@ -31,24 +37,24 @@ impl Request for Metadata {
 
     async fn answer(self, call: &mut Call, out: &mut Writer) {
         let client = &*call.client;
-        let cluster = client.cluster();
-        let all = || cluster.metadata.retained_names().filter_map(|name| client.topic(name, Scope::SEE).ok());
+        let known = client.cluster();
+        let all = || known.metadata.retained_names().filter_map(|name| client.topic(name, Scope::SEE).ok());
         let topics: Vec<_> = match self.0 {
-            None => all().map(|topic| (Some(topic.name.clone()), 0, Ok(topic))).collect(),
+            None => all().map(|topic| (None, 0, Ok(topic))).collect(),
             Some(asked) => {
-                let mut by_id = None;
-                let mut find = |name: &Option<String>, id| match name {
-                    Some(name) => Ok(client.topic(name, Scope::SEE)?),
-                    None => {
-                        let by_id: &mut BTreeMap<_, _> = by_id.get_or_insert_with(|| {
-                            all().map(|topic| (cluster.topic_id(topic.layout.topic), topic)).collect()
-                        });
-                        by_id.get(&id).cloned().ok_or(Error::UnknownTopicId)
-                    }
-                };
-                asked.into_iter().map(|(name, id)| (name.clone(), id, find(&name, id))).collect()
+                let has_ids = asked.iter().any(|(name, _)| name.is_none());
+                let names: BTreeMap<_, _> = all()
+                    .take_while(|_| has_ids)
+                    .map(|topic| (known.topic_id(topic.layout.topic), topic.name))
+                    .collect();
+                let deadline = Instant::now() + CATALOG_WITHIN;
+                let found =
+                    gather(asked.iter().map(|(name, id)| find(name.as_ref().or(names.get(id)), client, deadline)))
+                        .await;
+                asked.into_iter().zip(found).map(|((name, id), found)| (name, id, found)).collect()
             }
         };
+        let cluster = client.cluster();
         out.put(Since(3, NO_THROTTLE));
         out.structs(cluster.brokers(), |out, broker| out.put((broker, Since(1, broker.zone))));
         out.put((Since(2, cluster.id()), Since(1, cluster.controller())));
@@ -64,6 +70,16 @@ impl Request for Metadata {
         if (8..=10).contains(&out.version) {
             out.put(NO_OPERATIONS);
         }
+    }
+}
+
+/// A client that is told of fewer partitions than before fails their records. So the catalog's leader is asked, and this
+/// node's copy, which may be behind, serves only while there is none.
+async fn find(name: Option<&String>, client: &Client, deadline: Instant) -> Result<Retained, Error> {
+    let name = name.ok_or(Error::UnknownTopicId)?;
+    match timeout_at(deadline, client.latest_topic(name, Scope::SEE)).await {
+        Ok(latest) => Ok(latest?),
+        Err(_) => client.topic(name, Scope::SEE).map_err(|_| Error::LeaderNotAvailable),
     }
 }
 
