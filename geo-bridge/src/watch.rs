@@ -35,7 +35,7 @@ impl Layer {
         self.accompany(companions).await
     }
 
-    async fn accompany(&self, companions: BTreeSet<Companion>) -> Result<()> {
+    pub(crate) async fn accompany(&self, companions: BTreeSet<Companion>) -> Result<()> {
         for Companion { table, log } in companions {
             let companion = Watch::new(&log, companion_definition(fastrand::u64(..)), &[0..=u64::MAX]).target(&log);
             self.client.table(&table)?.replace_watches([companion]).await?;

@@ -3,7 +3,10 @@
 //! Where it matters which way a polygon's [`Edges`] go, the stored object also has `"edges": "straight"`. One that
 //! lacks this is of format 1, whose edges go the shortest way.
 
-use fabriq_protocol::{MILLISECOND, Micros, SECOND, limits, micros};
+use fabriq_protocol::{
+    MILLISECOND, Micros, SECOND, limits, micros,
+    table::{HELPER_SUFFIXES, is_named_as_state},
+};
 use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use fabriq_support::api::{check_used, take};
@@ -123,7 +126,7 @@ impl Fence {
         let dwell = take_span(&mut object, "dwell")?;
         let silence = take_span(&mut object, "silence")?;
         let filter = Filter::new(object.remove("filter"))?;
-        let queue = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
+        let queue: String = take(&mut object, "queue")?.ok_or_else(|| Error::invalid("a watch needs a `queue`"))?;
         let mut events =
             take(&mut object, "events")?.unwrap_or(BTreeSet::from([Event::Enter, Event::Update, Event::Exit]));
         let margin = take(&mut object, "margin")?.unwrap_or(0.0);
@@ -150,8 +153,16 @@ impl Fence {
                 ));
             }
         }
+        if HELPER_SUFFIXES.iter().any(|suffix| queue.ends_with(suffix)) {
+            return Err(Error::invalid(format!("`{queue}` is a name that bridges use, and cannot take notifications")));
+        }
+        if let Some(Near { table, .. }) = near.as_ref().filter(|near| is_named_as_state(&near.table)) {
+            return Err(Error::invalid(format!("`{table}` is a name that bridges use, and holds no features")));
+        }
         if events.is_empty() {
-            return Err(Error::invalid("a watch needs at least one of the events enter, update and exit"));
+            return Err(Error::invalid(
+                "a watch needs at least one of the events enter, update, exit, dwell and silent",
+            ));
         }
         if !(0.0..=MARGIN_MAX).contains(&margin) {
             return Err(Error::invalid(format!("the margin must be from 0 to {MARGIN_MAX} metres, not {margin}")));

@@ -13,6 +13,7 @@ mod snapshot;
 mod stays;
 mod timers;
 mod upkeep;
+mod watermarks;
 
 use std::{
     collections::BTreeMap,

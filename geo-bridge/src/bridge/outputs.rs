@@ -143,7 +143,8 @@ impl<'a> Outputs<'a> {
                     let RowChange { cause, version, new, .. } = change;
                     let row = new.as_ref().map_or(&[][..], |row| row.stored());
                     bytes += row.len();
-                    let moved = Move { table, table_id: mirror.table_id, id, cause: *cause, version: *version, is_tracked, row };
+                    let time = micros_of(delivery.stored_at());
+                    let moved = Move { table, table_id: mirror.table_id, id, cause: *cause, time, version: *version, is_tracked, row };
                     (log, Message::new(moved.encode()))
                 }
             });

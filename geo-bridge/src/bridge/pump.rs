@@ -112,7 +112,7 @@ async fn finish_slowly(mirror: &Mirror, delivery: Delivery, change: &RowChange) 
         after = until;
     }
     if !timing.stays.is_empty() && change.new.as_ref().is_some_and(|row| row.time().is_some()) {
-        mirror.hints.note(&id, change.version, timing.next_dwell);
+        mirror.hints.note(&id, change, timing.next_dwell);
     }
     if timing.stays.is_empty() && !past.stays.is_empty() {
         stays.clear().await?;

@@ -1,14 +1,14 @@
-//! The positions of all tracked features as of one offset of the log of moves, so that the log before it can go.
+//! The positions of all tracked features and the moves that wait, as of one offset of the log, so that the log before it can go.
 //!
 //! A snapshot is some records of a topic of its own. Each has moves, and each of those a little-endian `u32` length first.
 
 use fabriq_client::{Message, ReadOptions};
-use fabriq_protocol::{page::MessageId, table::POSITIONS_SUFFIX};
+use fabriq_protocol::{Micros, page::MessageId, table::POSITIONS_SUFFIX};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Layer, Result,
-    pairs::{Move, Pairs},
+    pairs::{Pairs, Sequencer},
 };
 
 const CHUNK_BYTES: usize = 512 << 10;
@@ -17,6 +17,11 @@ const CHUNK_BYTES: usize = 512 << 10;
 pub(super) struct Snapshot {
     /// Of the log of moves.
     pub offset: u64,
+    /// How many moves had been notified.
+    pub moves: u64,
+    watermark: Micros,
+    /// How many of its moves are positions. The others wait.
+    positions: usize,
     /// Where its records begin, and how many it has.
     pub first: u64,
     chunks: u64,
@@ -25,16 +30,29 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub async fn write(layer: &Layer, pairs: &Pairs, offset: u64) -> Result<Self> {
+    pub async fn write(
+        layer: &Layer,
+        pairs: &Pairs,
+        sequencer: &Sequencer,
+        (offset, moves): (u64, u64),
+    ) -> Result<Self> {
         let mut chunks = vec![Vec::new()];
-        for moved in pairs.as_moves().map(|moved| moved.encode()) {
+        for moved in pairs.as_moves().map(|moved| moved.encode()).chain(sequencer.waiting().map(Vec::from)) {
             let chunk = chunks.last_mut().expect("there is one");
             chunk.extend((moved.len() as u32).to_le_bytes().into_iter().chain(moved));
             if chunk.len() >= CHUNK_BYTES {
                 chunks.push(Vec::new());
             }
         }
-        let mut snapshot = Self { offset, first: u64::MAX, chunks: chunks.len() as u64, id: fastrand::u64(..) };
+        let mut snapshot = Self {
+            offset,
+            moves,
+            watermark: sequencer.watermark(),
+            positions: pairs.count(),
+            first: u64::MAX,
+            chunks: chunks.len() as u64,
+            id: fastrand::u64(..),
+        };
         let mut producer = layer.client.producer(&layer.name_with(POSITIONS_SUFFIX));
         let mut confirmations = Vec::new();
         for chunk in chunks {
@@ -47,7 +65,9 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    pub async fn read(self, layer: &Layer) -> Result<Pairs> {
+    pub async fn read(self, layer: &Layer) -> Result<(Pairs, Sequencer)> {
+        let mut sequencer = Sequencer::new(self.watermark);
+        let mut positions = 0..self.positions;
         let mut pairs = Pairs::new(layer.table.name());
         let options = ReadOptions::new().offset(0, self.first).key(self.id.to_string());
         let mut reader = layer.client.read(&layer.name_with(POSITIONS_SUFFIX), options).await?;
@@ -59,11 +79,14 @@ impl Snapshot {
                 while let Some((length, after)) = rest.split_first_chunk()
                     && let Some((moved, after)) = after.split_at_checked(u32::from_le_bytes(*length) as usize)
                 {
-                    Move::parse(moved).and_then(|moved| pairs.step(moved)).inspect(|step| pairs.apply(step));
+                    match positions.next() {
+                        Some(_) => pairs.pass(moved),
+                        None => sequencer.take_in(moved),
+                    }
                     rest = after;
                 }
             }
         }
-        Ok(pairs)
+        Ok((pairs, sequencer))
     }
 }

@@ -46,28 +46,34 @@ impl Stays {
     }
 }
 
-/// Spares most reports a read of their stays. By feature, the last version that this bridge has matched, and the time of its
+/// Spares most reports a read of their stays. By feature, the version and stamp that this bridge has last matched, and the time of its
 /// own before which it cannot dwell.
 #[derive(Default)]
-pub(super) struct Hints(Mutex<HashMap<String, (u64, u64)>>);
+pub(super) struct Hints(Mutex<HashMap<String, (Mark, u64)>>);
+
+type Mark = Option<(u64, u64)>;
+
+fn mark(row: &Option<Row>) -> Mark {
+    row.as_ref().map(|row| (row.version(), row.stamp()))
+}
 
 impl Hints {
-    pub fn note(&self, id: &str, version: u64, next_dwell: Option<u64>) {
+    pub fn note(&self, id: &str, change: &RowChange, next_dwell: Option<u64>) {
         let mut hints = lock(&self.0);
         if hints.len() >= HINTS_MAX {
             hints.clear();
         }
-        hints.insert(id.to_owned(), (version, next_dwell.unwrap_or(u64::MAX)));
+        hints.insert(id.to_owned(), (mark(&change.new), next_dwell.unwrap_or(u64::MAX)));
     }
 
     /// Whether this report is known to make its feature dwell nowhere.
     pub fn rules_out_dwell(&self, id: &str, change: &RowChange) -> bool {
         let mut hints = lock(&self.0);
-        let Some((version, next_dwell)) = hints.get_mut(id) else { return false };
-        let follows = change.old.as_ref().map(Row::version) == Some(*version);
+        let Some((last, next_dwell)) = hints.get_mut(id) else { return false };
+        let follows = mark(&change.old) == *last;
         let is_ruled_out = follows && change.new.as_ref().and_then(Row::time) < Some(*next_dwell);
         if is_ruled_out {
-            *version = change.version;
+            *last = mark(&change.new);
         }
         is_ruled_out
     }

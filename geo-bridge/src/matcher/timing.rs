@@ -2,7 +2,7 @@
 //! A timer only brings about a change where no report would.
 //!
 //! A span is over when either clock says so: the cluster's, or the times that the reports carry. So a track that is
-//! uploaded late has the events that it would have had live.
+//! uploaded late has a dwell wherever its reports from inside span the time.
 
 use fabriq_client::{Cause, Row, RowChange};
 use fabriq_protocol::{Micros, SECOND, micros_of};
@@ -150,8 +150,13 @@ impl Timing {
         let is_silent = (step.was_in || !step.is_report())
             && (is_over(span, before, Some(at)) || is_over(span, own_before, own_after));
         let version = old.as_ref().map(Row::version);
-        let was_known = stay.silent_version.is_some() && stay.silent_version == version;
+        let mut was_known = stay.silent_version.is_some() && stay.silent_version == version;
         self.needs_stays |= is_silent;
+        if was_known && !is_silent && !step.is_report() && step.ids[0] != step.ids[1] {
+            // Its watch was replaced by one that allows a longer silence.
+            notify(Phase::Resumed, Event::Update, "reshaped");
+            was_known = false;
+        }
         if is_silent && !was_known {
             notify(if step.was_in { Phase::Silent } else { Phase::LateSilent }, Event::Silent, "no_report");
         }

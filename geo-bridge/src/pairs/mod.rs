@@ -4,6 +4,7 @@
 //! takes the same moves finds the same events.
 
 mod moves;
+mod sequencer;
 mod space;
 
 use std::{
@@ -15,8 +16,11 @@ use fabriq_client::{Cause, Row, WatchInfo};
 use foldhash::HashMap;
 use serde_json::Value;
 
-pub use self::moves::Move;
 use self::space::{Party, Space, Tracked};
+pub use self::{
+    moves::{Move, encode_watermark},
+    sequencer::Sequencer,
+};
 use crate::{
     matcher::Entry,
     watch::{Event, Fence, Near},
@@ -43,6 +47,7 @@ impl Pairing {
         let text = match serde_json::from_str::<Value>(feature.properties()).ok()?.get_mut(name)?.take() {
             Value::Null => return None,
             Value::String(text) => text,
+            Value::Number(number) if number.is_f64() => number.as_f64()?.to_string(),
             other => other.to_string(),
         };
         Some(xxhash_rust::xxh3::xxh3_128(text.as_bytes()))
@@ -182,6 +187,7 @@ impl Pairs {
                     table_id: *table_id,
                     id,
                     cause: Cause::Restamped,
+                    time: 0,
                     version: row.version(),
                     is_tracked: true,
                     row: row.stored(),
@@ -286,6 +292,11 @@ impl Pairs {
             };
         }
         if apart.distance(partner) > pairing.near.metres { "moved" } else { "filter" }
+    }
+
+    /// Takes a move whose events have been sent.
+    pub fn pass(&mut self, record: &[u8]) {
+        Move::parse(record).and_then(|moved| self.step(moved)).inspect(|step| self.apply(step));
     }
 
     pub fn apply(&mut self, step: &Step) {

@@ -1,12 +1,26 @@
 //! A record of a log of moves. Numbers are little-endian.
 //!
 //! ```text
-//! move = u8 cause, u8 is tracked, u64 table's id, u64 version, u16 length, table, u16 length, id, the new row or nothing
+//! move      = u8 cause, u8 is tracked, u64 time, u64 table's id, u64 version, u16 length, table, u16 length, id, row
+//! watermark = u8 255, u64 time
 //! ```
+//!
+//! The row is the new one, or nothing. A watermark says that all moves from before its time are in the log.
 
 use fabriq_client::Cause;
+use fabriq_protocol::Micros;
 
 const CAUSES: [Cause; 4] = [Cause::Written, Cause::Deleted, Cause::Expired, Cause::Restamped];
+
+const WATERMARK: u8 = 255;
+
+pub fn encode_watermark(time: Micros) -> Vec<u8> {
+    [WATERMARK].into_iter().chain(time.to_le_bytes()).collect()
+}
+
+pub(super) fn parse_watermark(bytes: &[u8]) -> Option<Micros> {
+    Some(Micros::from_le_bytes(bytes.strip_prefix(&[WATERMARK])?.try_into().ok()?))
+}
 
 /// What has become of a feature.
 #[derive(Debug, PartialEq)]
@@ -15,6 +29,8 @@ pub struct Move<'a> {
     pub table_id: u64,
     pub id: &'a str,
     pub cause: Cause,
+    /// When its change was stored, by the cluster's clock.
+    pub time: Micros,
     pub version: u64,
     /// If not, it is gone, or no watch wants it any more.
     pub is_tracked: bool,
@@ -25,9 +41,9 @@ pub struct Move<'a> {
 impl<'a> Move<'a> {
     pub fn encode(&self) -> Vec<u8> {
         let cause = CAUSES.iter().position(|cause| *cause == self.cause).unwrap_or(0);
-        let mut out = Vec::with_capacity(22 + self.table.len() + self.id.len() + self.row.len());
+        let mut out = Vec::with_capacity(30 + self.table.len() + self.id.len() + self.row.len());
         out.extend([cause as u8, self.is_tracked.into()]);
-        out.extend_from_slice([self.table_id, self.version].map(u64::to_le_bytes).as_flattened());
+        out.extend_from_slice([self.time, self.table_id, self.version].map(u64::to_le_bytes).as_flattened());
         for text in [self.table, self.id] {
             out.extend((text.len() as u16).to_le_bytes());
             out.extend_from_slice(text.as_bytes());
@@ -39,6 +55,7 @@ impl<'a> Move<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (&[cause, is_tracked], mut rest) = bytes.split_first_chunk()?;
         let mut number = || Some(u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?));
+        let time = number()?;
         let table_id = number()?;
         let version = number()?;
         let mut text = || {
@@ -48,6 +65,7 @@ impl<'a> Move<'a> {
         let table = text()?;
         let id = text()?;
         Some(Self {
+            time,
             table,
             table_id,
             id,
@@ -61,8 +79,16 @@ impl<'a> Move<'a> {
 
 #[test]
 fn a_move_keeps_its_bytes() {
-    let moved =
-        Move { table: "t", table_id: 1, id: "a", cause: Cause::Expired, version: 2, is_tracked: true, row: b"r" };
-    assert_eq!(moved.encode(), b"\x02\x01\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0t\x01\0ar");
+    let moved = Move {
+        time: 3,
+        table: "t",
+        table_id: 1,
+        id: "a",
+        cause: Cause::Expired,
+        version: 2,
+        is_tracked: true,
+        row: b"r",
+    };
+    assert_eq!(moved.encode(), b"\x02\x01\x03\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0t\x01\0ar");
     assert_eq!(Move::parse(&moved.encode()), Some(moved));
 }
