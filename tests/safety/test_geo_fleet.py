@@ -102,6 +102,14 @@ def test_a_replaced_watch_does_not_tell_of_a_dwell_or_a_silence_again(table, hea
     hear("exit deleted van")
 
 
+def test_a_watch_that_comes_to_allow_a_longer_silence_ends_it(table, hear):
+    table.watch("yard", bbox=YARD, silence="100ms", events=["silent"])
+    table.put("van", 1, 1)
+    hear("silent no_report van")
+    add_watch(table, "--bbox=0,0,2,2", "--silence=1h", "--events=silent", "--name=yard", "--replace")
+    hear("update reshaped van")
+
+
 def test_a_track_that_is_uploaded_late_is_judged_by_its_own_times(table, hear):
     table.watch("yard", bbox=YARD, dwell="5m", silence="10m", events=CROSSINGS)
     track = [(0, 1), (4, 1), (5, 1), (14, 1), (24, 1), (25, 3)]
@@ -146,7 +154,7 @@ def test_pair_by_pairs_only_those_that_share_the_value(table, others, hear):
     for name, properties in [("ann", {"order": 7}), ("bob", {"order": "8"}), ("eve", {})]:
         others.put(name, *east(0), properties=properties)
     table.put("idle", *east(0))
-    table.put("van", *east(0), properties={"order": 7})
+    table.put("van", *east(0), properties={"order": 7.0})
     add_watch(table, f"--near={others.name},100", "--pair-by=order")
     hear("enter snapshot van ann")
     table.put("van", *east(0), properties={"order": 9})
@@ -179,19 +187,18 @@ def test_a_pair_that_moves_at_once_meets_and_parts_in_turn(cli, table, others):
         assert (one["distance"] <= 100) == (one["event"] == "enter")
 
 
-@pytest.mark.xfail(reason="moves are paired in the order that bridges match them")
 def test_two_that_were_in_one_place_at_different_times_have_not_met(cli, table, others, hear):
     table.watch("close", near={"table": others.name, "metres": 100})
     table.put("van", 1, 0)
     others.put("ann", 1, 0)
     cli.ok("pop", table.queue, "--wait=30s")
-    cli.ok("queue", "pause", f"{table.name}.changes")
+    cli.ok("queue", "set", f"{table.name}.changes", "--pause")
     table.put("van", 2, 0)
     table.put("van", 3, 0)
     others.put("ann", 2, 0)
     others.wait_until_matched()
     van = table.put("van", 2, 0)
-    cli.ok("queue", "resume", f"{table.name}.changes")
+    cli.ok("queue", "set", f"{table.name}.changes", "--resume")
     assert hear("exit moved van ann", "enter moved van ann")[1]["new"] == van
 
 
@@ -395,9 +402,9 @@ def test_events_match_a_model_while_bridges_and_a_node_are_killed(tmp_path):
         finish(start_import("vans", [model.report("vans", "post", posts["people"])]))
         finish(start_import("people", model.wander("people", posts["people"], steps=3)))
 
-        for turn, table in enumerate(["vans", "people"]):
+        for turn, (table, other) in enumerate(itertools.permutations(posts)):
             before = model.count()
-            moving = start_import(table, model.wander(table, posts[table], steps=40))
+            moving = start_import(table, model.wander(table, posts[table], steps=30))
             parking = start_import("parked", [model.park(f"parked-{turn}-{number}") for number in range(20)])
             at = before + model.chance.randrange(20, 200)
             eventually(lambda at=at: pushed() >= at, "the first events", PATIENCE, every=0.02)
@@ -406,11 +413,14 @@ def test_events_match_a_model_while_bridges_and_a_node_are_killed(tmp_path):
                 node.kill()
             for bridge in bridges:
                 bridge.process.kill()
-            bridges = start_bridges()
             print(f"killed at {pushed()} of {model.count()} events")
+            # The other side has less of a backlog, and must not be taken to have moved first.
+            assert moving.wait(PATIENCE) == 0
+            following = start_import(other, model.wander(other, posts[other], steps=4))
+            bridges = start_bridges()
             if table == "vans":
                 node.start()
-            finish(moving, parking)
+            finish(following, parking)
 
         heard = cluster.cli.lines("pop", "events", "--all", "--request-timeout=50s")
     model.check(heard)

@@ -174,6 +174,15 @@ def test_a_watch_refuses_a_time_or_a_pairing_that_it_would_not_keep_to(table):
     assert table.watches() == {}
 
 
+def test_a_watch_keeps_clear_of_the_names_that_bridges_use(table):
+    for suffix in ("timers", "turn", "moves", "places"):
+        queue = f"{table.name}.bridge.{suffix}"
+        assert queue in table.fails(400, "PUT", "/watches/fleet", {"bbox": WORLD, "queue": queue})
+    near = {"table": f"{table.name}.stays", "metres": 50}
+    table.fails(400, "PUT", "/watches/fleet", {"near": near, "queue": table.queue})
+    assert table.watches() == {}
+
+
 def test_a_history_refuses_a_span_or_a_page_that_it_cannot_read(table, scene):
     before = scene.state()
     for settings in ({}, {"history": None}, {"history": 30}, {"history": "long"}, {"history": "3661d"}):
