@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fabriq_client::{QueueOptions, TableInfo, TopicOptions, Watch, WatchInfo};
-use fabriq_fence::needs::{Companion, Need, QUEUE_PATIENCE, companion_definition};
+use fabriq_fence::needs::{COMPANION_MARK, Companion, Need, QUEUE_PATIENCE, companion_definition};
 pub use fabriq_fence::watch::{Definition, Event, Fence, Near};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -89,6 +89,15 @@ impl Layer {
             Watch::new(name, json, &fence.cells()).target(fence.queue)
         };
         Ok((watches.into_iter().map(watch).collect(), companions))
+    }
+
+    /// Whether a `near` watch, of this table or another, follows its features.
+    pub async fn is_paired(&self) -> Result<bool> {
+        let pairs = |WatchInfo { definition, .. }: &WatchInfo| {
+            definition.starts_with(COMPANION_MARK.as_bytes())
+                || Fence::stored(definition).is_some_and(|fence| fence.near.is_some())
+        };
+        Ok(self.table.watches(0).await?.watches.iter().filter(|watch| watch.ended.is_none()).any(pairs))
     }
 
     /// The live watches, the oldest first. With a point, only those whose area holds it.

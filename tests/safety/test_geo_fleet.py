@@ -202,6 +202,17 @@ def test_two_that_were_in_one_place_at_different_times_have_not_met(cli, table, 
     assert hear("exit moved van ann", "enter moved van ann")[1]["new"] == van
 
 
+def test_an_imported_track_has_the_meetings_of_its_own_times(table, hear, tmp_path):
+    table.watch("close", near={"table": table.name, "metres": 100})
+    # Each follows the one before it at a distance, and they are together only at the end.
+    rows = [f"{one},{step - 3 * one},0,{MORNING + step}\n" for step in range(30) for one in range(6)]
+    rows += [f"0,0,9,{MORNING + 30}\n", f"1,0,9,{MORNING + 31}\n"]
+    (tmp_path / "day.csv").write_text("id,lon,lat,at\n" + "".join(rows))
+    table.cli.ok("import", table.name, tmp_path / "day.csv", "--time=at")
+    heard = hear("enter moved 0 1", "enter moved 1 0", in_order=False)
+    assert [one["other"]["geometry"]["coordinates"] for one in heard] == [[0, 9]] * 2
+
+
 def test_a_near_watch_goes_on_when_the_other_table_is_made_again(cli, table, others, hear):
     table.put("van", 1, 1)
     others.put("ann", 1, 1)

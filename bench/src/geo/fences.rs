@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fabriq_launcher::wait_for;
+use fabriq_client::Delivery;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use geo_bridge::{Layer, earth::Point, feature::NewFeature, filter::Filter, watch::Definition};
 use serde_json::json;
+use tokio::{sync::watch, time::timeout};
 
 use super::{
     PATIENCE, Scene,
@@ -24,6 +25,9 @@ const ORDERS_PER_SECOND: u64 = 200;
 const OUTSIDE: f64 = 0.18;
 const BEACON: Point = Point { lon: 50.0, lat: 50.0 };
 
+/// How many notifications the probe has had.
+type Probes = watch::Receiver<u64>;
+
 fn order(number: u64) -> Result<(String, Definition)> {
     let mut rng = fastrand::Rng::with_seed(number);
     let watch = json!({ "circle": [rng.f64() * SIDE, rng.f64() * SIDE, 30], "queue": "orders", "events": ["enter"] });
@@ -31,24 +35,27 @@ fn order(number: u64) -> Result<(String, Definition)> {
 }
 
 impl Scene {
-    async fn median_rate(&mut self, total: u64) -> Result<f64> {
+    /// With `probes`, a round lasts until its moves have been paired too.
+    async fn median_rate(&mut self, total: u64, probes: Option<&Probes>) -> Result<f64> {
         let mut rates = Vec::new();
         for _ in 0..ROUNDS {
             let started = Instant::now();
             self.drive(total, None).await?;
-            self.await_pairs().await?;
+            if let Some(probes) = probes {
+                self.await_pairs(probes).await?;
+            }
             rates.push(total as f64 / started.elapsed().as_secs_f64());
         }
         Ok(median(rates))
     }
 
     /// Waits until the bridge has matched all moves so far, by meeting or leaving a beacon that lies apart from the fleet.
-    async fn await_pairs(&self) -> Result<()> {
-        let Ok(before) = self.client.queue_stats("beacon").await else { return Ok(()) };
-        let point = Point { lon: BEACON.lon + (before.pushed % 2) as f64, ..BEACON };
+    async fn await_pairs(&self, probes: &Probes) -> Result<()> {
+        let before = *probes.borrow();
+        let point = Point { lon: BEACON.lon + (before % 2) as f64, ..BEACON };
         self.layer.put(&feature("probe", point), None, None).await?;
-        let has_more = async || self.client.queue_stats("beacon").await.ok().filter(|now| now.pushed > before.pushed);
-        wait_for("the probe is notified", PATIENCE, has_more).await.map(drop)
+        timeout(PATIENCE, probes.clone().wait_for(|count| *count > before)).await??;
+        Ok(())
     }
 
     /// Watches the vehicles for a tenth as many customers, who stand still.
@@ -61,13 +68,10 @@ impl Scene {
             pending.push(customers.send(&feature(&number.to_string(), point), None, None).await?);
         }
         futures_util::future::try_join_all(pending).await?;
-        Layer::create(&self.client, "beacons").await?.put(&feature("beacon", BEACON), None, None).await?;
-        for (table, queue) in [("customers", "meetings"), ("beacons", "beacon")] {
-            let near = definition(json!({ "near": { "table": table, "metres": 50 }, "queue": queue }))?;
-            self.layer.add_watches(vec![(queue.to_owned(), near)]).await?;
-        }
-        self.settle().await?;
-        self.await_pairs().await
+        customers.put(&feature("beacon", BEACON), None, None).await?;
+        let near = definition(json!({ "near": { "table": "customers", "metres": 50 }, "queue": "meetings" }))?;
+        self.layer.add_watches(vec![("meetings".to_owned(), near)]).await?;
+        self.settle().await
     }
 }
 
@@ -78,14 +82,14 @@ fn feature(id: &str, point: Point) -> NewFeature {
 async fn writes(size: u64, report: &mut Report) -> Result<()> {
     let total = report.amount(300_000);
     let mut scene = Scene::start(1, size, report.amount(FENCES)).await?;
-    let plain = scene.median_rate(total).await?;
+    let plain = scene.median_rate(total, None).await?;
     report.figure(&format!("{size} features, plain fences"), plain, "writes/s", Target::None);
     // No dwell is due within the run, but each enter and exit pays for one.
     for (dwell, is_measured) in [(Some("1h"), true), (None, false)] {
         scene.layer.replace_watches(scene.fleet.fences("crossings", dwell)?).await?;
         scene.settle().await?;
         if is_measured {
-            let share = scene.median_rate(total).await? / plain;
+            let share = scene.median_rate(total, None).await? / plain;
             report.figure(
                 &format!("{size} features, a dwell on each fence, over that"),
                 share,
@@ -96,11 +100,22 @@ async fn writes(size: u64, report: &mut Report) -> Result<()> {
     }
     scene.add_customers().await?;
     let client = scene.client.clone();
-    let share = tokio::select! {
-        rate = scene.median_rate(total) => rate? / plain,
-        failed = pop(&client, "meetings", |_| Ok(())) => return failed,
+    let (count, probes) = watch::channel(0);
+    let measuring = async {
+        scene.await_pairs(&probes).await?;
+        scene.median_rate(total, Some(&probes)).await
     };
-    report.figure(&format!("{size} features, two `near` watches as well, over that"), share, "x", Target::AtLeast(0.5));
+    let hear = |meeting: &Delivery| {
+        if meeting.key() == Some("probe") {
+            count.send_modify(|count| *count += 1);
+        }
+        Ok(())
+    };
+    let share = tokio::select! {
+        rate = measuring => rate? / plain,
+        failed = pop(&client, "meetings", hear) => return failed,
+    };
+    report.figure(&format!("{size} features, a `near` watch as well, over that"), share, "x", Target::AtLeast(0.5));
     Ok(())
 }
 

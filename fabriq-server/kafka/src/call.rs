@@ -1,6 +1,6 @@
 //! Who asks, and what a request needs to know to be answered.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
 use fabriq_broker::Key;
 use fabriq_calls::{Caller, Leaders};
@@ -16,11 +16,12 @@ use crate::{
     cluster::{Cluster, LEADER_EPOCH},
     error::{Error, Refusal},
     lanes::Lanes,
-    wire::ByTopic,
+    wire::{ByTopic, Malformed, Parsed},
 };
 
 /// Of one request's questions to the shards.
 const AT_ONCE_MAX: usize = 64;
+const PARTITIONS_MAX: usize = 10_000;
 
 /// A connection that has shown its key.
 pub struct Client {
@@ -71,11 +72,23 @@ impl Client {
     }
 
     pub fn partition(&self, name: &str, number: i32, scope: Scope) -> Result<Partition, Refusal> {
-        let topic = self.topic(name, scope)?;
-        let known = u16::try_from(number).ok().filter(|number| *number < topic.layout.partitions);
-        let missing = || Error::UnknownTopicOrPartition.because(format!("topic `{name}` has no partition {number}"));
-        known.map(|number| topic.partition(number)).ok_or_else(missing)
+        partition_of(&self.topic(name, scope)?, number)
     }
+}
+
+pub fn partition_of(topic: &Retained, number: i32) -> Result<Partition, Refusal> {
+    let known = u16::try_from(number).ok().filter(|number| *number < topic.layout.partitions);
+    let missing =
+        || Error::UnknownTopicOrPartition.because(format!("topic `{}` has no partition {number}", topic.name));
+    known.map(|number| topic.partition(number)).ok_or_else(missing)
+}
+
+/// Each partition of a request is a question to a shard.
+pub fn distinct<T>(topics: ByTopic<T>, number: impl Fn(&T) -> i32) -> Parsed<ByTopic<T>> {
+    let mut seen = HashSet::new();
+    let are_distinct =
+        flatten(&topics).all(|(name, one)| seen.insert((name, number(one))) && seen.len() <= PARTITIONS_MAX);
+    are_distinct.then_some(topics).ok_or(Malformed("it names a partition twice, or over 10,000"))
 }
 
 pub fn check_epoch(asked: Option<i32>) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use bytes::{Bytes, BytesMut};
 use fabriq_support::tls::Stream;
 use tokio::{
     io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
-    sync::{OwnedSemaphorePermit, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     time::timeout,
 };
 
@@ -18,14 +18,17 @@ use crate::{
 
 const REQUEST_BYTES_MAX: usize = 16 << 20;
 const UNANSWERED_MAX: usize = 16;
+const UNANSWERED_BYTES_MAX: usize = 2 * REQUEST_BYTES_MAX;
+/// These need no room, so that large requests hold up nobody's heartbeat.
+const SMALL_BYTES_MAX: u32 = 4096;
 /// Longer than clients keep a connection that they do not use.
 const IDLE_MAX: Duration = Duration::from_secs(600);
 /// A request that has begun must be whole in this time, and an answer taken.
 const FRAME_WITHIN: Duration = Duration::from_secs(60);
 const READ_BUFFER_BYTES: usize = 8 << 10;
 
-/// With the request's share of the door's memory.
-type Unanswered = (Answering, OwnedSemaphorePermit);
+/// With the request's shares of the connection's memory and the door's.
+type Unanswered = (Answering, [OwnedSemaphorePermit; 2]);
 
 pub async fn read_frame(stream: &mut (impl AsyncRead + Unpin), length: usize) -> Option<Bytes> {
     let mut frame = BytesMut::with_capacity(length);
@@ -50,12 +53,15 @@ pub async fn write_frame(stream: &mut (impl AsyncWrite + Unpin), chunks: &[Bytes
 async fn take_request(
     stream: &mut (impl AsyncRead + Unpin),
     client: &Arc<Client>,
+    own_bytes: &Arc<Semaphore>,
 ) -> Option<Result<Unanswered, Malformed>> {
     let length = timeout(IDLE_MAX, stream.read_u32()).await.ok()?.ok()?;
     if length as usize > REQUEST_BYTES_MAX {
         return Some(Err(Malformed("it has over 16 MiB")));
     }
-    let room = client.door.request_bytes.clone().acquire_many_owned(length).await.ok()?;
+    let take =
+        |bytes: &Arc<Semaphore>| bytes.clone().acquire_many_owned(if length > SMALL_BYTES_MAX { length } else { 0 });
+    let room = [take(own_bytes).await.ok()?, take(&client.door.request_bytes).await.ok()?];
     let frame = timeout(FRAME_WITHIN, read_frame(stream, length as usize)).await.ok()??;
     if client.is_revoked() {
         return None;
@@ -69,9 +75,10 @@ async fn read(
     unanswered: mpsc::Sender<Unanswered>,
 ) -> Option<()> {
     let mut stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
+    let own_bytes = Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX));
     loop {
         let place = unanswered.reserve().await.ok()?;
-        match take_request(&mut stream, client).await? {
+        match take_request(&mut stream, client, &own_bytes).await? {
             Ok(request) => place.send(request),
             Err(Malformed(why)) => {
                 tracing::warn!(

@@ -118,6 +118,8 @@ impl Lane {
 
     fn note_failure(&mut self, first: &Label) {
         self.producer = None;
+        // Their connection has ended, and they may be sent again on another.
+        self.waiting.retain(|next| !next.outcome.is_closed());
         if first.sequence == 0 && first.producer < BRIEF_PRODUCER {
             self.followers = BATCHES_PER_APPEND - 1;
             std::mem::take(&mut self.waiting).into_iter().for_each(|next| self.admit(next));

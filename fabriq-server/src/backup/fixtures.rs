@@ -19,8 +19,8 @@ use crate::serve::{
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
 const TABLES: u8 = 51;
-/// These take millions of keys, an upgrade, or a recent `Idempotency-Key`.
-const RARE_TABLES: RangeInclusive<u8> = 39..=42;
+/// These take millions of keys, or copies that format 1 stored.
+const RARE_TABLES: RangeInclusive<u8> = 39..=41;
 /// It takes millions of deduplication ids to get a row here, except in format 1, whose fixtures have one.
 const SINGLE_IDS: u8 = 12;
 /// The kinds of entry that only format 1 writes.

@@ -89,6 +89,12 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         assert_eq!(client.list_keys().await.unwrap().len(), 4);
         cli.ok(&format!("key revoke {}", fs::read_to_string(fixture(format, "maker")).unwrap().trim()));
         assert_eq!(client.list_keys().await.unwrap().len(), 2);
+        assert_eq!(cli.ok("topic read records"), "1\n2\npacked\n");
+        assert_eq!(cli.ok("topic read records --group readers"), "2\npacked\n");
+        assert_eq!(client.group_info("kafka").await.unwrap().offsets[0].offset, Some(4));
+        cli.ok("push records later");
+        assert_eq!(sorted(&cli.ok("pop fed --count 5 --wait 60s")), sorted("0\n1\n2\npacked\nlater\n"));
+        assert_eq!(geo.json("history t a")[0]["properties"]["name"], "Kiel");
     }
     assert_eq!(client.table("rows").unwrap().stats().await.unwrap().rows, 1);
     assert_eq!(geo.json("query t --nearest 0,0,1")[0]["properties"]["name"], "Kiel");
@@ -169,6 +175,37 @@ async fn restored() -> Cluster {
     restore(&cluster, &file);
     cluster.launch().await.unwrap();
     cluster
+}
+
+/// Returns a Kafka consumer, which keeps a roster in its group.
+async fn write_topic(cluster: &Cluster, client: &Client) -> Process {
+    let cli = Cli::fabriq(cluster);
+    let kcat = |arguments: &str| {
+        let key = cluster.key();
+        let (id, secret) = key.split_once(':').unwrap();
+        let login = format!(
+            "-X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=PLAIN -X sasl.username={id} -X sasl.password={secret}"
+        );
+        let mut command = Command::new("kcat");
+        command.args(format!("-b {} {login} {arguments}", cluster.nodes[0].address).split(' '));
+        command
+    };
+    cli.ok("topic create records --retention forever --partitions 1");
+    cli.ok("queue create fed");
+    cli.ok("topic subscribe records fed");
+    (0..3).for_each(|number| drop(cli.ok(&format!("push records {number}"))));
+    let file = cluster.directory.path().join("record");
+    fs::write(&file, "packed").unwrap();
+    assert!(kcat("-P -t records -z gzip -X enable.idempotence=true").arg(file).status().unwrap().success());
+    until("the queue is fed", async || client.queue_stats("fed").await.unwrap().pushed == 4).await;
+    client.delete_records("records", 0, 1).await.unwrap();
+    cli.ok("topic read records --group readers --count 1");
+    let member = Process(
+        kcat("-G kafka -q -X auto.offset.reset=earliest -X auto.commit.interval.ms=100 records").spawn().unwrap(),
+    );
+    until("it has committed", async || client.group_info("kafka").await.is_ok_and(|group| !group.offsets.is_empty()))
+        .await;
+    member
 }
 
 #[tokio::test]
@@ -258,7 +295,13 @@ async fn write() {
         .write(RowWrite::put("k", b"v").index(1).ttl(10 * YEAR))
         .await
         .unwrap();
+    let _member = write_topic(&cluster, &client).await;
+    let forgetful = client.create_table("forgetful", "").await.unwrap();
+    forgetful.set_history(YEAR).await.unwrap();
+    forgetful.write(RowWrite::put("k", b"v")).await.unwrap();
+    forgetful.set_history(Duration::ZERO).await.unwrap();
     geo.ok("watch add t --queue fence --circle 10,54,50000");
+    client.table("t").unwrap().set_history(10 * YEAR).await.unwrap();
     geo.feed("import t -", b"id,lon,lat,name\na,10.1,54.3,Kiel\nb,139.7,35.7,Tokyo\n");
 
     // Tokens that pass from shard to shard keep the outboxes busy.

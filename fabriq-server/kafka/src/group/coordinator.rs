@@ -1,7 +1,7 @@
 //! Runs the groups of the shards that this node leads, each behind a lock that its requests take in turn.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -12,11 +12,12 @@ use fabriq_calls::{Caller, Failure, Leaders, lock};
 use fabriq_protocol::{
     GroupId,
     access::{KeyEntry, Scope},
-    group::{self, Author, Offset, PutRoster},
+    fault::Code,
+    group::{self, Author, GroupEntry, Offset, PutRoster, ROSTER_BYTES_MAX},
     reply::Done,
 };
 use tokio::{
-    sync::{OwnedMutexGuard, oneshot},
+    sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, oneshot},
     time::{Instant, sleep},
 };
 
@@ -24,6 +25,10 @@ use super::{Credentials, Join, Joined, Phase, Roster, Synced, membership::Member
 use crate::{cluster::Cluster, error::Error};
 
 const GROUPS_MAX: usize = 20_000;
+const PROTOCOLS_MAX: usize = 16;
+const MEMBER_BYTES_MAX: usize = 256 << 10;
+/// Of the members of all groups.
+const ALL_BYTES_MAX: usize = 256 << 20;
 /// How often a group with members looks at the time, and the node at what it leads.
 const TICK: Duration = Duration::from_millis(100);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -36,11 +41,16 @@ struct Loaded {
     term: u64,
     membership: Membership,
     used_at: Instant,
+    /// Those that it had offsets in when it was loaded.
+    stored_topics: BTreeSet<String>,
+    /// Its part of the memory for members, as of its last change.
+    room: Option<OwnedSemaphorePermit>,
 }
 
 pub struct Coordinator {
     broker: Arc<Broker>,
     groups: Mutex<HashMap<String, Arc<Slot>>>,
+    bytes: Arc<Semaphore>,
 }
 
 /// A loaded group, for one request at a time.
@@ -52,13 +62,27 @@ struct Turn<'a> {
 
 impl Coordinator {
     pub fn start(broker: Arc<Broker>) -> Arc<Self> {
-        let coordinator = Arc::new(Self { broker, groups: Mutex::default() });
+        let coordinator =
+            Arc::new(Self { broker, groups: Mutex::default(), bytes: Semaphore::new(ALL_BYTES_MAX).into() });
         tokio::spawn(coordinator.clone().adopt_groups());
         coordinator
     }
 
     pub async fn join(self: &Arc<Self>, name: &str, key: &Key, join: Join) -> Result<Joined, Error> {
+        if join.member.protocols.len() > PROTOCOLS_MAX || join.member.bytes() > MEMBER_BYTES_MAX {
+            return Err(Error::GroupMaxSizeReached);
+        }
+        if self.bytes.available_permits() < ROSTER_BYTES_MAX {
+            return Err(Error::CoordinatorNotAvailable);
+        }
+        // One that subscribes to nothing must not be a way in for a key that may consume nothing.
+        key.entry
+            .rights
+            .iter()
+            .find(|right| [Scope::POP, Scope::ADMIN].contains(&right.scope))
+            .ok_or(Error::GroupAuthorizationFailed)?;
         check_rights(&key.entry, Scope::POP, &join.member.topics(&join.protocol_type))?;
+        check_rights(&key.entry, Scope::POP, &self.turn(name).await?.loaded().stored_topics)?;
         let (to, joined) = oneshot::channel();
         self.change(name, key, move |group, now| group.join(join, to, now)).await?;
         joined.await.unwrap_or(Err(Error::NotCoordinator))
@@ -112,7 +136,10 @@ impl Coordinator {
         let mut turn = self.turn(name).await?;
         let membership = &turn.loaded().membership;
         check_rights(&key.entry, Scope::SEE, membership.topics())?;
-        Ok((membership.phase(), membership.roster().clone()))
+        let described = (membership.phase(), membership.roster().clone());
+        // Any name can be asked about.
+        turn.slot.take_if(|loaded| loaded.membership.is_idle());
+        Ok(described)
     }
 
     /// It runs to its end, whatever becomes of the request.
@@ -154,8 +181,7 @@ impl Coordinator {
         let term = self.term_of(name)?;
         if slot.as_ref().is_none_or(|loaded| loaded.term != term) {
             *slot = None;
-            let membership = Membership::new(self.load(name).await?, Instant::now());
-            *slot = Some(Loaded { term, membership, used_at: Instant::now() });
+            *slot = Some(self.load(name, term).await?);
         }
         let mut turn = Turn { coordinator: self, name, slot };
         turn.loaded().used_at = Instant::now();
@@ -176,32 +202,41 @@ impl Coordinator {
         Ok(slot)
     }
 
-    async fn load(&self, name: &str) -> Result<Roster, Error> {
+    async fn load(&self, name: &str, term: u64) -> Result<Loaded, Error> {
         let root = self.root()?;
         let stored =
             self.broker.session(&root).admin().find_group(name).await.map_err(|_| Error::CoordinatorNotAvailable)?;
+        let GroupEntry { offsets, roster, .. } = stored.unwrap_or_default();
         // A roster only spares its members a rebalance.
-        Ok(Roster::decode(stored.unwrap_or_default().roster.into()).unwrap_or_default())
+        let membership = Membership::new(Roster::decode(roster.into()).unwrap_or_default(), Instant::now());
+        let stored_topics = offsets.into_iter().map(|offset| offset.topic).collect();
+        Ok(Loaded { term, membership, used_at: Instant::now(), stored_topics, room: None })
     }
 
     /// Ends a group's sessions and phases when they are due, and forgets it once it is idle or another node's.
     async fn keep_time(self: Arc<Self>, name: String, shared: Arc<Slot>) {
+        let mut has_members = false;
         loop {
             sleep(TICK).await;
+            // Heartbeats that wait for the lock behind this are not late.
+            let now = Instant::now();
             let mut slot = shared.clone().lock_owned().await;
             let term = self.term_of(&name);
             slot.take_if(|loaded| {
                 term != Ok(loaded.term) || loaded.membership.is_idle() && loaded.used_at.elapsed() > IDLE_MAX
             });
             if let Some(loaded) = slot.as_mut() {
-                loaded.membership.advance(Instant::now());
-                if (Turn { coordinator: &self, name: &name, slot }).save().await.is_err() {
-                    // Its members must still expire.
-                    let _ = self.turn(&name).await;
-                }
+                has_members = !loaded.membership.is_idle();
+                loaded.membership.advance(now);
+                let _ = Turn { coordinator: &self, name: &name, slot }.save().await;
                 continue;
             }
             drop(slot);
+            // After a failure, the members of the stored roster must still expire.
+            if has_members && term.is_ok() {
+                let _ = self.turn(&name).await;
+                continue;
+            }
             let mut groups = lock(&self.groups);
             if Arc::strong_count(&shared) == 2 && shared.try_lock().is_ok_and(|slot| slot.is_none()) {
                 groups.remove(&name);
@@ -246,7 +281,11 @@ impl Turn<'_> {
     /// Stores the roster if it has changed, and then lets the answers go. If that fails, all who wait must ask again.
     async fn save(mut self) -> Result<(), Error> {
         let (coordinator, name) = (self.coordinator, self.name);
-        let Loaded { term, membership, .. } = self.loaded();
+        let Loaded { term, membership, room, .. } = self.loaded();
+        let bytes =
+            membership.roster().members.values().map(|member| member.bytes() + member.assignment.len()).sum::<usize>();
+        *room = None;
+        *room = coordinator.bytes.clone().try_acquire_many_owned(bytes as u32).ok();
         if let Some(roster) = membership.take_unsaved() {
             let members = roster.members.len() as u32;
             let roster = if members > 0 { roster.encode() } else { Vec::new() };
@@ -254,7 +293,8 @@ impl Turn<'_> {
             let put = PutRoster { group: name.to_owned(), term: *term, members, roster };
             if let Err(failure) = store(coordinator.broker.session(&root).admin(), put).await {
                 *self.slot = None;
-                return Err(Error::about_group(&failure, Error::InconsistentGroupProtocol));
+                let error = Error::about_group(&failure, Error::InconsistentGroupProtocol);
+                return Err(if failure.is(Code::TOO_LARGE) { Error::GroupMaxSizeReached } else { error });
             }
         }
         membership.send_replies();

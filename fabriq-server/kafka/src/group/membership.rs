@@ -14,7 +14,7 @@ use super::{Member, Roster};
 use crate::error::Error;
 
 const SESSIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(1800);
-const PROTOCOLS_MAX: usize = 16;
+
 /// An empty group waits this long for the members that start together.
 const GATHERING: Duration = Duration::from_millis(300);
 
@@ -85,8 +85,10 @@ pub struct Synced {
 pub struct Membership {
     roster: Roster,
     phase: Phase,
-    /// All that its members have subscribed to since it was last empty.
+    /// What its members subscribe to, and some that have left did.
     topics: BTreeSet<String>,
+    /// Those of the stored roster that have not been heard. An instance may have got another id since it was stored.
+    unheard: BTreeSet<String>,
     expiries: BTreeMap<String, Instant>,
     /// The ids that were given out and not yet used, each with its expiry.
     promised: BTreeMap<String, Instant>,
@@ -101,7 +103,8 @@ impl Membership {
     pub fn new(roster: Roster, now: Instant) -> Self {
         Self {
             phase: if roster.members.is_empty() { Phase::Empty } else { Phase::Stable },
-            topics: roster.members.values().flat_map(|member| member.topics(&roster.protocol_type)).collect(),
+            topics: roster.topics(),
+            unheard: roster.members.keys().cloned().collect(),
             expiries: roster.members.iter().map(|(id, member)| (id.clone(), now + member.session)).collect(),
             roster,
             promised: BTreeMap::new(),
@@ -149,12 +152,15 @@ impl Membership {
     fn check_id(&self, id: &str, instance: Option<&str>) -> Result<(), Error> {
         match self.roster.members.get(id) {
             Some(member) if instance.is_none() || member.instance.as_deref() == instance => Ok(()),
-            _ if self.id_of(instance).is_some() => Err(Error::FencedInstanceId),
+            _ if self.id_of(instance).is_some_and(|holder| !self.unheard.contains(holder)) => {
+                Err(Error::FencedInstanceId)
+            }
             _ => Err(Error::UnknownMemberId),
         }
     }
 
     fn renew(&mut self, id: &str, now: Instant) {
+        self.unheard.remove(id);
         self.expiries.insert(id.to_owned(), now + self.roster.members[id].session);
     }
 
@@ -196,7 +202,7 @@ impl Membership {
             || self.roster.members.iter().filter(|(id, _)| Some(*id) != earlier.as_ref()).map(|(_, other)| other);
         let is_shared = |(name, _): &(String, Bytes)| others().all(|other| other.metadata(name).is_some());
         let is_same_type = others().next().is_none() || *protocol_type == self.roster.protocol_type;
-        if !is_same_type || member.protocols.len() > PROTOCOLS_MAX || !member.protocols.iter().any(is_shared) {
+        if !is_same_type || !member.protocols.iter().any(is_shared) {
             return Err(Error::InconsistentGroupProtocol);
         }
         let count = others().count() + self.promised.keys().filter(|promised| *promised != id).count();
@@ -240,9 +246,12 @@ impl Membership {
             member.instance = old.instance;
         }
         self.promised.remove(&id);
-        self.topics.extend(topics);
+
         self.roster.protocol_type = protocol_type;
         self.roster.members.insert(id.clone(), member);
+        if !topics.iter().all(|topic| self.topics.contains(topic)) {
+            self.topics = self.roster.topics();
+        }
         self.renew(&id, now);
         // A leader that has restarted is told its old id, so that it makes no assignment which nobody would get.
         let joined = needs_no_rebalance.then(|| self.joined(&id));

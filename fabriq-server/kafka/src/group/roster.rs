@@ -7,7 +7,10 @@
 //!
 //! The fields are encoded as in a flexible request.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 
@@ -68,6 +71,10 @@ impl Roster {
     /// A group without members has only its offsets, which consumers stored.
     pub fn kind(&self) -> &str {
         if self.members.is_empty() { CONSUMER } else { &self.protocol_type }
+    }
+
+    pub fn topics(&self) -> BTreeSet<String> {
+        self.members.values().flat_map(|member| member.topics(&self.protocol_type)).collect()
     }
 
     pub fn encode(&self) -> Vec<u8> {

@@ -12,12 +12,12 @@ use fabriq_protocol::{
 };
 use tokio::{
     sync::OwnedSemaphorePermit,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::Request;
 use crate::{
-    call::{Call, Client, check_epoch, flatten, regroup},
+    call::{Call, Client, check_epoch, distinct, flatten, regroup},
     cluster::NO_BROKER,
     error::Error,
     wire::{ByTopic, NO_ELEMENTS, NO_THROTTLE, Parsed, Reader, Since, Writer},
@@ -29,6 +29,8 @@ const WAIT_MAX: Duration = Duration::from_secs(30);
 const PARTITIONS_READ_MAX: usize = 32;
 /// How long it lets records gather, when there are some and too few.
 const GATHER_FOR: Duration = Duration::from_millis(20);
+/// While slow readers hold the memory for answers, others get none with records.
+const ROOM_WITHIN: Duration = Duration::from_secs(1);
 const NO_SESSION: i32 = 0;
 
 pub struct Fetch {
@@ -56,6 +58,7 @@ impl Request for Fetch {
             let (_last_epoch, _start) = (from.since::<i32>(12)?, from.since::<i64>(5)?);
             Ok(Wanted { number, epoch, offset, bytes_max: from.get()? })
         })?;
+        let topics = distinct(topics, |wanted| wanted.number)?;
         let bytes_max = ANSWER_BYTES_MAX.min(bytes_max.max(1) as usize);
         Ok(Self { wait: wait.min(WAIT_MAX), bytes_min: bytes_min.max(0) as usize, bytes_max, topics })
     }
@@ -125,7 +128,13 @@ impl Fetch {
                 .map(|&at| FetchRecords { bytes_max: share.min(fetches[at].bytes_max), ..fetches[at].clone() }),
         );
         let most = reads.iter().map(|read| read.bytes_max + BODY_BYTES_MAX as u32).sum();
-        *room = client.door.fetched_bytes.clone().acquire_many_owned(most).await.ok();
+        *room = timeout(ROOM_WITHIN, client.door.fetched_bytes.clone().acquire_many_owned(most))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        if room.is_none() {
+            return 0;
+        }
         for (&at, page) in chosen.iter().zip(client.caller().fetch_now(&reads).await) {
             pages[at] = check_range(client.caller(), &fetches[at], page).await;
         }

@@ -1,10 +1,10 @@
 //! ListOffsets: the start or end of partitions, or their first record of some time.
 
-use fabriq_protocol::{MILLISECOND, access::Scope};
+use fabriq_protocol::{MILLISECOND, access::Scope, limits::UNPACKED_BYTES_MAX};
 
 use super::Request;
 use crate::{
-    call::{Call, Client, check_epoch, flatten, gather, regroup},
+    call::{Call, Client, check_epoch, distinct, flatten, gather, regroup},
     cluster::LEADER_EPOCH,
     error::Error,
     wire::{ByTopic, NO_THROTTLE, Parsed, Reader, Since, Writer},
@@ -25,7 +25,9 @@ struct Wanted {
 impl Request for ListOffsets {
     fn read(from: &mut Reader) -> Parsed<Self> {
         let (_replica, _isolation) = (from.get::<i32>()?, from.since::<i8>(2)?);
-        from.by_topic(|from| Ok(Wanted { number: from.get()?, epoch: from.since(4)?, time: from.get()? })).map(Self)
+        let topics =
+            from.by_topic(|from| Ok(Wanted { number: from.get()?, epoch: from.since(4)?, time: from.get()? }))?;
+        distinct(topics, |wanted| wanted.number).map(Self)
     }
 
     async fn answer(self, call: &mut Call, out: &mut Writer) {
@@ -51,6 +53,8 @@ impl Wanted {
         let partition = client.partition(name, self.number, Scope::SEE)?;
         check_epoch(self.epoch)?;
         let time = u64::try_from(self.time).ok().map(|time| time.saturating_mul(MILLISECOND));
+        // A search by time decompresses a batch.
+        let _room = client.door.fetched_bytes.acquire_many(time.map_or(0, |_| UNPACKED_BYTES_MAX as u32)).await;
         let found = client.caller().seek(partition, time).await;
         let (bounds, found_at) = found.map_err(|failure| Error::about_topic(&failure, Error::LeaderNotAvailable))?;
         match self.time {

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use fabriq_core::packing;
-use fabriq_protocol::{access::Scope, fault::Code, limits::UNPACKED_BYTES_MAX};
+use fabriq_protocol::{access::Scope, fault::Code, limits::UNPACKED_BYTES_MAX, topic::Retained};
 use tokio::sync::oneshot;
 
 use super::{Answer, Answering};
 use crate::{
-    call::{Client, flatten, regroup},
+    call::{Client, flatten, partition_of, regroup},
     error::{Error, Refusal},
     lanes::Outcome,
     wire::{ByTopic, NO_ELEMENTS, NO_THROTTLE, Parsed, Reader, Since, Writer},
@@ -38,7 +38,7 @@ impl Produce {
     fn submit_one(
         &self,
         client: &Client,
-        name: &str,
+        topic: &Result<Retained, Refusal>,
         (number, batch): &(i32, Bytes),
         unpacked: &mut usize,
     ) -> Result<oneshot::Receiver<Outcome>, Refusal> {
@@ -48,7 +48,7 @@ impl Produce {
         if self.is_transactional {
             return Err(Error::TransactionalIdAuthorizationFailed.because("fabriq has no transactions"));
         }
-        let partition = client.partition(name, *number, Scope::PUSH)?;
+        let partition = partition_of(topic.as_ref().map_err(Refusal::clone)?, *number)?;
         if *unpacked >= UNPACKED_PER_REQUEST_MAX {
             return Err(Error::MessageTooLarge
                 .because(format!("the request decompresses to over {UNPACKED_PER_REQUEST_MAX} bytes")));
@@ -65,11 +65,14 @@ impl Produce {
     pub async fn submit(self, client: &Client, mut out: Writer) -> Answering {
         let mut unpacked = 0;
         let mut submitted = Vec::new();
-        for (name, partition) in flatten(&self.topics) {
-            submitted.push((partition.0, self.submit_one(client, name, partition, &mut unpacked)));
-            // Much decompressing must not hold up the node's other work.
-            if unpacked > UNPACKED_BYTES_MAX / 4 {
-                tokio::task::yield_now().await;
+        for (name, partitions) in &self.topics {
+            let topic = find(name, partitions, client).await;
+            for partition in partitions {
+                submitted.push((partition.0, self.submit_one(client, &topic, partition, &mut unpacked)));
+                // Much decompressing must not hold up the node's other work.
+                if unpacked > UNPACKED_BYTES_MAX / 4 {
+                    tokio::task::yield_now().await;
+                }
             }
         }
         Box::pin(async move {
@@ -101,5 +104,14 @@ impl Produce {
             out.put(Since(1, NO_THROTTLE));
             Some(Answer::new(out, None))
         })
+    }
+}
+
+/// This node's catalog may be behind. To refuse a batch for that, and then take the next, would put them out of order.
+async fn find(name: &str, partitions: &[(i32, Bytes)], client: &Client) -> Result<Retained, Refusal> {
+    let has_all = |topic: &Retained| partitions.iter().all(|(number, _)| *number < topic.layout.partitions.into());
+    match client.topic(name, Scope::PUSH) {
+        Ok(topic) if has_all(&topic) => Ok(topic),
+        _ => client.latest_topic(name, Scope::PUSH).await,
     }
 }

@@ -8,7 +8,8 @@ mod sorter;
 use std::{fs::File, os::fd::AsFd, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use fabriq_client::{Client, PendingWrite};
+use fabriq_client::{Client, PendingWrite, WriteOutcome};
+use futures_util::future::{MaybeDone, maybe_done};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64;
@@ -35,10 +36,18 @@ pub struct Import {
 }
 
 /// A row's line, the hash of its id, and its write.
-type Sent = (u64, u64, crate::Result<PendingWrite>);
+type Sent = (u64, u64, crate::Result<MaybeDone<PendingWrite>>);
 
-/// Until the rows end, or no more are wanted.
+async fn await_all(writes: &mut [Sent]) {
+    for write in writes.iter_mut().flat_map(|(.., write)| write) {
+        write.await;
+    }
+}
+
+/// Until the rows end, or no more are wanted. Pairs are judged in the order of the writes, so where there are any, a row goes
+/// only once those of other times before it are stored.
 async fn send(layer: Layer, ttl: Option<Duration>, mut chunks: mpsc::Receiver<Chunk>, sent: mpsc::Sender<Vec<Sent>>) {
+    let mut is_paired = None;
     loop {
         let chunk = tokio::select! {
             chunk = chunks.recv() => chunk,
@@ -46,10 +55,32 @@ async fn send(layer: Layer, ttl: Option<Duration>, mut chunks: mpsc::Receiver<Ch
         };
         let (Some(chunk), Ok(place)) = (chunk, sent.reserve().await) else { return };
         let mut writes = Vec::with_capacity(chunk.len());
-        for (line, new_feature) in chunk {
-            writes.push((line, xxh3_64(new_feature.id.as_bytes()), layer.send(&new_feature, None, ttl).await));
+        if is_paired.is_none() && chunk.iter().any(|(_, new_feature)| new_feature.time.is_some()) {
+            // A key that may only write cannot tell.
+            is_paired = Some(layer.is_paired().await.unwrap_or(false));
+        }
+        for wave in chunk.chunk_by(|(_, one), (_, next)| is_paired != Some(true) || one.time == next.time) {
+            let first = writes.len();
+            for (line, new_feature) in wave {
+                writes.push((
+                    *line,
+                    xxh3_64(new_feature.id.as_bytes()),
+                    layer.send(new_feature, None, ttl).await.map(maybe_done),
+                ));
+            }
+            if is_paired == Some(true) {
+                await_all(&mut writes[first..]).await;
+            }
         }
         place.send(writes);
+    }
+}
+
+async fn outcome(write: crate::Result<MaybeDone<PendingWrite>>) -> crate::Result<WriteOutcome> {
+    match write? {
+        MaybeDone::Future(pending) => Ok(pending.await?),
+        MaybeDone::Done(outcome) => Ok(outcome?),
+        MaybeDone::Gone => unreachable!("nothing takes its output"),
     }
 }
 
@@ -58,7 +89,7 @@ async fn confirm(mut sent: mpsc::Receiver<Vec<Sent>>, report: &Report) -> Counte
     let mut counters = Counters::default();
     while let Some(writes) = sent.recv().await {
         for (line, id, write) in writes {
-            counters.count(line, id, async { Ok(write?.await?) }.await, report);
+            counters.count(line, id, outcome(write).await, report);
         }
         report.progress.set_message(format!("{} stored", counters.stored()));
         if counters.failure.is_some() {

@@ -121,3 +121,10 @@ fn the_next_coordinator_goes_on_from_the_roster_until_its_members_fall_silent() 
     assert!(scene.group.take_unsaved().unwrap().members.is_empty());
     assert_eq!(scene.hears(&member("", -1)), [Error::UnknownMemberId, Error::None]);
 }
+
+#[test]
+fn a_static_member_whose_new_id_was_never_stored_is_told_to_join_again() {
+    let mut scene = Scene::stable();
+    scene.group = Membership::new(scene.group.roster().clone(), scene.now);
+    assert_eq!(scene.hears(&Credentials { instance: Some("i".into()), ..member("c", 2) }), [Error::UnknownMemberId; 2]);
+}
