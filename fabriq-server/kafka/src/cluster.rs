@@ -105,7 +105,10 @@ impl<'a> Cluster<'a> {
     /// The shards that this node leads, each with its term.
     pub fn led_here(&self) -> impl Iterator<Item = (GroupId, u64)> {
         let shards = self.leaders.split_last().map_or(&[][..], |(_, shards)| shards);
-        (0..).zip(shards).filter(|(_, leader)| leader.node == self.node).map(|(shard, leader)| (shard, leader.term))
+        (0..)
+            .zip(shards)
+            .filter(|(_, leader)| leader.node == self.node && self.node != 0)
+            .map(|(shard, leader)| (shard, leader.term))
     }
 
     /// A node that is down leads nothing. It is left out, since an administrator's client asks each one that is listed.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::http::Method;
 use fabriq_broker::Broker;
 use fabriq_calls::{Membership, RequestId};
+use fabriq_protocol::access::Scope;
 use fabriq_support::{
     api::{Body, Done, Json, NoMembers, Status},
-    error::Result,
+    error::{Code, Error, Result},
     openapi::{Api, Operation},
 };
 use schemars::JsonSchema;
@@ -118,6 +119,7 @@ struct Commit {
 }
 
 async fn commit(call: Call, Body(Commit { topic, reader, positions }): Body<Commit>) -> Result<Done> {
+    call.key.entry.check(Scope::POP, &topic.0).map_err(|fault| Error::new(Code::Forbidden, fault))?;
     let offsets = positions.into_iter().map(|place| (place.partition, place.offset)).collect();
     let caller = call.session().admin();
     caller.check_reached(&caller.retained(&topic.0).await?, &offsets).await?;

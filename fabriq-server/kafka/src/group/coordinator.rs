@@ -250,6 +250,10 @@ impl Coordinator {
         let mut adopted: BTreeMap<GroupId, u64> = BTreeMap::new();
         loop {
             sleep(LOOK_EVERY).await;
+            let has_topics = self.broker.metadata().retained_names().next().is_some();
+            let Some(root) = self.root().ok().filter(|_| has_topics) else { continue };
+            // A node learns who leads what once it has a session.
+            self.broker.session(&root);
             let led = Vec::from_iter(Cluster::new(&self.broker, &[]).led_here());
             for (shard, term) in led {
                 if adopted.get(&shard) != Some(&term) && self.adopt(shard).await.is_some() {

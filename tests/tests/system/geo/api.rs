@@ -43,7 +43,9 @@ async fn every_described_route_exists_and_needs_a_key() {
     let wrong = format!("{}x", site.bridge.key);
     let is_guarded = |path: &str| path.starts_with("/v1/") && !path.ends_with("/feed");
     for (path, methods) in description["paths"].as_object().unwrap().iter().filter(|(path, _)| is_guarded(path)) {
-        for method in ["get", "put", "post", "delete"].into_iter().filter(|method| methods.get(method).is_some()) {
+        for method in
+            ["get", "put", "patch", "post", "delete"].into_iter().filter(|method| methods.get(method).is_some())
+        {
             for key in ["", "a:b", &wrong] {
                 let status = site.request(&method.to_uppercase(), &path.replace(['{', '}'], ""), key, "").0;
                 assert_eq!(status, 401, "{method} {path}");
@@ -51,7 +53,7 @@ async fn every_described_route_exists_and_needs_a_key() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 15);
+    assert_eq!(checked, 17);
 }
 
 #[tokio::test]
