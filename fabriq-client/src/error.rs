@@ -28,12 +28,12 @@ pub enum ErrorKind {
     DiskFull,
     /// The lease ended first, so the message was or will be delivered again. Or a reader has lost its partition.
     LeaseLost,
-    /// A reader's offset is not in its partition: retention has overtaken it, or it is past the end.
-    OutOfRange,
     /// The cluster, or the part of it that was needed, did not answer in time.
     Unavailable,
     /// A newer server gave a reason that this client does not know.
     Other,
+    /// A reader's offset is not in its partition: retention has overtaken it, or it is past the end.
+    OutOfRange,
 }
 
 /// An operation that failed, or whose outcome is unknown.

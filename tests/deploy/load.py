@@ -47,6 +47,7 @@ def traffic(machines, body="paid"):
     run("fabriq", "topic", "create", "rides", "--partitions", "1")
     run("fabriq", "push", "rides", body)
     assert body in run("fabriq", "topic", "read", "rides", "--group", "billing")
+    run("fabriq", "topic", "subscribe", "rides", "orders")
 
     queue = f"https://{address}/v1/queues/orders"
     ok(http(f"{queue}/messages", "POST", {"body": body}, bearer(url)))
