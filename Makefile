@@ -91,10 +91,16 @@ lint-peers:
 lint-bench-sdks:
 	bench/sdks/run lint
 
-# Needs a nightly toolchain and cargo-fuzz. The decoders start from the golden records.
+# The flags are those that tell libFuzzer what an input has covered. Naming the target keeps them from the build scripts.
+fuzz: HOST = $(shell rustc --print host-tuple)
+fuzz: export RUSTFLAGS = --cfg fuzzing -Cdebug-assertions -Cpasses=sancov-module \
+	$(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)
 fuzz:
-	mkdir -p fuzz/corpus/decoders
+	mkdir -p fuzz/corpus/decoders fuzz/corpus/kafka fuzz/artifacts
 	while read -r bytes _; do \
 		echo "$$bytes" | tr a-f A-F | basenc --base16 --decode > "fuzz/corpus/decoders/$$(echo "$$bytes" | cut -c1-2)"; \
 	done < fabriq-server/core/src/formats.golden
-	for target in decoders kafka; do cargo +nightly fuzz run $$target -- -max_total_time=$(or $(SECONDS),600) || exit; done
+	cp Cargo.lock fuzz/
+	cargo build --manifest-path fuzz/Cargo.toml --target $(HOST)
+	printf '%s\n' decoders kafka | xargs -P2 -I@ fuzz/target/$(HOST)/debug/@ fuzz/corpus/@ -artifact_prefix=fuzz/artifacts/ \
+		-max_total_time=$(or $(SECONDS),600) -rss_limit_mb=1024 -timeout=10 -print_final_stats=1

@@ -162,7 +162,7 @@ impl Table {
         Ok(RowPage { rows: rows.into_iter().map(Row::from).collect(), next })
     }
 
-    /// For geo-bridge: how many rows each of up to 64 ranges has, at least. No shard counts more than `max` in one.
+    /// For geo-bridge: how many rows each of up to 64 ranges has, at least. It counts to about `max`.
     #[doc(hidden)]
     pub async fn count_ranges(&self, ranges: &[RangeInclusive<u64>], max: u32) -> Result<Vec<u32>, Error> {
         let ranges = ranges.iter().map(|range| (*range.start(), *range.end())).collect();

@@ -24,7 +24,7 @@ use crate::{
 const NEAREST_BYTES_MAX: usize = 16 << 20;
 /// The first scan gives up at this many rows, and four more for each feature that is wanted.
 const FIRST_ROWS: u32 = 1024;
-/// A block with this many rows is split, and not read. No shard counts further.
+/// A block with this many rows is split, and not read.
 const CROWDED: u32 = 48;
 /// One round reads blocks with about this many rows. That doubles each time, since a filter that few pass needs most rows.
 const ROUND_ROWS: u32 = 128;

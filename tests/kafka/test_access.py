@@ -140,3 +140,10 @@ def test_a_group_needs_rights_on_all_that_its_members_read(server, cluster, name
         assert owner.commit() == Error.NONE
         _, topics, _ = limited(OFFSET_FETCH, name, None)
         assert not topics
+
+
+def test_an_empty_group_needs_rights_on_the_topics_of_its_offsets(server, cluster, name):
+    mine, theirs = server.topic(), server.topic()
+    cluster.cli.ok("group", "reset", name, "--topic", theirs, "--to=earliest")
+    with Connection(server.coordinator(name), cluster.key(pop=[mine])) as limited:
+        assert Member(limited, name, mine, "intruder").join() == Error.GROUP_AUTHORIZATION_FAILED

@@ -185,6 +185,24 @@ def test_a_huge_length_or_count_closes_the_connection(door):
         assert stranger.is_closed()
 
 
+@pytest.mark.parametrize("numbers", [[0, 0], range(10_001)])
+def test_naming_a_partition_twice_or_too_many_closes_the_connection(door, numbers):
+    topic = door.topic()
+    fetch = FETCH, -1, 0, 0, 1000, 0, 0, -1, [(topic, [(number, 0, 0, -1, 1000) for number in numbers])], []
+    for asked in (fetch, (LIST_OFFSETS, -1, 0, [(topic, [(number, 1000) for number in numbers])])):
+        with door.connect() as connection:
+            connection.send(*asked)
+            assert connection.is_closed()
+
+
+def test_a_member_that_brings_too_much_is_refused(door, name):
+    wish = subscription(door.topic())
+    with door.connect() as connection:
+        for protocols in ([(str(number), wish) for number in range(17)], [("range", wish + bytes(256 << 10))]):
+            _, error, *_ = connection(JOIN_GROUP, name, 30_000, 100, "", "one", "consumer", protocols)
+            assert error == Error.GROUP_MAX_SIZE_REACHED
+
+
 def test_a_batch_that_claims_too_much_is_refused(door):
     def record(*fields):
         body = b"\0\0\0" + b"".join(map(signed, fields))

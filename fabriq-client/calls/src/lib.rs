@@ -3,6 +3,7 @@
 //! How a leader is reached is left to [`Leaders`]: the SDK dials it, and a node's broker has its own node relay. This
 //! crate is internal to fabriq.
 
+mod ahead;
 mod amend;
 mod backup;
 mod caller;

@@ -15,12 +15,9 @@ use fabriq_protocol::{
     group::{self, Assigned, Assignment, Attend, Author},
     topic::{FetchRecords, Partition, Piece, RecordRef, Records, Retained},
 };
-use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
-use crate::{Caller, Failure, Leaders, groups::offsets_in, topics::in_order};
+use crate::{Caller, Failure, Leaders, ahead::Ahead, groups::offsets_in, topics::in_order};
 
 /// Of one round, over all partitions.
 const ROUND_BYTES: u32 = 4 << 20;
@@ -105,7 +102,7 @@ pub struct Reader<L> {
     is_pending: bool,
     /// Among how many partitions a read is shared: those that had records at the last look.
     busy: usize,
-    ahead: JoinSet<(Vec<FetchRecords>, Round)>,
+    ahead: Ahead,
 }
 
 impl<L: Leaders> Caller<L> {
@@ -177,7 +174,7 @@ impl<L: Leaders> Reader<L> {
             attended_at: None,
             is_pending: false,
             busy: usize::MAX,
-            ahead: JoinSet::new(),
+            ahead: Ahead::default(),
         };
         if reader.plan.membership.is_some() {
             reader.attend().await?;
@@ -279,21 +276,27 @@ impl<L: Leaders> Reader<L> {
         loop {
             self.attend().await?;
             let left = wait.saturating_sub(began.elapsed());
-            let fetches = self.fetches();
-            let ahead = self.ahead.join_next().await.and_then(Result::ok).filter(|(asked, _)| *asked == fetches);
-            let is_confirmed = ahead.is_none();
-            let round = match ahead {
-                Some((_, round)) => round,
-                None => self.caller.fetch(&fetches, left).await,
+            let all = self.fetches();
+            let count = all.len();
+            let mut ahead = self.ahead.take().await;
+            ahead.retain(|(fetch, _)| self.plan.positions.get(&fetch.partition.number) == Some(&fetch.offset));
+            let is_confirmed = ahead.is_empty();
+            let (fetches, round): (Vec<_>, Round) = if is_confirmed {
+                let round = self.caller.fetch(&all, left).await;
+                (all, round)
+            } else {
+                ahead.into_iter().unzip()
             };
-            if self.share_anew(&fetches, &round) {
+            if fetches.len() == count && self.share_anew(&fetches, &round) {
                 continue;
             }
             let before = self.plan.positions.clone();
             let (records, trouble) = self.take(&fetches, round)?;
             let has_moved = before != self.plan.positions;
             if !records.is_empty() || self.is_at_end() || has_moved && self.plan.key.is_some() {
-                self.read_ahead();
+                if self.plan.reads_ahead {
+                    self.ahead.ask(&self.caller, self.fetches());
+                }
                 return Ok(records);
             }
             let is_over = is_confirmed && !has_moved && began.elapsed() >= wait;
@@ -315,17 +318,6 @@ impl<L: Leaders> Reader<L> {
         let is_cut_short = waiting.clone().any(|(records, max)| records > max);
         let was_busy = std::mem::replace(&mut self.busy, if busy == 0 { usize::MAX } else { busy });
         is_cut_short && busy < was_busy.min(fetches.len())
-    }
-
-    fn read_ahead(&mut self) {
-        let fetches = self.fetches();
-        if self.plan.reads_ahead && !fetches.is_empty() {
-            let caller = self.caller.clone();
-            self.ahead.spawn(async move {
-                let round = caller.fetch_now(&fetches).await;
-                (fetches, round)
-            });
-        }
     }
 
     /// Moves past the records of a round, and returns them with why some partition did not answer.

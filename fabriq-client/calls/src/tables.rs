@@ -119,9 +119,11 @@ impl<L: Leaders> Caller<L> {
         Ok((rows, next))
     }
 
-    /// How many rows each range has, at least. No shard counts more than `max` in one.
+    /// How many rows each range has, at least. It counts to about `max`: keys spread evenly, so each shard stops at twice
+    /// its share of that.
     pub async fn count_ranges(&self, table: &str, ranges: Vec<(u64, u64)>, max: u32) -> Result<Vec<u32>, Failure> {
         let mut sums = vec![0; ranges.len()];
+        let max = max.saturating_mul(2).div_ceil(self.leaders().shards().into()).min(max);
         let count = CountRanges { table: table.to_owned(), ranges, max };
         for (_, share) in self.ask_every_shard::<RangeCounts>(count.into()).await? {
             sums.iter_mut().zip(share.counts).for_each(|(sum, count)| *sum += count);

@@ -80,7 +80,7 @@ impl<L: Leaders> Caller<L> {
     }
 
     /// One try, which gives up soon where the shard is not served.
-    fn try_fetch(&self, fetch: FetchRecords) -> impl Future<Output = Result<Records, Failure>> + use<L> {
+    pub(crate) fn try_fetch(&self, fetch: FetchRecords) -> impl Future<Output = Result<Records, Failure>> + use<L> {
         let caller = self.clone();
         async move {
             let shard = caller.shard_of(&fetch.partition);

@@ -10,6 +10,8 @@ use fabriq_protocol::{
     backup::BackupHead,
     batch::Batch,
     codec::{DecodeError, Record},
+    frame::Envelope,
+    limits::REQUEST_BYTES_MAX,
     reply::Reply,
     request::{Change, Request},
     table::{ChangeRef, RowRef, TableEntry, WatchEntry, WriteRef},
@@ -104,6 +106,9 @@ pub fn fuzz(bytes: &[u8]) {
     if let Ok(frame) = Frame::decode(bytes.clone(), drop) {
         assert_eq!(Frame::decode(frame.encode().freeze().slice(8..), drop), Ok(frame));
     }
+    if let Some(Ok((_, length))) = bytes.first_chunk().map(|header| Envelope::open(*header, REQUEST_BYTES_MAX)) {
+        assert!(length <= REQUEST_BYTES_MAX);
+    }
     if let Some(row) = RowRef::parse(&bytes) {
         assert_eq!(RowRef::parse(&row.encode()), Some(row));
     }
@@ -138,7 +143,7 @@ pub fn mutate(bytes: &[u8], rng: &mut fastrand::Rng) -> Bytes {
 
 #[cfg(test)]
 mod tests {
-    use fabriq_protocol::{batch::MessageRef, frame::Envelope, request::Ping, ring};
+    use fabriq_protocol::{batch::MessageRef, request::Ping, ring};
 
     use super::*;
     use crate::peer::{Missed, Relay};

@@ -72,6 +72,25 @@ fn a_push_returns_the_place_at_which_its_record_is_read_after_a_restart() {
 }
 
 #[test]
+fn a_backlog_comes_in_pages_that_wait_for_no_other_partition() {
+    with_topic(TopicOptions::new().partitions(4), async |_, client| {
+        let large = |number: usize| Message::new(format!("{number:60000}")).key((number % 40).to_string());
+        push_all(&client, "t", (0..240).map(large)).await;
+        let mut reader = client.read("t", ReadOptions::new().to(Position::Latest)).await.unwrap();
+        let mut offsets = [0; 4];
+        let mut widths = Vec::new();
+        while let Some(records) = reader.next().await.unwrap() {
+            widths.push(records.chunk_by(|one, next| one.partition() == next.partition()).count());
+            for record in records {
+                let offset = &mut offsets[usize::from(record.partition())];
+                assert_eq!(record.offset(), std::mem::replace(offset, *offset + 1));
+            }
+        }
+        assert_eq!((offsets.iter().sum::<u64>(), &widths[..2]), (240, &[4, 1][..]));
+    });
+}
+
+#[test]
 fn a_reader_and_a_subscription_begin_at_a_time_and_run_on_into_live_traffic() {
     with_topic(TopicOptions::new(), async |_, client| {
         push_all(&client, "t", keyed(0..100)).await;

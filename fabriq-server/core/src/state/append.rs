@@ -138,7 +138,9 @@ impl State {
         let fed = self.partitions.slowest(id, feeds).offset;
         head.start = head.start.max(op.before.min(fed));
         'pages: for _ in 0..TRIMMED_MAX / PAGE_ROWS {
-            for (offset, stretch) in self.partitions.stretches(id, head.kept_from, PAGE_ROWS).await {
+            let page = self.partitions.stretches(id, head.kept_from, PAGE_ROWS).await;
+            self.references.prepare(page.iter().map(|(_, stretch)| [stretch.entry]).collect()).await;
+            for (offset, stretch) in page {
                 let end = offset + u64::from(stretch.count);
                 let is_old = self.outages.end_of(stretch.stored_at, op.retention) <= self.meta.now;
                 let is_surplus = head.bytes() > op.bytes_max && end < head.end;

@@ -118,6 +118,11 @@ impl References {
         held
     }
 
+    /// Spares the releases of these entries a read each.
+    pub async fn prepare(&mut self, entries: Vec<[u64; 1]>) {
+        self.entries.load_each(entries).await;
+    }
+
     pub async fn release(&mut self, entry: u64, messages: Range<u32>, bytes: u32, now: Micros) {
         let referenced = self.entries.get_mut([entry]).await.expect("an unfinished message keeps its entry");
         referenced.holders[messages.start as usize..messages.end as usize].iter_mut().for_each(|holders| *holders -= 1);

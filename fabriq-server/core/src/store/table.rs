@@ -168,6 +168,13 @@ impl<const N: usize, V: Record + Clone> Table<N, V> {
         keys.iter().map(copy).collect()
     }
 
+    /// Brings many rows into memory until the checkpoint, with one read at most.
+    pub async fn load_each(&mut self, mut keys: Vec<[u64; N]>) {
+        keys.retain(|key| self.is_cold(key));
+        let rows = self.get_each(&keys).await;
+        self.rows.extend(keys.into_iter().zip(rows).filter_map(|(key, row)| Some((key, row?))));
+    }
+
     pub async fn get_mut(&mut self, key: [u64; N]) -> Option<&mut V> {
         if self.is_cold(&key) {
             self.load(key).await;
@@ -384,7 +391,8 @@ mod tests {
                             let keys = [key, [rng.u64(..keys)], key];
                             assert_eq!(table.get_each(&keys).await, keys.map(|key| model.get(&key).cloned()));
                         }
-                        28..31 => {
+                        28 => table.load_each(vec![key, [rng.u64(..keys)], key]).await,
+                        29..31 => {
                             let swap = |row: &mut Opened| std::mem::replace(row, value.clone());
                             assert_eq!(table.get_mut(key).await.map(swap), model.get_mut(&key).map(swap));
                         }
