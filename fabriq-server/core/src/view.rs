@@ -41,6 +41,10 @@ impl View {
         self.nodes.get(&node).is_some_and(|node| node.is_stalled)
     }
 
+    pub fn is_any_disk_low(&self) -> bool {
+        self.nodes.values().any(|node| node.disk >= DiskLevel::Low)
+    }
+
     pub fn disk_of(&self, node: NodeId) -> DiskLevel {
         self.nodes.get(&node).map_or(DiskLevel::Ample, |node| node.disk)
     }

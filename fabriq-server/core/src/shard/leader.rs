@@ -661,7 +661,8 @@ impl Leader {
         let metadata = context.metadata.clone();
         self.mark(metadata.row.drop_version, parts, context);
         let renewed_until = self.time.renewed_until(context.now, now);
-        for task in self.maintenance.due(&mut parts.state, &metadata, now, renewed_until).await {
+        let is_short_of_disk = context.view.is_any_disk_low();
+        for task in self.maintenance.due(&mut parts.state, &metadata, now, renewed_until, is_short_of_disk).await {
             self.propose(&task, Completion::Maintenance, parts, context);
         }
         let (trims, next_trim) = trims::due(&mut parts.state, &metadata, now).await;

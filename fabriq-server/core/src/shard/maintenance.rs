@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fabriq_protocol::{Micros, SECOND};
 
 use crate::{
-    QueueId,
+    QueueId, TICK,
     metadata::Metadata,
     state::{
         State,
@@ -74,6 +74,8 @@ pub(super) struct Maintenance {
     catalog_version: u64,
     drop_version: u64,
     dropped: BTreeSet<QueueId>,
+    /// Before this, no more of a deleted topic goes. At full speed a large one would hold up all else for minutes.
+    next_topic_drop: Micros,
 }
 
 impl Maintenance {
@@ -88,11 +90,13 @@ impl Maintenance {
         metadata: &Metadata,
         now: Micros,
         renewed_until: Option<Micros>,
+        is_short_of_disk: bool,
     ) -> Vec<Op> {
         let expiry = renewed_until.and_then(|until| expire_leases(state, metadata, until));
         let records =
             state.memory.next_due().await.filter(|due| due + RECORDS_SLACK <= now).map(|_| ExpireRecords.into());
-        let tasks = [expiry, self.fire_timers(state, metadata, now), self.drop_queue(state, metadata), records];
+        let drop = self.drop_queue(state, metadata, now, is_short_of_disk);
+        let tasks = [expiry, self.fire_timers(state, metadata, now), drop, records];
         tasks.into_iter().flatten().collect()
     }
 
@@ -100,7 +104,8 @@ impl Maintenance {
     pub async fn next_due(&self, state: &mut State) -> Option<Micros> {
         let records = state.memory.next_due().await.map(|due| due + RECORDS_SLACK);
         let timers = self.timers.by_time.first().map(|&(due, _)| due);
-        [state.leases.next_deadline(), timers, records].into_iter().flatten().min()
+        let drop = self.dropped.first().map(|_| self.next_topic_drop);
+        [state.leases.next_deadline(), timers, records, drop].into_iter().flatten().min()
     }
 
     fn fire_timers(&mut self, state: &mut State, metadata: &Metadata, now: Micros) -> Option<Op> {
@@ -116,19 +121,24 @@ impl Maintenance {
         (!rules.is_empty()).then(|| FireTimers { rules }.into())
     }
 
-    fn drop_queue(&mut self, state: &State, metadata: &Metadata) -> Option<Op> {
+    fn drop_queue(&mut self, state: &State, metadata: &Metadata, now: Micros, is_urgent: bool) -> Option<Op> {
         // Only once the shard has applied an entry from after the drop can no earlier one bring the queue back.
         if (self.drop_version + 1..=state.meta.catalog_version).contains(&metadata.row.drop_version) {
             self.drop_version = metadata.row.drop_version;
             self.dropped.extend(state.known_ids().filter(|&queue| metadata.is_dropped(queue)));
         }
-        while let Some(&queue) = self.dropped.first() {
-            if state.has_remains_of(queue) {
-                return Some(DropQueue { queue }.into());
-            }
-            self.dropped.remove(&queue);
+        while self.dropped.first().is_some_and(|&queue| !state.has_remains_of(queue)) {
+            self.dropped.pop_first();
         }
-        None
+        let has_records = |id: QueueId| state.partitions.first_of(id).is_some();
+        let may_go = |&&id: &&QueueId| {
+            if has_records(id) { is_urgent || now >= self.next_topic_drop } else { state.has_remains_of(id) }
+        };
+        let queue = *self.dropped.iter().find(may_go)?;
+        if has_records(queue) {
+            self.next_topic_drop = now + TICK / 2;
+        }
+        Some(DropQueue { queue }.into())
     }
 }
 

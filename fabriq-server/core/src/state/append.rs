@@ -21,7 +21,7 @@ use super::{
 use crate::planted::{self, Bug};
 
 /// Letting go of an entry takes a lookup, so a trim has fewer steps than other maintenance.
-const TRIMMED_MAX: usize = MAINTENANCE_STEPS_MAX / 4;
+const TRIMMED_MAX: usize = MAINTENANCE_STEPS_MAX / 16;
 const PAGE_ROWS: usize = 64;
 
 impl State {
