@@ -54,9 +54,9 @@ def test_an_ack_and_push_whose_reply_is_lost_succeeds_once(sdk):
     losses = Losses(sdk)
     to = sdk.api.queue()
     sdk.api.push(losses.queue, {"body": "in"})
-    worker = sdk.start("work", losses.queue, concurrency=1, grace=60, sleep=3, to=to, suffix=" and out")
+    worker = sdk.start("work", losses.queue, concurrency=1, grace=60, hold=True, to=to, suffix=" and out")
     worker.prints("started")
-    losses.lose("ack-and-push", "acked")
+    losses.lose("ack-and-push", "acked", provoke=worker.go_on)
     assert worker.stop() == {"succeeded": 1, "failed": 0, "released": 0, "unconfirmed": 0}
     assert len(worker.printed("started")) == 1
     assert sdk.api.bodies(to) == ["in and out"]

@@ -110,6 +110,9 @@ func work(ctx context.Context, client *fabriq.Client, s step) (line, error) {
 
 func (s step) handle(ctx context.Context, task *fabriq.Task) ([]fabriq.Output, error) {
 	say(line{"started": task.Text(), "attempt": task.Attempt})
+	if s.Hold {
+		bufio.NewScanner(os.Stdin).Scan()
+	}
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()

@@ -32,7 +32,7 @@ type step struct {
 	Headers                            map[string]string
 	Timeout, Lease, Wait, Sleep, Block seconds
 	Grace                              *seconds
-	Fail                               bool
+	Hold, Fail                         bool
 }
 
 func (s step) lease() fabriq.ReceiveOption { return fabriq.WithLease(s.Lease.duration()) }

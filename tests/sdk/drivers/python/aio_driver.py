@@ -53,6 +53,8 @@ async def drain(client):
 async def work(client):
     async def handle(task):
         say(started=task.text, attempt=task.attempt)
+        if order.get("hold"):
+            await asyncio.to_thread(sys.stdin.readline)
         await asyncio.sleep(order.get("sleep", 0))
         return end_task(task)
 

@@ -53,6 +53,8 @@ def drain(client):
 def work(client):
     def handle(task):
         say(started=task.text, attempt=task.attempt)
+        if order.get("hold"):
+            sys.stdin.readline()
         time.sleep(order.get("sleep", 0))
         return end_task(task)
 

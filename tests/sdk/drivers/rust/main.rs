@@ -121,8 +121,11 @@ impl Step {
             let output = task.key().into_iter().fold(output, Message::key);
             let outputs = Vec::from_iter(self.fields["to"].as_str().map(|to| (to.to_owned(), output)));
             let [pause, block] = ["sleep", "block"].map(|name| seconds(&self.fields[name]));
-            let fails = self.fields["fail"] == true;
+            let [holds, fails] = ["hold", "fail"].map(|name| self.fields[name] == true);
             async move {
+                if holds {
+                    tokio::task::block_in_place(|| std::io::stdin().lines().next());
+                }
                 if !pause.is_zero() {
                     sleep(pause).await;
                 }

@@ -62,11 +62,12 @@ const steps = {
     return { acked: (await Promise.all(acks)).length };
   },
 
-  work(client, { queue, concurrency, grace, lease, to, suffix = "", sleep: nap, block = 0, fail }) {
+  work(client, { queue, concurrency, grace, lease, to, suffix = "", hold: holds, sleep: nap, block = 0, fail }) {
     const stop = new AbortController();
     process.on("SIGTERM", () => stop.abort());
     const handler = async (task) => {
       print({ started: task.text, attempt: task.attempt });
+      if (holds) await hold();
       if (nap) await sleep(nap * 1000, undefined, { signal: task.signal });
       const until = performance.now() + block * 1000;
       while (performance.now() < until);
