@@ -348,7 +348,7 @@ impl Worker {
                     backlogged.insert(place);
                 }
             }
-            self.context.is_backlogged = !backlogged.is_empty();
+            self.context.holds_back = self.deferred.holds_back(!backlogged.is_empty(), self.context.now);
             self.retry_deferred();
             if self.ready.is_empty() {
                 break;

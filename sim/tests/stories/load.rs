@@ -1,6 +1,7 @@
 //! Pushes that cause far more work than they have bytes, and limits that many workers keep together.
 
 use fabriq_client::ErrorKind;
+use fabriq_core::Tuning;
 use tokio::{
     task::JoinSet,
     time::{Instant, sleep},
@@ -55,6 +56,29 @@ fn push_to_a_wide_topic(messages: usize) -> u64 {
 fn a_wide_topic_holds_up_no_other_queue_and_memory_does_not_follow_its_backlog() {
     let [few, many] = [400, 4000].map(push_to_a_wide_topic);
     assert!(few > 1 << 20 && many < 3 * few && many < 64 << 20, "{few} and {many} bytes");
+}
+
+#[test]
+fn a_node_that_stays_behind_as_a_follower_still_takes_pushes_as_a_leader() {
+    let tuning = Tuning { steps_per_turn: 512, ..Tuning::default() };
+    simulate(1, Setup { shards: 6, workers: (1, 1), tuning, ..Setup::nodes(3) }, async |sim| {
+        let (client, _) = sim.client_at(&[0], ConnectOptions::new().timeout(secs(3))).await;
+        create_wide_topic(&client, 64).await;
+        let crawl = async {
+            loop {
+                sim.pause(2, Duration::from_millis(150));
+                sleep(Duration::from_millis(151)).await;
+            }
+        };
+        let started = Instant::now();
+        let messages = (0..1500).map(|number| Message::new("x").key(number.to_string()).delay(secs(600 + number)));
+        tokio::select! {
+            () = push_all(&client, "wide", messages) => {}
+            () = crawl => {}
+        }
+        assert!(started.elapsed() > secs(3), "the slow node led no shard");
+        assert_eq!(client.queue_stats("q63").await.unwrap().delayed, 1500);
+    });
 }
 
 #[test]
@@ -192,7 +216,7 @@ fn more_outputs_for_the_widest_topic_than_fit_in_an_entry_arrive_once() {
 #[test]
 fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
     simulate(1, Setup::nodes(3), async |sim| {
-        let client = sim.client().await;
+        let (client, _) = sim.client_at(&[0], ConnectOptions::new().timeout(secs(3))).await;
         create_wide_topic(&client, 64).await;
         for queue in ["in", "quiet"] {
             client.create_queue(queue).await.unwrap();

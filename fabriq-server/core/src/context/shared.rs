@@ -45,8 +45,8 @@ pub(crate) struct Context {
     pub metadata: Arc<Metadata>,
     pub view: Arc<View>,
     pub store: Store,
-    /// Committed entries were left for the next turn.
-    pub is_backlogged: bool,
+    /// Large requests wait, since committed entries were left for the next turn.
+    pub holds_back: bool,
     writing_since: Option<Micros>,
     turn_number: u64,
     shared: Arc<Shared>,
@@ -94,7 +94,7 @@ impl Context {
             metadata: Arc::default(),
             view: Arc::default(),
             store: Store::new(disk),
-            is_backlogged: false,
+            holds_back: false,
             writing_since: None,
             turn_number: 0,
             shared: Arc::new(shared),

@@ -57,7 +57,7 @@ pub(crate) enum Wait {
 impl Wait {
     pub fn may_be_over(self, context: &Context) -> bool {
         match self {
-            Self::Load(steps_max) => context.load().steps < steps_max && !context.is_backlogged,
+            Self::Load(steps_max) => context.load().steps < steps_max && !context.holds_back,
             Self::Quota => true,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use fabriq_protocol::{GroupId, Micros, request::Request};
+use fabriq_protocol::{GroupId, MILLISECOND, Micros, request::Request};
 
 use super::{admission::Wait, runner::request_bytes};
 use crate::{
@@ -11,6 +11,8 @@ use crate::{
 };
 
 const BYTES_MAX: usize = 16 << 20;
+/// A slow follower has a backlog for as long as the other leaders are fed, and its own shards must move meanwhile.
+const HELD_BACK_MAX: Micros = 250 * MILLISECOND;
 
 struct Waiting {
     caller: Caller,
@@ -31,6 +33,8 @@ pub(crate) struct Deferred {
     left: usize,
     /// The request that was last tried again, and since when it has waited.
     retried: Option<(Caller, Micros)>,
+    /// When a backlog last held nothing back.
+    free_at: Micros,
 }
 
 impl Deferred {
@@ -47,6 +51,15 @@ impl Deferred {
 
     pub fn note_quota_news(&mut self) {
         self.has_quota_news = true;
+    }
+
+    /// Whether large requests are to wait for the worker to apply its backlog, if it has one.
+    pub fn holds_back(&mut self, is_backlogged: bool, now: Micros) -> bool {
+        let holds_back = is_backlogged && now < self.free_at + HELD_BACK_MAX;
+        if !holds_back {
+            self.free_at = now;
+        }
+        holds_back
     }
 
     /// A round looks at each request once, the oldest first.
