@@ -102,5 +102,5 @@ fuzz:
 	done < fabriq-server/core/src/formats.golden
 	cp Cargo.lock fuzz/
 	cargo build --manifest-path fuzz/Cargo.toml --target $(HOST)
-	printf '%s\n' decoders kafka | xargs -P2 -I@ fuzz/target/$(HOST)/debug/@ fuzz/corpus/@ -artifact_prefix=fuzz/artifacts/ \
+	printf '%s\n' decoders kafka | xargs -P2 -I@ env fuzz/target/$(HOST)/debug/@ fuzz/corpus/@ -artifact_prefix=fuzz/artifacts/ \
 		-max_total_time=$(or $(SECONDS),600) -rss_limit_mb=1024 -timeout=10 -print_final_stats=1
