@@ -277,7 +277,10 @@ impl Worker {
     /// Tries the deferred requests again, the oldest first.
     fn retry_deferred(&mut self) {
         self.deferred.begin_round();
-        while let Some(order) = self.deferred.next_due(&self.context) {
+        let workers = self.context.config.workers;
+        while let Some(order) =
+            self.deferred.next_due(&self.context, |shard| self.shards[usize::from(shard / workers)].is_occupied())
+        {
             self.obey(order);
         }
     }

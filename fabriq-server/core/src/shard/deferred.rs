@@ -68,12 +68,17 @@ impl Deferred {
         self.left = self.requests.len();
     }
 
-    /// The round's next request whose wait may be over.
-    pub fn next_due(&mut self, context: &Context) -> Option<Order> {
+    /// The round's next request whose wait may be over. One whose shard is occupied keeps its place: by the time that the
+    /// shard got to it, those behind would have taken the room, and it would be last again.
+    pub fn next_due(&mut self, context: &Context, is_occupied: impl Fn(GroupId) -> bool) -> Option<Order> {
         while self.left > 0 {
             self.left -= 1;
             let waiting = self.requests.pop_front()?;
-            if waiting.wait.may_be_over(context) && (waiting.wait != Wait::Quota || self.had_quota_news) {
+            let is_worth_trying = match waiting.wait {
+                Wait::Load(_) => !is_occupied(waiting.shard),
+                Wait::Quota => self.had_quota_news,
+            };
+            if is_worth_trying && waiting.wait.may_be_over(context) {
                 self.bytes -= request_bytes(&waiting.request);
                 self.retried = Some((waiting.caller, waiting.since));
                 return Some(Order::Request(waiting.caller, waiting.shard, waiting.request));
