@@ -117,6 +117,11 @@ pub struct Worker {
     outputs: VecDeque<WorkerOutput>,
 }
 
+/// Where a shard is among its worker's.
+fn place_of(shard: GroupId, context: &Context) -> usize {
+    usize::from(shard / context.config.workers)
+}
+
 impl Worker {
     pub(crate) fn open(number: u16, config: Arc<Config>, disk: Arc<dyn Disk>, seed: u64) -> Self {
         let ids = (number..config.shards).step_by(config.workers.into());
@@ -168,7 +173,7 @@ impl Worker {
     }
 
     fn wake(&mut self, shard: GroupId, job: Job) {
-        let place = usize::from(shard / self.context.config.workers);
+        let place = place_of(shard, &self.context);
         self.ready.insert(place);
         self.timers[place] = 0;
         self.submit(place, job);
@@ -250,7 +255,7 @@ impl Worker {
         }
         let now = self.context.now;
         for (shard, waited) in self.deferred.settlements(now) {
-            let runner = &mut self.shards[usize::from(shard / self.context.config.workers)];
+            let runner = &mut self.shards[place_of(shard, &self.context)];
             runner.shard_mut().into_iter().for_each(|shard| shard.job_waited(waited, &self.context));
         }
         let mut logged = 0;
@@ -277,9 +282,8 @@ impl Worker {
     /// Tries the deferred requests again, the oldest first.
     fn retry_deferred(&mut self) {
         self.deferred.begin_round();
-        let workers = self.context.config.workers;
         while let Some(order) =
-            self.deferred.next_due(&self.context, |shard| self.shards[usize::from(shard / workers)].is_occupied())
+            self.deferred.next_due(&self.context, |shard| self.shards[place_of(shard, &self.context)].is_occupied())
         {
             self.obey(order);
         }

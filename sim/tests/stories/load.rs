@@ -216,7 +216,7 @@ fn more_outputs_for_the_widest_topic_than_fit_in_an_entry_arrive_once() {
 #[test]
 fn outputs_for_a_wide_topic_hold_up_no_other_queue_and_arrive_once() {
     simulate(1, Setup::nodes(3), async |sim| {
-        let (client, _) = sim.client_at(&[0], ConnectOptions::new().timeout(secs(3))).await;
+        let client = sim.client().await;
         create_wide_topic(&client, 64).await;
         for queue in ["in", "quiet"] {
             client.create_queue(queue).await.unwrap();
