@@ -162,11 +162,18 @@ impl Table {
         Ok(RowPage { rows: rows.into_iter().map(Row::from).collect(), next })
     }
 
-    /// For geo-bridge: how many rows each of up to 64 ranges has, at least. It counts to about `max`.
+    /// For geo-bridge: about `max` rows whose cells are nearest to a point, and no further than the angle `within`.
     #[doc(hidden)]
-    pub async fn count_ranges(&self, ranges: &[RangeInclusive<u64>], max: u32) -> Result<Vec<u32>, Error> {
-        let ranges = ranges.iter().map(|range| (*range.start(), *range.end())).collect();
-        Ok(self.client.caller.count_ranges(self.name(), ranges, max).await?)
+    pub async fn scan_outwards(
+        &self,
+        centre: [f64; 2],
+        within: f64,
+        from: Option<(u64, String)>,
+        max: u32,
+    ) -> Result<RowPage, Error> {
+        let scan = table::ScanOutwards { table: self.name().to_owned(), centre, from, within, max };
+        let (rows, next) = self.client.caller.scan_outwards(scan).await?;
+        Ok(RowPage { rows: rows.into_iter().map(Row::from).collect(), next })
     }
 
     /// From now on, keeps each change of a row for this long. Zero, the default, keeps none and drops what was kept.

@@ -100,6 +100,12 @@ impl Table {
         Ok(self.client.caller.end_watches(self.name(), ids, note).await?)
     }
 
+    /// For geo-bridge: ends these watches, unless any of the table's has changed since this version.
+    #[doc(hidden)]
+    pub async fn end_watches_at(&self, ids: &[u64], version: u64) -> Result<(), Error> {
+        Ok(self.client.caller.end_watches_at(self.name(), ids, version).await?)
+    }
+
     /// Drops ended watches. That is safe once the table's [settled version](crate::TableStats::settled_version) has
     /// reached their last change. When the last is dropped, the table's writes make no more messages.
     pub async fn forget_watches(&self, ids: &[u64]) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! All that the Kafka door reads: requests, record batches, SASL messages and rosters.
+//! All that the Kafka door reads: requests, record batches, SASL messages and groups' metadata.
 
 #![no_main]
 

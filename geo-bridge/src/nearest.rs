@@ -1,21 +1,19 @@
 //! Finding the features that are nearest to a point.
 //!
-//! One scan around the point mostly does. Otherwise the search goes down from the whole earth, the nearest blocks of cells
-//! first. It counts their rows to pass over the empty ones, and reads only those that are small. So it takes about as many
-//! rounds wherever the point is.
+//! One scan around the point mostly does. Otherwise each shard gives its rows from the point outwards, which costs about
+//! the same wherever the point is.
 
 use std::{
     collections::HashSet,
-    ops::RangeInclusive,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
 use fabriq_client::{Row, RowPage};
-use fabriq_protocol::limits::RANGES_MAX;
+use fabriq_protocol::grid::Block;
 
 use crate::{
     Error, Layer, Result,
-    earth::{Area, Point, grid},
+    earth::{Area, DISTANCE_MAX, Point, RADIUS, grid},
     feature::Feature,
     filter::Filter,
     query::{FEATURES_MAX, SCAN_ROWS, bytes},
@@ -24,10 +22,9 @@ use crate::{
 const NEAREST_BYTES_MAX: usize = 16 << 20;
 /// The first scan gives up at this many rows, and four more for each feature that is wanted.
 const FIRST_ROWS: u32 = 1024;
-/// A block with this many rows is split, and not read.
-const CROWDED: u32 = 48;
-/// One round reads blocks with about this many rows. That doubles each time, since a filter that few pass needs most rows.
-const ROUND_ROWS: u32 = 128;
+/// The first page outwards has this many rows, and two more for each feature. Later ones grow, since a filter that few pass
+/// needs most rows.
+const OUTWARD_ROWS: u32 = 32;
 /// In metres. A search that begins too wide reads far more than one that has to be repeated.
 const FIRST_RADIUS_MIN: f64 = 120.0;
 const FIRST_RADIUS_MAX: f64 = 2000.0;
@@ -77,61 +74,10 @@ impl Best<'_> {
     fn furthest(&self) -> Option<f64> {
         self.found.last().filter(|_| self.found.len() == self.count).map(|(distance, _)| *distance)
     }
-}
 
-/// Blocks of cells that have rows and are still to be read, the nearest last.
-struct Blocks {
-    centre: Point,
-    unread: Vec<Block>,
-}
-
-struct Block {
-    cells: RangeInclusive<u64>,
-    least_distance: f64,
-    rows: u32,
-}
-
-impl Block {
-    fn is_to_be_split(&self) -> bool {
-        self.rows >= CROWDED && self.cells.start() != self.cells.end()
-    }
-}
-
-impl Blocks {
-    fn add(&mut self, blocks: Vec<RangeInclusive<u64>>, counts: Vec<u32>) {
-        let block = |(cells, rows)| Block { least_distance: grid::least_distance(self.centre, &cells), cells, rows };
-        self.unread.extend(blocks.into_iter().zip(counts).filter(|(_, rows)| *rows > 0).map(block));
-        self.unread.sort_by(|one, other| other.least_distance.total_cmp(&one.least_distance));
-    }
-
-    /// Takes the nearest few that are to be split, and returns their parts that may have something within `metres`.
-    fn split(&mut self, metres: f64) -> Vec<RangeInclusive<u64>> {
-        let mut parts = Vec::new();
-        while parts.len() + 16 <= RANGES_MAX
-            && let Some(block) = self.unread.pop_if(|block| block.is_to_be_split() && block.least_distance <= metres)
-        {
-            for quarter in grid::quarters(&block.cells) {
-                let before = parts.len();
-                parts.extend(grid::quarters(&quarter));
-                parts.extend((parts.len() == before).then_some(quarter));
-            }
-        }
-        parts
-    }
-
-    /// Takes the nearest that are small, with about this many rows between them.
-    fn take_small(&mut self, metres: f64, mut rows: u32) -> Vec<RangeInclusive<u64>> {
-        let mut taken = Vec::new();
-        for at in (0..self.unread.len()).rev() {
-            if rows == 0 || taken.len() == RANGES_MAX || self.unread[at].least_distance > metres {
-                break;
-            }
-            if !self.unread[at].is_to_be_split() {
-                rows = rows.saturating_sub(self.unread[at].rows);
-                taken.push(self.unread.remove(at).cells);
-            }
-        }
-        taken
+    /// The angle within which a nearer one must lie, with a metre for rounding.
+    fn within(&self) -> f64 {
+        (self.furthest().unwrap_or(DISTANCE_MAX) + 1.0) / RADIUS
     }
 }
 
@@ -146,7 +92,7 @@ impl Layer {
             self.table.scan(&cells, None, (FIRST_ROWS + 4 * count as u32).min(SCAN_ROWS)).await?;
         best.add(rows)?;
         if count > 0 && (next.is_some() || best.furthest().is_none_or(|furthest| furthest > radius)) {
-            self.descend(&mut best).await?;
+            self.search_outwards(&mut best).await?;
         }
         // A filter's features may be far rarer than the table's.
         if let Some(furthest) = best.furthest().filter(|_| filter.is_empty()) {
@@ -155,35 +101,19 @@ impl Layer {
         Ok(best.found)
     }
 
-    async fn descend(&self, best: &mut Best<'_>) -> Result<()> {
-        let mut blocks = Blocks { centre: best.centre, unread: Vec::new() };
-        let mut parts = grid::cover(&Area::circle(best.centre, best.furthest().unwrap_or(f64::MAX))?.bounds(0.0));
-        let mut round_rows = ROUND_ROWS.max(best.count as u32);
-        loop {
-            if parts.is_empty() {
-                let small = blocks.take_small(best.furthest().unwrap_or(f64::MAX), round_rows);
-                if small.is_empty() {
-                    return Ok(());
-                }
-                self.read_all(&small, best).await?;
-                round_rows = round_rows.saturating_mul(2);
-            } else {
-                let counts = self.table.count_ranges(&parts, CROWDED).await?;
-                blocks.add(parts, counts);
-            }
-            parts = blocks.split(best.furthest().unwrap_or(f64::MAX));
-        }
-    }
-
-    async fn read_all(&self, cells: &[RangeInclusive<u64>], best: &mut Best<'_>) -> Result<()> {
+    async fn search_outwards(&self, best: &mut Best<'_>) -> Result<()> {
+        let centre = best.centre.canonical().lon_lat();
         let mut from = None;
+        let mut max = OUTWARD_ROWS + 2 * best.count as u32;
         loop {
-            let RowPage { rows, next, .. } = self.table.scan(cells, from, SCAN_ROWS).await?;
+            let RowPage { rows, next, .. } =
+                self.table.scan_outwards(centre, best.within(), from, max.min(SCAN_ROWS)).await?;
             best.add(rows)?;
-            from = next;
+            from = next.filter(|(cell, _)| Block::cell(*cell).least_angle(centre) <= best.within());
             if from.is_none() {
                 return Ok(());
             }
+            max = max.saturating_mul(8);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use fabriq_client::{QueueOptions, TableInfo, TopicOptions, Watch, WatchInfo};
-use fabriq_fence::needs::{COMPANION_MARK, Companion, Need, QUEUE_PATIENCE, companion_definition};
+use fabriq_fence::needs::{COMPANION_MARK, Companion, Need, QUEUE_PATIENCE, Relay, companion_definition};
 pub use fabriq_fence::watch::{Definition, Event, Fence, Near};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -85,10 +85,12 @@ impl Layer {
             self.provide(need, &tables).await?;
         }
         let companions = fences().filter_map(|fence| fence.companion(self.table.name())).collect();
+        let relays: BTreeSet<Relay> = fences().filter_map(|fence| fence.relay(self.table.name())).collect();
+        let relays = relays.into_iter().map(|Relay { name, definition }| Watch::new(name, definition, &[]));
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &fence.cells()).target(fence.queue)
         };
-        Ok((watches.into_iter().map(watch).collect(), companions))
+        Ok((watches.into_iter().map(watch).chain(relays).collect(), companions))
     }
 
     /// Whether a `near` watch, of this table or another, follows its features.

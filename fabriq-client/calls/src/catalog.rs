@@ -9,6 +9,7 @@ use fabriq_protocol::{
     request::{Admin, Change, Fence, List},
     schedule::{ListSchedules, Schedule, Schedules},
     settings::Setting,
+    topic::{HoldOutputs, PutTopic, Repartition},
 };
 
 use crate::{Caller, Failure, Leaders};
@@ -21,15 +22,33 @@ fn after(listed: &Listed) -> String {
 impl<L: Leaders> Caller<L> {
     /// Makes a change, and returns once the catalog has it.
     pub async fn submit(&self, change: impl Into<Change>) -> Result<Changed, Failure> {
-        let admin = Admin { token: self.leaders().random(), change: change.into().encode() };
+        let change = change.into();
+        match (self.propose(&change).await, change) {
+            (Err(failure), Change::PutTopic(put)) if failure.is(Code::NEEDS_HOLD) => self.repartition(put).await,
+            (outcome, _) => outcome,
+        }
+    }
+
+    async fn propose(&self, change: &Change) -> Result<Changed, Failure> {
+        let admin = Admin { token: self.leaders().random(), change: change.encode() };
         self.call(CATALOG, self.leaders().deadline(), |_| admin.clone().into()).await
+    }
+
+    async fn repartition(&self, put: PutTopic) -> Result<Changed, Failure> {
+        let hold = HoldOutputs { topic: put.name.clone() }.into();
+        let fenced = self.propose(&hold).await.map_err(Failure::harmless)?.catalog_version;
+        self.fence(fenced).await.map_err(Failure::harmless)?;
+        self.propose(&Repartition { put, fenced }.into()).await
+    }
+
+    async fn fence(&self, catalog_version: u64) -> Result<(), Failure> {
+        self.ask_every_shard::<Done>(Fence { catalog_version }.into()).await.map(drop)
     }
 
     /// Makes a change, and waits until no shard's leader can act on the catalog from before it.
     pub async fn change(&self, change: impl Into<Change>) -> Result<(), Failure> {
         let Changed { catalog_version } = self.submit(change).await?;
-        let fenced = self.ask_every_shard::<Done>(Fence { catalog_version }.into()).await;
-        fenced.map(drop).map_err(|failure| failure.in_doubt(true))
+        self.fence(catalog_version).await.map_err(|failure| failure.in_doubt(true))
     }
 
     /// A page of queues and topics, from this name on.

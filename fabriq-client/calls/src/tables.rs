@@ -7,11 +7,12 @@ use fabriq_protocol::{
     CATALOG, GroupId, Micros,
     batch::{Batch, MessageRef},
     fault::Code,
+    grid::Block,
     limits, ring,
     table::{
-        AddWatches, Backlog, ChangeRef, CountRanges, CountRows, EndWatches, FindWatches, ForgetWatches, GetBacklog,
-        GetRow, History, ListTables, ListWatches, NewWatch, Position, PutWatches, RangeCounts, ReadHistory, RowCounts,
-        RowRef, Rows, Scan, TableEntry, Tables, WatchEntry, Watches,
+        AddWatches, Backlog, ChangeRef, CountRows, EndWatches, EndWatchesAt, FindWatches, ForgetWatches, GetBacklog,
+        GetRow, History, ListTables, ListWatches, NewWatch, Position, PutWatches, ReadHistory, RowCounts, RowRef, Rows,
+        Scan, ScanOutwards, TableEntry, Tables, WatchEntry, Watches,
     },
 };
 
@@ -119,16 +120,18 @@ impl<L: Leaders> Caller<L> {
         Ok((rows, next))
     }
 
-    /// How many rows each range has, at least. It counts to about `max`: keys spread evenly, so each shard stops at twice
-    /// its share of that.
-    pub async fn count_ranges(&self, table: &str, ranges: Vec<(u64, u64)>, max: u32) -> Result<Vec<u32>, Failure> {
-        let mut sums = vec![0; ranges.len()];
-        let max = max.saturating_mul(2).div_ceil(self.leaders().shards().into()).min(max);
-        let count = CountRanges { table: table.to_owned(), ranges, max };
-        for (_, share) in self.ask_every_shard::<RangeCounts>(count.into()).await? {
-            sums.iter_mut().zip(share.counts).for_each(|(sum, count)| *sum += count);
+    /// About `max` of the rows whose cells are nearest, in no order, and where the scan goes on. Rows from there on may be among
+    /// these already.
+    pub async fn scan_outwards(&self, scan: ScanOutwards) -> Result<(Vec<StoredRow>, Option<Position>), Failure> {
+        let ScanOutwards { centre, max, .. } = scan;
+        let share = (max / u32::from(self.leaders().shards())).saturating_mul(5) / 4 + 4;
+        let mut rows = Vec::new();
+        let mut nexts = Vec::new();
+        for (_, found) in self.ask_every_shard::<Rows>(ScanOutwards { max: share, ..scan }.into()).await? {
+            rows.extend(parse_rows(found.batch)?);
+            nexts.extend(found.next.map(|next| (Block::cell(next.0).least_angle(centre).to_bits(), next)));
         }
-        Ok(sums)
+        Ok((rows, nexts.into_iter().min().map(|(_, next)| next)))
     }
 
     /// A page of one row's past, and where that goes on.
@@ -192,6 +195,13 @@ impl<L: Leaders> Caller<L> {
             self.change(end).await?;
         }
         Ok(())
+    }
+
+    /// Does nothing if the table's watches have changed since this version.
+    pub async fn end_watches_at(&self, table: &str, ids: &[u64], watch_version: u64) -> Result<(), Failure> {
+        let ids = ids.iter().copied().take(STEP_IDS).collect();
+        let end = EndWatches { table: table.to_owned(), name: None, ids, note: String::new() };
+        self.change(EndWatchesAt { end, watch_version }).await
     }
 
     pub async fn forget_watches(&self, table: &str, ids: &[u64]) -> Result<(), Failure> {

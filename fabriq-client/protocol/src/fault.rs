@@ -41,6 +41,8 @@ impl Code {
     pub const REROUTE: Code = Code(13);
     /// A reader's offset is not in the partition: mostly, retention has dropped that record.
     pub const OUT_OF_RANGE: Code = Code(14);
+    /// The change adds partitions, and is to be made as a [`Repartition`](crate::topic::Repartition).
+    pub const NEEDS_HOLD: Code = Code(15);
 }
 
 impl Fault {

@@ -10,7 +10,7 @@ use crate::{
 /// How long a reader may stay away and keep its partitions, unless it says otherwise.
 pub const USUAL_ABSENCE: Micros = 30 * SECOND;
 pub const NOTE_BYTES_MAX: usize = 4096;
-pub const ROSTER_BYTES_MAX: usize = 2 << 20;
+pub const METADATA_BYTES_MAX: usize = 2 << 20;
 
 /// The shard that keeps a group.
 pub fn shard_of(group: &str, shards: u16) -> GroupId {
@@ -72,7 +72,7 @@ crate::archived! {
     pub enum Author {
         /// One that attends. Its offsets only move forward.
         Reader(u64),
-        /// A node's broker, which keeps the group's roster while the node leads the shard in this term.
+        /// A node's broker, which keeps the group's metadata while the node leads the shard in this term.
         Coordinator(u64),
         /// Someone who resets the group, which must have no readers.
         Operator,
@@ -80,12 +80,12 @@ crate::archived! {
         Founder,
     }
 
-    /// Stores the members of a group that a broker coordinates. The shard does not look into the roster.
-    pub struct PutRoster {
+    /// Stores the members of a group that a broker coordinates. The shard does not look into the metadata.
+    pub struct PutGroupMetadata {
         pub group: String,
         pub term: u64,
         pub members: u32,
-        pub roster: Vec<u8>,
+        pub metadata: Vec<u8>,
     }
 
     /// Asks a shard for one group, or for a page of those that the key may see.
@@ -105,7 +105,7 @@ crate::archived! {
         pub readers: u32,
         pub offsets: Vec<Offset>,
         /// Only for a node's broker.
-        pub roster: Vec<u8>,
+        pub metadata: Vec<u8>,
     }
 
     /// Refused while it has readers.

@@ -8,6 +8,7 @@ pub mod batch;
 pub mod codec;
 pub mod fault;
 pub mod frame;
+pub mod grid;
 pub mod group;
 pub mod limits;
 mod messages;

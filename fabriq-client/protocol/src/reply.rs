@@ -11,7 +11,7 @@ use crate::{
     schedule::Schedules,
     search::Found,
     settings::{Setting, Subscription},
-    table::{Backlog, History, RangeCounts, RowCounts, Rows, Tables, Watches},
+    table::{Backlog, History, RowCounts, Rows, Tables, Watches},
     topic::{Appended, Bounds, Records},
 };
 
@@ -49,7 +49,6 @@ crate::records! {
         223 => Assignment,
         224 => GroupPage,
         225 => History,
-        226 => RangeCounts,
         227 => Backlog,
     }
 }

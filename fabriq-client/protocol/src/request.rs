@@ -7,15 +7,15 @@ use crate::{
     access::{CreateKey, GetKey, ListKeys, ListLinks, RevokeKey},
     backup::{Hold, ReadBackup, Resume},
     codec::Shared,
-    group::{Attend, Commit, DeleteGroup, ListGroups, PutRoster},
+    group::{Attend, Commit, DeleteGroup, ListGroups, PutGroupMetadata},
     schedule::{DeleteSchedule, ListSchedules, PutSchedule},
     search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
-        AddWatches, CountRanges, CountRows, CreateTable, DeleteTable, EndWatches, FindWatches, ForgetWatches,
-        GetBacklog, GetRow, ListTables, ListWatches, PutWatches, ReadHistory, Scan,
+        AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, EndWatchesAt, FindWatches, ForgetWatches,
+        GetBacklog, GetRow, ListTables, ListWatches, PutWatches, ReadHistory, Scan, ScanOutwards,
     },
-    topic::{Append, DeleteRecords, FetchRecords, PutTopic, Seek, SubscribeFrom},
+    topic::{Append, DeleteRecords, EndHolds, FetchRecords, HoldOutputs, PutTopic, Repartition, Seek, SubscribeFrom},
 };
 
 /// A push whose target starts with this stores nothing. Each message reserves its deduplication id in the queue that
@@ -72,9 +72,9 @@ crate::records! {
         205 => Commit,
         206 => ListGroups,
         207 => DeleteGroup,
-        208 => PutRoster,
+        208 => PutGroupMetadata,
         209 => ReadHistory,
-        210 => CountRanges,
+        210 => ScanOutwards,
         211 => FindWatches,
         212 => GetBacklog,
     }
@@ -321,8 +321,12 @@ crate::records! {
         68 => RevokeKey,
         69 => PutSchedule,
         79 => PutWatches,
+        213 => HoldOutputs,
+        214 => Repartition,
         215 => PutTopic,
         216 => SubscribeFrom,
+        217 => EndHolds,
+        218 => EndWatchesAt,
     }
 }
 

@@ -12,7 +12,7 @@
 
 use bytes::Bytes;
 
-use crate::{Micros, codec::Shared, fault::Fault, limits};
+use crate::{Micros, codec::Shared, fault::Fault, grid::LonLat, limits};
 
 /// A push whose target starts with this is a batch of writes to the table that the rest names.
 pub const TARGET_PREFIX: &str = "@";
@@ -246,15 +246,15 @@ crate::archived! {
         pub next: Option<Position>,
     }
 
-    /// Counts the rows in each range, as far as `max`.
-    pub struct CountRanges {
+    /// Asks for rows by the distance of their [cells](crate::grid) from a point, and then in the order of the index.
+    pub struct ScanOutwards {
         pub table: String,
-        pub ranges: Vec<(u64, u64)>,
+        pub centre: LonLat,
+        /// The first row that is wanted, unless that is the nearest.
+        pub from: Option<Position>,
+        /// It ends at the cells that are further than this angle.
+        pub within: f64,
         pub max: u32,
-    }
-
-    pub struct RangeCounts {
-        pub counts: Vec<u32>,
     }
 
     /// Asks for what one row has been, from this time and version on, and before the time `to`.
@@ -376,6 +376,12 @@ crate::archived! {
         pub name: Option<String>,
         pub ids: Vec<u64>,
         pub note: String,
+    }
+
+    /// The same, but it does nothing if the table's watches have changed since this version.
+    pub struct EndWatchesAt {
+        pub end: EndWatches,
+        pub watch_version: u64,
     }
 
     pub struct ForgetWatches {

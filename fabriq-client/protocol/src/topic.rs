@@ -152,6 +152,24 @@ crate::archived! {
         Change,
     }
 
+    /// Has new outputs for a topic wait for a few seconds at most. Meanwhile a shard answers a fence only when the outputs
+    /// in its outbox have arrived.
+    pub struct HoldOutputs {
+        pub topic: String,
+    }
+
+    /// Gives an existing topic more partitions, and ends its hold. A later output then cannot pass an earlier one.
+    pub struct Repartition {
+        pub put: PutTopic,
+        /// Every shard has answered a fence for this version, at which the hold must have stood.
+        pub fenced: u64,
+    }
+
+    /// The cluster ends the holds that began before this time.
+    pub struct EndHolds {
+        pub before: Micros,
+    }
+
     /// Subscribes a queue to a retained topic, from the first records of this time on.
     pub struct SubscribeFrom {
         pub subscribe: Subscribe,

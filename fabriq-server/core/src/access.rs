@@ -7,8 +7,8 @@ use fabriq_protocol::{
     limits::check_size,
     request::{Admin, Change, CreateQueue, DEDUP_PREFIX, Hello, Request, SetQueue},
     settings::Setting,
-    table::{BRIDGE_PREFIX, TARGET_PREFIX},
-    topic::{Layout, SubscribeFrom},
+    table::{BRIDGE_PREFIX, EndWatchesAt, TARGET_PREFIX},
+    topic::{Layout, Repartition, SubscribeFrom},
 };
 use subtle::ConstantTimeEq;
 
@@ -106,7 +106,7 @@ impl<'a> Rights<'a> {
             Request::Find(find) => (Scope::POP, &*find.queue),
             Request::Amend(amend) => (Scope::ADMIN, &*amend.queue),
             Request::FindWatches(find) => (Scope::POP, &*find.table),
-            Request::CountRanges(count) => (Scope::POP, &*count.table),
+            Request::ScanOutwards(scan) => (Scope::POP, &*scan.table),
             Request::ReadHistory(read) => (Scope::POP, &*read.table),
             Request::FetchRecords(fetch) => (Scope::POP, &*fetch.partition.name),
             Request::Seek(seek) => (Scope::SEE, &*seek.partition.name),
@@ -116,7 +116,7 @@ impl<'a> Rights<'a> {
             Request::Commit(commit) => {
                 return commit.offsets.iter().try_for_each(|one| self.check(Scope::POP, &one.topic));
             }
-            Request::PutRoster(_) => (Scope::ADMIN, ""),
+            Request::PutGroupMetadata(_) => (Scope::ADMIN, ""),
             Request::ListKeys(_)
             | Request::ListLinks(_)
             | Request::Hold(_)
@@ -180,7 +180,8 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
         Change::DeleteDeadLetterQueue(delete) => manages(&delete.name),
         Change::CreateTopic(create) => manages(&create.name),
         Change::DeleteTopic(delete) => manages(&delete.name),
-        Change::PutTopic(put) => manages(&put.name),
+        Change::PutTopic(put) | Change::Repartition(Repartition { put, .. }) => manages(&put.name),
+        Change::HoldOutputs(hold) => manages(&hold.topic),
         Change::Subscribe(subscribe) | Change::SubscribeFrom(SubscribeFrom { subscribe, .. }) => {
             manages(&subscribe.topic).and(manages(&subscribe.subscription.queue))
         }
@@ -200,13 +201,13 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
             let mut targets = add.watches.iter().map(|watch| &watch.target).filter(|target| !target.is_empty());
             manages(&add.table).and(targets.try_for_each(|target| key.check(Scope::PUSH, target)))
         }
-        Change::EndWatches(end) => manages(&end.table),
+        Change::EndWatches(end) | Change::EndWatchesAt(EndWatchesAt { end, .. }) => manages(&end.table),
         Change::ForgetWatches(forget) => manages(&forget.table),
         Change::Remove(_) | Change::Shrink(_) | Change::SetCopies(_) | Change::CreateKey(_) | Change::RevokeKey(_) => {
             manages("")
         }
         Change::Join(join) if key.key.serial == NODE_SERIAL && join.node != 0 => Ok(()),
-        Change::Join(_) | Change::Removed(_) | Change::Place(_) => {
+        Change::Join(_) | Change::Removed(_) | Change::Place(_) | Change::EndHolds(_) => {
             Err(Fault::new(Code::DENIED, "only the cluster may do that"))
         }
     }

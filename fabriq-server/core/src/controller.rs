@@ -1,10 +1,10 @@
 //! The controller owns the node's replica of the catalog, and publishes its metadata. Where it leads, it also plans
-//! the placement and retires the members that have left.
+//! the placement, retires the members that have left, and ends the holds that are overdue.
 
 use std::sync::Arc;
 
 use fabriq_protocol::{
-    CATALOG, GroupId, Micros, NodeId,
+    CATALOG, GroupId, Micros, NodeId, SECOND,
     access::{Keys, Links, Scope},
     codec::Record,
     fault::Fault,
@@ -12,6 +12,7 @@ use fabriq_protocol::{
     request::{Admin, Change, Place, Removed, Request},
     settings::Setting,
     table::Tables,
+    topic::EndHolds,
 };
 
 use raft::eraftpb::Entry;
@@ -37,6 +38,8 @@ use crate::{
 /// Past this many changes that are not yet applied, further ones are told to come again.
 const PROPOSALS_MAX: u64 = 1024;
 const PROPOSED_BYTES_MAX: usize = 64 << 20;
+/// Whoever holds a topic's outputs may die, or wait for a shard that is down.
+const HOLD_MAX: Micros = 10 * SECOND;
 
 pub(crate) struct Controller {
     context: Context,
@@ -250,6 +253,10 @@ impl Controller {
         if row.planned_for != row.members_version {
             let placement = placement::plan(&row.members, &row.placement, metadata.planned_copies());
             return Some(Place { members_version: row.members_version, placement }.into());
+        }
+        let before = self.context.cluster_time().saturating_sub(HOLD_MAX);
+        if metadata.cluster.holds.iter().any(|hold| hold.at < before) {
+            return Some(EndHolds { before }.into());
         }
         let is_done_with = |group: GroupId, node: NodeId| {
             let leader = view.leader_of(group).and_then(|leader| view.nodes.get(&leader));

@@ -89,6 +89,7 @@ const DECODERS: &[fn(&Bytes) -> Decoded] = &[
     decode_as::<crate::state::partitions::Stretch>,
     decode_as::<crate::state::partitions::Cursor>,
     decode_as::<crate::state::groups::StoredGroup>,
+    decode_as::<crate::state::resets::Reset>,
     decode_as::<crate::state::history::HistoryStart>,
 ];
 

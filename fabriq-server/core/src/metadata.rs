@@ -83,7 +83,7 @@ pub last_watch: u64,
     }
 
     /// A cluster of format 1 has none of this until it first needs it.
-    #[derive(Copy, Default)]
+    #[derive(Default)]
     pub struct ClusterRow {
         /// The id of the cluster that this one is, or was restored or recovered from.
         pub lineage: u64,
@@ -93,6 +93,15 @@ pub last_watch: u64,
         pub has_shrunk: bool,
         /// How many copies each shard is to have, or zero unless that was chosen.
         pub copies: u8,
+        pub holds: Vec<Hold>,
+    }
+
+    /// New outputs for a topic wait, since it is about to get more partitions.
+    pub struct Hold {
+        pub topic: u32,
+        /// The catalog's version and time when that began.
+        pub version: u64,
+        pub at: Micros,
     }
 
     pub struct Topic {

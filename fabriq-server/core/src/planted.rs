@@ -28,6 +28,8 @@ pub enum Bug {
     FeedTwice,
     /// Retention does not wait for a subscribed queue.
     TrimUnfed,
+    /// Partitions are added while outputs are under way.
+    SkipHold,
 }
 
 #[cfg(all(feature = "planted-bugs", debug_assertions))]

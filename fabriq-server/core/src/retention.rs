@@ -94,6 +94,11 @@ impl Metadata {
         }
     }
 
+    /// Whether new outputs for this name must wait.
+    pub(crate) fn is_held(&self, name: &str) -> bool {
+        self.cluster.holds.iter().any(|hold| self.topics.get(&hold.topic).is_some_and(|topic| topic.name == name))
+    }
+
     /// Of any name.
     pub(crate) fn layout(&self, name: &str) -> Layout {
         let Some(&Named::Topic(topic)) = self.names.get(name) else { return Layout::default() };

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use fabriq_calls::{Caller, Leaders};
 use fabriq_fence::{
-    needs::{Companion, Need, QUEUE_PATIENCE, companion_definition},
+    needs::{Companion, Need, QUEUE_PATIENCE, Relay, companion_definition},
     watch::{Definition, describe},
 };
 use fabriq_protocol::{
@@ -255,9 +255,15 @@ impl Planner {
             let needs = [Need::Features(table.clone())].into_iter().chain(fence.needs(table));
             let mut changes: Vec<Change> = needs.filter(|need| made.insert(need.clone())).map(provide).collect();
             let companion = fence.companion(table);
+            let relay = fence.relay(table).map(|Relay { name, definition }| NewWatch {
+                name,
+                target: String::new(),
+                definition: definition.into(),
+                ranges: Vec::new(),
+            });
             let ranges = table::merged(fence.cells().into_iter().map(std::ops::RangeInclusive::into_inner));
             let watch = NewWatch { name: name.clone(), target: fence.queue, definition: json.into_bytes(), ranges };
-            let add = AddWatches { table: table.clone(), watches: vec![watch] };
+            let add = AddWatches { table: table.clone(), watches: [watch].into_iter().chain(relay).collect() };
             changes.push(PutWatches { add, may_replace: old.is_some(), has_more: false }.into());
             changes.extend(companion.map(accompany));
             plan.steps.push(Step { line, trial: None, changes });

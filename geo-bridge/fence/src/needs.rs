@@ -12,6 +12,9 @@ pub const QUEUE_PATIENCE: Micros = 5 * SECOND;
 /// A companion's definition begins with this.
 pub const COMPANION_MARK: &str = "moves ";
 
+/// A relay's definition is this and its queue.
+pub const RELAY_MARK: &str = "relay ";
+
 /// Each with its name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -29,6 +32,14 @@ pub struct Companion {
     pub table: String,
     /// Its name and its target.
     pub log: String,
+}
+
+/// A watch beside a `near` watch, with no area and no target. While it lives, the notifications of the table's areas for the
+/// same queue go through the log of moves too, and so keep one order with the pairs'.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Relay {
+    pub name: String,
+    pub definition: String,
 }
 
 pub fn companion_definition(random: u64) -> String {
@@ -51,6 +62,11 @@ impl Fence {
             needs.extend([MOVES_SUFFIX, POSITIONS_SUFFIX].map(name).map(Need::Log));
         }
         needs
+    }
+
+    pub fn relay(&self, table: &str) -> Option<Relay> {
+        let queue = self.near.as_ref().map(|_| &self.queue)?;
+        Some(Relay { name: format!("{table}{MOVES_SUFFIX}/{queue}"), definition: format!("{RELAY_MARK}{queue}") })
     }
 
     pub fn companion(&self, table: &str) -> Option<Companion> {

@@ -12,6 +12,7 @@ mod pump;
 mod snapshot;
 mod stays;
 mod timers;
+mod turn_outputs;
 mod upkeep;
 mod watermarks;
 

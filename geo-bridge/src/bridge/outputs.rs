@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{feeds::FENCES_HEADER, mirror::Mirror, timers};
 use crate::{
     matcher::{self, Notice, Phase, Timer, Verdict, Watches},
-    pairs::Move,
+    pairs::{Move, Relayed},
     watch::Event,
 };
 
@@ -114,6 +114,7 @@ impl<'a> Outputs<'a> {
         let Self { mirror, delivery, change, .. } = *self;
         let table = mirror.layer.table.name();
         let id = delivery.key().unwrap_or_default();
+        let time = micros_of(delivery.stored_at());
         let mut part = Part { outputs: Vec::new(), notifications: 0, until: None };
         let mut bytes = 0;
         let mut subject = None;
@@ -122,28 +123,33 @@ impl<'a> Outputs<'a> {
             if position > last && (part.outputs.len() >= PART_OUTPUTS || bytes >= PART_BYTES) {
                 return Part { until: Some(last), ..part };
             }
-            part.notifications += usize::from(matches!(output, Output::Notice(_) | Output::Feed(_)));
             part.outputs.push(match output {
                 Output::Notice(Notice { watch, fence, event, reason, .. }) => {
                     let subject = subject.get_or_insert_with(|| matcher::subject(id, change.version, [change.old.as_ref(), change.new.as_ref()]));
                     let body = matcher::notification(event.name(), reason, table, (&watch.name, fence), Some(subject));
                     bytes += body.len();
-                    (fence.queue.clone(), Message::new(body).key(id))
+                    if self.watches.is_relayed(watch, change.stamp) {
+                        let relayed = Relayed { time, stamp: change.stamp, watch: watch.id, id, body: body.as_bytes() };
+                        (mirror.layer.name_with(MOVES_SUFFIX), Message::new(relayed.encode()))
+                    } else {
+                        part.notifications += 1;
+                        (fence.queue.clone(), Message::new(body).key(id))
+                    }
                 }
                 Output::Feed(feed) => {
                     let crossing = |notice: &Notice| json!({ "watch": notice.watch.name, "event": notice.event, "reason": notice.reason });
                     let fences = self.crossings().take(CROSSINGS_MAX).map(crossing).collect::<Value>().to_string();
+                    part.notifications += 1;
                     bytes += delivery.body().len() + fences.len();
                     (feed.name.clone(), Message::new(delivery.body()).header(FENCES_HEADER, fences).key(id))
                 }
                 Output::Timer(timer) => {
-                    (mirror.layer.name_with(TIMERS_SUFFIX), timers::message(id, timer, micros_of(delivery.stored_at())))
+                    (mirror.layer.name_with(TIMERS_SUFFIX), timers::message(id, timer, time))
                 }
                 Output::Move(log, is_tracked) => {
                     let RowChange { cause, version, new, .. } = change;
                     let row = new.as_ref().map_or(&[][..], |row| row.stored());
                     bytes += row.len();
-                    let time = micros_of(delivery.stored_at());
                     let moved = Move { table, table_id: mirror.table_id, id, cause: *cause, time, version: *version, is_tracked, row };
                     (log, Message::new(moved.encode()))
                 }

@@ -1,4 +1,4 @@
-//! Serves a table's `near` watches, from its log of moves.
+//! Serves a table's `near` watches from its log of moves, and with them the areas that notify the same queues.
 //!
 //! One message, the *turn*, says how many moves have been notified. A bridge that holds it works out the next events, and
 //! finishes it together with those and with the next turn. So each event is sent once, whichever bridge dies.
@@ -11,35 +11,24 @@ use std::{
 
 use fabriq_client::{Cause, ConsumeOptions, Delivery, Message, ReadOptions, Reader, Record, TableInfo};
 use fabriq_protocol::{
-    Micros, limits,
-    table::{ChangeRef, MOVES_SUFFIX, POSITIONS_SUFFIX, TURN_SUFFIX},
+    Micros,
+    table::{MOVES_SUFFIX, POSITIONS_SUFFIX, TURN_SUFFIX},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    feeds::{FENCES_HEADER, PAIR_HEADER},
-    mirror::Mirror,
-    outputs::PART_BYTES,
-    pump,
-    snapshot::Snapshot,
-    watermarks::Watermarks,
-};
+use super::{mirror::Mirror, pump, snapshot::Snapshot, turn_outputs::TurnOutputs, watermarks::Watermarks};
 use crate::{
     KIND, Result,
-    feature::{Feature, OrNull},
-    matcher::{self, Entry},
-    pairs::{Crossing, Move, Pairs, Sequencer, encode_watermark},
+    matcher::Entry,
+    pairs::{Move, Pairs, Relayed, Sequencer, encode_watermark},
 };
 
-/// The maps of so many bridges are told of pairs.
-const FEEDS_MAX: usize = 16;
 const TURN_KEY: &str = "turn";
 const UPKEEP_EVERY: Duration = Duration::from_millis(500);
 /// A snapshot is due after this many moves, and eight more for each feature.
 const SNAPSHOT_MOVES: u64 = 4096;
-/// The note of a watch whose last pair has been told of its end.
+/// The note of an ended watch whose last notification has been sent.
 const PARTED: &str = "parted";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,15 +68,8 @@ struct Follower {
     settled: Option<(Micros, u64)>,
 }
 
-/// The outputs of one turn.
-#[derive(Default)]
-struct Outputs {
-    messages: Vec<(String, Message)>,
-    bytes: usize,
-}
-
 pub(super) async fn run(mirror: Arc<Mirror>) -> Result<()> {
-    let is_needed = || mirror.read().trackers().any(Entry::is_near);
+    let is_needed = || mirror.read().needs_turns();
     if !is_needed() {
         return Ok(());
     }
@@ -216,9 +198,9 @@ impl Follower {
     async fn take_turn(&mut self, delivery: Delivery, mut turn: Turn) -> Result<()> {
         let mirror = self.mirror.clone();
         let layer = &mirror.layer;
-        let mut outputs = Outputs::default();
+        let mut outputs = TurnOutputs::default();
         let mut is_snapshot_due = false;
-        while outputs.messages.is_empty() && !is_snapshot_due && mirror.read().trackers().any(Entry::is_near) {
+        while outputs.messages.is_empty() && !is_snapshot_due && mirror.read().needs_turns() {
             if self.upkeep_at.elapsed() >= UPKEEP_EVERY && turn.sent.is_none() {
                 self.do_upkeep().await?;
             }
@@ -244,10 +226,16 @@ impl Follower {
     }
 
     /// Takes the moves that have been read, as far as their events fit in one turn.
-    async fn notify(&mut self, sent: &mut Option<Vec<String>>, outputs: &mut Outputs) -> Result<()> {
+    async fn notify(&mut self, sent: &mut Option<Vec<String>>, outputs: &mut TurnOutputs) -> Result<()> {
         self.follow_watches();
         while let Some(record) = self.next_move() {
-            if let Some(step) = Move::parse(&record).and_then(|moved| self.pairs.step(moved)) {
+            if let Some(relayed) = Relayed::parse(&record) {
+                if outputs.is_full() {
+                    return Ok(());
+                }
+                self.mirror.reach(relayed.stamp).await?;
+                outputs.relay(&relayed, &self.mirror);
+            } else if let Some(step) = Move::parse(&record).and_then(|moved| self.pairs.step(moved)) {
                 if step.stamp() > self.version && step.moved.table_id == self.mirror.table_id {
                     self.mirror.reach(step.stamp()).await?;
                     self.follow_watches();
@@ -256,9 +244,8 @@ impl Follower {
                 let done =
                     sent.as_ref().map_or(0, |sent| crossings.partition_point(|crossing| crossing.place() <= *sent));
                 for (at, crossing) in crossings.iter().enumerate().skip(done) {
-                    if outputs.messages.len() >= limits::OUTPUTS_MAX - FEEDS_MAX - 2 || outputs.bytes >= PART_BYTES {
+                    if outputs.is_full() {
                         *sent = at.checked_sub(1).map(|last| crossings[last].place());
-
                         return Ok(());
                     }
                     outputs.add(crossing, &self.mirror);
@@ -279,7 +266,7 @@ impl Follower {
         self.accompany(&tables).await?;
         self.follow_watches();
         let layer = &self.mirror.layer;
-        if self.mirror.read().trackers().all(|entry| !entry.is_near() || entry.info.ended.is_none()) {
+        if self.mirror.read().ending().next().is_none() {
             return Ok(());
         }
         if self.settled.is_none() {
@@ -289,8 +276,16 @@ impl Follower {
         }
         let notified_until = self.sequencer.watermark().min(self.sequencer.first_time().unwrap_or(Micros::MAX));
         if let Some((_, version)) = self.settled.take_if(|(time, _)| *time < notified_until) {
-            let parted: Vec<u64> =
-                self.pairs.parted().filter(|watch| watch.changed <= version).map(|watch| watch.id).collect();
+            let parted: Vec<u64> = {
+                let watches = self.mirror.read();
+                let areas = watches.ending().filter(|entry| !entry.is_near()).map(|entry| &entry.info);
+                self.pairs
+                    .parted()
+                    .chain(areas)
+                    .filter(|watch| watch.changed <= version)
+                    .map(|watch| watch.id)
+                    .collect()
+            };
             layer.table.end_watches(&parted, PARTED).await?;
             self.mirror.sync().await?;
         }
@@ -331,34 +326,5 @@ impl Follower {
             producer.send(end).await?;
         }
         Ok(producer.flush().await?)
-    }
-}
-
-impl Outputs {
-    fn add(&mut self, crossing: &Crossing, mirror: &Mirror) {
-        let &Crossing { pairing, event, reason, id, version, rows, other, distance, .. } = crossing;
-        if pairing.fence.events.contains(&event) {
-            let distance = OrNull(distance.map(|metres| format!("{metres:.3}")));
-            let subject = format!(
-                r#"{},"other":{},"distance":{distance}"#,
-                matcher::subject(id, version, rows),
-                OrNull(Feature::of(other))
-            );
-            let watch = (pairing.watch.name.as_str(), &pairing.fence);
-            let body = matcher::notification(event.name(), reason, mirror.layer.table.name(), watch, Some(&subject));
-            self.bytes += body.len();
-            self.messages.push((pairing.fence.queue.clone(), Message::new(body).key(id)));
-        }
-        let watches = mirror.read();
-        for feed in watches.feeds(watches.version).take(FEEDS_MAX) {
-            let [old, new] = rows.map(|row| row.map_or(&[][..], |row| row.stored()));
-            let mut body = Vec::new();
-            ChangeRef { cause: ChangeRef::BACKFILLED, version, stamp: 0, old, new }.write(&mut body);
-            let fences =
-                json!([{ "watch": pairing.watch.name, "event": event, "reason": reason, "other": other.key() }]);
-            self.bytes += body.len();
-            let message = Message::new(body).header(FENCES_HEADER, fences.to_string()).header(PAIR_HEADER, "").key(id);
-            self.messages.push((feed.name.clone(), message));
-        }
     }
 }

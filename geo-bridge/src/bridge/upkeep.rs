@@ -38,6 +38,7 @@ pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>)
             mirror.layer.table.end_watches(&expired, "").await?;
             mirror.sync().await?;
         }
+        end_idle_relays(&mirror).await?;
         let has_ended = !mirror.read().ended.is_empty();
         if has_ended {
             let patience = if mirror.read().live() > MANY_WATCHES { OTHERS_KNOW_AFTER } else { Duration::ZERO };
@@ -58,14 +59,28 @@ pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>)
     }
 }
 
+/// A watch that is added meanwhile may have notifications in the log already, so the relay then stays.
+async fn end_idle_relays(mirror: &Mirror) -> Result<()> {
+    let (idle, version) = {
+        let watches = mirror.read();
+        (watches.idle_relays(), watches.version)
+    };
+    if !idle.is_empty() {
+        mirror.layer.table.end_watches_at(&idle, version).await?;
+        mirror.sync().await?;
+    }
+    Ok(())
+}
+
 /// Forgets the watches that ended by the version `known`, and that no change can concern.
 async fn forget_settled(mirror: &Mirror, known: u64) -> Result<()> {
     let table = &mirror.layer.table;
     let settled = table.stats().await?.settled_version.min(known);
     let mut due = mirror.read().ended.clone();
-    // A `near` watch gets a note once its pairs have parted.
-    let has_pairs = |id| mirror.read().get(id).is_some_and(|entry| entry.is_near() && entry.info.note.is_empty());
-    due.retain(|id, changed| *changed <= settled && !has_pairs(*id));
+    for entry in mirror.read().ending() {
+        due.remove(&entry.info.id);
+    }
+    due.retain(|_, changed| *changed <= settled);
     let Some(first) = due.values().min() else { return Ok(()) };
     // Another bridge may have been here first, so only what the cluster still holds is acted on.
     let mut forgotten = Vec::new();

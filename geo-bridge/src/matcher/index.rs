@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fabriq_client::{WatchInfo, WatchList};
-use fabriq_fence::needs::COMPANION_MARK;
+use fabriq_fence::needs::{COMPANION_MARK, RELAY_MARK};
 use fabriq_protocol::table::MOVES_SUFFIX;
 use jiff::Timestamp;
 use rstar::{
@@ -68,6 +68,8 @@ pub struct Watches {
     feeds: Vec<u64>,
     /// The `near` watches, and the companions of those of other tables.
     trackers: BTreeSet<u64>,
+    /// By queue, the id and the first version of each live [relay](fabriq_fence::needs::Relay).
+    relays: BTreeMap<String, (u64, u64)>,
     /// Some watch has had a dwell or a silence.
     pub has_timed: bool,
     expiries: BTreeSet<(Timestamp, u64)>,
@@ -92,6 +94,12 @@ impl Watches {
             if let Some(version) = info.ended {
                 ended.insert(seam(version), id);
                 self.ended.insert(id, info.changed);
+            }
+            if let Some(queue) =
+                definition.strip_prefix(RELAY_MARK.as_bytes()).and_then(|queue| str::from_utf8(queue).ok())
+            {
+                self.relays.retain(|_, (known, _)| *known != id);
+                self.relays.extend(info.ended.is_none().then(|| (queue.to_owned(), (id, info.added))));
             }
             let entry = self.entries.entry(id).or_insert_with(|| {
                 // The cluster has checked the right to push to the target, and to nothing that the definition names.
@@ -135,11 +143,12 @@ impl Watches {
         }
         self.feeds.retain(|feed| *feed != id);
         self.trackers.remove(&id);
+        self.relays.retain(|_, (relay, _)| *relay != id);
         self.ended.remove(&id);
     }
 
     pub fn live(&self) -> usize {
-        self.entries.len() - self.ended.len()
+        self.entries.len() - self.ended.len() - self.relays.len()
     }
 
     pub fn get(&self, id: u64) -> Option<&Entry> {
@@ -162,6 +171,30 @@ impl Watches {
     /// The `near` watches, and the companions of those of other tables.
     pub fn trackers(&self) -> impl Iterator<Item = &Entry> {
         self.trackers.iter().map(|id| &self.entries[id])
+    }
+
+    /// Whether the table's log of moves has anything to notify.
+    pub fn needs_turns(&self) -> bool {
+        !self.relays.is_empty() || self.trackers().any(Entry::is_near)
+    }
+
+    /// Whether a watch's notifications for a change with this stamp go through the log of moves.
+    pub fn is_relayed(&self, watch: &WatchInfo, stamp: u64) -> bool {
+        let began = self.relays.get(&watch.target).map(|&(_, added)| added);
+        began.is_some_and(|began| began <= stamp && watch.ended.is_none_or(|ended| began < ended))
+    }
+
+    /// The ended watches that may still have notifications in that log, or pairs. Each gets a note once it has none.
+    pub fn ending(&self) -> impl Iterator<Item = &Entry> {
+        let is_in_log = |entry: &&Entry| entry.is_near() || self.is_relayed(&entry.info, u64::MAX);
+        self.ended.keys().map(|id| &self.entries[id]).filter(|entry| entry.info.note.is_empty()).filter(is_in_log)
+    }
+
+    /// The relays whose queue no watch has any more, not even an ended one.
+    pub fn idle_relays(&self) -> Vec<u64> {
+        let is_used =
+            |queue: &str| self.trackers().chain(self.entries.values()).any(|entry| entry.info.target == queue);
+        self.relays.iter().filter(|(queue, _)| !is_used(queue)).map(|(_, &(id, _))| id).collect()
     }
 
     /// Whether this watch is live, or the last that has replaced it.

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use self::space::{Party, Space, Tracked};
 pub use self::{
-    moves::{Move, encode_watermark},
+    moves::{Move, Relayed, encode_watermark},
     sequencer::Sequencer,
 };
 use crate::{

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use fabriq_protocol::Micros;
 
-use super::moves::{Move, parse_watermark};
+use super::moves::{parse_time, parse_watermark};
 
 /// While a change is stuck, the moves after it wait until they have this size. Then the oldest go ahead.
 const WAITING_BYTES_MAX: usize = 256 << 20;
@@ -32,10 +32,10 @@ impl Sequencer {
 
     pub fn take_in(&mut self, record: &[u8]) {
         self.watermark = self.watermark.max(parse_watermark(record).unwrap_or(0));
-        if let Some(moved) = Move::parse(record) {
+        if let Some(time) = parse_time(record) {
             self.arrivals += 1;
             self.bytes += record.len();
-            self.waiting.insert((moved.time, self.arrivals), record.to_vec());
+            self.waiting.insert((time, self.arrivals), record.to_vec());
         }
     }
 
@@ -68,6 +68,7 @@ impl Sequencer {
 
 #[test]
 fn moves_come_by_their_times_once_a_watermark_has_passed_them() {
+    use super::Move;
     let cause = fabriq_client::Cause::Written;
     let moved =
         |id, time| Move { table: "t", table_id: 1, id, cause, time, version: 1, is_tracked: true, row: b"" }.encode();

@@ -350,3 +350,75 @@ fn no_meeting_is_missed_while_one_side_stands_still() {
         assert_eq!(Vec::from_iter(events_by_id(&heard).into_values()), expected);
     });
 }
+
+/// Whether each feature's notifications come in the order of its versions, where areas and a `near` watch share a queue.
+/// The `near` watch begins late and ends early. Without `has_relay`, its relay is removed at once.
+fn areas_and_pairs_keep_one_order(seed: u64, has_relay: bool) -> bool {
+    simulate(seed, Setup::nodes(3), async |sim| {
+        let mut rng = sim.rng();
+        let _second = Bridge::start(&sim).await;
+        let mut world = World::new(sim).await;
+        let zone = json!({ "bbox": [0, 0, 0.005, 1], "queue": "w", "events": ["enter", "exit"] });
+        world.watch("zone", zone).await;
+        let mut expected = vec![Vec::new(); 6];
+        for round in 0..80 {
+            match round {
+                10 => {
+                    world.watch("w", near(300.0)).await;
+                    world.report("o", "x", (0.005, 0.001), json!({})).await;
+                    if !has_relay {
+                        world.layer.table.remove_watch("t.bridge.moves/w").await.unwrap();
+                    }
+                }
+                55 => world.layer.table.remove_watch("w").await.unwrap(),
+                _ => {}
+            }
+            let mut pending = Vec::new();
+            for id in (0..20).map(|_| rng.usize(..6)).collect::<Vec<_>>() {
+                let lon = rng.f64() / 100.0;
+                let event = if lon <= 0.005 { "enter" } else { "exit" };
+                if *expected[id].last().unwrap_or(&"exit") != event {
+                    expected[id].push(event);
+                }
+                pending.push(
+                    world.layer.send(&new_feature(&id.to_string(), lon, 0.001, json!({})), None, None).await.unwrap(),
+                );
+            }
+            futures_util::future::try_join_all(pending).await.unwrap();
+            world.harm(&mut rng).await;
+            sleep(Duration::from_millis(rng.u64(..400))).await;
+        }
+        world.layer.table.remove_watch("zone").await.unwrap();
+        expected.iter_mut().filter(|events| events.len() % 2 == 1).for_each(|events| events.push("exit"));
+        let heard = world.settled("w").await;
+        let (crossings, meetings): (Vec<Value>, Vec<Value>) =
+            heard.iter().cloned().partition(|one| one["watch"] == "zone");
+        assert_eq!(Vec::from_iter(events_by_id(&crossings).into_values()), expected, "seed {seed}");
+        assert!(meetings.len() > 100 && world.layer.table.watches(0).await.unwrap().watches.is_empty(), "seed {seed}");
+        let versions = |id: String| heard.iter().filter(move |one| one["id"] == id).map(|one| one["version"].as_u64());
+        (0..6).all(|id| versions(id.to_string()).is_sorted())
+    })
+}
+
+#[test]
+fn a_features_crossings_and_meetings_come_in_one_order_through_kills() {
+    for seed in 0..sized(4, 60) as u64 {
+        assert!(areas_and_pairs_keep_one_order(seed, true), "seed {seed}");
+    }
+    assert!(!areas_and_pairs_keep_one_order(0, false));
+}
+
+#[test]
+fn a_relay_stays_for_a_watch_that_was_added_while_a_bridge_found_it_idle() {
+    story(async |mut world| {
+        world.bridge.take().unwrap().kill(&world.sim);
+        world.watch("w", near(100.0)).await;
+        let table = &world.layer.table;
+        let relay = table.find_watch("t.bridge.moves/w").await.unwrap().unwrap();
+        world.watch("zone", json!({ "bbox": [0, 0, 1, 1], "queue": "w" })).await;
+        for (version, stays) in [(relay.added, true), (table.watches(0).await.unwrap().version, false)] {
+            table.end_watches_at(&[relay.id], version).await.unwrap();
+            assert_eq!(table.find_watch(&relay.name).await.unwrap().is_some(), stays);
+        }
+    });
+}

@@ -195,8 +195,14 @@ fn about_topics(rng: &mut Rng, step: u64, session: u64) -> Request {
             max: number(rng) as u32,
         }
         .into(),
-        9 => table::CountRanges { table: name(rng), ranges: vec![(number(rng), number(rng))], max: number(rng) as u32 }
-            .into(),
+        9 => table::ScanOutwards {
+            table: name(rng),
+            centre: [(); 2].map(|()| [0.0, -90.0, 180.0, f64::NAN][rng.usize(..4)]),
+            from: some(rng).map(|cell| (cell, name(rng))),
+            within: f64::from_bits(number(rng)),
+            max: number(rng) as u32,
+        }
+        .into(),
         _ => topic::Append { partition, labels: Vec::new(), batch: vec![0xff; 3].into() }.into(),
     }
 }

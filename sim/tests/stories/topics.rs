@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use fabriq_client::{ErrorKind, Position, ReadOptions, Record, Subscription, TopicOptions};
+use fabriq_protocol::{
+    fault::Code,
+    topic::{HoldOutputs, Intent, PutTopic, Repartition},
+};
 use fabriq_sim::eventually;
+use tokio::time::sleep;
 
 use crate::*;
 
@@ -37,8 +42,8 @@ async fn sorted(client: &Client, options: ReadOptions) -> Vec<usize> {
     numbers
 }
 
-/// Takes just so many from the queue, and checks that each of the seven keys has them in order.
-async fn take_in_key_order(client: &Client, count: usize) -> Vec<usize> {
+/// Takes just so many from the queue.
+async fn take(client: &Client, count: usize) -> Vec<usize> {
     let mut taken: Vec<usize> = Vec::new();
     while taken.len() < count {
         let deliveries = client.pop_with("q", PopOptions::new().max(100).wait(secs(30))).await.unwrap();
@@ -46,8 +51,18 @@ async fn take_in_key_order(client: &Client, count: usize) -> Vec<usize> {
         taken.extend(deliveries.iter().map(|delivery| text(delivery).trim().parse::<usize>().unwrap()));
         ack_all(deliveries).await;
     }
-    assert!((0..7).all(|key| taken.iter().filter(|number| *number % 7 == key).is_sorted()), "{taken:?}");
     assert!(client.pop_with("q", PopOptions::new().wait(secs(3))).await.unwrap().is_empty());
+    taken
+}
+
+fn is_in_key_order(numbers: &[usize]) -> bool {
+    (0..7).all(|key| numbers.iter().filter(|number| *number % 7 == key).is_sorted())
+}
+
+/// Checks that each of the seven keys has them in order, and sorts them.
+async fn take_in_key_order(client: &Client, count: usize) -> Vec<usize> {
+    let mut taken = take(client, count).await;
+    assert!(is_in_key_order(&taken), "{taken:?}");
     taken.sort_unstable();
     taken
 }
@@ -75,7 +90,8 @@ fn a_push_returns_the_place_at_which_its_record_is_read_after_a_restart() {
 fn a_backlog_comes_in_pages_that_wait_for_no_other_partition() {
     with_topic(TopicOptions::new().partitions(4), async |_, client| {
         let large = |number: usize| Message::new(format!("{number:60000}")).key((number % 40).to_string());
-        push_all(&client, "t", (0..240).map(large)).await;
+        // Enough for each partition's second page to be full, whichever comes first.
+        push_all(&client, "t", (0..720).map(large)).await;
         let mut reader = client.read("t", ReadOptions::new().to(Position::Latest)).await.unwrap();
         let mut offsets = [0; 4];
         let mut widths = Vec::new();
@@ -86,7 +102,7 @@ fn a_backlog_comes_in_pages_that_wait_for_no_other_partition() {
                 assert_eq!(record.offset(), std::mem::replace(offset, *offset + 1));
             }
         }
-        assert_eq!((offsets.iter().sum::<u64>(), &widths[..2]), (240, &[4, 1][..]));
+        assert_eq!((offsets.iter().sum::<u64>(), &widths[..2]), (720, &[4, 1][..]));
     });
 }
 
@@ -118,6 +134,83 @@ fn a_replay_keeps_the_order_of_keys_that_have_changed_their_partition() {
         client.set_queue("q", QueueOptions::new().max_messages(50)).await.unwrap();
         client.subscribe_from("t", "q", Position::Earliest).await.unwrap();
         assert_eq!(take_in_key_order(&client, 1000).await, Vec::from_iter(0..1000));
+    });
+}
+
+/// Whether a subscribed queue gets a worker's outputs in their keys' order, while the topic grows and nodes freeze.
+fn outputs_keep_their_order() -> bool {
+    simulate(1, Setup::nodes(3), async |sim| {
+        let client = sim.client().await;
+        client.create_topic_with("t", TopicOptions::new().partitions(1)).await.unwrap();
+        for queue in ["inputs", "q"] {
+            client.create_queue(queue).await.unwrap();
+        }
+        client.subscribe("t", "q").await.unwrap();
+        let has_grown = std::cell::Cell::new(false);
+        let grow = async {
+            for partitions in 2..11 {
+                sleep(secs(3)).await;
+                sim.pause(usize::from(partitions % 3), Duration::from_millis(400));
+                sleep(Duration::from_millis(100)).await;
+                client.set_topic("t", TopicOptions::new().partitions(partitions)).await.unwrap();
+            }
+            has_grown.set(true);
+        };
+        let mut count = 0;
+        let work = async {
+            while !has_grown.get() {
+                push_all(&client, "inputs", keyed(count..count + 700)).await;
+                count += 700;
+                let mut inputs = client.consume("inputs").await.unwrap();
+                let mut acks = Vec::new();
+                for _ in 0..700 {
+                    let input = inputs.receive().await.unwrap().unwrap();
+                    let output = Message::new(input.body()).key(input.key().unwrap());
+                    acks.push(input.ack_and_push([("t", output)]));
+                }
+                for ack in acks {
+                    ack.await.unwrap();
+                }
+            }
+        };
+        tokio::join!(grow, work);
+        is_in_key_order(&take(&client, count).await)
+    })
+}
+
+#[test]
+fn outputs_that_are_under_way_keep_their_order_while_partitions_are_added() {
+    assert!(outputs_keep_their_order());
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn outputs_pass_each_other_if_partitions_are_added_with_no_hold() {
+    use fabriq_core::planted::{Bug, PLANTED};
+    PLANTED.set(Some(Bug::SkipHold));
+    assert!(!outputs_keep_their_order());
+}
+
+#[test]
+fn a_hold_that_nobody_ends_runs_out_and_is_then_no_ground_for_more_partitions() {
+    with_topic(TopicOptions::new().partitions(1), async |sim, client| {
+        client.push("q", "1").await.unwrap();
+        let input = client.pop_with("q", PopOptions::new().lease(secs(2))).await.unwrap().remove(0);
+        let (caller, _) = sim.caller(fabriq_sim::access_key()).await;
+        let fenced = caller.submit(HoldOutputs { topic: "t".into() }).await.unwrap().catalog_version;
+        caller.change(HoldOutputs { topic: "t".into() }).await.unwrap();
+        let began = sim.elapsed();
+        input.ack_and_push([("t", "1")]).await.unwrap();
+        assert!((secs(9)..secs(11)).contains(&(sim.elapsed() - began)));
+        let put = PutTopic {
+            name: "t".into(),
+            intent: Intent::Change,
+            retention: None,
+            max_bytes: None,
+            partitions: Some(2),
+        };
+        assert!(caller.submit(Repartition { put, fenced }).await.unwrap_err().is(Code::CONFLICT));
+        assert_eq!(client.partitions("t").await.unwrap().len(), 1);
     });
 }
 
@@ -221,6 +314,31 @@ fn the_readers_of_a_group_share_its_partitions_and_take_over_from_one_that_is_go
         seen.sort_unstable();
         assert_eq!((seen, client.group_info("g").await.unwrap().lag()), (Vec::from_iter(0..200), 0));
         assert_eq!(leaving.commit().await.unwrap_err().kind(), ErrorKind::LeaseLost);
+    });
+}
+
+#[test]
+fn a_reader_from_before_a_reset_can_undo_it_under_no_leader() {
+    with_topic(TopicOptions::new().partitions(1), async |sim, client| {
+        push_all(&client, "t", keyed(0..10)).await;
+        for is_deleted in [false, true] {
+            let mut stale = client.read("t", ReadOptions::new().group("g").absence(secs(1))).await.unwrap();
+            stale.next().await.unwrap();
+            sleep(secs(2)).await;
+            match is_deleted {
+                true => client.delete_group("g").await.unwrap(),
+                false => client.reset_group("g", "t", Position::Earliest).await.unwrap(),
+            }
+            restart_all(&sim).await;
+            assert_eq!(stale.commit().await.unwrap_err().kind(), ErrorKind::LeaseLost);
+            if !is_deleted {
+                assert_eq!(stale.poll(secs(1)).await.unwrap().len(), 10);
+                push_all(&client, "t", keyed(10..11)).await;
+                restart_all(&sim).await;
+                stale.commit().await.unwrap();
+                assert_eq!(client.group_info("g").await.unwrap().lag(), 1);
+            }
+        }
     });
 }
 

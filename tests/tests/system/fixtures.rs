@@ -1,6 +1,6 @@
 //! What a release stored opens whole in every later one.
 //!
-//! `tests/fixtures/format-N` holds two directories of a cluster of three, killed under load, and a backup of it. They
+//! `tests/fixtures/format-N` holds two directories of a cluster of three, killed under load, a backup of it, and their time. They
 //! are never replaced: a new format adds its own, which the ignored test here writes.
 
 use std::{
@@ -28,6 +28,22 @@ fn planned() -> Cluster {
     (0..3).for_each(|_| _ = cluster.plan(&["--shards", "4"]));
     fs::write(cluster.secret_file(), "the secret of the fixtures").unwrap();
     cluster
+}
+
+/// One whose clocks say that the fixture was written a few minutes ago, since its leases and delays would run out otherwise.
+fn planned_for(format: u32) -> Cluster {
+    let written: u64 = fs::read_to_string(fixture(format, "time")).unwrap().trim().parse().unwrap();
+    let offset = (written + 120) as i64 - unix_time() as i64;
+    let preload = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
+    let wrapper =
+        ["env", preload, "FAKETIME_DONT_FAKE_MONOTONIC=1", &format!("FAKETIME={offset:+}")].map(str::to_owned);
+    let mut cluster = planned();
+    cluster.nodes.iter_mut().for_each(|node| node.wrapper = wrapper.to_vec());
+    cluster
+}
+
+fn unix_time() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()
 }
 
 fn padded(numbers: impl Iterator<Item = usize>) -> String {
@@ -76,6 +92,8 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
         let deep = client.queue_stats("deep").await.unwrap();
         assert_eq!((deep.ready, deep.delayed, deep.behind_key), (DEEP as u64 + 1, 1, DEEP as u64));
         assert_eq!(cli.ok("pop deep --count 3"), lines(0..3));
+        // This is past the time that a new leader gives to leases that are overdue.
+        assert!(client.pop_with("held", PopOptions::new().wait(Duration::from_secs(3))).await.unwrap().is_empty());
         assert_eq!(cli.json("message list held --json")[0]["holder"]["key_name"], "root");
         assert_eq!(
             client.list_schedules().await.unwrap()[0].schedule,
@@ -105,7 +123,7 @@ async fn is_whole(cluster: &Cluster, client: &Client, format: u32) {
 }
 
 fn unpacked(format: u32) -> Cluster {
-    let cluster = planned();
+    let cluster = planned_for(format);
     let mut unpack = Command::new("tar");
     unpack.arg("-xzf").arg(fixture(format, "nodes.tar.gz")).current_dir(&cluster.directory);
     assert!(unpack.status().unwrap().success());
@@ -119,7 +137,7 @@ async fn open_directories(format: u32) {
 }
 
 async fn open_backup(format: u32) {
-    let mut cluster = planned();
+    let mut cluster = planned_for(format);
     restore(&cluster, &fixture(format, "backup"));
     let client = start_on(&mut cluster, 1).await;
     is_whole(&cluster, &client, format).await;
@@ -177,7 +195,7 @@ async fn restored() -> Cluster {
     cluster
 }
 
-/// Returns a Kafka consumer, which keeps a roster in its group.
+/// Returns a Kafka consumer, which keeps its group's metadata stored.
 async fn write_topic(cluster: &Cluster, client: &Client) -> Process {
     let cli = Cli::fabriq(cluster);
     let kcat = |arguments: &str| {
@@ -199,6 +217,7 @@ async fn write_topic(cluster: &Cluster, client: &Client) -> Process {
     assert!(kcat("-P -t records -z gzip -X enable.idempotence=true").arg(file).status().unwrap().success());
     until("the queue is fed", async || client.queue_stats("fed").await.unwrap().pushed == 4).await;
     client.delete_records("records", 0, 1).await.unwrap();
+    cli.ok("group reset readers --topic records --to earliest --yes");
     cli.ok("topic read records --group readers --count 1");
     let member = Process(
         kcat("-G kafka -q -X auto.offset.reset=earliest -X auto.commit.interval.ms=100 records").spawn().unwrap(),
@@ -327,6 +346,7 @@ async fn write() {
         ended = client.work("ring", options, std::future::pending(), pass) => panic!("{ended:?}"),
         () = stop => {}
     }
+    fs::write(fixture(format, "time"), format!("{}\n", unix_time())).unwrap();
     let mut pack = Command::new("tar");
     pack.args(["--exclude=LOG*", "--exclude=client.url", "--owner=0", "--group=0", "--numeric-owner", "-czf"]);
     assert!(

@@ -101,7 +101,13 @@ impl Catalog {
             Change::DeleteDeadLetterQueue(delete) => self.delete_queue(&delete.name),
             Change::CreateTopic(create) => self.create_topic(create.name),
             Change::DeleteTopic(delete) => self.delete_topic(&delete.name),
-            Change::PutTopic(put) => self.retain_topic(put),
+            Change::PutTopic(put) => self.retain_topic(put, None),
+            Change::HoldOutputs(hold) => self.hold_outputs(&hold.topic),
+            Change::Repartition(change) => self.retain_topic(change.put, Some(change.fenced)),
+            Change::EndHolds(end) => {
+                self.metadata.cluster.holds.retain(|hold| hold.at >= end.before);
+                Ok(())
+            }
             Change::Subscribe(subscribe) => self.subscribe(subscribe, None),
             Change::SubscribeFrom(replay) => self.subscribe(replay.subscribe, Some(replay.from)),
             Change::Unsubscribe(unsubscribe) => self.unsubscribe(&unsubscribe),
@@ -112,6 +118,7 @@ impl Catalog {
             Change::AddWatches(add) => self.add_watches(add, false),
             Change::PutWatches(put) => self.put_watches(put),
             Change::EndWatches(end) => self.end_watches(end),
+            Change::EndWatchesAt(end) => self.end_watches_at(end),
             Change::ForgetWatches(forget) => self.forget_watches(&forget),
             Change::CreateKey(create) => self.metadata.row.create_key(create),
             Change::RevokeKey(revoke) => self.revoke_key(&revoke.id),

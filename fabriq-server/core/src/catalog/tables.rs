@@ -8,8 +8,8 @@ use fabriq_protocol::{
     limits::{self, check_size},
     settings::Settings,
     table::{
-        self, AddWatches, CreateTable, EndWatches, FindWatches, ForgetWatches, ListWatches, PutWatches, TableEntry,
-        WatchEntry, Watches,
+        self, AddWatches, CreateTable, EndWatches, EndWatchesAt, FindWatches, ForgetWatches, ListWatches, PutWatches,
+        TableEntry, WatchEntry, Watches,
     },
 };
 
@@ -140,6 +140,10 @@ impl Catalog {
             }
         }
         Ok(())
+    }
+
+    pub(super) fn end_watches_at(&mut self, EndWatchesAt { end, watch_version }: EndWatchesAt) -> Result<(), Fault> {
+        if self.metadata.table(&end.table)?.watch_version == watch_version { self.end_watches(end) } else { Ok(()) }
     }
 
     pub(super) fn forget_watches(&mut self, forget: &ForgetWatches) -> Result<(), Fault> {

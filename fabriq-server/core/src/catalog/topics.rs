@@ -11,7 +11,8 @@ use fabriq_protocol::{
 
 use super::{machine::Catalog, queues::conflict};
 use crate::{
-    metadata::{FILTER_BYTES_MAX, Named, Topic},
+    metadata::{FILTER_BYTES_MAX, Hold, Named, Topic},
+    planted::{self, Bug},
     retention::{FeedEntry, Resize, Retention, Start},
 };
 
@@ -57,7 +58,29 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn retain_topic(&mut self, put: PutTopic) -> Result<(), Fault> {
+    /// A hold that stands already goes on, and ends no later.
+    pub(super) fn hold_outputs(&mut self, name: &str) -> Result<(), Fault> {
+        let topic = self.metadata.topic_id(name)?;
+        if !self.metadata.is_held(name) {
+            let hold = Hold { topic, version: self.metadata.version(), at: self.metadata.row.now };
+            self.metadata.cluster.holds.push(hold);
+        }
+        Ok(())
+    }
+
+    /// Refuses unless the topic's outputs have been held since before every shard was `fenced`.
+    fn end_hold(&mut self, topic: u32, name: &str, fenced: Option<u64>) -> Result<(), Fault> {
+        let fenced =
+            fenced.ok_or_else(|| Fault::new(Code::NEEDS_HOLD, format!("outputs for `{name}` must be held first")))?;
+        let holds = &mut self.metadata.cluster.holds;
+        let Some(at) = holds.iter().position(|hold| hold.topic == topic && hold.version <= fenced) else {
+            return conflict(format!("the outputs that are under way to `{name}` did not arrive in time; try again"));
+        };
+        holds.remove(at);
+        Ok(())
+    }
+
+    pub(super) fn retain_topic(&mut self, put: PutTopic, fenced: Option<u64>) -> Result<(), Fault> {
         check_alone(&put)?;
         let existed = self.metadata.names.contains_key(&put.name);
         match put.intent {
@@ -66,15 +89,17 @@ impl Catalog {
             Intent::Change => {}
         }
         let id = self.metadata.topic_id(&put.name)?;
-        let mut retention = match self.metadata.retentions.get(&id) {
-            Some(old) => check_against(&put, old).map(|()| old.clone())?,
-            None => self.first_retention(id, existed),
-        };
+        let old = self.metadata.retentions.get(&id).cloned();
+        old.iter().try_for_each(|old| check_against(&put, old))?;
+        let had = old.as_ref().map_or(0, Retention::partitions);
+        let partitions = put.partitions.unwrap_or(if had > 0 { had } else { USUAL_PARTITIONS });
+        if existed && partitions > had && !planted::is(Bug::SkipHold) {
+            self.end_hold(id, &put.name, fenced)?;
+        }
+        let mut retention = old.unwrap_or_else(|| self.first_retention(id, existed));
         retention.time = put.retention.unwrap_or(retention.time);
         retention.max_bytes = put.max_bytes.unwrap_or(retention.max_bytes);
-        let usual = Some(retention.partitions()).filter(|partitions| *partitions > 0).unwrap_or(USUAL_PARTITIONS);
-        let partitions = put.partitions.unwrap_or(usual);
-        if partitions > retention.partitions() {
+        if partitions > had {
             retention.sizes.push(self.resize(partitions));
         }
         self.put_retention(id, retention);

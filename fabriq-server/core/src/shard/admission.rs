@@ -52,6 +52,8 @@ pub(crate) enum Wait {
     Load(usize),
     /// For other workers to hear of this one's pushes to a queue that has a limit.
     Quota,
+    /// For a later version of the catalog than this, in which a topic's outputs may no longer be held.
+    Catalog(u64),
 }
 
 impl Wait {
@@ -59,6 +61,7 @@ impl Wait {
         match self {
             Self::Load(steps_max) => context.load().steps < steps_max && !context.holds_back,
             Self::Quota => true,
+            Self::Catalog(version) => context.metadata.version() > version,
         }
     }
 }
@@ -193,6 +196,9 @@ impl<'a> Admission<'a> {
     /// The targets of a schedule's message, if all have room for it.
     pub fn tick(&mut self, name: &str, batch: &Batch) -> Result<Vec<Target>, Fault> {
         self.check_disk()?;
+        if self.context.metadata.is_held(name) {
+            return Err(Fault::elsewhere(format!("topic `{name}` is getting more partitions")));
+        }
         let targets = targets_of(&self.context.metadata, name)?;
         if let Some(refusal) = self.admit(batch, 0..1, &targets, None, false).refusal {
             return Err(refusal);

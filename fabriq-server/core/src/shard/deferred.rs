@@ -75,7 +75,7 @@ impl Deferred {
             self.left -= 1;
             let waiting = self.requests.pop_front()?;
             let is_worth_trying = match waiting.wait {
-                Wait::Load(_) => !is_occupied(waiting.shard),
+                Wait::Load(_) | Wait::Catalog(_) => !is_occupied(waiting.shard),
                 Wait::Quota => self.had_quota_news,
             };
             if is_worth_trying && waiting.wait.may_be_over(context) {

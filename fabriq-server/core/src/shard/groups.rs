@@ -4,11 +4,19 @@ use fabriq_protocol::{
     GroupId, Micros,
     access::Scope,
     fault::{Code, Fault},
-    group::{self, Assigned, Assignment, Attend, Author, Commit, GroupEntry, GroupPage, ListGroups, Offset, PutRoster},
+    group::{
+        self, Assigned, Assignment, Attend, Author, Commit, GroupEntry, GroupPage, ListGroups, Offset, PutGroupMetadata,
+    },
     limits::{self, check_size},
 };
 
-use super::readers::Readers;
+use super::{
+    admission::check_load,
+    parts::Parts,
+    proposals::Completion,
+    proposer::Proposer,
+    readers::{Readers, Standing},
+};
 use crate::{
     context::Context,
     mail::{Caller, FIRST_BROKER_CLIENT},
@@ -21,14 +29,80 @@ use crate::{
 
 const PAGE_BYTES: usize = 1 << 20;
 
+#[derive(Default)]
+pub(super) struct GroupLeader {
+    readers: Readers,
+    /// The index of the last reset that it has proposed. Until that is applied, the offsets that a reader would get are stale.
+    last_reset: u64,
+}
+
+impl GroupLeader {
+    pub fn new(now: Micros) -> Self {
+        Self { readers: Readers::new(now), last_reset: 0 }
+    }
+
+    pub fn tick(&mut self, now: Micros) {
+        self.readers.expire(now);
+    }
+
+    pub fn request<'a>(&'a mut self, caller: Caller, parts: &'a Parts, context: &'a Context) -> GroupRequest<'a> {
+        let replica = parts.group.replica();
+        GroupRequest {
+            caller,
+            shard: parts.id,
+            term: replica.term(),
+            is_resetting: replica.applied().index < self.last_reset,
+            groups: &parts.state.groups,
+            readers: &mut self.readers,
+            context,
+        }
+    }
+
+    pub fn attend(
+        &mut self,
+        caller: Caller,
+        attend: Attend,
+        proposer: &mut Proposer,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        check_load(0, context)?;
+        let (assignment, admission) = self.request(caller, parts, context).attend(attend)?;
+        if let Some(admission) = admission {
+            proposer.propose(&admission, Completion::Nothing, parts, context);
+        }
+        context.answer(caller, assignment);
+        Ok(())
+    }
+
+    pub fn change(
+        &mut self,
+        caller: Caller,
+        work_out: impl FnOnce(GroupRequest) -> Result<ChangeGroup, Fault>,
+        proposer: &mut Proposer,
+        parts: &mut Parts,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
+        check_load(0, context)?;
+        let op = work_out(self.request(caller, parts, context))?;
+        if op.change.is_reset() {
+            self.last_reset = parts.group.replica().next_index();
+            self.readers.expire(context.now);
+        }
+        proposer.propose(&op, Completion::Answer(caller), parts, context);
+        Ok(())
+    }
+}
+
 /// One request, at the leader of a shard.
 pub(super) struct GroupRequest<'a> {
-    pub caller: Caller,
-    pub shard: GroupId,
-    pub term: u64,
-    pub groups: &'a Groups,
-    pub readers: &'a mut Readers,
-    pub context: &'a Context,
+    caller: Caller,
+    shard: GroupId,
+    term: u64,
+    is_resetting: bool,
+    groups: &'a Groups,
+    readers: &'a mut Readers,
+    context: &'a Context,
 }
 
 impl GroupRequest<'_> {
@@ -50,7 +124,7 @@ impl GroupRequest<'_> {
         check_size("the number of groups on one shard", count, limits::GROUPS_MAX, "groups")
     }
 
-    fn check_no_roster(&self, name: &str) -> Result<(), Fault> {
+    fn check_no_members(&self, name: &str) -> Result<(), Fault> {
         if self.find(name)?.is_some_and(|group| group.members > 0) {
             return Err(Fault::new(
                 Code::CONFLICT,
@@ -74,21 +148,34 @@ impl GroupRequest<'_> {
         Ok(())
     }
 
-    pub fn attend(self, attend: Attend) -> Result<Assignment, Fault> {
-        self.check_no_roster(&attend.group)?;
+    fn standing(&self, name: &str, reader: u64) -> Result<Standing, Fault> {
+        if self.is_resetting {
+            return Err(Fault::elsewhere("a group is being reset"));
+        }
+        let admitted = self.groups.resets.get(name).map(|reset| &reset.readers);
+        Ok(Standing {
+            has_begun: false,
+            has_missed_reset: admitted.is_some_and(|readers| !readers.contains(&reader)),
+            is_alone: admitted.is_some_and(|readers| readers.iter().all(|other| *other == reader)),
+        })
+    }
+
+    /// With the entry that admits the reader, if this is the first time since a reset.
+    fn attend(self, attend: Attend) -> Result<(Assignment, Option<ChangeGroup>), Fault> {
+        self.check_no_members(&attend.group)?;
         let layout = self.context.metadata.retained(&attend.topic)?.layout;
         let group = self.groups.get(&attend.group);
         let has_begun = group.is_some_and(|group| group.has_begun(layout.topic));
-        let share = self.readers.attend(attend, layout.topic, layout.partitions, has_begun, self.context.now)?;
+        let standing = Standing { has_begun, ..self.standing(&attend.group, attend.reader)? };
+        let admission = (standing.has_missed_reset && attend.absence > 0)
+            .then(|| ChangeGroup { name: attend.group.clone(), change: GroupChange::Admit(attend.reader) });
+        let share = self.readers.attend(attend, layout.topic, layout.partitions, standing, self.context.now)?;
         let assigned = |(number, is_kept)| {
             let stored = group.and_then(|group| group.offset(PartitionId { topic: layout.topic, number }));
             Assigned { partition: number, stored, is_kept }
         };
-        Ok(Assignment {
-            partitions: share.partitions.into_iter().map(assigned).collect(),
-            has_begun,
-            is_pending: share.is_pending,
-        })
+        let partitions = share.partitions.into_iter().map(assigned).collect();
+        Ok((Assignment { partitions, has_begun, is_pending: share.is_pending }, admission))
     }
 
     fn resolve(&self, Offset { topic, partition, offset, note }: Offset) -> Result<StoredOffset, Fault> {
@@ -109,9 +196,10 @@ impl GroupRequest<'_> {
         check_size("the group", count, limits::GROUP_OFFSETS_MAX, "offsets")?;
         let change = match author {
             Author::Reader(reader) => {
-                self.check_no_roster(&name)?;
+                self.check_no_members(&name)?;
+                let has_missed_reset = self.standing(&name, reader)?.has_missed_reset;
                 for PartitionId { topic, number } in offsets.iter().map(|one| one.partition) {
-                    self.readers.check_owner(&name, (topic, number), reader, self.now())?;
+                    self.readers.check_owner(&name, (topic, number), reader, has_missed_reset, self.now())?;
                 }
                 GroupChange::Advance(offsets)
             }
@@ -124,22 +212,24 @@ impl GroupRequest<'_> {
             {
                 return Err(Fault::invalid("a group begins in one topic at a time"));
             }
-            Author::Founder => self.check_no_roster(&name).map(|()| GroupChange::Begin(offsets))?,
+            Author::Founder => self.check_no_members(&name).map(|()| GroupChange::Begin(offsets))?,
             Author::Operator => {
-                self.check_no_roster(&name).and_then(|()| self.check_no_readers(&name))?;
-                self.readers.note_reset(&name);
-                GroupChange::Set(offsets)
+                self.check_no_members(&name).and_then(|()| self.check_no_readers(&name))?;
+                GroupChange::Reset(offsets)
             }
         };
         Ok(ChangeGroup { name, change })
     }
 
-    pub fn put_roster(self, PutRoster { group: name, term, members, roster }: PutRoster) -> Result<ChangeGroup, Fault> {
+    pub fn put_metadata(
+        self,
+        PutGroupMetadata { group: name, term, members, metadata }: PutGroupMetadata,
+    ) -> Result<ChangeGroup, Fault> {
         self.check_coordinator(term)?;
         self.check_room(&name)?;
         self.check_no_readers(&name)?;
-        check_size("the group's roster", roster.len(), group::ROSTER_BYTES_MAX, "bytes")?;
-        Ok(ChangeGroup { name, change: GroupChange::Roster { members, roster } })
+        check_size("the group's metadata", metadata.len(), group::METADATA_BYTES_MAX, "bytes")?;
+        Ok(ChangeGroup { name, change: GroupChange::Metadata { members, metadata } })
     }
 
     pub fn delete(self, name: String) -> Result<ChangeGroup, Fault> {
@@ -148,8 +238,7 @@ impl GroupRequest<'_> {
         let topics = self.find(&name)?.into_iter().flat_map(|group| &group.offsets);
         let mut topics = topics.filter_map(|stored| metadata.topics.get(&stored.partition.topic));
         topics.try_for_each(|topic| rights.check(Scope::POP, &topic.name))?;
-        self.check_no_roster(&name).and_then(|()| self.check_no_readers(&name))?;
-        self.readers.note_reset(&name);
+        self.check_no_members(&name).and_then(|()| self.check_no_readers(&name))?;
         Ok(ChangeGroup { name, change: GroupChange::Delete })
     }
 
@@ -164,12 +253,12 @@ impl GroupRequest<'_> {
         };
         let entry = |group: &StoredGroup| {
             let offsets: Vec<Offset> = group.offsets.iter().filter_map(offset).collect();
-            let has_roster = sees_all && list.name.is_some() && self.caller.client >= FIRST_BROKER_CLIENT;
+            let sees_metadata = sees_all && list.name.is_some() && self.caller.client >= FIRST_BROKER_CLIENT;
             (sees_all || !offsets.is_empty()).then(|| GroupEntry {
                 name: group.name.clone(),
                 readers: group.members + self.readers.count(&group.name, self.now()),
                 offsets,
-                roster: if has_roster { group.roster.clone() } else { Vec::new() },
+                metadata: if sees_metadata { group.metadata.clone() } else { Vec::new() },
             })
         };
         if let Some(name) = &list.name {

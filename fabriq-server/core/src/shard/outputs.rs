@@ -82,8 +82,12 @@ pub(super) fn find_cut(settlements: &[Settlement], batch: &Batch, context: &Cont
     Ok(None)
 }
 
-/// Like a push to a topic, outputs for one wait until the worker has little else to do.
+/// Outputs for a topic wait while they are held, and like a push to one, until the worker has little else to do.
 fn wait_for_topics(settlements: &[Settlement], context: &Context) -> Option<Wait> {
+    let is_held = |name: &String| usize::from(context.metadata.is_held(name));
+    if !context.metadata.cluster.holds.is_empty() && settlements.iter().any(|one| one.weigh_outputs(is_held) > 0) {
+        return Some(Wait::Catalog(context.metadata.version()));
+    }
     let copies = |name: &String| match context.metadata.names.get(name) {
         Some(Named::Topic(id)) if !context.metadata.retentions.contains_key(id) => {
             context.metadata.topics[id].subscriptions.len().saturating_sub(1)

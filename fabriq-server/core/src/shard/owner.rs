@@ -8,7 +8,6 @@ use std::{
 use bytes::Bytes;
 use fabriq_protocol::{
     GroupId, Micros, NodeId, SECOND,
-    batch::Batch,
     fault::Fault,
     reply::{Counts, Done, FoundLeases, Leased, Messages, Reply},
     request::Request,
@@ -20,7 +19,9 @@ use super::{
     announcer::Announcer,
     bodies::{Bodies, join, stretches},
     candidates::{self, Emptiness},
-    leader::{Leader, Parts, Purpose},
+    checkpoints::Checkpoints,
+    leader::Leader,
+    parts::{Parts, Purpose},
     totals::Totals,
 };
 use crate::{
@@ -34,23 +35,12 @@ use crate::{
     read::{Found, Line},
     stamp::Stamp,
     state::partitions::Partitions,
-    state::{
-        Outcome, State,
-        op::{CompactedBatch, Op},
-    },
+    state::{Outcome, State, op::Op},
     store::wait_for,
 };
 
-/// Between its turns, a shard has a checkpoint once it has applied this much and more for each new row. A checkpoint
-/// frees bodies, and writes the rows that would mostly be gone a moment later.
-const CHECKPOINT_BYTES: usize = 64 << 10;
-const CHECKPOINT_BYTES_PER_ROW: usize = 2048;
-const CHECKPOINT_ROWS_MAX: usize = 6000;
-const CHECKPOINT_BYTES_MAX: usize = 2 << 20;
 /// A follower keeps the bodies that it applies for this long after it last filled a lease.
 const FILLING_FOR: Micros = 2 * SECOND;
-/// How often a shard looks whether its sparse entries are due to be compacted.
-const COMPACT_EVERY: Micros = SECOND / 4;
 
 pub(crate) struct Shard {
     parts: Parts,
@@ -60,8 +50,7 @@ pub(crate) struct Shard {
     was_held: bool,
     announcer: Announcer,
     filling_until: Micros,
-    /// Sparse entries that are being read, or that have been and wait for the checkpoint.
-    compacting: Option<Vec<(u64, Batch)>>,
+    checkpoints: Checkpoints,
     totals: Totals,
     /// It met an entry that it cannot apply, and takes no more part until the node starts again.
     is_stopped: bool,
@@ -86,7 +75,7 @@ impl Shard {
             was_held: false,
             announcer: Announcer::new(id),
             filling_until: 0,
-            compacting: None,
+            checkpoints: Checkpoints::default(),
             totals: Totals::default(),
             is_stopped: false,
         }
@@ -191,12 +180,12 @@ impl Shard {
 
     fn candidate(&mut self, queue: QueueId, context: &Context) -> Option<Candidate> {
         let (leader, parts) = self.serving().filter(|_| context.metadata.is_open_for_pops(queue))?;
-        candidates::candidate(&mut parts.state, queue, leader.pending(queue), context.cluster_time())
+        candidates::candidate(&mut parts.state, queue, leader.proposer.pending(queue), context.cluster_time())
     }
 
     /// The shard's time, if it is served here.
     pub fn time(&mut self, context: &Context) -> Option<Micros> {
-        self.serving().map(|(leader, parts)| leader.time(parts, context))
+        self.serving().map(|(leader, parts)| leader.proposer.time(parts, context))
     }
 
     /// Whether the shard is served here, and has nothing of the queue that was ready at this time.
@@ -206,7 +195,7 @@ impl Shard {
             // The home node's catalog is behind if the queue is gone, and it must not take that for emptiness.
             Some(_) if has_candidate || context.metadata.is_dropped(queue) => Emptiness::Unproved,
             Some(_) if !context.metadata.is_open_for_pops(queue) => Emptiness::Proved,
-            Some((leader, parts)) => candidates::emptiness(&mut parts.state, queue, leader.pending(queue), at),
+            Some((leader, parts)) => candidates::emptiness(&mut parts.state, queue, leader.proposer.pending(queue), at),
             None => Emptiness::Unproved,
         }
     }
@@ -247,7 +236,7 @@ impl Shard {
         };
         let counters = self.parts.state.queues.counters(queue);
         let stored = counters.map(|counters| Size { messages: counters.messages(), bytes: counters.bytes });
-        stored.unwrap_or_default() + leader.pending(queue).added
+        stored.unwrap_or_default() + leader.proposer.pending(queue).added
     }
 
     pub fn awaits_write(&self) -> bool {
@@ -272,12 +261,7 @@ impl Shard {
             return Micros::MAX;
         }
         let is_awake = self.parts.group.tick(self.needed_version(), context);
-        let rows = self.parts.state.new_rows;
-        let bytes_due = CHECKPOINT_BYTES_MAX.min(CHECKPOINT_BYTES + rows * CHECKPOINT_BYTES_PER_ROW);
-        if rows >= CHECKPOINT_ROWS_MAX || self.parts.group.unsaved_bytes() >= bytes_due {
-            self.parts.group.request_checkpoint();
-        }
-        let until_compaction = self.start_compaction(context).await;
+        let until_compaction = self.checkpoints.tick(&mut self.parts, context).await;
         let until_task = match self.serving() {
             Some((leader, parts)) => leader.tick(parts, context).await,
             None => Micros::MAX,
@@ -285,22 +269,9 @@ impl Shard {
         if is_awake { 0 } else { until_compaction.min(until_task) }
     }
 
-    /// Reads the entries that are due to be rewritten without their finished messages. Returns when to look again.
-    async fn start_compaction(&mut self, context: &mut Context) -> Micros {
-        let Parts { group, state, bodies, .. } = &mut self.parts;
-        let due =
-            state.references.due_to_shrink(group.replica().applied().truncated_index, context.cluster_time()).await;
-        if self.compacting.is_none() && !due.is_empty() {
-            self.compacting = Some(Vec::new());
-            let wanted = due.iter().map(|&entry| (entry, 0..u32::MAX));
-            bodies.request(Purpose::Compact(due.clone()), wanted, group.log(), context);
-        }
-        if state.references.has_sparse().await { COMPACT_EVERY } else { Micros::MAX }
-    }
-
     pub fn job_waited(&mut self, waited: Micros, context: &Context) {
         if let Some((_, leader)) = &mut self.leader {
-            leader.job_waited(waited, context);
+            leader.proposer.clock.job_waited(context.now, waited);
         }
     }
 
@@ -352,7 +323,7 @@ impl Shard {
         }
         if may_checkpoint && self.wants_checkpoint() {
             let rows = self.parts.state.new_rows;
-            self.checkpoint(context).await;
+            self.checkpoints.take(&mut self.parts, context).await;
             context.spend(rows);
         }
     }
@@ -396,7 +367,7 @@ impl Shard {
         let changed = self.parts.state.queues.touched.drain(..);
         let grown = self.parts.state.partitions.changed.drain(..);
         let Some((term, leader)) = &mut self.leader else { return Ok(Done.into()) };
-        grown.for_each(|partition| leader.grew(partition));
+        grown.for_each(|partition| leader.partitions.grew(partition));
         for queue in changed {
             leader.changed(queue);
             self.parts.touched.insert(queue);
@@ -437,7 +408,7 @@ impl Shard {
         }
         let is_held = self.parts.group.holder().is_some();
         if let Some((_, leader)) = self.leader.as_mut().filter(|_| self.was_held && !is_held) {
-            leader.resumed(context);
+            leader.proposer.clock.give_grace(context.now);
         }
         self.was_held = is_held;
         if self.was_serving != self.parts.group.serves() {
@@ -483,38 +454,11 @@ impl Shard {
             Purpose::Fetch(caller, answer) => context.answer(caller, answer.finish(pieces)),
             Purpose::Feed(step) => {
                 if let Some((_, leader)) = &mut self.leader {
-                    leader.feed(*step, pieces, &mut self.parts, context);
+                    leader.partitions.feed(*step, pieces, &mut leader.proposer, &mut self.parts, context);
                 }
             }
-            Purpose::Compact(entries) => {
-                let batches = pieces.into_iter().map(|bytes| Batch::parse(bytes).expect("it was a whole batch"));
-                self.compacting = Some(entries.into_iter().zip(batches).collect());
-                self.parts.group.request_checkpoint();
-            }
+            Purpose::Compact(entries) => self.checkpoints.loaded(entries, pieces, &mut self.parts),
         }
-    }
-
-    /// Puts the state in the next write, and with it deletes or compacts the entries that it no longer needs whole.
-    async fn checkpoint(&mut self, context: &mut Context) {
-        let Parts { group, state, .. } = &mut self.parts;
-        let held = state.references.held_among(group.entries_to_truncate(context)).await;
-        let truncated = group.replica().applied().truncated_index;
-        let mut compacted = Vec::new();
-        for (index, batch) in self.compacting.take_if(|read| !read.is_empty()).unwrap_or_default() {
-            if index <= truncated {
-                compacted.extend(state.references.shrink(index, &batch).await.map(|batch| (index, batch)));
-            }
-        }
-        // Nothing is read from here on. A write could start during a read, and would have half of the checkpoint.
-        for index in state.references.freed.drain(..).filter(|&index| index <= truncated) {
-            group.log().delete(index);
-        }
-        group.checkpoint(context, |index| held.binary_search(&index).is_ok());
-        for (index, batch) in compacted {
-            let data = Stamp::default().before(&CompactedBatch { batch: batch.into() });
-            group.log().put(&Entry { index, term: group.replica().applied().truncated_term, data, ..Entry::default() });
-        }
-        state.checkpoint();
     }
 
     /// None unless this replica leads.

@@ -1,5 +1,6 @@
 //! The requests that only look at a shard's state.
 
+use bytes::Bytes;
 use fabriq_protocol::{
     Micros,
     batch::MessageRef,
@@ -7,13 +8,14 @@ use fabriq_protocol::{
     limits::{self, check_size},
     reply::{Counts, Span},
     request::Peek,
-    table::{self, CountRanges, GetRow, History, RangeCounts, ReadHistory, Rows, Scan},
+    table::{self, GetRow, History, ReadHistory, Rows, Scan, ScanOutwards},
 };
 
 use crate::{
     metadata::Metadata,
     state::{
         State,
+        outwards::Outwards,
         rows::{self, Walk, key_text},
     },
 };
@@ -23,8 +25,6 @@ const PEEK_BYTES_MAX: u32 = 1 << 20;
 /// A page of a scan ends once it has this much.
 const PAGE_BYTES: usize = 128 << 10;
 const PAGE_ROWS: usize = 1024;
-/// Of one range.
-const COUNTED_MAX: usize = 64;
 
 pub(super) struct Query<'a> {
     pub state: &'a mut State,
@@ -75,17 +75,6 @@ impl Query<'_> {
         Ok(Rows { batch: batch.into(), next: None })
     }
 
-    pub async fn count_ranges(self, count: &CountRanges) -> Result<RangeCounts, Fault> {
-        check_size("the count", count.ranges.len(), limits::RANGES_MAX, "ranges")?;
-        let rows = self.state.tables.rows(self.metadata.table(&count.table)?.id);
-        let mut counts = Vec::new();
-        for &(first, last) in &count.ranges {
-            let max = (count.max as usize).clamp(1, COUNTED_MAX);
-            counts.push(if first <= last { rows.count((first, last), max).await as u32 } else { 0 });
-        }
-        Ok(RangeCounts { counts })
-    }
-
     pub async fn history(self, read: &ReadHistory) -> Result<History, Fault> {
         let table = self.metadata.table(&read.table)?.id;
         let kept_for = self.metadata.queues[&table].settings.history;
@@ -105,14 +94,32 @@ impl Query<'_> {
         let rows = self.state.tables.rows(self.metadata.table(&scan.table)?.id);
         let limit = (scan.max as usize).clamp(1, PAGE_ROWS);
         let mut batch = Vec::new();
-        let next = rows
-            .walk(Walk::Query, &table::merged(scan.ranges), &scan.from, limit, |key, row| {
-                if is_live(&row, self.now) {
-                    MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(&mut batch);
-                }
-                batch.len() < PAGE_BYTES
-            })
-            .await;
+        let ranges = table::merged(scan.ranges);
+        let next = rows.walk(Walk::Query, &ranges, &scan.from, limit, fill(&mut batch, self.now)).await;
         Ok(Rows { batch: batch.into(), next })
+    }
+
+    pub async fn scan_outwards(
+        self,
+        ScanOutwards { table, centre, from, within, max }: ScanOutwards,
+    ) -> Result<Rows, Fault> {
+        if !(centre[0].abs() <= 180.0 && centre[1].abs() <= 90.0 && within >= 0.0) {
+            return Err(Fault::invalid(format!("{centre:?} and {within} are no point and angle")));
+        }
+        let rows = self.state.tables.rows(self.metadata.table(&table)?.id);
+        let outwards = Outwards::new(centre, from.map(|(index, key)| (index, key.into())), within);
+        let mut batch = Vec::new();
+        let next = rows.walk_outwards(outwards, (max as usize).clamp(1, PAGE_ROWS), fill(&mut batch, self.now)).await?;
+        Ok(Rows { batch: batch.into(), next })
+    }
+}
+
+/// Takes a key and its row into a page, and says whether that has room for more.
+fn fill(batch: &mut Vec<u8>, now: Micros) -> impl FnMut(Bytes, Bytes) -> bool {
+    move |key, row| {
+        if is_live(&row, now) {
+            MessageRef { body: &row, key: Some(key_text(&key)), ..MessageRef::default() }.write(batch);
+        }
+        batch.len() < PAGE_BYTES
     }
 }

@@ -3,7 +3,7 @@
 //! A reader attends only when it has finished with what it has read. So a partition that is due to another is free from
 //! that moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fabriq_protocol::{
     Micros, SECOND,
@@ -28,9 +28,18 @@ struct Team {
 #[derive(Default)]
 pub(super) struct Readers {
     teams: BTreeMap<(String, u32), Team>,
-    /// The groups that an operator has reset or deleted, each with readers that have attended since.
-    reset: BTreeMap<String, BTreeSet<u64>>,
     leading_since: Micros,
+}
+
+/// What the shard's log says of one reader's group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    /// It has offsets, without which there is nothing to wait for.
+    pub has_begun: bool,
+    /// It has been reset since the reader last attended.
+    pub has_missed_reset: bool,
+    /// No other reader has attended since a reset, so none can have a partition.
+    pub is_alone: bool,
 }
 
 /// What a reader has now.
@@ -65,13 +74,12 @@ impl Readers {
         teams.flat_map(|(_, team)| team.readers.values()).filter(|until| **until > now).count() as u32
     }
 
-    /// `has_begun` says whether the group has offsets, without which there is nothing to wait for.
     pub fn attend(
         &mut self,
         attend: Attend,
         topic: u32,
         partitions: u16,
-        has_begun: bool,
+        Standing { has_begun, has_missed_reset, is_alone }: Standing,
         now: Micros,
     ) -> Result<Share, Fault> {
         let Attend { group, reader, holding, absence, .. } = attend;
@@ -82,13 +90,7 @@ impl Readers {
             limits::GROUPS_MAX,
             "groups",
         )?;
-        let is_in_grace = !self.reset.contains_key(&group) && now < self.leading_since + GRACE;
-        if let Some(attended) = self.reset.get_mut(&group) {
-            if attended.len() >= limits::GROUP_MEMBERS_MAX {
-                attended.pop_first();
-            }
-            attended.insert(reader);
-        }
+        let is_in_grace = now < self.leading_since + GRACE;
         let team = self.teams.entry((group, topic)).or_default();
         let others = team.readers.len() - usize::from(team.readers.contains_key(&reader));
         check_size("the group", others + 1, limits::GROUP_MEMBERS_MAX, "readers")?;
@@ -97,14 +99,14 @@ impl Readers {
         let Some(place) = team.readers.keys().position(|other| *other == reader) else { return Ok(Share::default()) };
         let mut share = Share::default();
         for partition in 0..partitions {
-            if is_in_grace && holding.contains(&partition) {
+            if is_in_grace && !has_missed_reset && holding.contains(&partition) {
                 team.owners.entry(partition).or_insert(reader);
             }
             let is_due = usize::from(partition) % team.readers.len() == place;
             match team.owners.get(&partition) {
                 Some(&owner) if owner == reader && is_due => share.partitions.push((partition, true)),
                 Some(&owner) if owner == reader => drop(team.owners.remove(&partition)),
-                None if is_due && !(is_in_grace && has_begun) => {
+                None if is_due && (!is_in_grace || !has_begun || is_alone) => {
                     team.owners.insert(partition, reader);
                     share.partitions.push((partition, false));
                 }
@@ -120,23 +122,16 @@ impl Readers {
         group: &str,
         (topic, partition): (u32, u16),
         reader: u64,
+        has_missed_reset: bool,
         now: Micros,
     ) -> Result<(), Fault> {
         let team = self.teams.get(&(group.to_owned(), topic));
         let owner = team.and_then(|team| team.owners.get(&partition).filter(|owner| team.readers[owner] > now));
-        let has_missed_reset = self.reset.get(group).is_some_and(|attended| !attended.contains(&reader));
         if owner.map_or(has_missed_reset, |owner| *owner != reader) {
             let detail = format!("this reader stayed away too long, and partition {partition} is no longer its own");
             return Err(Fault::new(Code::LEASE_LOST, detail));
         }
         Ok(())
-    }
-
-    pub fn note_reset(&mut self, group: &str) {
-        if self.reset.len() >= limits::GROUPS_MAX {
-            self.reset.pop_first();
-        }
-        self.reset.insert(group.to_owned(), BTreeSet::new());
     }
 }
 
@@ -146,7 +141,8 @@ fn a_partition_changes_hands_only_when_its_reader_attends_or_stays_away() {
     let mut attend = |reader, holding: &[u16], second| {
         let attend =
             Attend { group: "g".into(), topic: "t".into(), reader, holding: holding.to_vec(), absence: 10 * SECOND };
-        let Share { partitions, is_pending } = readers.attend(attend, 1, 2, true, second * SECOND).unwrap();
+        let Share { partitions, is_pending } =
+            readers.attend(attend, 1, 2, Standing { has_begun: true, ..Standing::default() }, second * SECOND).unwrap();
         (partitions, is_pending)
     };
     assert_eq!(attend(1, &[1], 0), (vec![(1, true)], true));
@@ -155,9 +151,7 @@ fn a_partition_changes_hands_only_when_its_reader_attends_or_stays_away() {
     assert_eq!(attend(1, &[0, 1], 4), (vec![(0, true)], false));
     assert_eq!(attend(2, &[], 5), (vec![(1, false)], false));
     assert_eq!(attend(2, &[1], 14), (vec![(0, false), (1, true)], false));
-    assert!(readers.check_owner("g", (1, 0), 1, 14 * SECOND).is_err());
-    readers.note_reset("g");
-    let attend = Attend { group: "g".into(), topic: "t".into(), reader: 3, holding: Vec::new(), absence: SECOND };
-    readers.attend(attend, 1, 2, true, 30 * SECOND).unwrap();
-    assert_eq!([2, 3].map(|reader| readers.check_owner("g", (1, 0), reader, 40 * SECOND).is_ok()), [false, true]);
+    let may_commit =
+        |has_missed_reset, second| readers.check_owner("g", (1, 0), 1, has_missed_reset, second * SECOND).is_ok();
+    assert_eq!([may_commit(false, 14), may_commit(false, 40), may_commit(true, 40)], [false, true, false]);
 }

@@ -59,7 +59,7 @@ impl State {
             Op::AppendPacked(append) => return Outcome::Reply(self.append_packed(index, &append, batch).await.into()),
             Op::Trim(trim) => return Outcome::Reply(Box::pin(self.trim(&trim)).await.into()),
             Op::Feed(feed) => Box::pin(self.feed(index, feed, batch)).await,
-            Op::ChangeGroup(change) => self.groups.change(change),
+            Op::ChangeGroup(change) => self.groups.change(change, self.meta.now),
             Op::ForgetHistory(forget) => self.history.forget(forget.table, forget.before),
             Op::Tick(tick) => self.tick(index, &tick, batch).await,
             Op::ForgetTicks(forget) => self.ticks.forget(&forget.schedules),

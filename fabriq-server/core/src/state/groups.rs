@@ -1,10 +1,11 @@
 //! The groups that a shard keeps, with their offsets.
 
-use fabriq_protocol::{archived, records};
+use fabriq_protocol::{Micros, archived, records};
 
 use super::{
     op::{ChangeGroup, GroupChange},
     partitions::PartitionId,
+    resets::Resets,
 };
 use crate::{
     planted::{self, Bug},
@@ -19,9 +20,9 @@ archived! {
         pub name: String,
         /// By partition.
         pub offsets: Vec<StoredOffset>,
-        /// How many its roster has.
+        /// How many consumers of another protocol its metadata names.
         pub members: u32,
-        pub roster: Vec<u8>,
+        pub metadata: Vec<u8>,
     }
 
     pub struct StoredOffset {
@@ -54,48 +55,55 @@ impl StoredGroup {
 }
 
 /// By the hash of their names.
-pub(crate) struct Groups(ResidentTable<2, StoredGroup>);
+pub(crate) struct Groups {
+    rows: ResidentTable<2, StoredGroup>,
+    pub resets: Resets,
+}
 
 /// Part of the stored format.
-fn key(name: &str) -> [u64; 2] {
+pub(super) fn key(name: &str) -> [u64; 2] {
     let hash = xxhash_rust::xxh3::xxh3_128(name.as_bytes());
     [(hash >> 64) as u64, hash as u64]
 }
 
 impl Groups {
     pub async fn open(space: &Space) -> Self {
-        Self(ResidentTable::open(space, TableId::Groups, &[]).await)
+        Self { rows: ResidentTable::open(space, TableId::Groups, &[]).await, resets: Resets::open(space).await }
     }
 
     pub fn get(&self, name: &str) -> Option<&StoredGroup> {
-        self.0.get(key(name))
+        self.rows.get(key(name))
     }
 
     pub fn count(&self) -> usize {
-        self.0.rows().len()
+        self.rows.rows().len()
     }
 
     /// Each with its place.
     pub fn from(&self, place: [u64; 2]) -> impl Iterator<Item = ([u64; 2], &StoredGroup)> {
-        self.0.rows().range(place..).map(|(place, group)| (*place, group))
+        self.rows.rows().range(place..).map(|(place, group)| (*place, group))
     }
 
     /// That of each offset.
     pub fn topics(&self) -> impl Iterator<Item = u32> {
-        self.0.rows().values().flat_map(|group| &group.offsets).map(|stored| stored.partition.topic)
+        self.rows.rows().values().flat_map(|group| &group.offsets).map(|stored| stored.partition.topic)
     }
 
-    pub(super) fn change(&mut self, ChangeGroup { name, change }: ChangeGroup) {
+    pub(super) fn change(&mut self, ChangeGroup { name, change }: ChangeGroup, now: Micros) {
+        if change.is_reset() {
+            self.resets.add(&name, now);
+        }
         let key = key(&name);
-        let mut group = self.0.remove(key).unwrap_or(StoredGroup { name, ..StoredGroup::default() });
+        let mut group = self.rows.remove(key).unwrap_or(StoredGroup { name, ..StoredGroup::default() });
         match change {
             GroupChange::Advance(offsets) => offsets.into_iter().for_each(|offset| group.set(offset, false)),
             GroupChange::Begin(offsets)
                 if offsets.first().is_some_and(|first| group.has_begun(first.partition.topic)) => {}
-            GroupChange::Set(offsets) | GroupChange::Begin(offsets) => {
+            GroupChange::Set(offsets) | GroupChange::Reset(offsets) | GroupChange::Begin(offsets) => {
                 offsets.into_iter().for_each(|offset| group.set(offset, true))
             }
-            GroupChange::Roster { members, roster } => group = StoredGroup { members, roster, ..group },
+            GroupChange::Metadata { members, metadata } => group = StoredGroup { members, metadata, ..group },
+            GroupChange::Admit(reader) => self.resets.admit(&group.name, reader),
             GroupChange::Delete => return,
         }
         self.keep(key, group);
@@ -104,7 +112,7 @@ impl Groups {
     /// A group that has neither offsets nor members is gone.
     fn keep(&mut self, key: [u64; 2], group: StoredGroup) {
         if !group.offsets.is_empty() || group.members > 0 {
-            self.0.insert(key, group);
+            self.rows.insert(key, group);
         }
     }
 
@@ -112,15 +120,16 @@ impl Groups {
         let has_it = |group: &StoredGroup| group.offsets.iter().any(|stored| stored.partition.topic == topic);
         let keys: Vec<_> = self.from([0, 0]).filter(|(_, group)| has_it(group)).map(|(key, _)| key).collect();
         for key in keys {
-            let mut group = self.0.remove(key).expect("it was just seen");
+            let mut group = self.rows.remove(key).expect("it was just seen");
             group.offsets.retain(|stored| stored.partition.topic != topic);
             self.keep(key, group);
         }
     }
 
     pub fn checkpoint(&mut self) {
+        self.resets.checkpoint();
         if !planted::is(Bug::ForgetOffsets) {
-            self.0.checkpoint();
+            self.rows.checkpoint();
         }
     }
 }

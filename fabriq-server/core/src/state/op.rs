@@ -313,10 +313,14 @@ pub last_version: u64,
     pub enum GroupChange {
         Advance(Vec<StoredOffset>),
         Set(Vec<StoredOffset>),
-        Roster { members: u32, roster: Vec<u8> },
+        Metadata { members: u32, metadata: Vec<u8> },
         Delete,
         /// Sets the offsets of one topic, unless the group has any there.
         Begin(Vec<StoredOffset>),
+        /// Sets offsets, over which no earlier reader may commit.
+        Reset(Vec<StoredOffset>),
+        /// This reader has attended since the last reset.
+        Admit(u64),
     }
 
     /// Drops the days of a table's history that ended by this time.
@@ -342,6 +346,12 @@ impl Verdict {
             }
             _ => None,
         }
+    }
+}
+
+impl GroupChange {
+    pub fn is_reset(&self) -> bool {
+        matches!(self, Self::Reset(_) | Self::Delete)
     }
 }
 

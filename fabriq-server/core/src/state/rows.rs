@@ -4,13 +4,18 @@
 
 use bytes::Bytes;
 use fabriq_protocol::{
-    Micros, archived, limits, records,
+    Micros, archived,
+    fault::Fault,
+    limits, records,
     table::{ChangeRef, Position, RowRef},
 };
 
 use foldhash::HashMap;
 
-use super::row_index::RowIndex;
+use super::{
+    outwards::Outwards,
+    row_index::{Indexed, RowIndex},
+};
 use crate::{
     QueueId,
     store::{
@@ -45,6 +50,10 @@ pub(crate) fn parse_row(row: &[u8]) -> Option<RowRef<'_>> {
 
 pub(crate) fn key_text(key: &[u8]) -> &str {
     str::from_utf8(key).expect("a row's key was checked as a message's")
+}
+
+fn position((index, key): &Indexed) -> Position {
+    (*index, key_text(key).to_owned())
 }
 
 fn prefix(space: &Space, table: TableId, id: QueueId) -> Vec<u8> {
@@ -196,37 +205,53 @@ impl Rows {
         mut limit: usize,
         mut visit: impl FnMut(Bytes, Bytes) -> bool,
     ) -> Option<Position> {
-        let position = |(index, key): (u64, Bytes)| Some((index, key_text(&key).to_owned()));
         let from = (from.0, Bytes::from(from.1.clone()));
         let passed = ranges.partition_point(|(_, last)| *last < from.0);
         for (seeks, &(first, last)) in ranges[passed..].iter().enumerate() {
             let start = from.clone().max((first, Bytes::new()));
             if seeks == limits::RANGES_MAX || limit == 0 {
-                return position(start);
+                return Some(position(&start));
             }
             let (page, next) = match walk {
                 Walk::Query => self.index.read_cached(&start, last, limit).await,
                 Walk::Backfill => self.index.read(&start, last, limit).await,
             };
-            for entries in page.chunks(ROWS_PER_READ) {
-                let keys: Vec<&Bytes> = entries.iter().map(|(_, key)| key).collect();
-                for (entry, row) in entries.iter().zip(self.get_each(&keys).await) {
-                    if limit == 0 {
-                        return position(entry.clone());
-                    }
-                    limit = if visit(entry.1.clone(), row) { limit - 1 } else { 0 };
-                }
-            }
-            if let Some(next) = next {
-                return position(next);
+            if let Some(next) = self.visit_page(&page, &mut limit, &mut visit).await.or(next.as_ref()) {
+                return Some(position(next));
             }
         }
         None
     }
 
-    /// How many rows have an index key in this range, as far as `max`. One that has just expired may count.
-    pub async fn count(&mut self, (first, last): (u64, u64), max: usize) -> usize {
-        self.index.read_cached(&(first, Bytes::new()), last, max).await.0.len()
+    /// The same from a point outwards.
+    pub async fn walk_outwards(
+        &mut self,
+        outwards: Outwards,
+        mut limit: usize,
+        mut visit: impl FnMut(Bytes, Bytes) -> bool,
+    ) -> Result<Option<Position>, Fault> {
+        let entries = outwards.take(limit + 1, &mut self.index).await?;
+        let (page, rest) = entries.split_at(limit.min(entries.len()));
+        Ok(self.visit_page(page, &mut limit, &mut visit).await.or(rest.first()).map(position))
+    }
+
+    /// Returns the first entry that it did not get to.
+    async fn visit_page<'a>(
+        &mut self,
+        page: &'a [Indexed],
+        limit: &mut usize,
+        visit: &mut impl FnMut(Bytes, Bytes) -> bool,
+    ) -> Option<&'a Indexed> {
+        for entries in page.chunks(ROWS_PER_READ) {
+            let keys: Vec<&Bytes> = entries.iter().map(|(_, key)| key).collect();
+            for (entry, row) in entries.iter().zip(self.get_each(&keys).await) {
+                if *limit == 0 {
+                    return Some(entry);
+                }
+                *limit = if visit(entry.1.clone(), row) { *limit - 1 } else { 0 };
+            }
+        }
+        None
     }
 
     pub fn checkpoint(&mut self) {

@@ -77,6 +77,7 @@ pub(crate) enum TableId {
     History = 48,
     HistoryStarts = 49,
     Retentions = 50,
+    Resets = 51,
 }
 
 pub(crate) fn replica(group: GroupId) -> Vec<u8> {

@@ -13,7 +13,7 @@ use fabriq_protocol::{
     GroupId,
     access::{KeyEntry, Scope},
     fault::Code,
-    group::{self, Author, GroupEntry, Offset, PutRoster, ROSTER_BYTES_MAX},
+    group::{self, Author, GroupEntry, METADATA_BYTES_MAX, Offset, PutGroupMetadata},
     reply::Done,
 };
 use tokio::{
@@ -21,7 +21,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Credentials, Join, Joined, Phase, Roster, Synced, membership::Membership};
+use super::{Credentials, GroupMetadata, Join, Joined, Phase, Synced, membership::Membership};
 use crate::{cluster::Cluster, error::Error};
 
 const GROUPS_MAX: usize = 20_000;
@@ -34,7 +34,7 @@ const TICK: Duration = Duration::from_millis(100);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const IDLE_MAX: Duration = Duration::from_secs(30);
 
-/// `None` until it has been loaded, and after a failure that leaves the stored roster in doubt.
+/// `None` until it has been loaded, and after a failure that leaves the stored metadata in doubt.
 type Slot = tokio::sync::Mutex<Option<Loaded>>;
 
 struct Loaded {
@@ -72,7 +72,7 @@ impl Coordinator {
         if join.member.protocols.len() > PROTOCOLS_MAX || join.member.bytes() > MEMBER_BYTES_MAX {
             return Err(Error::GroupMaxSizeReached);
         }
-        if self.bytes.available_permits() < ROSTER_BYTES_MAX {
+        if self.bytes.available_permits() < METADATA_BYTES_MAX {
             return Err(Error::CoordinatorNotAvailable);
         }
         // One that subscribes to nothing must not be a way in for a key that may consume nothing.
@@ -132,11 +132,11 @@ impl Coordinator {
         stored.map_err(|failure| Error::about_group(&failure, Error::UnknownMemberId))
     }
 
-    pub async fn describe(self: &Arc<Self>, name: &str, key: &Key) -> Result<(Phase, Roster), Error> {
+    pub async fn describe(self: &Arc<Self>, name: &str, key: &Key) -> Result<(Phase, GroupMetadata), Error> {
         let mut turn = self.turn(name).await?;
         let membership = &turn.loaded().membership;
         check_rights(&key.entry, Scope::SEE, membership.topics())?;
-        let described = (membership.phase(), membership.roster().clone());
+        let described = (membership.phase(), membership.metadata().clone());
         // Any name can be asked about.
         turn.slot.take_if(|loaded| loaded.membership.is_idle());
         Ok(described)
@@ -206,9 +206,9 @@ impl Coordinator {
         let root = self.root()?;
         let stored =
             self.broker.session(&root).admin().find_group(name).await.map_err(|_| Error::CoordinatorNotAvailable)?;
-        let GroupEntry { offsets, roster, .. } = stored.unwrap_or_default();
-        // A roster only spares its members a rebalance.
-        let membership = Membership::new(Roster::decode(roster.into()).unwrap_or_default(), Instant::now());
+        let GroupEntry { offsets, metadata, .. } = stored.unwrap_or_default();
+        // A group's metadata only spares its members a rebalance.
+        let membership = Membership::new(GroupMetadata::decode(metadata.into()).unwrap_or_default(), Instant::now());
         let stored_topics = offsets.into_iter().map(|offset| offset.topic).collect();
         Ok(Loaded { term, membership, used_at: Instant::now(), stored_topics, room: None })
     }
@@ -232,7 +232,7 @@ impl Coordinator {
                 continue;
             }
             drop(slot);
-            // After a failure, the members of the stored roster must still expire.
+            // After a failure, the members of the stored metadata must still expire.
             if has_members && term.is_ok() {
                 let _ = self.turn(&name).await;
                 continue;
@@ -282,19 +282,23 @@ impl Turn<'_> {
         self.slot.as_mut().expect("a turn is given only at a loaded group")
     }
 
-    /// Stores the roster if it has changed, and then lets the answers go. If that fails, all who wait must ask again.
+    /// Stores the metadata if it has changed, and then lets the answers go. If that fails, all who wait must ask again.
     async fn save(mut self) -> Result<(), Error> {
         let (coordinator, name) = (self.coordinator, self.name);
         let Loaded { term, membership, room, .. } = self.loaded();
-        let bytes =
-            membership.roster().members.values().map(|member| member.bytes() + member.assignment.len()).sum::<usize>();
+        let bytes = membership
+            .metadata()
+            .members
+            .values()
+            .map(|member| member.bytes() + member.assignment.len())
+            .sum::<usize>();
         *room = None;
         *room = coordinator.bytes.clone().try_acquire_many_owned(bytes as u32).ok();
-        if let Some(roster) = membership.take_unsaved() {
-            let members = roster.members.len() as u32;
-            let roster = if members > 0 { roster.encode() } else { Vec::new() };
+        if let Some(metadata) = membership.take_unsaved() {
+            let members = metadata.members.len() as u32;
+            let metadata = if members > 0 { metadata.encode() } else { Vec::new() };
             let root = coordinator.root()?;
-            let put = PutRoster { group: name.to_owned(), term: *term, members, roster };
+            let put = PutGroupMetadata { group: name.to_owned(), term: *term, members, metadata };
             if let Err(failure) = store(coordinator.broker.session(&root).admin(), put).await {
                 *self.slot = None;
                 let error = Error::about_group(&failure, Error::InconsistentGroupProtocol);
@@ -306,7 +310,7 @@ impl Turn<'_> {
     }
 }
 
-async fn store(caller: &Caller<impl Leaders>, put: PutRoster) -> Result<Done, Failure> {
+async fn store(caller: &Caller<impl Leaders>, put: PutGroupMetadata) -> Result<Done, Failure> {
     let shard = group::shard_of(&put.group, caller.leaders().shards());
     caller.call(shard, caller.leaders().deadline(), |_| put.clone().into()).await
 }

@@ -7,10 +7,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use fabriq_protocol::{group::ROSTER_BYTES_MAX, limits::GROUP_MEMBERS_MAX};
+use fabriq_protocol::{group::METADATA_BYTES_MAX, limits::GROUP_MEMBERS_MAX};
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Member, Roster};
+use super::{GroupMetadata, Member};
 use crate::error::Error;
 
 const SESSIONS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(1800);
@@ -83,11 +83,11 @@ pub struct Synced {
 }
 
 pub struct Membership {
-    roster: Roster,
+    metadata: GroupMetadata,
     phase: Phase,
     /// What its members subscribe to, and some that have left did.
     topics: BTreeSet<String>,
-    /// Those of the stored roster that have not been heard. An instance may have got another id since it was stored.
+    /// Those of the stored metadata that have not been heard. An instance may have got another id since it was stored.
     unheard: BTreeSet<String>,
     expiries: BTreeMap<String, Instant>,
     /// The ids that were given out and not yet used, each with its expiry.
@@ -95,18 +95,18 @@ pub struct Membership {
     joining: BTreeMap<String, Reply<Joined>>,
     syncing: BTreeMap<String, Reply<Synced>>,
     is_unsaved: bool,
-    /// They go out once the roster is saved.
+    /// They go out once the metadata is saved.
     replies: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Membership {
-    pub fn new(roster: Roster, now: Instant) -> Self {
+    pub fn new(metadata: GroupMetadata, now: Instant) -> Self {
         Self {
-            phase: if roster.members.is_empty() { Phase::Empty } else { Phase::Stable },
-            topics: roster.topics(),
-            unheard: roster.members.keys().cloned().collect(),
-            expiries: roster.members.iter().map(|(id, member)| (id.clone(), now + member.session)).collect(),
-            roster,
+            phase: if metadata.members.is_empty() { Phase::Empty } else { Phase::Stable },
+            topics: metadata.topics(),
+            unheard: metadata.members.keys().cloned().collect(),
+            expiries: metadata.members.iter().map(|(id, member)| (id.clone(), now + member.session)).collect(),
+            metadata,
             promised: BTreeMap::new(),
             joining: BTreeMap::new(),
             syncing: BTreeMap::new(),
@@ -115,8 +115,8 @@ impl Membership {
         }
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn metadata(&self) -> &GroupMetadata {
+        &self.metadata
     }
 
     pub fn phase(&self) -> Phase {
@@ -131,9 +131,9 @@ impl Membership {
         self.phase == Phase::Empty && self.promised.is_empty()
     }
 
-    /// The roster, if it must be stored before anybody is answered.
-    pub fn take_unsaved(&mut self) -> Option<&Roster> {
-        std::mem::take(&mut self.is_unsaved).then_some(&self.roster)
+    /// The metadata, if it must be stored before anybody is answered.
+    pub fn take_unsaved(&mut self) -> Option<&GroupMetadata> {
+        std::mem::take(&mut self.is_unsaved).then_some(&self.metadata)
     }
 
     pub fn send_replies(&mut self) {
@@ -146,11 +146,11 @@ impl Membership {
 
     fn id_of(&self, instance: Option<&str>) -> Option<&String> {
         let instance = instance?;
-        self.roster.members.iter().find(|(_, member)| member.instance.as_deref() == Some(instance)).map(|(id, _)| id)
+        self.metadata.members.iter().find(|(_, member)| member.instance.as_deref() == Some(instance)).map(|(id, _)| id)
     }
 
     fn check_id(&self, id: &str, instance: Option<&str>) -> Result<(), Error> {
-        match self.roster.members.get(id) {
+        match self.metadata.members.get(id) {
             Some(member) if instance.is_none() || member.instance.as_deref() == instance => Ok(()),
             _ if self.id_of(instance).is_some_and(|holder| !self.unheard.contains(holder)) => {
                 Err(Error::FencedInstanceId)
@@ -161,13 +161,13 @@ impl Membership {
 
     fn renew(&mut self, id: &str, now: Instant) {
         self.unheard.remove(id);
-        self.expiries.insert(id.to_owned(), now + self.roster.members[id].session);
+        self.expiries.insert(id.to_owned(), now + self.metadata.members[id].session);
     }
 
     /// A request of a member of this generation shows that it lives.
     fn hear(&mut self, from: &Credentials, now: Instant) -> Result<(), Error> {
         self.check_id(&from.id, from.instance.as_deref())?;
-        if from.generation != self.roster.generation {
+        if from.generation != self.metadata.generation {
             return Err(Error::IllegalGeneration);
         }
         self.renew(&from.id, now);
@@ -199,16 +199,16 @@ impl Membership {
             _ => self.check_id(id, member.instance.as_deref()).map(|()| Some(id.clone()))?,
         };
         let others =
-            || self.roster.members.iter().filter(|(id, _)| Some(*id) != earlier.as_ref()).map(|(_, other)| other);
+            || self.metadata.members.iter().filter(|(id, _)| Some(*id) != earlier.as_ref()).map(|(_, other)| other);
         let is_shared = |(name, _): &(String, Bytes)| others().all(|other| other.metadata(name).is_some());
-        let is_same_type = others().next().is_none() || *protocol_type == self.roster.protocol_type;
+        let is_same_type = others().next().is_none() || *protocol_type == self.metadata.protocol_type;
         if !is_same_type || !member.protocols.iter().any(is_shared) {
             return Err(Error::InconsistentGroupProtocol);
         }
         let count = others().count() + self.promised.keys().filter(|promised| *promised != id).count();
         // The other half is for the assignments.
         if count >= GROUP_MEMBERS_MAX
-            || others().chain([member]).map(Member::bytes).sum::<usize>() > ROSTER_BYTES_MAX / 2
+            || others().chain([member]).map(Member::bytes).sum::<usize>() > METADATA_BYTES_MAX / 2
         {
             return Err(Error::GroupMaxSizeReached);
         }
@@ -234,10 +234,10 @@ impl Membership {
             // What a restarted member owns is in its metadata, and does not count.
             Phase::Stable if is_replacing => {
                 let subscribed = |topics: Vec<String>| BTreeSet::from_iter(topics);
-                member.metadata(&self.roster.protocol).is_some()
+                member.metadata(&self.metadata.protocol).is_some()
                     && subscribed(old.topics(&protocol_type)) == subscribed(topics.clone())
             }
-            Phase::Stable => old.protocols == member.protocols && id != self.roster.leader,
+            Phase::Stable => old.protocols == member.protocols && id != self.metadata.leader,
             Phase::Syncing { .. } => old.protocols == member.protocols && !is_replacing,
             Phase::Empty | Phase::Joining { .. } => false,
         });
@@ -247,16 +247,16 @@ impl Membership {
         }
         self.promised.remove(&id);
 
-        self.roster.protocol_type = protocol_type;
-        self.roster.members.insert(id.clone(), member);
+        self.metadata.protocol_type = protocol_type;
+        self.metadata.members.insert(id.clone(), member);
         if !topics.iter().all(|topic| self.topics.contains(topic)) {
-            self.topics = self.roster.topics();
+            self.topics = self.metadata.topics();
         }
         self.renew(&id, now);
         // A leader that has restarted is told its old id, so that it makes no assignment which nobody would get.
         let joined = needs_no_rebalance.then(|| self.joined(&id));
-        if earlier.as_ref() == Some(&self.roster.leader) {
-            self.roster.leader.clone_from(&id);
+        if earlier.as_ref() == Some(&self.metadata.leader) {
+            self.metadata.leader.clone_from(&id);
         }
         if let Some(joined) = joined {
             self.is_unsaved |= is_replacing;
@@ -267,7 +267,7 @@ impl Membership {
     }
 
     fn joined(&self, id: &str) -> Joined {
-        let Roster { generation, protocol_type, protocol, leader, members } = &self.roster;
+        let GroupMetadata { generation, protocol_type, protocol, leader, members } = &self.metadata;
         let entry = |(id, member): (&String, &Member)| {
             (id.clone(), member.instance.clone(), member.metadata(protocol).cloned().unwrap_or_default())
         };
@@ -282,7 +282,7 @@ impl Membership {
     }
 
     fn synced(&self, id: &str) -> Synced {
-        let Roster { protocol_type, protocol, members, .. } = &self.roster;
+        let GroupMetadata { protocol_type, protocol, members, .. } = &self.metadata;
         Synced {
             protocol_type: protocol_type.clone(),
             protocol: protocol.clone(),
@@ -297,17 +297,17 @@ impl Membership {
         if self.phase == Phase::Stable {
             return self.reply(to, Ok(self.synced(&from.id)));
         }
-        if assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>() > ROSTER_BYTES_MAX / 2 {
+        if assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>() > METADATA_BYTES_MAX / 2 {
             return self.reply(to, Err(Error::GroupMaxSizeReached));
         }
         if let Some(earlier) = self.syncing.insert(from.id.clone(), to) {
             self.reply(earlier, Err(Error::RebalanceInProgress));
         }
-        if from.id != self.roster.leader {
+        if from.id != self.metadata.leader {
             return;
         }
         let mut assignments = BTreeMap::from_iter(assignments);
-        for (id, member) in &mut self.roster.members {
+        for (id, member) in &mut self.metadata.members {
             member.assignment = Bytes::copy_from_slice(&assignments.remove(id).unwrap_or_default());
         }
         (self.phase, self.is_unsaved) = (Phase::Stable, true);
@@ -338,11 +338,11 @@ impl Membership {
             self.reply(to, Err(error));
         }
         self.expiries.remove(id);
-        self.roster.members.remove(id)
+        self.metadata.members.remove(id)
     }
 
     fn patience(&self) -> Duration {
-        self.roster.members.values().map(|member| member.rebalance).max().unwrap_or_default()
+        self.metadata.members.values().map(|member| member.rebalance).max().unwrap_or_default()
     }
 
     fn rebalance(&mut self, now: Instant) {
@@ -370,7 +370,7 @@ impl Membership {
                 && !self.joining.contains_key(*id)
                 && !self.syncing.contains_key(*id)
         };
-        let late: Vec<String> = self.roster.members.iter().filter(is_late).map(|(id, _)| id.clone()).collect();
+        let late: Vec<String> = self.metadata.members.iter().filter(is_late).map(|(id, _)| id.clone()).collect();
         for id in &late {
             self.remove(id, Error::UnknownMemberId);
         }
@@ -379,21 +379,24 @@ impl Membership {
 
     fn try_next_generation(&mut self, now: Instant) {
         let Phase::Joining { earliest, latest } = self.phase else { return };
-        if self.roster.members.is_empty() {
-            self.roster = Roster { generation: self.roster.generation.wrapping_add(1).max(1), ..Roster::default() };
+        if self.metadata.members.is_empty() {
+            self.metadata = GroupMetadata {
+                generation: self.metadata.generation.wrapping_add(1).max(1),
+                ..GroupMetadata::default()
+            };
             (self.phase, self.is_unsaved) = (Phase::Empty, true);
             return self.topics.clear();
         }
-        let are_all_here = self.joining.len() == self.roster.members.len() && self.promised.is_empty();
+        let are_all_here = self.joining.len() == self.metadata.members.len() && self.promised.is_empty();
         let Some(first) = self.joining.keys().next().filter(|_| now >= if are_all_here { earliest } else { latest })
         else {
             return;
         };
-        if !self.joining.contains_key(&self.roster.leader) {
-            self.roster.leader.clone_from(first);
+        if !self.joining.contains_key(&self.metadata.leader) {
+            self.metadata.leader.clone_from(first);
         }
-        self.roster.protocol = self.elect_protocol();
-        self.roster.generation = self.roster.generation.wrapping_add(1).max(1);
+        self.metadata.protocol = self.elect_protocol();
+        self.metadata.generation = self.metadata.generation.wrapping_add(1).max(1);
         self.phase = Phase::Syncing { latest: now + self.patience().max(*SESSIONS.start()) };
         for (id, to) in std::mem::take(&mut self.joining) {
             self.renew(&id, now);
@@ -403,8 +406,8 @@ impl Membership {
 
     /// Each member votes for its favourite among those that all know.
     fn elect_protocol(&self) -> String {
-        let members = || self.roster.members.values();
-        let known = self.roster.members[&self.roster.leader].protocols.iter().map(|(name, _)| name);
+        let members = || self.metadata.members.values();
+        let known = self.metadata.members[&self.metadata.leader].protocols.iter().map(|(name, _)| name);
         let shared: Vec<&String> =
             known.filter(|name| members().all(|member| member.metadata(name).is_some())).collect();
         let votes = |name: &&String| {

@@ -4,7 +4,7 @@ use super::Request;
 use crate::{
     call::Call,
     error::Error,
-    group::{Phase, Roster},
+    group::{GroupMetadata, Phase},
     wire::{NO_THROTTLE, Parsed, Reader, Since, Writer},
 };
 
@@ -34,10 +34,10 @@ impl Request for ListGroups {
             } else {
                 None
             };
-            let (phase, roster) = described.unwrap_or((Phase::Empty, Roster::default()));
+            let (phase, metadata) = described.unwrap_or((Phase::Empty, GroupMetadata::default()));
             let state = if phase == Phase::Empty && group.readers > 0 { Phase::Stable } else { phase }.name();
             if self.states.is_empty() || self.states.iter().any(|asked| asked.eq_ignore_ascii_case(state)) {
-                groups.push((group.name, roster.kind().to_owned(), Since(4, state)));
+                groups.push((group.name, metadata.kind().to_owned(), Since(4, state)));
             }
         }
         out.structs(groups, Writer::put);

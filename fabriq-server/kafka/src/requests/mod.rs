@@ -35,7 +35,7 @@ use self::produce::Produce;
 use crate::{
     call::{Call, Client},
     error::Error,
-    group::Roster,
+    group::GroupMetadata,
     sasl::{Exchange, MECHANISMS},
     wire::{Malformed, NO_ELEMENTS, NO_TEXT, Parsed, Reader, Since, Writer},
 };
@@ -204,9 +204,9 @@ pub fn fuzz(bytes: &[u8]) {
     {
         produce.batches().for_each(|batch| fabriq_core::packing::fuzz(batch));
     }
-    if let Ok(roster) = Roster::decode(frame) {
-        roster.members.values().for_each(|member| drop(member.topics("consumer")));
-        assert_eq!(Roster::decode(roster.encode().into()), Ok(roster));
+    if let Ok(metadata) = GroupMetadata::decode(frame) {
+        metadata.members.values().for_each(|member| drop(member.topics("consumer")));
+        assert_eq!(GroupMetadata::decode(metadata.encode().into()), Ok(metadata));
     }
     for mut exchange in MECHANISMS.into_iter().filter_map(Exchange::begin) {
         assert!(exchange.step(bytes, |_| None).ok().is_none_or(|step| step.key.is_none()));

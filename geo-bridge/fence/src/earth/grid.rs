@@ -3,10 +3,10 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
+use fabriq_protocol::grid::LEVELS;
+
 use super::{Point, Rect};
 
-/// A cell is 305 by 153 metres at the equator.
-const LEVELS: u32 = 17;
 /// More cells follow an area more closely, and each may cost every shard a seek.
 const COVER_CELLS_MAX: u64 = 24;
 
@@ -28,25 +28,6 @@ pub fn cell(point: Point) -> u64 {
 /// A digit for each level: 0 is the north-west quarter, 1 north-east, 2 south-west and 3 south-east.
 pub fn quadkey(cell: u64) -> String {
     (0..LEVELS).rev().map(|level| char::from(b'0' + (cell >> (2 * level) & 3) as u8)).collect()
-}
-
-/// The four quarters of a range that [`cover`] or this has given. A single cell has none.
-pub fn quarters(block: &RangeInclusive<u64>) -> impl Iterator<Item = RangeInclusive<u64>> + use<> {
-    let first = *block.start();
-    let size = (block.end() - first + 1) / 4;
-    (0..4).filter(move |_| size > 0).map(move |quarter| first + quarter * size..=first + (quarter + 1) * size - 1)
-}
-
-/// No point in such a range is nearer than this many metres.
-pub fn least_distance(from: Point, block: &RangeInclusive<u64>) -> f64 {
-    let share = |cell: u64, axis: u32, beyond: u64| {
-        let steps: u64 = (0..LEVELS).map(|bit| (cell >> (2 * bit + axis) & 1) << bit).sum();
-        (steps + beyond) as f64 / f64::from(1u32 << LEVELS)
-    };
-    let corners = [(*block.start(), 0), (*block.end(), 1)];
-    let [west, east] = corners.map(|(cell, beyond)| share(cell, 0, beyond) * 360.0 - 180.0);
-    let [north, south] = corners.map(|(cell, beyond)| 90.0 - share(cell, 1, beyond) * 180.0);
-    Rect { west, south, east, north }.distance(from)
 }
 
 /// A few ranges of cells that hold these boxes.

@@ -5,6 +5,7 @@ mod area;
 pub mod grid;
 mod ring;
 
+use fabriq_protocol::grid::{LonLat, angle};
 use serde_json::Value;
 
 pub use self::{
@@ -14,7 +15,7 @@ pub use self::{
 use crate::{Error, Result, error::excerpt};
 
 /// The mean radius, in metres.
-const RADIUS: f64 = 6_371_008.8;
+pub const RADIUS: f64 = 6_371_008.8;
 /// No two points are further apart than this.
 pub const DISTANCE_MAX: f64 = RADIUS * std::f64::consts::PI;
 /// Files that went through a projection often pass a limit by this many degrees.
@@ -100,14 +101,13 @@ impl Point {
         [cosine * north, cosine * east, sine].map(|share| share * RADIUS)
     }
 
+    pub fn lon_lat(self) -> LonLat {
+        [self.lon, self.lat]
+    }
+
     /// In metres, along a great circle.
     pub fn distance(self, other: Self) -> f64 {
-        let one = self.canonical();
-        let other = other.canonical();
-        let half_sine = |degrees: f64| (degrees.to_radians() / 2.0).sin();
-        let parallels = one.lat.to_radians().cos() * other.lat.to_radians().cos();
-        let haversine = half_sine(one.lat - other.lat).powi(2) + parallels * half_sine(one.lon - other.lon).powi(2);
-        2.0 * RADIUS * haversine.sqrt().min(1.0).asin()
+        RADIUS * angle(self.canonical().lon_lat(), other.canonical().lon_lat())
     }
 }
 
@@ -138,18 +138,6 @@ impl Rect {
 
     fn holds(&self, Point { lon, lat }: Point) -> bool {
         (self.west..=self.east).contains(&lon) && (self.south..=self.north).contains(&lat)
-    }
-
-    /// From a point to the nearest one in this box, in metres, less a little for rounding.
-    fn distance(&self, from: Point) -> f64 {
-        let from = from.canonical();
-        let (sine, cosine) = from.lat.to_radians().sin_cos();
-        let along_meridian = |lon: f64| {
-            let foot = sine.atan2(cosine * (lon - from.lon).to_radians().cos()).to_degrees();
-            [foot.clamp(self.south, self.north), self.south, self.north].map(|lat| from.distance(Point { lon, lat }))
-        };
-        let meridians = [self.west, self.east, from.lon.clamp(self.west, self.east)];
-        meridians.into_iter().flat_map(along_meridian).fold(DISTANCE_MAX, f64::min) - 1.0
     }
 
     /// A box that holds everything within `metres` of this one.

@@ -17,7 +17,7 @@ impl Scene {
     /// Stable in its first generation, with `a` as its leader. `b` is static.
     fn stable() -> Self {
         let now = Instant::now();
-        let mut scene = Self { group: Membership::new(Roster::default(), now), now };
+        let mut scene = Self { group: Membership::new(GroupMetadata::default(), now), now };
         assert_eq!(scene.join("", "a", None).try_recv(), Ok(Err(Error::MemberIdRequired)));
         let mut joins = [scene.join("a", "", None), scene.join("", "b", Some("i"))];
         assert!(joins[0].try_recv().is_err());
@@ -113,9 +113,9 @@ fn a_rebalance_goes_on_without_those_who_are_late() {
 }
 
 #[test]
-fn the_next_coordinator_goes_on_from_the_roster_until_its_members_fall_silent() {
+fn the_next_coordinator_goes_on_from_the_metadata_until_its_members_fall_silent() {
     let mut scene = Scene::stable();
-    scene.group = Membership::new(Roster::decode(scene.group.roster().encode().into()).unwrap(), scene.now);
+    scene.group = Membership::new(GroupMetadata::decode(scene.group.metadata().encode().into()).unwrap(), scene.now);
     assert_eq!(scene.hears(&member("a", 1)), [Error::None; 2]);
     scene.pass(10 * SECOND);
     assert!(scene.group.take_unsaved().unwrap().members.is_empty());
@@ -125,6 +125,6 @@ fn the_next_coordinator_goes_on_from_the_roster_until_its_members_fall_silent() 
 #[test]
 fn a_static_member_whose_new_id_was_never_stored_is_told_to_join_again() {
     let mut scene = Scene::stable();
-    scene.group = Membership::new(scene.group.roster().clone(), scene.now);
+    scene.group = Membership::new(scene.group.metadata().clone(), scene.now);
     assert_eq!(scene.hears(&Credentials { instance: Some("i".into()), ..member("c", 2) }), [Error::UnknownMemberId; 2]);
 }

@@ -1,8 +1,8 @@
 //! Who is in a group and what each was assigned, as the shard stores it.
 //!
 //! ```text
-//! roster = i8 1, i32 generation, protocol type, protocol, leader, member*
-//! member = id, instance, client id, host, i32 session ms, i32 rebalance ms, assignment, (name, metadata)*
+//! metadata = i8 1, i32 generation, protocol type, protocol, leader, member*
+//! member   = id, instance, client id, host, i32 session ms, i32 rebalance ms, assignment, (name, metadata)*
 //! ```
 //!
 //! The fields are encoded as in a flexible request.
@@ -35,7 +35,7 @@ pub struct Member {
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Roster {
+pub struct GroupMetadata {
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
@@ -48,7 +48,7 @@ impl Member {
         self.protocols.iter().find(|(name, _)| name == protocol).map(|(_, metadata)| metadata)
     }
 
-    /// About what it takes in a roster, without its assignment.
+    /// About what it takes in a group's metadata, without its assignment.
     pub fn bytes(&self) -> usize {
         let protocols = self.protocols.iter().map(|(name, metadata)| 16 + name.len() + metadata.len());
         128 + 2 * self.client_id.len() + self.instance.as_ref().map_or(0, String::len) + protocols.sum::<usize>()
@@ -67,7 +67,7 @@ impl Member {
     }
 }
 
-impl Roster {
+impl GroupMetadata {
     /// A group without members has only its offsets, which consumers stored.
     pub fn kind(&self) -> &str {
         if self.members.is_empty() { CONSUMER } else { &self.protocol_type }
@@ -110,7 +110,7 @@ impl Roster {
 }
 
 #[test]
-fn a_stored_roster_keeps_its_bytes() {
+fn stored_metadata_keeps_its_bytes() {
     let member = Member {
         instance: Some("i".into()),
         client_id: "c".into(),
@@ -121,8 +121,9 @@ fn a_stored_roster_keeps_its_bytes() {
         assignment: "a".into(),
     };
     let members = [("m".to_owned(), member)].into();
-    let roster = Roster { generation: 2, protocol_type: "t".into(), protocol: "p".into(), leader: "m".into(), members };
+    let metadata =
+        GroupMetadata { generation: 2, protocol_type: "t".into(), protocol: "p".into(), leader: "m".into(), members };
     let stored = "01 00000002 0274 0270 026d 02 026d 0269 0263 0268 00000003 00000004 0261 02 0270 0277 00 00";
-    assert_eq!(hex::encode(roster.encode()), stored.replace(' ', ""));
-    assert_eq!(Roster::decode(roster.encode().into()), Ok(roster));
+    assert_eq!(hex::encode(metadata.encode()), stored.replace(' ', ""));
+    assert_eq!(GroupMetadata::decode(metadata.encode().into()), Ok(metadata));
 }
