@@ -185,7 +185,7 @@ impl Client {
         if group.is_some() && !plan.positions.is_empty() {
             return Err(Error::new(Code::INVALID, "a group begins at its own offsets; reset it to move them"));
         }
-        plan.membership = group.map(|group| Membership { group, reader: self.router.random(), absence });
+        plan.membership = group.map(|group| Membership { group, reader: self.router.random(), absence, is_new: true });
         let topic = self.caller.retained(topic).await?;
         Ok(Reader(fabriq_calls::Reader::open(self.caller.clone(), topic, plan).await?))
     }

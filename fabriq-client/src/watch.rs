@@ -100,10 +100,12 @@ impl Table {
         Ok(self.client.caller.end_watches(self.name(), ids, note).await?)
     }
 
-    /// For geo-bridge: ends these watches, unless any of the table's has changed since this version.
+    /// For geo-bridge: ends a watch, unless the table has one with this target, even an ended one.
     #[doc(hidden)]
-    pub async fn end_watches_at(&self, ids: &[u64], version: u64) -> Result<(), Error> {
-        Ok(self.client.caller.end_watches_at(self.name(), ids, version).await?)
+    pub async fn end_unless_shared(&self, id: u64, target: &str) -> Result<(), Error> {
+        let end =
+            fabriq_protocol::table::EndUnlessShared { table: self.name().to_owned(), id, target: target.to_owned() };
+        self.client.change(end).await
     }
 
     /// Drops ended watches. That is safe once the table's [settled version](crate::TableStats::settled_version) has

@@ -81,6 +81,11 @@ impl Layer {
                 unless_gone(other.remove_watch(&log).await)?;
             }
         }
+        if has_log {
+            let watches = self.table.watches(0).await?.watches;
+            let relays: Vec<u64> = watches.iter().filter(|watch| watch.target == log).map(|watch| watch.id).collect();
+            self.table.end_watches(&relays, "").await?;
+        }
         for name in [log, self.name_with(POSITIONS_SUFFIX)].iter().filter(|_| has_log) {
             unless_gone(client.delete_topic(name).await)?;
         }

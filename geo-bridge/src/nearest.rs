@@ -113,7 +113,7 @@ impl Layer {
             if from.is_none() {
                 return Ok(());
             }
-            max = max.saturating_mul(8);
+            max = max.saturating_mul(32);
         }
     }
 }

@@ -43,6 +43,15 @@ impl Layer {
         Ok(())
     }
 
+    /// One for each queue of the `near` watches among these.
+    pub(crate) fn relays<'a>(&self, fences: impl Iterator<Item = &'a Fence>) -> Vec<Watch> {
+        let relays: BTreeSet<Relay> = fences.filter_map(|fence| fence.relay(self.table.name())).collect();
+        relays
+            .into_iter()
+            .map(|Relay { name, definition, log }| Watch::new(name, definition, &[]).target(log))
+            .collect()
+    }
+
     async fn provide(&self, need: Need, tables: &[TableInfo]) -> Result<()> {
         let client = &self.client;
         match need {
@@ -85,8 +94,7 @@ impl Layer {
             self.provide(need, &tables).await?;
         }
         let companions = fences().filter_map(|fence| fence.companion(self.table.name())).collect();
-        let relays: BTreeSet<Relay> = fences().filter_map(|fence| fence.relay(self.table.name())).collect();
-        let relays = relays.into_iter().map(|Relay { name, definition }| Watch::new(name, definition, &[]));
+        let relays = self.relays(fences());
         let watch = |(name, Definition { fence, json }): (String, Definition)| {
             Watch::new(name, json, &fence.cells()).target(fence.queue)
         };

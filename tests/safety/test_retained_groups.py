@@ -124,6 +124,23 @@ def test_a_reader_that_stayed_away_cannot_commit_and_offsets_never_go_back(api, 
     assert group.offsets() == retained.column("end")
 
 
+def test_a_reader_from_before_a_reset_starts_over_though_it_repeats_its_read(api, retained, group):
+    retained.push(*keyed(range(40)))
+    stale = Reader(group, "stale", absence="100ms")
+    stale.read()
+    stale.commit()
+    before = stale.positions
+    eventually(lambda: group.show()["readers"] == 0, "the reader to lapse")
+    group.reset("earliest")
+    api.fails(409, *stale.commit_request())
+    stale.members = {}
+    for _ in range(2):
+        stale.positions = before
+        assert len(stale.read()) == 40
+    stale.commit()
+    assert stale.read() == []
+
+
 def test_lag_is_measured_and_an_overtaken_group_is_told_until_it_is_reset(cli, api, name):
     group = Group(Topic(api, name).create(partitions=1), name)
     group.reset("earliest")

@@ -101,6 +101,23 @@ def test_keys_keep_their_order_when_partitions_are_added(api, name, queue):
         assert_gets(api, each, sent)
 
 
+def test_a_workers_outputs_keep_their_order_when_partitions_are_added(api, name, queue):
+    topic, inputs = Topic(api, f"{name}-topic").create(partitions=1), f"{name}-inputs"
+    topic.subscribe(queue)
+    api.ok("PUT", f"/v1/queues/{inputs}", {})
+    sent = []
+    with ThreadPoolExecutor() as pool:
+        growing = pool.submit(lambda: [topic.set(partitions=partitions) for partitions in range(2, 12)])
+        while not growing.done() or not sent:
+            api.push(inputs, {"body": "task", "key": "one"})
+            [task] = api.pop(inputs)
+            outputs = keyed(range(len(sent), len(sent) + 16), keys=16, to=topic.name)
+            api.ok("POST", f"/v1/queues/{inputs}/ack-and-push", {"receipt": task["receipt"], "outputs": outputs})
+            sent += outputs
+        growing.result()
+    assert_gets(api, queue, sent)
+
+
 def test_a_topic_is_given_a_retention_amid_pushes(cli, api, name, queue):
     topic, sent = Topic(api, f"{name}-topic"), []
     cli.ok("topic", "create", topic.name)

@@ -45,6 +45,8 @@ pub struct Membership {
     pub group: String,
     pub reader: u64,
     pub absence: Micros,
+    /// It has never attended, so its positions are its own choice.
+    pub is_new: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -209,8 +211,12 @@ impl<L: Leaders> Reader<L> {
         self.ends.is_some() && !self.is_pending && self.fetches().is_empty()
     }
 
-    async fn ask_group(&self, &Membership { ref group, reader, absence }: &Membership) -> Result<Assignment, Failure> {
-        let holding = self.plan.positions.keys().copied().collect();
+    async fn ask_group(
+        &self,
+        &Membership { ref group, reader, absence, is_new }: &Membership,
+    ) -> Result<Assignment, Failure> {
+        let holding =
+            self.plan.positions.iter().filter(|_| !is_new).map(|(&number, &offset)| (number, offset)).collect();
         let attend = Attend { group: group.clone(), topic: self.topic.name.clone(), reader, holding, absence };
         self.caller.read(group::shard_of(group, self.caller.leaders().shards()), attend.into()).await
     }
@@ -230,11 +236,11 @@ impl<L: Leaders> Reader<L> {
             self.found_group(membership).await?;
             assignment = self.ask_group(membership).await?;
         }
-        let Assignment { partitions, is_pending, .. } = assignment;
+        let Assignment { partitions, is_pending, has_missed_reset, .. } = assignment;
         let mut positions = BTreeMap::new();
         let mut fresh = Vec::new();
         for Assigned { partition, stored, is_kept } in partitions {
-            let own = self.plan.positions.get(&partition).copied();
+            let own = self.plan.positions.get(&partition).copied().filter(|_| !has_missed_reset);
             match own.filter(|_| is_kept).or(stored).or(own) {
                 Some(offset) => drop(positions.insert(partition, offset)),
                 None => fresh.push(partition),
@@ -243,6 +249,7 @@ impl<L: Leaders> Reader<L> {
         self.unread.retain(|number| positions.get(number) == self.plan.positions.get(number));
         self.plan.positions = positions;
         self.begin(fresh, Start::Earliest).await?;
+        self.plan.membership.iter_mut().for_each(|membership| membership.is_new = false);
         self.is_pending = is_pending;
         self.attended_at = Some(Instant::now());
         Ok(())

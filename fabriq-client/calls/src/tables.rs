@@ -10,9 +10,9 @@ use fabriq_protocol::{
     grid::Block,
     limits, ring,
     table::{
-        AddWatches, Backlog, ChangeRef, CountRows, EndWatches, EndWatchesAt, FindWatches, ForgetWatches, GetBacklog,
-        GetRow, History, ListTables, ListWatches, NewWatch, Position, PutWatches, ReadHistory, RowCounts, RowRef, Rows,
-        Scan, ScanOutwards, TableEntry, Tables, WatchEntry, Watches,
+        AddWatches, Backlog, ChangeRef, CountRows, EndWatches, FindWatches, ForgetWatches, GetBacklog, GetRow, History,
+        ListTables, ListWatches, NewWatch, Position, PutWatches, ReadHistory, RowCounts, RowRef, Rows, Scan,
+        ScanOutwards, TableEntry, Tables, WatchEntry, Watches,
     },
 };
 
@@ -195,13 +195,6 @@ impl<L: Leaders> Caller<L> {
             self.change(end).await?;
         }
         Ok(())
-    }
-
-    /// Does nothing if the table's watches have changed since this version.
-    pub async fn end_watches_at(&self, table: &str, ids: &[u64], watch_version: u64) -> Result<(), Failure> {
-        let ids = ids.iter().copied().take(STEP_IDS).collect();
-        let end = EndWatches { table: table.to_owned(), name: None, ids, note: String::new() };
-        self.change(EndWatchesAt { end, watch_version }).await
     }
 
     pub async fn forget_watches(&self, table: &str, ids: &[u64]) -> Result<(), Failure> {

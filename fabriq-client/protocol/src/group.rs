@@ -32,8 +32,8 @@ crate::archived! {
         pub topic: String,
         /// Random.
         pub reader: u64,
-        /// Those that it had last.
-        pub holding: Vec<u16>,
+        /// The partitions that it had last, each with where it stands there.
+        pub holding: Vec<(u16, u64)>,
         /// How long it may stay away. Zero leaves the group.
         pub absence: Micros,
     }
@@ -45,6 +45,8 @@ crate::archived! {
         pub has_begun: bool,
         /// It is owed partitions that it cannot have yet.
         pub is_pending: bool,
+        /// Where it stands is from before a reset, and counts for nothing.
+        pub has_missed_reset: bool,
     }
 
     pub struct Assigned {

@@ -12,7 +12,7 @@ use crate::{
     search::{Amend, ClientInfo, Find},
     settings::{Setting, Subscription},
     table::{
-        AddWatches, CountRows, CreateTable, DeleteTable, EndWatches, EndWatchesAt, FindWatches, ForgetWatches,
+        AddWatches, CountRows, CreateTable, DeleteTable, EndUnlessShared, EndWatches, FindWatches, ForgetWatches,
         GetBacklog, GetRow, ListTables, ListWatches, PutWatches, ReadHistory, Scan, ScanOutwards,
     },
     topic::{Append, DeleteRecords, EndHolds, FetchRecords, HoldOutputs, PutTopic, Repartition, Seek, SubscribeFrom},
@@ -326,7 +326,7 @@ crate::records! {
         215 => PutTopic,
         216 => SubscribeFrom,
         217 => EndHolds,
-        218 => EndWatchesAt,
+        218 => EndUnlessShared,
     }
 }
 

@@ -378,10 +378,11 @@ crate::archived! {
         pub note: String,
     }
 
-    /// The same, but it does nothing if the table's watches have changed since this version.
-    pub struct EndWatchesAt {
-        pub end: EndWatches,
-        pub watch_version: u64,
+    /// Ends a watch, unless the table has one with this target, even an ended one.
+    pub struct EndUnlessShared {
+        pub table: String,
+        pub id: u64,
+        pub target: String,
     }
 
     pub struct ForgetWatches {

@@ -7,7 +7,7 @@ use fabriq_protocol::{
     limits::check_size,
     request::{Admin, Change, CreateQueue, DEDUP_PREFIX, Hello, Request, SetQueue},
     settings::Setting,
-    table::{BRIDGE_PREFIX, EndWatchesAt, TARGET_PREFIX},
+    table::{BRIDGE_PREFIX, TARGET_PREFIX},
     topic::{Layout, Repartition, SubscribeFrom},
 };
 use subtle::ConstantTimeEq;
@@ -201,7 +201,8 @@ fn authorize_change(key: Rights, admin: &Admin) -> Result<(), Fault> {
             let mut targets = add.watches.iter().map(|watch| &watch.target).filter(|target| !target.is_empty());
             manages(&add.table).and(targets.try_for_each(|target| key.check(Scope::PUSH, target)))
         }
-        Change::EndWatches(end) | Change::EndWatchesAt(EndWatchesAt { end, .. }) => manages(&end.table),
+        Change::EndWatches(end) => manages(&end.table),
+        Change::EndUnlessShared(end) => manages(&end.table),
         Change::ForgetWatches(forget) => manages(&forget.table),
         Change::Remove(_) | Change::Shrink(_) | Change::SetCopies(_) | Change::CreateKey(_) | Change::RevokeKey(_) => {
             manages("")

@@ -23,6 +23,8 @@ const BODIES_BYTES: usize = 2 << 20;
 pub struct Read {
     pub(crate) group: GroupId,
     pub(crate) wanted: Wanted,
+    /// It is of a topic's past while queues are being popped, whose syncs should not wait behind a stream of such reads.
+    pub gives_way: bool,
 }
 
 pub(crate) enum Wanted {

@@ -86,7 +86,7 @@ pub(super) fn reader_id(call: &Call, reader: &str) -> u64 {
 }
 
 fn membership(call: &Call, reader: &str) -> Membership {
-    Membership { group: call.name.clone(), reader: reader_id(call, reader), absence: 0 }
+    Membership { group: call.name.clone(), reader: reader_id(call, reader), absence: 0, is_new: false }
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -95,7 +95,9 @@ fn plan(call: &Call, asked: Read) -> Result<ReadPlan> {
     let absence = asked.absence.map_or(USUAL_ABSENCE, |absence| micros(absence.0).max(1));
     let membership = match (asked.group, asked.reader) {
         _ if max == 0 => return Err(Error::invalid("`max` must be at least 1")),
-        (Some(group), Some(reader)) => Some(Membership { group, reader: reader_id(call, &reader), absence }),
+        (Some(group), Some(reader)) => {
+            Some(Membership { group, reader: reader_id(call, &reader), absence, is_new: false })
+        }
         (None, None) => None,
         _ => return Err(Error::invalid("`group` and `reader` go together")),
     };

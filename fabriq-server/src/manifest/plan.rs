@@ -255,9 +255,9 @@ impl Planner {
             let needs = [Need::Features(table.clone())].into_iter().chain(fence.needs(table));
             let mut changes: Vec<Change> = needs.filter(|need| made.insert(need.clone())).map(provide).collect();
             let companion = fence.companion(table);
-            let relay = fence.relay(table).map(|Relay { name, definition }| NewWatch {
+            let relay = fence.relay(table).map(|Relay { name, definition, log }| NewWatch {
                 name,
-                target: String::new(),
+                target: log,
                 definition: definition.into(),
                 ranges: Vec::new(),
             });

@@ -34,12 +34,14 @@ pub struct Companion {
     pub log: String,
 }
 
-/// A watch beside a `near` watch, with no area and no target. While it lives, the notifications of the table's areas for the
+/// A watch beside a `near` watch, with no area. While it lives, the notifications of the table's areas for the
 /// same queue go through the log of moves too, and so keep one order with the pairs'.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Relay {
     pub name: String,
     pub definition: String,
+    /// Its target, which therefore cannot be deleted.
+    pub log: String,
 }
 
 pub fn companion_definition(random: u64) -> String {
@@ -66,7 +68,8 @@ impl Fence {
 
     pub fn relay(&self, table: &str) -> Option<Relay> {
         let queue = self.near.as_ref().map(|_| &self.queue)?;
-        Some(Relay { name: format!("{table}{MOVES_SUFFIX}/{queue}"), definition: format!("{RELAY_MARK}{queue}") })
+        let log = format!("{table}{MOVES_SUFFIX}");
+        Some(Relay { name: format!("{log}/{queue}"), definition: format!("{RELAY_MARK}{queue}"), log })
     }
 
     pub fn companion(&self, table: &str) -> Option<Companion> {

@@ -124,17 +124,19 @@ impl<'a> Outputs<'a> {
                 return Part { until: Some(last), ..part };
             }
             part.outputs.push(match output {
+                Output::Notice(Notice { watch, event, reason, .. }) if self.watches.is_relayed(watch, change.stamp) => {
+                    let (stamp, event) = (change.stamp, event.name());
+                    bytes += delivery.body().len();
+                    let relayed = Relayed { time, stamp, watch: watch.id, id, event, reason, change: delivery.body() };
+                    (mirror.layer.name_with(MOVES_SUFFIX), Message::new(relayed.encode()))
+                }
                 Output::Notice(Notice { watch, fence, event, reason, .. }) => {
-                    let subject = subject.get_or_insert_with(|| matcher::subject(id, change.version, [change.old.as_ref(), change.new.as_ref()]));
+                    let rows = [change.old.as_ref(), change.new.as_ref()];
+                    let subject = subject.get_or_insert_with(|| matcher::subject(id, change.version, rows));
                     let body = matcher::notification(event.name(), reason, table, (&watch.name, fence), Some(subject));
+                    part.notifications += 1;
                     bytes += body.len();
-                    if self.watches.is_relayed(watch, change.stamp) {
-                        let relayed = Relayed { time, stamp: change.stamp, watch: watch.id, id, body: body.as_bytes() };
-                        (mirror.layer.name_with(MOVES_SUFFIX), Message::new(relayed.encode()))
-                    } else {
-                        part.notifications += 1;
-                        (fence.queue.clone(), Message::new(body).key(id))
-                    }
+                    (fence.queue.clone(), Message::new(body).key(id))
                 }
                 Output::Feed(feed) => {
                     let crossing = |notice: &Notice| json!({ "watch": notice.watch.name, "event": notice.event, "reason": notice.reason });

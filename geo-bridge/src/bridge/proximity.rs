@@ -292,9 +292,13 @@ impl Follower {
         Ok(())
     }
 
-    /// The other table of a watch may have been made anew, or whoever added the watch may have died before its companion.
+    /// The other table of a watch may have been made anew, or whoever added the watch may have died before its companion or relay.
     async fn accompany(&mut self, tables: &[TableInfo]) -> Result<()> {
         let layer = &self.mirror.layer;
+        let relays = layer.relays(self.mirror.read().lacking_relays());
+        if !relays.is_empty() {
+            layer.table.add_watches(relays).await?;
+        }
         let is_live = |entry: &&Entry| entry.info.ended.is_none();
         let companion_of = |entry: &Entry| entry.fence.as_ref()?.companion(layer.table.name());
         let companions: BTreeSet<_> = self.mirror.read().trackers().filter(is_live).filter_map(companion_of).collect();

@@ -1,6 +1,6 @@
 //! The messages that one turn is finished with: notifications, and copies for feeds.
 
-use fabriq_client::Message;
+use fabriq_client::{Message, Row};
 use fabriq_protocol::{limits, table::ChangeRef};
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     feature::{Feature, OrNull},
-    matcher,
+    matcher::{self, Entry},
     pairs::{Crossing, Relayed},
 };
 
@@ -30,10 +30,17 @@ impl TurnOutputs {
     }
 
     /// A watch that was cut off hears of nothing more.
-    pub fn relay(&mut self, &Relayed { watch, id, body, .. }: &Relayed, mirror: &Mirror) {
-        if let Some(entry) = mirror.read().get(watch).filter(|entry| entry.info.note.is_empty()) {
+    pub fn relay(&mut self, &Relayed { watch, id, event, reason, change, .. }: &Relayed, mirror: &Mirror) {
+        if let Some(Entry { info, fence: Some(fence), .. }) =
+            mirror.read().get(watch).filter(|entry| entry.info.note.is_empty())
+            && let Some(ChangeRef { version, old, new, .. }) = ChangeRef::parse(change)
+        {
+            let rows = [old, new].map(|row| Row::from_stored(id, row));
+            let subject = matcher::subject(id, version, rows.each_ref().map(Option::as_ref));
+            let body =
+                matcher::notification(event, reason, mirror.layer.table.name(), (&info.name, fence), Some(&subject));
             self.bytes += body.len();
-            self.messages.push((entry.info.target.clone(), Message::new(body).key(id)));
+            self.messages.push((fence.queue.clone(), Message::new(body).key(id)));
         }
     }
 

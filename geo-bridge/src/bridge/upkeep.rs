@@ -61,12 +61,9 @@ pub(super) async fn run(mirror: Arc<Mirror>, mut versions: watch::Receiver<u64>)
 
 /// A watch that is added meanwhile may have notifications in the log already, so the relay then stays.
 async fn end_idle_relays(mirror: &Mirror) -> Result<()> {
-    let (idle, version) = {
-        let watches = mirror.read();
-        (watches.idle_relays(), watches.version)
-    };
-    if !idle.is_empty() {
-        mirror.layer.table.end_watches_at(&idle, version).await?;
+    let idle = mirror.read().idle_relays();
+    for (id, queue) in idle {
+        mirror.layer.table.end_unless_shared(id, &queue).await?;
         mirror.sync().await?;
     }
     Ok(())

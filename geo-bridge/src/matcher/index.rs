@@ -178,6 +178,12 @@ impl Watches {
         !self.relays.is_empty() || self.trackers().any(Entry::is_near)
     }
 
+    /// The live `near` watches that have no relay, since whoever added them died first.
+    pub fn lacking_relays(&self) -> impl Iterator<Item = &Fence> {
+        let live = self.trackers().filter(|entry| entry.info.ended.is_none());
+        live.filter_map(|entry| entry.fence.as_ref()).filter(|fence| !self.relays.contains_key(&fence.queue))
+    }
+
     /// Whether a watch's notifications for a change with this stamp go through the log of moves.
     pub fn is_relayed(&self, watch: &WatchInfo, stamp: u64) -> bool {
         let began = self.relays.get(&watch.target).map(|&(_, added)| added);
@@ -190,11 +196,11 @@ impl Watches {
         self.ended.keys().map(|id| &self.entries[id]).filter(|entry| entry.info.note.is_empty()).filter(is_in_log)
     }
 
-    /// The relays whose queue no watch has any more, not even an ended one.
-    pub fn idle_relays(&self) -> Vec<u64> {
+    /// The relays whose queue no watch has any more, not even an ended one. Each with that queue.
+    pub fn idle_relays(&self) -> Vec<(u64, String)> {
         let is_used =
             |queue: &str| self.trackers().chain(self.entries.values()).any(|entry| entry.info.target == queue);
-        self.relays.iter().filter(|(queue, _)| !is_used(queue)).map(|(_, &(id, _))| id).collect()
+        self.relays.iter().filter(|(queue, _)| !is_used(queue)).map(|(queue, &(id, _))| (id, queue.clone())).collect()
     }
 
     /// Whether this watch is live, or the last that has replaced it.

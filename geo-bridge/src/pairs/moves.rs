@@ -2,11 +2,12 @@
 //!
 //! ```text
 //! move      = u8 cause, u8 is tracked, u64 time, u64 table's id, u64 version, u16 length, table, u16 length, id, row
-//! relayed   = u8 254, u64 time, u64 stamp, u64 watch's id, u16 length, id, notification
+//! relayed   = u8 254, u64 time, u64 stamp, u64 watch's id, u16 length, id, u16 length, event, u16 length, reason, change
 //! watermark = u8 255, u64 time
 //! ```
 //!
-//! The row is the new one, or nothing. A watermark says that all moves from before its time are in the log.
+//! The row is the new one, or nothing, and the change is as its queue has it.
+//! A watermark says that all moves from before its time are in the log.
 
 use fabriq_client::Cause;
 use fabriq_protocol::Micros;
@@ -51,22 +52,27 @@ pub struct Relayed<'a> {
     pub stamp: u64,
     pub watch: u64,
     pub id: &'a str,
-    pub body: &'a [u8],
+    pub event: &'a str,
+    pub reason: &'a str,
+    pub change: &'a [u8],
 }
 
 impl<'a> Relayed<'a> {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![RELAYED];
         out.extend_from_slice([self.time, self.stamp, self.watch].map(u64::to_le_bytes).as_flattened());
-        put_text(&mut out, self.id);
-        out.extend_from_slice(self.body);
+        [self.id, self.event, self.reason].into_iter().for_each(|text| put_text(&mut out, text));
+        out.extend_from_slice(self.change);
         out
     }
 
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut rest = bytes.strip_prefix(&[RELAYED])?;
         let [time, stamp, watch] = take_numbers(&mut rest)?;
-        Some(Self { time, stamp, watch, id: take_text(&mut rest)?, body: rest })
+        let id = take_text(&mut rest)?;
+        let mut word =
+            || take_text(&mut rest).filter(|word| word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'_')));
+        Some(Self { time, stamp, watch, id, event: word()?, reason: word()?, change: rest })
     }
 }
 
@@ -134,8 +140,8 @@ fn a_move_keeps_its_bytes() {
 
 #[test]
 fn a_relayed_notification_keeps_its_bytes_and_is_no_move() {
-    let relayed = Relayed { time: 3, stamp: 1, watch: 2, id: "a", body: &[0; 9] };
+    let relayed = Relayed { time: 3, stamp: 1, watch: 2, id: "a", event: "e", reason: "r", change: b"c" };
     let bytes = relayed.encode();
-    assert!(bytes.starts_with(b"\xfe\x03\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0a\0"));
+    assert_eq!(bytes, b"\xfe\x03\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x01\0a\x01\0e\x01\0rc");
     assert_eq!((Relayed::parse(&bytes), Move::parse(&bytes), parse_time(&bytes)), (Some(relayed), None, Some(3)));
 }

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 
 use crate::*;
 
+const RELAY: &str = "t.bridge.moves/w";
 const MINUTE: u64 = 60_000_000;
 
 impl World {
@@ -352,7 +353,7 @@ fn no_meeting_is_missed_while_one_side_stands_still() {
 }
 
 /// Whether each feature's notifications come in the order of its versions, where areas and a `near` watch share a queue.
-/// The `near` watch begins late and ends early. Without `has_relay`, its relay is removed at once.
+/// The `near` watch begins late and ends early. Without `has_relay`, its relay is removed again and again.
 fn areas_and_pairs_keep_one_order(seed: u64, has_relay: bool) -> bool {
     simulate(seed, Setup::nodes(3), async |sim| {
         let mut rng = sim.rng();
@@ -366,12 +367,12 @@ fn areas_and_pairs_keep_one_order(seed: u64, has_relay: bool) -> bool {
                 10 => {
                     world.watch("w", near(300.0)).await;
                     world.report("o", "x", (0.005, 0.001), json!({})).await;
-                    if !has_relay {
-                        world.layer.table.remove_watch("t.bridge.moves/w").await.unwrap();
-                    }
                 }
                 55 => world.layer.table.remove_watch("w").await.unwrap(),
                 _ => {}
+            }
+            if !has_relay {
+                drop(world.layer.table.remove_watch(RELAY).await);
             }
             let mut pending = Vec::new();
             for id in (0..20).map(|_| rng.usize(..6)).collect::<Vec<_>>() {
@@ -393,8 +394,8 @@ fn areas_and_pairs_keep_one_order(seed: u64, has_relay: bool) -> bool {
         let heard = world.settled("w").await;
         let (crossings, meetings): (Vec<Value>, Vec<Value>) =
             heard.iter().cloned().partition(|one| one["watch"] == "zone");
-        assert_eq!(Vec::from_iter(events_by_id(&crossings).into_values()), expected, "seed {seed}");
         assert!(meetings.len() > 100 && world.layer.table.watches(0).await.unwrap().watches.is_empty(), "seed {seed}");
+        assert!(!has_relay || Vec::from_iter(events_by_id(&crossings).into_values()) == expected, "seed {seed}");
         let versions = |id: String| heard.iter().filter(move |one| one["id"] == id).map(|one| one["version"].as_u64());
         (0..6).all(|id| versions(id.to_string()).is_sorted())
     })
@@ -409,16 +410,20 @@ fn a_features_crossings_and_meetings_come_in_one_order_through_kills() {
 }
 
 #[test]
-fn a_relay_stays_for_a_watch_that_was_added_while_a_bridge_found_it_idle() {
-    story(async |mut world| {
-        world.bridge.take().unwrap().kill(&world.sim);
-        world.watch("w", near(100.0)).await;
+fn a_relay_is_mended_and_stays_with_its_log_while_its_queue_has_a_watch() {
+    story(async |world| {
         let table = &world.layer.table;
-        let relay = table.find_watch("t.bridge.moves/w").await.unwrap().unwrap();
+        world.watch("w", near(100.0)).await;
+        table.remove_watch(RELAY).await.unwrap();
+        eventually("it is back", secs(10), async || table.find_watch(RELAY).await.unwrap().is_some()).await;
         world.watch("zone", json!({ "bbox": [0, 0, 1, 1], "queue": "w" })).await;
-        for (version, stays) in [(relay.added, true), (table.watches(0).await.unwrap().version, false)] {
-            table.end_watches_at(&[relay.id], version).await.unwrap();
-            assert_eq!(table.find_watch(&relay.name).await.unwrap().is_some(), stays);
-        }
+        table.remove_watch("w").await.unwrap();
+        sleep(secs(10)).await;
+        table.end_unless_shared(table.find_watch(RELAY).await.unwrap().unwrap().id, "w").await.unwrap();
+        assert!(world.client.delete_topic("t.bridge.moves").await.is_err());
+        world.put("a", 0.5, 0.5).await;
+        assert_eq!(world.settled("w").await[0]["new"]["id"], "a");
+        world.layer.destroy().await.unwrap();
+        assert!(world.client.list_topics().await.unwrap().is_empty());
     });
 }

@@ -172,7 +172,7 @@ fn about_topics(rng: &mut Rng, step: u64, session: u64) -> Request {
             group: name(rng),
             topic: name(rng),
             reader: number(rng),
-            holding: vec![partition.number],
+            holding: vec![(partition.number, number(rng))],
             absence: number(rng),
         }
         .into(),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use fabriq_client::{ErrorKind, Position, ReadOptions, Record, Subscription, TopicOptions};
 use fabriq_protocol::{
+    SECOND,
     fault::Code,
+    group::{self, Assignment, Attend},
     topic::{HoldOutputs, Intent, PutTopic, Repartition},
 };
 use fabriq_sim::eventually;
@@ -17,6 +19,10 @@ fn with_topic(options: TopicOptions, story: impl AsyncFnOnce(Sim, Client)) {
         client.create_topic_with("t", options).await.unwrap();
         story(sim, client).await;
     });
+}
+
+fn two_partitions() -> PutTopic {
+    PutTopic { name: "t".into(), intent: Intent::Change, retention: None, max_bytes: None, partitions: Some(2) }
 }
 
 fn number(record: &Record) -> usize {
@@ -202,14 +208,7 @@ fn a_hold_that_nobody_ends_runs_out_and_is_then_no_ground_for_more_partitions() 
         let began = sim.elapsed();
         input.ack_and_push([("t", "1")]).await.unwrap();
         assert!((secs(9)..secs(11)).contains(&(sim.elapsed() - began)));
-        let put = PutTopic {
-            name: "t".into(),
-            intent: Intent::Change,
-            retention: None,
-            max_bytes: None,
-            partitions: Some(2),
-        };
-        assert!(caller.submit(Repartition { put, fenced }).await.unwrap_err().is(Code::CONFLICT));
+        assert!(caller.submit(Repartition { put: two_partitions(), fenced }).await.unwrap_err().is(Code::CONFLICT));
         assert_eq!(client.partitions("t").await.unwrap().len(), 1);
     });
 }
@@ -319,10 +318,13 @@ fn the_readers_of_a_group_share_its_partitions_and_take_over_from_one_that_is_go
 
 #[test]
 fn a_reader_from_before_a_reset_can_undo_it_under_no_leader() {
-    with_topic(TopicOptions::new().partitions(1), async |sim, client| {
-        push_all(&client, "t", keyed(0..10)).await;
-        for is_deleted in [false, true] {
+    for is_deleted in [false, true] {
+        with_topic(TopicOptions::new().partitions(1), async |sim, client| {
+            push_all(&client, "t", keyed(0..5)).await;
             let mut stale = client.read("t", ReadOptions::new().group("g").absence(secs(1))).await.unwrap();
+            stale.next().await.unwrap();
+            stale.commit().await.unwrap();
+            push_all(&client, "t", keyed(5..10)).await;
             stale.next().await.unwrap();
             sleep(secs(2)).await;
             match is_deleted {
@@ -331,14 +333,39 @@ fn a_reader_from_before_a_reset_can_undo_it_under_no_leader() {
             }
             restart_all(&sim).await;
             assert_eq!(stale.commit().await.unwrap_err().kind(), ErrorKind::LeaseLost);
-            if !is_deleted {
-                assert_eq!(stale.poll(secs(1)).await.unwrap().len(), 10);
-                push_all(&client, "t", keyed(10..11)).await;
-                restart_all(&sim).await;
-                stale.commit().await.unwrap();
-                assert_eq!(client.group_info("g").await.unwrap().lag(), 1);
-            }
+            assert_eq!(stale.poll(secs(1)).await.unwrap().len(), 10);
+            push_all(&client, "t", keyed(10..11)).await;
+            restart_all(&sim).await;
+            stale.commit().await.unwrap();
+            assert_eq!(client.group_info("g").await.unwrap().lag(), 1);
+        });
+    }
+}
+
+#[test]
+fn positions_from_before_a_reset_count_for_nothing_however_often_they_are_brought() {
+    with_topic(TopicOptions::new().partitions(1), async |sim, client| {
+        client.reset_group("g", "t", Position::Earliest).await.unwrap();
+        let (caller, _) = sim.caller(fabriq_sim::access_key()).await;
+        let shard = group::shard_of("g", Setup::nodes(3).shards);
+        for (offset, is_stale) in [(900, true), (900, true), (5, false)] {
+            let attend =
+                Attend { group: "g".into(), topic: "t".into(), reader: 1, holding: vec![(0, offset)], absence: SECOND };
+            assert_eq!(caller.read::<Assignment>(shard, attend.into()).await.unwrap().has_missed_reset, is_stale);
         }
+    });
+}
+
+#[test]
+fn two_that_add_the_same_partitions_leave_no_hold() {
+    with_topic(TopicOptions::new().partitions(2), async |sim, client| {
+        let (caller, _) = sim.caller(fabriq_sim::access_key()).await;
+        let fenced = caller.submit(HoldOutputs { topic: "t".into() }).await.unwrap().catalog_version;
+        caller.change(Repartition { put: two_partitions(), fenced }).await.unwrap();
+        client.push("q", "1").await.unwrap();
+        let began = sim.elapsed();
+        client.pop("q").await.unwrap().unwrap().ack_and_push([("t", "1")]).await.unwrap();
+        assert!(sim.elapsed() - began < secs(1));
     });
 }
 

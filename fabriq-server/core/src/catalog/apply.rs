@@ -118,7 +118,7 @@ impl Catalog {
             Change::AddWatches(add) => self.add_watches(add, false),
             Change::PutWatches(put) => self.put_watches(put),
             Change::EndWatches(end) => self.end_watches(end),
-            Change::EndWatchesAt(end) => self.end_watches_at(end),
+            Change::EndUnlessShared(end) => self.end_unless_shared(end),
             Change::ForgetWatches(forget) => self.forget_watches(&forget),
             Change::CreateKey(create) => self.metadata.row.create_key(create),
             Change::RevokeKey(revoke) => self.revoke_key(&revoke.id),

@@ -8,8 +8,8 @@ use fabriq_protocol::{
     limits::{self, check_size},
     settings::Settings,
     table::{
-        self, AddWatches, CreateTable, EndWatches, EndWatchesAt, FindWatches, ForgetWatches, ListWatches, PutWatches,
-        TableEntry, WatchEntry, Watches,
+        self, AddWatches, CreateTable, EndUnlessShared, EndWatches, FindWatches, ForgetWatches, ListWatches,
+        PutWatches, TableEntry, WatchEntry, Watches,
     },
 };
 
@@ -142,8 +142,15 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn end_watches_at(&mut self, EndWatchesAt { end, watch_version }: EndWatchesAt) -> Result<(), Fault> {
-        if self.metadata.table(&end.table)?.watch_version == watch_version { self.end_watches(end) } else { Ok(()) }
+    pub(super) fn end_unless_shared(
+        &mut self,
+        EndUnlessShared { table, id, target }: EndUnlessShared,
+    ) -> Result<(), Fault> {
+        let table_id = self.metadata.table(&table)?.id;
+        if self.watches.changed_from(table_id, (0, 0), &self.metadata).any(|entry| entry.watch.target == target) {
+            return Ok(());
+        }
+        self.end_watches(EndWatches { table, name: None, ids: vec![id], note: String::new() })
     }
 
     pub(super) fn forget_watches(&mut self, forget: &ForgetWatches) -> Result<(), Fault> {

@@ -69,14 +69,12 @@ impl Catalog {
     }
 
     /// Refuses unless the topic's outputs have been held since before every shard was `fenced`.
-    fn end_hold(&mut self, topic: u32, name: &str, fenced: Option<u64>) -> Result<(), Fault> {
+    fn check_held(&self, topic: u32, name: &str, fenced: Option<u64>) -> Result<(), Fault> {
         let fenced =
             fenced.ok_or_else(|| Fault::new(Code::NEEDS_HOLD, format!("outputs for `{name}` must be held first")))?;
-        let holds = &mut self.metadata.cluster.holds;
-        let Some(at) = holds.iter().position(|hold| hold.topic == topic && hold.version <= fenced) else {
+        if !self.metadata.cluster.holds.iter().any(|hold| hold.topic == topic && hold.version <= fenced) {
             return conflict(format!("the outputs that are under way to `{name}` did not arrive in time; try again"));
-        };
-        holds.remove(at);
+        }
         Ok(())
     }
 
@@ -94,8 +92,9 @@ impl Catalog {
         let had = old.as_ref().map_or(0, Retention::partitions);
         let partitions = put.partitions.unwrap_or(if had > 0 { had } else { USUAL_PARTITIONS });
         if existed && partitions > had && !planted::is(Bug::SkipHold) {
-            self.end_hold(id, &put.name, fenced)?;
+            self.check_held(id, &put.name, fenced)?;
         }
+        self.metadata.cluster.holds.retain(|hold| hold.topic != id || fenced.is_none());
         let mut retention = old.unwrap_or_else(|| self.first_retention(id, existed));
         retention.time = put.retention.unwrap_or(retention.time);
         retention.max_bytes = put.max_bytes.unwrap_or(retention.max_bytes);

@@ -11,7 +11,7 @@ use crate::{
     mail::{Caller, Notice},
     metadata::Metadata,
     peer::PeerMessage,
-    read::{Read, Wanted},
+    read::{Line, Read, Wanted},
     store::{Disk, Store, Write},
     view::View,
 };
@@ -68,6 +68,8 @@ struct Turn {
     steps_left: usize,
     /// When a shard last applied an entry.
     applied_at: Micros,
+    /// A shard has applied a lease shortly before this time.
+    is_popped_until: Micros,
     notices: Vec<Notice>,
     reads: Vec<Read>,
 }
@@ -154,6 +156,10 @@ impl Context {
         self.turn().applied_at = self.now;
     }
 
+    pub fn note_lease(&mut self) {
+        self.turn().is_popped_until = self.now + BUSY_FOR;
+    }
+
     pub fn id(&self) -> NodeId {
         self.config.id
     }
@@ -183,7 +189,9 @@ impl Context {
     }
 
     pub fn read(&mut self, group: GroupId, wanted: Wanted) {
-        self.turn().reads.push(Read { group, wanted });
+        let mut turn = self.turn();
+        let gives_way = matches!(wanted, Wanted::Bodies { line: Line::Topics, .. }) && self.now < turn.is_popped_until;
+        turn.reads.push(Read { group, wanted, gives_way });
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {

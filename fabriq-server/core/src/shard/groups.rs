@@ -9,6 +9,7 @@ use fabriq_protocol::{
     },
     limits::{self, check_size},
 };
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     admission::check_load,
@@ -24,6 +25,7 @@ use crate::{
         groups::{Groups, StoredGroup, StoredOffset},
         op::{ChangeGroup, GroupChange},
         partitions::PartitionId,
+        resets::Admitted,
     },
 };
 
@@ -32,13 +34,20 @@ const PAGE_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(super) struct GroupLeader {
     readers: Readers,
-    /// The index of the last reset that it has proposed. Until that is applied, the offsets that a reader would get are stale.
-    last_reset: u64,
+    /// The resets and admissions that are not yet applied. Until they are, the readers concerned would be misjudged.
+    pending: Vec<Pending>,
+}
+
+struct Pending {
+    index: u64,
+    group: String,
+    /// Unless it concerns all.
+    reader: Option<u64>,
 }
 
 impl GroupLeader {
     pub fn new(now: Micros) -> Self {
-        Self { readers: Readers::new(now), last_reset: 0 }
+        Self { readers: Readers::new(now), pending: Vec::new() }
     }
 
     pub fn tick(&mut self, now: Micros) {
@@ -47,11 +56,12 @@ impl GroupLeader {
 
     pub fn request<'a>(&'a mut self, caller: Caller, parts: &'a Parts, context: &'a Context) -> GroupRequest<'a> {
         let replica = parts.group.replica();
+        self.pending.retain(|pending| pending.index > replica.applied().index);
         GroupRequest {
             caller,
             shard: parts.id,
             term: replica.term(),
-            is_resetting: replica.applied().index < self.last_reset,
+            pending: &self.pending,
             groups: &parts.state.groups,
             readers: &mut self.readers,
             context,
@@ -67,8 +77,14 @@ impl GroupLeader {
         context: &mut Context,
     ) -> Result<(), Fault> {
         check_load(0, context)?;
+        let reader = Some(attend.reader);
         let (assignment, admission) = self.request(caller, parts, context).attend(attend)?;
         if let Some(admission) = admission {
+            self.pending.push(Pending {
+                index: parts.group.replica().next_index(),
+                group: admission.name.clone(),
+                reader,
+            });
             proposer.propose(&admission, Completion::Nothing, parts, context);
         }
         context.answer(caller, assignment);
@@ -86,7 +102,11 @@ impl GroupLeader {
         check_load(0, context)?;
         let op = work_out(self.request(caller, parts, context))?;
         if op.change.is_reset() {
-            self.last_reset = parts.group.replica().next_index();
+            self.pending.push(Pending {
+                index: parts.group.replica().next_index(),
+                group: op.name.clone(),
+                reader: None,
+            });
             self.readers.expire(context.now);
         }
         proposer.propose(&op, Completion::Answer(caller), parts, context);
@@ -99,7 +119,7 @@ pub(super) struct GroupRequest<'a> {
     caller: Caller,
     shard: GroupId,
     term: u64,
-    is_resetting: bool,
+    pending: &'a [Pending],
     groups: &'a Groups,
     readers: &'a mut Readers,
     context: &'a Context,
@@ -148,34 +168,39 @@ impl GroupRequest<'_> {
         Ok(())
     }
 
-    fn standing(&self, name: &str, reader: u64) -> Result<Standing, Fault> {
-        if self.is_resetting {
-            return Err(Fault::elsewhere("a group is being reset"));
+    /// Those that have attended since the group's last reset, if it has had one.
+    fn admitted(&self, name: &str, reader: u64) -> Result<Option<&[Admitted]>, Fault> {
+        if self.pending.iter().any(|pending| pending.group == name && pending.reader.is_none_or(|one| one == reader)) {
+            return Err(Fault::elsewhere(format!("group `{name}` is being reset")));
         }
-        let admitted = self.groups.resets.get(name).map(|reset| &reset.readers);
-        Ok(Standing {
-            has_begun: false,
-            has_missed_reset: admitted.is_some_and(|readers| !readers.contains(&reader)),
-            is_alone: admitted.is_some_and(|readers| readers.iter().all(|other| *other == reader)),
-        })
+        Ok(self.groups.resets.get(name).map(|reset| &reset.readers[..]))
     }
 
-    /// With the entry that admits the reader, if this is the first time since a reset.
+    /// With the entry that admits the reader, if this is its first time since a reset.
     fn attend(self, attend: Attend) -> Result<(Assignment, Option<ChangeGroup>), Fault> {
-        self.check_no_members(&attend.group)?;
+        let Attend { group: name, reader, holding, .. } = &attend;
+        self.check_no_members(name)?;
         let layout = self.context.metadata.retained(&attend.topic)?.layout;
-        let group = self.groups.get(&attend.group);
+        let group = self.groups.get(name);
         let has_begun = group.is_some_and(|group| group.has_begun(layout.topic));
-        let standing = Standing { has_begun, ..self.standing(&attend.group, attend.reader)? };
-        let admission = (standing.has_missed_reset && attend.absence > 0)
-            .then(|| ChangeGroup { name: attend.group.clone(), change: GroupChange::Admit(attend.reader) });
+        let stale = holding
+            .iter()
+            .fold(0, |seed, (number, offset)| xxh3_64_with_seed(&offset.to_le_bytes(), seed ^ u64::from(*number)));
+        let admitted = self.admitted(name, *reader)?;
+        let own = admitted.map(|all| all.iter().find(|one| one.reader == *reader));
+        let has_missed_reset = !holding.is_empty() && own.is_some_and(|own| own.is_none_or(|own| own.stale == stale));
+        let is_alone = admitted.is_some_and(|all| all.iter().all(|one| one.reader == *reader));
+        let admit =
+            || ChangeGroup { name: name.clone(), change: GroupChange::Admit(Admitted { reader: *reader, stale }) };
+        let admission = (own == Some(None) && attend.absence > 0).then(admit);
+        let standing = Standing { has_begun, has_missed_reset, is_alone };
         let share = self.readers.attend(attend, layout.topic, layout.partitions, standing, self.context.now)?;
         let assigned = |(number, is_kept)| {
             let stored = group.and_then(|group| group.offset(PartitionId { topic: layout.topic, number }));
             Assigned { partition: number, stored, is_kept }
         };
         let partitions = share.partitions.into_iter().map(assigned).collect();
-        Ok((Assignment { partitions, has_begun, is_pending: share.is_pending }, admission))
+        Ok((Assignment { partitions, has_begun, is_pending: share.is_pending, has_missed_reset }, admission))
     }
 
     fn resolve(&self, Offset { topic, partition, offset, note }: Offset) -> Result<StoredOffset, Fault> {
@@ -197,7 +222,8 @@ impl GroupRequest<'_> {
         let change = match author {
             Author::Reader(reader) => {
                 self.check_no_members(&name)?;
-                let has_missed_reset = self.standing(&name, reader)?.has_missed_reset;
+                let has_missed_reset =
+                    self.admitted(&name, reader)?.is_some_and(|all| all.iter().all(|one| one.reader != reader));
                 for PartitionId { topic, number } in offsets.iter().map(|one| one.partition) {
                     self.readers.check_owner(&name, (topic, number), reader, has_missed_reset, self.now())?;
                 }

@@ -355,6 +355,9 @@ impl Shard {
         })
         .await?;
         context.note_applied();
+        if matches!(outcome, Outcome::Granted(Some(_))) {
+            context.note_lease();
+        }
         if let Outcome::Amended(_, Some(line)) = &outcome {
             context.log(self.id(), Event::Audit(line.clone()));
         }

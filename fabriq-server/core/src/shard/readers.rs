@@ -36,7 +36,7 @@ pub(super) struct Readers {
 pub(super) struct Standing {
     /// It has offsets, without which there is nothing to wait for.
     pub has_begun: bool,
-    /// It has been reset since the reader last attended.
+    /// It has been reset since the reader got its positions.
     pub has_missed_reset: bool,
     /// No other reader has attended since a reset, so none can have a partition.
     pub is_alone: bool,
@@ -99,7 +99,10 @@ impl Readers {
         let Some(place) = team.readers.keys().position(|other| *other == reader) else { return Ok(Share::default()) };
         let mut share = Share::default();
         for partition in 0..partitions {
-            if is_in_grace && !has_missed_reset && holding.contains(&partition) {
+            if is_in_grace
+                && !has_missed_reset
+                && holding.binary_search_by_key(&partition, |(number, _)| *number).is_ok()
+            {
                 team.owners.entry(partition).or_insert(reader);
             }
             let is_due = usize::from(partition) % team.readers.len() == place;
@@ -139,8 +142,13 @@ impl Readers {
 fn a_partition_changes_hands_only_when_its_reader_attends_or_stays_away() {
     let mut readers = Readers::new(0);
     let mut attend = |reader, holding: &[u16], second| {
-        let attend =
-            Attend { group: "g".into(), topic: "t".into(), reader, holding: holding.to_vec(), absence: 10 * SECOND };
+        let attend = Attend {
+            group: "g".into(),
+            topic: "t".into(),
+            reader,
+            holding: holding.iter().map(|number| (*number, 0)).collect(),
+            absence: 10 * SECOND,
+        };
         let Share { partitions, is_pending } =
             readers.attend(attend, 1, 2, Standing { has_begun: true, ..Standing::default() }, second * SECOND).unwrap();
         (partitions, is_pending)

@@ -103,7 +103,7 @@ impl Groups {
                 offsets.into_iter().for_each(|offset| group.set(offset, true))
             }
             GroupChange::Metadata { members, metadata } => group = StoredGroup { members, metadata, ..group },
-            GroupChange::Admit(reader) => self.resets.admit(&group.name, reader),
+            GroupChange::Admit(admitted) => self.resets.admit(&group.name, admitted),
             GroupChange::Delete => return,
         }
         self.keep(key, group);

@@ -17,6 +17,7 @@ use super::{
     groups::StoredOffset,
     leases::Lessee,
     partitions::{Cursor, PartitionId},
+    resets::Admitted,
     tables::Backfill,
 };
 use crate::{QueueId, metadata::Serial};
@@ -320,7 +321,7 @@ pub last_version: u64,
         /// Sets offsets, over which no earlier reader may commit.
         Reset(Vec<StoredOffset>),
         /// This reader has attended since the last reset.
-        Admit(u64),
+        Admit(Admitted),
     }
 
     /// Drops the days of a table's history that ended by this time.

@@ -5,13 +5,20 @@ use fabriq_protocol::{Micros, archived, limits, records};
 use super::groups::key;
 use crate::store::{ResidentTable, Space, keys::TableId};
 
-records! { 241 => Reset }
+records! { 242 => Reset }
 
 archived! {
     pub struct Reset {
         at: Micros,
         /// The last that have attended since.
-        pub readers: Vec<u64>,
+        pub readers: Vec<Admitted>,
+    }
+
+    #[derive(Copy)]
+    pub struct Admitted {
+        pub reader: u64,
+        /// The hash of the positions that it came with. It may bring them again, if the answer did not reach it.
+        pub stale: u64,
     }
 }
 
@@ -36,11 +43,10 @@ impl Resets {
         }
     }
 
-    pub(super) fn admit(&mut self, group: &str, reader: u64) {
-        if let Some(Reset { readers, .. }) = self.0.get_mut(key(group)).filter(|reset| !reset.readers.contains(&reader))
-        {
+    pub(super) fn admit(&mut self, group: &str, admitted: Admitted) {
+        if let Some(Reset { readers, .. }) = self.0.get_mut(key(group)) {
             readers.drain(..(readers.len() + 1).saturating_sub(limits::GROUP_MEMBERS_MAX));
-            readers.push(reader);
+            readers.push(admitted);
         }
     }
 
