@@ -176,7 +176,7 @@ impl Serve {
         let peers = Peers::new(endpoint.clone(), &secret, hello, node.clone(), gossip);
         let metrics = Metrics::install()?;
         let space = Arc::new(Space::new(directory.database(), reserve, node.clone()));
-        let storage = Storage::start(&disk, directory.open_watermark()?, space.clone(), config.workers + 1)?;
+        let storage = Storage::start(&disk, directory.open_watermark()?, space.clone(), config.workers)?;
         let (core, workers) = Node::open(config.clone(), disk.storage.clone(), clocks::now());
         let workers = WorkerThreads::start(workers, &storage, &node)?;
         let port = Port::new(node.poster(), config.shards, u64::from_le_bytes(secret::random()));

@@ -37,6 +37,9 @@ const RECLAIM_CHECK_EVERY: Duration = Duration::from_secs(1);
 const QUIET_BYTES: u64 = 256 << 10;
 const RECLAIM_BYTES_MIN: u64 = 8 << 20;
 const RECLAIM_WHILE_BUSY_EVERY: Duration = Duration::from_secs(60);
+/// After a read that gives way, its thread rests so many times as long as that took.
+const REST_PER_READ: u32 = 2;
+const REST_MAX: Duration = Duration::from_millis(20);
 const SCRUB_STEP_BYTES: usize = 1 << 20;
 const SCRUB_PAUSE: Duration = Duration::from_millis(100);
 const SCRUB_EVERY: Duration = Duration::from_secs(24 * 3600);
@@ -58,13 +61,14 @@ struct Gauges {
 pub struct Storage {
     writes: mpsc::Sender<Writing>,
     reads: mpsc::Sender<Reading>,
-    /// These have readers of their own.
+    /// These two have readers of their own.
     urgent_reads: mpsc::Sender<Reading>,
+    yielding_reads: mpsc::Sender<Reading>,
 }
 
 impl Storage {
     /// Starts the threads.
-    pub fn start(disk: &NodeDisk, watermark: Watermark, space: Arc<Space>, readers: u16) -> Result<Self> {
+    pub fn start(disk: &NodeDisk, watermark: Watermark, space: Arc<Space>, workers: u16) -> Result<Self> {
         space.measure();
         let gauges = Arc::new(Gauges { space, written_bytes: 0.into(), deletions: 0.into() });
         let spawn = |name: &str, work: Work| {
@@ -76,20 +80,21 @@ impl Storage {
         let watermark = Arc::new(watermark);
         let notes = watermark.clone();
         spawn("writer", Box::new(move |disk, gauges| write(disk, &unwritten, &watermark, gauges)))?;
-        let start_readers = |name: &str| {
+        let start_readers = |name: &str, readers: u16| {
             let (reads, unread) = mpsc::channel();
             for unread in std::iter::repeat_n(Arc::new(Mutex::new(unread)), readers.into()) {
                 spawn(name, Box::new(move |_, _| read(&unread)))?;
             }
             std::io::Result::Ok(reads)
         };
-        let reads = start_readers("reader")?;
-        let urgent_reads = start_readers("row-reader")?;
+        let reads = start_readers("reader", workers + 1)?;
+        let urgent_reads = start_readers("row-reader", workers + 1)?;
+        let yielding_reads = start_readers("replay-reader", workers)?;
         spawn("disk", Box::new(move |disk, gauges| watch_disk(&disk.rocks, &notes, &gauges.space)))?;
         spawn("reclaim", Box::new(reclaim))?;
         spawn("tidy", Box::new(|disk, gauges| tidy(disk, &gauges.space)))?;
         spawn("scrub", Box::new(|disk, _| scrub(&*disk.storage)))?;
-        Ok(Self { writes, reads, urgent_reads })
+        Ok(Self { writes, reads, urgent_reads, yielding_reads })
     }
 
     pub fn write(&self, write: Arc<Write>, then: impl FnOnce() + Send + 'static) {
@@ -97,7 +102,13 @@ impl Storage {
     }
 
     pub fn read(&self, read: Read, then: impl FnOnce(Loaded) + Send + 'static) {
-        let readers = if read.is_urgent() { &self.urgent_reads } else { &self.reads };
+        let readers = if read.is_urgent() {
+            &self.urgent_reads
+        } else if read.gives_way {
+            &self.yielding_reads
+        } else {
+            &self.reads
+        };
         readers.send((read, Box::new(then))).expect("the readers run as long as the process");
     }
 }
@@ -134,7 +145,11 @@ fn read(queue: &Mutex<mpsc::Receiver<Reading>>) {
     super::rocks::stop_counting();
     let next = || queue.lock().expect("a panic ends the node").recv();
     while let Ok((read, then)) = next() {
+        let (gives_way, started) = (read.gives_way, Instant::now());
         then(read.run());
+        if gives_way {
+            thread::sleep((REST_PER_READ * started.elapsed()).min(REST_MAX));
+        }
     }
 }
 
