@@ -18,7 +18,7 @@ use crate::serve::{
 /// Those of the newest format.
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-2");
 const STATE: u8 = b's';
-const TABLES: u8 = 51;
+const TABLES: u8 = 52;
 /// These take millions of keys, or copies that format 1 stored.
 const RARE_TABLES: RangeInclusive<u8> = 39..=41;
 /// It takes millions of deduplication ids to get a row here, except in format 1, whose fixtures have one.
