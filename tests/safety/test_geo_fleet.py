@@ -188,11 +188,12 @@ def test_a_pair_that_moves_at_once_meets_and_parts_in_turn(cli, table, others):
 
 
 def test_crossings_and_meetings_on_one_queue_come_in_their_features_order(cli, table, others, hear):
-    others.put("ann", 1, 1)
     table.watch("close", near={"table": others.name, "metres": 100})
     table.watch("yard", bbox=YARD, events=CROSSINGS)
     table.put("van", 1, 1)
-    hear("enter created van", "enter created van ann", in_order=False)
+    hear("enter created van")
+    others.put("ann", 1, 1)
+    hear("enter created van ann")
     table.ok("POST", "/features", collection(*(point(lon, 1, id="van") for lon in [3, 1] * 25)))
     heard = cli.lines("pop", table.queue, "--count=100", "--wait=30s")
     visit = [(event, watch) for event in ("exit", "enter") for watch in ("yard", "close")]
