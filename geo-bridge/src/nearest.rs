@@ -1,7 +1,7 @@
 //! Finding the features that are nearest to a point.
 //!
-//! One scan around the point mostly does. Otherwise each shard gives its rows from the point outwards, which costs about
-//! the same wherever the point is.
+//! One scan around the point mostly does. Otherwise each shard gives its rows from the point outwards, and passes
+//! over empty ground with a few seeks.
 
 use std::{
     collections::HashSet,
